@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test lint format
+
+run: .venv/.installed  ## Start the server and a worker, and open the dashboard
+	@exec $(BIN)/trainprobe up $(ARGS)
+
+test: .venv/.installed-dev  ## Run the tests
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-dev node_modules  ## Check style, types and layers. Needs Node.js
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	npx biome ci --error-on-warnings
+
+format: .venv/.installed-dev node_modules  ## Mend what the linters can
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	npx biome check --write
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "trainprobe needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev,postgres]'
+	@touch $@ .venv/.installed
+
+node_modules: package-lock.json
+	npm ci --no-audit --no-fund
+	@touch $@

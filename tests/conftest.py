@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support.contract")
+pytest_plugins = ["tests.support.service", "tests.support.api", "tests.support.browser"]
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+# The test models are so small that a second thread only fights the other processes for a core.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def own_data_folder(tmp_path_factory, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("TRAINPROBE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TRAINPROBE_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

@@ -1,0 +1,98 @@
+"""The real server on a real socket, in this process and with no worker: tests play that part."""
+
+import contextlib
+import uuid
+
+import httpx
+import pytest
+
+from tests.support.service import TOKEN
+from trainprobe.options import PROBES
+from trainprobe_client import Client
+from trainprobe_server import bootstrap, serving
+from trainprobe_server.services import Services
+from trainprobe_server.settings import ServerSettings
+
+
+class Api:
+    def __init__(self, **settings):
+        self.settings = ServerSettings(**{"port": 0, "sweep_seconds": 0.05} | settings)
+        self.database = serving.open_database(self.settings)
+        with self.database.write() as session:
+            bootstrap.ensure_admin(session, TOKEN)
+            self.worker_token = bootstrap.local_worker_token(session)
+        self.start()
+        self.http = httpx.Client(base_url=f"{self.url}/api/v1", headers=bearer(TOKEN), verify=False)
+        self.client = Client(self.url, TOKEN)
+
+    def start(self):
+        self._running = contextlib.ExitStack()
+        listener = self._running.enter_context(serving.listen(self.settings))
+        self.settings.port, self.url = listener.getsockname()[1], serving.local_url(listener)
+        self._running.enter_context(
+            serving.serving(Services(self.settings, self.database), listener)
+        )
+
+    def stop(self):
+        self._running.close()
+
+    def close(self):
+        self.http.close()
+        self.client.close()
+        self.stop()
+        self.database.engine.dispose()
+
+    def submit(self, token=TOKEN, **fields):
+        body = {"probe": {"kind": "lr-range"}, "example": "fashion"} | fields
+        response = self.http.post("/runs", json=body, headers=bearer(token))
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def claim(self, id=None, probes=tuple(PROBES), **slot):
+        slot = {"worker": "box", "name": "cpu0", "device": "CPU"} | slot
+        body = {"id": id or uuid.uuid4().hex, "slot": slot, "version": "0", "probes": probes}
+        response = self.http.post("/claims", json=body, headers=bearer(self.worker_token))
+        assert response.is_success, response.text
+        return Attempt(self, response.json()) if response.content else None
+
+    def state(self, run_id):
+        return self.client.get(run_id).state
+
+
+class Attempt:
+    def __init__(self, api, assignment):
+        self.run_id, self.number, self.token = map(assignment.get, ("run_id", "attempt", "token"))
+        self.path = f"/runs/{self.run_id}/attempts/{self.number}"
+        self._http, self._sequence = api.http, 0
+
+    def heartbeat(self):
+        return self._http.post(f"{self.path}/heartbeat", headers=bearer(self.token))
+
+    def write(self, *events, sequence=None, end=None):
+        body = {"sequence": sequence or self._sequence + 1, "events": events, "end": end}
+        response = self._http.post(f"{self.path}/events", json=body, headers=bearer(self.token))
+        if response.is_success:
+            self._sequence = max(self._sequence, body["sequence"])
+        return response
+
+    def end(self, state="succeeded", **more):
+        return self.write(end={"state": state, **more})
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def rows(series="range", **numbers):
+    return {"type": "rows", "series": series, "numbers": numbers}
+
+
+@pytest.fixture
+def make_api():
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(contextlib.closing(Api(**settings)))
+
+
+@pytest.fixture
+def api(make_api):
+    return make_api()

@@ -1,0 +1,49 @@
+"""Real Chromium, with every page held to a clean console and to its own origin."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import need_program
+from tests.support.service import TOKEN
+
+expect.set_options(timeout=60_000)
+# Chromium itself reports each failed request, and some tests make them fail.
+_NETWORK_NOISE = re.compile("Failed to load resource|net::ERR_")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = need_program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(viewport={"width": 1280, "height": 1000})
+    context.set_default_timeout(60_000)
+    page, complaints, requests = context.new_page(), [], []
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+    page.on("request", lambda request: requests.append(request.url))
+    yield page
+    context.close()
+    assert [text for text in complaints if not _NETWORK_NOISE.search(text)] == []
+    assert [u for u in requests if not re.match(r"http://127\.0\.0\.1:|data:|blob:|file:", u)] == []
+
+
+def sign_in(page, url, path="/", token=TOKEN):
+    page.goto(url + path)
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Sign in").click()
+    page.wait_for_url(lambda address: "/login" not in address)
+
+
+def drawn(page, chart, axis="x", trace=0):
+    """The values that Plotly has on screen."""
+    script = "([c, a, t]) => document.querySelector(`[data-chart='${c}']`)?.data?.[t]?.[a] ?? []"
+    return page.evaluate(script, [chart, axis, trace])

@@ -1,0 +1,81 @@
+"""What every probe promises. Each probe's test module has a subclass of `Contract`."""
+
+import copy
+import json
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import trainprobe as tp
+from tests.support.toys import loader, mlp, timeless, toy
+from trainprobe.engine.digest import digest
+from trainprobe.engine.randomness import RandomState
+
+
+def noisy():
+    def step(model, batch):
+        jitter = 0.01 * (random.random() + np.random.rand())
+        return nn.functional.cross_entropy(model(batch[0] + jitter), batch[1])
+
+    train = loader(generator=torch.Generator().manual_seed(1))
+    keys = {"train": train, "val": loader(count=128, shuffle=False), "steps": 400}
+    return toy(lambda: mlp(nn.BatchNorm1d(32), nn.Dropout(0.1)), loss=None, step=step, **keys)
+
+
+def state_of(workload):
+    gradients = [p.grad for p in workload["model"].parameters()]
+    optimizer, generator = workload["optimizer"].state_dict(), workload["train"].generator
+    return digest([workload["model"], gradients, optimizer, generator, RandomState.capture()])
+
+
+class Contract:
+    #: The probe, with options that make it quick.
+    probe = None
+
+    def repeatable(self, report):
+        """The part of a report that no clock decides. A probe that times things overrides it."""
+        return timeless(report)
+
+    def test_the_seed_decides_the_report(self):
+        first, again = (self.repeatable(tp.run(noisy, self.probe, seed=1)) for _ in range(2))
+        assert first == again
+
+    def test_a_cache_hit_gives_the_report_of_a_miss(self, tmp_path):
+        without, miss, hit = (
+            tp.run(noisy, self.probe, cache=c) for c in (False, tmp_path, tmp_path)
+        )
+        assert self.repeatable(without) == self.repeatable(miss) == self.repeatable(hit)
+        assert not without.reused and bool(hit.reused) == any(tmp_path.iterdir())
+
+    @pytest.mark.parametrize("interrupt", [False, True], ids=["finished", "interrupted"])
+    def test_nothing_is_left_changed(self, interrupt):
+        workload, progress = noisy(), []
+        before = state_of(workload)
+
+        def on_event(event):
+            progress.extend([event] * (event.type == "progress"))
+            if interrupt and len(progress) == 3:
+                raise KeyboardInterrupt
+
+        try:
+            tp.run(workload, self.probe, on_event=on_event)
+        except KeyboardInterrupt:
+            assert interrupt
+        assert len(progress) >= 3 and state_of(workload) == before
+        pickle.dumps(copy.deepcopy(workload["model"]))
+
+    def test_the_report_is_strict_json_and_its_charts_name_real_columns(self):
+        report = tp.run(noisy, self.probe)
+        text = report.model_dump_json()
+        json.loads(text, parse_constant=pytest.fail)
+        assert tp.Report.model_validate_json(text).model_dump_json() == text
+        assert report.summary and report.cost.trained_examples
+        for name, chart in report.charts.items():
+            stage = name[: name.rfind("/") + 1]
+            for trace in chart.traces:
+                columns = {trace.x, trace.y, trace.z, trace.split} - {None}
+                assert columns <= report.series[stage + trace.series].keys()

@@ -1,0 +1,120 @@
+"""The real commands, as real processes."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+
+from tests.support import eventually, free_port
+from trainprobe_client import Client
+
+COMMAND = [sys.executable, "-m", "trainprobe_cli"]
+TOKEN = "a-token-for-the-tests"
+
+
+def clean_environment(**settings):
+    inherited = {name: v for name, v in os.environ.items() if not name.startswith("TRAINPROBE_")}
+    return inherited | {f"TRAINPROBE_{name.upper()}": str(v) for name, v in settings.items()}
+
+
+def trainprobe(*arguments, cwd=None, env=None, command=COMMAND):
+    return subprocess.run(
+        [*command, *map(str, arguments)], cwd=cwd, env=env, capture_output=True, text=True
+    )
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Daemon:
+    def __init__(self, command, env, log, **options):
+        self.log = log
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                command, env=env, stdout=output, stderr=output, start_new_session=True, **options
+            )
+
+    def said(self, pattern):
+        def look():
+            found = re.search(pattern, self.log.read_text())
+            assert found or self.process.poll() is None, self.log.read_text()
+            return found
+
+        return eventually(look)
+
+    def family(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(self.process.pid)
+            return [parent, *parent.children(recursive=True)]
+        return []
+
+    def running(self, module):
+        """The descendants that run `python -m module`."""
+        found = []
+        for process in self.family():
+            with contextlib.suppress(psutil.Error):
+                found += [process] if module in process.cmdline() else []
+        return found
+
+    def stop(self, number=signal.SIGTERM):
+        if self.process.poll() is None:
+            self.process.send_signal(number)
+        try:
+            return self.process.wait(20)
+        finally:
+            self.process.kill()
+
+
+class Laptop:
+    """`trainprobe up` on a data folder of its own."""
+
+    def __init__(self, home, *flags, command=COMMAND, **settings):
+        self.home, self.port = home, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._command = [*command, "up", "--port", str(self.port), *flags]
+        self._settings = {"home": home, "token": TOKEN, "heartbeat_seconds": 0.2} | settings
+        #: What a second terminal on this machine has.
+        self.env = clean_environment(home=home)
+        self.client = Client(self.url, TOKEN)
+        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"})
+        self.start()
+
+    def start(self):
+        log = self.home.parent / f"{self.home.name}.log"
+        self.daemon = Daemon(
+            self._command, clean_environment(**self._settings), log, cwd=log.parent
+        )
+        self.link = self.daemon.said(r"http://\S+")[0]
+
+    def submit_source(self, source, params=None, time_limit=None, name=None, **options):
+        body = {"source": source, "probe": {"kind": "lr-range"} | options, "params": params or {}}
+        body |= {"time_limit": time_limit, "name": name, "cache": False}
+        response = self.http.post("/api/v1/runs", json=body)
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def points(self, run_id):
+        return self.client.report(run_id).series.get("range", {}).get("step", [])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.daemon.stop()
+        self.client.close()
+        self.http.close()
+
+
+@pytest.fixture(scope="session")
+def laptop(tmp_path_factory):
+    with Laptop(tmp_path_factory.mktemp("laptop"), "--no-example") as running:
+        yield running
