@@ -1,0 +1,57 @@
+"""`run`, the library's front door."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trainprobe.cache import Cache
+from trainprobe.errors import OptionError
+from trainprobe.events import AnyEvent
+from trainprobe.options import MAX_SEED, Probe
+from trainprobe.report import Report
+from trainprobe.workload import Workload
+
+Described = Workload | Mapping[str, Any]
+Target = Described | Callable[..., Described] | str | os.PathLike[str]
+
+
+def run(
+    workload: Target,
+    probe: Probe,
+    *,
+    seed: int = 0,
+    params: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    cache: bool | str | os.PathLike[str] = False,
+    on_event: Callable[[AnyEvent], None] | None = None,
+) -> Report:
+    """Probe a workload in this process, and leave its objects exactly as they were.
+
+    `workload` is a workload, a factory of one, `"file.py[:factory]"` or a built-in example's
+    name; `params` are the factory's keyword arguments. `device="auto"` keeps a model that is
+    on an accelerator there, and otherwise takes CUDA, then MPS, then the CPU. `cache` is `True`
+    or a folder, to keep warm-ups and trials for later calls. `on_event` hears each event as it
+    happens, and may raise to stop the probe.
+
+    >>> import trainprobe as tp
+    >>> report = tp.run("fashion", tp.LrRange(), params={"width": 8})
+    >>> 1e-4 < report.values["lr"] < 1
+    True
+    """
+    if not isinstance(probe, Probe):
+        raise OptionError(f"`probe` must be a probe such as tp.LrRange(), but it is {probe!r}.")
+    if not isinstance(seed, int) or not 0 <= seed <= MAX_SEED:
+        raise OptionError(f"`seed` must be a whole number from 0 to {MAX_SEED}, not {seed!r}.")
+
+    from trainprobe.engine.session import execute
+
+    report = Report()
+
+    def emit(event: AnyEvent) -> None:
+        report.add(event)
+        if on_event:
+            on_event(event)
+
+    store = Cache(None if cache is True else cache) if cache else None
+    execute(workload, probe, dict(params or {}), seed=seed, device=device, cache=store, emit=emit)
+    return report

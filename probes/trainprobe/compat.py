@@ -1,0 +1,222 @@
+"""`LRFinder`, for scripts that were written for torch-lr-finder: change the import and run."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from torch import nn
+from torch.optim import Optimizer
+
+from trainprobe.engine.devices import choose_device
+from trainprobe.engine.feed import Feed
+from trainprobe.engine.loaders import why_empty
+from trainprobe.engine.snapshot import Place, Snapshot
+from trainprobe.engine.temperature import has_own_thermometer, thermometer_for
+from trainprobe.engine.trainer import Trainer
+from trainprobe.engine.validation import validate
+from trainprobe.errors import OptionError, WorkloadError
+from trainprobe.workload import as_workload
+
+__all__ = ["LRFinder", "TrainDataLoaderIter", "ValDataLoaderIter"]
+
+
+class _DataLoaderIter:
+    def __init__(self, data_loader: Iterable[Any]) -> None:
+        self.data_loader = data_loader
+
+    @property
+    def dataset(self) -> Any:
+        return self.data_loader.dataset  # type: ignore[attr-defined]
+
+    def inputs_labels_from_batch(self, batch_data: Any) -> tuple[Any, Any]:
+        """Override this for batches that are not (inputs, labels, ...)."""
+        if not isinstance(batch_data, list | tuple) or len(batch_data) < 2:
+            raise WorkloadError(
+                f"A batch is a {type(batch_data).__name__}, not (inputs, labels). Subclass "
+                f"{type(self).__name__} and override `inputs_labels_from_batch`."
+            )
+        return batch_data[0], batch_data[1]
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return map(self.inputs_labels_from_batch, self.data_loader)
+
+
+class TrainDataLoaderIter(_DataLoaderIter):
+    """A training loader. With `auto_reset` it starts again when it ends."""
+
+    def __init__(self, data_loader: Iterable[Any], auto_reset: bool = True) -> None:
+        super().__init__(data_loader)
+        self.auto_reset = auto_reset
+        self._batches: Iterator[tuple[Any, Any]] | None = None
+
+    def __next__(self) -> tuple[Any, Any]:
+        batch = next(self._batches, None) if self._batches else None
+        if batch is None and (self._batches is None or self.auto_reset):
+            self._batches = iter(self)
+            batch = next(self._batches, None)
+        if batch is None:
+            raise StopIteration
+        return batch
+
+
+class ValDataLoaderIter(_DataLoaderIter):
+    """A validation loader. All of it is evaluated after each step."""
+
+
+class _OwnOrder(Feed):
+    """Batches as the script's own seed shuffles them."""
+
+    def _load(self) -> Any:
+        assert isinstance(self.source, TrainDataLoaderIter)
+        if (batch := next(self.source, None)) is None:
+            raise WorkloadError(why_empty(self.source.data_loader, "train_loader"))
+        return batch
+
+
+class LRFinder:
+    """The range test with torch-lr-finder's interface, smoothing and stop rule.
+
+    The model and the optimizer are back as they were when `range_test` returns. `cache_dir` and
+    `grad_scaler` are accepted and unused: snapshots have no name, and fp16 brings its own scaler.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: Optimizer,
+        criterion: Any,
+        device: Any = None,
+        memory_cache: bool = True,
+        cache_dir: str | None = None,
+        amp_backend: str | None = None,
+        amp_config: dict[str, Any] | None = None,
+        grad_scaler: Any = None,
+    ) -> None:
+        if amp_backend not in (None, "torch"):
+            raise OptionError(f'`amp_backend` cannot be {amp_backend!r}. Use "torch", or None.')
+        self.model, self.optimizer, self.criterion = model, optimizer, criterion
+        self.device = device or next(model.parameters()).device
+        self.history: dict[str, list[float]] = {"lr": [], "loss": []}
+        self.best_loss: float | None = None
+        self._place: Place = "memory" if memory_cache else "disk"
+        self._precision = _precision(amp_config or {}) if amp_backend else "fp32"
+
+    def reset(self) -> None:
+        """There is nothing left to undo."""
+
+    def range_test(
+        self,
+        train_loader: Any,
+        val_loader: Any = None,
+        start_lr: float | list[float] | None = None,
+        end_lr: float = 10,
+        num_iter: int = 100,
+        step_mode: str = "exp",
+        smooth_f: float = 0.05,
+        diverge_th: float = 5,
+        accumulation_steps: int = 1,
+        non_blocking_transfer: bool = True,
+    ) -> None:
+        """Fill `history`. Each group's rate rises from its own start to `end_lr`."""
+        if not 0 <= smooth_f < 1:
+            raise OptionError(f"`smooth_f` cannot be {smooth_f}: it should be in [0, 1).")
+        train = _wrapped(train_loader, TrainDataLoaderIter)
+        val = None if val_loader is None else _wrapped(val_loader, ValDataLoaderIter)
+        workload = as_workload(
+            {"model": self.model, "optimizer": self.optimizer, "train": train}
+            | {"step": lambda model, batch: self.criterion(model(batch[0]), batch[1])}
+            | {"accumulation": accumulation_steps, "precision": self._precision}
+        )
+        validate(workload)
+        with Snapshot([self.model, self.optimizer, self.criterion], self._place):
+            trainer = Trainer(workload, choose_device(str(self.device), self.model), 0, self._place)
+            trainer.feed = _OwnOrder(train, 0)
+            self.model.train()
+            starts = trainer.rates.per_group(trainer.rates.own) if start_lr is None else start_lr
+            rates = _rising(starts, len(trainer.rates.groups), end_lr, num_iter, step_mode)
+            self._sweep(trainer, rates, val, smooth_f, diverge_th)
+
+    def plot(
+        self,
+        skip_start: int = 10,
+        skip_end: int = 5,
+        log_lr: bool = True,
+        show_lr: float | None = None,
+        ax: Any = None,
+        suggest_lr: bool = True,
+    ) -> Any:
+        """Draw with matplotlib. Gives the axes, and with `suggest_lr` the steepest rate too."""
+        if skip_start < 0 or skip_end < 0:
+            raise OptionError("`skip_start` and `skip_end` cannot be negative.")
+        kept = slice(skip_start, max(0, len(self.history["lr"]) - skip_end))
+        rates, losses = self.history["lr"][kept], self.history["loss"][kept]
+        if suggest_lr and len(rates) < 2:
+            raise OptionError("Too few points are left. Run `range_test` first, or skip fewer.")
+        axes = ax or _pyplot().subplots()[1]
+        axes.plot(rates, losses)
+        axes.set(xlabel="Learning rate", ylabel="Loss", xscale="log" if log_lr else "linear")
+        if "apt" in self.history:
+            second = axes.twinx()
+            second.plot(rates, self.history["apt"][kept], color="tab:orange")
+            second.set_ylabel("APT")
+        if show_lr is not None:
+            axes.axvline(show_lr, color="red")
+        if suggest_lr:
+            steepest = int(np.nanargmin(np.gradient(losses)))
+            axes.scatter(rates[steepest], losses[steepest], c="red", zorder=3, label="steepest")
+            axes.legend()
+            print(f"Steepest at {rates[steepest]:.2e}. tp.LrSearch() checks a rate by training.")
+        if ax is None:
+            _pyplot().show()
+        return (axes, rates[steepest]) if suggest_lr else axes
+
+    def _sweep(
+        self, trainer: Trainer, rates: list[list[float]], val: Any, smooth: float, limit: float
+    ) -> None:
+        thermometer = thermometer_for(trainer) if has_own_thermometer(self.model) else None
+        self.history = {"lr": [], "loss": []} | ({"apt": []} if thermometer else {})
+        losses, self.best_loss = self.history["loss"], None
+        for group_rates in rates:
+            loss = float(trainer.step(group_rates, thermometer))
+            loss = loss if val is None else trainer.evaluate(val)
+            losses.append(smooth * loss + (1 - smooth) * losses[-1] if losses and smooth else loss)
+            self.history["lr"].append(group_rates[0])
+            if thermometer:
+                self.history["apt"].append(thermometer.overall)
+            best = self.best_loss = (
+                losses[0] if self.best_loss is None else min(self.best_loss, losses[-1])
+            )
+            # For a positive loss this is `loss > limit * best`.
+            if not math.isfinite(losses[-1]) or losses[-1] - best > (limit - 1) * abs(best):
+                break
+
+
+def _wrapped(loader: Any, kind: type[_DataLoaderIter]) -> _DataLoaderIter:
+    return loader if isinstance(loader, kind) else kind(loader)
+
+
+def _rising(starts: Any, groups: int, end: float, steps: int, mode: str) -> list[list[float]]:
+    if mode.lower() not in ("exp", "linear"):
+        raise OptionError(f'`step_mode` cannot be {mode!r}: it should be "exp" or "linear".')
+    if steps < 2:
+        raise OptionError(f"`num_iter` cannot be {steps}: it should be 2 or more.")
+    starts = starts if isinstance(starts, list) else [starts] * groups
+    if len(starts) != groups or min(starts) <= 0:
+        raise OptionError(f"`start_lr` needs a rate above 0, or one for each of {groups} groups.")
+    space = np.geomspace if mode.lower() == "exp" else np.linspace
+    return [[float(rate) for rate in row] for row in space(starts, end, steps)]
+
+
+def _precision(config: dict[str, Any]) -> str:
+    default = "bfloat16" if config.get("device_type") == "cpu" else "float16"
+    half = "bf16" if str(config.get("dtype") or default).endswith("bfloat16") else "fp16"
+    return half if config.get("enabled", True) else "fp32"
+
+
+def _pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise OptionError("`plot` needs matplotlib: pip install matplotlib.") from None
+    return pyplot

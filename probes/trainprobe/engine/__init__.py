@@ -1,0 +1,1 @@
+"""The one engine through which every probe trains. Importing its modules imports torch."""

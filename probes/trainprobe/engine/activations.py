@@ -1,0 +1,56 @@
+"""Seeing the inputs of a model's ReLU-like functions, whether they are modules or plain calls."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_RELU_LIKE = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu"}
+_RELU_LIKE |= {"gelu", "silu", "mish", "hardswish"}
+#: Gets the layer's name, the function's name, and the function's input before it can change.
+Observer = Callable[[str, str, Tensor], None]
+
+
+@contextmanager
+def running_modules(model: nn.Module) -> Iterator[list[str]]:
+    """A stack of the names of the modules whose forward pass is under way."""
+    stack: list[str] = []
+
+    def leave(*_: Any) -> None:
+        del stack[-1:]
+
+    with ExitStack() as hooks:
+        hooks.enter_context(torch.compiler.set_stance("force_eager"))
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                enter = module.register_forward_pre_hook(lambda *_, name=name: stack.append(name))
+                hooks.enter_context(enter)
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        yield stack
+
+
+@contextmanager
+def watching_activations(model: nn.Module, observe: Observer) -> Iterator[None]:
+    """For one forward pass. A module's second call of such a function is named `module#2`."""
+    with running_modules(model) as stack, _Spy(stack, observe):
+        yield
+
+
+class _Spy(TorchFunctionMode):
+    def __init__(self, stack: list[str], observe: Observer) -> None:
+        super().__init__()
+        self._stack, self._observe = stack, observe
+        self._calls: Counter[str] = Counter()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        function = getattr(func, "__name__", "").rstrip("_")
+        if function in _RELU_LIKE and self._stack and args:
+            layer = self._stack[-1] or "model"
+            self._calls[layer] += 1
+            suffix = f"#{self._calls[layer]}" if self._calls[layer] > 1 else ""
+            self._observe(layer + suffix, function, args[0].detach())
+        return func(*args, **(kwargs or {}))

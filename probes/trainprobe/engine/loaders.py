@@ -1,0 +1,86 @@
+"""Private copies of a user's DataLoader: at another batch size, or part-way through a pass."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, TypeGuard
+
+import torch
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset
+
+from trainprobe.errors import WorkloadError
+
+
+def is_indexed(loader: object) -> TypeGuard[DataLoader[Any]]:
+    """Whether this is a plain DataLoader over a map-style data set, with passes of known length."""
+    return (
+        isinstance(loader, DataLoader)
+        and type(loader).__iter__ is DataLoader.__iter__
+        and not isinstance(loader.dataset, IterableDataset)
+        and isinstance(loader.batch_sampler, Sized)
+        and isinstance(getattr(loader.batch_sampler, "sampler", loader.batch_sampler), Sized)
+    )
+
+
+def open_pass(source: Iterable[Any], seed: int, skip: int = 0) -> Iterator[Any]:
+    """Start a pass. An indexed loader can `skip` batches without loading them."""
+    if not isinstance(source, DataLoader):
+        return iter(source)
+    for generator in generators_of(source):
+        generator.manual_seed(seed)
+    # Persistent workers may be serving the user's own pass right now.
+    changes: dict[str, Any] = {"_iterator": None, "persistent_workers": False}
+    if skip:
+        changes["batch_sampler"] = _Skipping(source.batch_sampler or (), skip)
+    return iter(_changed(source, changes))
+
+
+def generators_of(source: object) -> list[torch.Generator]:
+    """The generators that a loader or its samplers bring themselves."""
+    batch_sampler = getattr(source, "batch_sampler", None)
+    samplers = [getattr(holder, "sampler", None) for holder in (source, batch_sampler)]
+    found = (getattr(holder, "generator", None) for holder in (source, batch_sampler, *samplers))
+    return [generator for generator in found if isinstance(generator, torch.Generator)]
+
+
+def stated_batch_size(source: object) -> int | None:
+    holders = (source, getattr(source, "batch_sampler", None))
+    sizes = (getattr(holder, "batch_size", None) for holder in holders)
+    return next((size for size in sizes if isinstance(size, int)), None)
+
+
+def resized(source: object, batch_size: int) -> DataLoader[Any]:
+    """The loader at another batch size, with its sampler, collate function and workers."""
+    if not isinstance(source, DataLoader) or type(source.batch_sampler) is not BatchSampler:
+        raise WorkloadError(
+            f"The batch size of `train` (a {type(source).__name__}) cannot be changed. Give the "
+            "factory a `batch_size` argument, or use a DataLoader that does its own batching."
+        )
+    old = source.batch_sampler
+    sampler = BatchSampler(old.sampler, batch_size, old.drop_last)
+    return _changed(source, {"batch_size": batch_size, "batch_sampler": sampler, "_iterator": None})
+
+
+def why_empty(source: object, key: str) -> str:
+    message = f"`{key}` gave no batches."
+    if isinstance(source, DataLoader) and source.drop_last and isinstance(source.dataset, Sized):
+        return (
+            f"{message} With drop_last=True, batch_size {source.batch_size} "
+            f"exceeds its {len(source.dataset)} rows."
+        )
+    return f"{message} It is empty, or an iterator that was used up before. Pass a fresh one."
+
+
+def _changed(loader: DataLoader[Any], changes: dict[str, Any]) -> DataLoader[Any]:
+    # A subclass's constructor is unknown, and DataLoader refuses plain assignment.
+    clone = copy.copy(loader)
+    vars(clone).update(changes)
+    return clone
+
+
+class _Skipping:
+    def __init__(self, batch_sampler: Iterable[Any], skip: int) -> None:
+        self._batch_sampler, self._skip = batch_sampler, skip
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from itertools.islice(self._batch_sampler, self._skip, None)

@@ -1,0 +1,53 @@
+"""One learning rate over any number of optimizers and parameter groups."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from trainprobe.errors import WorkloadError
+
+Group = dict[str, Any]
+
+
+class Rates:
+    """The rate is the highest group's. The other groups keep their ratio to it."""
+
+    def __init__(self, optimizers: list[Optimizer]) -> None:
+        self.groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        peaks = [_peak(group) for group in self.groups]
+        #: The workload's own rate.
+        self.own = max(peaks)
+        self.ratios = [peak / self.own if self.own else 1.0 for peak in peaks]
+
+    def per_group(self, rate: float | Sequence[float]) -> list[float]:
+        return list(rate) if isinstance(rate, Sequence) else [rate * r for r in self.ratios]
+
+    def set(self, rate: float | Sequence[float]) -> None:
+        for group, value in zip(self.groups, self.per_group(rate), strict=True):
+            if isinstance(group["lr"], Tensor):  # a compiled step holds on to this tensor
+                group["lr"].fill_(value)
+            else:
+                group["lr"] = value
+
+    def set_weight_decay(self, decay: float) -> None:
+        """Groups keep their ratio here too, so those that are exempt from decay stay exempt."""
+        groups = [group for group in self.groups if "weight_decay" in group]
+        if not groups:
+            raise WorkloadError("The optimizer has no weight decay to set. Leave the option out.")
+        highest = max(group["weight_decay"] for group in groups)
+        for group in groups:
+            group["weight_decay"] = decay * (group["weight_decay"] / highest if highest else 1)
+
+
+def _peak(group: Group) -> float:
+    """An attached scheduler has changed `lr`, perhaps to 0, and noted the rate that was meant."""
+    scheduled = group.get("max_lr", group["initial_lr"]) if "initial_lr" in group else None
+    rate = group.get("lr") if scheduled is None else scheduled
+    if rate is None:
+        raise WorkloadError(
+            "The optimizer has a parameter group with no `lr`, so there is no rate to probe. "
+            "Give it one, and turn off any rate that the optimizer chooses itself."
+        )
+    return float(rate)

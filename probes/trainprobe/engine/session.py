@@ -1,0 +1,173 @@
+"""One probe from start to end: build the workload, run the probe, put everything back."""
+
+import dataclasses
+import json
+import platform
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainprobe import events, targets
+from trainprobe.cache import Cache
+from trainprobe.engine import loaders
+from trainprobe.engine.checkpoint import load_checkpoint
+from trainprobe.engine.devices import choose_device, describe_device
+from trainprobe.engine.fingerprint import fingerprint
+from trainprobe.engine.lab import Lab
+from trainprobe.engine.memo import Memo
+from trainprobe.engine.randomness import seed_all, seeded
+from trainprobe.engine.reporter import Reporter
+from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.snapshot import Snapshot
+from trainprobe.engine.trainer import Trainer
+from trainprobe.engine.validation import optimizers_of, validate
+from trainprobe.options import Probe
+from trainprobe.version import __version__
+from trainprobe.wire import Scalar
+from trainprobe.words import counted, some_of
+from trainprobe.workload import Workload, as_workload
+
+VERSIONS = {
+    "trainprobe": __version__,
+    "python": platform.python_version(),
+    "torch": str(torch.__version__),
+    "numpy": np.__version__,
+}
+
+
+def execute(
+    target: object,
+    probe: Probe,
+    params: dict[str, Any],
+    *,
+    seed: int,
+    device: str,
+    cache: Cache | None,
+    emit: Callable[[events.AnyEvent], None],
+) -> None:
+    began = time.perf_counter()
+    with seeded(seed), torch.enable_grad(), targets.load(target) as factory:
+        workload = _build(factory, params, seed, probe.batch_size)
+        with Snapshot(_live_objects(workload), probe.snapshot):
+            trainer = Trainer(workload, choose_device(device, workload.model), seed, probe.snapshot)
+            with closing(trainer.feed):
+                _apply_options(probe, trainer)
+                emit(_started(probe, params, trainer))
+                trainer.begin(0)
+                key = fingerprint(trainer, params, targets.project_of(target)) if cache else ""
+                schedule = Schedule(workload.schedule, workload.steps, trainer.optimizers[0])
+                train_at = partial(_train_at, factory, params, seed, workload.train)
+                lab = Lab(trainer, schedule, Memo(trainer, cache, key), Reporter(emit), train_at)
+                lab.run(probe)
+                _report_on_data(lab)
+    tally = trainer.tally
+    cost = events.Cost(
+        steps=tally.steps,
+        trained_examples=tally.trained_examples,
+        evaluated_examples=tally.evaluated_examples,
+        seconds=time.perf_counter() - began,
+    )
+    emit(events.Finished(cost=cost))
+
+
+def _train_at(
+    factory: targets.Factory, params: dict[str, Any], seed: int, own: Iterable[Any], batch_size: int
+) -> Iterable[Any]:
+    if not targets.takes(factory, "batch_size"):
+        return loaders.resized(own, batch_size)
+    with seeded(seed):
+        return as_workload(factory(**params | {"batch_size": batch_size})).train
+
+
+def _apply_options(probe: Probe, trainer: Trainer) -> None:
+    if probe.checkpoint is not None:
+        load_checkpoint(probe.checkpoint, trainer)
+    if probe.lr is not None:
+        trainer.rates.own = probe.lr
+    if probe.weight_decay is not None:
+        trainer.rates.set_weight_decay(probe.weight_decay)
+
+
+def _build(
+    factory: targets.Factory, params: dict[str, Any], seed: int, batch_size: int | None
+) -> Workload:
+    def call(**changes: Any) -> Workload:
+        targets.check_params(factory, params | changes)
+        seed_all(seed)
+        workload = as_workload(factory(**params | changes))
+        validate(workload)
+        return workload
+
+    workload = call()
+    if batch_size is None:
+        return workload
+    own_size, steps = loaders.stated_batch_size(workload.train), workload.steps
+    if targets.takes(factory, "batch_size"):
+        own_size = own_size or targets.argument(factory, params, "batch_size")
+        del workload  # two models may not fit at once
+        workload = call(batch_size=batch_size)
+    else:
+        workload.train = loaders.resized(workload.train, batch_size)
+    if steps and own_size:  # the real run keeps its length in examples
+        steps = max(1, round(steps * own_size / batch_size))
+    return dataclasses.replace(workload, steps=steps)
+
+
+def _live_objects(workload: Workload) -> list[object]:
+    generators = map(loaders.generators_of, (workload.train, workload.val))
+    return [workload.model, workload.loss, *optimizers_of(workload), *generators]
+
+
+def _started(probe: Probe, params: dict[str, Any], trainer: Trainer) -> events.Started:
+    workload = trainer.workload
+    described: dict[str, Scalar] = {
+        "model": type(workload.model).__name__,
+        "parameters": sum(p.numel() for p in trainer.parameters if p.requires_grad),
+        "optimizer": " + ".join(type(optimizer).__name__ for optimizer in trainer.optimizers),
+        "lr": trainer.rates.own,
+        "batch_size": loaders.stated_batch_size(workload.train),
+        "accumulation": int(workload.accumulation),
+        "steps": workload.steps and int(workload.steps),
+        "schedule": workload.schedule if isinstance(workload.schedule, str) else "custom",
+        "clip": workload.clip,
+        "precision": workload.precision,
+    }
+    return events.Started(
+        options=probe.model_dump(mode="json"),
+        params={name: _as_json(value) for name, value in params.items()},
+        seed=trainer.seed,
+        device=describe_device(trainer.device),
+        workload=described,
+        versions=VERSIONS,
+    )
+
+
+def _as_json(value: object) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        return repr(value)
+
+
+def _report_on_data(lab: Lab) -> None:
+    tally = lab.trainer.tally
+    if bad := sorted(tally.bad_batches):
+        lab.out.finding(
+            "warning",
+            "non_finite_input",
+            f"Skipped {counted(len(bad), 'batch', 'batches')} of `train` for holding NaN or "
+            f"infinity (counting from 0: {some_of(bad)}). The real run would be ruined by the "
+            "first, so clean or mask those values.",
+        )
+    if tally.ran_out_after:
+        lab.out.finding(
+            "note",
+            "data_ran_out",
+            f"`train` ran out after {counted(tally.ran_out_after, 'batch', 'batches')}, "
+            "which were then repeated. Pass a longer stream or a DataLoader for fresh ones.",
+        )

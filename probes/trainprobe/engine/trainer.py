@@ -1,0 +1,255 @@
+"""The training step, and evaluation."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainprobe.engine import devices
+from trainprobe.engine.batches import copy_to, count_examples, is_finite
+from trainprobe.engine.feed import Feed
+from trainprobe.engine.objective import as_scalar, compute_loss
+from trainprobe.engine.randomness import derive, seed_all, seeded
+from trainprobe.engine.rates import Rates
+from trainprobe.engine.snapshot import Place, Snapshot
+from trainprobe.engine.tally import Tally
+from trainprobe.engine.validation import optimizers_of
+from trainprobe.errors import WorkloadError
+from trainprobe.workload import Workload
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# Halving this often takes a scaler from its start to far below 1.
+_MOST_OVERFLOWS = 40
+_MOST_BAD_BATCHES = 100
+
+
+class Watcher:
+    """Looks on at a step. Override what you need."""
+
+    def before_forward(self, batch: Any) -> None:
+        """Before the step's last forward pass."""
+
+    def after_backward(self) -> None:
+        """The gradients are whole, unscaled and not yet clipped."""
+
+    def after_update(self) -> None:
+        """The weights have changed. A step that the scaler skips never gets here."""
+
+
+class Trainer:
+    """Trains a workload in place. Whoever makes one holds a `Snapshot` to undo that."""
+
+    def __init__(self, workload: Workload, device: torch.device, seed: int, place: Place) -> None:
+        self.workload, self.device, self.seed, self.place = workload, device, seed, place
+        self.model = workload.model
+        self.optimizers = optimizers_of(workload)
+        self.rates = Rates(self.optimizers)
+        self.feed = Feed(workload.train, seed)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
+        self.tally = Tally()
+        self._val = None if workload.val is None else Feed(workload.val, seed, "val")
+        # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
+        self._tolerates_non_finite = False
+
+        devices.move(self.model, self.optimizers, device)
+        if isinstance(workload.loss, nn.Module):
+            workload.loss.to(device)
+        # A model that is training already may keep some layers in evaluation mode on purpose.
+        if not self.model.training:
+            self.model.train()
+        if any(map(nn.parameter.is_lazy, self.model.state_dict(keep_vars=True).values())):
+            self._materialize()
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """What the optimizers train, each once."""
+        return list({id(p): p for group in self.rates.groups for p in group["params"]}.values())
+
+    def count(self, batch: Any) -> int:
+        return int((self.workload.count or count_examples)(batch))
+
+    def begin(self, position: int, order: int = 0) -> None:
+        """Go to a place in the data, with the random draws that belong to that place."""
+        self.feed.seek(position, order)
+        seed_all(derive(self.seed, "model", position, order))
+
+    def snapshot(self, *, parameters: bool = True) -> Snapshot:
+        """All training state; or, without `parameters`, only what a forward pass can change."""
+        if parameters:
+            return Snapshot(
+                [self.model, self.workload.loss, *self.optimizers, self.scaler], self.place
+            )
+        return Snapshot([self.model, self.workload.loss], "memory", parameters=False)
+
+    def loss(self, batch: Any) -> Tensor:
+        """One forward pass, at the workload's precision."""
+        with self._autocast():
+            return compute_loss(self.workload, copy_to(batch, self.device))
+
+    def step(self, rate: float | Sequence[float], watcher: Watcher | None = None) -> Tensor:
+        """Take one optimizer step at this rate, and give the loss from before it.
+
+        The loss stays on the device. Batches that hold NaN, and steps that the scaler skips, are
+        replaced by the next ones, so each call is exactly one step at one rate.
+        """
+        watcher = watcher or Watcher()
+        self.rates.set(rate)
+        self.tally.steps += 1
+        for _ in range(_MOST_OVERFLOWS):
+            batches = [self.next_batch() for _ in range(self.workload.accumulation)]
+            if self.workload.update is not None:
+                watcher.before_forward(batches[0])
+                loss = self._own_update(batches[0])
+                break
+            loss = self.backward(batches, watcher)
+            if self._apply(batches, watcher) or not loss.isfinite():
+                break
+        else:
+            loss = torch.tensor(math.nan)
+        watcher.after_update()
+        return loss
+
+    def next_batch(self) -> Any:
+        """The next batch that can be trained on."""
+        for _ in range(_MOST_BAD_BATCHES):
+            batch = next(self.feed)
+            if self.feed.ran_out:
+                self.tally.ran_out_after = self.feed.length
+            if self._tolerates_non_finite or is_finite(batch) or self._trains_anyway(batch):
+                return batch
+            self.tally.bad_batches.add(self.feed.position - 1)
+        raise WorkloadError(
+            f"{_MOST_BAD_BATCHES} batches in a row held NaN or infinity, and each made the loss or "
+            "its gradient non-finite. Clean or mask those values in `train`."
+        )
+
+    def backward(self, batches: list[Any], watcher: Watcher | None = None) -> Tensor:
+        """Set the gradients to those of the batches' mean loss, times the scaler's scale."""
+        self._zero_gradients()
+        counts = [self.count(batch) for batch in batches]
+        self.tally.trained_examples += sum(counts)
+        parts = []
+        for index, (batch, count) in enumerate(zip(batches, counts, strict=True), start=1):
+            if watcher and index == len(batches):
+                watcher.before_forward(batch)
+            loss = self.loss(batch)
+            if not loss.requires_grad:
+                raise WorkloadError(
+                    "The loss depends on no trainable parameter. Look for .detach(), no_grad() or "
+                    "argmax on the way to it, and for a model that is wholly frozen."
+                )
+            if len(batches) > 1:
+                loss = loss * (count / max(1, sum(counts)))
+            self.scaler.scale(loss).backward()
+            parts.append(loss.detach())
+        return parts[0] if len(parts) == 1 else torch.stack(parts).sum()
+
+    def first_of_val(self, count: int) -> list[Any]:
+        """The same validation batches on every call; fewer if one pass has fewer."""
+        return self._val.first(count) if self._val else []
+
+    def evaluate(self, batches: Iterable[Any], *, counted: bool = True) -> float:
+        """The mean loss, weighted by examples. Batches whose NaNs reach the loss are left out."""
+        total, examples = 0.0, 0
+        with self.evaluating():
+            for batch in batches:
+                loss, count = float(self.loss(batch)), self.count(batch)
+                self.tally.evaluated_examples += count * counted
+                if math.isfinite(loss) or is_finite(batch):
+                    total, examples = total + loss * count, examples + count
+        return total / examples if examples else math.nan
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode, with the same random draws each time and no trace left on training."""
+        with self.snapshot(parameters=False), torch.no_grad():
+            seed_all(derive(self.seed, "evaluation"))
+            self.model.eval()
+            yield
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        dtype = _HALF.get(self.workload.precision)
+        return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
+
+    def _zero_gradients(self) -> None:
+        for optimizer in self.optimizers:
+            optimizer.zero_grad(set_to_none=True)
+
+    def _apply(self, batches: list[Any], watcher: Watcher) -> bool:
+        """Update the weights from the gradients, unless the scaler finds that they overflowed."""
+        if self.scaler.is_enabled():
+            scale = self.scaler.get_scale()
+            for optimizer in self.optimizers:
+                self.scaler.unscale_(optimizer)
+            self.scaler.update()
+            if self.scaler.get_scale() < scale:
+                return False
+        watcher.after_backward()
+        self._clip()
+        for optimizer in self.optimizers:
+            try:
+                optimizer.step()
+            except (TypeError, ValueError, AssertionError, RuntimeError) as error:
+                # No flag says that an optimizer needs a closure; those that do say so like this.
+                if "closure" not in str(error).lower():
+                    raise
+                optimizer.step(lambda: self._closure(batches))  # type: ignore[arg-type,return-value]
+        return True
+
+    def _closure(self, batches: list[Any]) -> Tensor:
+        if self.scaler.is_enabled():
+            raise WorkloadError("fp16 cannot scale an optimizer's closure. Use bf16 or fp32.")
+        with torch.enable_grad():
+            loss = self.backward(batches)
+        self._clip()
+        return loss
+
+    def _clip(self) -> None:
+        if self.workload.clip is None:
+            return
+        gradients = []
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = parameter.grad.coalesce()
+                gradients.append(parameter.grad.values())
+            elif parameter.grad is not None:
+                gradients.append(parameter.grad)
+        norm = nn.utils.get_total_norm(gradients)
+        factor = (self.workload.clip / (norm + 1e-6)).clamp(max=1.0)
+        for gradient in gradients:
+            gradient.mul_(factor.to(gradient.device))
+
+    def _own_update(self, batch: Any) -> Tensor:
+        assert self.workload.update is not None
+        self.tally.trained_examples += self.count(batch)
+        loss = self.workload.update(self.model, copy_to(batch, self.device))
+        if isinstance(loss, int | float):
+            return torch.tensor(float(loss), dtype=torch.float64)
+        return as_scalar(loss, "`update`").detach()
+
+    def _trains_anyway(self, batch: Any) -> bool:
+        """Try a batch that holds non-finite values, and undo whatever it did."""
+        with self.snapshot(parameters=self.workload.update is not None):
+            if self.workload.update is not None:
+                outcome = [self._own_update(batch), self.parameters]
+            else:
+                outcome = [self.backward([batch]), [p.grad for p in self.parameters]]
+            self._tolerates_non_finite = is_finite(outcome)
+        return self._tolerates_non_finite
+
+    def _materialize(self) -> None:
+        """Lazy modules get their weights now, so that every trial starts from the same ones."""
+        modes = [(module, module.training) for module in self.model.modules()]
+        with seeded(derive(self.seed, "lazy")):
+            if self.workload.update is not None:
+                self.step(0.0)
+            else:
+                with torch.no_grad():
+                    self.model.eval()
+                    self.loss(next(self.feed))
+        for module, training in modes:
+            module.training = training
+        self.feed.seek(0)

@@ -1,0 +1,72 @@
+"""An exception as its user wants to read it: one line of cause, and their own traceback."""
+
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from trainprobe.errors import ProbeError
+from trainprobe.wire import Text
+
+_LONGEST_CAUSE = 600
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+class Failure(BaseModel):
+    cause: Text
+    traceback: Text = ""
+
+
+def explain(error: BaseException) -> Failure:
+    trace = traceback.TracebackException.from_exception(error)
+    trace.stack[:] = [frame for frame in trace.stack if not is_ours(frame.filename)]
+    own = [frame for frame in trace.stack if not is_library(frame.filename)]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    cause = " ".join(_cause(error, place).split())
+    if len(cause) > _LONGEST_CAUSE:
+        cause = cause[:_LONGEST_CAUSE] + "…"
+    says_it_all = isinstance(error, ProbeError) and not own and not error.__cause__
+    return Failure(cause=cause, traceback="" if says_it_all else "".join(trace.format()))
+
+
+def is_ours(filename: str) -> bool:
+    """Whether a frame belongs to trainprobe, or to the machinery through which it calls out."""
+    path = Path(filename)
+    folders = (path.parent.name, path.parent.parent.name)
+    ours = {"trainprobe_cli", "trainprobe_worker"}
+    return (
+        path.is_relative_to(Path(__file__).parent)
+        or not ours.isdisjoint(folders)
+        or filename.startswith("<frozen ")
+        or path.name == "contextlib.py"
+    )
+
+
+def is_library(filename: str) -> bool:
+    """Whether a file belongs to Python or to an installed package."""
+    return filename.startswith(_LIBRARIES) or "site-packages" in filename
+
+
+def _cause(error: BaseException, place: str) -> str:
+    kind = type(error).__name__
+    match error:
+        case ProbeError():
+            return str(error)
+        case SyntaxError(filename=str(file)):
+            return f"{kind}: {error.msg} ({Path(file).name}, line {error.lineno})"
+        case ModuleNotFoundError(name=str(module)):
+            return (
+                f"No module named `{module}`{place}. Install it for the interpreter that ran "
+                f"this, {sys.executable}, or add it to the project."
+            )
+        case SystemExit():
+            return (
+                f"The code called sys.exit({error.code!r}){place}. If it trains or parses "
+                'arguments on import, move that under `if __name__ == "__main__":`.'
+            )
+    # Torch re-raises a DataLoader worker's error with a whole traceback as its message.
+    lines = str(error).strip().splitlines() or [""]
+    message = lines[-1].removeprefix(f"{kind}: ") if lines[0].startswith("Caught ") else lines[0]
+    return f"{kind}: {message}{place}" if message else f"{kind}{place}"

@@ -1,0 +1,12 @@
+import os
+from pathlib import Path
+
+
+def data_folder() -> Path:
+    """`TRAINPROBE_HOME`, or else the platform's place for a program's data."""
+    if home := os.environ.get("TRAINPROBE_HOME"):
+        return Path(home).expanduser().absolute()
+
+    import platformdirs
+
+    return platformdirs.user_data_path("trainprobe", appauthor=False)

@@ -1,0 +1,55 @@
+"""The options that every probe has."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from trainprobe.errors import OptionError, suggest
+
+Rate = Annotated[float, Field(gt=0, le=1e30)]
+PathText = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+]
+
+
+class Probe(BaseModel):
+    """The probe of kind `a-b` is the function `run` in `trainprobe.probes.a_b`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    kind: str
+    lr: Rate | None = Field(None, description="Use this in place of the workload's own rate.")
+    batch_size: int | None = Field(
+        None, ge=1, le=2**31, description="Use this in place of the workload's own batch size."
+    )
+    weight_decay: float | None = Field(
+        None, ge=0, description="Use this in place of the workload's own weight decay."
+    )
+    checkpoint: PathText | None = Field(
+        None, description="A state dict or safetensors file to start from, on the probing machine."
+    )
+    after_steps: int | None = Field(
+        None, ge=0, le=10_000_000, description="Train this many steps of the real run first."
+    )
+    snapshot: Literal["auto", "memory", "disk"] = Field(
+        "auto", description="Where to keep copies of the model's state; auto picks by size."
+    )
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise OptionError(_explain(type(self), error)) from None
+
+    # Nested validation then skips __init__, so that a REST error still names its field.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+def _explain(probe: type[Probe], error: ValidationError) -> str:
+    problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return f"{probe.__name__} has no option `{name}`. {suggest(name, probe.model_fields)}"
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"`{name}` cannot be {problem['input']!r}: {reason}."

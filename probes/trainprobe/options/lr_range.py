@@ -1,0 +1,43 @@
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from trainprobe.options.base import Probe, Rate
+
+
+class LrRange(Probe):
+    """Loss against a rising learning rate, and the rate that the curve suggests."""
+
+    kind: Literal["lr-range"] = "lr-range"
+    start_lr: Rate | Annotated[list[Rate], Field(min_length=1, max_length=10_000)] = Field(
+        1e-7, description="The first rate, or one for each parameter group."
+    )
+    end_lr: Rate = Field(10.0, validate_default=True, description="The last rate.")
+    steps: int = Field(100, ge=2, le=1_000_000, description="Optimizer steps in the test.")
+    mode: Literal["exponential", "linear"] = Field("exponential", description="How the rate rises.")
+    loss: Literal["train", "val"] = Field(
+        "train", description="Record each step's training loss, or the validation loss after it."
+    )
+    val_batches: int = Field(4, ge=1, le=10_000, description="Batches in the validation loss.")
+    smoothing: float = Field(
+        0.7, ge=0, lt=1, description="Decay of the running average that is drawn; 0 for none."
+    )
+    stop_factor: float = Field(
+        4.0,
+        gt=0,
+        description="Stop when the loss stays above its best by this many times its whole fall.",
+    )
+    early_stop: bool = Field(True, description="Stop once the loss diverges.")
+    skip_start: int = Field(0, ge=0, description="First points to leave out of the reading.")
+    skip_end: int = Field(0, ge=0, description="Last points to leave out of the reading.")
+    repeats: int = Field(1, ge=1, le=100, description="Curves to draw, each with its own seed.")
+    apt: bool = Field(False, description="Also measure the activation-pattern temperature.")
+
+    @field_validator("end_lr")
+    @classmethod
+    def _rises(cls, end_lr: float, info: ValidationInfo) -> float:
+        start = info.data.get("start_lr", 0)
+        highest = max(start) if isinstance(start, list) else start
+        if end_lr <= highest:
+            raise ValueError(f"it should be above start_lr, which is {highest:g}")
+        return end_lr

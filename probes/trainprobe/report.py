@@ -1,0 +1,110 @@
+"""A probe's result: its events, folded together."""
+
+import math
+from typing import Any, Self
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from trainprobe import events
+from trainprobe.charts import Chart
+from trainprobe.wire import FORMAT, Scalar, spell_non_finite
+
+Table = dict[str, list[Any]]
+
+
+class Report(events.Setup):
+    """What a probe found. A run that was cut short has a partial report, with `cost` unset.
+
+    A nested stage's values, series and charts are filed under `stage/name`. In JSON, NaN and
+    infinities are spelled as text, and `text_columns` says which columns really are text.
+    """
+
+    format: int = FORMAT
+    summary: str = ""
+    values: dict[str, Scalar] = {}
+    units: dict[str, str] = {}
+    findings: list[events.Finding] = []
+    stages: dict[str, str] = Field({}, description="Each nested stage's own summary.")
+    charts: dict[str, Chart] = {}
+    series: dict[str, Table] = {}
+    text_columns: dict[str, list[str]] = {}
+    reused: list[str] = []
+    cost: events.Cost | None = None
+
+    def add(self, event: events.AnyEvent) -> None:
+        """Fold one more event in."""
+        match event:
+            case events.Started():
+                for name in events.Setup.model_fields:
+                    setattr(self, name, getattr(event, name))
+            case events.Rows():
+                self._append(event)
+            case events.Drawing():
+                self.charts[event.qualify(event.name)] = event.chart
+            case events.Value():
+                self.values[event.qualify(event.name)] = event.value
+                if event.unit:
+                    self.units[event.qualify(event.name)] = event.unit
+            case events.Finding():
+                self.findings.append(event)
+            case events.Summary() if event.stage:
+                self.stages[event.stage] = event.text
+            case events.Summary():
+                self.summary = event.text
+            case events.Reused():
+                self.reused.append(event.what)
+            case events.Finished():
+                self.cost = event.cost
+
+    def show(self) -> None:
+        """Print the answer, the findings and the values."""
+        from trainprobe.terminal import print_report
+
+        print_report(self)
+
+    def _append(self, rows: events.Rows) -> None:
+        """Columns stay equally long: what a row leaves out is NaN, or empty text."""
+        name = rows.qualify(rows.series)
+        table = self.series.setdefault(name, {})
+        length = len(next(iter(table.values()), []))
+        if new_text := [column for column in rows.text if column not in table]:
+            self.text_columns.setdefault(name, []).extend(new_text)
+        given: Table = {**rows.numbers, **rows.text}
+        for column in {**table, **given}:
+            blank = "" if column in self.text_columns.get(name, ()) else math.nan
+            if column not in table:
+                table[column] = [blank] * length
+            table[column] += given.get(column) or [blank] * rows.count
+
+    def _is_text(self, series: str, column: str) -> bool:
+        return column in self.text_columns.get(series, ())
+
+    @field_validator("format")
+    @classmethod
+    def _is_known(cls, format: int) -> int:
+        if format > FORMAT:
+            raise ValueError(f"this report has format {format}: upgrade trainprobe to read it")
+        return format
+
+    @model_validator(mode="after")
+    def _read_numbers(self) -> Self:
+        for name, table in self.series.items():
+            for column, cells in table.items():
+                if not self._is_text(name, column):
+                    table[column] = list(map(float, cells))
+        return self
+
+    @field_serializer("series", when_used="json")
+    def _spell_numbers(self, series: dict[str, Table]) -> dict[str, Table]:
+        return {
+            name: {
+                column: cells if self._is_text(name, column) else spell_non_finite(cells)
+                for column, cells in table.items()
+            }
+            for name, table in series.items()
+        }
+
+    def __repr__(self) -> str:
+        return f"Report(summary={self.summary!r}, values={self.values!r})"
+
+    __str__ = __repr__

@@ -1,0 +1,282 @@
+// From a chart's description and a report's series to a Plotly figure. It knows no probe.
+
+import { formatNumber } from "./format.js";
+
+/** Okabe and Ito's colours, which stay apart in each kind of colour blindness. */
+export const PALETTE = [
+  "#2b7fd4",
+  "#e69f00",
+  "#009e73",
+  "#cc79a7",
+  "#d55e00",
+  "#56b4e9",
+  "#8c7ae6",
+  "#999933",
+];
+const RAMP = [
+  "#482878",
+  "#3e4a89",
+  "#31688e",
+  "#26828e",
+  "#1f9e89",
+  "#35b779",
+  "#6dcd59",
+  "#b4de2c",
+];
+const MOST_IN_LEGEND = 10;
+
+export const PLOT_CONFIG = {
+  displaylogo: false,
+  showSendToCloud: false,
+  modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
+  toImageButtonOptions: { format: "png", scale: 2 },
+};
+
+/** Plotly reads tags and entities in any text that it draws. */
+export function escapeForPlotly(text) {
+  return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
+
+/**
+ * `tableOf(name)` gives a series' columns, and `style` holds the page's colours.
+ * `smoothing`, from 0 to 1, puts a running average over each line and leaves the raw one faint.
+ */
+export function buildFigure(chart, tableOf, style, { smoothing = 0 } = {}) {
+  const lines = chart.traces.flatMap((trace) =>
+    trace.z ? [] : linesOf(trace, tableOf(trace.series)),
+  );
+  assignColours(lines);
+  const named = lines.filter((line) => line.name && line.trace.style !== "faint");
+  const showlegend = named.length > 1 && named.length <= MOST_IN_LEGEND && chart.legend !== false;
+  const layout = {
+    uirevision: "kept", // new points leave the reader's zoom alone
+    margin: { l: 8, r: 12, t: showlegend ? 8 : 24, b: 8 },
+    paper_bgcolor: style.surface,
+    plot_bgcolor: style.surface,
+    font: { family: style.font, size: 12, color: style.muted },
+    hovermode: "closest",
+    hoverlabel: {
+      bgcolor: style.surface,
+      bordercolor: style.line,
+      font: { color: style.text },
+      namelength: 60,
+    },
+    modebar: { bgcolor: style.surface, color: style.muted, activecolor: style.accent },
+    showlegend,
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    xaxis: axisOf(chart.x, style),
+    yaxis: axisOf(chart.y, style),
+    ...markersOf(chart, style),
+  };
+  if (chart.second_y) {
+    const second = {
+      overlaying: "y",
+      side: "right",
+      showgrid: false,
+      rangemode: "tozero",
+      tickmode: "auto",
+    };
+    layout.yaxis2 = { ...axisOf(chart.second_y, style), ...second };
+  }
+  if (chart.y.clip_divergence && !chart.y.log) {
+    const range = rangeBelowDivergence(lines.filter((line) => !line.trace.second_axis));
+    if (range) Object.assign(layout.yaxis, { range, autorange: false });
+  }
+  const data = lines.flatMap((line) => drawLine(line, smoothing));
+  for (const trace of chart.traces) {
+    const table = tableOf(trace.series);
+    if (trace.z && table?.[trace.z]) data.unshift(drawHeatmap(trace, table, chart.colour, layout));
+  }
+  return { data: [...data, ...nonFiniteMarks(lines, layout, style)], layout };
+}
+
+function linesOf(trace, table) {
+  if (!table?.[trace.x] || !table[trace.y]) return [];
+  if (!trace.split) {
+    return [{ trace, name: trace.label, x: [...table[trace.x]], y: [...table[trace.y]] }];
+  }
+  const lines = new Map();
+  table[trace.split].forEach((name, row) => {
+    if (!lines.has(name)) lines.set(name, { trace, name, x: [], y: [] });
+    lines.get(name).x.push(table[trace.x][row]);
+    lines.get(name).y.push(table[trace.y][row]);
+  });
+  return [...lines.values()];
+}
+
+/** A faint line takes the colour of the next. More lines than colours share a ramp, in order. */
+function assignColours(lines) {
+  const count = lines.filter((line) => line.trace.style !== "faint").length;
+  let index = 0;
+  for (const line of lines) {
+    const ramped = RAMP[Math.min(RAMP.length - 1, Math.floor((index * RAMP.length) / count))];
+    line.colour =
+      line.trace.colour ?? (count > PALETTE.length ? ramped : PALETTE[index % PALETTE.length]);
+    if (line.trace.style !== "faint") index++;
+  }
+}
+
+function drawLine({ trace, name, x, y, colour }, smoothing) {
+  const draw = (values, faint) => ({
+    type: "scatter",
+    mode: trace.style === "points" || x.length === 1 ? "lines+markers" : "lines",
+    name: escapeForPlotly(name),
+    showlegend: Boolean(name) && !faint,
+    x,
+    y: values,
+    yaxis: trace.second_axis ? "y2" : "y",
+    opacity: faint ? 0.3 : 1,
+    line: { color: colour, width: faint ? 1 : 2 },
+    marker: { color: colour, size: 7 },
+    hovertemplate: "%{x:.6~g}, %{y:.5~g}",
+  });
+  if (smoothing && trace.style === "line") {
+    return [draw(y, true), draw(runningAverage(y, smoothing), false)];
+  }
+  return [draw(y, trace.style === "faint")];
+}
+
+/** With hundreds of rows, Plotly labels only some; hovering and zooming name the rest. */
+function drawHeatmap(trace, table, scale, layout) {
+  const places = (cells) => new Map([...new Set(cells)].map((cell, index) => [cell, index]));
+  const [columns, rows] = [places(table[trace.x]), places(table[trace.y])];
+  const grid = () => Array.from(rows, () => Array(columns.size).fill(null));
+  const [z, customdata] = [grid(), grid()];
+  table[trace.z].forEach((value, index) => {
+    const [row, column] = [rows.get(table[trace.y][index]), columns.get(table[trace.x][index])];
+    const shade = scale?.log ? Math.log10(value) : value;
+    z[row][column] = Number.isFinite(shade) ? shade : null;
+    customdata[row][column] = value;
+  });
+  const named = typeof table[trace.y][0] === "string";
+  const rowsAxis = { type: "category", autorange: "reversed", nticks: 20, tickfont: { size: 11 } };
+  Object.assign(layout.yaxis, { showgrid: false }, named && rowsAxis);
+  layout.xaxis.showgrid = false;
+  const shades = z.flat().filter((shade) => shade !== null);
+  const [low, high] = scale?.span?.map(scale.log ? Math.log10 : Number) ?? [
+    shades.reduce((a, b) => Math.min(a, b), Infinity),
+    shades.reduce((a, b) => Math.max(a, b), -Infinity),
+  ];
+  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => low + share * (high - low));
+  return {
+    type: "heatmap",
+    x: [...columns.keys()],
+    y: [...rows.keys()].map((row) => (named ? escapeForPlotly(row) : row)),
+    z,
+    customdata,
+    ...(low < high && { zmin: low, zmax: high }),
+    colorscale: "Viridis",
+    hoverongaps: false,
+    hovertemplate: "%{y}, %{x}: %{customdata:.3~g}<extra></extra>",
+    colorbar: {
+      title: { text: escapeForPlotly(scale?.title ?? ""), side: "right" },
+      thickness: 10,
+      outlinewidth: 0,
+      tickvals: ticks,
+      ticktext: ticks.map((tick) =>
+        formatNumber(Number((scale?.log ? 10 ** tick : tick).toPrecision(2))),
+      ),
+    },
+  };
+}
+
+function runningAverage(values, decay) {
+  let [sum, weight] = [0, 0];
+  return values.map((value) => {
+    if (!Number.isFinite(value)) return value;
+    [sum, weight] = [decay * sum + value, decay * weight + 1];
+    return sum / weight;
+  });
+}
+
+function axisOf(axis, style) {
+  const scale = axis.log ? Math.log10 : Number;
+  return {
+    title: { text: escapeForPlotly(axis.title), standoff: 10 },
+    type: axis.log ? "log" : "linear",
+    ...(axis.span ? { range: axis.span.map(scale) } : { autorange: true }),
+    automargin: true,
+    exponentformat: "e",
+    minexponent: axis.log ? 3 : 4,
+    separatethousands: true,
+    minorloglabels: "complete",
+    nticks: 9,
+    gridcolor: style.grid,
+    linecolor: style.line,
+    zeroline: false,
+  };
+}
+
+/** Room for the whole fall and half as much again above the start; the rest leaves by the top. */
+function rangeBelowDivergence(lines) {
+  let [lowest, highest, start] = [Infinity, -Infinity, -Infinity];
+  for (const line of lines) {
+    const finite = line.y.filter(Number.isFinite);
+    const opening = finite
+      .slice(0, Math.min(10, Math.ceil(finite.length / 10)))
+      .sort((a, b) => a - b);
+    start = Math.max(start, opening[opening.length >> 1] ?? start);
+    for (const y of finite) [lowest, highest] = [Math.min(lowest, y), Math.max(highest, y)];
+  }
+  const fall = start - lowest;
+  if (!(fall > 0) || highest <= start + 2 * fall) return null;
+  return [lowest - 0.06 * fall, start + 0.6 * fall];
+}
+
+/** A line has only a gap where its value is NaN or infinite, so crosses mark those places. */
+function nonFiniteMarks(lines, layout, style) {
+  const x = lines.flatMap((line) =>
+    line.trace.second_axis ? [] : line.x.filter((_, row) => !Number.isFinite(line.y[row])),
+  );
+  if (!x.length) return [];
+  layout.yaxis3 = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true };
+  return [
+    {
+      type: "scatter",
+      mode: "markers",
+      name: "not finite",
+      showlegend: false,
+      x,
+      y: x.map(() => 0.98),
+      yaxis: "y3",
+      marker: { symbol: "x", size: 8, color: style.danger },
+      hovertemplate: "NaN or infinite at %{x:.6~g}<extra></extra>",
+    },
+  ];
+}
+
+function markersOf(chart, style) {
+  const colours = { answer: style.answer, danger: style.danger, reference: style.muted };
+  const shapes = chart.markers.map((marker) => ({
+    type: marker.until == null ? "line" : "rect",
+    x0: marker.x,
+    x1: marker.until ?? marker.x,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    fillcolor: colours[marker.role],
+    opacity: marker.until != null ? 0.12 : marker.role === "reference" ? 0.55 : 1,
+    line: {
+      color: colours[marker.role],
+      width: marker.until != null ? 0 : marker.role === "answer" ? 2 : 1,
+      dash: marker.role === "answer" ? "solid" : "dot",
+    },
+  }));
+  // Each label has a row of its own, so that close markers stay readable.
+  const annotations = chart.markers
+    .filter((marker) => marker.label)
+    .map((marker, row) => ({
+      text: escapeForPlotly(marker.label),
+      x: chart.x.log ? Math.log10(marker.x) : marker.x,
+      xanchor: "right",
+      xshift: -3,
+      yref: "paper",
+      y: 1,
+      yanchor: "top",
+      yshift: -17 * row,
+      showarrow: false,
+      bgcolor: style.surface,
+      font: { color: colours[marker.role], weight: marker.role === "answer" ? 600 : 400 },
+    }));
+  return { shapes, annotations };
+}

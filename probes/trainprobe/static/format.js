@@ -1,0 +1,42 @@
+// Numbers and times as people write them.
+
+/** Three significant digits, as `trainprobe.words.number` gives them. */
+export function formatNumber(value) {
+  const magnitude = Math.abs(value);
+  if (!Number.isFinite(value)) return String(value);
+  if ((magnitude >= 1000 && magnitude < 1e6) || (Number.isInteger(value) && magnitude < 1e10)) {
+    return Math.round(value).toLocaleString("en-US");
+  }
+  const rounded = Number(value.toPrecision(3));
+  if (magnitude >= 0.01 && magnitude < 1000) return String(rounded);
+  return rounded.toExponential().replace("+", "");
+}
+
+/** A setting, with all its digits. */
+export function formatSetting(value) {
+  if (typeof value === "number" && value !== 0 && Math.abs(value) < 0.01) {
+    return value.toExponential();
+  }
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+export function formatValue(value) {
+  if (value == null) return "–";
+  return typeof value === "number" ? formatNumber(value) : String(value);
+}
+
+export function formatDuration(seconds) {
+  if (seconds < 10) return `${Math.max(0, seconds).toFixed(1)} s`;
+  if (seconds < 100) return `${Math.round(seconds)} s`;
+  if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172800) return `${(seconds / 3600).toFixed(1)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+}
+
+export function formatAge(time) {
+  const seconds = (Date.now() - new Date(time)) / 1000;
+  if (seconds < 60) return "just now";
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ago`;
+  if (seconds < 86400) return `${Math.floor(seconds / 3600)} h ago`;
+  return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
+}

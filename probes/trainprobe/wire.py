@@ -1,0 +1,41 @@
+"""Field types that keep their meaning in strict JSON, and the format's version."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, FiniteFloat, PlainSerializer, WithJsonSchema
+
+FORMAT = 1
+_SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+def spell_non_finite(column: list[float]) -> Any:
+    """The column with NaN and infinities as the words that `float` and JavaScript both read.
+
+    >>> spell_non_finite([1.5, math.nan, -math.inf])
+    [1.5, 'NaN', '-Infinity']
+    """
+    if math.isfinite(sum(column)):
+        return column
+    return [x if math.isfinite(x) else _SPELLINGS[str(x)] for x in column]
+
+
+def _storable(text: object) -> object:
+    """Replace what UTF-8 or PostgreSQL cannot hold: lone surrogates and NUL."""
+    if not isinstance(text, str):
+        return text
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\N{SYMBOL FOR NULL}")
+
+
+Text = Annotated[str, BeforeValidator(_storable)]
+Scalar = int | FiniteFloat | Text | None
+Numbers = Annotated[
+    list[float],
+    PlainSerializer(spell_non_finite, when_used="json"),
+    WithJsonSchema(
+        {
+            "type": "array",
+            "items": {"anyOf": [{"type": "number"}, {"enum": [*_SPELLINGS.values()]}]},
+        }
+    ),
+]

@@ -1,0 +1,46 @@
+"""Numbers and lists as people write them."""
+
+from collections.abc import Sequence
+
+
+def number(value: float) -> str:
+    """Three significant digits, with an exponent only for the very small and very large.
+
+    >>> [number(x) for x in (0.000243, 1e-5, 0.0312, 1.5, 12_000, 4096.4, 3.1e7)]
+    ['2.43e-4', '1e-5', '0.0312', '1.5', '12,000', '4,096', '3.1e7']
+    """
+    if isinstance(value, int) or 1000 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
+    if value == 0 or 0.01 <= abs(value) < 1000:
+        return f"{float(f'{value:.3g}'):g}"
+    mantissa, _, exponent = f"{value:.2e}".partition("e")
+    return f"{float(mantissa):g}e{int(exponent)}" if exponent else mantissa
+
+
+def size(byte_count: float) -> str:
+    """
+    >>> size(512), size(1_500), size(50_000_000)
+    ('512 B', '1.5 kB', '50 MB')
+    """
+    for unit in ("B", "kB", "MB", "GB"):
+        if byte_count < 999.5:
+            return f"{byte_count:.3g} {unit}"
+        byte_count /= 1000
+    return f"{byte_count:.3g} TB"
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    """
+    >>> counted(1, "file"), counted(1200, "batch", "batches")
+    ('1 file', '1,200 batches')
+    """
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def some_of(items: Sequence[object], most: int = 5) -> str:
+    """
+    >>> some_of(range(8), most=3)
+    '0, 1, 2 and 5 more'
+    """
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest

@@ -1,0 +1,171 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn, optim
+
+import trainprobe as tp
+from tests.support.contract import Contract
+from tests.support.toys import batches, codes, mlp, toy
+from trainprobe.engine.temperature import thermometer_for
+from trainprobe.engine.trainer import Trainer
+from trainprobe.probes.range_reading import DivergenceWatch, familiar_picks, find_valley
+from trainprobe.workload import as_workload
+
+RATES = np.geomspace(1e-7, 10, 100).tolist()
+
+
+class TestContract(Contract):
+    probe = tp.LrRange(steps=40, apt=True, repeats=2, after_steps=3)
+
+
+def synthetic(seed):
+    """Flat, a fall around 1e-3, and a blow-up past 0.1."""
+    decades = np.log10(RATES)
+    shape = 1 / (1 + np.exp(4 * (decades + 3))) + np.exp(4 * (decades + 0.5))
+    return shape + np.random.default_rng(seed).normal(0, 0.03, 100)
+
+
+def stop_of(losses):
+    watch = DivergenceWatch(4)
+    return next((step for step, loss in enumerate(losses) if watch.diverged(loss)), None)
+
+
+@given(st.integers(0, 99), st.integers(-60, 60), st.integers(-100, 100))
+def test_the_reading_ignores_the_losss_scale_and_offset(seed, power, offset):
+    losses = synthetic(seed)
+    changed = (losses + offset) * 2.0**power
+    assert find_valley(RATES, changed) == find_valley(RATES, losses)
+    assert 0.3 < RATES[stop_of(changed)] < 2 and stop_of(changed) == stop_of(losses)
+
+
+@given(st.integers(0, 99), st.integers(0, 70), st.sampled_from([-5, 50]))
+def test_one_outlier_decides_nothing(seed, position, size):
+    losses = synthetic(seed)
+    losses[position] += size
+    assert 2e-3 < find_valley(RATES, losses).suggestion < 3e-2 and RATES[stop_of(losses)] > 0.3
+
+
+def test_noise_is_rarely_read_as_a_fall_or_as_divergence():
+    curves = np.random.default_rng(0).normal(size=(200, 100))
+    assert sum(find_valley(RATES, losses) is not None for losses in curves) <= 4
+    assert sum(stop_of(losses) is not None for losses in curves) <= 2
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=100))
+def test_any_curve_can_be_read(losses):
+    if valley := find_valley(RATES[: len(losses)], losses):
+        assert 0 < valley.suggestion <= RATES[len(losses) - 1]
+        assert len(familiar_picks(RATES, losses)) == 4
+
+
+def test_the_picks_are_reported_and_marked():
+    report = tp.run(toy(), tp.LrRange())
+    values, markers = report.values, report.charts["range"].markers
+    assert 3e-3 < values["lr"] < 0.3 and values["steepest"] < values["diverged_at"]
+    assert {marker.x for marker in markers} == set(values.values()) and len(markers) == 6
+    assert report.series["range"]["lr"][-1] == values["diverged_at"]
+
+
+def test_smoothing_is_debiased_and_the_rise_may_be_linear():
+    probe = tp.LrRange(start_lr=1e-3, end_lr=3e-3, steps=3, mode="linear", smoothing=0.5)
+    series = tp.run(toy(), probe).series["range"]
+    first, second, _ = series["loss"]
+    assert series["lr"] == pytest.approx([1e-3, 2e-3, 3e-3])
+    assert series["smoothed"][:2] == pytest.approx([first, (first + 2 * second) / 3])
+
+
+def test_the_validation_loss_is_weighted_by_examples():
+    x, y = batches(100)[0]
+    workload = toy(val=[(x[:90], y[:90]), (x[90:], y[90:])])
+    [loss, _] = tp.run(workload, tp.LrRange(loss="val", steps=2)).series["range"]["loss"]
+    assert loss == pytest.approx(F.cross_entropy(workload["model"](x), y).item(), rel=1e-4)
+    with pytest.raises(tp.WorkloadError, match="Add `val`"):
+        tp.run(toy(), tp.LrRange(loss="val"))
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "words"),
+    [
+        ({"end_lr": 1e-5}, "loss_never_fell", "raise `end_lr`"),
+        ({"end_lr": 1e-2}, "range_too_narrow", "Raise `end_lr`"),
+        ({"start_lr": 0.05}, "range_too_narrow", "Lower `start_lr`"),
+        ({"skip_start": 98}, "loss_never_fell", "skip fewer"),
+    ],
+)
+def test_a_poor_range_says_what_to_change(options, code, words):
+    report = tp.run(toy(), tp.LrRange(**options))
+    assert any(f.code == code and words in f.message for f in report.findings)
+    assert (report.values["lr"] is None) == (code == "loss_never_fell")
+
+
+def test_the_point_that_blew_up_is_kept():
+    workload = toy(mlp, optim.SGD, loss=lambda out, y: (out - y[:, None]).pow(4).mean())
+    report = tp.run(workload, tp.LrRange(start_lr=1e3, end_lr=1e9))
+    assert not math.isfinite(report.series["range"]["loss"][-1])
+    assert report.values["lr"] is None and "loss_never_fell" in codes(report)
+
+
+def test_a_start_for_each_group():
+    workload = toy(mlp, lambda p, lr: optim.Adam([{"params": p[:2]}, {"params": p[2:]}], lr))
+    report = tp.run(workload, tp.LrRange(start_lr=[1e-6, 1e-4], end_lr=1, steps=2))
+    assert report.series["groups"]["group_lr"] == pytest.approx([1e-6, 1e-4, 1e-2, 1])
+    with pytest.raises(tp.OptionError, match="2 parameter groups"):
+        tp.run(workload, tp.LrRange(start_lr=[1e-6] * 3))
+
+
+def test_repeats_give_a_spread():
+    values = tp.run(toy(), tp.LrRange(repeats=5)).values
+    assert values["lr_low"] <= values["lr"] <= values["lr_high"] != values["lr_low"]
+
+
+class Functional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp(nn.BatchNorm1d(32), nn.Dropout(), nn.ReLU(inplace=True), nn.Linear(32, 32))
+
+    def forward(self, x):
+        return F.gelu(self.body(x))
+
+
+def test_the_temperature_is_zero_at_rate_zero_and_leaves_training_alone():
+    trainer = Trainer(as_workload(toy(Functional)), torch.device("cpu"), 0, "auto")
+    trainer.step(0.0, thermometer := thermometer_for(trainer))
+    assert thermometer.layers == {"body.3": 0, "body.5": 0, "model": 0}
+
+    probes = (tp.LrRange(apt=apt, loss="val") for apt in (True, False))
+    with_apt, without = (tp.run(toy(Functional, val=batches()), p).series["range"] for p in probes)
+    assert with_apt["loss"] == without["loss"] and with_apt["apt"][0] < 1e-3 < max(with_apt["apt"])
+
+
+def test_the_temperature_is_the_share_of_flipped_signs():
+    trainer = Trainer(as_workload(toy()), torch.device("cpu"), 0, "auto")
+    x, layer = batches()[0][0], trainer.model[0]
+    before = layer(x) > 0
+    trainer.step(0.1, thermometer := thermometer_for(trainer))
+    assert thermometer.overall == (before != (layer(x) > 0)).double().mean().item() > 0
+
+
+def test_a_models_own_temperature_is_read_in_its_order():
+    calls = []
+
+    class Own(nn.Sequential):
+        temperature = property(lambda self: calls.append("read") or 0.25)
+
+        def reset_APT(self):
+            calls.append("reset")
+
+        def disable_APT(self):
+            calls.append("disable")
+
+        def forward(self, x):
+            calls.append("forward")
+            return super().forward(x)
+
+    report = tp.run(toy(lambda: Own(*mlp()), accumulation=2), tp.LrRange(apt=True, steps=2))
+    assert calls == ["forward", "reset", "forward", "forward", "read", "disable"] * 2
+    assert report.series["range"]["apt"] == [0.25] * 2 and report.values["apt_source"] == "model"

@@ -1,0 +1,82 @@
+import tempfile
+
+import pytest
+import torch
+from torch import nn, optim
+
+import trainprobe as tp
+from tests.support.toys import mlp, toy
+from trainprobe.engine.digest import digest
+from trainprobe.engine.snapshot import Snapshot
+
+
+class Memory:
+    def __init__(self):
+        self.seen, self.generator = [], torch.Generator().manual_seed(0)
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = nn.GRUCell(8, 8), nn.Linear(8, 3)
+        self.tied = self.head
+        self.hidden, self.calls, self.memory = None, 0, Memory()
+        self.register_buffer("growing", torch.zeros(0), persistent=False)
+        self.cell.bias_hh.requires_grad_(False)
+
+    def forward(self, x):
+        hidden = self.cell(x, self.hidden)
+        self.hidden, self.calls, self.made_later = hidden.detach(), self.calls + 1, True
+        self.growing = torch.cat([self.growing, torch.rand(1, generator=self.memory.generator)])
+        self.memory.seen.append(self.calls)
+        return self.head(hidden)
+
+
+def train(model, optimizer):
+    optimizer.zero_grad(set_to_none=False)
+    model(torch.randn(4, 8)).sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("place", ["memory", "disk"])
+def test_everything_comes_back_in_place_any_number_of_times(place, tmp_path, monkeypatch):
+    model = Stateful()
+    optimizer = optim.Adam(model.parameters())
+    train(model, optimizer)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    moment = optimizer.state[model.head.weight]["exp_avg"]
+
+    def state():
+        return digest([model, optimizer.state_dict(), [p.grad for p in model.parameters()]])
+
+    before = state()
+    with Snapshot([model, optimizer], place) as snapshot:
+        for _ in range(3):
+            train(model, optimizer)
+            model.head.register_forward_hook(print)
+            model.requires_grad_(False).double().eval()
+            assert state() != before
+            snapshot.restore()
+            assert state() == before
+        assert list(tmp_path.iterdir()) == []
+    assert optimizer.state[model.head.weight]["exp_avg"] is moment
+
+
+def test_a_lazy_model_is_lazy_again():
+    workload = toy(lambda: nn.Sequential(nn.LazyLinear(16), nn.LazyBatchNorm1d(), nn.LazyLinear(3)))
+    assert tp.run(workload, tp.LrRange()).values["lr"]
+    assert workload["model"][0].has_uninitialized_params()
+    assert workload["model"](torch.ones(2, 5)).shape == (2, 3)
+
+
+def test_reset_is_called_between_trials_but_may_not_touch_the_weights():
+    resets = []
+
+    class Resetting(nn.Sequential):
+        def reset(self):
+            resets.append(1)
+            nn.init.zeros_(self[0].weight)
+
+    probe = tp.LrRange(repeats=3)
+    assert tp.run(toy(lambda: Resetting(*mlp())), probe).series == tp.run(toy(), probe).series
+    assert len(resets) == 3

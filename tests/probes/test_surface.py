@@ -1,0 +1,21 @@
+"""Whatever is exported is promised for good."""
+
+import pytest
+
+import trainprobe as tp
+from tests.support import ROOT
+from trainprobe.options import PROBES
+
+
+def test_the_librarys_exports():
+    probes = {probe.__name__ for probe in PROBES.values()}
+    assert set(tp.__all__) - probes == {
+        *("run", "Workload", "Report", "Finding", "__version__"),
+        *("ProbeError", "WorkloadError", "OptionError"),
+    }
+    assert probes <= set(tp.__all__)
+
+
+@pytest.mark.parametrize("kind", PROBES)
+def test_every_probe_is_held_to_the_contract(kind):
+    assert "(Contract):" in (ROOT / f"tests/probes/test_{kind.replace('-', '_')}.py").read_text()

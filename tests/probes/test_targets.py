@@ -1,0 +1,81 @@
+import sys
+
+import pytest
+from torch import nn, optim
+from torch.utils.data import TensorDataset
+
+import trainprobe as tp
+from tests.support import write_tree
+from tests.support.toys import SOURCE, batches, loader, mlp, rows, toy
+
+SHORT = tp.LrRange(steps=3)
+
+
+def test_two_projects_with_the_same_module_names_do_not_mix(tmp_path):
+    path_before = sys.path[:]
+    source = SOURCE.replace(
+        "def workload(pause=0.0, width=16)", "import size\ndef make(pause=0, width=size.WIDTH)"
+    )
+    for width in (4, 8):
+        root = write_tree(
+            tmp_path / str(width), {"train.py": source, "size.py": f"WIDTH = {width}"}
+        )
+        assert tp.run(f"{root}/train.py:make", SHORT).workload["parameters"] == 12 * width + 3
+    assert sys.path == path_before and not {"size", "train"} & sys.modules.keys()
+
+
+@pytest.mark.parametrize("name", ["random.py", "torch.py", "v1.2.py", "a:b.py"])
+def test_a_file_may_have_an_awkward_name(name, tmp_path):
+    assert tp.run(write_tree(tmp_path, {name: SOURCE}) / name, SHORT).cost.steps == 3
+
+
+def test_a_missing_factory_or_param_names_the_nearest(tmp_path):
+    file = write_tree(tmp_path, {"train.py": SOURCE}) / "train.py"
+    with pytest.raises(tp.WorkloadError, match="Did you mean `workload`"):
+        tp.run(f"{file}:worklaod", SHORT)
+    with pytest.raises(tp.WorkloadError, match="Did you mean `width`"):
+        tp.run(file, SHORT, params={"widht": 3})
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"optimiser": 1}, "Did you mean `optimizer`"),
+        ({"train": None}, "has no `train`"),
+        ({"train": TensorDataset(*rows())}, "wrap the data set in a DataLoader"),
+        ({"train": loader(512, 300, drop_last=True)}, "batch_size 512 exceeds its 300 rows"),
+        ({"train": iter([])}, "gave no batches"),
+        ({"train": [{"x": 1}]}, r"needs \(inputs, targets\) batches"),
+        ({"loss": None}, "no `loss` and no `step`"),
+        ({"loss": nn.CrossEntropyLoss}, r"write CrossEntropyLoss\(\)"),
+        ({"loss": nn.CrossEntropyLoss(reduction="none")}, r"shape \(32,\)"),
+        ({"loss": lambda out, y: out.sum().item()}, "without calling .item"),
+        ({"loss": lambda out, y: out.sum().detach()}, "no trainable parameter"),
+        ({"optimizer": optim.SGD(mlp().parameters())}, "none of the model's parameters"),
+        ({"schedule": "cosin"}, "Did you mean `cosine`"),
+        ({"precision": "half"}, "one of fp32, bf16, fp16"),
+        ({"accumulation": 0}, "1 or more"),
+        ({"update": print, "clip": 1.0}, "inside `update`"),
+    ],
+)
+def test_a_bad_workload_is_refused_with_the_remedy(keys, words):
+    with pytest.raises(tp.WorkloadError, match=words):
+        tp.run(toy(**keys), SHORT)
+
+
+def test_a_bad_option_is_a_probe_error():
+    with pytest.raises(tp.ProbeError, match="Did you mean `steps`"):
+        tp.LrRange(step=3)
+    with pytest.raises(tp.ProbeError, match="Device `abacus`"):
+        tp.run(toy(), SHORT, device="abacus")
+
+
+def test_another_batch_size_keeps_the_runs_length_in_examples():
+    def factory(batch_size=32):
+        return toy(train=batches(batch_size), steps=100)
+
+    for target in (factory, toy(train=loader(32), steps=100)):
+        report = tp.run(target, tp.LrRange(steps=3, batch_size=8))
+        assert (report.workload["steps"], report.cost.trained_examples) == (400, 24)
+    with pytest.raises(tp.WorkloadError, match="`batch_size` argument"):
+        tp.run(toy(), tp.LrRange(batch_size=8))
