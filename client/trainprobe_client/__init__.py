@@ -1,0 +1,7 @@
+"""Talk to a trainprobe server from Python."""
+
+from trainprobe_client.client import Client
+from trainprobe_client.errors import BundleError, ClientError, Refused, Unreachable
+from trainprobe_client.schemas import Run
+
+__all__ = ["BundleError", "Client", "ClientError", "Refused", "Run", "Unreachable"]

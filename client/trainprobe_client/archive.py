@@ -1,0 +1,83 @@
+"""The bundle's format: a zip file of regular files, named by its SHA-256."""
+
+import hashlib
+import io
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from trainprobe.words import size
+from trainprobe_client import limits
+from trainprobe_client.errors import BundleError
+
+_COMPRESSED = {".gz", ".bz2", ".xz", ".zip", ".zst", ".npz", ".png", ".jpg", ".jpeg", ".parquet"}
+
+
+def pack(files: Iterable[tuple[str, bytes]]) -> bytes:
+    """The same files give the same bytes, whenever they were written."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files:
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (stat.S_IFREG | 0o644) << 16
+            as_is = PurePosixPath(name).suffix in _COMPRESSED
+            archive.writestr(
+                entry, content, zipfile.ZIP_STORED if as_is else zipfile.ZIP_DEFLATED, 1
+            )
+    return buffer.getvalue()
+
+
+def digest_of(bundle: bytes) -> str:
+    return hashlib.sha256(bundle).hexdigest()
+
+
+def list_files(bundle: bytes) -> dict[str, int]:
+    """Each file's size, once the bundle's table of contents is found to be safe."""
+    with _opened(bundle) as archive:
+        return {entry.filename: entry.file_size for entry in _checked(archive)}
+
+
+def read_file(bundle: bytes, name: str, most: int) -> bytes:
+    with _opened(bundle) as archive, archive.open(name) as file:
+        return file.read(most)
+
+
+def unpack(bundle: bytes, target: Path) -> None:
+    """zipfile never yields more than an entry's stated size, so the limits hold."""
+    with _opened(bundle) as archive:
+        for entry in _checked(archive):
+            file = target / entry.filename
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("xb") as output:
+                output.write(archive.read(entry))
+
+
+@contextmanager
+def _opened(bundle: bytes) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise BundleError(f"The bundle cannot be unpacked: {error}. Submit it again.") from None
+
+
+def _checked(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+    if len(entries) > limits.BUNDLE_FILES:
+        raise BundleError(f"The bundle has over {limits.BUNDLE_FILES:,} files. Leave some out.")
+    if sum(entry.file_size for entry in entries) > limits.UNPACKED_BYTES:
+        raise BundleError(f"The bundle unpacks to over {size(limits.UNPACKED_BYTES)}. Trim it.")
+    for entry in entries:
+        name = entry.filename
+        if "\\" in name or {"", ".", ".."} & set(name.split("/")):
+            raise BundleError(f"The bundle's path {name!r} must be relative and stay inside it.")
+        if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG):
+            raise BundleError(
+                f"The bundle's {name!r} is a link or a device. Only files may travel."
+            )
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise BundleError(f"The bundle's {name!r} must be stored or deflated. Zip it again.")
+    return entries

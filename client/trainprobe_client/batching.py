@@ -1,0 +1,57 @@
+"""Making many small events into few large ones before they travel."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from trainprobe.events import Progress, Rows
+from trainprobe_client import limits
+from trainprobe_client.schemas import Console, JobEvent
+
+_LONGEST_CONSOLE_EVENT = 20_000
+
+
+def take_batch(events: deque[JobEvent]) -> list[JobEvent]:
+    """Remove as many events from the front as fit into one request with room to spare."""
+    batch: list[JobEvent] = []
+    weight = 0
+    while events and len(batch) < limits.EVENTS_PER_BATCH and weight < limits.BODY_BYTES / 4:
+        batch.append(events.popleft())
+        weight += len(batch[-1].model_dump_json())
+    return batch
+
+
+def coalesce(events: Iterable[JobEvent]) -> list[JobEvent]:
+    """Join rows of the same series and pieces of console text, and keep only the last progress.
+
+    Folding the result gives the same report as folding the events.
+    """
+    joined: list[JobEvent] = []
+    open_rows: dict[str, Rows] = {}
+    console: Console | None = None
+    progress: Progress | None = None
+    for event in events:
+        if isinstance(event, Progress):
+            progress = event
+        elif isinstance(event, Rows):
+            name = event.qualify(event.series)
+            rows = open_rows.get(name)
+            if rows and _columns(rows) == _columns(event):
+                for column, numbers in event.numbers.items():
+                    rows.numbers[column] += numbers
+                for column, text in event.text.items():
+                    rows.text[column] += text
+            else:
+                open_rows[name] = event.model_copy(deep=True)
+                joined.append(open_rows[name])
+        elif isinstance(event, Console):
+            if console and len(console.text) < _LONGEST_CONSOLE_EVENT:
+                console.text += event.text
+            else:
+                joined.append(console := event.model_copy())
+        else:
+            joined.append(event)
+    return [progress, *joined] if progress else joined
+
+
+def _columns(rows: Rows) -> tuple[object, object]:
+    return rows.numbers.keys(), rows.text.keys()

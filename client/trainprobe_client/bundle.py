@@ -1,0 +1,89 @@
+"""Gathering a workload file's project for upload."""
+
+import hashlib
+import itertools
+import socket
+import subprocess
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from trainprobe.project import project_files, project_root
+from trainprobe.words import counted, size
+from trainprobe_client import archive, limits
+from trainprobe_client.errors import BundleError
+from trainprobe_client.schemas import BundleRef, Git, Origin
+
+_REMEDY = (
+    "Name what the job does not need in a .trainprobeignore file there. A worker on this machine "
+    "still finds those files; others read data from their TRAINPROBE_DATA folder."
+)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    root: Path
+    file: str
+    sizes: dict[str, int]
+
+    @classmethod
+    def around(cls, file: Path) -> "Bundle":
+        """The project that holds this file. Nothing is read yet."""
+        root = project_root(file)
+        paths = {file, *itertools.islice(project_files(root), limits.BUNDLE_FILES + 1)}
+        sizes = {path.relative_to(root).as_posix(): path.stat().st_size for path in sorted(paths)}
+        return cls(root, file.relative_to(root).as_posix(), sizes)
+
+    def __str__(self) -> str:
+        total = size(sum(self.sizes.values()))
+        return f"{counted(len(self.sizes), 'file')} ({total}) from {self.root}"
+
+    def check(self) -> None:
+        if len(self.sizes) > limits.BUNDLE_FILES:
+            raise BundleError(f"{self.root} holds over {limits.BUNDLE_FILES:,} files. {_REMEDY}")
+        if sum(self.sizes.values()) > limits.BUNDLE_BYTES:
+            largest = sorted(self.sizes, key=self.sizes.__getitem__, reverse=True)[:5]
+            listed = ", ".join(f"{name} ({size(self.sizes[name])})" for name in largest)
+            raise BundleError(
+                f"The upload would be {self}, and the limit is {size(limits.BUNDLE_BYTES)}. "
+                f"The largest: {listed}. {_REMEDY}"
+            )
+
+    @cached_property
+    def content(self) -> bytes:
+        self.check()
+        try:
+            return archive.pack((name, (self.root / name).read_bytes()) for name in self.sizes)
+        except (OSError, UnicodeError) as error:
+            raise BundleError(
+                f"A file in {self.root} cannot be packed: {error}. {_REMEDY}"
+            ) from None
+
+    @cached_property
+    def reference(self) -> BundleRef:
+        return BundleRef(
+            digest=archive.digest_of(self.content),
+            file=self.file,
+            git=git_state(self.root) if (self.root / ".git").exists() else None,
+            origin=Origin(machine=machine_id(), root=str(self.root), cwd=str(Path.cwd())),
+        )
+
+
+def git_state(folder: Path) -> Git | None:
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
+    try:
+        status = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = status.stdout.decode(errors="replace").splitlines()
+    commit = lines[0].removeprefix("# branch.oid ")
+    dirty = any(not line.startswith("#") for line in lines)
+    return Git(commit=None if commit == "(initial)" else commit, dirty=dirty)
+
+
+@cache
+def machine_id() -> str:
+    """Tells this machine from others. Containers of one image differ by their host names."""
+    file = Path("/etc/machine-id")
+    identity = socket.gethostname() + (file.read_text() if file.is_file() else "")
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]

@@ -1,0 +1,21 @@
+from trainprobe import ProbeError
+
+
+class ClientError(ProbeError):
+    """A request could not be made, or was not granted."""
+
+
+class Unreachable(ClientError):
+    """The server did not answer, or said that it cannot now. A later try may work."""
+
+
+class Refused(ClientError):
+    """The server answered no. The same request would be refused again."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class BundleError(ClientError):
+    """Code cannot be packed, or a bundle cannot be unpacked."""

@@ -1,0 +1,88 @@
+"""HTTP with time-outs, retries and errors in plain words."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+from pydantic import BaseModel
+
+from trainprobe_client.credentials import Credentials
+from trainprobe_client.errors import ClientError, Refused, Unreachable
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Transport:
+    """Every request of the API is safe to repeat, so any of them is retried."""
+
+    def __init__(self, credentials: Credentials, timeout: float = 30, retries: int = 3) -> None:
+        self.url, self._retries = credentials.url, retries
+        try:
+            address = httpx.URL(self.url)
+        except httpx.InvalidURL as error:
+            raise ClientError(f"The server's URL, `{self.url}`, is malformed: {error}.") from None
+        self._http = httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            headers={"Authorization": f"Bearer {credentials.token}"},
+            timeout=httpx.Timeout(timeout, connect=min(timeout, 5)),
+            verify=address.scheme == "https",  # loading certificates is slow, and unused otherwise
+            trust_env=address.host not in _LOOPBACK,  # a proxy cannot reach this machine's server
+        )
+
+    def request(
+        self, method: str, path: str, body: BaseModel | None = None, **options: Any
+    ) -> httpx.Response:
+        if body is not None:
+            options["content"] = body.model_dump_json()
+            options["headers"] = {"Content-Type": "application/json"} | options.get("headers", {})
+        for pause in (0.1 * 3**tries for tries in range(self._retries)):
+            try:
+                return self._request(method, path, options)
+            except Unreachable:
+                time.sleep(pause)
+        return self._request(method, path, options)
+
+    @contextmanager
+    def stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
+        with self._translating(), self._http.stream("GET", path, **options) as response:
+            self._check(response)
+            yield response
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _request(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
+        with self._translating():
+            response = self._http.request(method, path, **options)
+        self._check(response)
+        return response
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            raise Unreachable(
+                f"The server at {self.url} did not answer ({error or type(error).__name__}). "
+                "Is it running? `trainprobe up` starts one on this machine."
+            ) from None
+
+    def _check(self, response: httpx.Response) -> None:
+        if response.is_success:
+            return
+        response.read()
+        if response.is_server_error:
+            raise Unreachable(f"The server at {self.url} cannot answer now: {_reason(response)}")
+        raise Refused(response.status_code, _reason(response))
+
+
+def _reason(response: httpx.Response) -> str:
+    try:
+        detail = response.json()["detail"]
+        if isinstance(detail, str):
+            return detail
+        return " ".join(f"`{problem['field']}`: {problem['msg']}." for problem in detail)
+    except (ValueError, KeyError, TypeError):
+        return f"{response.url} answered {response.status_code} {response.reason_phrase}."
