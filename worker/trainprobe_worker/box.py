@@ -1,0 +1,60 @@
+"""The worker of one machine: a process for each slot, started again if it dies."""
+
+import contextlib
+import logging
+import subprocess
+import sys
+import threading
+import time
+
+from pydantic import BaseModel
+
+from trainprobe_worker.devices import Device
+from trainprobe_worker.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+#: How long a slot has to hand back its run.
+STOP_SECONDS = 1.6
+
+
+class SlotPlan(BaseModel):
+    """Goes to the slot's standard input, which keeps credentials out of `ps`."""
+
+    settings: WorkerSettings
+    device: Device
+
+
+def serve(settings: WorkerSettings, devices: list[Device], stopping: threading.Event) -> None:
+    """Run the slots until `stopping` is set, and then stop them."""
+    plans = [SlotPlan(settings=settings, device=device) for device in devices]
+    slots = [_start(plan) for plan in plans]
+    try:
+        while not stopping.wait(2):
+            for index, plan in enumerate(plans):
+                if (code := slots[index].poll()) is not None:
+                    log.warning("Slot %s ended with status %d; restarting", plan.device.slot, code)
+                    _hang_up(slots[index])
+                    slots[index] = _start(plan)
+    finally:
+        deadline = time.monotonic() + STOP_SECONDS + 0.2
+        for slot in slots:
+            _hang_up(slot)
+        for slot in slots:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                slot.wait(deadline - time.monotonic())
+            slot.kill()
+            slot.wait()
+
+
+def _start(plan: SlotPlan) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", "trainprobe_worker.slot"]
+    # A session of its own: Ctrl-C reaches only this process, which stops things in order.
+    slot = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+    assert slot.stdin
+    slot.stdin.write(plan.model_dump_json().encode() + b"\n")
+    return slot
+
+
+def _hang_up(slot: subprocess.Popen[bytes]) -> None:
+    assert slot.stdin
+    slot.stdin.close()

@@ -1,0 +1,54 @@
+"""The doorbell: a Celery message that tells one slot to come and claim."""
+
+import contextlib
+import hashlib
+
+from celery import Celery
+from kombu.transport import TRANSPORT_ALIASES
+
+from trainprobe_client.protocol import Slot
+
+RING = "trainprobe.ring"
+_RING_EXPIRES_SECONDS = 30
+
+
+def make_celery(broker_url: str) -> Celery:
+    app = Celery("trainprobe", set_as_current=False)
+    if broker_url.startswith("sqlite:"):
+        TRANSPORT_ALIASES["embedded"] = "trainprobe_worker.embedded:Transport"
+        broker_url = f"embedded+{broker_url}"
+    else:
+        # Without these, publishing to a frozen Redis blocks for most of a minute.
+        app.conf.broker_transport_options = {
+            "socket_timeout": 2,
+            "socket_connect_timeout": 2,
+            "max_retries": 0,
+        }
+    app.conf.update(
+        # Unlike `broker_url`, these two are not overridden by a user's CELERY_BROKER_URL.
+        broker_read_url=broker_url,
+        broker_write_url=broker_url,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_publish_retry=False,
+        task_ignore_result=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+    )
+    return app
+
+
+def slot_key(slot: Slot) -> str:
+    """Names the slot's own queue, so that no slot can swallow another's ring."""
+    return "trainprobe-" + hashlib.sha256(f"{slot.worker}\n{slot.name}".encode()).hexdigest()[:16]
+
+
+def ring(app: Celery, key: str) -> None:
+    app.send_task(RING, queue=key, expires=_RING_EXPIRES_SECONDS, ignore_result=True)
+
+
+def prepare(app: Celery) -> None:
+    """Load what publishing needs, so that the first ring is as quick as the rest."""
+    with contextlib.suppress(Exception), app.producer_or_acquire() as producer:
+        producer.connection.connect()
+        app.backend  # noqa: B018

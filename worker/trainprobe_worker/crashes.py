@@ -1,0 +1,35 @@
+"""Explaining a job that ended, or hung, without raising an exception."""
+
+import linecache
+import re
+import signal
+from pathlib import Path
+
+from trainprobe.failure import Failure, is_library, is_ours
+
+_FRAME = re.compile(r'File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
+_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
+
+
+def cause_of_exit(code: int) -> str:
+    if code >= 0:
+        return f"The job's process exited with status {code} before the probe ended"
+    if code == -signal.SIGKILL:
+        return "The job was killed (SIGKILL), most often by the system for lack of memory"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return f"The job crashed: {signal.strsignal(-code)} ({name})"
+
+
+def with_stack(cause: str, stack: str, remedy: str = "") -> Failure:
+    """Turn faulthandler's dump into the kind of traceback that people are used to."""
+    stack = _ESCAPE.sub(lambda escape: chr(int(escape[escape.lastindex or 0], 16)), stack)
+    frames = [frame for frame in _FRAME.finditer(stack) if not is_ours(frame["file"])][::-1]
+    own = [frame for frame in frames if not is_library(frame["file"])]
+    place = f" ({Path(own[-1]['file']).name}, line {own[-1]['line']})" if own else ""
+    lines = ["Traceback (most recent call last):"] if frames else []
+    for frame in frames:
+        lines.append(f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}')
+        if source := linecache.getline(frame["file"], int(frame["line"])).strip():
+            lines.append(f"    {source}")
+    linecache.clearcache()
+    return Failure(cause=f"{cause}{place}. {remedy}".strip(), traceback="\n".join(lines))

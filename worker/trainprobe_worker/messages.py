@@ -1,0 +1,33 @@
+"""What the supervisor and the job process say to each other, as lines of JSON on pipes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from trainprobe.events import AnyEvent
+from trainprobe.failure import Failure
+
+
+class Order(BaseModel):
+    target: str
+    cwd: str
+    probe: dict[str, Any]
+    params: dict[str, Any]
+    seed: int
+    cache: bool
+    #: Added to the cause when the job fails for want of a file.
+    missing_file_hint: str = ""
+
+
+class Ready(BaseModel):
+    """Torch is imported, and the job waits for its order."""
+
+    type: Literal["ready"] = "ready"
+
+
+class Done(BaseModel):
+    type: Literal["done"] = "done"
+    failure: Failure | None = None
+
+
+Message = Annotated[AnyEvent | Ready | Done, Field(discriminator="type")]

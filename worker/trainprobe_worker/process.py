@@ -1,0 +1,111 @@
+"""A job process as its supervisor holds it."""
+
+import codecs
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+from pydantic import TypeAdapter
+
+from trainprobe_client.schemas import Console
+from trainprobe_worker.messages import Message, Order
+
+_MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
+# Outlives a supervisor that is killed outright, whose death closes the guard's input.
+_GUARD = 'read -r _; kill -s KILL -- "-$0"'
+_READ_BYTES = 65536
+
+
+class JobProcess:
+    """Leads a process group, so that its DataLoader workers end with it."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        order_in, order_out = os.pipe()
+        self._messages, message_out = os.pipe()
+        self._orders = os.fdopen(order_out, "wb")
+        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
+        fds = (order_in, message_out, self._stacks.fileno())
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "trainprobe_worker.job", *map(str, fds)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=fds,
+            env=environment,
+            start_new_session=True,
+        )
+        os.close(order_in)
+        os.close(message_out)
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(self.pid)],
+            stdin=subprocess.PIPE,
+            env={},
+            start_new_session=True,
+            stderr=subprocess.DEVNULL,
+        )
+        assert self._process.stdout
+        self._console = self._process.stdout
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._partial_line = b""
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._messages, selectors.EVENT_READ)
+        self._selector.register(self._console, selectors.EVENT_READ)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        """Negative for a signal, and `None` while the job runs."""
+        return self._process.poll()
+
+    def start(self, order: Order) -> None:
+        with contextlib.suppress(BrokenPipeError), self._orders:  # a dead job is noticed later
+            self._orders.write(order.model_dump_json().encode() + b"\n")
+
+    def read(self, timeout: float) -> Iterator[Message | Console]:
+        """What the job has said, waiting up to `timeout` for the first of it."""
+        for key, _ in self._selector.select(timeout):
+            data = os.read(key.fd, _READ_BYTES)
+            if not data:
+                self._selector.unregister(key.fileobj)
+            elif key.fd == self._messages:
+                *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+                yield from map(_MESSAGE.validate_json, lines)
+            else:
+                yield Console(text=self._decoder.decode(data))
+
+    def read_rest(self) -> Iterator[Message | Console]:
+        """What a killed job left in its pipes. A stray grandchild cannot hold this up."""
+        deadline = time.monotonic() + 1
+        while self._selector.select(0) and time.monotonic() < deadline:
+            yield from self.read(0)
+
+    def stack(self) -> str:
+        """Where the job stands, or where it crashed, as faulthandler writes it."""
+        if self.exit_code is None:
+            os.kill(self.pid, signal.SIGUSR1)
+            time.sleep(0.2)
+        return os.pread(self._stacks.fileno(), _READ_BYTES, 0).decode(errors="replace")
+
+    def signal(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+    def close(self) -> None:
+        """End the whole group, and wait until the device is free."""
+        self.signal(signal.SIGKILL)
+        self._guard.kill()
+        self._guard.communicate()
+        self._process.wait()
+        self._selector.close()
+        os.close(self._messages)
+        for file in (self._orders, self._console, self._stacks):
+            file.close()

@@ -1,0 +1,108 @@
+"""Watching one job from its order to its outcome."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterable
+
+from trainprobe.failure import Failure
+from trainprobe_client.protocol import Assignment, Outcome
+from trainprobe_client.schemas import Console
+from trainprobe_worker import crashes
+from trainprobe_worker.console import ConsoleCap
+from trainprobe_worker.messages import Done, Message, Order, Ready
+from trainprobe_worker.process import JobProcess
+from trainprobe_worker.settings import WorkerSettings
+from trainprobe_worker.uplink import Uplink
+
+_TICK_SECONDS = 0.05
+
+
+class Supervisor:
+    def __init__(
+        self,
+        job: JobProcess,
+        uplink: Uplink,
+        assignment: Assignment,
+        settings: WorkerSettings,
+        stopping: threading.Event,
+    ) -> None:
+        self._job, self._uplink, self._assignment = job, uplink, assignment
+        self._settings, self._stopping = settings, stopping
+        self._console = ConsoleCap()
+        self._done: Done | None = None
+        # Both clocks start when the job is ready: importing torch is not the user's time.
+        self._began: float | None = None
+        self._heard = 0.0
+
+    def run(self, order: Order) -> Outcome:
+        self._job.start(order)
+        while (outcome := self._verdict()) is None:
+            self._forward(self._job.read(_TICK_SECONDS))
+        if outcome.state == "cancelled":
+            self._ask_to_stop()
+        self._job.signal(signal.SIGKILL)
+        self._forward(self._job.read_rest())
+        if ending := self._console.ending():
+            self._uplink.send(Console(text=ending))
+        return outcome
+
+    def _forward(self, messages: Iterable[Message | Console]) -> None:
+        for message in messages:
+            self._heard = time.monotonic()
+            if isinstance(message, Ready):
+                self._began = self._heard
+            elif isinstance(message, Done):
+                self._done = message
+            elif not isinstance(message, Console):
+                self._uplink.send(message)
+            elif text := self._console.admit(message.text):
+                self._uplink.send(Console(text=text))
+
+    def _verdict(self) -> Outcome | None:
+        """How the attempt ends, once that is settled."""
+        exit_code = self._job.exit_code
+        if exit_code is not None:
+            self._forward(self._job.read_rest())
+        if self._done:
+            return _failed(self._done.failure) if self._done.failure else Outcome(state="succeeded")
+        if self._uplink.cancel_requested:
+            return Outcome(state="cancelled")
+        if self._stopping.is_set() or self._uplink.superseded:
+            return Outcome(state="released")
+        if self._uplink.refusal:
+            return _failed(Failure(cause=self._uplink.refusal))
+        if exit_code is not None:
+            return self._stopped(crashes.cause_of_exit(exit_code))
+        return self._past_a_limit()
+
+    def _past_a_limit(self) -> Outcome | None:
+        if self._began is None:
+            return None
+        now, time_limit = time.monotonic(), self._assignment.time_limit
+        if time_limit and now - self._began > time_limit:
+            return self._stopped(
+                f"The job passed its time limit of {time_limit:g} s",
+                "Raise --time-limit, or ask for fewer steps.",
+            )
+        if now - self._heard > self._settings.silence_seconds:
+            return self._stopped(
+                f"The job was silent for {self._settings.silence_seconds:g} s and seems to hang",
+                "If it is only slow, print progress, or raise TRAINPROBE_SILENCE_SECONDS.",
+            )
+        return None
+
+    def _stopped(self, cause: str, remedy: str = "") -> Outcome:
+        return _failed(crashes.with_stack(cause, self._job.stack(), remedy))
+
+    def _ask_to_stop(self) -> None:
+        self._job.signal(signal.SIGTERM)
+        deadline = time.monotonic() + self._settings.kill_seconds
+        while self._job.exit_code is None and time.monotonic() < deadline:
+            if self._stopping.is_set():
+                return
+            self._forward(self._job.read(_TICK_SECONDS))
+
+
+def _failed(failure: Failure) -> Outcome:
+    return Outcome(state="failed", failure=failure)

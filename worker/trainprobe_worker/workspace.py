@@ -1,0 +1,83 @@
+"""The folder in which a job runs."""
+
+import os
+from pathlib import Path
+
+from trainprobe_client import archive
+from trainprobe_client.bundle import machine_id
+from trainprobe_client.protocol import Assignment
+from trainprobe_client.schemas import Origin
+from trainprobe_worker.messages import Order
+
+_REMOTE_HINT = (
+    ". This worker has only the uploaded files: what .gitignore or .trainprobeignore names, and "
+    "anything outside the project, stayed behind. Put data on the worker, and read it from "
+    'os.environ["TRAINPROBE_DATA"].'
+)
+_NOT_LINKED = {".git", "__pycache__"}
+_MOST_NEIGHBOURS = 1000
+
+
+def project_folder(workspace: Path, assignment: Assignment) -> Path:
+    """It keeps its name, which matters where the project's root is itself a package."""
+    origin = assignment.code.bundle.origin if assignment.code.bundle else None
+    name = Path(origin.root).name if origin else ""
+    return workspace / (name if name not in ("", "..") else "project")
+
+
+def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Order:
+    """Unpack the code, and say how to run it."""
+    code, project = assignment.code, project_folder(workspace, assignment)
+    project.mkdir()
+    order = Order(
+        target=code.example or "",
+        cwd=str(project),
+        probe=assignment.probe,
+        params=assignment.params,
+        seed=assignment.seed,
+        cache=assignment.cache,
+    )
+    if code.bundle is None or bundle is None:
+        return order
+    archive.unpack(bundle, project)
+    order.target = f"{project / code.bundle.file}:{code.factory}"
+    origin = code.bundle.origin
+    at_home = bool(origin and origin.machine == machine_id() and os.access(origin.root, os.R_OK))
+    if origin:
+        if at_home:
+            _link_what_was_left_out(Path(origin.root), project)
+        order.cwd = str(_where_the_user_stood(origin, project, at_home))
+    if not at_home:
+        order.missing_file_hint = _REMOTE_HINT
+    return order
+
+
+def _where_the_user_stood(origin: Origin, project: Path, at_home: bool) -> Path:
+    cwd = Path(os.path.normpath(origin.cwd))
+    if not cwd.is_relative_to(origin.root):
+        return cwd if at_home and cwd.is_dir() else project
+    inside = project / cwd.relative_to(origin.root)
+    inside.mkdir(parents=True, exist_ok=True)
+    return inside
+
+
+def _link_what_was_left_out(root: Path, project: Path) -> None:
+    """Ignored files appear in their places, and so do the project's neighbours, as `../data`."""
+    folders = [Path(folder).relative_to(project) for folder, _, _ in os.walk(project)]
+    for folder in folders:
+        _link_missing(_names_in(root / folder), root / folder, project / folder)
+    if len(neighbours := _names_in(root.parent)) <= _MOST_NEIGHBOURS:
+        _link_missing(neighbours, root.parent, project.parent)
+
+
+def _names_in(folder: Path) -> set[str]:
+    try:
+        return {entry.name for entry in folder.iterdir()}
+    except OSError:
+        return set()
+
+
+def _link_missing(names: set[str], source: Path, target: Path) -> None:
+    for name in names - _NOT_LINKED:
+        if not os.path.lexists(target / name):
+            (target / name).symlink_to(source / name)
