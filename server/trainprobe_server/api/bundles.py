@@ -1,0 +1,40 @@
+"""Uploading and fetching code."""
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from trainprobe_client import archive
+from trainprobe_client.schemas import Digest
+from trainprobe_server.access import Member, Viewer, ViewerOrWorker
+from trainprobe_server.errors import Invalid
+from trainprobe_server.services import Services, Shared
+from trainprobe_server.store import bundles
+
+router = APIRouter(prefix="/bundles/{digest}", tags=["code"])
+_ZIP = {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+@router.put("", status_code=204, openapi_extra={"requestBody": _ZIP})
+async def put_bundle(digest: Digest, request: Request, _: Member, services: Shared) -> None:
+    """Store a zip file of code under its SHA-256."""
+    await run_in_threadpool(_store, services, await request.body(), digest)
+
+
+@router.get("", response_class=Response, responses={200: _ZIP})
+def get_bundle(digest: Digest, _: ViewerOrWorker, services: Shared) -> Response:
+    with services.database.read() as session:
+        return Response(bundles.get(session, digest).content, media_type="application/zip")
+
+
+@router.get("/files")
+def list_files(digest: Digest, _: Viewer, services: Shared) -> dict[str, int]:
+    """Each file's size in bytes."""
+    with services.database.read() as session:
+        return bundles.get(session, digest).files
+
+
+def _store(services: Services, content: bytes, digest: str) -> None:
+    if (actual := archive.digest_of(content)) != digest:
+        raise Invalid("digest", f"The body's SHA-256 is {actual}. Put it under that name")
+    with services.database.write() as session:
+        bundles.put(session, content, digest)

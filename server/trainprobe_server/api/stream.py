@@ -1,0 +1,55 @@
+"""A run's events as they happen."""
+
+from collections.abc import AsyncIterable
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.concurrency import run_in_threadpool
+
+from trainprobe_client.schemas import ENDED
+from trainprobe_server.access import Viewer
+from trainprobe_server.services import Services, Shared
+from trainprobe_server.store import journal, runs
+from trainprobe_server.store.models import Run
+
+router = APIRouter(tags=["runs"])
+_EVENTS_PER_READ = 100
+
+
+def _existing(run_id: str, _: Viewer, services: Shared) -> str:
+    """Once the stream has begun it is too late for a 401 or a 404."""
+    with services.database.read() as session:
+        return runs.get(session, run_id).id
+
+
+@router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
+async def stream_events(
+    run_id: Annotated[str, Depends(_existing)],
+    services: Shared,
+    after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+) -> AsyncIterable[ServerSentEvent]:
+    """Server-Sent Events, from `Last-Event-ID` or else `after`, until the run has ended."""
+    with services.hub.watch(run_id, after if last_event_id is None else last_event_id) as watch:
+        while not services.hub.closing:
+            watch.news.clear()
+            try:
+                events, ended = await run_in_threadpool(_read, services, run_id, watch.cursor)
+            except SQLAlchemyError:  # the hub wakes this stream when the database is back
+                events, ended = [], False
+            for watch.cursor, data in events:
+                yield ServerSentEvent(id=str(watch.cursor), raw_data=data)
+            if len(events) < _EVENTS_PER_READ:
+                if ended:
+                    return
+                await watch.news.wait()
+
+
+def _read(services: Services, run_id: str, cursor: int) -> tuple[list[tuple[int, str]], bool]:
+    with services.database.read() as session:
+        state = session.scalar(select(Run.state).where(Run.id == run_id))
+        events = journal.read_after(session, run_id, cursor, _EVENTS_PER_READ)
+    return events, state is None or state in ENDED

@@ -1,0 +1,44 @@
+"""The routes that workers call."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Response
+
+from trainprobe_client.protocol import Assignment, Claim, EventBatch, Receipt
+from trainprobe_server.access import AttemptSecret, Worker
+from trainprobe_server.services import Shared
+from trainprobe_server.store import attempts, dispatch
+
+router = APIRouter(tags=["workers"])
+Number = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+@router.post("/claims", response_model=Assignment, responses={204: {"description": "No run waits"}})
+def claim(request: Claim, _: Worker, services: Shared) -> Assignment | Response:
+    """Take the next run that this slot can run, with a lease on it."""
+    with services.database.write() as session:
+        assignment = dispatch.claim(session, request, services.settings)
+    if assignment is None:
+        return Response(status_code=204)
+    services.changed(assignment.run_id)
+    return assignment
+
+
+@router.post("/runs/{run_id}/attempts/{number}/heartbeat")
+def heartbeat(run_id: str, number: Number, secret: AttemptSecret, services: Shared) -> Receipt:
+    """Renew the lease. A 409 means that the attempt is over."""
+    with services.database.write() as session:
+        run, attempt = attempts.authenticate(session, secret, run_id, number)
+        return attempts.heartbeat(run, attempt, services.settings)
+
+
+@router.post("/runs/{run_id}/attempts/{number}/events")
+def write_events(
+    run_id: str, number: Number, batch: EventBatch, secret: AttemptSecret, services: Shared
+) -> Receipt:
+    """Append events, renew the lease and, with `end`, close the attempt."""
+    with services.database.write() as session:
+        run, attempt = attempts.authenticate(session, secret, run_id, number)
+        receipt = attempts.write(session, run, attempt, batch, services.settings)
+    services.changed(run_id, may_wait=run.state == "queued")
+    return receipt

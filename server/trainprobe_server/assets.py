@@ -1,0 +1,48 @@
+"""Scripts and styles, all from installed packages, so that no page needs the network."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+
+from trainprobe_server.access import Bearer, authenticate
+from trainprobe_server.errors import NotFound
+from trainprobe_server.services import Shared
+
+router = APIRouter(include_in_schema=False)
+_FOR_SIGN_IN = {"report.css", "app.css", "icon.svg", "theme.js", "login.js", "api.js"}
+
+
+def _folder_of(package: str) -> Path:
+    spec = find_spec(package)  # finding a package does not import it
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+@cache
+def _assets() -> dict[str, Path]:
+    swagger = _folder_of("fastapi_offline") / "static"
+    files = [
+        *(_folder_of("trainprobe") / "static").iterdir(),
+        *(Path(__file__).parent / "static").iterdir(),
+        _folder_of("plotly") / "package_data" / "plotly.min.js",
+        swagger / "swagger-ui-bundle.js",
+        swagger / "swagger-ui.css",
+    ]
+    return {file.name: file for file in files}
+
+
+@router.get("/static/{name}")
+def asset(name: str, request: Request, bearer: Bearer, services: Shared) -> Response:
+    if name not in _FOR_SIGN_IN:
+        authenticate(request, bearer, services)
+    if name not in _assets():
+        raise NotFound("There is no such file.")
+    file = _assets()[name]
+    # Checked on each use, so that an upgrade never mixes old scripts with new.
+    response = FileResponse(file, stat_result=file.stat(), headers={"Cache-Control": "no-cache"})
+    if request.headers.get("if-none-match") == response.headers["etag"]:
+        return Response(status_code=304)
+    return response

@@ -1,0 +1,45 @@
+from trainprobe import ProbeError
+
+
+class StartupError(ProbeError):
+    """The server cannot start as it is configured."""
+
+
+class Refusal(ProbeError):
+    """A request that is not granted. The message is the answer's `detail`."""
+
+    status = 400
+
+
+class Unauthenticated(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class TooLarge(Refusal):
+    status = 413
+
+
+class TooMany(Refusal):
+    status = 429
+
+
+class Invalid(Refusal):
+    """A field that is well formed but cannot be used. It is answered like a validation error."""
+
+    status = 422
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field

@@ -1,0 +1,77 @@
+"""`trainprobe up`: the server and a worker together, with nothing else to install."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+import trainprobe as tp
+from trainprobe_client import credentials
+from trainprobe_client.schemas import Submission
+from trainprobe_server import bootstrap, serving
+from trainprobe_server.api.sessions import link_path
+from trainprobe_server.errors import StartupError
+from trainprobe_server.services import Services
+from trainprobe_server.settings import ServerSettings
+from trainprobe_server.store import accounts, runs
+from trainprobe_server.store.models import Run
+from trainprobe_worker import box
+from trainprobe_worker.devices import find_devices
+from trainprobe_worker.settings import WorkerSettings
+
+
+def up(
+    settings: ServerSettings,
+    stopping: threading.Event,
+    ready: Callable[[str], None],
+    *,
+    example: bool,
+) -> None:
+    """Serve until `stopping` is set. `ready` gets a link that signs a browser in."""
+    with _only_one(settings), serving.listen(settings) as listener:
+        url = serving.local_url(listener)
+        database = serving.open_database(settings)
+        with database.write() as session:
+            first = bootstrap.ensure_admin(session, settings.token)
+            saved = credentials.read_saved().get("tokens", {}).values()
+            secret = bootstrap.local_token(session, [first] if first else list(saved))
+            worker_token = bootstrap.local_worker_token(session)
+            path = _welcome(session, secret, example=example)
+        credentials.save_credentials(credentials.Credentials(url, secret))
+        worker = WorkerSettings(url=url, token=worker_token)
+        with serving.serving(Services(settings, database), listener):
+            ready(url + path)
+            box.serve(worker, find_devices(), stopping)
+
+
+def _welcome(session: Session, secret: str, *, example: bool) -> str:
+    """The sign-in link's path. On an empty database it leads to an example that is running."""
+    token = accounts.find_token(session, secret)
+    assert token
+    path = link_path(accounts.issue(session, token.user, "link", kind="link", parent=token))
+    if example and not session.scalar(select(exists(Run))):
+        run = runs.create(
+            session, token.user, Submission(example="gpt", probe=tp.LrRange(steps=300))
+        )
+        path += f"&next=/runs/{run.id}"
+    return path
+
+
+@contextmanager
+def _only_one(settings: ServerSettings) -> Iterator[None]:
+    serving.make_home(settings)
+    lock = FileLock(settings.home / "up.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StartupError(
+            f"`trainprobe up` is already running on {settings.home}. `trainprobe open` signs a "
+            "browser in to it. For a second one, set TRAINPROBE_HOME to another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,52 @@
+"""The dashboard's pages. They are shells: their scripts draw what the API answers."""
+
+from functools import cache
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import HTMLResponse, JSONResponse
+from jinja2 import Environment, PackageLoader
+
+from trainprobe_server.access import Viewer
+from trainprobe_server.services import Shared
+from trainprobe_server.store.models import Run, Token
+
+router = APIRouter(include_in_schema=False)
+
+
+@cache
+def _templates() -> Environment:
+    return Environment(loader=PackageLoader("trainprobe_server"), autoescape=True)
+
+
+def _page(name: str, caller: Token | None, status: int = 200, **context: Any) -> HTMLResponse:
+    user = caller and caller.user
+    html = _templates().get_template(f"{name}.html").render(page=name, user=user, **context)
+    return HTMLResponse(html, status, {"Cache-Control": "no-store"})
+
+
+@router.get("/login")
+def login() -> HTMLResponse:
+    return _page("login", None)
+
+
+@router.get("/")
+def runs(caller: Viewer) -> HTMLResponse:
+    return _page("runs", caller)
+
+
+@router.get("/runs/{run_id}")
+def run(run_id: str, caller: Viewer, services: Shared) -> HTMLResponse:
+    with services.database.read() as session:
+        found = session.get(Run, run_id) if run_id.isalnum() else None
+    return _page("run", caller, run=found) if found else _page("missing", caller, 404)
+
+
+@router.get("/docs")
+def docs(caller: Viewer) -> HTMLResponse:
+    return _page("docs", caller)
+
+
+@router.get("/openapi.json")
+def openapi(request: Request, _: Viewer) -> JSONResponse:
+    return JSONResponse(request.app.openapi())

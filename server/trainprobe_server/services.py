@@ -1,0 +1,31 @@
+"""The long-lived parts that requests share."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from trainprobe_server.doorbell import Doorbell
+from trainprobe_server.hub import Hub
+from trainprobe_server.settings import ServerSettings
+from trainprobe_server.store.database import Database
+
+
+class Services:
+    def __init__(self, settings: ServerSettings, database: Database) -> None:
+        self.settings, self.database = settings, database
+        self.hub = Hub(database)
+        self.doorbell = Doorbell(database, settings)
+
+    def changed(self, run_id: str, *, may_wait: bool = False) -> None:
+        """Call after committing a change to a run. One that `may_wait` could be in the queue."""
+        self.hub.announce(run_id)
+        if may_wait:
+            self.doorbell.press()
+
+
+async def _of_request(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Shared = Annotated[Services, Depends(_of_request)]

@@ -1,0 +1,85 @@
+"""Running the server: its port, its database, and uvicorn in a thread."""
+
+import errno
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from trainprobe_server.app import create_app
+from trainprobe_server.errors import StartupError
+from trainprobe_server.services import Services
+from trainprobe_server.settings import ServerSettings
+from trainprobe_server.store import schema
+from trainprobe_server.store.database import Database
+
+
+def listen(settings: ServerSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=1024)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(
+                f"Port {settings.port} is in use. Stop what holds it, or pick another with --port."
+            ) from None
+        raise StartupError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
+            "Check --host and --port."
+        ) from None
+    # Accepted sockets inherit this. Without it, each small answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def local_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def make_home(settings: ServerSettings) -> None:
+    try:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StartupError(
+            f"The data folder {settings.home} cannot be made: {error.strerror}. "
+            "Point TRAINPROBE_HOME elsewhere."
+        ) from None
+
+
+def open_database(settings: ServerSettings) -> Database:
+    make_home(settings)
+    database = Database(settings.database)
+    schema.migrate(database)
+    return database
+
+
+@contextmanager
+def serving(services: Services, listener: socket.socket) -> Iterator[None]:
+    """In a thread, so that the caller keeps the signals and can stop its workers first."""
+    config = uvicorn.Config(
+        create_app(services),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=1,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
+    thread.start()
+    while not server.started:
+        if not thread.is_alive():
+            raise StartupError("The HTTP server did not start. The log above says why.")
+        time.sleep(0.005)
+    try:
+        yield
+    finally:
+        services.hub.close()
+        server.should_exit = True
+        thread.join(0.7)

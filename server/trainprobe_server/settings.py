@@ -1,0 +1,19 @@
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from trainprobe_client.credentials import DEFAULT_PORT
+from trainprobe_worker.settings import SharedSettings
+
+
+class ServerSettings(SharedSettings):
+    host: str = "127.0.0.1"
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+    allowed_hosts: str = ""
+    database_url: str | None = None
+    lease_seconds: PositiveFloat = 30
+    heartbeat_seconds: PositiveFloat = 1
+    sweep_seconds: PositiveFloat = 2
+    max_attempts: PositiveInt = 3
+
+    @property
+    def database(self) -> str:
+        return self.database_url or self._sqlite("trainprobe.db")

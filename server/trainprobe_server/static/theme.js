@@ -1,0 +1,12 @@
+// A classic script, so that the chosen theme applies before the first paint.
+
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+document.addEventListener("click", (event) => {
+  if (event.target.id !== "theme") return;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  localStorage.theme = root.dataset.theme;
+  document.dispatchEvent(new Event("themechange"));
+});

@@ -1,0 +1,66 @@
+"""Users and their tokens. Only a token's hash is stored."""
+
+import hashlib
+import secrets
+
+from sqlalchemy import delete, or_, select
+from sqlalchemy.orm import Session
+
+from trainprobe_server.store.database import Now
+from trainprobe_server.store.models import Token, User
+
+LINK_SECONDS = 24 * 3600
+SESSION_SECONDS = 30 * 24 * 3600
+_LIFETIMES = {"link": LINK_SECONDS, "session": SESSION_SECONDS}
+
+
+def new_secret() -> str:
+    return f"tp_{secrets.token_urlsafe(32)}"
+
+
+def hash_of(secret: str) -> str:
+    """Secrets are long and random, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def find_token(session: Session, secret: str) -> Token | None:
+    alive = or_(Token.expires_at.is_(None), Token.expires_at > Now())
+    return session.scalar(select(Token).where(Token.hash == hash_of(secret), alive))
+
+
+def issue(
+    session: Session,
+    user: User,
+    label: str,
+    *,
+    kind: str = "api",
+    parent: Token | None = None,
+    secret: str | None = None,
+) -> str:
+    """Make a token, and give its secret for the only time."""
+    secret = secret or new_secret()
+    session.execute(delete(Token).where(Token.expires_at < Now()))
+    session.add(
+        Token(
+            id=secrets.token_hex(6),
+            hash=hash_of(secret),
+            kind=kind,
+            label=label,
+            user_id=user.id,
+            parent_id=parent and (parent.parent_id or parent.id),
+            expires_at=Now() + _LIFETIMES[kind] if kind in _LIFETIMES else None,
+        )
+    )
+    session.flush()
+    return secret
+
+
+def first_with_role(session: Session, role: str) -> User | None:
+    return session.scalar(select(User).where(User.role == role).order_by(User.id).limit(1))
+
+
+def add_user(session: Session, name: str, role: str) -> User:
+    user = User(name=name, role=role)
+    session.add(user)
+    session.flush()
+    return user

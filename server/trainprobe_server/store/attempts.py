@@ -1,0 +1,68 @@
+"""What a running attempt writes, and what happens when it stops writing."""
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from trainprobe_client import limits
+from trainprobe_client.protocol import EventBatch, Receipt
+from trainprobe_client.schemas import Console
+from trainprobe_server.errors import Conflict, TooLarge, Unauthenticated
+from trainprobe_server.settings import ServerSettings
+from trainprobe_server.store import accounts, journal, lifecycle
+from trainprobe_server.store.database import Now
+from trainprobe_server.store.models import Attempt, Run
+
+
+def authenticate(session: Session, secret: str, run_id: str, number: int) -> tuple[Run, Attempt]:
+    """The attempt that this token belongs to, with its run's row locked."""
+    if run_id.isalnum():
+        run = session.get(Run, run_id, with_for_update={"of": Run})
+        attempt = run and session.get(Attempt, (run_id, number))
+        if run and attempt and attempt.token_hash == accounts.hash_of(secret):
+            return run, attempt
+    raise Unauthenticated("This route takes only the token that came with this attempt.")
+
+
+def heartbeat(run: Run, attempt: Attempt, settings: ServerSettings) -> Receipt:
+    if attempt.outcome is not None:
+        raise Conflict(f"Attempt {attempt.number} is over ({attempt.outcome}). Stop its job.")
+    attempt.lease_expires_at = Now() + settings.lease_seconds
+    return Receipt(cancel=run.cancel_requested)
+
+
+def write(
+    session: Session, run: Run, attempt: Attempt, batch: EventBatch, settings: ServerSettings
+) -> Receipt:
+    if batch.sequence <= attempt.sequence:
+        return Receipt(cancel=run.cancel_requested)
+    receipt = heartbeat(run, attempt, settings)
+    if batch.sequence > attempt.sequence + 1:
+        raise Conflict(f"Batch {batch.sequence} is early: send {attempt.sequence + 1} first.")
+    attempt.sequence = batch.sequence
+    attempt.console_characters += sum(len(e.text) for e in batch.events if isinstance(e, Console))
+    if attempt.console_characters > limits.CONSOLE_CHARACTERS:
+        raise TooLarge(f"An attempt may print {limits.CONSOLE_CHARACTERS:,} characters.")
+    with session.no_autoflush:
+        journal.append(session, run, attempt.number, batch.events)
+    if batch.end:
+        lifecycle.finish(session, run, attempt, batch.end)
+    return receipt
+
+
+def extend_leases(session: Session, settings: ServerSettings) -> None:
+    """After a gap in which no heartbeat could be heard, silence proves nothing."""
+    running = update(Attempt).where(Attempt.outcome.is_(None))
+    session.connection().execute(running.values(lease_expires_at=Now() + settings.lease_seconds))
+
+
+def expire_leases(session: Session, settings: ServerSettings) -> list[str]:
+    """Give the ids of the runs that lost their attempt."""
+    overdue = select(Attempt).where(Attempt.outcome.is_(None), Attempt.lease_expires_at < Now())
+    candidates = select(Run).where(Run.id.in_(overdue.with_only_columns(Attempt.run_id)))
+    expired = []
+    for run in session.scalars(candidates.with_for_update(skip_locked=True, of=Run)).all():
+        # A heartbeat may have come before the lock did.
+        for attempt in session.scalars(overdue.where(Attempt.run_id == run.id)).all():
+            lifecycle.expire(session, run, attempt, settings.max_attempts)
+            expired.append(run.id)
+    return expired

@@ -1,0 +1,35 @@
+"""Requeuing runs whose worker has fallen silent."""
+
+import logging
+import threading
+import time
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from trainprobe_server.services import Services
+from trainprobe_server.store import attempts
+
+log = logging.getLogger(__name__)
+
+
+def sweep(services: Services, stopping: threading.Event) -> None:
+    settings = services.settings
+    longest_gap = settings.sweep_seconds + settings.lease_seconds / 2
+    # The wall clock, because it goes on while a laptop sleeps.
+    last_success: float | None = None
+    while not stopping.is_set():
+        try:
+            with services.database.write() as session:
+                session.connection()  # waiting for the database is part of the gap
+                if last_success is None or time.time() - last_success > longest_gap:
+                    attempts.extend_leases(session, settings)
+                expired = attempts.expire_leases(session, settings)
+            last_success = time.time()
+            for run_id in expired:
+                log.warning("Run %s lost its lease", run_id)
+                services.changed(run_id, may_wait=True)
+        except SQLAlchemyError as error:
+            if last_success is not None:
+                log.warning("The database does not answer: %s", str(error).splitlines()[0])
+            last_success = None
+        stopping.wait(settings.sweep_seconds)

@@ -1,0 +1,49 @@
+from playwright.sync_api import expect
+
+from tests.support import eventually
+from tests.support.browser import drawn, sign_in
+from tests.support.service import Laptop
+from tests.support.toys import source_with
+
+
+def test_the_link_from_up_opens_on_an_example(page, tmp_path):
+    with Laptop(tmp_path / "home") as laptop:
+        page.goto(laptop.link)
+        expect(page.locator(".plot .scatterlayer path").first).to_be_attached()
+        assert "token" not in page.url and page.evaluate("document.cookie") == ""
+
+
+def test_a_reload_and_a_dropped_connection_lose_and_repeat_no_point(page, laptop):
+    sign_in(page, laptop.url)
+    source = source_with("print('<img src=x onerror=alert(1)>')")
+    run_id = laptop.submit_source(source, {"pause": 0.05}, name="<b>bold</b>", steps=200)
+    page.get_by_role("link", name="<b>bold</b>").click()
+
+    eventually(lambda: len(drawn(page, "range")) > 5)
+    expect(page.locator("#state")).to_have_text("running")
+    page.reload()
+    seen = len(eventually(lambda: drawn(page, "range")))
+    eventually(lambda: len(drawn(page, "range")) > seen)
+    page.route("**/api/**", lambda route: route.abort())
+    page.evaluate("window.stop(); document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.locator("#notice")).to_contain_text("Reconnecting")
+    page.unroute("**/api/**")
+
+    expect(page.locator("#state")).to_have_text("succeeded")
+    report = laptop.client.report(run_id)
+    expect(page.locator(".summary")).to_have_text(report.summary)
+    expect(page.locator(".annotation-text", has_text="suggested")).to_be_visible()
+    assert drawn(page, "range") == report.series["range"]["lr"]
+    assert page.evaluate("document.querySelector('.plot').layout.xaxis.type") == "log"
+    expect(page.locator("#console")).to_have_text("<img src=x onerror=alert(1)>")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_a_wrong_token_is_refused_in_words(page, laptop):
+    page.goto(f"{laptop.url}/login#token=wrong")
+    expect(page.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
+
+
+def test_the_api_is_documented_with_no_network(page, laptop):
+    sign_in(page, laptop.url, "/docs")
+    expect(page.locator("[data-path='/api/v1/runs/{run_id}/events']")).to_be_visible()

@@ -1,0 +1,57 @@
+"""Every route against a table of who may call it. A new route with no entry fails here."""
+
+import re
+
+from tests.support.api import bearer
+from trainprobe_server import assets, pages
+from trainprobe_server.store import accounts
+
+ANYONE = {"nobody", "viewer", "member", "admin", "worker"}
+READERS, WRITERS = {"viewer", "member", "admin"}, {"member", "admin"}
+ITS_ATTEMPT = set()
+POLICY = {
+    "GET /healthz": ANYONE,
+    "GET /login": ANYONE,
+    "POST /api/v1/session": ANYONE,
+    "DELETE /api/v1/session": READERS,
+    "POST /api/v1/links": READERS,
+    "GET /": READERS,
+    "GET /runs/{run_id}": READERS,
+    "GET /docs": READERS,
+    "GET /openapi.json": READERS,
+    "GET /static/{name}": READERS | {"worker"},
+    "POST /api/v1/runs": WRITERS,
+    "GET /api/v1/runs": READERS,
+    "GET /api/v1/runs/{run_id}": READERS,
+    "GET /api/v1/runs/{run_id}/report": READERS,
+    "GET /api/v1/runs/{run_id}/view": READERS,
+    "GET /api/v1/runs/{run_id}/console": READERS,
+    "GET /api/v1/runs/{run_id}/events": READERS,
+    "POST /api/v1/runs/{run_id}/cancel": WRITERS,
+    "PUT /api/v1/bundles/{digest}": WRITERS,
+    "GET /api/v1/bundles/{digest}": READERS | {"worker"},
+    "GET /api/v1/bundles/{digest}/files": READERS,
+    "POST /api/v1/claims": {"worker"},
+    "POST /api/v1/runs/{run_id}/attempts/{number}/heartbeat": ITS_ATTEMPT,
+    "POST /api/v1/runs/{run_id}/attempts/{number}/events": ITS_ATTEMPT,
+}
+
+
+def test_each_route_admits_whom_the_table_says(api):
+    documented = api.http.get(f"{api.url}/openapi.json").json()["paths"]
+    routes = {f"{verb.upper()} {path}" for path, verbs in documented.items() for verb in verbs}
+    routes |= {f"GET {route.path}" for module in (pages, assets) for route in module.router.routes}
+    assert routes == POLICY.keys()
+
+    with api.database.write() as session:
+        users = {
+            role: accounts.add_user(session, f"a {role}", role) for role in ANYONE - {"nobody"}
+        }
+        tokens = {role: accounts.issue(session, user, "test") for role, user in users.items()}
+    for route, allowed in POLICY.items():
+        verb, path = route.split()
+        url = api.url + re.sub(r"{\w+}", "1", path)
+        body = {"sequence": 1} if verb != "GET" else None
+        for role in ANYONE:
+            answer = api.http.request(verb, url, json=body, headers=bearer(tokens.get(role, "x")))
+            assert (answer.status_code not in (401, 403)) == (role in allowed), (route, role)
