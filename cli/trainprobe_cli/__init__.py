@@ -1,0 +1,1 @@
+"""The `trainprobe` command. Modules import what is heavy only when a command runs."""

@@ -1,0 +1,48 @@
+"""Watching a run on the server to its end."""
+
+import typer
+
+from trainprobe.events import Progress
+from trainprobe.terminal import progress_bar
+from trainprobe_cli import output
+from trainprobe_client import Client
+from trainprobe_client.schemas import Console, StateChanged
+
+
+def follow(client: Client, run_id: str, *, as_json: bool) -> None:
+    """Show progress and output, then the report. Exits with 1 unless the run succeeded."""
+    try:
+        _watch(client, run_id)
+    except KeyboardInterrupt:
+        output.say(f"The run goes on. To stop it: trainprobe cancel {run_id}")
+        raise typer.Exit(130) from None
+    run = client.get(run_id)
+    output.show_report(client.report(run_id), as_json=as_json)
+    if run.failure:
+        output.show_failure(run.failure)
+    elif run.state != "succeeded":
+        output.fail(f"The run was {run.state}, so its report is partial.")
+    if run.state != "succeeded":
+        raise typer.Exit(1)
+
+
+def _watch(client: Client, run_id: str) -> None:
+    line = ""
+    with progress_bar(output.err, "Waiting for a worker") as show_progress:
+        for event in client.stream(run_id):
+            show_progress(event)
+            if isinstance(event, Console):
+                *lines, line = (line + event.text).split("\n")
+                if lines:
+                    output.say("\n".join(map(_as_last_drawn, lines)), "dim")
+            elif isinstance(event, StateChanged) and event.state == "running":
+                show_progress(Progress(done=0, total=1, label="Starting"))
+            elif isinstance(event, StateChanged) and event.state == "queued" and event.reason:
+                output.say(f"The run is queued again. {event.reason}")
+    if line:
+        output.say(_as_last_drawn(line), "dim")
+
+
+def _as_last_drawn(line: str) -> str:
+    """A progress bar redraws its line after each carriage return."""
+    return line.rstrip("\r").rpartition("\r")[2]

@@ -1,0 +1,62 @@
+"""The command tree, and how errors end it."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from trainprobe_cli import access, cache, runs, service
+from trainprobe_cli.probe_group import probe_group
+
+app = typer.Typer(
+    help="Probe a PyTorch training set-up briefly, and get its settings with the evidence.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from trainprobe import __version__
+
+        print(f"trainprobe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+for name, purpose in {
+    "run": "Run a probe in this process, with no server.",
+    "submit": "Send a probe to the server, and follow it.",
+}.items():
+    app.add_typer(probe_group(name), name=name, help=purpose, rich_help_panel="Probe")
+app.add_typer(cache.commands, name="cache", rich_help_panel="Probe")
+for panel, module in {"Runs": runs, "Service": service, "Access": access}.items():
+    for command in module.commands.registered_commands:
+        command.rich_help_panel = panel
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="trainprobe")
+    except Exception as error:
+        from trainprobe import ProbeError
+        from trainprobe_cli.output import fail
+
+        if not isinstance(error, ProbeError):
+            raise
+        fail(str(error))
+        sys.exit(1)

@@ -1,0 +1,33 @@
+"""`run` and `submit` have a subcommand for each probe, made only when it is asked for."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+
+def probe_group(verb: str) -> typer.Typer:
+    class ProbeGroup(TyperGroup):
+        def list_commands(self, ctx: Any) -> list[str]:
+            from trainprobe.options import PROBES
+
+            return list(PROBES)
+
+        def get_command(self, ctx: Any, cmd_name: str) -> Any:
+            from trainprobe.errors import suggest
+            from trainprobe.options import PROBES
+            from trainprobe_cli.flags import probe_command
+
+            if cmd_name not in PROBES:
+                ctx.fail(f"There is no probe `{cmd_name}`. {suggest(cmd_name, PROBES)}")
+            if verb == "run":
+                from trainprobe_cli.local import run
+
+                return probe_command(cmd_name, run)
+            from trainprobe_cli.submit import submit
+
+            return probe_command(cmd_name, submit)
+
+    return typer.Typer(
+        cls=ProbeGroup, no_args_is_help=True, subcommand_metavar="PROBE FILE [FLAGS]"
+    )

@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trainprobe as tp
+from tests.support import write_tree
+from tests.support.service import trainprobe
+from tests.support.toys import source_with
+from trainprobe.options import PROBES
+from trainprobe_cli.flags import build_probe, parse_params, parse_value
+
+
+def test_run_keeps_the_users_prints_out_of_the_json(tmp_path):
+    write_tree(tmp_path, {"train.py": source_with("print('chatter'); os.system('echo more')")})
+    done = trainprobe("run", "lr-range", "train.py", "--no-early-stop", "--json", cwd=tmp_path)
+    assert len(json.loads(done.stdout)["series"]["range"]["lr"]) == 100
+    assert "chatter" in done.stderr and "more" in done.stderr
+    assert "range-test" in trainprobe("cache").stdout
+    trainprobe("cache", "clear")
+    assert trainprobe("cache", "list").stdout.startswith("0 entries")
+
+
+def test_a_dry_run_lists_the_upload_and_needs_no_server(tmp_path):
+    write_tree(tmp_path, {"train.py": "x" * 1500, ".env": "", "[b]é.txt": ""})
+    done = trainprobe("submit", "lr-range", "train.py", "--dry-run", cwd=tmp_path)
+    assert done.stdout.split() == ["0", "B", "[b]é.txt", "1.5", "kB", "train.py"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("run lr-rnage gpt", "Did you mean `lr-range`?"),
+        ("run lr-range gpt --end-lr 0,1", "`end_lr` cannot be '0,1'"),
+        ("submit lr-range gpt", "trainprobe up"),
+        ("submit lr-range nonesuch.py --dry-run", "There is no file nonesuch.py"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_traceback(arguments, words):
+    done = trainprobe(*arguments.split())
+    assert done.returncode and words in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("kind", PROBES)
+def test_every_option_is_a_flag(kind, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    shown = trainprobe("submit", kind, "--help").stdout
+    assert all(
+        f"--{name.replace('_', '-')}" in shown
+        for name in PROBES[kind].model_fields.keys() - {"kind"}
+    )
+
+
+def test_a_repeated_flag_gives_a_list():
+    assert build_probe(tp.LrRange, {"start_lr": ["1e-5"]}).start_lr == 1e-5
+    assert build_probe(tp.LrRange, {"start_lr": ["1e-5", " 0.001 "]}).start_lr == [1e-5, 1e-3]
+
+
+def test_params_are_read_as_literals_or_as_text():
+    pairs = ["a=1", "b=1e-3", "c=True", "d=[1,2]", "e=gelu", "f=x=y", "g=nan", "h=1_000", "i='7'"]
+    assert list(parse_params(pairs).values()) == [
+        1,
+        1e-3,
+        True,
+        [1, 2],
+        "gelu",
+        "x=y",
+        "nan",
+        1000,
+        "7",
+    ]
+    for bad in ("width", "lr=0,001", "widths=128,256"):
+        with pytest.raises(tp.OptionError):
+            parse_params([bad])
+
+
+@given(st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | st.text())
+def test_a_literal_is_read_back(value):
+    assert parse_value(json.dumps(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("trainprobe", "torch"),
+        ("trainprobe_server.laptop", "torch"),
+        ("trainprobe_cli.main", "trainprobe"),
+    ],
+)
+def test_imports_stay_light(module, unwanted):
+    check = f"import sys, {module}; sys.exit({unwanted!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

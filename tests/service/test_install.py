@@ -1,0 +1,55 @@
+"""The product as users get it: installed, and far from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+from tests.support import ROOT, need_program
+from tests.support.service import Laptop, trainprobe
+from trainprobe.project import project_files
+
+
+def install(folder, requirement):
+    """Dependencies are borrowed from this environment, but not its link to the checkout."""
+    venv.create(folder, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps"]
+    subprocess.run([*pip, "--quiet", requirement], check=True)
+    [site] = folder.glob("lib/*/site-packages")
+    installed = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return [str(folder / "bin/trainprobe")], installed
+
+
+def test_the_wheel_runs_the_main_job(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
+    [wheel] = tmp_path.glob("*.whl")
+    command, installed = install(tmp_path / "venv", wheel)
+    assert len(installed) == 6 and all(name.startswith("trainprobe") for name in installed)
+
+    with Laptop(tmp_path / "home", "--no-example", command=command) as laptop:
+        arguments = ["submit", "lr-range", "fashion", "--json"]
+        done = trainprobe(*arguments, cwd=tmp_path, env=laptop.env, command=command)
+        assert 1e-3 < json.loads(done.stdout)["values"]["lr"] < 0.1
+        for path in ("/", "/static/figure.js", "/static/plotly.min.js"):
+            assert laptop.http.get(path).status_code == 200
+        [job] = laptop.daemon.running("trainprobe_worker.slot")
+        assert Path(job.cmdline()[0]).is_relative_to(tmp_path)
+
+
+def test_an_install_from_a_git_url(tmp_path):
+    repository = tmp_path / "repository"
+    for file in project_files(ROOT):
+        copy = repository / file.relative_to(ROOT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    git = [need_program("git"), "-c", "user.name=t", "-c", "user.email=t@example.org"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        subprocess.run([*git, *arguments], cwd=repository, check=True, capture_output=True)
+
+    command, _ = install(tmp_path / "venv", f"git+{repository.as_uri()}")
+    done = trainprobe("run", "lr-range", "gpt", "-p", "width=16", cwd=tmp_path, command=command)
+    assert "Try a peak learning rate" in done.stdout, done.stderr
