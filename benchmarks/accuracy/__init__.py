@@ -1,0 +1,1 @@
+"""Recommended learning rates, scored against full sweeps."""
