@@ -1,0 +1,51 @@
+"""Layers by name, what state each is in, and the heatmaps that show them over time."""
+
+import math
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from trainprobe.charts import Axis, Chart, Trace
+
+#: By column: the chart's title and its caption.
+NORM_CHARTS = {
+    "gradient_norm": ("Gradient norm", "A fade towards the first layers is a vanishing gradient."),
+    "weight_norm": ("Weight norm", "Steady growth in one layer often comes before a blow-up."),
+    "update_ratio": (
+        "Update-to-weight ratio",
+        "The length of a step over the length of the weights. About 1e-3 is usual.",
+    ),
+}
+
+
+def layer_names(model: nn.Module, others: Iterable[Tensor] = ()) -> dict[Tensor, str]:
+    """The model's parameters in order, tied ones once, and then any others."""
+    names: dict[Tensor, str] = {
+        parameter: name.replace("_orig_mod.", "") for name, parameter in model.named_parameters()
+    }
+    outside = [parameter for parameter in dict.fromkeys(others) if parameter not in names]
+    return names | {p: f"(outside the model) {index}" for index, p in enumerate(outside)}
+
+
+def gradient_state(parameter: Tensor, norm: float | None) -> str:
+    if norm is None:
+        return "no gradient" if parameter.requires_grad else "frozen"
+    if not math.isfinite(norm):
+        return "non-finite"
+    return "ok" if norm else "zero gradient"
+
+
+def ratio(above: float, below: float) -> float:
+    """NaN where there is nothing to compare with, as for a layer that starts at zero."""
+    return above / below if below else math.nan
+
+
+def layer_heatmap(column: str, title: str, caption: str, colour: Axis | None = None) -> Chart:
+    return Chart(
+        title=f"{title} by layer",
+        caption=caption,
+        x=Axis(title="step"),
+        y=Axis(title="layer"),
+        colour=colour or Axis(title=title.lower(), log=True),
+        traces=[Trace(series="layers", x="step", y="layer", z=column)],
+    )

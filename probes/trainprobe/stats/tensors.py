@@ -1,0 +1,59 @@
+"""Arithmetic on many parameters at once, dense or sparse."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def precise_dtype(tensor: Tensor) -> torch.dtype:
+    """Half precision can hold neither a small square nor a slow average."""
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach()
+    return (tensor if tensor.layout is torch.strided else tensor.to_dense()).to(
+        precise_dtype(tensor)
+    )
+
+
+def norms(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Each tensor's norm, left on its device. Tensors of one kind share a kernel."""
+    kinds: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
+    for index, tensor in enumerate(tensors):
+        values = tensor.coalesce().values() if tensor.is_sparse else tensor
+        kinds[values.device, precise_dtype(values)][index] = values
+    found: dict[int, Tensor] = {}
+    for (_, dtype), alike in kinds.items():
+        results = torch._foreach_norm(list(alike.values()), 2, dtype=dtype)
+        found.update(zip(alike, results, strict=True))
+    return [found[index] for index in range(len(tensors))]
+
+
+def to_host(scalars: Sequence[Tensor]) -> list[float]:
+    """In one copy, wherever they lie."""
+    if not scalars:
+        return []
+    devices = {scalar.device for scalar in scalars}
+    if len(devices) > 1:
+        device = next(device for device in devices if device.type != "cpu")
+        scalars = [scalar.to(device) for scalar in scalars]
+    return torch.stack(list(scalars)).tolist()
+
+
+class Change:
+    """Measures what happens to some weights from now on, whoever changes them and however."""
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self.weights = list(weights)
+        with torch.no_grad():
+            self._negated = torch._foreach_neg(self.weights) if self.weights else ()
+
+    def finish(self) -> Sequence[Tensor]:
+        """New minus old. It reuses the copy's memory, so it can be called only once."""
+        if self.weights:
+            with torch.no_grad():
+                torch._foreach_add_(self._negated, self.weights)
+        return self._negated
