@@ -1,11 +1,12 @@
 """Short trainings from one starting point, which differ only in their rates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trainprobe.engine.lab import Lab, StartingPoint
 from trainprobe.engine.reporter import Reporter
+from trainprobe.engine.trainer import Trainer, Watcher
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,22 @@ class Trial:
 
     losses: list[float]
     score: float
+
+
+def train_along(
+    trainer: Trainer,
+    rates: Sequence[float],
+    out: Reporter,
+    label: str,
+    watcher: Watcher | None = None,
+) -> Iterator[float]:
+    """Each step's loss, up to the first that is not finite. They also go to the series `trials`."""
+    for step, rate in enumerate(rates, start=1):
+        loss = float(trainer.step(rate, watcher))
+        out.row("trials", trial=label, step=step, loss=loss)
+        yield loss
+        if not math.isfinite(loss):
+            return
 
 
 def run_trial(
@@ -27,13 +44,11 @@ def run_trial(
     """
 
     def train(out: Reporter) -> tuple[list[float], float]:
-        trainer, losses = lab.trainer, []
+        trainer = lab.trainer
         start.rewind()
-        for step, rate in enumerate(rates, start=1):
-            losses.append(float(trainer.step(rate)))
-            out.row("trials", trial=label, step=step, loss=losses[-1])
-            if not math.isfinite(losses[-1]):
-                return losses, math.inf
+        losses = list(train_along(trainer, rates, out, label))
+        if losses and not math.isfinite(losses[-1]):
+            return losses, math.inf
         if score_batches:
             score = trainer.evaluate(trainer.feed.take(score_batches))
         else:

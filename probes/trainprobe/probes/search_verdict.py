@@ -1,0 +1,78 @@
+"""From rounds of trials to a rate, a band, and how far to trust them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from trainprobe.probes.search_policy import MARGIN
+from trainprobe.probes.search_round import Round
+
+Confidence = Literal["high", "medium", "low"]
+Doubt = Literal["no_trials", "all_diverged", "nothing_learned", "faint", "unbracketed", "scouts"]
+
+#: The real run may be this many times as long as the trials before the band is widened for it.
+FAR = 32
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Without a rate there is always a `doubt`; with one, a doubt makes the confidence low."""
+
+    lr: float | None = None
+    lr_low: float | None = None
+    lr_high: float | None = None
+    diverged_at: float | None = None
+    trial_steps: int | None = None
+    #: The real run's length over the longest trial's.
+    extrapolation: float | None = None
+    confidence: Confidence | None = None
+    doubt: Doubt | None = None
+
+
+def deciding_round(rounds: list[Round]) -> Round | None:
+    """The longest round with a comparison in it."""
+    alive = [trials for trials in rounds if trials.has_survivor]
+    compared = [trials for trials in alive if len(trials.trials) > 1] or alive
+    return compared[-1] if compared else None
+
+
+def conclude(rounds: list[Round], real_steps: int) -> Verdict:
+    last = deciding_round(rounds)
+    if last is None:
+        tried = [power for trials in rounds for power in trials.trials]
+        if not tried:
+            return Verdict(doubt="no_trials")
+        return Verdict(diverged_at=2.0 ** min(tried), doubt="all_diverged")
+    wreck = _lowest_wreck(rounds, last)
+    diverged_at = 2.0**wreck if math.isfinite(wreck) else None
+    extrapolation = max(1.0, real_steps / last.steps)
+    if not any(trials.learned for trials in rounds if trials.has_survivor):
+        return Verdict(
+            None, None, None, diverged_at, last.steps, extrapolation, None, "nothing_learned"
+        )
+
+    power = min(last.vertex + 0.25, wreck - MARGIN)
+    doubt = _doubt(rounds, last, wreck)
+    reach = 1 + (doubt is not None) + max(0, math.log2(extrapolation / FAR)) / 4
+    low = min(power - reach, last.tied[0])
+    high = min(max(power + reach, last.tied[-1]), wreck - 1)
+    confidence: Confidence = "low" if doubt else "high" if high - low < 2.01 else "medium"
+    return Verdict(
+        2**power, 2**low, 2**high, diverged_at, last.steps, extrapolation, confidence, doubt
+    )
+
+
+def _lowest_wreck(rounds: list[Round], last: Round) -> float:
+    """A shorter trial has a shorter warm-up, so its wreck is void if a longer one then won."""
+    earlier = (p for trials in rounds if trials.steps < last.steps for p in trials.wrecked)
+    later = (p for trials in rounds if trials.steps >= last.steps for p in trials.wrecked)
+    return min([*(power for power in earlier if power > last.best), *later], default=math.inf)
+
+
+def _doubt(rounds: list[Round], last: Round, wreck: float) -> Doubt | None:
+    if not last.learned_clearly:
+        return "faint"
+    if last is rounds[0]:
+        return "scouts"
+    is_hemmed_in = last.best > min(last.trials) and wreck - last.best <= MARGIN
+    return None if last.is_bracketed or is_hemmed_in else "unbracketed"
