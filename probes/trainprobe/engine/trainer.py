@@ -86,7 +86,7 @@ class Trainer:
 
     def loss(self, batch: Any) -> Tensor:
         """One forward pass, at the workload's precision."""
-        with self._autocast():
+        with self.autocast():
             return compute_loss(self.workload, copy_to(batch, self.device))
 
     def step(self, rate: float | Sequence[float], watcher: Watcher | None = None) -> Tensor:
@@ -170,7 +170,7 @@ class Trainer:
             self.model.eval()
             yield
 
-    def _autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self) -> AbstractContextManager[Any]:
         dtype = _HALF.get(self.workload.precision)
         return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
 

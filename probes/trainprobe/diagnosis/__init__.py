@@ -1,0 +1,1 @@
+"""The diagnose probe's measurements, and the rules that judge them."""

@@ -1,0 +1,12 @@
+from typing import Literal
+
+from pydantic import Field
+
+from trainprobe.options.base import Probe
+
+
+class Diagnose(Probe):
+    """What is broken: each bug by name, with its evidence and its remedy."""
+
+    kind: Literal["diagnose"] = "diagnose"
+    steps: int = Field(150, ge=20, le=100_000, description="Optimizer steps in each short run.")
