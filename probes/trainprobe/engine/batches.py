@@ -67,6 +67,21 @@ def count_examples(batch: Any) -> int:
     return next((tensor.size(0) for tensor in tensors_in(batch) if tensor.dim()), 1)
 
 
+def count_bytes(batch: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
+
+
+def rows_of(batch: Any, rows: slice, count: int) -> Any:
+    """Part of a batch of `count` examples. What has no row for each example is kept whole."""
+    if isinstance(batch, Tensor):
+        return batch[rows] if batch.dim() and len(batch) == count else batch
+    if isinstance(batch, Mapping):
+        return {key: rows_of(item, rows, count) for key, item in batch.items()}
+    if type(batch) in (list, tuple):
+        return type(batch)(rows_of(item, rows, count) for item in batch)
+    return batch
+
+
 def is_finite(batch: Any) -> bool:
     return all(
         math.isfinite(tensor.detach().sum()) or tensor.isfinite().all()  # a sum is far quicker

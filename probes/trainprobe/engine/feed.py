@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from trainprobe.engine import loaders
-from trainprobe.engine.batches import copy_to, tensors_in
+from trainprobe.engine.batches import copy_to, count_bytes
 from trainprobe.engine.randomness import RandomState, derive, seed_all
 from trainprobe.errors import WorkloadError
 
@@ -107,9 +107,7 @@ class Feed:
                 continue
             if self._tape_bytes < TAPE_BYTES:
                 self._tape.append(copy_to(batch, None))  # the stream may reuse its buffers
-                self._tape_bytes += 1024 + sum(
-                    tensor.numel() * tensor.element_size() for tensor in tensors_in(batch)
-                )
+                self._tape_bytes += 1024 + count_bytes(batch)
             else:
                 yield batch
 

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sized
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
@@ -59,6 +59,23 @@ def resized(source: object, batch_size: int) -> DataLoader[Any]:
     old = source.batch_sampler
     sampler = BatchSampler(old.sampler, batch_size, old.drop_last)
     return _changed(source, {"batch_size": batch_size, "batch_sampler": sampler, "_iterator": None})
+
+
+def rows_per_pass(source: object) -> int | None:
+    """The examples that a loader draws its batches from, where it can say."""
+    if is_indexed(source) and type(source.batch_sampler) is BatchSampler:
+        return len(cast("Sized", source.batch_sampler.sampler))
+    return None
+
+
+def workers_of(source: object) -> int:
+    return source.num_workers if isinstance(source, DataLoader) else 0
+
+
+def fetch(loader: DataLoader[Any], batches: list[list[Any]]) -> Iterator[Any]:
+    """The batches with these indices, collated as the loader would."""
+    changes = {"batch_sampler": batches, "_iterator": None, "persistent_workers": False}
+    return iter(_changed(loader, changes))
 
 
 def why_empty(source: object, key: str) -> str:

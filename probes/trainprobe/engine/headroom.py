@@ -1,0 +1,104 @@
+"""How much memory a step takes, how much is left, and getting it back after running out."""
+
+import gc
+import threading
+from pathlib import Path
+from typing import Self
+
+import psutil
+import torch
+
+# cuDNN, cuBLAS, MPS and the host's allocator raise plain RuntimeErrors that say one of these.
+_PHRASES = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "not enough memory",
+    "_alloc_failed",
+    "bad_alloc",
+)
+_CGROUP = Path("/sys/fs/cgroup")
+# The limit, the use, and the statistic for file pages that can be dropped: versions 2 and 1.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+)
+_SAMPLE_SECONDS = 0.005
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """
+    >>> is_out_of_memory(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")), is_out_of_memory(KeyError())
+    (True, False)
+    """
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError | OSError)
+        and any(phrase in str(error).lower() for phrase in _PHRASES)
+    )
+
+
+def release(device: torch.device) -> None:
+    """Call this outside the `except` block, whose traceback still holds the step's tensors."""
+    gc.collect()
+    if device.type in ("cuda", "mps"):
+        getattr(torch, device.type).empty_cache()
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
+
+
+def host_in_use() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def host_free() -> int:
+    """Bytes that can be had without swapping, or passing a container's limit."""
+    free = int(psutil.virtual_memory().available)
+    for limit, use, droppable in _CGROUP_FILES:
+        try:
+            lines = (_CGROUP / limit).with_name("memory.stat").read_text().splitlines()
+            used = int((_CGROUP / use).read_text()) - int(dict(map(str.split, lines))[droppable])
+            free = min(free, int((_CGROUP / limit).read_text()) - used)
+        except (OSError, ValueError, KeyError):  # no such file, or the limit is "max"
+            continue
+    return free
+
+
+class PeakMemory:
+    """The most that was in use inside a `with` block.
+
+    CUDA keeps its own record. Elsewhere a thread takes samples, and may miss a brief peak.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.on_host = self.on_device = 0
+        self._device = device
+        self._done = threading.Event()
+        self._sampler = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        if self._device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self._device)
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._sampler.join()
+        self._sample()
+        if self._device.type == "cuda":
+            self.on_device = torch.cuda.max_memory_allocated(self._device)
+
+    def _watch(self) -> None:
+        while not self._done.wait(_SAMPLE_SECONDS):
+            self._sample()
+
+    def _sample(self) -> None:
+        self.on_host = max(self.on_host, host_in_use())
+        mps = self._device.type == "mps"
+        now = torch.mps.driver_allocated_memory() if mps else self.on_host
+        self.on_device = max(self.on_device, now)

@@ -1,0 +1,22 @@
+from typing import Literal
+
+from pydantic import Field
+
+from trainprobe.options.base import Probe
+
+
+class BatchFit(Probe):
+    """The largest batch that runs, and the speed and memory of each size."""
+
+    kind: Literal["batch-fit"] = "batch-fit"
+    cap: int = Field(65_536, ge=1, le=2**31, description="The largest batch size to try.")
+    steps: int = Field(3, ge=1, le=10_000, description="Optimizer steps to time at each size.")
+    margin: float = Field(
+        0.1, ge=0, le=0.9, description="The share to stay under the largest size that memory holds."
+    )
+    max_seconds: float = Field(
+        120.0, gt=0, description="Start no size that would end later than this."
+    )
+    scan_batches: int = Field(
+        50, ge=1, le=1_000_000, description="Batches to look through for the longest inputs."
+    )

@@ -1,0 +1,118 @@
+"""The critical batch size, measured by short trainings, and the size that finishes soonest.
+
+A small batch trains on some examples and on half as many. Larger batches, each at its own tuned
+rate, train on all of them, and the size that only matches the half is critical for that short run.
+The noise scale along the small batch's run is a second opinion. Their geometric mean is
+extrapolated to the real run's length.
+"""
+
+import math
+
+from trainprobe.engine.lab import Lab
+from trainprobe.engine.stopwatch import StepTime, fit_step_time
+from trainprobe.errors import OptionError
+from trainprobe.options.batch_search import BatchSearch
+from trainprobe.probes import batch_search_report as report
+from trainprobe.probes.batch_advice import Advice, Evidence, advise
+from trainprobe.probes.batch_fit import Fit
+from trainprobe.probes.critical_size import doublings_lost, fit_critical
+from trainprobe.probes.fit_search import FitSearch
+from trainprobe.probes.size_trials import RANGE_STEPS, SizeTrial, SizeTrials
+from trainprobe.words import number
+
+# The budget pays for about this many trials of full length, and all that goes with them.
+_TRIALS_IN_BUDGET = 10
+_FEWEST_STEPS, _SMALL_BATCH_STEPS = 8, 50
+_MOST_SCORE_EXAMPLES = 8192
+_TIMED_STEPS, _TIMING_SECONDS, _WIDEST_TIMING = 2, 120.0, 64
+
+
+def run(
+    options: BatchSearch, lab: Lab, *, fit: Fit | None = None, rate: float | None = None
+) -> Advice | None:
+    """`None` if it cannot tell. A caller that has a `fit` already, or a good `rate` for the
+    workload's own batch size, saves the work of finding them."""
+    budget = options.budget * lab.run_examples
+    examples = round(min(budget / _TRIALS_IN_BUDGET, lab.run_examples))
+    small = _small_size(options, lab, examples)
+    lab.note_assumed_length()
+    report.draw_trials(lab.out)
+    timing_cost = 0
+    if fit is None:
+        fit = _quick_fit(lab, examples // _FEWEST_STEPS)
+        timing_cost = (1 + _TIMED_STEPS) * sum(timing.batch_size for timing in fit.timings)
+    trials = SizeTrials(lab, budget, fit.max_batch_size, min(examples // 3, _MOST_SCORE_EXAMPLES))
+    trials.spent = timing_cost
+    # Neither more than the data, nor an `update` of the user's own, can be had by accumulation.
+    is_bounded = fit.limit == "dataset" or lab.trainer.workload.update is not None
+    largest = fit.max_batch_size if is_bounded else lab.run_examples
+    small = min(small, largest)
+
+    guess = _first_rate(trials, small, examples, rate)
+    half = trials.tune(small, examples // 2, guess, reserve=budget / 3)
+    whole = trials.sample_noise(small, examples, half.rate)
+    tuned = _try_larger(trials, half, whole, examples, min(largest, examples // _FEWEST_STEPS))
+
+    evidence = Evidence(examples, half, whole, tuned, _step_time(fit, trials), fit, largest)
+    advice = advise(evidence, lab.step_examples, lab.run_examples)
+    report.conclude(lab, evidence, advice)
+    return advice
+
+
+def _small_size(options: BatchSearch, lab: Lab, examples: int) -> int:
+    """A size that wastes few examples. It is at least 2, which batch normalisation needs."""
+    small = min(lab.step_examples // 4, examples // 2 // _SMALL_BATCH_STEPS)
+    small = max(small, min(2, lab.step_examples))
+    if examples < (least := 4 * _FEWEST_STEPS * small):
+        raise OptionError(
+            f"A `budget` of {number(options.budget)} runs leaves each trial {examples:,} examples, "
+            f"and it needs {least:,}. Raise `budget`, or check the workload's `steps`."
+        )
+    return small
+
+
+def _quick_fit(lab: Lab, largest_trial: int) -> Fit:
+    doublings = int(math.log2(min(max(2, largest_trial / lab.batch_size), _WIDEST_TIMING)))
+    search = FitSearch(lab, lambda _: None, _TIMED_STEPS, _TIMING_SECONDS)
+    largest, stop = search.largest(lab.batch_size * 2**doublings)
+    return Fit(largest, stop.limit, search.timings)
+
+
+def _first_rate(trials: SizeTrials, small: int, examples: int, given: float | None) -> float:
+    own = trials.lab.step_examples
+    if given is not None:
+        return given * math.sqrt(small / own)
+    # Larger batches give a cleaner curve, where the budget has room for them.
+    size = max(small, min(trials.lab.batch_size, examples // 2 // RANGE_STEPS))
+    found = trials.first_rate(size)
+    return found * math.sqrt(small / size) if found else trials.lab.trainer.rates.own or 1e-3
+
+
+def _try_larger(
+    trials: SizeTrials, half: SizeTrial, whole: SizeTrial, examples: int, largest: int
+) -> list[SizeTrial]:
+    """Tune sizes one by one, each where those before it say that the critical size lies."""
+    small, tuned = whole.size, list[SizeTrial]()
+    if not whole.score < half.score < math.inf:
+        return tuned
+    aim = 2 * (whole.noise_scale or 2 * small)
+    while not tuned or trials.can_afford(examples):
+        sizes = [small * 2**k for k in range(1, max(1, largest // small).bit_length())]
+        # Accumulation may have rounded a size that was tried.
+        sizes = [size for size in sizes if all(abs(size / t.size - 1) > 0.2 for t in tuned)]
+        if not sizes:
+            break
+        size = min(sizes, key=lambda size: abs(math.log(size / (aim + 2 * small))))
+        nearest = min([whole, *tuned], key=lambda trial: abs(math.log(trial.size / size)))
+        guess = nearest.rate * math.sqrt(size / nearest.size)
+        tuned.append(trials.tune(size, examples, guess))
+        lost = {t.size: doublings_lost(t.score, half.score, whole.score) for t in tuned}
+        aim = fit_critical(small, lost)
+    return tuned
+
+
+def _step_time(fit: Fit, trials: SizeTrials) -> StepTime | None:
+    whole_batches = [trial for trial in trials.done if trial.size <= fit.max_batch_size]
+    timed = [(t.batch_size, t.seconds) for t in fit.timings]
+    timed += [(trial.size, trial.seconds) for trial in whole_batches]
+    return fit_step_time([size for size, _ in timed], [seconds for _, seconds in timed])

@@ -1,0 +1,101 @@
+"""The trade-off between steps and examples (McCandlish et al. 2018), and what follows from it.
+
+To reach a given loss, batches of B need 1 + B / critical times the fewest examples.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trainprobe.engine.stopwatch import StepTime
+
+Confidence = Literal["high", "medium", "low"]
+
+# The critical size is taken to grow as this power of the run's length, give or take the second.
+_GROWTH, _GROWTH_ERROR = 0.5, 0.2
+# In doublings: the error of two estimates that agree, and the disagreement assumed for a lone one.
+_LEAST_ERROR, _LONE_DISAGREEMENT = 0.5, 3.0
+# How far beyond the sizes that were tried a fit may land.
+_REACH = 4
+
+
+@dataclass(frozen=True)
+class Critical:
+    size: float
+    low: float
+    high: float
+
+    @property
+    def confidence(self) -> Confidence:
+        factor = self.high / self.size
+        return "high" if factor <= 2 else "medium" if factor <= 3 else "low"
+
+
+def examples_needed(size: float, critical: float) -> float:
+    return 1 + size / critical
+
+
+def doublings_lost(score: float, on_half: float, on_all: float) -> float:
+    """A score as halvings of the data: 0 for the small batch's own, 1 for its score on half.
+
+    >>> doublings_lost(2.5, on_half=3.0, on_all=2.0)
+    0.5
+    """
+    return min(3.0, max(-0.5, (score - on_all) / (on_half - on_all)))
+
+
+def fit_critical(small: int, lost: Mapping[int, float]) -> float:
+    """The critical size that best explains the doublings that each size lost against `small`.
+
+    Sizes that lost about one count most: only there is the score read between two measured ones.
+
+    >>> round(fit_critical(10, {120: 1.0}), -1)
+    100.0
+    """
+    sizes, seen = np.array(list(lost)), np.array(list(lost.values()))
+    candidates = np.geomspace(small / _REACH, sizes.max() * _REACH, 400)[:, None]
+    expected = np.log2((candidates + sizes) / (candidates + small))
+    errors = ((expected - seen) ** 2 / (0.25 + (seen - 1) ** 2)).sum(axis=1)
+    return float(candidates[errors.argmin(), 0])
+
+
+def extrapolate(estimates: list[float], longer: float) -> Critical:
+    """From estimates for a short run to one for a run `longer` times as long.
+
+    >>> round(extrapolate([50, 200], longer=16).size)
+    400
+    """
+    size = statistics.geometric_mean(estimates) * longer**_GROWTH
+    disagreement = math.log2(max(estimates) / min(estimates))
+    if len(estimates) == 1:
+        disagreement = _LONE_DISAGREEMENT
+    error = math.hypot(_LEAST_ERROR, disagreement / 2, _GROWTH_ERROR * math.log2(longer))
+    return Critical(size, size / 2**error, size * 2**error)
+
+
+def soonest(critical: float, line: StepTime) -> float:
+    """The size that minimises (1 + B / critical) (a + c B) / B, which is sqrt(critical a / c).
+
+    >>> soonest(400, StepTime(overhead=100, per_example=1))
+    200.0
+    """
+    return math.sqrt(critical * line.overhead / line.per_example) if line.per_example else math.inf
+
+
+def run_seconds(size: float, critical: float, line: StepTime) -> float:
+    """For each of the fewest examples that would do."""
+    return examples_needed(size, critical) * line.at(size) / size
+
+
+def split(size: int, most: int) -> tuple[int, int]:
+    """A batch of at most `most` and the accumulation that together come nearest to `size`.
+
+    >>> split(100, 128), split(300, 128)
+    ((100, 1), (100, 3))
+    """
+    accumulation = math.ceil(size / most)
+    return round(size / accumulation), accumulation

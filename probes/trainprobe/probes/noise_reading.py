@@ -1,0 +1,115 @@
+"""The noise scale and its interval, from two numbers for each batch.
+
+For K batches of size b, with m the mean of their squared gradient norms and M the squared norm of
+their mean, |G|^2 = (K M - m) / (K - 1) and tr(Sigma) = b K (m - M) / (K - 1). The sums here give
+exactly those, but one batch at a time, and for batches of unequal size too.
+"""
+
+import math
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+#: Fewer batches say too little about their own scatter for an interval.
+FEWEST_BATCHES = 12
+_Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`scale` is `None`, and `high` infinite, while |G|^2 cannot be told from zero."""
+
+    scale: float | None
+    low: float
+    high: float
+
+    def is_within(self, tolerance: float) -> bool:
+        return self.scale is not None and self.high - self.low <= 2 * tolerance * self.scale
+
+
+@dataclass
+class NoiseSums:
+    """
+    >>> sums = NoiseSums()  # the gradients 1 and 3, each from 10 examples
+    >>> sums.add(10, distance=1, overlap=0, mean_square=0)
+    >>> sums.add(10, distance=4, overlap=3, mean_square=1)
+    >>> sums.signal, sums.noise
+    (3.0, 20.0)
+    """
+
+    examples: int = 0
+    _square_of_mean: float = 0.0
+    _scatter: float = 0.0
+    # For each batch but the first: an estimate of tr(Sigma), one of |G|^2, and the latter's weight.
+    _terms: list[tuple[float, float, float]] = field(default_factory=list)
+
+    def add(self, count: int, distance: float, overlap: float, mean_square: float) -> None:
+        """With g this batch's gradient and u the mean of those before it: `distance` is
+        |g - u|^2, `overlap` is g.u, and `mean_square` is |u|^2."""
+        if not count:
+            return
+        before, self.examples = self.examples, self.examples + count
+        share = count / self.examples
+        self._square_of_mean = (
+            mean_square + 2 * share * (overlap - mean_square) + share**2 * distance
+        )
+        if before:
+            self._terms.append((before * share * distance, overlap, before * count))
+            self._scatter += self._terms[-1][0]
+
+    @property
+    def noise(self) -> float:
+        """tr(Sigma), the variance of one example's gradient, summed over the weights."""
+        return self._scatter / max(1, len(self._terms))
+
+    @property
+    def signal(self) -> float:
+        """|G|^2. It is unbiased, so it can be negative."""
+        return self._square_of_mean - self.noise / max(1, self.examples)
+
+    def estimate(self) -> Estimate:
+        """Fieller's 95% interval: every B at which noise - B * signal could be zero."""
+        if len(self._terms) + 1 < FEWEST_BATCHES:
+            return Estimate(None, 0.0, math.inf)
+        unit = max(self.noise, abs(self.signal))  # so that no square overflows
+        if not 0 < unit < math.inf:
+            return Estimate(None, 0.0, math.inf)
+        noise, signal = self.noise / unit, self.signal / unit
+        noises, overlaps, weights = np.array(self._terms).T
+        # Each batch pairs with the later ones as well as the earlier, hence the 2. Early overlaps
+        # are with a mean of few batches, and would overstate the scatter at equal weight.
+        scatter = np.cov([noises / unit, 2 * overlaps / unit], aweights=weights**2)
+        freedom = (weights**2).sum() ** 2 / (weights**4).sum() - 1
+        spread = _student(freedom) ** 2 * scatter / len(self._terms)
+        a, b, c = signal**2 - spread[1, 1], noise * signal - spread[0, 1], noise**2 - spread[0, 0]
+        root = math.sqrt(max(0.0, b * b - a * c))
+        low = float(c / (b + root)) if c > 0 and b + root > 0 else 0.0
+        if a <= 0 or signal <= 0:
+            return Estimate(None, low, math.inf)
+        return Estimate(noise / signal, low, float((b + root) / a))
+
+
+@dataclass
+class RunningScale:
+    """Running averages of both parts. They start with the same bias, which their ratio cancels."""
+
+    decay: float = 0.8
+    _noise: float = 0.0
+    _signal: float = 0.0
+
+    def add(self, sums: NoiseSums) -> float:
+        """The noise scale so far, or NaN while the signal is lost in the noise."""
+        self._noise += (1 - self.decay) * (sums.noise - self._noise)
+        self._signal += (1 - self.decay) * (sums.signal - self._signal)
+        return self._noise / self._signal if self._signal > 0 else math.nan
+
+
+def _student(freedom: float) -> float:
+    """The 97.5% point of Student's t, by its series in 1 / freedom.
+
+    >>> round(_student(10), 2)
+    2.23
+    """
+    first, second = (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96
+    return _Z + first / max(1, freedom) + second / max(1, freedom) ** 2

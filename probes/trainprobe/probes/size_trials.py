@@ -1,0 +1,201 @@
+"""Short trainings from one starting point, which differ in batch size, length and rate."""
+
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from trainprobe.engine.batches import count_examples
+from trainprobe.engine.gradient_moments import GradientMoments, frozen
+from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.reporter import Reporter
+from trainprobe.probes.critical_size import split
+from trainprobe.probes.noise_reading import NoiseSums
+from trainprobe.probes.range_reading import DivergenceWatch, find_valley
+from trainprobe.words import number
+
+RANGE_STEPS = 80
+_POINTS_ON_A_CURVE = 40
+# The noise is sampled in this part of a trial: after the first rush, and before the rate has
+# decayed, which inflates it. The samples cost this share of the trial's examples.
+_PAUSES, _NOISE_SHARE = np.linspace(1 / 8, 5 / 8, 12), 0.5
+
+
+@dataclass(frozen=True)
+class SizeTrial:
+    """`score` is infinite if it diverged, and `seconds` is a step's median time."""
+
+    size: int
+    rate: float
+    score: float
+    seconds: float
+    #: Examples trained or sampled, and a third of those that were only scored.
+    cost: float
+    noise_scale: float | None
+
+
+class SizeTrials:
+    """Runs trials, and keeps count of their cost in examples."""
+
+    def __init__(self, lab: Lab, budget: float, largest_batch: int, score_examples: int) -> None:
+        self.lab, self.budget, self.spent = lab, budget, 0.0
+        self.done: list[SizeTrial] = []
+        self._largest_batch = largest_batch
+        self._held_out = _held_out(lab, score_examples)
+        self._scoring_cost = sum(map(count_examples, self._held_out)) / 3
+
+    def can_afford(self, examples: int) -> bool:
+        return self.spent + examples + self._scoring_cost <= self.budget
+
+    def first_rate(self, size: int) -> float | None:
+        """What a quick range test suggests. `None` if the loss never fell."""
+        rates = np.geomspace(1e-7, 10, RANGE_STEPS).tolist()
+
+        def sweep(lab: Lab, _: Reporter) -> list[float]:
+            watch, losses = DivergenceWatch(4), []
+            for rate in rates:
+                losses.append(float(lab.trainer.step(rate)))
+                if watch.diverged(losses[-1]):
+                    break
+            return losses
+
+        with self._at(size) as (lab, _):
+            losses = lab.memo.remember("a first rate", rates, lab.out, partial(sweep, lab))
+        self._pay(len(losses) * size, "Finding a first rate")
+        valley = find_valley(rates[: len(losses)], losses)
+        return valley.suggestion if valley else None
+
+    def tune(self, size: int, examples: int, guess: float, *, reserve: float = 0) -> SizeTrial:
+        """Climb from `guess` in doublings, downwards first, until the best rate has a worse one
+        on each side or only `reserve` is left of the budget."""
+        tried: dict[int, SizeTrial] = {}
+        power: int | None = 0
+        with self._at(size) as (lab, start):
+            while power is not None and (not tried or self.can_afford(examples + round(reserve))):
+                tried[power] = self._run(lab, start, examples, guess * 2.0**power, False)
+                power = _next_power({power: trial.score for power, trial in tried.items()})
+        return min(tried.values(), key=lambda trial: trial.score)
+
+    def sample_noise(self, size: int, examples: int, rate: float) -> SizeTrial:
+        """A trial that pauses to measure the noise scale, where the workload has raw gradients."""
+        with self._at(size) as (lab, start):
+            return self._run(lab, start, examples, rate, lab.trainer.workload.update is None)
+
+    @contextmanager
+    def _at(self, size: int) -> Iterator[tuple[Lab, StartingPoint]]:
+        with (
+            self.lab.resized(*split(size, self._largest_batch)) as lab,
+            StartingPoint(lab.trainer) as start,
+        ):
+            start.rewind()
+            yield lab, start
+
+    def _run(
+        self, lab: Lab, start: StartingPoint, examples: int, rate: float, noise: bool
+    ) -> SizeTrial:
+        size = lab.step_examples
+        steps = max(1, round(examples / size))
+        rates = [rate * share for share in lab.schedule.compressed(steps)]
+        label = f"{steps:,} steps of {size:,} at {number(rate)}"
+
+        def train(out: Reporter) -> list[float | None]:
+            start.rewind()
+            return self._train(lab, out, rates, label, noise)
+
+        settings = [rates, noise, self._scoring_cost]
+        trial = SizeTrial(size, rate, *lab.memo.remember("a size trial", settings, lab.out, train))
+        self.done.append(trial)
+        lab.out.row("scores", batch_size=size, examples=steps * size, lr=rate, score=trial.score)
+        self._pay(trial.cost, f"Training batches of {size:,}")
+        return trial
+
+    def _train(
+        self, lab: Lab, out: Reporter, rates: list[float], label: str, noise: bool
+    ) -> list[float | None]:
+        size, steps = lab.step_examples, len(rates)
+        pauses = {int(share * steps) for share in _PAUSES} if noise else set()
+        batches = max(2, round(_NOISE_SHARE * steps * size / lab.batch_size / len(_PAUSES)))
+        stride = math.ceil(steps / _POINTS_ON_A_CURVE)
+        losses, seconds, samples = [], [], []
+        for step, rate in enumerate(rates, start=1):
+            began = time.perf_counter()
+            losses.append(float(lab.trainer.step(rate)))
+            seconds.append(time.perf_counter() - began)
+            if not math.isfinite(losses[-1]):
+                break
+            if step % stride == 0:
+                recent = statistics.fmean(losses[-stride:])
+                out.row("trials", trial=label, examples=step * size, loss=recent)
+            if step in pauses:
+                samples.append(_sample(lab, batches))
+        cost = float(len(losses) * size + len(samples) * batches * lab.batch_size)
+        if not math.isfinite(losses[-1]):
+            return [math.inf, statistics.median(seconds), cost, None]
+        score = self._score(losses)
+        signal, variance = (sum(sample[part] for sample in samples) for part in (0, 1))
+        return [
+            score if math.isfinite(score) else math.inf,
+            statistics.median(seconds),
+            cost + self._scoring_cost,
+            variance / signal if signal > 0 and variance > 0 else None,
+        ]
+
+    def _score(self, losses: list[float]) -> float:
+        trainer = self.lab.trainer
+        if trainer.workload.score is not None:
+            with trainer.evaluating():
+                return float(trainer.workload.score(trainer.model, trainer.workload.val))
+        if self._held_out:
+            return trainer.evaluate(self._held_out)
+        return statistics.fmean(losses[-max(1, len(losses) // 4) :])
+
+    def _pay(self, cost: float, label: str) -> None:
+        self.spent += cost
+        total = math.ceil(max(self.budget, self.spent))
+        self.lab.out.progress(round(self.spent), total, label)
+
+
+def _next_power(scores: dict[int, float]) -> int | None:
+    """
+    >>> _next_power({0: 1.0}), _next_power({0: 1.0, -1: 2.0}), _next_power({0: math.inf})
+    (-1, 1, -2)
+    """
+    best = min(scores, key=lambda power: (scores[power], power))
+    if math.isinf(scores[best]):
+        return best - 2 if len(scores) < 12 else None
+    return next((power for power in (best - 1, best + 1) if power not in scores), None)
+
+
+def _sample(lab: Lab, batches: int) -> tuple[float, float]:
+    """|G|^2 and tr(Sigma) here. The latter is for an example, whatever the workload counts."""
+    moments, sums = GradientMoments(lab.trainer), NoiseSums()
+    with frozen(lab.trainer):
+        for _ in range(batches):
+            count, products = moments.add(lab.trainer.next_batch())
+            sums.add(count, *products[:, 0].sum(axis=0).tolist())
+    return sums.signal, sums.noise * batches * lab.batch_size / max(1, sums.examples)
+
+
+def _held_out(lab: Lab, examples: int) -> list[Any]:
+    """The batches that score every trial. There are none if the loss needs a training step."""
+    trainer, workload = lab.trainer, lab.trainer.workload
+    if workload.score or (workload.update and not (workload.loss or workload.step)):
+        return []
+    if workload.val is not None:
+        each = count_examples(trainer.first_of_val(1)[0])
+        return trainer.first_of_val(max(1, round(examples / each)))
+    # The batches that a pass reaches last; or a stream's next ones, which the trials then skip.
+    feed, position = trainer.feed, trainer.feed.position
+    count = max(1, round(examples / lab.batch_size))
+    if feed.length:
+        count = min(count, feed.length)
+        feed.seek((position - count) % feed.length)
+    batches = feed.take(count)
+    trainer.begin(position if feed.length else feed.position)
+    return batches

@@ -1,0 +1,166 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trainprobe as tp
+from tests.support.contract import Contract
+from tests.support.toys import codes, loader, toy
+from trainprobe.engine.stopwatch import StepTime
+from trainprobe.probes import batch_search
+from trainprobe.probes.batch_advice import Evidence, advise
+from trainprobe.probes.batch_fit import Fit
+from trainprobe.probes.critical_size import (
+    examples_needed,
+    extrapolate,
+    fit_critical,
+    run_seconds,
+    soonest,
+    split,
+)
+from trainprobe.probes.size_trials import SizeTrial
+
+UNTIMED = ("critical_batch_size", "critical_low", "trial_critical_batch_size", "trial_noise_scale")
+
+
+class TestContract(Contract):
+    probe = tp.BatchSearch(budget=0.15)
+
+    def repeatable(self, report):
+        values = [report.values[name] for name in UNTIMED]
+        return values, report.series["scores"], report.series["trials"], report.cost.steps
+
+
+def workload(**keys):
+    return toy(**{"train": loader(64), "val": loader(128, 256, shuffle=False), "steps": 200} | keys)
+
+
+def search(workload, **options):
+    return tp.run(workload, tp.BatchSearch(**options))
+
+
+def evidence(critical=100, line=StepTime(1.0, 0.01), most=10_000, limit="memory"):  # noqa: B008
+    """Scores that follow the trade-off exactly, falling by one for each doubling of the data."""
+
+    def trial(size, examples, noise=None):
+        score = -math.log2(examples / examples_needed(size, critical))
+        return SizeTrial(size, 0.01 * math.sqrt(size), score, 0, 0, noise)
+
+    half, whole = trial(4, 5000), trial(4, 10_000, noise=critical)
+    tuned = [trial(64, 10_000), trial(256, 10_000)]
+    return Evidence(10_000, half, whole, tuned, line, Fit(most, limit, []), 10**6)
+
+
+@given(st.floats(10, 1000), st.sets(st.sampled_from([32, 64, 256, 1024]), min_size=1))
+def test_the_critical_size_is_recovered_from_any_sizes(critical, sizes):
+    lost = {size: math.log2((critical + size) / (critical + 4)) for size in sizes}
+    expected = min(critical, 4 * max(sizes))
+    assert fit_critical(4, lost) == pytest.approx(expected, rel=0.03)
+
+
+@given(st.floats(1, 1e5), st.floats(1e-4, 1), st.floats(1e-7, 1e-2), st.floats(0.1, 10))
+def test_no_size_finishes_sooner_than_the_soonest(critical, overhead, slope, factor):
+    line = StepTime(overhead, slope)
+    best = soonest(critical, line)
+    assert (
+        run_seconds(best, critical, line) <= run_seconds(best * factor, critical, line) * 1.000001
+    )
+
+
+@given(st.integers(1, 10**6), st.integers(1, 10**4))
+def test_a_split_fits_and_comes_near(size, most):
+    batch, accumulation = split(size, most)
+    assert 1 <= batch <= most and abs(batch * accumulation - size) <= accumulation / 2
+
+
+def test_the_interval_widens_with_distance_and_with_disagreement():
+    def width(*arguments):
+        critical = extrapolate(*arguments)
+        return critical.high / critical.low
+
+    assert width([50, 50], 4) < width([50, 50], 64) < width([20, 125], 64) < width([50], 64)
+
+
+def test_the_advice_follows_from_the_evidence():
+    advice = advise(evidence(), own_size=64, run_examples=160_000)
+    assert advice.critical.size == pytest.approx(400, rel=0.02)
+    assert (advice.batch_size, advice.accumulation) == (192, 1)  # sqrt(400 * 100) is 200
+    assert advice.extra_examples == pytest.approx(592 / 464 - 1, rel=0.02)
+    assert advice.steps == pytest.approx(160_000 * 592 / 464 / 192, rel=0.01)
+    assert advice.speedup == pytest.approx((2500 * 1.64) / (advice.steps * 2.92), rel=0.01)
+    assert 0.05 < advice.lr < 0.01 * math.sqrt(192)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("memory", (64, 3)), ("cap", (80, 1))])
+def test_what_does_not_fit_is_accumulated_and_what_was_not_timed_is_not_advised(limit, expected):
+    advice = advise(evidence(most=80, limit=limit), 64, 160_000)
+    assert (advice.micro_batch_size, advice.accumulation) == expected
+    assert advice.is_capped == (limit == "cap")
+
+
+def test_a_step_time_that_never_grows_still_gives_a_size():
+    assert advise(evidence(line=StepTime(1.0, 0.0)), 64, 160_000).batch_size == 768
+
+
+def test_it_keeps_to_its_budget_whatever_the_workloads_own_rate():
+    report, again = search(workload()), search(workload(), lr=1e-7)
+    values, cost = report.values, report.cost
+    assert 0.3 < (cost.trained_examples + cost.evaluated_examples / 3) / (200 * 64) <= 0.5
+    assert values["critical_low"] < values["critical_batch_size"] < values["critical_high"]
+    assert values["extrapolation"] == 20 and "extrapolated" in codes(report)
+    assert again.values["critical_batch_size"] == values["critical_batch_size"]
+    scores = report.series["scores"]
+    assert len(set(scores["batch_size"])) > 1 and len(set(scores["lr"])) > 2
+
+
+def test_trials_that_do_not_fit_are_accumulated():
+    def loss(outputs, targets):
+        if len(targets) > 6 and torch.is_grad_enabled():
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return F.cross_entropy(outputs, targets)
+
+    values = (report := search(workload(loss=loss, train=loader(16), steps=400))).values
+    assert max(report.series["scores"]["batch_size"]) > 6 >= values["micro_batch_size"]
+    assert values["batch_size"] == values["micro_batch_size"] * values["accumulation"]
+
+
+def test_an_update_of_the_users_own_is_judged_by_trials_alone():
+    def update(model, batch):
+        given["optimizer"].zero_grad()
+        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
+        given["optimizer"].step()
+        return loss
+
+    given = workload(loss=None, update=update)
+    report = search(given)
+    assert report.values["critical_batch_size"] and report.values["trial_noise_scale"] is None
+    assert {"no_raw_gradients", "weak_evidence"} <= set(codes(report))
+
+
+def test_a_score_that_never_improves_gives_no_size_and_a_reason():
+    report = search(workload(score=lambda model, val: 1.0))
+    assert report.values["batch_size"] is report.values["critical_batch_size"] is None
+    assert "no_gain_from_data" in codes(report)
+
+
+def test_a_loss_that_is_never_finite_gives_no_size_and_a_reason():
+    report = search(workload(val=None, loss=lambda outputs, _: outputs.sum() * math.nan))
+    assert report.values["batch_size"] is None and "trials_diverged" in codes(report)
+
+
+def test_a_caller_can_bring_the_fit_and_the_rate(monkeypatch):
+    run, advice = batch_search.run, []
+    given = {"fit": Fit(256, "cap", []), "rate": 0.04}
+    monkeypatch.setattr(batch_search, "run", lambda *rest: advice.append(run(*rest, **given)))
+    report = search(workload())
+    small, first_rate = (report.series["scores"][name][0] for name in ("batch_size", "lr"))
+    assert first_rate == pytest.approx(0.04 * math.sqrt(small / 64))
+    assert advice[0].batch_size == report.values["batch_size"]
+
+
+def test_too_small_a_budget_is_refused():
+    with pytest.raises(tp.OptionError, match="Raise `budget`"):
+        search(workload(), budget=0.01)
