@@ -12,13 +12,13 @@ from trainprobe.options.lr_search import LrSearch
 from trainprobe.probes.search_advice import WarmUp, check_warm_up, clip_for
 from trainprobe.probes.search_bench import Allowance, OutOfTime, TooSlow, TrainingBench
 from trainprobe.probes.search_policy import MOST_PLANNED, USUAL_SHARE, Search
-from trainprobe.probes.search_report import TRIALS_CHART, explain, markers_of, scores_chart
+from trainprobe.probes.search_report import TRIALS_CHART, draw_conclusion, explain, scores_chart
 from trainprobe.probes.search_round import Outcome
 from trainprobe.probes.search_verdict import Verdict, conclude, deciding_round
 from trainprobe.words import number
 
 # Without a `budget`: the share of the real run past which only a hard case goes, and the most.
-_USUAL_BUDGET, _HARD_BUDGET = 0.3, 0.5
+_USUAL_BUDGET, _HARD_BUDGET = 0.25, 0.5
 _FALLBACK_RATE = 1e-3
 
 
@@ -35,7 +35,7 @@ class Result:
 def run(options: LrSearch, lab: Lab) -> Result:
     """Leaves the trainer as it found it."""
     lab.note_assumed_length()
-    lab.out.chart("scores", scores_chart())
+    lab.out.chart("scores", scores_chart("attempts"))
     lab.out.chart("trials", TRIALS_CHART)
     real_steps, allowance = lab.schedule.steps, _allowance(options, lab.schedule.steps)
     with StartingPoint(lab.trainer) as start:
@@ -62,7 +62,8 @@ def run(options: LrSearch, lab: Lab) -> Result:
         _advise_warm_up(lab, verdict.lr)
     clip = _advise_clip(lab, last.leader) if verdict.lr and last else None
     result = Result(verdict, warm_up, clip, bench.spent / real_steps)
-    _publish(lab, result, basis)
+    _publish(lab, result)
+    draw_conclusion(lab.out, verdict, search.rounds, basis or "loss")
     return result
 
 
@@ -113,7 +114,7 @@ def _advise_clip(lab: Lab, best: Outcome) -> float | None:
     return clip.threshold
 
 
-def _publish(lab: Lab, result: Result, basis: str | None) -> None:
+def _publish(lab: Lab, result: Result) -> None:
     out, verdict = lab.out, result.verdict
     for name in ("lr", "lr_low", "lr_high", "diverged_at", "confidence"):
         out.value(name, getattr(verdict, name))
@@ -122,4 +123,3 @@ def _publish(lab: Lab, result: Result, basis: str | None) -> None:
     out.value("trial_steps", verdict.trial_steps, "steps")
     out.value("extrapolation", verdict.extrapolation, "x")
     out.value("spent", result.spent, "runs")
-    out.chart("scores", scores_chart(basis or "loss", markers_of(verdict)))

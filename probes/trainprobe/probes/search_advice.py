@@ -27,7 +27,7 @@ def check_warm_up(bench: TrainingBench, lr: float, steps: int, best: Outcome) ->
     steps = min(steps, _LONGEST_START)
 
     def overshoot(rates: list[float], how: str) -> float:
-        trial = bench.train(rates, f"{number(lr)}, {how}", Judge())
+        trial = bench.train(rates, f"{number(lr)}, {how}", Judge(fence=bench.judge(steps).fence))
         return max(trial.losses) - trial.losses[0] if trial.marks else math.inf
 
     if not bench.affords(steps, 2, reserve=True):

@@ -2,9 +2,9 @@
 
 import math
 import statistics
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from time import monotonic
 
 from torch import nn
 
@@ -13,6 +13,7 @@ from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.trainer import Trainer, Watcher
 from trainprobe.engine.trials import train_along
 from trainprobe.probes.search_judge import Judge, choose_judge
+from trainprobe.probes.search_report import score_row
 from trainprobe.probes.search_round import Outcome
 from trainprobe.words import counted, number
 
@@ -38,7 +39,7 @@ class Clock:
     """The time left, and how many steps it is good for."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._end = seconds, time.monotonic() + seconds
+        self._seconds, self._end = seconds, monotonic() + seconds
         self._timed_steps, self._timed_seconds = 0, 0.0
 
     def record(self, step_seconds: float) -> None:
@@ -48,7 +49,7 @@ class Clock:
     @property
     def steps_left(self) -> float:
         """Infinite until enough has been timed, so that one slow moment decides nothing."""
-        left = self._end - time.monotonic()
+        left = self._end - monotonic()
         if left <= 0:
             return 0
         if self._timed_steps < 2 or self._timed_seconds < self._seconds / 100:
@@ -90,7 +91,7 @@ class TrainingBench:
         peak, length = 2.0**power, counted(steps, "step")
         rates = [peak * share for share in self._lab.schedule.compressed(steps)]
         outcome = self.train(rates, f"{number(peak)}, {length}", self.judge(steps), give_up_above)
-        self._lab.out.row("scores", length=length, steps=steps, lr=peak, score=outcome.score)
+        self._lab.out.row("attempts", **score_row(power, steps, outcome))
         return outcome
 
     def train(
@@ -112,15 +113,15 @@ class TrainingBench:
         trainer = self._lab.trainer
         self._start.rewind()
         _keep_behind(trainer, judge.fence)
-        gauge, before = _NormGauge(trainer), time.monotonic()
+        gauge, before = _NormGauge(trainer), monotonic()
         losses: list[float] = []
         for loss in train_along(trainer, rates, out, label, gauge):
             losses.append(loss)
             done = round(self.spent) + len(losses)
             out.progress(done, max(done, round(self._allowance.usual)), f"Trying {label}")
             if len(losses) > 1:  # the first also pays for compiling and for starting the loader
-                self.clock.record(time.monotonic() - before)
-            before = time.monotonic()
+                self.clock.record(monotonic() - before)
+            before = monotonic()
             self._check_time(len(losses))
             if not math.isfinite(loss) or _is_hopeless(losses, len(rates), give_up_above):
                 return [losses, [], gauge.norms]

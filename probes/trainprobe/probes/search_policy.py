@@ -14,8 +14,8 @@ USUAL_SHARE, MOST_PLANNED = 0.25, 4096
 SHORTEST = 4
 LOWEST_POWER, HIGHEST_POWER = -60, 30
 #: Doublings between the answer and the lowest rate that blew up.
-MARGIN = 2
-_SCOUT_SHARE, _TRIAL_SHARE = 1 / 32, 1 / 4
+MARGIN = math.log2(3)
+_SCOUT_SHARE, _TRIAL_SHARE = 1 / 32, 1 / 5
 _MOST_SCOUTS = 16
 _STRIDE = 2
 
@@ -76,9 +76,9 @@ class Search:
     def _bracket(self, steps: int) -> None:
         known = [earlier for earlier in self.rounds if earlier.has_survivor][-1]
         ceiling = min(known.wrecked, default=math.inf) - MARGIN
-        power: int | None = round(min(known.vertex, ceiling))
+        power: int | None = round(min(known.vertex if known.learned else known.best_hope, ceiling))
         give_up_above = known.wreck_level if known.learned_clearly else math.inf
-        trials = Round(steps)
+        trials = Round(steps, scouts=self.rounds[0])
         self.rounds.append(trials)
         while power is not None and self._bench.affords(steps, reserve=True):
             # A rate below the best may only be slow to start, so it is never given up.
@@ -86,6 +86,14 @@ class Search:
             limit = give_up_above if is_bolder else math.inf
             trials.trials[power] = self._bench.attempt(power, steps, limit)
             power = _next_in_bracket(trials)
+            if is_settled(trials, ceiling) and not self._bench.affords(steps):
+                break
+
+
+def is_settled(trials: Round, ceiling: float) -> bool:
+    """Whether one more trial would hardly move an answer that may not pass `ceiling`."""
+    is_hemmed_in = trials.best > min(trials.trials) and trials.best + 1 >= ceiling
+    return trials.is_bracketed or trials.has_levelled_off or is_hemmed_in
 
 
 def _next_scout(scouts: Round) -> int | None:
@@ -93,15 +101,16 @@ def _next_scout(scouts: Round) -> int | None:
     lowest, highest = powers[0], powers[-1]
     if not scouts.has_survivor:
         return lowest - 2 * _STRIDE
+    gentlest, leader = scouts.trials[lowest], scouts.leader
+    is_floor = len(powers) > 1 and scouts.is_inert(*powers[:2])
+    if not is_floor and not scouts.learned and len(powers) > 1:
+        return lowest - _STRIDE
     # One worse trial may be a bump, so the climb ends at two, or at a wreck.
     if not scouts.wrecked and len(scouts.harmed) < 2:
         is_idle = len(powers) > 1 and scouts.is_inert(*powers[-2:])
         return highest + _STRIDE + is_idle
-    if len(powers) > 1 and scouts.is_inert(*powers[:2]):
-        return None
-    if scouts.best == lowest or not scouts.learned:
-        return lowest - _STRIDE
-    return None
+    may_be_best = scouts.best == lowest or gentlest.level < leader.level + leader.noise / 2
+    return lowest - _STRIDE if may_be_best and not is_floor else None
 
 
 def _next_in_bracket(trials: Round) -> int | None:

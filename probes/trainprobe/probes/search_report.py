@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trainprobe.charts import Axis, Chart, Marker, Trace
 from trainprobe.engine.reporter import Reporter
-from trainprobe.probes.search_round import Round
+from trainprobe.probes.search_round import Outcome, Round
 from trainprobe.probes.search_verdict import FAR, Verdict
 from trainprobe.words import counted, number
 
@@ -17,20 +17,35 @@ TRIALS_CHART = Chart(
 )
 
 
-def scores_chart(basis: str = "loss", markers: Sequence[Marker] = ()) -> Chart:
+def scores_chart(series: str, basis: str = "loss", markers: Sequence[Marker] = ()) -> Chart:
     return Chart(
         title="Final loss against peak learning rate",
         caption="The longest trials decide. One that blew up, or was given up, has no point.",
         x=Axis(title="peak learning rate", log=True),
         y=Axis(title=basis, clip_divergence=True),
-        traces=[
-            Trace(series="scores", x="lr", y="score", split="length", style="points"),
-        ],
+        traces=[Trace(series=series, x="lr", y="score", split="length", style="points")],
         markers=list(markers),
     )
 
 
-def markers_of(verdict: Verdict) -> list[Marker]:
+def draw_conclusion(out: Reporter, verdict: Verdict, rounds: list[Round], basis: str) -> None:
+    """The live chart joins trials in the order that they ran. This one has them by rate."""
+    for trials in rounds:
+        for power, trial in sorted(trials.trials.items()):
+            out.row("scores", **score_row(power, trials.steps, trial))
+    out.chart("scores", scores_chart("scores", basis, _markers(verdict)))
+
+
+def score_row(power: int, steps: int, trial: Outcome) -> dict[str, float | str]:
+    return {
+        "length": counted(steps, "step"),
+        "steps": steps,
+        "lr": 2.0**power,
+        "score": trial.score,
+    }
+
+
+def _markers(verdict: Verdict) -> list[Marker]:
     markers = []
     if verdict.lr and verdict.lr_low:
         markers.append(Marker(label=f"use {number(verdict.lr)}", x=verdict.lr, role="answer"))

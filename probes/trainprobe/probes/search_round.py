@@ -13,8 +13,12 @@ from functools import cached_property
 
 # A trial is wrecked once it has given back this share of the best trial's fall.
 _GIVEN_BACK = 0.8
+# With no fall to measure by, it must end this many standard deviations above the best.
+_WRECKED_WITHOUT_FALL = 10
 # A difference counts from this many standard deviations.
 _SIGNIFICANT = 2.5
+# Two trials tie within this many standard errors.
+_TIE = 1
 
 
 def tail(losses: Sequence[float]) -> list[float]:
@@ -49,11 +53,24 @@ class Outcome:
         if not self.marks:
             return 0.0
         jumps = [abs(b - a) for a, b in itertools.pairwise(self.losses)] or [0.0]
-        return max(statistics.median(tail(jumps)), 1e-6 * abs(self.losses[0] - self.level))
+        return max(statistics.median(jumps[-max(8, len(jumps) // 2) :]), 1e-6 * abs(self.fall))
 
     @property
     def fall(self) -> float:
         return self.losses[0] - self.level
+
+    @property
+    def late_share(self) -> float:
+        """The share of the fall that came between the second quarter and the last."""
+        quarter = max(1, len(self.losses) // 4)
+        early, late = self.losses[quarter : 2 * quarter], self.losses[-quarter:]
+        return (statistics.median(early) - statistics.median(late)) / self.fall
+
+    def distance_to(self, other: "Outcome") -> float:
+        """The widest gap between two trials' losses on the same batch."""
+        if not (self.marks and other.marks):
+            return math.inf
+        return max(abs(a - b) for a, b in zip(self.losses, other.losses, strict=True))
 
     def lead_over(self, other: "Outcome") -> float:
         """In standard errors. Both saw the same batches, so most of the noise cancels."""
@@ -67,10 +84,12 @@ class Outcome:
 
 @dataclass
 class Round:
-    """Trials of `steps` steps, by the power of two of their peak rate."""
+    """Trials of `steps` steps, by the power of two of their peak rate. `scouts` is the first
+    round, unless this is it."""
 
     steps: int
     trials: dict[int, Outcome] = field(default_factory=dict)
+    scouts: "Round | None" = None
 
     @property
     def best(self) -> int:
@@ -89,21 +108,33 @@ class Round:
         return min(self.trials) < self.best < max(self.trials)
 
     @property
+    def has_levelled_off(self) -> bool:
+        """Whether the best of three or more rates ties with another, so that little lies beyond."""
+        return len(self.trials) >= 3 and len(self.tied) > 1
+
+    @property
     def learned_clearly(self) -> bool:
         """Whether the best trial's loss fell by more than batches differ."""
-        return self.leader.fall > _SIGNIFICANT * self.leader.noise
+        leader, first = self.leader, (self.scouts or self).trials
+        # The fall starts from one batch. The lowest rate shows best how much that one may be off.
+        at_start = next((first[power].noise for power in sorted(first) if first[power].marks), 0)
+        at_end = leader.noise / math.sqrt(len(tail(leader.losses)))
+        return leader.fall > _SIGNIFICANT * math.hypot(at_start, at_end)
 
     @property
     def learned(self) -> bool:
-        """Also true of a fall that shows only beside a lower rate, on the same batches."""
+        """Also true of a hint that shows only beside a lower rate, on the same batches.
+        Scouts have too few batches for that."""
         lower = (t for power, t in self.trials.items() if power < self.best and t.marks)
-        return self.learned_clearly or any(self.leader.lead_over(t) > _SIGNIFICANT for t in lower)
+        leads = [self.leader.lead_over(t) for t in lower] if self.scouts else []
+        return self.learned_clearly or max(leads, default=0) > _TIE
 
     @property
     def wreck_level(self) -> float:
         """The training loss above which a higher rate counts as having blown up."""
         leader = self.leader
-        return leader.level + max(_GIVEN_BACK * leader.fall, leader.noise)
+        noises = _SIGNIFICANT if self.learned_clearly else _WRECKED_WITHOUT_FALL
+        return leader.level + max(_GIVEN_BACK * leader.fall, noises * leader.noise)
 
     @property
     def wrecked(self) -> list[int]:
@@ -117,9 +148,17 @@ class Round:
         return self._above(self.leader.level + self.leader.noise / 2)
 
     @property
+    def highest_calm(self) -> int:
+        """The best rate, or the highest whose loss never spiked back above its start."""
+        start = self.leader.losses[0] + _SIGNIFICANT * self.leader.noise
+        # The first quarter may hold the jolt of a warm-up that is far shorter than the real one.
+        late = {p: t.losses[len(t.losses) // 4 :] for p, t in self.trials.items() if t.marks}
+        return max([self.best, *(power for power in late if max(late[power]) <= start)])
+
+    @property
     def tied(self) -> list[int]:
         """The rates within a standard error of the best, which is one of them."""
-        return sorted(p for p, trial in self.trials.items() if self.leader.lead_over(trial) <= 1)
+        return sorted(p for p, trial in self.trials.items() if self.leader.lead_over(trial) <= _TIE)
 
     @property
     def vertex(self) -> float:
@@ -139,13 +178,19 @@ class Round:
         share = up * left / (up * left + down * right)
         return best + (share * up - (1 - share) * down) / 2
 
+    @property
+    def best_hope(self) -> float:
+        """Where no rate lowered the loss: half-way from the first that moved it to the first that
+        did harm."""
+        gentlest = self.trials[min(self.trials)]
+        gaps = {power: gentlest.distance_to(trial) for power, trial in self.trials.items()}
+        moved = (power for power, gap in gaps.items() if gap > _SIGNIFICANT * gentlest.noise)
+        return (min(moved, default=self.best) + min(self.harmed, default=self.best)) / 2
+
     def is_inert(self, power: int, other: int) -> bool:
         """Whether two rates are both too low to have changed the loss."""
         one, two = self.trials[power], self.trials[other]
-        if not (one.marks and two.marks):
-            return False
-        gap = max(abs(a - b) for a, b in zip(one.losses, two.losses, strict=True))
-        return gap <= max(one.noise / 4, self.leader.fall / 50)
+        return one.distance_to(two) <= max(one.noise / 2, self.leader.fall / 50)
 
     def _above(self, level: float) -> list[int]:
         best = self.best

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from trainprobe.probes.search_policy import MARGIN
+from trainprobe.probes.search_policy import MARGIN, is_settled
 from trainprobe.probes.search_round import Round
 
 Confidence = Literal["high", "medium", "low"]
@@ -12,6 +12,8 @@ Doubt = Literal["no_trials", "all_diverged", "nothing_learned", "faint", "unbrac
 
 #: The real run may be this many times as long as the trials before the band is widened for it.
 FAR = 32
+# No correction at this share of the fall made late; a third of a doubling for each halving of it.
+_NEUTRAL_SHARE, _SLOPE, _MOST_CORRECTION = 0.1, 1 / 3, 0.75
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,28 @@ def conclude(rounds: list[Round], real_steps: int) -> Verdict:
             None, None, None, diverged_at, last.steps, extrapolation, None, "nothing_learned"
         )
 
-    power = min(last.vertex + 0.25, wreck - MARGIN)
+    shift = length_correction(last)
+    power = min(last.vertex + shift, wreck - MARGIN, last.highest_calm)
     doubt = _doubt(rounds, last, wreck)
     reach = 1 + (doubt is not None) + max(0, math.log2(extrapolation / FAR)) / 4
-    low = min(power - reach, last.tied[0])
-    high = min(max(power + reach, last.tied[-1]), wreck - 1)
+    low = min(power - reach, last.tied[0] + shift)
+    high = min(max(power + reach, last.tied[-1] + shift), wreck - 1)
     confidence: Confidence = "low" if doubt else "high" if high - low < 2.01 else "medium"
     return Verdict(
         2**power, 2**low, 2**high, diverged_at, last.steps, extrapolation, confidence, doubt
     )
+
+
+def length_correction(trials: Round) -> float:
+    """Doublings from the trials' best rate to the real run's, judged by the best trial's curve.
+
+    A trial that ends in mid-descent rewards speed, and favours a higher rate than a long run does.
+    One that levelled off early had no time to recover from a high rate, and favours a lower one.
+    """
+    if not trials.learned_clearly:
+        return -_MOST_CORRECTION
+    shift = _SLOPE * math.log2(_NEUTRAL_SHARE / max(trials.leader.late_share, 1e-9))
+    return min(max(shift, -_MOST_CORRECTION), _MOST_CORRECTION)
 
 
 def _lowest_wreck(rounds: list[Round], last: Round) -> float:
@@ -74,5 +89,4 @@ def _doubt(rounds: list[Round], last: Round, wreck: float) -> Doubt | None:
         return "faint"
     if last is rounds[0]:
         return "scouts"
-    is_hemmed_in = last.best > min(last.trials) and wreck - last.best <= MARGIN
-    return None if last.is_bracketed or is_hemmed_in else "unbracketed"
+    return None if is_settled(last, wreck - MARGIN) else "unbracketed"
