@@ -105,6 +105,23 @@ class Summary(BaseEvent):
     text: Text
 
 
+class Setting(BaseModel):
+    name: Text
+    value: Scalar
+    reason: Text
+    confidence: Literal["high", "medium", "low"]
+
+
+class Recipe(BaseEvent):
+    """The settings for the real run, what it should take, and PyTorch lines that apply them."""
+
+    type: Literal["recipe"] = "recipe"
+    settings: list[Setting]
+    code: Text
+    seconds: FiniteFloat | None = None
+    memory_bytes: int | None = None
+
+
 class Reused(BaseEvent):
     """Work that was taken from the cache."""
 
@@ -117,5 +134,7 @@ class Finished(BaseEvent):
     cost: Cost
 
 
-AnyEvent = Started | Progress | Rows | Drawing | Value | Finding | Summary | Reused | Finished
+AnyEvent = (
+    Started | Progress | Rows | Drawing | Value | Finding | Summary | Recipe | Reused | Finished
+)
 Event = Annotated[AnyEvent, Field(discriminator="type")]

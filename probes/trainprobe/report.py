@@ -1,12 +1,17 @@
 """A probe's result: its events, folded together."""
 
+import json
 import math
+import os
+import sys
+from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, ValidationError, field_serializer, field_validator, model_validator
 
-from trainprobe import events
+from trainprobe import events, html
 from trainprobe.charts import Chart
+from trainprobe.errors import OptionError, ProbeError
 from trainprobe.wire import FORMAT, Scalar, spell_non_finite
 
 Table = dict[str, list[Any]]
@@ -24,6 +29,7 @@ class Report(events.Setup):
     values: dict[str, Scalar] = {}
     units: dict[str, str] = {}
     findings: list[events.Finding] = []
+    recipe: events.Recipe | None = None
     stages: dict[str, str] = Field({}, description="Each nested stage's own summary.")
     charts: dict[str, Chart] = {}
     series: dict[str, Table] = {}
@@ -40,7 +46,13 @@ class Report(events.Setup):
             case events.Rows():
                 self._append(event)
             case events.Drawing():
-                self.charts[event.qualify(event.name)] = event.chart
+                traces = [
+                    t.model_copy(update={"series": event.qualify(t.series)})
+                    for t in event.chart.traces
+                ]
+                self.charts[event.qualify(event.name)] = event.chart.model_copy(
+                    update={"traces": traces}
+                )
             case events.Value():
                 self.values[event.qualify(event.name)] = event.value
                 if event.unit:
@@ -51,16 +63,65 @@ class Report(events.Setup):
                 self.stages[event.stage] = event.text
             case events.Summary():
                 self.summary = event.text
+            case events.Recipe():
+                self.recipe = event
             case events.Reused():
                 self.reused.append(event.what)
             case events.Finished():
                 self.cost = event.cost
 
-    def show(self) -> None:
-        """Print the answer, the findings and the values."""
-        from trainprobe.terminal import print_report
+    def apply(self, optimizer: Any) -> bool:
+        """Set the rate of an optimizer, or of a list of them, keeping the groups' ratios.
 
-        print_report(self)
+        Call it before making a scheduler. With no answer it changes nothing, and gives `False`.
+        """
+        from trainprobe.engine.rates import Rates
+
+        rate = self.values.get("lr")
+        if not isinstance(rate, int | float):
+            return False
+        Rates(list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]).set(rate)
+        return True
+
+    def show(self) -> None:
+        """Print the answer; in a notebook, draw the charts too."""
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        if hasattr(shell, "kernel"):
+            sys.modules["IPython.display"].display(self)
+        else:
+            from trainprobe.terminal import print_report
+
+            print_report(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `.html`, one file that needs no network, or `.json`, which `load` reads back."""
+        file = Path(path)
+        if file.suffix.lower() not in (".html", ".json"):
+            raise OptionError(f"A report is saved as .html or .json, and {file.name} is neither.")
+        as_html = file.suffix.lower() == ".html"
+        text = self.model_dump_json()
+        file.write_text(html.page(text, self._title) if as_html else text, encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the JSON from `save`, from `--json` or from the API."""
+        content = Path(path).read_bytes()
+        try:
+            # json reads the encoding off the bytes: PowerShell's `>` writes UTF-16.
+            report = cls.model_validate(json.loads(content))
+            if "format" not in report.model_fields_set:
+                raise ValueError("it has no `format`")
+        except (ValueError, TypeError) as error:
+            reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise ProbeError(f"{path} cannot be read as a report: {reason}.") from None
+        return report
+
+    @property
+    def _title(self) -> str:
+        return f"{self.options.get('kind', 'report')} of {self.workload.get('model', 'a workload')}"
+
+    def _repr_html_(self) -> str:
+        return html.frame(self.model_dump_json(), self._title)
 
     def _append(self, rows: events.Rows) -> None:
         """Columns stay equally long: what a row leaves out is NaN, or empty text."""

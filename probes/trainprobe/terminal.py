@@ -12,7 +12,8 @@ from rich.text import Text
 
 from trainprobe import events
 from trainprobe.report import Report
-from trainprobe.words import number
+from trainprobe.wire import Scalar
+from trainprobe.words import duration, number, size
 
 _SEVERITY_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold red"}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -28,8 +29,7 @@ def print_report(report: Report, console: Console | None = None) -> None:
     console = console or Console()
     values = Table.grid(padding=(0, 2))
     for name, value in report.values.items():
-        shown = number(value) if isinstance(value, int | float) else value or "cannot tell"
-        values.add_row(plain(name, "dim"), plain(shown), plain(report.units.get(name, "")))
+        values.add_row(plain(name, "dim"), _shown(value), plain(report.units.get(name, "")))
     findings = Table.grid(padding=(0, 2))
     for finding in report.findings:
         label = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
@@ -37,11 +37,41 @@ def print_report(report: Report, console: Console | None = None) -> None:
     if report.reused:
         parts = [what + f" ({n} times)" * (n > 1) for what, n in Counter(report.reused).items()]
         findings.add_row(Text("cache", "green"), plain(f"Reused {', '.join(parts)}."))
-    for table in (values, findings):
+    stages = Table.grid(padding=(0, 2))
+    for stage, summary in report.stages.items():
+        stages.add_row(plain(stage, "dim"), plain(summary or "Not run."))
+    for table in (stages, findings) if report.recipe else (stages, values, findings):
         if table.row_count:
             console.print(table, "")
+    if report.recipe:
+        _print_recipe(report.recipe, console)
     if report.summary:
         console.print(plain(report.summary, "bold"), soft_wrap=True)
+
+
+def _shown(value: Scalar, style: str = "") -> Text:
+    return plain(number(value) if isinstance(value, int | float) else value or "-", style)
+
+
+def _print_recipe(recipe: events.Recipe, console: Console) -> None:
+    table = Table(
+        "setting", "value", "confidence", "why", box=None, pad_edge=False, header_style="dim"
+    )
+    for setting in recipe.settings:
+        table.add_row(
+            plain(setting.name),
+            _shown(setting.value, "bold"),
+            setting.confidence,
+            plain(setting.reason),
+        )
+    console.print(table, "")
+    needs = [
+        recipe.seconds and duration(recipe.seconds),
+        recipe.memory_bytes and size(recipe.memory_bytes),
+    ]
+    if known := [need for need in needs if need]:
+        console.print(f"The real run should take about {' and '.join(known)}.\n", highlight=False)
+    console.print(plain(recipe.code, "cyan"), "", soft_wrap=True)
 
 
 @contextmanager

@@ -29,6 +29,17 @@ def size(byte_count: float) -> str:
     return f"{byte_count:.3g} TB"
 
 
+def duration(seconds: float) -> str:
+    """
+    >>> [duration(s) for s in (0.0042, 12.3, 600, 9000, 400_000)]
+    ['4.2 ms', '12 s', '10 min', '2.5 h', '4.6 days']
+    """
+    for unit, length in (("ms", 0.001), ("s", 1), ("min", 60), ("h", 3600)):
+        if seconds < {"ms": 0.9995, "h": 172_800}.get(unit, 99.5 * length):
+            return f"{float(f'{seconds / length:.2g}'):g} {unit}"
+    return f"{float(f'{seconds / 86_400:.2g}'):g} days"
+
+
 def counted(count: int, singular: str, plural: str = "") -> str:
     """
     >>> counted(1, "file"), counted(1200, "batch", "batches")

@@ -79,3 +79,15 @@ def test_another_batch_size_keeps_the_runs_length_in_examples():
         assert (report.workload["steps"], report.cost.trained_examples) == (400, 24)
     with pytest.raises(tp.WorkloadError, match="`batch_size` argument"):
         tp.run(toy(), tp.LrRange(batch_size=8))
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("import argparse; argparse.ArgumentParser().parse_args()", r"Move `parse_args\(\)` under"),
+        ("while True: workload()['optimizer'].step()", "Move the training loop under"),
+    ],
+)
+def test_a_script_is_told_what_to_move(line, words, tmp_path):
+    with pytest.raises(tp.WorkloadError, match=words):
+        tp.run(write_tree(tmp_path, {"train.py": SOURCE + line}) / "train.py", SHORT)

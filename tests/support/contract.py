@@ -74,8 +74,7 @@ class Contract:
         json.loads(text, parse_constant=pytest.fail)
         assert tp.Report.model_validate_json(text).model_dump_json() == text
         assert report.summary and report.cost.trained_examples
-        for name, chart in report.charts.items():
-            stage = name[: name.rfind("/") + 1]
+        for chart in report.charts.values():
             for trace in chart.traces:
                 columns = {trace.x, trace.y, trace.z, trace.split} - {None}
-                assert columns <= report.series[stage + trace.series].keys()
+                assert columns <= report.series[trace.series].keys()

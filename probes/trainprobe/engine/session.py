@@ -4,8 +4,8 @@ import dataclasses
 import json
 import platform
 import time
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from trainprobe.engine.memo import Memo
 from trainprobe.engine.randomness import seed_all, seeded
 from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.scripts import refusing_scripts
 from trainprobe.engine.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.validation import optimizers_of, validate
@@ -51,21 +52,10 @@ def execute(
     emit: Callable[[events.AnyEvent], None],
 ) -> None:
     began = time.perf_counter()
-    with seeded(seed), torch.enable_grad(), targets.load(target) as factory:
-        workload = _build(factory, params, seed, probe.batch_size)
-        with Snapshot(_live_objects(workload), probe.snapshot):
-            trainer = Trainer(workload, choose_device(device, workload.model), seed, probe.snapshot)
-            with closing(trainer.feed):
-                _apply_options(probe, trainer)
-                emit(_started(probe, params, trainer))
-                trainer.begin(0)
-                key = fingerprint(trainer, params, targets.project_of(target)) if cache else ""
-                schedule = Schedule(workload.schedule, workload.steps, trainer.optimizers[0])
-                train_at = partial(_train_at, factory, params, seed, workload.train)
-                lab = Lab(trainer, schedule, Memo(trainer, cache, key), Reporter(emit), train_at)
-                lab.run(probe)
-                _report_on_data(lab)
-    tally = trainer.tally
+    with open_lab(target, probe, params, seed=seed, device=device, cache=cache, emit=emit) as lab:
+        lab.run(probe)
+        _report_on_data(lab)
+    tally = lab.trainer.tally
     cost = events.Cost(
         steps=tally.steps,
         trained_examples=tally.trained_examples,
@@ -73,6 +63,34 @@ def execute(
         seconds=time.perf_counter() - began,
     )
     emit(events.Finished(cost=cost))
+
+
+@contextmanager
+def open_lab(
+    target: object,
+    probe: Probe,
+    params: dict[str, Any],
+    *,
+    seed: int,
+    device: str,
+    cache: Cache | None,
+    emit: Callable[[events.AnyEvent], None],
+) -> Iterator[Lab]:
+    """The workload, ready to train. However the block ends, all is put back as it was."""
+    with seeded(seed), torch.enable_grad(), ExitStack() as stack:
+        with refusing_scripts():
+            factory = stack.enter_context(targets.load(target))
+        workload = _build(factory, params, seed, probe.batch_size)
+        stack.enter_context(Snapshot(_live_objects(workload), probe.snapshot))
+        trainer = Trainer(workload, choose_device(device, workload.model), seed, probe.snapshot)
+        stack.callback(trainer.feed.close)
+        _apply_options(probe, trainer)
+        emit(_started(probe, params, trainer))
+        trainer.begin(0)
+        key = fingerprint(trainer, params, targets.project_of(target)) if cache else ""
+        schedule = Schedule(workload.schedule, workload.steps, trainer.optimizers[0])
+        train_at = partial(_train_at, factory, params, seed, workload.train)
+        yield Lab(trainer, schedule, Memo(trainer, cache, key), Reporter(emit), train_at)
 
 
 def _train_at(

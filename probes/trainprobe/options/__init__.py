@@ -11,6 +11,7 @@ from pydantic import Field
 from trainprobe.options.base import Probe
 
 MAX_SEED = 2**32 - 1
+DEFAULT_KIND = "lr-range"
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
@@ -24,4 +25,4 @@ if TYPE_CHECKING:
 else:
     AnyProbe = Annotated[reduce(operator.or_, PROBES.values()), Field(discriminator="kind")]
 
-__all__ = ["MAX_SEED", "PROBES", "AnyProbe", "Probe"]
+__all__ = ["DEFAULT_KIND", "MAX_SEED", "PROBES", "AnyProbe", "Probe"]

@@ -137,7 +137,7 @@ def _noise(raw: Curve) -> Curve:
     local = np.median(sliding_window_view(np.pad(bends, (11, 5), "reflect"), 15), axis=1)
     early = np.median(bends[: max(3, len(raw) * 2 // 5)])
     rounding = 1e-6 * abs(np.median(raw[:3]))
-    return np.maximum(local, float(max(early, rounding)), dtype=np.float64)
+    return np.array(np.maximum(local, max(early, rounding)))
 
 
 def _longest_descent(curve: Curve) -> tuple[int, int]:

@@ -20,22 +20,22 @@ export class ChartCard {
   #wanted = null;
   #drawn = null;
   #inSight = false;
+  #onZoom;
 
-  constructor(name) {
+  /** `zoom` is the reader's `{x: [low, high], y: [low, high]}`, in Plotly's units. */
+  constructor(name, zoom = {}, onZoom = () => {}) {
+    this.zoom = zoom;
+    this.#onZoom = onZoom;
     this.plot = h("div", { class: "plot", "data-chart": name });
     this.element = h("figure", { class: "card chart" }, this.#caption, this.plot);
-    const sight = new IntersectionObserver(
-      (entries) => {
-        this.#inSight = entries.at(-1).isIntersecting;
-        this.#draw();
-      },
-      { rootMargin: "600px" },
-    );
-    sight.observe(this.element);
+    const see = (entries) => {
+      this.#inSight = entries.at(-1).isIntersecting;
+      this.#draw();
+    };
+    new IntersectionObserver(see, { rootMargin: "600px" }).observe(this.element);
     // A card also changes its width when another joins its row.
-    new ResizeObserver(
-      () => this.#drawn && this.plot.offsetWidth && Plotly.Plots.resize(this.plot),
-    ).observe(this.plot);
+    const resize = () => this.#drawn && this.plot.offsetWidth && Plotly.Plots.resize(this.plot);
+    new ResizeObserver(resize).observe(this.plot);
     document.addEventListener("themechange", () => this.#draw());
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#draw());
   }
@@ -46,14 +46,41 @@ export class ChartCard {
     this.#draw();
   }
 
+  /** A PNG's data URL. */
+  picture(width, height) {
+    const { chart, tableOf, view } = this.#wanted;
+    const figure = buildFigure(chart, tableOf, pageStyle(), {
+      ...view,
+      zoom: this.zoom,
+      titled: true,
+    });
+    return Plotly.toImage(figure, { format: "png", width, height, scale: 2 });
+  }
+
   #draw() {
     if (!this.#wanted || !this.#inSight) return;
     const { chart, tableOf, version, view } = this.#wanted;
     const style = pageStyle();
-    const key = JSON.stringify([chart, version, view, style]);
+    const key = JSON.stringify([chart, version, view, style, this.zoom]);
     if (key === this.#drawn) return;
+    const first = !this.#drawn;
     this.#drawn = key;
     fill(this.#caption, h("h3", {}, chart.title), chart.caption && h("p", {}, chart.caption));
-    Plotly.react(this.plot, { ...buildFigure(chart, tableOf, style, view), config: PLOT_CONFIG });
+    const figure = buildFigure(chart, tableOf, style, { ...view, zoom: this.zoom });
+    Plotly.react(this.plot, { ...figure, config: PLOT_CONFIG });
+    if (first) this.plot.on("plotly_relayout", (change) => this.#noteZoom(change));
+  }
+
+  #noteZoom(change) {
+    const zoom = { ...this.zoom };
+    for (const axis of ["x", "y"]) {
+      const range = [0, 1].map((end) => change[`${axis}axis.range[${end}]`]);
+      if (change[`${axis}axis.autorange`]) delete zoom[axis];
+      else if (range.every(Number.isFinite)) zoom[axis] = range;
+    }
+    if (JSON.stringify(zoom) === JSON.stringify(this.zoom)) return;
+    this.zoom = zoom;
+    this.#onZoom(zoom);
+    this.#draw();
   }
 }

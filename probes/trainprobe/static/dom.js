@@ -12,7 +12,7 @@ export function h(tag, attributes = {}, ...children) {
 
 /** Replace an element's children. Absent ones, such as `condition && child`, are left out. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(3).filter((child) => child || child === 0));
+  element.replaceChildren(...children.flat(5).filter((child) => child || child === 0));
   return element;
 }
 
@@ -32,4 +32,27 @@ export function facts(pairs) {
     { class: "facts" },
     known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
   );
+}
+
+/** Names in backticks are code. */
+export function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+}
+
+export function copyButton(text) {
+  async function copy({ target }) {
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch {
+      // A page that is not served over HTTPS has only the older way.
+      const holder = document.body.appendChild(h("textarea", { class: "unseen" }, text));
+      holder.select();
+      document.execCommand("copy");
+      holder.remove();
+      target.focus();
+    }
+    target.textContent = "Copied";
+    setTimeout(() => (target.textContent = "Copy"), 1500);
+  }
+  return h("button", { type: "button", onclick: copy }, "Copy");
 }

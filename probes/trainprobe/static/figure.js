@@ -28,6 +28,7 @@ const MOST_IN_LEGEND = 10;
 export const PLOT_CONFIG = {
   displaylogo: false,
   showSendToCloud: false,
+  doubleClick: "autosize",
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
   toImageButtonOptions: { format: "png", scale: 2 },
 };
@@ -41,7 +42,7 @@ export function escapeForPlotly(text) {
  * `tableOf(name)` gives a series' columns, and `style` holds the page's colours.
  * `smoothing`, from 0 to 1, puts a running average over each line and leaves the raw one faint.
  */
-export function buildFigure(chart, tableOf, style, { smoothing = 0 } = {}) {
+export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, titled } = {}) {
   const lines = chart.traces.flatMap((trace) =>
     trace.z ? [] : linesOf(trace, tableOf(trace.series)),
   );
@@ -49,7 +50,8 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0 } = {}) {
   const named = lines.filter((line) => line.name && line.trace.style !== "faint");
   const showlegend = named.length > 1 && named.length <= MOST_IN_LEGEND && chart.legend !== false;
   const layout = {
-    uirevision: "kept", // new points leave the reader's zoom alone
+    // New points leave the reader's zoom, and the lines that they hid, alone.
+    uirevision: JSON.stringify([chart.x.title, chart.y.log]),
     margin: { l: 8, r: 12, t: showlegend ? 8 : 24, b: 8 },
     paper_bgcolor: style.surface,
     plot_bgcolor: style.surface,
@@ -82,10 +84,22 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0 } = {}) {
     const range = rangeBelowDivergence(lines.filter((line) => !line.trace.second_axis));
     if (range) Object.assign(layout.yaxis, { range, autorange: false });
   }
+  if (titled) {
+    layout.title = {
+      text: escapeForPlotly(chart.title),
+      x: 0.01,
+      y: 0.98,
+      font: { color: style.text },
+    };
+    layout.margin.t = 70;
+  }
   const data = lines.flatMap((line) => drawLine(line, smoothing));
   for (const trace of chart.traces) {
     const table = tableOf(trace.series);
     if (trace.z && table?.[trace.z]) data.unshift(drawHeatmap(trace, table, chart.colour, layout));
+  }
+  for (const [axis, range] of Object.entries(zoom)) {
+    Object.assign(layout[`${axis}axis`] ?? {}, { range: [...range], autorange: false });
   }
   return { data: [...data, ...nonFiniteMarks(lines, layout, style)], layout };
 }
@@ -97,7 +111,8 @@ function linesOf(trace, table) {
   }
   const lines = new Map();
   table[trace.split].forEach((name, row) => {
-    if (!lines.has(name)) lines.set(name, { trace, name, x: [], y: [] });
+    if (!lines.has(name))
+      lines.set(name, { trace, name: [trace.label, name].filter(Boolean).join(" "), x: [], y: [] });
     lines.get(name).x.push(table[trace.x][row]);
     lines.get(name).y.push(table[trace.y][row]);
   });
@@ -193,7 +208,8 @@ function axisOf(axis, style) {
   const scale = axis.log ? Math.log10 : Number;
   return {
     title: { text: escapeForPlotly(axis.title), standoff: 10 },
-    type: axis.log ? "log" : "linear",
+    type: axis.categories ? "category" : axis.log ? "log" : "linear",
+    ...(axis.ticks && { tickvals: axis.ticks }),
     ...(axis.span ? { range: axis.span.map(scale) } : { autorange: true }),
     automargin: true,
     exponentformat: "e",
@@ -257,7 +273,7 @@ function markersOf(chart, style) {
     fillcolor: colours[marker.role],
     opacity: marker.until != null ? 0.12 : marker.role === "reference" ? 0.55 : 1,
     line: {
-      color: colours[marker.role],
+      color: marker.colour ?? colours[marker.role],
       width: marker.until != null ? 0 : marker.role === "answer" ? 2 : 1,
       dash: marker.role === "answer" ? "solid" : "dot",
     },

@@ -42,7 +42,10 @@ export function foldEvent(report, event) {
       appendRows(report, qualify(event.series), event);
       break;
     case "chart":
-      report.charts[qualify(event.name)] = event.chart;
+      report.charts[qualify(event.name)] = {
+        ...event.chart,
+        traces: event.chart.traces.map((trace) => ({ ...trace, series: qualify(trace.series) })),
+      };
       break;
     case "value":
       report.values[qualify(event.name)] = event.value;
@@ -54,6 +57,9 @@ export function foldEvent(report, event) {
     case "summary":
       if (event.stage) report.stages[event.stage] = event.text;
       else report.summary = event.text;
+      break;
+    case "recipe":
+      report.recipe = event;
       break;
     case "reused":
       report.reused.push(event.what);

@@ -1,59 +1,125 @@
-// A report on a page: the answer, then the findings, then the evidence.
+// A report on a page: the answer and its recipe, then the findings, then the evidence.
 
 import { ChartCard } from "./chart-card.js";
-import { facts, fillIfChanged, h } from "./dom.js";
-import { rowCount } from "./fold.js";
-import { formatValue } from "./format.js";
+import { copyButton, facts, fillIfChanged, h, withCode } from "./dom.js";
+import { formatDuration, formatSetting, formatValue } from "./format.js";
+
+const SEVERITIES = ["error", "warning", "note"];
+
+/** Draws a report's charts as they are. The dashboard brings one that can also fetch detail. */
+class PlainCharts {
+  element = h("section", { class: "charts", "aria-label": "Evidence" });
+
+  show(report) {
+    for (const [name, chart] of Object.entries(report.charts)) {
+      const card = new ChartCard(name);
+      this.element.append(card.element);
+      card.show(chart, (series) => report.series[series], 0);
+    }
+  }
+}
 
 export class ReportView {
   #answer = h("section", { class: "answer", "aria-label": "Answer" });
+  #stages = h("ol", { class: "card stages", "aria-label": "Stages" });
   #findings = h("ul", { class: "findings", "aria-label": "Findings" });
-  #charts = h("section", { class: "charts", "aria-label": "Evidence" });
-  #cards = new Map();
 
-  constructor(container) {
-    container.append(this.#answer, this.#findings, this.#charts);
+  constructor(container, charts = new PlainCharts()) {
+    this.charts = charts;
+    container.append(this.#answer, this.#findings, this.#stages, charts.element);
   }
 
-  /** `generation` changes when a report is replaced, and not merely added to. */
-  show(report, generation = 0) {
-    const { summary, values, units, findings, reused } = report;
-    fillIfChanged(this.#answer, [summary, values, reused], () => [
-      summary && h("p", { class: "summary" }, summary),
-      facts(Object.entries(values).map(([name, value]) => [name, withUnit(value, units[name])])),
+  show(report, { running = false } = {}) {
+    const { summary, recipe, values, units, findings, stages, reused } = report;
+    const own = Object.keys(values).filter((name) => !(name.split("/")[0] in stages));
+    fillIfChanged(this.#answer, [summary, recipe, values, reused.length], () => [
+      summary && h("p", { class: "summary" }, withCode(summary)),
+      recipe
+        ? recipeOf(recipe)
+        : facts(own.map((name) => [name, withUnit(values[name], units[name])])),
       reused.length > 0 &&
         h("p", { class: "muted" }, `From the cache: ${[...new Set(reused)].join(", ")}.`),
     ]);
-    fillIfChanged(this.#findings, findings, () => findings.map(findingItem));
-    this.#showCharts(report, generation);
+    const rank = (finding) => SEVERITIES.indexOf(finding.severity);
+    fillIfChanged(this.#findings, findings, () =>
+      findings.toSorted((a, b) => rank(a) - rank(b)).map(findingItem),
+    );
+    fillIfChanged(this.#stages, [stages, running], () => stageItems(stages, running));
+    this.charts.show(report);
   }
+}
 
-  #showCharts(report, generation) {
-    for (const [name, card] of this.#cards) card.element.hidden = !report.charts[name];
-    for (const [name, chart] of Object.entries(report.charts)) {
-      const stage = name.slice(0, name.lastIndexOf("/") + 1);
-      const tableOf = (series) => report.series[stage + series];
-      if (!this.#cards.has(name)) {
-        this.#cards.set(name, new ChartCard(name));
-        this.#charts.append(this.#cards.get(name).element);
-      }
-      const lengths = chart.traces.map((trace) => rowCount(tableOf(trace.series)));
-      this.#cards.get(name).show(chart, tableOf, [generation, lengths]);
-    }
-  }
+/** The options in force, and what they were applied to. */
+export function setupOf(report) {
+  const cost = report.cost && {
+    steps: report.cost.steps,
+    time: formatDuration(report.cost.seconds),
+  };
+  const parts = {
+    Options: { ...report.options, seed: report.seed },
+    Params: report.params,
+    Workload: report.workload,
+    Environment: { device: report.device, ...report.versions },
+    Cost: cost,
+  };
+  return Object.entries(parts).map(([title, settings]) => settingsSection(title, settings));
+}
+
+export function settingsSection(title, settings) {
+  const known = Object.entries(settings ?? {}).filter(([, value]) => value != null);
+  return (
+    known.length > 0 && [
+      h("h2", {}, title),
+      facts(known.map(([name, value]) => [name, formatSetting(value)])),
+    ]
+  );
 }
 
 function withUnit(value, unit) {
   return [formatValue(value), unit && value != null && h("small", {}, ` ${unit}`)];
 }
 
+function recipeOf({ settings, code, seconds, memory_bytes }) {
+  const memory = memory_bytes && `${formatValue(memory_bytes / 1e9)} GB of memory`;
+  const needs = [seconds && formatDuration(seconds), memory].filter(Boolean).join(" and ");
+  const row = ({ name, value, confidence, reason }) =>
+    h(
+      "li",
+      {},
+      h("code", {}, name),
+      h("strong", {}, value == null ? "none" : formatValue(value)),
+      h("span", { class: `confidence ${confidence}` }, `${confidence} confidence`),
+      h("span", { class: "muted" }, withCode(reason)),
+    );
+  return [
+    h("ul", { class: "recipe" }, settings.map(row)),
+    needs && h("p", { class: "muted" }, `The real run should take about ${needs}.`),
+    h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, code), copyButton(code)),
+  ];
+}
+
+/** A stage with no summary yet is to come, and the first of those is under way. */
+function stageItems(stages, running) {
+  const present = running && Object.keys(stages).find((stage) => !stages[stage]);
+  return Object.entries(stages).map(([stage, summary]) =>
+    h(
+      "li",
+      { class: summary ? "done" : stage === present ? "present" : "" },
+      h("strong", {}, stage),
+      h(
+        "span",
+        {},
+        summary ? withCode(summary) : stage === present ? "Running…" : running ? "" : "Not run.",
+      ),
+    ),
+  );
+}
+
 function findingItem({ severity, code, message }) {
-  // Names in backticks are code.
-  const words = message.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
   return h(
     "li",
     { class: `finding ${severity}` },
     h("span", { class: "severity" }, severity),
-    h("p", {}, words, " ", h("span", { class: "finding-code" }, code)),
+    h("p", {}, withCode(message), " ", h("span", { class: "finding-code" }, code)),
   );
 }

@@ -1,0 +1,47 @@
+"""A report as one web page that needs no network. It is drawn by the dashboard's own scripts."""
+
+import re
+from html import escape
+from importlib.util import find_spec
+from pathlib import Path
+
+_STATIC = Path(__file__).parent / "static"
+# In the order of their imports. Joined into one script, they need no import statements.
+_MODULES = ("dom", "format", "fold", "figure", "chart-card", "report-view", "saved")
+_IMPORT = re.compile(r"^import [^;]+;$", re.MULTILINE)
+
+
+def plotly_script() -> Path:
+    spec = find_spec("plotly")  # finding a package does not import it
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+def page(report_json: str, title: str) -> str:
+    scripts = "\n".join((_STATIC / f"{name}.js").read_text("utf-8") for name in _MODULES)
+    data = report_json.replace("<", "\\u003c")  # users' text must not end the script element
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title>
+<link rel="icon" href="data:,">
+<style>{(_STATIC / "report.css").read_text("utf-8")}</style>
+</head>
+<body>
+<main class="stack"><h1>{escape(title)}</h1></main>
+<script id="report" type="application/json">{data}</script>
+<script>{plotly_script().read_text("utf-8")}</script>
+<script type="module">{_IMPORT.sub("", scripts)}</script>
+</body>
+</html>
+"""
+
+
+def frame(report_json: str, title: str) -> str:
+    """For a notebook. A frame keeps its scripts and styles apart from the notebook's."""
+    return (
+        f'<iframe title="{escape(title)}" style="width: 100%; height: 760px; border: 0" '
+        f'srcdoc="{escape(page(report_json, title))}"></iframe>'
+    )
