@@ -4,7 +4,13 @@ import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support.contract")
-pytest_plugins = ["tests.support.service", "tests.support.api", "tests.support.browser"]
+pytest_plugins = [
+    "tests.support.service",
+    "tests.support.api",
+    "tests.support.browser",
+    "tests.support.backends",
+    "tests.support.team",
+]
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

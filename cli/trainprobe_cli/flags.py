@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 import json
 import math
 import re
@@ -21,12 +22,9 @@ WorkloadArgument = Annotated[
         metavar="FILE", help=f"train.py, train.py:factory, or an example: {', '.join(EXAMPLES)}."
     ),
 ]
-Params = Annotated[
-    list[str] | None,
-    typer.Option("--param", "-p", metavar="NAME=VALUE", help="An argument for the factory."),
-]
 Seed = Annotated[int, typer.Option(min=0, max=MAX_SEED, metavar="N", help="Seeds everything.")]
 UseCache = Annotated[bool, typer.Option(help="Reuse and keep warm-ups and finished trials.")]
+_LARGEST_GRID = 500
 _METAVARS = {"integer": "N", "number": "NUMBER", "string": "TEXT"}
 
 
@@ -61,10 +59,24 @@ def parse_params(pairs: list[str] | None) -> dict[str, Any]:
     params = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
-        if not equals or not name.strip().isidentifier():
+        name = name.strip().replace("-", "_")
+        if not equals or not name.isidentifier():
             raise OptionError(f"`{pair}` is not NAME=VALUE. Write it as in --param width=256.")
-        params[name.strip()] = parse_value(text)
+        params[name] = parse_value(text)
     return params
+
+
+def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
+    """Each combination of the values in `width=128,256` and the like."""
+    values = [
+        [parse_params([f"{name}{equals}{value}"]) for value in text.split(",")]
+        for name, equals, text in (axis.partition("=") for axis in axes)
+    ]
+    if (count := math.prod(map(len, values))) > _LARGEST_GRID:
+        raise OptionError(
+            f"This grid has {count:,} runs, and the limit is {_LARGEST_GRID}. Trim it."
+        )
+    return [{k: v for part in cell for k, v in part.items()} for cell in itertools.product(*values)]
 
 
 def parse_value(text: str) -> Any:

@@ -5,8 +5,31 @@ import typer
 from trainprobe.events import Progress
 from trainprobe.terminal import progress_bar
 from trainprobe_cli import output
+from trainprobe_cli.tables import print_runs
 from trainprobe_client import Client
-from trainprobe_client.schemas import Console, StateChanged
+from trainprobe_client.schemas import Console, Run, RunPage, StateChanged
+
+
+def announce(client: Client, run: Run, *, detach: bool, as_json: bool) -> None:
+    output.say(f"Run {run.id}: {client.link(run.id)}")
+    if detach:
+        print(run.model_dump_json() if as_json else run.id)
+    else:
+        follow(client, run.id, as_json=as_json)
+
+
+def follow_group(client: Client, runs: list[Run], *, as_json: bool) -> None:
+    """Wait for a grid's runs, and list their answers. Exits with 1 unless all succeeded."""
+    ended = []
+    with progress_bar(output.err, "Waiting for a worker") as show_progress:
+        for run in runs:
+            ended.append(client.wait(run.id))
+            show_progress(Progress(done=len(ended), total=len(runs), label="Running the grid"))
+    if as_json:
+        print(f"[{','.join(client.report(run.id).model_dump_json() for run in ended)}]")
+    else:
+        print_runs(RunPage(runs=ended, total=len(ended)))
+    raise typer.Exit(any(run.state != "succeeded" for run in ended))
 
 
 def follow(client: Client, run_id: str, *, as_json: bool) -> None:
@@ -27,7 +50,9 @@ def follow(client: Client, run_id: str, *, as_json: bool) -> None:
 
 
 def _watch(client: Client, run_id: str) -> None:
-    line = ""
+    line, waiting = "", client.get(run_id).waiting
+    if waiting and (waiting.place > 1 or "about to" not in waiting.reason):
+        output.say(f"It is number {waiting.place} in line. {waiting.reason}")
     with progress_bar(output.err, "Waiting for a worker") as show_progress:
         for event in client.stream(run_id):
             show_progress(event)

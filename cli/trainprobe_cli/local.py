@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,10 +15,8 @@ from trainprobe.failure import explain
 from trainprobe.options import Probe
 from trainprobe.terminal import progress_bar
 from trainprobe_cli import output
-from trainprobe_cli.common import AsJson
-from trainprobe_cli.flags import Params, Seed, UseCache, WorkloadArgument, parse_params
-
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
+from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, connect
+from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_params
 
 
 def run(
@@ -27,8 +26,20 @@ def run(
     seed: Seed = 0,
     device: Device = "auto",
     cache: UseCache = True,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write .html or .json too.")
+    ] = None,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Put the report on the server.")
+    ] = False,
+    name: RunName = None,
+    project: Project = None,
     as_json: AsJson = False,
 ) -> None:
+    # A mistake in these should show before the probe runs, not after.
+    client = connect() if publish else None
+    if save and not (save.suffix.lower() in (".html", ".json") and save.parent.is_dir()):
+        raise tp.OptionError(f"--save {save} must end in .html or .json, in a folder that exists.")
     params = parse_params(param)
     report, status = tp.Report(), 0
     sys.argv[1:] = []  # the user's file may parse them
@@ -58,6 +69,11 @@ def run(
         output.show_failure(explain(error))
         status = 1
     output.show_report(report, as_json=as_json)
+    if save and report.options:
+        report.save(save)
+    if client and not status:
+        published = client.publish(report, name=name or Path(workload).name, project=project)
+        output.say(f"Published as {client.link(published.id)}")
     raise typer.Exit(status)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trainprobe_cli import access, cache, runs, service
+from trainprobe_cli import access, cache, database, prepare, runs, service, slots
 from trainprobe_cli.probe_group import probe_group
 
 app = typer.Typer(
@@ -43,7 +43,15 @@ for name, purpose in {
 }.items():
     app.add_typer(probe_group(name), name=name, help=purpose, rich_help_panel="Probe")
 app.add_typer(cache.commands, name="cache", rich_help_panel="Probe")
-for panel, module in {"Runs": runs, "Service": service, "Access": access}.items():
+app.add_typer(slots.commands, name="slots", rich_help_panel="Service")
+_PANELS = {
+    prepare: "Probe",
+    runs: "Runs",
+    service: "Service",
+    database: "Service",
+    access: "Access",
+}
+for module, panel in _PANELS.items():
     for command in module.commands.registered_commands:
         command.rich_help_panel = panel
     app.add_typer(module.commands)
@@ -56,7 +64,7 @@ def main() -> None:
         from trainprobe import ProbeError
         from trainprobe_cli.output import fail
 
-        if not isinstance(error, ProbeError):
+        if not isinstance(error, ProbeError | OSError):
             raise
         fail(str(error))
         sys.exit(1)

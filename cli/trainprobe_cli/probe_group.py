@@ -13,6 +13,17 @@ def probe_group(verb: str) -> typer.Typer:
 
             return list(PROBES)
 
+        def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+            """With no probe named, the default one is meant."""
+            from trainprobe.examples import EXAMPLES
+            from trainprobe.options import DEFAULT_KIND
+
+            first = args[0] if args else "--help"
+            is_flag = first.startswith("-") and first not in ctx.help_option_names
+            if is_flag or first in EXAMPLES or "." in first or "/" in first:
+                args = [DEFAULT_KIND, *args]
+            return super().parse_args(ctx, args)
+
         def get_command(self, ctx: Any, cmd_name: str) -> Any:
             from trainprobe.errors import suggest
             from trainprobe.options import PROBES
@@ -29,5 +40,5 @@ def probe_group(verb: str) -> typer.Typer:
             return probe_command(cmd_name, submit)
 
     return typer.Typer(
-        cls=ProbeGroup, no_args_is_help=True, subcommand_metavar="PROBE FILE [FLAGS]"
+        cls=ProbeGroup, no_args_is_help=True, subcommand_metavar="[PROBE] FILE [FLAGS]"
     )

@@ -4,22 +4,30 @@ from typing import Annotated
 
 import typer
 
-from trainprobe_cli.common import AsJson, RunId, connect
+from trainprobe_cli.common import AsJson, Detach, Params, RunId, connect
 
 commands = typer.Typer()
 
 
 @commands.command("list")
 def list_runs(
+    search: Annotated[
+        list[str] | None, typer.Argument(help="Words, or tests such as width=128.")
+    ] = None,
     state: Annotated[str | None, typer.Option(help="Only runs in this state.")] = None,
     project: Annotated[str | None, typer.Option(help="Only runs of this project.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Only this user's runs.")] = None,
+    probe: Annotated[str | None, typer.Option(help="Only runs of this probe, or `track`.")] = None,
+    group: Annotated[str | None, typer.Option(help="Only runs of this group.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only runs with this tag.")] = None,
     limit: Annotated[int, typer.Option(help="The most to show.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
     from trainprobe_cli.tables import print_runs
 
-    page = connect().list(state=state, project=project, limit=limit)
+    filters = {"state": state, "project": project, "owner": owner, "probe": probe, "group": group}
+    page = connect().list(q=" ".join(search or ()), tag=tag, limit=limit, **filters)
     if as_json:
         print(page.model_dump_json())
     else:
@@ -34,6 +42,8 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
     client = connect()
     run = client.get(run_id)
     output.say(f"{run.name} ({run.probe['kind']}): {run.state}. {client.link(run.id)}")
+    if run.waiting:
+        output.say(f"It is number {run.waiting.place} in line. {run.waiting.reason}")
     output.show_report(client.report(run_id), as_json=as_json)
     if run.failure:
         output.show_failure(run.failure)
@@ -59,3 +69,97 @@ def cancel(run_id: RunId) -> None:
     run = connect().cancel(run_id)
     outcome = {"running": "is stopping", "cancelled": "is cancelled"}.get(run.state)
     print(f"Run {run.id} {outcome or f'had already {run.state}'}.")
+
+
+@commands.command()
+def wait(run_id: RunId, as_json: AsJson = False) -> None:
+    """Follow a run to its end, and print its report."""
+    from trainprobe_cli.follow import follow
+
+    follow(connect(), run_id, as_json=as_json)
+
+
+@commands.command()
+def rerun(
+    run_id: RunId,
+    option: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="An option to change.")
+    ] = None,
+    param: Params = None,
+    seed: Annotated[int | None, typer.Option(help="Another seed.")] = None,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a run's code again, with changes."""
+    from trainprobe_cli.flags import parse_params
+    from trainprobe_cli.follow import announce
+
+    client = connect()
+    options = parse_params(option)
+    details = {} if seed is None else {"seed": seed}
+    run = client.rerun(run_id, options=options, params=parse_params(param), **details)
+    announce(client, run, detach=detach, as_json=as_json)
+
+
+@commands.command()
+def rename(run_id: RunId, name: str) -> None:
+    """Give a run another name."""
+    connect().rename(run_id, name)
+
+
+@commands.command("tag")
+def tag_run(
+    run_id: RunId,
+    tags: list[str],
+    remove: Annotated[bool, typer.Option("--remove", help="Take these tags off.")] = False,
+) -> None:
+    """Tag a run."""
+    print(" ".join(connect().tag(run_id, *tags, remove=remove).tags))
+
+
+@commands.command()
+def note(run_id: RunId, text: str) -> None:
+    """Replace a run's note."""
+    connect().note(run_id, text)
+
+
+@commands.command()
+def prioritize(
+    run_id: RunId,
+    priority: Annotated[int | None, typer.Option(help="Higher goes first, among your own.")] = None,
+    first: Annotated[bool | None, typer.Option(help="Ahead of everyone's. For admins.")] = None,
+) -> None:
+    """Move a waiting run in the line."""
+    run = connect().prioritize(run_id, priority, first=first)
+    print(f"It is number {run.waiting.place} in line." if run.waiting else f"It is {run.state}.")
+
+
+@commands.command()
+def export(
+    run_id: RunId, file: Annotated[str, typer.Argument(help="Ends in .csv, .json or .html.")]
+) -> None:
+    """Write a run to a file."""
+    connect().export(run_id, file)
+
+
+@commands.command()
+def delete(
+    run_id: RunId, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False
+) -> None:
+    """Delete a run for good."""
+    client = connect()
+    if yes or typer.confirm(f"Delete {client.get(run_id).name} for good?", abort=True):
+        client.delete(run_id)
+
+
+@commands.command()
+def sync() -> None:
+    """Send the points that tracked runs on this machine could not."""
+    from trainprobe_client.courier import send_abandoned
+    from trainprobe_client.credentials import find_credentials
+    from trainprobe_client.transport import Transport
+
+    outcomes = send_abandoned(Transport(find_credentials()))
+    lines = [f"{run}: {f'kept. {error}' if error else 'sent.'}" for run, error in outcomes.items()]
+    print("\n".join(lines) or "Nothing is waiting to be sent.")
+    raise typer.Exit(any(outcomes.values()))

@@ -49,45 +49,53 @@ def up(
 
 @commands.command()
 def server(host: Host = None, port: Port = None) -> None:
-    """Start the server alone."""
+    """Start the server alone. It migrates the database first, if need be."""
     stopping = _stop_on_signals()
 
-    from trainprobe_client.credentials import Credentials, save_credentials
-    from trainprobe_server import bootstrap, serving
+    from trainprobe_server import serving
     from trainprobe_server.services import Services
     from trainprobe_server.settings import ServerSettings
 
     settings = load_settings(ServerSettings, host=host, port=port)
     with serving.listen(settings) as listener:
         url = serving.local_url(listener)
-        database = serving.open_database(settings)
-        with database.write() as session:
-            first = bootstrap.ensure_admin(session, settings.token)
-        if first and not settings.token:
-            save_credentials(Credentials(url, first))
-            print(
-                "Made the first admin. On this machine, `trainprobe token show` prints the token."
-            )
-        with serving.serving(Services(settings, database), listener):
-            print(f"Serving on {url}", flush=True)
+        with serving.serving(Services(settings, serving.prepare(settings, url)), listener):
             stopping.wait()
 
 
 @commands.command()
-def worker() -> None:
-    """Run jobs for the server at TRAINPROBE_URL, with a slot for each GPU."""
+def worker(
+    url: Annotated[
+        str | None, typer.Option(help="The server. The token is TRAINPROBE_TOKEN.")
+    ] = None,
+    broker_url: Annotated[str | None, typer.Option(help="The server's Redis.")] = None,
+    gpus: Annotated[
+        str | None, typer.Option(help="all, none, or numbers or UUIDs: 0,1.", show_default="all")
+    ] = None,
+    cpu_slots: Annotated[int | None, typer.Option(help="By default 1 if there is no GPU.")] = None,
+    queues: Annotated[
+        str | None, typer.Option(help="The queues to serve: a,b.", show_default="default")
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(help="Another environment's interpreter for jobs.")
+    ] = None,
+    pass_env: Annotated[
+        str | None, typer.Option(help="Variables for jobs: HF_TOKEN,AWS_*.")
+    ] = None,
+    worker_name: Annotated[
+        str | None, typer.Option("--name", help="By default the host's.")
+    ] = None,
+) -> None:
+    """Run a server's jobs on this machine, with a slot for each GPU."""
+    flags = dict(locals())
     stopping = _stop_on_signals()
 
     from trainprobe_client.credentials import find_credentials
     from trainprobe_worker import box
-    from trainprobe_worker.devices import find_devices
     from trainprobe_worker.settings import WorkerSettings
 
-    url, token = find_credentials()
-    settings = load_settings(WorkerSettings, url=url, token=token)
-    devices = find_devices()
-    print(f"Working for {url} with {', '.join(device.slot for device in devices)}", flush=True)
-    box.serve(settings, devices, stopping)
+    flags["url"], flags["token"] = find_credentials(url)
+    box.serve(box.plan(load_settings(WorkerSettings, **flags)), stopping)
 
 
 def load_settings(kind: type[Settings], **flags: Any) -> Settings:

@@ -1,6 +1,7 @@
 """`trainprobe submit`: upload the code, queue the probe, and follow it."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -8,45 +9,75 @@ from trainprobe.examples import EXAMPLES
 from trainprobe.options import Probe
 from trainprobe.targets import locate
 from trainprobe.terminal import plain
-from trainprobe.words import size
+from trainprobe.words import counted, size
 from trainprobe_cli import output
-from trainprobe_cli.common import AsJson
-from trainprobe_cli.flags import Params, Seed, UseCache, WorkloadArgument, parse_params
-from trainprobe_cli.follow import follow
+from trainprobe_cli.common import AsJson, Detach, Params, Project, RunName
+from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_grid, parse_params
+from trainprobe_cli.follow import announce, follow_group
 from trainprobe_client import Client
 from trainprobe_client.bundle import Bundle
+from trainprobe_client.schemas import RunPage, Terms, new_run_id
+
+
+def _terms(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Where and when")
 
 
 def submit(
     probe: Probe,
     workload: WorkloadArgument,
     param: Params = None,
-    seed: Seed = 0,
-    name: Annotated[str | None, typer.Option(help="The run's name.")] = None,
-    project: Annotated[str | None, typer.Option(help="A project to file the run under.")] = None,
-    time_limit: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Fail the job after this long.")
+    grid: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=A,B", help="A run for each value of a param.")
     ] = None,
-    detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Print the id and return.")
-    ] = False,
+    seed: Seed = 0,
+    name: RunName = None,
+    project: Project = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A tag for the run.")
+    ] = None,
+    queue: Annotated[str, _terms("NAME", "Only workers that serve this queue.")] = "default",
+    device: Annotated[str | None, _terms("cuda|mps|cpu", "Only this kind of device.")] = None,
+    min_gpu_memory: Annotated[float | None, _terms("GB", "Only a GPU with this much.")] = None,
+    time_limit: Annotated[float | None, _terms("SECONDS", "Fail the job after this long.")] = None,
+    memory_limit: Annotated[
+        float | None, _terms("GB", "Fail it past this much host memory.")
+    ] = None,
+    priority: Annotated[int, _terms("N", "Higher goes first, among your own runs.")] = 0,
+    detach: Detach = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would be uploaded, and stop.")
     ] = False,
     cache: UseCache = True,
     as_json: AsJson = False,
 ) -> None:
-    params = parse_params(param)
+    given = locals()
+    details = {key: given[key] for key in ("seed", "name", "project", *Terms.model_fields)}
+    details["tags"] = tag or []
+    params, cells = parse_params(param), parse_grid(grid or [])
     if dry_run:
-        return _list_upload(workload)
+        _list_upload(workload)
+        return
     with Client() as client:
         code = client.upload(workload, output.say)
-        details = {"name": name, "project": project, "time_limit": time_limit, "cache": cache}
-        run = client.submit(code, probe, params=params, seed=seed, **details)
-        output.say(f"Run {run.id}: {client.link(run.id)}")
+        if not grid:
+            run = client.submit(code, probe, params=params, **details)
+            announce(client, run, detach=detach, as_json=as_json)
+            return
+        details["group"] = group = f"grid-{new_run_id()[:6]}"
+        runs = []
+        for cell in cells:
+            label = " ".join([name or Path(workload).name, *(f"{k}={v}" for k, v in cell.items())])
+            runs.append(
+                client.submit(code, probe, params=params | cell, **details | {"name": label})
+            )
+        server = client.link("").removesuffix("/runs/")
+        output.say(f"{counted(len(runs), 'run')}: {server}/compare?group={group}")
         if not detach:
-            return follow(client, run.id, as_json=as_json)
-    return print(run.model_dump_json() if as_json else run.id)
+            follow_group(client, runs, as_json=as_json)
+        else:
+            page = RunPage(runs=runs, total=len(runs))
+            print(page.model_dump_json() if as_json else "\n".join(run.id for run in runs))
 
 
 def _list_upload(workload: str) -> None:

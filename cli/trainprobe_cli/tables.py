@@ -32,5 +32,11 @@ def print_runs(page: RunPage) -> None:
 
 def _row(run: Run) -> list[str]:
     state = f"running {run.progress:.0%}" if run.state == "running" and run.progress else run.state
-    result = run.failure.cause if run.failure else run.summary or run.activity
+    result = (
+        run.failure.cause
+        if run.failure
+        else run.waiting.reason
+        if run.waiting
+        else run.summary or run.activity
+    )
     return [run.id, state, run.probe["kind"], run.name, result]

@@ -4,26 +4,28 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from trainprobe import OptionError, Report
 from trainprobe.examples import EXAMPLES
-from trainprobe.options import Probe
+from trainprobe.options import PROBES, Probe
 from trainprobe.targets import locate
 from trainprobe_client.bundle import Bundle
 from trainprobe_client.credentials import find_credentials
-from trainprobe_client.errors import Refused, Unreachable
+from trainprobe_client.errors import ClientError, Refused, Unreachable
+from trainprobe_client.publishing import publish
 from trainprobe_client.schemas import (
     ENDED,
     Code,
     Run,
     RunPage,
-    StateChanged,
     StreamEvent,
     Submission,
+    checked,
 )
 from trainprobe_client.transport import Transport
 
@@ -61,11 +63,7 @@ class Client:
         """
         code = workload if isinstance(workload, Code) else self.upload(workload)
         fields = dict(code) | details | {"probe": probe, "params": params or {}, "seed": seed}
-        try:
-            submission = Submission.model_validate(fields)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise OptionError(f"`{problem['loc'][0]}`: {problem['msg']}.") from None
+        submission = checked(Submission, fields)
         once = {"Idempotency-Key": uuid.uuid4().hex}
         response = self._transport.request("POST", "/runs", submission, headers=once)
         return Run.model_validate_json(response.content)
@@ -112,6 +110,61 @@ class Client:
         response = self._transport.request("POST", _path(run_id, "/cancel"))
         return Run.model_validate_json(response.content)
 
+    def rename(self, run_id: str, name: str) -> Run:
+        return self._change(run_id, name=name)
+
+    def tag(self, run_id: str, *tags: str, remove: bool = False) -> Run:
+        return self._change(run_id, **{"remove_tags" if remove else "add_tags": tags})
+
+    def note(self, run_id: str, text: str) -> Run:
+        """Replace the run's note."""
+        return self._change(run_id, note=text)
+
+    def prioritize(
+        self, run_id: str, priority: int | None = None, *, first: bool | None = None
+    ) -> Run:
+        """`priority` orders one's own waiting runs. An admin can put any run `first`."""
+        return self._change(run_id, priority=priority, first=first)
+
+    def rerun(
+        self,
+        run_id: str,
+        *,
+        options: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        **details: Any,
+    ) -> Run:
+        """Submit the same code again, with any options, params or details changed."""
+        run = self.get(run_id)
+        if run.code is None or run.terms is None:
+            raise ClientError(
+                f"Run {run_id} ran in its owner's process, so the server has no code for it."
+            )
+        probe = PROBES[run.probe["kind"]](**run.probe | dict(options or {}))
+        same = dict(run.terms) | {"name": run.name, "project": run.project, "seed": run.seed}
+        return self.submit(
+            run.code, probe, params=run.params | dict(params or {}), **same | details
+        )
+
+    def delete(self, run_id: str) -> None:
+        """Delete a run that is not running, for good."""
+        self._transport.request("DELETE", _path(run_id))
+
+    def export(self, run_id: str, path: str | os.PathLike[str]) -> None:
+        """Write a `.csv` or `.json` file with every point, or an `.html` page."""
+        file = Path(path)
+        query = {"format": file.suffix.removeprefix(".").lower()}
+        if query["format"] not in ("csv", "json", "html"):
+            raise OptionError(f"A run is exported as .csv, .json or .html, not as {file.name}.")
+        response = self._transport.request(
+            "GET", _path(run_id, "/export"), params=query, timeout=600
+        )
+        file.write_bytes(response.content)
+
+    def publish(self, report: Report, **labels: Any) -> Run:
+        """Put a local probe's report on the server. `labels` are `name`, `project` and `tags`."""
+        return self.get(publish(self._transport, report, labels))
+
     def stream(self, run_id: str, after: int = 0) -> Iterator[StreamEvent]:
         """Each event once, in order, until the run ends. A broken connection is resumed."""
         read: TypeAdapter[StreamEvent] = TypeAdapter(StreamEvent)
@@ -123,8 +176,6 @@ class Client:
                     if data:
                         after, event = cursor, read.validate_json(data)
                         yield event
-                        if isinstance(event, StateChanged) and event.state in ENDED:
-                            return
                 run = self.get(run_id)
                 if run.state in ENDED and run.cursor <= after:
                     return
@@ -134,9 +185,9 @@ class Client:
             time.sleep(0.25)
 
     def wait(self, run_id: str, timeout: float | None = None) -> Run:
-        """The run, once it has ended in any way. Raises `TimeoutError` after `timeout` seconds."""
+        """The run, once it has ended or is lost. Raises `TimeoutError` after `timeout` seconds."""
         began = time.monotonic()
-        while (run := self.get(run_id)).state not in ENDED:
+        while (run := self.get(run_id)).state in ("queued", "running"):
             waited = time.monotonic() - began
             if timeout is not None and waited > timeout:
                 raise TimeoutError(f"Run {run_id} is still {run.state} after {timeout:g} s.")
@@ -155,6 +206,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _change(self, run_id: str, **changes: Any) -> Run:
+        response = self._transport.request("PATCH", _path(run_id), json=changes)
+        return Run.model_validate_json(response.content)
 
     def _messages(self, run_id: str, after: int) -> Iterator[tuple[int, bytes]]:
         """Server-Sent Events as (id, data). A keep-alive has no data."""

@@ -1,4 +1,4 @@
-"""What a worker and the server say to each other."""
+"""What workers and tracked processes say to the server, and what it answers."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,16 @@ from pydantic import BaseModel, Field
 
 from trainprobe.failure import Failure
 from trainprobe_client import limits
-from trainprobe_client.schemas import Code, JobEvent, Name
+from trainprobe_client.schemas import (
+    Code,
+    DeviceKind,
+    JobEvent,
+    Labels,
+    Name,
+    RunId,
+    Settings,
+    Terms,
+)
 
 
 class Slot(BaseModel):
@@ -15,6 +24,12 @@ class Slot(BaseModel):
     worker: Name
     name: Name
     device: Name
+    kind: DeviceKind = "cpu"
+    memory_gb: float = Field(0, ge=0, le=1e6, description="The GPU's memory.")
+    queues: list[Name] = Field(["default"], max_length=50)
+
+    def __str__(self) -> str:
+        return f"{self.worker}/{self.name}"
 
 
 class Claim(BaseModel):
@@ -22,6 +37,8 @@ class Claim(BaseModel):
     slot: Slot
     version: Name
     probes: list[Name] = Field(max_length=200, description="The kinds that the worker can run.")
+    unavailable: Name | None = Field(None, description="Why the slot wants no run just now.")
+    look_seconds: float = Field(3, gt=0, le=1e6, description="When it will look again by itself.")
 
 
 class Assignment(BaseModel):
@@ -33,12 +50,29 @@ class Assignment(BaseModel):
     params: dict[str, Any]
     seed: int
     code: Code
-    time_limit: float | None
-    cache: bool
+    terms: Terms
+
+
+class SegmentStart(Labels):
+    """A process begins to report. The first segment makes the run, and later ones resume it."""
+
+    run_id: RunId
+    id: Name = Field(description="A retry with the same id gets the same segment.")
+    probe: Settings = Field({"kind": "track"}, description="A published report's options.")
+    params: Settings = {}
+    recipe: RunId | None = None
+    environment: Settings = {}
+
+
+class Segment(BaseModel):
+    attempt: int
+    token: str
+    heartbeat_seconds: float
+    sequence: int = Field(description="The last batch that the server has.")
 
 
 class Outcome(BaseModel):
-    """`released` hands the run back without spending an attempt."""
+    """`released` hands the run back without spending an attempt. A tracked run is then `lost`."""
 
     state: Literal["succeeded", "failed", "cancelled", "released"]
     failure: Failure | None = None
@@ -52,3 +86,4 @@ class EventBatch(BaseModel):
 
 class Receipt(BaseModel):
     cancel: bool = Field(description="Whether the run is to stop.")
+    release: bool = Field(False, description="Whether to hand the run back: the slot is paused.")

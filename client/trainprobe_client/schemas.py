@@ -1,8 +1,9 @@
 """The bodies of the API's requests and answers."""
 
 import json
+import secrets
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -11,11 +12,12 @@ from pydantic import (
     Field,
     JsonValue,
     StringConstraints,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
-from trainprobe import Report, events
+from trainprobe import OptionError, Report, events
 from trainprobe.errors import suggest
 from trainprobe.examples import EXAMPLES
 from trainprobe.failure import Failure
@@ -24,16 +26,33 @@ from trainprobe.targets import DEFAULT_FACTORY
 from trainprobe.wire import Scalar, Text
 from trainprobe_client import limits
 
-State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
+Role = Literal["admin", "member", "viewer", "worker"]
+DeviceKind = Literal["cuda", "mps", "cpu"]
 ENDED = ("succeeded", "failed", "cancelled")
 
 
+def new_run_id() -> str:
+    """With no look-alikes, and no vowels to spell words with."""
+    return "".join(secrets.choice("23456789bcdfghjkmnpqrstvwxz") for _ in range(10))
+
+
 def _plain_json(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    level: list[Any] = [settings]
+    for _ in range(limits.JSON_DEPTH):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = [item for items in nested for item in items]
+    if level:
+        raise ValueError(f"it should be nested at most {limits.JSON_DEPTH} deep")
     try:
         text = json.dumps(settings, allow_nan=False, ensure_ascii=False)
         text.encode()
     except ValueError:
         raise ValueError("it should hold only finite numbers and valid Unicode") from None
+    if "\\u0000" in text:
+        raise ValueError("it should hold no NUL character")
     if len(text) > limits.SETTINGS_CHARACTERS:
         raise ValueError(f"it should be at most {limits.SETTINGS_CHARACTERS:,} characters of JSON")
     return settings
@@ -47,14 +66,32 @@ Name = Annotated[
     ),
 ]
 PathText = Annotated[str, StringConstraints(max_length=4096, pattern=_NO_CONTROLS)]
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z]{6,40}$")]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Settings = Annotated[dict[str, JsonValue], AfterValidator(_plain_json)]
+Tags = Annotated[list[Name], Field(max_length=limits.TAGS_PER_RUN)]
+Priority = Annotated[
+    int, Field(ge=-1000, le=1000, description="Higher goes first, among the owner's own runs.")
+]
 
 
 class Request(BaseModel):
     """A misspelt field in a request is an error, not a silent default."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def checked(kind: type[Body], fields: dict[str, Any]) -> Body:
+    """A request's body, or an error that names the field, before anything is sent."""
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"][:1])) or "the request"
+        raise OptionError(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
 class Git(Request):
@@ -85,7 +122,26 @@ class Code(Request):
     factory: Name = Field(DEFAULT_FACTORY, description="The function that returns the workload.")
 
 
-class Submission(Code):
+class Terms(Request):
+    """Where a job may run, within which limits, and how urgently."""
+
+    queue: Name = Field("default", description="Only workers that serve this queue take it.")
+    device: DeviceKind | None = None
+    min_gpu_memory: float | None = Field(None, gt=0, description="In GB.")
+    time_limit: float | None = Field(None, gt=0, description="Seconds after which the job fails.")
+    memory_limit: float | None = Field(None, gt=0, description="GB of host memory, likewise.")
+    priority: Priority = 0
+    cache: bool = Field(True, description="Whether the worker may reuse and keep finished work.")
+
+
+class Labels(Request):
+    name: Name | None = None
+    project: Name | None = None
+    group: Name | None = Field(None, description="Runs to be compared, such as those of a grid.")
+    tags: Tags = []
+
+
+class Submission(Code, Terms, Labels):
     """A probe, and one of `example`, `source` or `bundle` to run it on."""
 
     model_config = ConfigDict(
@@ -98,10 +154,6 @@ class Submission(Code):
     probe: AnyProbe
     params: Settings = Field({}, description="Keyword arguments for the factory.")
     seed: int = Field(0, ge=0, le=MAX_SEED)
-    name: Name | None = None
-    project: Name | None = None
-    time_limit: float | None = Field(None, gt=0, description="Seconds after which the job fails.")
-    cache: bool = Field(True, description="Whether the worker may reuse and keep finished work.")
 
     @field_validator("example")
     @classmethod
@@ -124,17 +176,42 @@ class Submission(Code):
         return self
 
 
+class Changes(Request):
+    """Only the fields that are given change."""
+
+    name: Name | None = None
+    project: Name | None = Field(None, description="`null` takes the run out of its project.")
+    note: Annotated[Text, Field(max_length=limits.NOTE_CHARACTERS)] | None = None
+    add_tags: Tags = []
+    remove_tags: Tags = []
+    priority: Priority | None = None
+    first: bool | None = Field(None, description="Put it ahead of everyone's runs. Admins only.")
+
+
+class Waiting(BaseModel):
+    place: int = Field(description="In the line, from 1.")
+    reason: str
+
+
 class Run(BaseModel):
     id: str
     name: str
     project: str | None
+    group: str | None
+    tags: list[str]
+    note: str
     owner: str
+    tracked: bool = Field(description="Whether it reports from its owner's process, not a worker.")
     state: State
     cancel_requested: bool
     probe: dict[str, Any]
     params: dict[str, Any]
     seed: int
-    code: Code
+    code: Code | None
+    terms: Terms | None
+    recipe: str | None = Field(description="The id of the run whose recipe a tracked run follows.")
+    environment: dict[str, Any] = Field(description="A tracked run's host, command and versions.")
+    waiting: Waiting | None = None
     attempt: int = Field(description="The latest attempt's number; 0 before the first.")
     progress: float | None = Field(description="From 0 to 1.")
     activity: str = Field(description="What the run is doing.")
@@ -152,11 +229,23 @@ class RunPage(BaseModel):
     total: int
 
 
+class Attempt(BaseModel):
+    """A job's attempt, or a tracked run's segment."""
+
+    number: int
+    slot: str | None
+    outcome: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
 class RunView(BaseModel):
     """A run at one instant, with long series thinned. Stream on from `run.cursor`."""
 
     run: Run
     report: Report
+    attempts: list[Attempt]
+    thinned: list[str] = Field(description="The series of which only some rows are here.")
     console: str = Field(description="The end of the console output.")
 
 

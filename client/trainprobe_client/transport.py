@@ -32,11 +32,21 @@ class Transport:
         )
 
     def request(
-        self, method: str, path: str, body: BaseModel | None = None, **options: Any
+        self,
+        method: str,
+        path: str,
+        body: BaseModel | bytes | None = None,
+        *,
+        token: str | None = None,
+        **options: Any,
     ) -> httpx.Response:
+        """`body` is JSON. `token` takes the place of the connection's own for this request."""
+        headers = options.setdefault("headers", {})
         if body is not None:
-            options["content"] = body.model_dump_json()
-            options["headers"] = {"Content-Type": "application/json"} | options.get("headers", {})
+            options["content"] = body if isinstance(body, bytes) else body.model_dump_json()
+            headers["Content-Type"] = "application/json"
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
         for pause in (0.1 * 3**tries for tries in range(self._retries)):
             try:
                 return self._request(method, path, options)

@@ -8,9 +8,20 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from trainprobe import __version__
-from trainprobe_server import assets, pages, problems
-from trainprobe_server.api import bundles, runs, sessions, stream, work
+from trainprobe_server import assets, operations, pages, problems
+from trainprobe_server.api import (
+    bundles,
+    catalog,
+    people,
+    results,
+    runs,
+    sessions,
+    stream,
+    work,
+    workers,
+)
 from trainprobe_server.gate import Gate
+from trainprobe_server.observing import Observer
 from trainprobe_server.services import Services
 from trainprobe_server.sweeper import sweep
 
@@ -35,16 +46,11 @@ def create_app(services: Services) -> FastAPI:
         openapi_url=None,  # `pages` serves it, behind a token
     )
     app.state.services = services
+    app.add_middleware(Observer)
     app.add_middleware(Gate, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
-    for module in (runs, stream, bundles, sessions, work):
+    for module in (runs, catalog, results, stream, bundles, workers, sessions, people, work):
         app.include_router(module.router, prefix="/api/v1")
-    app.include_router(pages.router)
-    app.include_router(assets.router)
-
-    @app.get("/healthz", tags=["operations"])
-    async def health() -> dict[str, str]:
-        """Answers while the process is alive."""
-        return {"status": "ok"}
-
+    for module in (operations, pages, assets):
+        app.include_router(module.router)
     return app

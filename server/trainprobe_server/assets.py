@@ -7,6 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
+from trainprobe.html import plotly_script
 from trainprobe_server.access import Bearer, authenticate
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Shared
@@ -27,7 +28,7 @@ def _assets() -> dict[str, Path]:
     files = [
         *(_folder_of("trainprobe") / "static").iterdir(),
         *(Path(__file__).parent / "static").iterdir(),
-        _folder_of("plotly") / "package_data" / "plotly.min.js",
+        plotly_script(),
         swagger / "swagger-ui-bundle.js",
         swagger / "swagger-ui.css",
     ]

@@ -1,24 +1,33 @@
 """The first users and tokens of a database."""
 
-from sqlalchemy import delete
+import secrets
+
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from trainprobe_server.errors import StartupError
 from trainprobe_server.store import accounts
-from trainprobe_server.store.models import Token
+from trainprobe_server.store.models import Token, User
 
 _SHORTEST_TOKEN = 8
 
 
-def ensure_admin(session: Session, secret: str | None) -> str | None:
+def ensure_admin(
+    session: Session, secret: str | None, worker_secret: str | None = None
+) -> str | None:
     """On a new database, make the first admin, and give their token."""
     if accounts.first_with_role(session, "admin"):
         return None
-    if secret is not None and (len(secret) < _SHORTEST_TOKEN or not secret.isascii()):
-        raise StartupError(
-            f"TRAINPROBE_TOKEN lets its holder run code, so it needs {_SHORTEST_TOKEN} ASCII "
-            "characters or more. Leave it unset to have one made."
-        )
+    for name, given in (("TOKEN", secret), ("WORKER_TOKEN", worker_secret)):
+        if given is not None and (len(given) < _SHORTEST_TOKEN or not given.isascii()):
+            raise StartupError(
+                f"TRAINPROBE_{name} guards the running of code, so it needs {_SHORTEST_TOKEN} "
+                "ASCII characters or more."
+            )
+    if worker_secret:
+        if worker_secret == secret:
+            raise StartupError("TRAINPROBE_WORKER_TOKEN must differ from TRAINPROBE_TOKEN.")
+        accounts.issue(session, _worker(session), "first token", secret=worker_secret)
     admin = accounts.add_user(session, "admin", "admin")
     return accounts.issue(session, admin, "first token", secret=secret)
 
@@ -38,7 +47,13 @@ def local_worker_token(session: Session) -> str:
     """A new token for the worker that `up` starts. The last one stops working."""
     label = "trainprobe up"
     session.execute(delete(Token).where(Token.label == label, Token.kind == "api"))
-    worker = accounts.first_with_role(session, "worker") or accounts.add_user(
-        session, "worker", "worker"
+    return accounts.issue(session, _worker(session), label)
+
+
+def _worker(session: Session) -> User:
+    if worker := accounts.first_with_role(session, "worker"):
+        return worker
+    taken = session.scalar(select(User.id).where(User.name == "worker"))
+    return accounts.add_user(
+        session, f"worker-{secrets.token_hex(2)}" if taken else "worker", "worker"
     )
-    return accounts.issue(session, worker, label)

@@ -4,7 +4,7 @@ import logging
 import threading
 
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import dispatch
+from trainprobe_server.store import slots
 from trainprobe_server.store.database import Database
 from trainprobe_worker import broker
 
@@ -31,7 +31,7 @@ class Doorbell:
             self._pressed.clear()
             try:
                 with self._database.write() as session:
-                    keys = dispatch.slots_to_ring(session, self._settings)
+                    keys = slots.mark_rung(session)
                 for key in keys:
                     broker.ring(celery, key)
             except Exception as error:  # a lost ring only delays a run

@@ -75,4 +75,4 @@ class Hub:
     def _cursors(self, run_ids: list[str]) -> dict[str, int]:
         with self._database.read() as session:
             found = session.execute(select(Run.id, Run.cursor).where(Run.id.in_(run_ids)))
-            return {run_id: cursor for run_id, cursor in found}  # noqa: C416
+            return dict(found.all())

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-import trainprobe as tp
+from trainprobe.options import DEFAULT_KIND, PROBES
 from trainprobe_client import credentials
 from trainprobe_client.schemas import Submission
 from trainprobe_server import bootstrap, serving
@@ -19,7 +19,6 @@ from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import accounts, runs
 from trainprobe_server.store.models import Run
 from trainprobe_worker import box
-from trainprobe_worker.devices import find_devices
 from trainprobe_worker.settings import WorkerSettings
 
 
@@ -35,16 +34,19 @@ def up(
         url = serving.local_url(listener)
         database = serving.open_database(settings)
         with database.write() as session:
-            first = bootstrap.ensure_admin(session, settings.token)
+            first = bootstrap.ensure_admin(session, settings.token, settings.worker_token)
             saved = credentials.read_saved().get("tokens", {}).values()
             secret = bootstrap.local_token(session, [first] if first else list(saved))
             worker_token = bootstrap.local_worker_token(session)
             path = _welcome(session, secret, example=example)
         credentials.save_credentials(credentials.Credentials(url, secret))
+        # The user's own jobs on their own machine see what their shell would show them.
         worker = WorkerSettings(url=url, token=worker_token)
+        worker.pass_env = worker.pass_env or "*"
+        plans = box.plan(worker)
         with serving.serving(Services(settings, database), listener):
             ready(url + path)
-            box.serve(worker, find_devices(), stopping)
+            box.serve(plans, stopping)
 
 
 def _welcome(session: Session, secret: str, *, example: bool) -> str:
@@ -53,9 +55,8 @@ def _welcome(session: Session, secret: str, *, example: bool) -> str:
     assert token
     path = link_path(accounts.issue(session, token.user, "link", kind="link", parent=token))
     if example and not session.scalar(select(exists(Run))):
-        run = runs.create(
-            session, token.user, Submission(example="gpt", probe=tp.LrRange(steps=300))
-        )
+        submission = Submission(example="fashion", probe=PROBES[DEFAULT_KIND]())  # type: ignore[call-arg]
+        run = runs.create(session, token.user, submission, None, most_queued=1)
         path += f"&next=/runs/{run.id}"
     return path
 

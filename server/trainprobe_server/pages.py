@@ -35,6 +35,26 @@ def runs(caller: Viewer) -> HTMLResponse:
     return _page("runs", caller)
 
 
+@router.get("/new")
+def new(caller: Viewer) -> HTMLResponse:
+    return _page("new", caller)
+
+
+@router.get("/compare")
+def compare(caller: Viewer) -> HTMLResponse:
+    return _page("compare", caller)
+
+
+@router.get("/workers")
+def workers(caller: Viewer) -> HTMLResponse:
+    return _page("workers", caller)
+
+
+@router.get("/account")
+def account(caller: Viewer) -> HTMLResponse:
+    return _page("account", caller)
+
+
 @router.get("/runs/{run_id}")
 def run(run_id: str, caller: Viewer, services: Shared) -> HTMLResponse:
     with services.database.read() as session:

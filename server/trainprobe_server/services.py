@@ -8,11 +8,13 @@ from trainprobe_server.doorbell import Doorbell
 from trainprobe_server.hub import Hub
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.database import Database
+from trainprobe_server.throttle import Throttle
 
 
 class Services:
     def __init__(self, settings: ServerSettings, database: Database) -> None:
         self.settings, self.database = settings, database
+        self.sign_ins = Throttle()
         self.hub = Hub(database)
         self.doorbell = Doorbell(database, settings)
 

@@ -1,20 +1,26 @@
 """Running the server: its port, its database, and uvicorn in a thread."""
 
 import errno
+import logging
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
+from sqlalchemy.exc import DBAPIError
 
+from trainprobe_client.credentials import Credentials, save_credentials
+from trainprobe_server import bootstrap
 from trainprobe_server.app import create_app
-from trainprobe_server.errors import StartupError
+from trainprobe_server.errors import Conflict, StartupError
 from trainprobe_server.services import Services
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import schema
 from trainprobe_server.store.database import Database
+
+log = logging.getLogger(__name__)
 
 
 def listen(settings: ServerSettings) -> socket.socket:
@@ -51,10 +57,31 @@ def make_home(settings: ServerSettings) -> None:
         ) from None
 
 
-def open_database(settings: ServerSettings) -> Database:
+def connect(settings: ServerSettings) -> Database:
     make_home(settings)
     database = Database(settings.database)
+    try:
+        database.engine.connect().close()
+    except DBAPIError as error:
+        reason = str(error.orig).splitlines()[0]
+        raise StartupError(f"The database {database.url} cannot be used: {reason}") from None
+    return database
+
+
+def open_database(settings: ServerSettings) -> Database:
+    database = connect(settings)
     schema.migrate(database)
+    return database
+
+
+def prepare(settings: ServerSettings, url: str) -> Database:
+    """The database, migrated and with an admin. A token that nobody chose is saved for `url`."""
+    database = open_database(settings)
+    with suppress(Conflict), database.write() as session:  # another replica was first
+        first = bootstrap.ensure_admin(session, settings.token, settings.worker_token)
+        if first and not settings.token:
+            save_credentials(Credentials(url, first))
+            log.info("Made the first admin. Here, `trainprobe token show` prints the token.")
     return database
 
 
@@ -77,6 +104,7 @@ def serving(services: Services, listener: socket.socket) -> Iterator[None]:
         if not thread.is_alive():
             raise StartupError("The HTTP server did not start. The log above says why.")
         time.sleep(0.005)
+    log.info("Serving on %s", local_url(listener))
     try:
         yield
     finally:

@@ -13,6 +13,8 @@ class ServerSettings(SharedSettings):
     heartbeat_seconds: PositiveFloat = 1
     sweep_seconds: PositiveFloat = 2
     max_attempts: PositiveInt = 3
+    max_queued_per_user: PositiveInt = 2000
+    worker_token: str | None = None
 
     @property
     def database(self) -> str:

@@ -26,7 +26,7 @@ def sweep(services: Services, stopping: threading.Event) -> None:
                 expired = attempts.expire_leases(session, settings)
             last_success = time.time()
             for run_id in expired:
-                log.warning("Run %s lost its lease", run_id)
+                log.warning("Run %s lost its lease", run_id, extra={"run": run_id})
                 services.changed(run_id, may_wait=True)
         except SQLAlchemyError as error:
             if last_success is not None:

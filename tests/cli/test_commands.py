@@ -93,3 +93,12 @@ def test_a_literal_is_read_back(value):
 def test_imports_stay_light(module, unwanted):
     check = f"import sys, {module}; sys.exit({unwanted!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_init_writes_a_file_that_check_can_run(tmp_path):
+    assert trainprobe("init", cwd=tmp_path).returncode == 0
+    assert "left alone" in trainprobe("init", cwd=tmp_path).stderr
+    shown = trainprobe("check", "workload.py", "-p", "batch_size=8", cwd=tmp_path).stdout
+    assert (
+        "(float32[8, 16], int64[8])" in shown and "2,692 parameters" in shown and " on cpu" in shown
+    )

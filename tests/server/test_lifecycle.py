@@ -97,9 +97,9 @@ def test_a_queued_run_is_cancelled_at_once(api):
 def test_a_cancel_arrives_with_the_heartbeat_and_beats_a_retry(make_api):
     api = make_api(lease_seconds=1.5)
     run_id, attempt = api.submit(), api.claim()
-    assert attempt.heartbeat().json() == {"cancel": False}
+    assert attempt.heartbeat().json()["cancel"] is False
     api.client.cancel(run_id)
-    assert attempt.heartbeat().json() == {"cancel": True}
+    assert attempt.heartbeat().json()["cancel"] is True
     assert api.client.wait(run_id, 30).state == "cancelled"
 
 

@@ -36,7 +36,9 @@ def test_a_file_that_does_not_load(laptop, source, cause):
 def test_trouble_in_training_keeps_the_points_and_names_the_line(
     laptop, trouble, time_limit, cause
 ):
-    run = laptop.client.wait(laptop.submit_source(source_with(trouble), time_limit=time_limit))
+    run = laptop.client.wait(
+        laptop.submit_source(source_with(trouble), fields={"time_limit": time_limit})
+    )
     assert run.state == "failed"
     assert cause in run.failure.cause and "(workload.py, line 16)" in run.failure.cause
     assert trouble in run.failure.traceback

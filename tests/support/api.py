@@ -48,12 +48,16 @@ class Api:
         assert response.status_code == 201, response.text
         return response.json()["id"]
 
-    def claim(self, id=None, probes=tuple(PROBES), **slot):
+    def claim(self, id=None, probes=tuple(PROBES), unavailable=None, **slot):
         slot = {"worker": "box", "name": "cpu0", "device": "CPU"} | slot
         body = {"id": id or uuid.uuid4().hex, "slot": slot, "version": "0", "probes": probes}
+        body["unavailable"] = unavailable
         response = self.http.post("/claims", json=body, headers=bearer(self.worker_token))
         assert response.is_success, response.text
         return Attempt(self, response.json()) if response.content else None
+
+    def add_user(self, name, role="member"):
+        return self.http.post("/users", json={"name": name, "role": role}).json()["token"]
 
     def state(self, run_id):
         return self.client.get(run_id).state
@@ -88,11 +92,16 @@ def rows(series="range", **numbers):
 
 
 @pytest.fixture
-def make_api():
+def make_api(backend):
     with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(contextlib.closing(Api(**settings)))
+        yield lambda **settings: stack.enter_context(contextlib.closing(Api(**backend | settings)))
 
 
 @pytest.fixture
 def api(make_api):
     return make_api()
+
+
+#: For tests of what lies above the store, where a second database would show nothing new.
+sqlite_only = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+postgres_only = pytest.mark.parametrize("backend", ["postgres"], indirect=True)

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import need_program
+from tests.support import ROOT, need, need_program
 from tests.support.service import TOKEN
 
 expect.set_options(timeout=60_000)
@@ -41,6 +41,16 @@ def sign_in(page, url, path="/", token=TOKEN):
     page.get_by_label("Token").fill(token)
     page.get_by_role("button", name="Sign in").click()
     page.wait_for_url(lambda address: "/login" not in address)
+
+
+def assert_accessible(page):
+    """No serious or critical violation, by axe-core."""
+    script = ROOT / "node_modules/axe-core/axe.min.js"
+    need(script.exists(), "needs axe-core: run `npm ci`")
+    page.evaluate(script.read_text())
+    violations = page.evaluate("axe.run().then((result) => result.violations)")
+    serious = [v for v in violations if v["impact"] in ("serious", "critical")]
+    assert [(v["id"], [node["html"][:120] for node in v["nodes"][:3]]) for v in serious] == []
 
 
 def drawn(page, chart, axis="x", trace=0):

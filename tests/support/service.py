@@ -74,18 +74,33 @@ class Daemon:
             self.process.kill()
 
 
-class Laptop:
+class Service:
+    """What a test can ask of a running server."""
+
+    def connect(self, url):
+        self.url, self.client = url, Client(url, TOKEN)
+        self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {TOKEN}"})
+
+    def submit_source(self, source, params=None, fields=None, **options):
+        body = {"source": source, "probe": {"kind": "lr-range"} | options, "params": params or {}}
+        response = self.http.post("/api/v1/runs", json=body | {"cache": False} | (fields or {}))
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def points(self, run_id):
+        return self.client.report(run_id).series.get("range", {}).get("step", [])
+
+
+class Laptop(Service):
     """`trainprobe up` on a data folder of its own."""
 
     def __init__(self, home, *flags, command=COMMAND, **settings):
         self.home, self.port = home, free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.connect(f"http://127.0.0.1:{self.port}")
         self._command = [*command, "up", "--port", str(self.port), *flags]
         self._settings = {"home": home, "token": TOKEN, "heartbeat_seconds": 0.2} | settings
         #: What a second terminal on this machine has.
         self.env = clean_environment(home=home)
-        self.client = Client(self.url, TOKEN)
-        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"})
         self.start()
 
     def start(self):
@@ -93,17 +108,7 @@ class Laptop:
         self.daemon = Daemon(
             self._command, clean_environment(**self._settings), log, cwd=log.parent
         )
-        self.link = self.daemon.said(r"http://\S+")[0]
-
-    def submit_source(self, source, params=None, time_limit=None, name=None, **options):
-        body = {"source": source, "probe": {"kind": "lr-range"} | options, "params": params or {}}
-        body |= {"time_limit": time_limit, "name": name, "cache": False}
-        response = self.http.post("/api/v1/runs", json=body)
-        assert response.status_code == 201, response.text
-        return response.json()["id"]
-
-    def points(self, run_id):
-        return self.client.report(run_id).series.get("range", {}).get("step", [])
+        self.link = self.daemon.said(r"http://\S+/login\S+")[0]
 
     def __enter__(self):
         return self

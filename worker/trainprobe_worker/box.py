@@ -9,7 +9,8 @@ import time
 
 from pydantic import BaseModel
 
-from trainprobe_worker.devices import Device
+from trainprobe_worker.devices import Device, find_devices
+from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
@@ -22,11 +23,20 @@ class SlotPlan(BaseModel):
 
     settings: WorkerSettings
     device: Device
+    probes: list[str]
 
 
-def serve(settings: WorkerSettings, devices: list[Device], stopping: threading.Event) -> None:
+def plan(settings: WorkerSettings) -> list[SlotPlan]:
+    """Find the devices, and check that jobs can run at all."""
+    devices = find_devices(settings)
+    probes = JobEnvironment(settings, devices[0]).check()
+    return [SlotPlan(settings=settings, device=device, probes=probes) for device in devices]
+
+
+def serve(plans: list[SlotPlan], stopping: threading.Event) -> None:
     """Run the slots until `stopping` is set, and then stop them."""
-    plans = [SlotPlan(settings=settings, device=device) for device in devices]
+    names = ", ".join(plan.device.slot for plan in plans)
+    log.info("Working for %s with %s", plans[0].settings.url, names)
     slots = [_start(plan) for plan in plans]
     try:
         while not stopping.wait(2):

@@ -52,3 +52,12 @@ def prepare(app: Celery) -> None:
     with contextlib.suppress(Exception), app.producer_or_acquire() as producer:
         producer.connection.connect()
         app.backend  # noqa: B018
+
+
+def answers(broker_url: str) -> bool:
+    try:
+        with make_celery(broker_url).connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception:
+        return False
+    return True

@@ -1,22 +1,122 @@
-"""The variables that a job process gets."""
+"""What a job process runs as: its interpreter, its user and its variables."""
 
+import json
 import os
+import pwd
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
 
+from trainprobe import OptionError, __version__
+from trainprobe.options import PROBES
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
+# What any program needs, and what tunes or locates the libraries under torch.
+_ALWAYS = (
+    "PATH HOME USER LANG LC_* TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH OMP_* MKL_* OPENBLAS_* CUDA_HOME"
+)
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+_ASK = (
+    "import importlib.util, json, trainprobe, trainprobe_worker.job as job;"
+    "assert importlib.util.find_spec('torch'), 'torch is not installed';"
+    "print(json.dumps([trainprobe.__version__, list(job.PROBES)]))"
+)
 
-def job_environment(settings: WorkerSettings, device: Device) -> dict[str, str]:
-    """The worker's own, less everything about the server, the database and the broker."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("TRAINPROBE_", "CELERY_")) or name == "TRAINPROBE_CACHE_GB"
-    }
-    environment["TRAINPROBE_HOME"] = str(settings.home.absolute())
-    environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
-    if settings.data:
-        environment["TRAINPROBE_DATA"] = str(settings.data.absolute())
-    if device.uuid is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = device.uuid
-    return environment
+
+@dataclass(frozen=True)
+class JobEnvironment:
+    settings: WorkerSettings
+    device: Device
+
+    @property
+    def user(self) -> pwd.struct_passwd | None:
+        name = self.settings.job_user
+        try:
+            return pwd.getpwnam(name) if name else None
+        except KeyError:
+            raise OptionError(f"There is no user `{name}`. Check TRAINPROBE_JOB_USER.") from None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Only those that are asked for, and never the server's, database's or broker's."""
+        patterns = [*_ALWAYS.split(), *re.split(r"[,\s]+", self.settings.pass_env)]
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "TRAINPROBE_CACHE_GB"
+            or (
+                not name.startswith(("TRAINPROBE_", "CELERY_"))
+                and any(fnmatchcase(name, p) for p in patterns)
+            )
+        }
+        variables["TRAINPROBE_HOME"] = str(self._home)
+        variables["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+        variables["CUDA_VISIBLE_DEVICES"] = self.device.uuid
+        # OpenMP's threads spin for milliseconds by default, and starve the server beside them.
+        variables.setdefault("GOMP_SPINCOUNT", "20000")
+        if self.settings.data:
+            variables["TRAINPROBE_DATA"] = str(self.settings.data.absolute())
+        if user := self.user:
+            variables |= {"HOME": str(self._home), "USER": user.pw_name}
+        return variables
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values to mask in what a job prints."""
+        named = [value for name, value in self.variables.items() if _SECRET_NAME.search(name)]
+        return [
+            value for value in (*named, self.settings.token or "") if len(value) >= _SHORTEST_SECRET
+        ]
+
+    @property
+    def popen_options(self) -> dict[str, Any]:
+        user = self.user
+        identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
+        return {"env": self.variables, **identity}
+
+    def hand_over(self, folder: Path) -> None:
+        """Let the job write in a folder that the supervisor made."""
+        if user := self.user:
+            for parent, folders, files in os.walk(folder):
+                for path in (parent, *(Path(parent, name) for name in folders + files)):
+                    os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+
+    def check(self) -> list[str]:
+        """The kinds of probe that jobs can run here. Raises if they can run none."""
+        python, user = self.settings.python, self.user
+        if python == sys.executable and not user:
+            return list(PROBES)
+        try:
+            if user:
+                self._home.mkdir(parents=True, exist_ok=True)
+                os.chown(self._home, user.pw_uid, user.pw_gid)
+            asked = subprocess.run(
+                [python, "-P", "-c", _ASK], capture_output=True, text=True, **self.popen_options
+            )
+        except OSError as error:
+            who = f" as {user.pw_name}" if user else ""
+            raise OptionError(
+                f"{python} cannot be started{who}: {error}. Check --python."
+            ) from None
+        if asked.returncode:
+            reason = (asked.stderr.strip().splitlines() or ["no reason given"])[-1]
+            raise OptionError(
+                f"{python} cannot run jobs ({reason}). Install trainprobe {__version__} there."
+            )
+        version, kinds = json.loads(asked.stdout.splitlines()[-1])
+        if version.split(".")[:2] != __version__.split(".")[:2]:
+            raise OptionError(
+                f"{python} has trainprobe {version}. Install {__version__} there, as here."
+            )
+        return list(kinds)
+
+    @property
+    def _home(self) -> Path:
+        home = self.settings.home.absolute()
+        return home / "job-home" if self.settings.job_user else home

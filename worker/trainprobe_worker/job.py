@@ -56,6 +56,7 @@ def _run(order: Order, messages: BinaryIO) -> Failure | None:
             seed=order.seed,
             params=order.params,
             cache=order.cache,
+            device=order.device,
             on_event=lambda event: _send(messages, event),
         )
     except BaseException as error:

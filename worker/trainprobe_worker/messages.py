@@ -15,6 +15,7 @@ class Order(BaseModel):
     params: dict[str, Any]
     seed: int
     cache: bool
+    device: str = "auto"
     #: Added to the cause when the job fails for want of a file.
     missing_file_hint: str = ""
 

@@ -6,14 +6,15 @@ import os
 import selectors
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 
+import psutil
 from pydantic import TypeAdapter
 
 from trainprobe_client.schemas import Console
+from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.messages import Message, Order
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
@@ -25,20 +26,27 @@ _READ_BYTES = 65536
 class JobProcess:
     """Leads a process group, so that its DataLoader workers end with it."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, environment: JobEnvironment) -> None:
         order_in, order_out = os.pipe()
         self._messages, message_out = os.pipe()
         self._orders = os.fdopen(order_out, "wb")
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         fds = (order_in, message_out, self._stacks.fileno())
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "trainprobe_worker.job", *map(str, fds)],
+            [
+                environment.settings.python,
+                "-P",
+                "-u",
+                "-m",
+                "trainprobe_worker.job",
+                *map(str, fds),
+            ],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=fds,
-            env=environment,
             start_new_session=True,
+            **environment.popen_options,
         )
         os.close(order_in)
         os.close(message_out)
@@ -95,9 +103,29 @@ class JobProcess:
             time.sleep(0.2)
         return os.pread(self._stacks.fileno(), _READ_BYTES, 0).decode(errors="replace")
 
+    def memory_gb(self) -> float:
+        """Resident, with its descendants. What they share with it is counted once."""
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            job = psutil.Process(self.pid)
+            total = job.memory_info().rss
+            for child in job.children(recursive=True):
+                try:
+                    total += child.memory_full_info().uss
+                except psutil.AccessDenied:  # another user's pages can only be counted whole
+                    total += child.memory_info().rss
+        return total / 1e9
+
     def signal(self, number: signal.Signals) -> None:
+        strays = []
+        with contextlib.suppress(psutil.Error):  # descendants that left the group
+            if self.exit_code is None:
+                strays = psutil.Process(self.pid).children(recursive=True)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
+        for stray in strays:
+            with contextlib.suppress(psutil.Error):
+                stray.send_signal(number)
 
     def close(self) -> None:
         """End the whole group, and wait until the device is free."""

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
-from trainprobe.options import PROBES
 from trainprobe_client.credentials import find_credentials
 from trainprobe_client.errors import ClientError, Unreachable
 from trainprobe_client.protocol import Assignment, Claim, Outcome, Slot
 from trainprobe_client.transport import Transport
 from trainprobe_worker import workspace
+from trainprobe_worker.box import SlotPlan
 from trainprobe_worker.broker import slot_key
-from trainprobe_worker.devices import Device
-from trainprobe_worker.environment import job_environment
+from trainprobe_worker.console import Mask
+from trainprobe_worker.devices import outside_use
+from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.process import JobProcess
-from trainprobe_worker.settings import WorkerSettings
 from trainprobe_worker.supervisor import Supervisor
 from trainprobe_worker.uplink import Uplink
 
@@ -29,11 +29,19 @@ _FAREWELL_SECONDS = 1.0
 
 
 class Runner:
-    def __init__(self, settings: WorkerSettings, device: Device) -> None:
-        self.slot = Slot(worker=settings.worker_name, name=device.slot, device=device.description)
+    def __init__(self, plan: SlotPlan) -> None:
+        settings, device = plan.settings, plan.device
+        self.slot = Slot(
+            worker=settings.worker_name,
+            name=device.slot,
+            device=device.description,
+            kind=device.kind,
+            memory_gb=device.memory_gb,
+            queues=settings.queues.replace(",", " ").split(),
+        )
         self.stopping = threading.Event()
-        self._settings = settings
-        self._environment = job_environment(settings, device)
+        self._plan, self._settings = plan, settings
+        self._environment = JobEnvironment(settings, device)
         self._transport = Transport(find_credentials(settings.url, settings.token), retries=0)
         self._claim_id = uuid.uuid4().hex
         self._complaint = ""
@@ -56,7 +64,14 @@ class Runner:
             self._spare.close()
 
     def _claim(self) -> Assignment | None:
-        claim = Claim(id=self._claim_id, slot=self.slot, version=__version__, probes=list(PROBES))
+        claim = Claim(
+            id=self._claim_id,
+            slot=self.slot,
+            version=__version__,
+            probes=self._plan.probes,
+            unavailable=outside_use(self._plan.device, self._settings),
+            look_seconds=self._settings.look_seconds,
+        )
         try:
             answer = self._transport.request("POST", "/claims", claim, timeout=10)
         except ClientError as error:
@@ -68,13 +83,15 @@ class Runner:
         return Assignment.model_validate_json(answer.content) if answer.content else None
 
     def _attempt(self, assignment: Assignment) -> None:
-        log.info("%s took run %s", self.slot.name, assignment.run_id)
+        fields = {"run": assignment.run_id, "slot": self.slot.name}
+        log.info("%s took run %s", self.slot.name, assignment.run_id, extra=fields)
+        mask = Mask(self._environment.secrets)
         uplink = Uplink(self._transport.url, assignment, self._settings.flush_seconds)
         if self._spare.exit_code is not None:
             self._replace_spare()
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         try:
-            outcome = self._execute(assignment, uplink, folder)
+            outcome = self._execute(assignment, uplink, folder, mask)
         except Unreachable:
             outcome = Outcome(state="released")
         except Exception as error:  # whatever went wrong, the run must end and the slot go on
@@ -83,22 +100,26 @@ class Runner:
             outcome = Outcome(state="failed", failure=Failure(cause=cause))
         if failure := outcome.failure:
             unpacked = f"{workspace.project_folder(folder, assignment)}{os.sep}"
-            failure.cause = failure.cause.replace(unpacked, "")
-            failure.traceback = failure.traceback.replace(unpacked, "")
+            failure.cause = mask.whole(failure.cause.replace(unpacked, ""))
+            failure.traceback = mask.whole(failure.traceback.replace(unpacked, ""))
         uplink.end(outcome)
         while not uplink.wait(_FAREWELL_SECONDS) and not self.stopping.is_set():
             pass
-        log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state)
+        log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
         self._replace_spare()
         shutil.rmtree(folder, ignore_errors=True)
 
-    def _execute(self, assignment: Assignment, uplink: Uplink, folder: Path) -> Outcome:
+    def _execute(self, assignment: Assignment, uplink: Uplink, folder: Path, mask: Mask) -> Outcome:
         reference = assignment.code.bundle
         bundle = None
         if reference:
             bundle = self._transport.request("GET", f"/bundles/{reference.digest}").content
         order = workspace.prepare(folder, assignment, bundle)
-        return Supervisor(self._spare, uplink, assignment, self._settings, self.stopping).run(order)
+        order.device = "cpu" if self.slot.kind == "cpu" else "auto"
+        self._environment.hand_over(folder)
+        return Supervisor(self._spare, uplink, assignment, self._settings, self.stopping, mask).run(
+            order
+        )
 
     def _replace_spare(self) -> None:
         """Only between runs: importing torch beside a job would slow it and skew its timings."""

@@ -1,4 +1,5 @@
 import socket
+import sys
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -20,6 +21,7 @@ class SharedSettings(BaseSettings):
     token: str | None = None
     broker_url: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
 
     @property
     def broker(self) -> str:
@@ -33,6 +35,14 @@ class WorkerSettings(SharedSettings):
     url: str | None = None
     worker_name: str = Field(default_factory=socket.gethostname)
     data: Path | None = None
+    gpus: str = "all"
+    cpu_slots: int | None = Field(None, ge=0, le=256)
+    queues: str = "default"
+    python: str = sys.executable
+    pass_env: str = ""
+    job_user: str | None = None
+    busy_gpu_gb: float = 2
+    busy_gpu_percent: float = 30
     look_seconds: PositiveFloat = 3
     flush_seconds: PositiveFloat = 0.1
     silence_seconds: PositiveFloat = 900

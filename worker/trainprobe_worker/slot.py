@@ -19,7 +19,7 @@ log = logging.getLogger("trainprobe_worker.slot")
 def main() -> None:
     plan = SlotPlan.model_validate_json(sys.stdin.readline())
     configure_logging(plan.settings)
-    runner = Runner(plan.settings, plan.device)
+    runner = Runner(plan)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: runner.stopping.set())
 

@@ -9,7 +9,7 @@ from trainprobe.failure import Failure
 from trainprobe_client.protocol import Assignment, Outcome
 from trainprobe_client.schemas import Console
 from trainprobe_worker import crashes
-from trainprobe_worker.console import ConsoleCap
+from trainprobe_worker.console import ConsoleCap, Mask
 from trainprobe_worker.messages import Done, Message, Order, Ready
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
@@ -26,14 +26,15 @@ class Supervisor:
         assignment: Assignment,
         settings: WorkerSettings,
         stopping: threading.Event,
+        mask: Mask,
     ) -> None:
         self._job, self._uplink, self._assignment = job, uplink, assignment
         self._settings, self._stopping = settings, stopping
-        self._console = ConsoleCap()
+        self._mask, self._console = mask, ConsoleCap()
         self._done: Done | None = None
         # Both clocks start when the job is ready: importing torch is not the user's time.
         self._began: float | None = None
-        self._heard = 0.0
+        self._heard = self._weighed = 0.0
 
     def run(self, order: Order) -> Outcome:
         self._job.start(order)
@@ -43,7 +44,7 @@ class Supervisor:
             self._ask_to_stop()
         self._job.signal(signal.SIGKILL)
         self._forward(self._job.read_rest())
-        if ending := self._console.ending():
+        if ending := self._console.admit(self._mask.rest()) + self._console.ending():
             self._uplink.send(Console(text=ending))
         return outcome
 
@@ -56,7 +57,7 @@ class Supervisor:
                 self._done = message
             elif not isinstance(message, Console):
                 self._uplink.send(message)
-            elif text := self._console.admit(message.text):
+            elif text := self._console.admit(self._mask.piece(message.text)):
                 self._uplink.send(Console(text=text))
 
     def _verdict(self) -> Outcome | None:
@@ -68,7 +69,7 @@ class Supervisor:
             return _failed(self._done.failure) if self._done.failure else Outcome(state="succeeded")
         if self._uplink.cancel_requested:
             return Outcome(state="cancelled")
-        if self._stopping.is_set() or self._uplink.superseded:
+        if self._stopping.is_set() or self._uplink.superseded or self._uplink.release_requested:
             return Outcome(state="released")
         if self._uplink.refusal:
             return _failed(Failure(cause=self._uplink.refusal))
@@ -79,7 +80,14 @@ class Supervisor:
     def _past_a_limit(self) -> Outcome | None:
         if self._began is None:
             return None
-        now, time_limit = time.monotonic(), self._assignment.time_limit
+        now, time_limit = time.monotonic(), self._assignment.terms.time_limit
+        if (memory_limit := self._assignment.terms.memory_limit) and now - self._weighed > 0.25:
+            self._weighed = now
+            if (used := self._job.memory_gb()) > memory_limit:
+                return self._stopped(
+                    f"The job used {used:.1f} GB of memory, past its limit of {memory_limit:g} GB",
+                    "Raise --memory-limit, or load less at a time.",
+                )
         if time_limit and now - self._began > time_limit:
             return self._stopped(
                 f"The job passed its time limit of {time_limit:g} s",

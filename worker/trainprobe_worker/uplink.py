@@ -23,7 +23,7 @@ class Uplink:
     """Sends from a thread, and keeps trying, so that a server's absence never stops a job."""
 
     def __init__(self, url: str, assignment: Assignment, flush_seconds: float) -> None:
-        self.cancel_requested = False
+        self.cancel_requested = self.release_requested = False
         self.superseded = False
         #: Why the server would not take the job's events, if it would not.
         self.refusal: str | None = None
@@ -95,6 +95,7 @@ class Uplink:
                 self.refusal = f"The server refused the job's results: {refusal}"
                 break
             else:
-                self.cancel_requested = Receipt.model_validate_json(answer.content).cancel
+                receipt = Receipt.model_validate_json(answer.content)
+                self.cancel_requested, self.release_requested = receipt.cancel, receipt.release
                 return True
         return False

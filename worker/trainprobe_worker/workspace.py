@@ -35,7 +35,7 @@ def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Or
         probe=assignment.probe,
         params=assignment.params,
         seed=assignment.seed,
-        cache=assignment.cache,
+        cache=assignment.terms.cache,
     )
     if code.bundle is None or bundle is None:
         return order

@@ -19,11 +19,9 @@ def upgrade() -> None:
     op.create_table(
         "slots",
         sa.Column("key", sa.Text(), nullable=False),
-        sa.Column("worker", sa.Text(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("device", sa.Text(), nullable=False),
-        sa.Column("version", sa.Text(), nullable=False),
-        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.Column("claim", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
         sa.Column("rung", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_slots")),
     )
@@ -32,6 +30,8 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
+        sa.Column("served_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_users")),
         sa.UniqueConstraint("name", name=op.f("uq_users_name")),
     )
@@ -42,14 +42,25 @@ def upgrade() -> None:
         sa.Column("idempotency_key", sa.Text(), nullable=True),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("project", sa.Text(), nullable=True),
+        sa.Column("group_name", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("tracked", sa.Boolean(), nullable=False),
+        sa.Column("recipe", sa.Text(), nullable=True),
+        sa.Column("environment", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("probe", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("params", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("seed", sa.BigInteger(), nullable=False),
-        sa.Column("code", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("code", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("bundle_digest", sa.Text(), nullable=True),
         sa.Column("time_limit", sa.Double(), nullable=True),
+        sa.Column("memory_limit", sa.Double(), nullable=True),
         sa.Column("cache", sa.Boolean(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("device", sa.Text(), nullable=True),
+        sa.Column("min_gpu_memory", sa.Double(), nullable=True),
+        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.Column("promoted_at", sa.Double(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("cancel_requested", sa.Boolean(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),
@@ -73,6 +84,7 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_runs_bundle_digest"), "runs", ["bundle_digest"], unique=False)
     op.create_index(op.f("ix_runs_created_at"), "runs", ["created_at"], unique=False)
+    op.create_index(op.f("ix_runs_group_name"), "runs", ["group_name"], unique=False)
     op.create_index(op.f("ix_runs_state_created_at"), "runs", ["state", "created_at"], unique=False)
     op.create_table(
         "tokens",
@@ -109,9 +121,8 @@ def upgrade() -> None:
         ),
         sa.ForeignKeyConstraint(["slot_key"], ["slots.key"], name=op.f("fk_attempts_slot_key")),
         sa.PrimaryKeyConstraint("run_id", "number", name=op.f("pk_attempts")),
-        sa.UniqueConstraint("claim_id", name=op.f("uq_attempts_claim_id")),
-        sa.UniqueConstraint("token_hash", name=op.f("uq_attempts_token_hash")),
     )
+    op.create_index(op.f("ix_attempts_claim_id"), "attempts", ["claim_id"], unique=False)
     op.create_index(
         op.f("ix_attempts_outcome_lease_expires_at"),
         "attempts",
@@ -149,6 +160,16 @@ def upgrade() -> None:
             "run_id", "attempt", "name", name=op.f("uq_series_run_id_attempt_name")
         ),
     )
+    op.create_table(
+        "tags",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], name=op.f("fk_tags_run_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("run_id", "name", name=op.f("pk_tags")),
+    )
+    op.create_index(op.f("ix_tags_name"), "tags", ["name"], unique=False)
     op.create_table(
         "chunks",
         sa.Column("series_id", sa.Integer(), nullable=False),

@@ -1,12 +1,13 @@
 """Uploading and fetching code."""
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
-from trainprobe_client import archive
+from trainprobe_client import BundleError, archive, limits
 from trainprobe_client.schemas import Digest
 from trainprobe_server.access import Member, Viewer, ViewerOrWorker
-from trainprobe_server.errors import Invalid
+from trainprobe_server.errors import Conflict, Invalid, NotFound
 from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import bundles
 
@@ -31,6 +32,20 @@ def list_files(digest: Digest, _: Viewer, services: Shared) -> dict[str, int]:
     """Each file's size in bytes."""
     with services.database.read() as session:
         return bundles.get(session, digest).files
+
+
+@router.get("/file", response_class=PlainTextResponse)
+def get_file(digest: Digest, path: str, _: Viewer, services: Shared) -> str:
+    """One file as text, up to its first megabyte."""
+    with services.database.read() as session:
+        bundle = bundles.get(session, digest)
+        if path not in bundle.files:
+            raise NotFound(f"The bundle has no file {path!r}.")
+        try:
+            content = archive.read_file(bundle.content, path, limits.SOURCE_CHARACTERS)
+        except BundleError as error:
+            raise Conflict(str(error)) from None
+    return content.decode("utf-8-sig", errors="replace")
 
 
 def _store(services: Services, content: bytes, digest: str) -> None:

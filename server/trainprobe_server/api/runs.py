@@ -1,22 +1,23 @@
-"""Submitting, reading and cancelling runs."""
+"""Submitting, listing and changing runs."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
-from fastapi.responses import PlainTextResponse
+from sqlalchemy.orm import Session
 
-from trainprobe import Report
-from trainprobe_client.schemas import Name, Run, RunPage, RunView, Submission
+from trainprobe_client.schemas import Changes, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.services import Shared
-from trainprobe_server.store import lifecycle, reports, runs
-from trainprobe_server.store.search import RunQuery, search
+from trainprobe_server.store import editing, lifecycle, line, models, runs, search
 
-router = APIRouter(prefix="/runs", tags=["runs"])
-_CONSOLE_IN_VIEW = 100_000
+router = APIRouter(tags=["runs"])
 
 
-@router.post("", status_code=201)
+def with_its_place(session: Session, run: models.Run) -> Run:
+    return runs.describe(run, line.waiting(session).get(run.id) if run.state == "queued" else None)
+
+
+@router.post("/runs", status_code=201)
 def submit(
     submission: Submission,
     caller: Member,
@@ -24,57 +25,57 @@ def submit(
     idempotency_key: Annotated[Name | None, Header()] = None,
 ) -> Run:
     """Queue a probe. Requests with the same `Idempotency-Key` make one run."""
+    most_queued = services.settings.max_queued_per_user
     with services.database.write() as session:
-        run = runs.describe(runs.create(session, caller.user, submission, idempotency_key))
+        run = runs.describe(
+            runs.create(session, caller.user, submission, idempotency_key, most_queued)
+        )
     services.changed(run.id, may_wait=True)
     return run
 
 
-@router.get("")
-def list_runs(query: Annotated[RunQuery, Query()], _: Viewer, services: Shared) -> RunPage:
-    """Runs, the newest first."""
+@router.get("/runs")
+def list_runs(query: Annotated[search.RunQuery, Query()], _: Viewer, services: Shared) -> RunPage:
+    """Runs, by default the newest first."""
     with services.database.read() as session:
-        return search(session, query)
+        return search.search(session, query)
 
 
-@router.get("/{run_id}")
+@router.get("/filters")
+def list_filters(_: Viewer, services: Shared) -> search.Choices:
+    with services.database.read() as session:
+        return search.choices(session)
+
+
+@router.get("/runs/{run_id}")
 def get_run(run_id: str, _: Viewer, services: Shared) -> Run:
     with services.database.read() as session:
-        return runs.describe(runs.get(session, run_id))
+        return with_its_place(session, runs.get(session, run_id))
 
 
-@router.get("/{run_id}/report")
-def get_report(run_id: str, _: Viewer, services: Shared) -> Report:
-    """The report so far, with every point."""
-    with services.database.read() as session:
-        return reports.report_of(session, runs.get(session, run_id))
+@router.patch("/runs/{run_id}")
+def change_run(run_id: str, changes: Changes, caller: Member, services: Shared) -> Run:
+    """Rename, tag, note or reorder a run."""
+    with services.database.write() as session:
+        run = runs.own(session, run_id, caller.user)
+        editing.change(run, changes, caller.user)
+        return with_its_place(session, run)
 
 
-@router.get("/{run_id}/view")
-def get_view(
-    run_id: str, _: Viewer, services: Shared, buckets: Annotated[int, Query(ge=1, le=5000)] = 1000
-) -> RunView:
-    """What a page needs to draw the run. Each bucket of a long series keeps its extremes."""
-    with services.database.read() as session:
-        run = runs.get(session, run_id)
-        return RunView.model_construct(
-            run=runs.describe(run),
-            report=reports.report_of(session, run, buckets),
-            console=reports.console_of(session, run, _CONSOLE_IN_VIEW),
-        )
+@router.delete("/runs/{run_id}", status_code=204)
+def delete_run(run_id: str, caller: Member, services: Shared) -> None:
+    """Delete a run that is not running, for good."""
+    with services.database.write() as session:
+        editing.remove(session, runs.own(session, run_id, caller.user))
+    services.changed(run_id)
+    services.database.free_space()
 
 
-@router.get("/{run_id}/console", response_class=PlainTextResponse)
-def get_console(run_id: str, _: Viewer, services: Shared) -> str:
-    with services.database.read() as session:
-        return reports.console_of(session, runs.get(session, run_id))
-
-
-@router.post("/{run_id}/cancel")
-def cancel(run_id: str, _: Member, services: Shared) -> Run:
+@router.post("/runs/{run_id}/cancel")
+def cancel(run_id: str, caller: Member, services: Shared) -> Run:
     """Stop a run and keep what it has found. One that has ended stays as it is."""
     with services.database.write() as session:
-        stored = runs.get(session, run_id, lock=True)
+        stored = runs.own(session, run_id, caller.user)
         lifecycle.cancel(session, stored)
         run = runs.describe(stored)
     services.changed(run_id)

@@ -28,9 +28,12 @@ def link_path(secret: str) -> str:
 @router.post("/session", status_code=204)
 def sign_in(body: SignIn, request: Request, response: Response, services: Shared) -> None:
     """Trade a token for a cookie."""
+    address = request.client.host if request.client else ""
+    services.sign_ins.check(address)
     with services.database.write() as session:
         token = accounts.find_token(session, body.token.strip())
         if token is None or token.kind == "session" or token.user.role == "worker":
+            services.sign_ins.note_failure(address)
             raise Unauthenticated(
                 "This token or link is unknown, revoked or expired. `trainprobe open` makes a link."
             )

@@ -15,7 +15,7 @@ from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import journal, runs
 from trainprobe_server.store.models import Run
 
-router = APIRouter(tags=["runs"])
+router = APIRouter(tags=["results"])
 _EVENTS_PER_READ = 100
 
 

@@ -1,15 +1,15 @@
-"""The routes that workers call."""
+"""The routes that workers and tracked processes call."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
-from trainprobe_client.protocol import Assignment, Claim, EventBatch, Receipt
-from trainprobe_server.access import AttemptSecret, Worker
+from trainprobe_client.protocol import Assignment, Claim, EventBatch, Receipt, Segment, SegmentStart
+from trainprobe_server.access import AttemptSecret, Member, Worker
 from trainprobe_server.services import Shared
-from trainprobe_server.store import attempts, dispatch
+from trainprobe_server.store import attempts, dispatch, segments
 
-router = APIRouter(tags=["workers"])
+router = APIRouter(tags=["reporting"])
 Number = Annotated[int, Path(ge=1, lt=2**31)]
 
 
@@ -24,12 +24,21 @@ def claim(request: Claim, _: Worker, services: Shared) -> Assignment | Response:
     return assignment
 
 
+@router.post("/segments")
+def open_segment(start: SegmentStart, caller: Member, services: Shared) -> Segment:
+    """Begin or resume a tracked run. The segment then writes as an attempt does."""
+    with services.database.write() as session:
+        segment = segments.open_segment(session, caller.user, start, services.settings)
+    services.changed(start.run_id)
+    return segment
+
+
 @router.post("/runs/{run_id}/attempts/{number}/heartbeat")
 def heartbeat(run_id: str, number: Number, secret: AttemptSecret, services: Shared) -> Receipt:
     """Renew the lease. A 409 means that the attempt is over."""
     with services.database.write() as session:
         run, attempt = attempts.authenticate(session, secret, run_id, number)
-        return attempts.heartbeat(run, attempt, services.settings)
+        return attempts.heartbeat(session, run, attempt, services.settings)
 
 
 @router.post("/runs/{run_id}/attempts/{number}/events")

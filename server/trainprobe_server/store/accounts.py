@@ -4,8 +4,11 @@ import hashlib
 import secrets
 
 from sqlalchemy import delete, or_, select
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from trainprobe_client.team import UserChanges
+from trainprobe_server.errors import Conflict, NotFound
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Token, User
 
@@ -25,7 +28,8 @@ def hash_of(secret: str) -> str:
 
 def find_token(session: Session, secret: str) -> Token | None:
     alive = or_(Token.expires_at.is_(None), Token.expires_at > Now())
-    return session.scalar(select(Token).where(Token.hash == hash_of(secret), alive))
+    token = session.scalar(select(Token).where(Token.hash == hash_of(secret), alive))
+    return None if token is None or token.user.disabled else token
 
 
 def issue(
@@ -56,11 +60,31 @@ def issue(
 
 
 def first_with_role(session: Session, role: str) -> User | None:
-    return session.scalar(select(User).where(User.role == role).order_by(User.id).limit(1))
+    return session.scalar(
+        select(User).where(User.role == role, ~User.disabled).order_by(User.id).limit(1)
+    )
 
 
 def add_user(session: Session, name: str, role: str) -> User:
     user = User(name=name, role=role)
     session.add(user)
-    session.flush()
+    try:
+        session.flush()
+    except IntegrityError:
+        raise Conflict(f"There is a user {name!r} already. Choose another name.") from None
+    return user
+
+
+def change_user(session: Session, user_id: int, changes: UserChanges) -> User:
+    # With every admin's row held, two of them cannot demote each other at once.
+    session.scalars(
+        select(User).where(User.role == "admin").order_by(User.id).with_for_update()
+    ).all()
+    user = session.get(User, user_id)
+    if user is None:
+        raise NotFound("There is no such user. `trainprobe user list` shows them.")
+    for name, value in changes.model_dump(exclude_none=True).items():
+        setattr(user, name, value)
+    if first_with_role(session, "admin") is None:
+        raise Conflict("That would leave no admin. Make someone else an admin first.")
     return user

@@ -10,7 +10,15 @@ from trainprobe_server.errors import Conflict, TooLarge, Unauthenticated
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import accounts, journal, lifecycle
 from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Attempt, Run
+from trainprobe_server.store.models import Attempt, Run, Slot
+
+
+def grant(attempt: Attempt, settings: ServerSettings) -> str:
+    """A lease, and a new token: of an earlier one only the hash was kept."""
+    secret = accounts.new_secret()
+    attempt.token_hash = accounts.hash_of(secret)
+    attempt.lease_expires_at = Now() + settings.lease_seconds
+    return secret
 
 
 def authenticate(session: Session, secret: str, run_id: str, number: int) -> tuple[Run, Attempt]:
@@ -23,11 +31,14 @@ def authenticate(session: Session, secret: str, run_id: str, number: int) -> tup
     raise Unauthenticated("This route takes only the token that came with this attempt.")
 
 
-def heartbeat(run: Run, attempt: Attempt, settings: ServerSettings) -> Receipt:
+def heartbeat(session: Session, run: Run, attempt: Attempt, settings: ServerSettings) -> Receipt:
+    if run.tracked and attempt.outcome == "lost":
+        lifecycle.revive(session, run, attempt)
+    slot = session.get(Slot, attempt.slot_key) if attempt.slot_key else None
     if attempt.outcome is not None:
         raise Conflict(f"Attempt {attempt.number} is over ({attempt.outcome}). Stop its job.")
     attempt.lease_expires_at = Now() + settings.lease_seconds
-    return Receipt(cancel=run.cancel_requested)
+    return Receipt(cancel=run.cancel_requested, release=bool(slot and slot.mode == "paused"))
 
 
 def write(
@@ -35,7 +46,7 @@ def write(
 ) -> Receipt:
     if batch.sequence <= attempt.sequence:
         return Receipt(cancel=run.cancel_requested)
-    receipt = heartbeat(run, attempt, settings)
+    receipt = heartbeat(session, run, attempt, settings)
     if batch.sequence > attempt.sequence + 1:
         raise Conflict(f"Batch {batch.sequence} is early: send {attempt.sequence + 1} first.")
     attempt.sequence = batch.sequence

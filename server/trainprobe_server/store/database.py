@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Float, create_engine, event, make_url
@@ -56,6 +56,13 @@ class Database:
     def write(self) -> Iterator[Session]:
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
+
+    def free_space(self) -> None:
+        """Give deleted pages back to the file system. PostgreSQL's autovacuum reuses its own."""
+        if self.is_sqlite:
+            with self._turn, closing(self.engine.raw_connection()) as connection:
+                script = "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)"
+                connection.cursor().executescript(script)
 
 
 def _parse(text: str) -> URL:

@@ -1,15 +1,17 @@
 """Each run's numbered events. The caller holds the run's row, so numbers have no gaps."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from pydantic_core import PydanticSerializationError
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from trainprobe import events
 from trainprobe_client import limits
 from trainprobe_client.schemas import StreamEvent
-from trainprobe_server.errors import TooLarge
+from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store import series
 from trainprobe_server.store.models import Event, Run, Series
 
@@ -23,7 +25,8 @@ def append(session: Session, run: Run, attempt: int, batch: Iterable[StreamEvent
             stored = series.append(session, run.id, attempt, event)
             payload = _pointer(event, stored)
         else:
-            payload = event.model_dump_json()
+            payload = _as_json(event)
+        if attempt == run.attempt:
             _summarise(run, event)
         if len(payload) > limits.EVENT_CHARACTERS:
             raise TooLarge(
@@ -58,11 +61,26 @@ def payloads(
         yield from ((attempt, payload) for attempt, payload in found)
 
 
+def _as_json(event: StreamEvent) -> str:
+    try:
+        return event.model_dump_json()
+    except PydanticSerializationError:
+        raise Invalid(
+            "events", f"A `{event.type}` event is nested too deep, or is not Unicode"
+        ) from None
+
+
 def _summarise(run: Run, event: StreamEvent) -> None:
     match event:
         case events.Progress():
             run.progress = min(1, event.done / event.total)
             run.activity = event.label[: limits.NAME_CHARACTERS]
+        case events.Rows(stage="", numbers={"step": [*_, step], "value": [*_, value]}) if (
+            run.kind == "track"
+        ):
+            run.activity = f"step {step:,.0f}"
+            if event.series in run.values or len(run.values) < _HEADLINE_VALUES:
+                run.values = run.values | {event.series: value if math.isfinite(value) else None}
         case events.Summary(stage=""):
             run.summary = event.text[: limits.CAUSE_CHARACTERS]
         case events.Value(stage="") if len(run.values) < _HEADLINE_VALUES:

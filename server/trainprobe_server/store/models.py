@@ -32,6 +32,9 @@ class User(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
     role: Mapped[str]
+    disabled: Mapped[bool] = mapped_column(default=False)
+    #: When a run of theirs last started.
+    served_at: Mapped[float] = mapped_column(default=0)
 
 
 class Token(Base):
@@ -75,15 +78,27 @@ class Run(Base):
     idempotency_key: Mapped[str | None]
     name: Mapped[str]
     project: Mapped[str | None]
+    group: Mapped[str | None] = mapped_column("group_name", index=True)
+    note: Mapped[str] = mapped_column(default="")
 
+    tracked: Mapped[bool] = mapped_column(default=False)
+    recipe: Mapped[str | None]
+    environment: Mapped[Json] = mapped_column(default=dict)
     kind: Mapped[str]
     probe: Mapped[Json]
     params: Mapped[Json]
     seed: Mapped[int] = mapped_column(BigInteger)
-    code: Mapped[Json]
+    code: Mapped[Json | None]
     bundle_digest: Mapped[str | None] = mapped_column(ForeignKey("bundles.digest"), index=True)
     time_limit: Mapped[float | None]
+    memory_limit: Mapped[float | None]
     cache: Mapped[bool] = mapped_column(default=True)
+    queue: Mapped[str] = mapped_column(default="default")
+    device: Mapped[str | None]
+    min_gpu_memory: Mapped[float | None]
+    priority: Mapped[int] = mapped_column(default=0)
+    #: When an admin put it first.
+    promoted_at: Mapped[float | None]
 
     state: Mapped[str]
     cancel_requested: Mapped[bool] = mapped_column(default=False)
@@ -100,6 +115,14 @@ class Run(Base):
     values: Mapped[Json] = mapped_column("headline_values", default=dict)
 
     owner: Mapped[User] = relationship(lazy="joined", innerjoin=True)
+    tags: Mapped[list["Tag"]] = relationship(cascade="all, delete-orphan", passive_deletes=True)
+
+
+class Tag(Base):
+    __tablename__ = "tags"
+
+    run_id: Mapped[str] = _part_of_run()
+    name: Mapped[str] = mapped_column(primary_key=True, index=True)
 
 
 class Attempt(Base):
@@ -110,8 +133,8 @@ class Attempt(Base):
 
     run_id: Mapped[str] = _part_of_run()
     number: Mapped[int] = mapped_column(primary_key=True)
-    claim_id: Mapped[str] = mapped_column(unique=True)
-    token_hash: Mapped[str] = mapped_column(unique=True)
+    claim_id: Mapped[str] = mapped_column(index=True)
+    token_hash: Mapped[str]
     slot_key: Mapped[str | None] = mapped_column(ForeignKey("slots.key"))
     sequence: Mapped[int] = mapped_column(default=0)
     console_characters: Mapped[int] = mapped_column(default=0)
@@ -125,11 +148,11 @@ class Slot(Base):
     __tablename__ = "slots"
 
     key: Mapped[str] = mapped_column(primary_key=True)
-    worker: Mapped[str]
-    name: Mapped[str]
-    device: Mapped[str]
-    version: Mapped[str]
-    seen_at: Mapped[float]
+    #: The slot's latest claim, which describes it.
+    claim: Mapped[Json]
+    mode: Mapped[str] = mapped_column(default="active")
+    #: When it counts as gone, unless it claims again or is busy with a run.
+    expires_at: Mapped[float]
     #: Set by a ring and cleared by a claim, so that rings do not pile up.
     rung: Mapped[bool] = mapped_column(default=False)
 

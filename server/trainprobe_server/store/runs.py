@@ -1,28 +1,26 @@
 """Making, finding and describing runs."""
 
-import secrets
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from trainprobe.targets import DEFAULT_FACTORY
 from trainprobe_client import archive, limits, schemas
-from trainprobe_server.errors import Invalid, NotFound
+from trainprobe_server.errors import Forbidden, Invalid, NotFound, TooMany
 from trainprobe_server.store import bundles, lifecycle
-from trainprobe_server.store.models import Bundle, Run, User
+from trainprobe_server.store.models import Bundle, Run, Tag, User
 
 _SOURCE_FILE = "workload.py"
-# No look-alikes, and no vowels to spell words with.
-_ID_LETTERS = "23456789bcdfghjkmnpqrstvwxz"
 
 
 def create(
     session: Session,
     owner: User,
     submission: schemas.Submission,
-    idempotency_key: str | None = None,
+    idempotency_key: str | None,
+    most_queued: int,
 ) -> Run:
     # Holding the owner's row makes a retry wait for the request that it repeats.
     session.get(User, owner.id, with_for_update={"key_share": True})
@@ -30,24 +28,30 @@ def create(
         same = select(Run).where(Run.owner_id == owner.id, Run.idempotency_key == idempotency_key)
         if earlier := session.scalar(same):
             return earlier
+    waiting = select(func.count()).where(Run.state == "queued", Run.owner_id == owner.id)
+    if (session.scalar(waiting) or 0) >= most_queued:
+        raise TooMany(f"You have {most_queued:,} runs waiting, which is the limit. Cancel some.")
     code = _stored_code(session, submission)
-    run = Run(
-        id="".join(secrets.choice(_ID_LETTERS) for _ in range(10)),
-        owner_id=owner.id,
-        idempotency_key=idempotency_key,
-        name=submission.name or _name_for(code),
-        project=submission.project,
-        kind=submission.probe.kind,
-        probe=submission.probe.model_dump(mode="json"),
-        params=submission.params,
-        seed=submission.seed,
-        code=code.model_dump(mode="json"),
-        bundle_digest=code.bundle and code.bundle.digest,
-        time_limit=submission.time_limit,
-        cache=submission.cache,
-    )
+    run = labelled(schemas.new_run_id(), owner, submission, _name_for(code))
+    run.idempotency_key = idempotency_key
+    run.kind, run.probe = submission.probe.kind, submission.probe.model_dump(mode="json")
+    run.params, run.seed = submission.params, submission.seed
+    run.code, run.bundle_digest = code.model_dump(mode="json"), code.bundle and code.bundle.digest
+    for name in schemas.Terms.model_fields:
+        setattr(run, name, getattr(submission, name))
     lifecycle.enqueue(session, run)
     return run
+
+
+def labelled(run_id: str, owner: User, labels: schemas.Labels, fallback_name: str) -> Run:
+    return Run(
+        id=run_id,
+        owner_id=owner.id,
+        name=labels.name or fallback_name,
+        project=labels.project,
+        group=labels.group,
+        tags=[Tag(name=name) for name in set(labels.tags)],
+    )
 
 
 def get(session: Session, run_id: str, *, lock: bool = False) -> Run:
@@ -57,10 +61,30 @@ def get(session: Session, run_id: str, *, lock: bool = False) -> Run:
     raise NotFound(f"There is no run {run_id[:40]!r}. `trainprobe list` shows the runs.")
 
 
-def describe(run: Run) -> schemas.Run:
-    plain = {name: getattr(run, name) for name in schemas.Run.model_fields}
-    times = {name: moment(plain[name]) for name in ("created_at", "started_at", "ended_at")}
-    return schemas.Run.model_validate(plain | times | {"owner": run.owner.name})
+def own(session: Session, run_id: str, user: User) -> Run:
+    """The run, locked, if this user may change it."""
+    run = get(session, run_id, lock=True)
+    if run.owner_id != user.id and user.role != "admin":
+        raise Forbidden(f"This run is {run.owner.name}'s. Only they or an admin can change it.")
+    return run
+
+
+def describe(run: Run, waiting: schemas.Waiting | None = None) -> schemas.Run:
+    derived = {
+        name: moment(getattr(run, name)) for name in ("created_at", "started_at", "ended_at")
+    }
+    others = {
+        "owner": run.owner.name,
+        "tags": sorted(tag.name for tag in run.tags),
+        "terms": None if run.tracked else terms_of(run),
+        "waiting": waiting,
+    }
+    plain = {name: getattr(run, name) for name in schemas.Run.model_fields if name not in others}
+    return schemas.Run.model_validate(plain | derived | others)
+
+
+def terms_of(run: Run) -> schemas.Terms:
+    return schemas.Terms.model_validate(run, from_attributes=True)
 
 
 def moment(seconds: float | None) -> datetime | None:

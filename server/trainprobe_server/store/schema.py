@@ -1,5 +1,8 @@
 """Bringing a database to this version's schema."""
 
+import sqlite3
+from contextlib import closing
+
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
@@ -22,7 +25,19 @@ def migrate(database: Database) -> None:
                     f"to {migrations.REVISIONS[-1]}. Upgrade trainprobe. Nothing was changed."
                 )
             if found != migrations.REVISIONS[-1]:
+                if found and database.is_sqlite:
+                    _copy_aside(database, found)
                 migrations.upgrade(connection)
     except DBAPIError as error:
         reason = str(error.orig).splitlines()[0]
-        raise StartupError(f"The database {database.url} cannot be used: {reason}") from None
+        raise StartupError(f"The database {database.url} cannot be upgraded: {reason}") from None
+
+
+def _copy_aside(database: Database, revision: str) -> None:
+    """An upgrade cannot be undone, but this copy still opens in the version that made it."""
+    file = database.url.database
+    with (
+        closing(sqlite3.connect(f"{file}")) as source,
+        closing(sqlite3.connect(f"{file}.{revision}.bak")) as copy,
+    ):
+        source.backup(copy)

@@ -1,8 +1,10 @@
 """Series as chunks of columns. Rows are only ever appended."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from sqlalchemy import func, insert, select, update
+import numpy as np
+from sqlalchemy import ColumnElement, func, insert, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from trainprobe.events import Rows
@@ -16,9 +18,9 @@ from trainprobe_server.store.models import Chunk, Series
 CHUNK_ROWS = 1000
 
 
-def of_attempt(session: Session, run_id: str, attempt: int) -> Sequence[Series]:
-    query = select(Series).where(Series.run_id == run_id, Series.attempt == attempt)
-    return session.scalars(query.order_by(Series.id)).all()
+def of_run(session: Session, run_id: str, *conditions: ColumnElement[bool]) -> Sequence[Series]:
+    query = select(Series).where(Series.run_id == run_id, *conditions)
+    return session.scalars(query.order_by(Series.attempt, Series.id)).all()
 
 
 def append(session: Session, run_id: str, attempt: int, rows: Rows) -> Series:
@@ -49,15 +51,42 @@ def read(session: Session, series: Series, start: int = 0, stop: int | None = No
     return blocks.pick(whole, slice(start - first * CHUNK_ROWS, stop - first * CHUNK_ROWS))
 
 
-def overview(session: Session, series: Series, buckets: int) -> Block:
+class Window(NamedTuple):
+    """The rows whose `column` lies from `low` to `high`."""
+
+    column: str
+    low: float
+    high: float
+
+
+def overview(session: Session, series: Series, buckets: int, window: Window | None = None) -> Block:
     """The series thinned for drawing. One with text has many lines in it, and stays whole."""
     if "text" in series.columns.values():
         return read(session, series)
-    chunks = -(-series.length // CHUNK_ROWS)
-    if chunks < buckets / 2:
+    first, last = 0, (series.length - 1) // CHUNK_ROWS
+    if window is None and last < buckets / 2:
         return blocks.thin(read(session, series), buckets)
-    outlines = blocks.join(_load(session, series, Chunk.outline, 0, chunks), series.columns)
-    return blocks.thin(outlines, buckets)
+    parts = _load(session, series, Chunk.outline, first, last)
+    if window:
+        near = [number for number, outline in enumerate(parts) if _reaches(outline, window)]
+        first, last = (max(0, near[0] - 1), near[-1] + 1) if near else (0, -1)
+    few = last - first < buckets / 2
+    parts = _load(session, series, Chunk.data, first, last) if few else parts[first : last + 1]
+    block = blocks.join(parts, series.columns)
+    if window and parts:
+        column = block[window.column]
+        left, right = column < window.low, column > window.high
+        # One row more on each side, so that the line runs to the chart's edges.
+        outside = (left & np.append(left[1:], False)) | (right & np.append(False, right[:-1]))
+        block = blocks.pick(block, ~outside)
+    return blocks.thin(block, buckets)
+
+
+def _reaches(outline: Block, window: Window) -> bool:
+    column = outline.get(window.column)
+    return column is not None and bool(
+        (column <= window.high).any() and (column >= window.low).any()
+    )
 
 
 def _load(

@@ -1,0 +1,48 @@
+"""Commands that work on the database itself, on the server's machine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trainprobe_cli.service import load_settings
+
+if TYPE_CHECKING:
+    from trainprobe_server.store.database import Database
+
+commands = typer.Typer()
+Archive = Annotated[Path, typer.Argument(metavar="FILE", help="A zip file.")]
+
+
+@commands.command()
+def migrate() -> None:
+    """Create or upgrade the database, and on a new one the first admin."""
+    from trainprobe_server import serving
+    from trainprobe_server.settings import ServerSettings
+
+    settings = load_settings(ServerSettings)
+    database = serving.prepare(settings, f"http://127.0.0.1:{settings.port}")
+    print(f"{database.url} is up to date.")
+
+
+@commands.command()
+def backup(file: Archive) -> None:
+    """Write the whole database to one file. The server may be running."""
+    from trainprobe_server.store import backup
+
+    print(f"Wrote {backup.backup(_database(), file)['runs']:,} runs to {file}.")
+
+
+@commands.command()
+def restore(file: Archive) -> None:
+    """Fill an empty database, SQLite or PostgreSQL, from a backup."""
+    from trainprobe_server.store import backup
+
+    print(f"Restored {backup.restore(_database(), file)['runs']:,} runs.")
+
+
+def _database() -> "Database":
+    from trainprobe_server import serving
+    from trainprobe_server.settings import ServerSettings
+
+    return serving.connect(load_settings(ServerSettings))

@@ -1,0 +1,48 @@
+"""Getting a script ready: `init` and `check`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainprobe_cli.common import Device, Params
+
+commands = typer.Typer()
+
+
+@commands.command()
+def init(file: Annotated[Path, typer.Argument(help="A new file.")] = Path("workload.py")) -> None:
+    """Write a commented workload file to fill in."""
+    from trainprobe import OptionError
+
+    try:
+        with file.open("x") as new:
+            new.write((Path(__file__).parent / "workload.py.txt").read_text())
+    except FileExistsError:
+        raise OptionError(
+            f"{file} exists already, and was left alone. Name another file."
+        ) from None
+    print(f"Wrote {file}. Put your model and data in it, then run: trainprobe check {file}")
+
+
+@commands.command()
+def check(
+    workload: Annotated[str, typer.Argument(metavar="FILE", help="train.py or train.py:factory.")],
+    param: Params = None,
+    device: Device = "auto",
+) -> None:
+    """Run one step here, and print shapes, sizes and the step time."""
+    from trainprobe.engine.dry_run import dry_run
+    from trainprobe.failure import explain
+    from trainprobe_cli import output
+    from trainprobe_cli.flags import parse_params
+
+    sys.argv[1:] = []  # the user's file may read them
+    try:
+        facts = dry_run(workload, parse_params(param), device)
+    except (Exception, SystemExit) as error:
+        output.show_failure(explain(error))
+        raise typer.Exit(1) from None
+    for label, fact in facts.items():
+        print(f"{label:<10} {fact}")

@@ -1,0 +1,170 @@
+"""Following a real training run from its own process."""
+
+import argparse
+import atexit
+import dataclasses
+import json
+import os
+import sys
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, Self
+
+from trainprobe.events import AnyEvent
+from trainprobe.failure import explain
+from trainprobe_client import limits
+from trainprobe_client.credentials import find_credentials
+from trainprobe_client.errors import ClientError
+from trainprobe_client.protocol import Outcome, SegmentStart
+from trainprobe_client.provenance import provenance
+from trainprobe_client.relay import Relay
+from trainprobe_client.schemas import checked, new_run_id
+from trainprobe_client.spool import Header, Spool
+from trainprobe_client.transport import Transport
+
+_PLAIN = (float, int)
+
+
+class TrackedRun:
+    """What `track` gives. On a rank other than 0 it does nothing."""
+
+    def __init__(self, run_id: str, link: str, relay: Relay | None, exit_seconds: float) -> None:
+        #: Pass it as `resume=` to carry the run on from another process.
+        self.id = run_id
+        #: The run's page in the dashboard.
+        self.link = link
+        self._relay, self._exit_seconds, self._pid = relay, exit_seconds, os.getpid()
+        self._monitors: list[Any] = []
+        self._step = 0
+        self._finished = False
+        atexit.register(self._finish_at_exit)
+
+    def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
+        """Record numbers or one-element tensors, by default at the step after the last.
+
+        It waits for neither the network, the disk nor the device.
+        """
+        if self._relay is None:
+            if self._finished:
+                raise ClientError(
+                    f"Run {self.id} has finished. Go on with track(resume={self.id!r})."
+                )
+            return
+        step = self._step if step is None else step
+        self._step = step + 1
+        values = {
+            # A copy on the device: the caller may change the tensor before it is read.
+            name: value
+            if type(value) in _PLAIN or not hasattr(value, "detach")
+            else value.detach().clone()
+            for name, value in metrics.items()
+        }
+        self._relay.points.append((step, time.time(), values))
+
+    def watch(self, model: Any, optimizer: Any, **options: Any) -> None:
+        """Add each layer's statistics and live findings. `options` are those of `Monitor`."""
+        if relay := self._relay:
+            from trainprobe.stats import Monitor
+
+            stage = f"monitor {len(self._monitors) + 1}" if self._monitors else "monitor"
+
+            def forward(event: AnyEvent) -> None:
+                relay.events.append(event.model_copy(update={"stage": stage}))
+
+            self._monitors.append(
+                Monitor(model, optimizer, on_event=forward, **{"step": self._step} | options)
+            )
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """End the run: as failed for an `error`, and as cancelled for Ctrl-C. `with` calls it."""
+        relay, self._relay, self._finished = self._relay, None, True
+        atexit.unregister(self._finish_at_exit)
+        if relay is None or os.getpid() != self._pid:  # a forked child must not end it
+            return
+        for monitor in self._monitors:
+            monitor.close()
+        relay.finish(_outcome(error), self._exit_seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self.finish(error)
+
+    def _finish_at_exit(self) -> None:
+        # In a script, this is the exception that ended it; at a prompt, merely the last one.
+        interactive = hasattr(sys, "ps1")
+        self.finish(None if interactive else getattr(sys, "last_value", None))
+
+
+def track(
+    name: str | None = None,
+    *,
+    project: str | None = None,
+    config: Any = None,
+    recipe: str | None = None,
+    tags: Sequence[str] = (),
+    group: str | None = None,
+    resume: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+    exit_seconds: float = 5,
+) -> TrackedRun:
+    """Start reporting a run. It returns at once, whether or not the server can be reached.
+
+    `config` is a mapping, a dataclass or argparse's namespace. `recipe` is the id of the checkup
+    that the settings came from, and `resume` the id of a tracked run to carry on. At the end,
+    sending may take `exit_seconds`; what is left stays on disk for `trainprobe sync`.
+    """
+    if _rank() != 0:
+        return TrackedRun(resume or "", "", None, exit_seconds)
+    credentials = find_credentials(url, token)
+    labels = {"name": name, "project": project, "group": group, "tags": tags, "recipe": recipe}
+    identity = {"run_id": resume or new_run_id(), "id": uuid.uuid4().hex}
+    start = checked(
+        SegmentStart,
+        labels | identity | {"params": _as_json(config or {}), "environment": provenance()},
+    )
+    transport = Transport(credentials, timeout=10, retries=0)
+    relay = Relay(transport, Spool.create(Header(url=credentials.url, start=start)))
+    return TrackedRun(start.run_id, f"{credentials.url}/runs/{start.run_id}", relay, exit_seconds)
+
+
+def _rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    given = (os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+    return next((int(rank) for rank in given if rank.isdigit()), 0)
+
+
+def _outcome(error: BaseException | None) -> Outcome:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return Outcome(state="succeeded")
+    if isinstance(error, KeyboardInterrupt):
+        return Outcome(state="cancelled")
+    failure = explain(error)
+    if isinstance(error, SystemExit):
+        failure.cause = f"The process exited with sys.exit({error.code!r:.200})."
+    failure.traceback = failure.traceback[-limits.TRACEBACK_CHARACTERS :]
+    return Outcome(state="failed", failure=failure)
+
+
+def _as_json(value: Any) -> Any:
+    """What JSON cannot hold is kept as text."""
+    if isinstance(value, argparse.Namespace | SimpleNamespace) or (
+        dataclasses.is_dataclass(value) and not isinstance(value, type)
+    ):
+        value = dataclasses.asdict(value) if dataclasses.is_dataclass(value) else vars(value)  # type: ignore[arg-type]
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_as_json(item) for item in value]
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        return str(value)

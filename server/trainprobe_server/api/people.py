@@ -1,0 +1,92 @@
+"""Users and their tokens."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+from sqlalchemy import select
+
+from trainprobe_client import team
+from trainprobe_server.access import Admin, Viewer
+from trainprobe_server.errors import Forbidden, NotFound
+from trainprobe_server.services import Shared
+from trainprobe_server.store import accounts
+from trainprobe_server.store.models import Token, User
+from trainprobe_server.store.runs import moment
+
+router = APIRouter(tags=["access"])
+
+
+def _describe(user: User) -> team.User:
+    return team.User.model_validate(user, from_attributes=True)
+
+
+@router.get("/me")
+def who_am_i(caller: Viewer) -> team.User:
+    return _describe(caller.user)
+
+
+@router.get("/users")
+def list_users(_: Admin, services: Shared) -> list[team.User]:
+    with services.database.read() as session:
+        return [_describe(user) for user in session.scalars(select(User).order_by(User.name))]
+
+
+@router.post("/users", status_code=201)
+def add_user(new: team.NewUser, _: Admin, services: Shared) -> team.Secret:
+    """Add a person, or with the role `worker` a machine. The answer is their first token."""
+    with services.database.write() as session:
+        user = accounts.add_user(session, new.name, new.role)
+        return team.Secret(token=accounts.issue(session, user, "first token"))
+
+
+@router.patch("/users/{user_id}")
+def change_user(
+    user_id: Annotated[int, Path(ge=1, lt=2**31)],
+    changes: team.UserChanges,
+    _: Admin,
+    services: Shared,
+) -> team.User:
+    with services.database.write() as session:
+        return _describe(accounts.change_user(session, user_id, changes))
+
+
+@router.get("/tokens")
+def list_tokens(caller: Viewer, services: Shared) -> list[team.Token]:
+    """The caller's own tokens; for an admin, everyone's."""
+    query = select(Token).where(Token.kind == "api").order_by(Token.created_at)
+    if caller.user.role != "admin":
+        query = query.where(Token.user_id == caller.user_id)
+    with services.database.read() as session:
+        return [
+            team.Token.model_validate(
+                {
+                    "id": t.id,
+                    "label": t.label,
+                    "user": t.user.name,
+                    "created_at": moment(t.created_at),
+                }
+            )
+            for t in session.scalars(query)
+        ]
+
+
+@router.post("/tokens", status_code=201)
+def make_token(new: team.NewToken, caller: Viewer, services: Shared) -> team.Secret:
+    name = new.user or caller.user.name
+    if name != caller.user.name and caller.user.role != "admin":
+        raise Forbidden("Only an admin can make a token for someone else.")
+    with services.database.write() as session:
+        user = session.scalar(select(User).where(User.name == name))
+        if user is None:
+            raise NotFound(f"There is no user {name!r}. `trainprobe user list` shows them.")
+        return team.Secret(token=accounts.issue(session, user, new.label))
+
+
+@router.delete("/tokens/{token_id}", status_code=204)
+def revoke_token(token_id: str, caller: Viewer, services: Shared) -> None:
+    """Browsers that signed in with it are signed out too."""
+    with services.database.write() as session:
+        token = session.get(Token, token_id) if token_id.isalnum() else None
+        if token is None or (token.user_id != caller.user_id and caller.user.role != "admin"):
+            raise NotFound("You have no token of that id. `trainprobe token list` shows them.")
+        session.delete(token)

@@ -1,0 +1,52 @@
+"""The slots and the queue."""
+
+import itertools
+
+from fastapi import APIRouter
+from sqlalchemy.orm import Session
+
+from trainprobe_client.team import SlotChanges, SlotStatus, Workers
+from trainprobe_server.access import Admin, Viewer
+from trainprobe_server.errors import NotFound
+from trainprobe_server.services import Shared
+from trainprobe_server.store import line, runs, slots
+from trainprobe_server.store.models import Slot
+
+router = APIRouter(tags=["workers"])
+_LONGEST_QUEUE_SHOWN = 100
+
+
+@router.get("/workers")
+def get_workers(_: Viewer, services: Shared) -> Workers:
+    """Each slot, with what it runs or why it is idle, and the queue in order."""
+    with services.database.read() as session:
+        waiting = line.waiting(session)
+        first = itertools.islice(waiting.items(), _LONGEST_QUEUE_SHOWN)
+        return Workers(
+            slots=[_status(session, slot, bool(waiting)) for slot in slots.survey(session)],
+            queue=[runs.describe(runs.get(session, run_id), place) for run_id, place in first],
+            queued=len(waiting),
+        )
+
+
+@router.patch("/slots/{key}", status_code=204)
+def change_slot(key: str, changes: SlotChanges, _: Admin, services: Shared) -> None:
+    """Pause, drain or resume a slot. It stays so when its worker restarts."""
+    with services.database.write() as session:
+        slot = session.get(Slot, key) if key.isprintable() else None
+        if slot is None:
+            raise NotFound("There is no such slot. `trainprobe slots` shows them.")
+        slot.mode = changes.mode
+    services.doorbell.press()
+
+
+def _status(session: Session, slot: slots.SlotState, any_waits: bool) -> SlotStatus:
+    idle = "No waiting run fits it." if any_waits else "No run waits."
+    if slot.hindrance:
+        idle = f"It is {slot.hindrance}."
+    return SlotStatus.model_validate(
+        dict(slot.claim.slot)
+        | {"key": slot.key, "version": slot.claim.version, "mode": slot.mode, "online": slot.online}
+        | {"run": slot.run_id and runs.describe(runs.get(session, slot.run_id))}
+        | {"idle_because": None if slot.run_id else idle}
+    )

@@ -1,0 +1,71 @@
+"""Health, readiness and Prometheus metrics."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from trainprobe_server.access import Viewer
+from trainprobe_server.services import Shared
+from trainprobe_server.store import slots
+from trainprobe_server.store.database import Database, Now
+from trainprobe_server.store.models import Run
+from trainprobe_worker import broker
+
+router = APIRouter(tags=["operations"])
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    """Answers while the process is alive."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", responses={503: {"description": "The database is down"}})
+def readiness(services: Shared) -> JSONResponse:
+    """Names what is down. With no broker runs only start later, so the server stays ready."""
+    down = [] if broker.answers(services.settings.broker) else ["broker"]
+    try:
+        with services.database.read() as session:
+            session.scalar(select(Now()))
+    except SQLAlchemyError:
+        return JSONResponse({"status": "down", "down": ["database", *down]}, 503)
+    return JSONResponse({"status": "degraded" if down else "ok", "down": down})
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(_: Viewer, services: Shared) -> Response:
+    """For Prometheus, with a viewer's token."""
+    content = generate_latest(REGISTRY) + generate_latest(_FromDatabase(services.database))
+    return Response(content, media_type=CONTENT_TYPE_LATEST)
+
+
+class _FromDatabase(Collector):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def collect(self) -> Iterator[Metric]:
+        with self._database.read() as session:
+            runs = session.execute(select(Run.state, func.count()).group_by(Run.state)).all()
+            states = Counter(
+                "busy" if slot.run_id else "unavailable" if slot.hindrance else "idle"
+                for slot in slots.survey(session)
+            )
+            oldest = select(Now() - func.min(Run.created_at)).where(Run.state == "queued")
+            waited = session.scalar(oldest) or 0
+        for name, counts in (("runs", runs), ("slots", states.items())):
+            gauge = GaugeMetricFamily(
+                f"trainprobe_{name}", f"{name.title()} by state.", labels=["state"]
+            )
+            for state, count in counts:
+                gauge.add_metric([state], count)
+            yield gauge
+        yield GaugeMetricFamily(
+            "trainprobe_longest_wait_seconds", "The oldest waiting run's age.", waited
+        )

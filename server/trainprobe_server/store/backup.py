@@ -1,0 +1,112 @@
+"""Backups: a zip file with a manifest and each table as lines of JSON.
+
+It restores into either database, and into any later version: the schema is first built as it
+was, then filled, then migrated.
+"""
+
+import base64
+import itertools
+import json
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, func, insert, inspect, select
+
+import trainprobe_migrations as migrations
+from trainprobe import __version__
+from trainprobe_server.errors import StartupError
+from trainprobe_server.store.database import Database
+
+_MANIFEST = "manifest.json"
+_ROWS_AT_A_TIME = {"bundles": 1}
+
+
+def backup(database: Database, file: Path) -> dict[str, int]:
+    """One instant of the database, taken while it is in use. Gives the rows by table."""
+    if file.exists():
+        raise StartupError(f"{file} exists already. Name a new file.")
+    with database.read() as session, tempfile.NamedTemporaryFile(dir=file.parent) as draft:
+        connection = session.connection()
+        if (revision := migrations.current_revision(connection)) is None:
+            raise StartupError(f"{database.url} holds no trainprobe data. Check TRAINPROBE_HOME.")
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            counts = {
+                table.name: _dump(connection, table, archive) for table in _tables(connection)
+            }
+            manifest = {"trainprobe": __version__, "schema": revision, "rows": counts}
+            archive.writestr(_MANIFEST, json.dumps(manifest))
+        draft.flush()
+        shutil.copy(draft.name, file)
+    return counts
+
+
+def restore(database: Database, file: Path) -> dict[str, int]:
+    """Into an empty database, in one transaction."""
+    try:
+        with zipfile.ZipFile(file) as archive, database.engine.begin() as connection:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["schema"] not in migrations.REVISIONS:
+                raise StartupError(
+                    f"{file} is from trainprobe {manifest['trainprobe']}. Upgrade first."
+                )
+            if inspect(connection).get_table_names():
+                raise StartupError(
+                    f"{database.url} is not empty, and nothing is ever restored over data. "
+                    "Point TRAINPROBE_HOME or TRAINPROBE_DATABASE_URL at a new place."
+                )
+            migrations.upgrade(connection, manifest["schema"])
+            for table in _tables(connection):
+                _load(connection, table, archive)
+            migrations.upgrade(connection)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
+        raise StartupError(f"{file} is damaged, or no backup: {error}. Nothing changed.") from None
+    return dict(manifest["rows"])
+
+
+def _tables(connection: Connection) -> list[Table]:
+    metadata = MetaData()
+    metadata.reflect(connection)
+    return [table for table in metadata.sorted_tables if table.name != "alembic_version"]
+
+
+def _dump(connection: Connection, table: Table, archive: zipfile.ZipFile) -> int:
+    # A token must come before the sessions that came from it.
+    order = [table.c.parent_id.is_not(None)] if "parent_id" in table.c else []
+    query = (
+        select(table)
+        .order_by(*order)
+        .execution_options(yield_per=_ROWS_AT_A_TIME.get(table.name, 500))
+    )
+    count = 0
+    with archive.open(f"{table.name}.jsonl", "w", force_zip64=True) as lines:
+        for row in connection.execute(query).mappings():
+            line = json.dumps(dict(row), default=lambda data: base64.b64encode(data).decode())
+            lines.write(f"{line}\n".encode())
+            count += 1
+    return count
+
+
+def _load(connection: Connection, table: Table, archive: zipfile.ZipFile) -> None:
+    binary = [column.name for column in table.c if isinstance(column.type, LargeBinary)]
+    for column in table.c:
+        if isinstance(column.type, JSON):
+            column.type.none_as_null = True
+
+    def decoded(line: bytes) -> dict[str, Any]:
+        row = dict(json.loads(line))
+        return row | {name: base64.b64decode(row[name]) for name in binary}
+
+    with archive.open(f"{table.name}.jsonl") as lines:
+        rows = map(decoded, lines)
+        while batch := list(itertools.islice(rows, _ROWS_AT_A_TIME.get(table.name, 500))):
+            connection.execute(insert(table), batch)
+    serial = table.autoincrement_column
+    if connection.dialect.name == "postgresql" and serial is not None:
+        sequence = func.pg_get_serial_sequence(table.name, serial.name)
+        connection.execute(
+            select(func.setval(sequence, func.coalesce(func.max(serial), 0) + 1, False))
+        )

@@ -1,0 +1,43 @@
+"""Changing and deleting runs."""
+
+from sqlalchemy import delete, exists, or_
+from sqlalchemy.orm import Session
+
+from trainprobe_client import limits
+from trainprobe_client.schemas import Changes
+from trainprobe_server.errors import Conflict, Forbidden, Invalid
+from trainprobe_server.store.database import Now
+from trainprobe_server.store.models import Bundle, Run, Tag, User
+
+# An upload comes a moment before the run that uses it.
+_UPLOAD_GRACE_SECONDS = 3600
+
+
+def change(run: Run, changes: Changes, user: User) -> None:
+    if changes.first is not None:
+        if user.role != "admin":
+            raise Forbidden("Only an admin can put a run first. `priority` orders your own runs.")
+        run.promoted_at = Now() if changes.first else None
+    for name in ("name", "note", "priority"):
+        if (value := getattr(changes, name)) is not None:
+            setattr(run, name, value)
+    if "project" in changes.model_fields_set:
+        run.project = changes.project
+    tags = {tag.name: tag for tag in run.tags}
+    names = (tags.keys() | changes.add_tags) - set(changes.remove_tags)
+    if len(names) > limits.TAGS_PER_RUN:
+        raise Invalid("add_tags", f"A run may have {limits.TAGS_PER_RUN} tags. Remove some first")
+    run.tags = [tags.get(name) or Tag(name=name) for name in names]
+
+
+def remove(session: Session, run: Run) -> None:
+    """Its events and series go with it, and so does code that no other run uses."""
+    if run.state == "running":
+        raise Conflict("This run is still running. Stop it first, and delete it once it has ended.")
+    session.delete(run)
+    session.flush()
+    unused = ~exists().where(Run.bundle_digest == Bundle.digest)
+    old = Bundle.created_at < Now() - _UPLOAD_GRACE_SECONDS
+    session.connection().execute(
+        delete(Bundle).where(unused, or_(Bundle.digest == run.bundle_digest, old))
+    )

@@ -1,0 +1,67 @@
+"""The slots that workers have announced."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from trainprobe_client.protocol import Claim
+from trainprobe_server.store.database import Now
+from trainprobe_server.store.models import Attempt, Slot
+from trainprobe_worker.broker import slot_key
+
+_FORGOTTEN_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class SlotState:
+    key: str
+    claim: Claim
+    mode: str
+    rung: bool
+    online: bool
+    run_id: str | None
+
+    @property
+    def hindrance(self) -> str | None:
+        """Why it takes no new run, in words that follow "It is"."""
+        if not self.online:
+            return "offline"
+        return self.claim.unavailable if self.mode == "active" else self.mode
+
+
+def check_in(session: Session, claim: Claim) -> Slot:
+    key = slot_key(claim.slot)
+    slot = session.get(Slot, key, with_for_update={"key_share": True}) or Slot(key=key)
+    slot.claim, slot.rung = claim.model_dump(mode="json"), False
+    slot.expires_at = Now() + 3 * claim.look_seconds + 5
+    session.add(slot)
+    session.flush()
+    return slot
+
+
+def survey(session: Session) -> list[SlotState]:
+    live = select(Attempt.slot_key, Attempt.run_id).where(Attempt.outcome.is_(None))
+    busy = dict(session.execute(live).all())
+    known = select(Slot, Now() - Slot.expires_at)
+    states = [
+        SlotState(
+            slot.key,
+            Claim.model_validate(slot.claim),
+            slot.mode,
+            slot.rung,
+            overdue < 0 or slot.key in busy,
+            busy.get(slot.key),
+        )
+        for slot, overdue in session.execute(known)
+        if overdue < _FORGOTTEN_SECONDS or slot.key in busy
+    ]
+    return sorted(states, key=lambda state: (state.claim.slot.worker, state.claim.slot.name))
+
+
+def mark_rung(session: Session) -> list[str]:
+    """The free slots that have not been rung since they last looked."""
+    keys = [s.key for s in survey(session) if not (s.rung or s.run_id or s.hindrance)]
+    for key in keys:
+        session.connection().execute(update(Slot).where(Slot.key == key).values(rung=True))
+    return keys

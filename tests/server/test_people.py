@@ -1,0 +1,61 @@
+import subprocess
+
+import httpx
+
+from tests.support.api import bearer, sqlite_only
+from tests.support.service import COMMAND, TOKEN, clean_environment, trainprobe
+
+
+def test_members_see_everything_and_change_only_their_own(api):
+    owner, other = api.add_user("owner"), api.add_user("other")
+    run = f"/runs/{api.submit(owner)}"
+    assert api.http.get(run, headers=bearer(other)).json()["owner"] == "owner"
+    for verb, path in (("PATCH", run), ("POST", f"{run}/cancel"), ("DELETE", run)):
+        assert api.http.request(verb, path, json={}, headers=bearer(other)).status_code == 403
+        assert api.http.request(verb, path, json={}, headers=bearer(owner)).is_success
+
+
+def test_revoking_a_token_signs_its_browsers_out(api):
+    secret, other = api.add_user("someone"), api.add_user("other")
+    with httpx.Client(base_url=f"{api.url}/api/v1") as browser:
+        browser.post("/session", json={"token": secret})
+        [token] = browser.get("/tokens").json()
+        assert api.http.delete(f"/tokens/{token['id']}", headers=bearer(other)).status_code == 404
+        assert (
+            api.http.post(
+                "/tokens", json={"label": "x", "user": "admin"}, headers=bearer(other)
+            ).status_code
+            == 403
+        )
+        api.http.delete(f"/tokens/{token['id']}", headers=bearer(secret))
+        assert (
+            browser.get("/me").status_code
+            == api.http.get("/me", headers=bearer(secret)).status_code
+            == 401
+        )
+
+
+def test_the_last_admin_stays(api):
+    me = api.http.get("/me").json()["id"]
+    for change in ({"role": "member"}, {"disabled": True}):
+        assert "no admin" in api.http.patch(f"/users/{me}", json=change).text
+    assert api.http.post("/users", json={"name": "admin"}).status_code == 409
+
+
+@sqlite_only
+def test_failed_sign_ins_are_limited(api):
+    statuses = [api.http.post("/session", json={"token": "guess"}).status_code for _ in range(11)]
+    assert statuses == [401] * 10 + [429]
+
+
+@sqlite_only
+def test_adding_signing_in_and_disabling_from_the_command_line(api, tmp_path):
+    admin, own = clean_environment(url=api.url, token=TOKEN), clean_environment(home=tmp_path)
+    token = trainprobe("user", "add", "new", "--role", "viewer", env=admin).stdout
+    login = subprocess.run(
+        [*COMMAND, "login", api.url], input=token, env=own, text=True, capture_output=True
+    )
+    assert login.stdout.endswith("as new (viewer).\n")
+    assert "needs the role admin or member" in trainprobe("submit", "gpt", env=own).stderr
+    trainprobe("user", "disable", "new", env=admin)
+    assert "unknown, revoked or expired" in trainprobe("list", env=own).stderr

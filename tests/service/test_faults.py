@@ -1,0 +1,157 @@
+"""Whatever dies, each accepted run ends exactly once, with each point once and no stray process."""
+
+import signal
+import time
+
+import httpx
+from redis import Redis
+
+from tests.support import eventually, free_port
+from tests.support.api import postgres_only, sqlite_only
+from tests.support.service import TOKEN, is_alive
+from tests.support.team import LEASE_SECONDS
+from tests.support.toys import SOURCE, source_with
+from trainprobe_client import Client, limits
+from trainprobe_worker import broker
+
+WITH_A_CHILD = "import subprocess; subprocess.Popen(['sleep', '1000'])\n" + SOURCE
+
+
+def job_of(worker):
+    [job] = worker.running("trainprobe_worker.job")
+    return [job, *job.children()]
+
+
+@sqlite_only
+def test_a_killed_job_fails_and_is_not_retried(team):
+    worker = team.start_worker()
+    run_id = team.training(WITH_A_CHILD)
+    job, child = job_of(worker)
+    job.kill()
+    run = team.client.wait(run_id)
+    assert (run.state, run.attempt) == ("failed", 1) and "SIGKILL" in run.failure.cause
+    assert team.points(run_id)[0] == 1
+    eventually(lambda: not is_alive(child))
+
+
+def test_a_killed_workers_run_is_retried_from_the_cache(team):
+    worker = team.start_worker()
+    options = {"early_stop": False, "steps": 60, "after_steps": 5}
+    run_id = team.submit_source(WITH_A_CHILD, {"pause": 0.05}, {"cache": True}, **options)
+    eventually(lambda: team.points(run_id))
+    orphans = job_of(worker)
+    for process in (worker.process, *worker.running("trainprobe_worker.slot")):
+        process.kill()
+    eventually(lambda: not any(map(is_alive, orphans)))
+    team.start_worker()
+    team.assert_whole(run_id, attempts=2)
+    assert team.client.report(run_id).reused == ["5 steps of warm-up"]
+
+
+def test_a_killed_server_loses_nothing(team):
+    team.start_worker()
+    run_id = team.training()
+    team.server.stop(signal.SIGKILL)
+    time.sleep(LEASE_SECONDS + 1)
+    team.start_server()
+    team.assert_whole(run_id)
+
+
+@postgres_only
+def test_a_frozen_worker_that_wakes_is_turned_away(team):
+    frozen = team.start_worker("--name", "frozen")
+    run_id = team.training(steps=200)
+    stale = [*frozen.running("trainprobe_worker.slot"), *job_of(frozen)]
+    for process in stale:
+        process.suspend()
+    team.start_worker("--name", "healthy")
+    eventually(lambda: team.client.get(run_id).attempt == 2)
+    for process in stale:
+        process.resume()
+    eventually(lambda: not is_alive(stale[1]))
+    team.assert_whole(run_id, attempts=2, steps=200)
+
+
+@postgres_only
+def test_runs_go_on_whatever_happens_to_redis(team, redis):
+    team.start_worker()
+
+    def a_run_succeeds():
+        team.assert_whole(team.submit_source(SOURCE, early_stop=False, steps=60))
+
+    team.http.timeout = 3  # the promise: submitting never waits for the broker
+    queued = team.submit_source(SOURCE, early_stop=False, steps=60)
+    Redis(port=redis.port).flushall()
+    team.assert_whole(queued)
+    try:
+        redis.process.send_signal(signal.SIGSTOP)
+        a_run_succeeds()
+        redis.stop()
+        a_run_succeeds()
+        assert httpx.get(f"{team.url}/readyz", timeout=30).json()["down"] == ["broker"]
+    finally:
+        redis.stop()
+        redis.start()
+    eventually(lambda: team.http.get("/readyz").json()["status"] == "ok")
+
+
+@postgres_only
+def test_a_healthy_run_outlasts_a_database_outage(team, postgres):
+    team.start_worker()
+    run_id = team.training(steps=120)
+    postgres.stop()
+    try:
+        readiness = team.http.get("/readyz")
+        assert readiness.status_code == 503 and readiness.json()["down"] == ["database"]
+        time.sleep(LEASE_SECONDS + 1)
+    finally:
+        postgres.start()
+    team.assert_whole(run_id, steps=120)
+
+
+@postgres_only
+def test_two_replicas_and_a_doorbell_that_rings_twice(team, redis):
+    other = f"http://127.0.0.1:{free_port()}"
+    team.start_server(other.rpartition(":")[2])
+    team.start_worker(url=other, look_seconds=3600)
+    [slot] = eventually(lambda: team.http.get("/api/v1/workers").json()["slots"])
+    run_id = team.training()  # only the doorbell can have started it
+    for _ in range(2):
+        broker.ring(broker.make_celery(redis.url), slot["key"])
+    team.assert_whole(run_id)
+    with Client(other, TOKEN) as replica:
+        assert replica.report(run_id) == team.client.report(run_id)
+
+
+@postgres_only
+def test_a_cancel_ends_a_job_that_ignores_sigterm_and_beats_a_dying_worker(team):
+    worker = team.start_worker()
+    stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + SOURCE
+    run_id = team.training(stubborn, steps=9999)
+    [job] = job_of(worker)
+    team.client.cancel(run_id)
+    assert team.client.wait(run_id, 10).state == "cancelled" and team.points(run_id)
+    eventually(lambda: not is_alive(job))
+
+    run_id = team.training(steps=9999)
+    [slot] = worker.running("trainprobe_worker.slot")
+    slot.suspend()
+    team.client.cancel(run_id)
+    slot.kill()
+    run = team.client.wait(run_id)
+    assert (run.state, run.attempt) == ("cancelled", 1) and team.points(run_id)
+
+
+@sqlite_only
+def test_endless_output_and_endless_appetite_are_both_stopped(team):
+    team.start_worker()
+    flood = source_with("[print('x' * 9999) for _ in iter(int, 1)]")
+    hog = source_with("[(b'x' * 50_000_000, time.sleep(0.05)) for _ in range(100)]")
+    flood_id = team.submit_source(flood, fields={"time_limit": 3})
+    hog_id = team.submit_source(hog, fields={"memory_limit": 1})
+
+    assert "past its limit of 1 GB (workload.py, line 16)" in team.client.wait(hog_id).failure.cause
+    assert "time limit" in team.client.get(flood_id).failure.cause
+    output = team.client.logs(flood_id)
+    assert "left out" in output and len(output) <= limits.CONSOLE_CHARACTERS
+    assert team.points(flood_id) == team.points(hog_id) == list(range(1, 20))
