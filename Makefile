@@ -22,6 +22,11 @@ format: .venv/.installed-dev node_modules  ## Mend what the linters can
 	$(BIN)/ruff format
 	npx biome check --write
 
+.env:  ## Generate the secrets for docker compose
+	@umask 077; for name in POSTGRES_PASSWORD REDIS_PASSWORD ADMIN_TOKEN WORKER_TOKEN; do \
+		echo "$$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"; done > $@
+	@echo "Wrote .env. Sign in with its ADMIN_TOKEN."
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "trainprobe needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
