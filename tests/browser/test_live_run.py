@@ -16,7 +16,7 @@ def test_the_link_from_up_opens_on_an_example(page, tmp_path):
 def test_a_reload_and_a_dropped_connection_lose_and_repeat_no_point(page, laptop):
     sign_in(page, laptop.url)
     source = source_with("print('<img src=x onerror=alert(1)>')")
-    run_id = laptop.submit_source(source, {"pause": 0.05}, name="<b>bold</b>", steps=200)
+    run_id = laptop.submit_source(source, {"pause": 0.05}, {"name": "<b>bold</b>"}, steps=200)
     page.get_by_role("link", name="<b>bold</b>").click()
 
     eventually(lambda: len(drawn(page, "range")) > 5)

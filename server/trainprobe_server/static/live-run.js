@@ -5,6 +5,9 @@ import { emptyReport, foldEvent, readReport } from "./fold.js";
 
 const ENDED = ["succeeded", "failed", "cancelled"];
 const RETRY_MILLISECONDS = 700;
+const QUEUE_MILLISECONDS = 3000;
+// After this many live rows, the server thins the series again.
+const MOST_LIVE_ROWS = 50_000;
 const CONSOLE_CHARACTERS = 100_000;
 
 export const hasEnded = (run) => ENDED.includes(run.state);
@@ -13,6 +16,8 @@ export class LiveRun {
   run = null;
   report = emptyReport();
   console = "";
+  attempts = [];
+  thinned = [];
   /** Changes when the report is replaced, and not merely added to. */
   generation = 0;
   #path;
@@ -21,6 +26,7 @@ export class LiveRun {
   #timer = null;
   #cursor = 0;
   #loads = 0;
+  #rowsSinceLoad = 0;
 
   constructor(id, onChange) {
     this.#path = `/runs/${encodeURIComponent(id)}`;
@@ -39,16 +45,15 @@ export class LiveRun {
     try {
       const view = await api(`${this.#path}/view`);
       if (load !== this.#loads) return;
-      Object.assign(this, {
-        run: view.run,
-        report: readReport(view.report),
-        console: view.console,
-      });
+      Object.assign(this, { ...view, report: readReport(view.report) });
+      this.#rowsSinceLoad = 0;
       this.#cursor = view.run.cursor;
       this.generation++;
       notify();
       this.#onChange();
       if (!hasEnded(this.run) && !document.hidden) this.#listen();
+      // Its place in line changes with no event.
+      if (this.run.waiting) this.#timer = setTimeout(() => this.load(), QUEUE_MILLISECONDS);
     } catch (error) {
       notifyOf(error);
       if (error.isPassing && load === this.#loads) this.#retry();
@@ -66,7 +71,7 @@ export class LiveRun {
   }
 
   #hear(event) {
-    if (event.type === "state") {
+    if (event.type === "state" || (event.type === "rows" && this.#needsRedrawing(event))) {
       this.load();
       return;
     }
@@ -76,8 +81,26 @@ export class LiveRun {
       this.console = (this.console + event.text).slice(-CONSOLE_CHARACTERS);
     } else {
       foldEvent(this.report, event);
+      if (event.type === "rows" && this.run.probe.kind === "track" && !event.stage)
+        this.#noteLatest(event);
     }
     this.#onChange();
+  }
+
+  /** A resumed run may repeat steps, and then only the server knows which points to draw. */
+  #needsRedrawing({ stage, series, numbers }) {
+    this.#rowsSinceLoad += numbers.step?.length ?? 0;
+    const last = this.report.series[stage ? `${stage}/${series}` : series]?.step?.at(-1);
+    const repeats = this.run.tracked && this.run.attempt > 1 && numbers.step?.[0] < last;
+    return repeats || (this.run.tracked && this.#rowsSinceLoad > MOST_LIVE_ROWS);
+  }
+
+  #noteLatest({ series, numbers: { step, value } }) {
+    if (!step || !value) return;
+    if (series in this.report.values || Object.keys(this.report.values).length < 40) {
+      this.report.values[series] = Number(value.at(-1));
+    }
+    this.run.activity = `step ${step.at(-1).toLocaleString("en-US")}`;
   }
 
   #retry() {

@@ -1,63 +1,123 @@
 // A run's page.
 
-import { api, notifyOf } from "./api.js";
-import { facts, fill, fillIfChanged, h } from "./dom.js";
-import { formatDuration, formatSetting } from "./format.js";
+import { Board, seriesSource } from "./board.js";
+import { colourOf } from "./colours.js";
+import { fill, fillIfChanged, h, withCode } from "./dom.js";
+import { formatDuration } from "./format.js";
 import { hasEnded, LiveRun } from "./live-run.js";
-import { ReportView } from "./report-view.js";
-import { age, oncePerFrame, progressBar, settingsText, stateBadge } from "./widgets.js";
+import { ReportView, settingsSection, setupOf } from "./report-view.js";
+import { actionsFor } from "./run-actions.js";
+import { showCode } from "./run-code.js";
+import { age, part, progressBar, settingsText, stateBadge, table, throttled } from "./widgets.js";
 
-const part = (id) => document.getElementById(id);
-const view = new ReportView(part("report"));
-const live = new LiveRun(part("run").dataset.id, oncePerFrame(show));
+const board = new Board();
+const view = new ReportView(part("report"), { element: board.element, show: showCharts });
+const live = new LiveRun(part("run").dataset.id, throttled(show));
+const isTraining = () => live.run.probe.kind === "track";
+const secondsBetween = (start, end) =>
+  start && end && formatDuration((new Date(end) - new Date(start)) / 1000);
+
+part("code-card").addEventListener("toggle", () => showCode(part("code"), live.run.code), {
+  once: true,
+});
 
 function show() {
   const { run, report } = live;
-  fill(part("state"), stateBadge(run));
-  fillIfChanged(part("byline"), [run.state, run.project], () => byline(run));
-  fillIfChanged(
-    part("actions"),
-    hasEnded(run),
-    () => !hasEnded(run) && h("button", { onclick: cancel }, "Cancel"),
-  );
+  const labels = [run.state, run.name, run.project, run.tags, run.note];
+  document.title = `${run.name} · trainprobe`;
+  fillIfChanged(part("name"), run.name, () => run.name);
+  fillIfChanged(part("state"), [run.state, run.cancel_requested], () => stateBadge(run));
+  fillIfChanged(part("byline"), labels, () => byline(run));
+  fillIfChanged(part("actions"), labels, () => actionsFor(run, board, () => live.load()));
+  fillIfChanged(part("note"), run.note, () => run.note);
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
-  view.show(report, live.generation);
+  view.show(report, { running: run.state === "running" });
   showConsole(live.console);
-  fillIfChanged(part("details"), [report.device, report.options], () => details(report));
+  fillIfChanged(part("setup"), [report.device, report.cost, run.environment], () => [
+    isTraining() ? settingsSection("Config", run.params) : setupOf(report),
+    settingsSection("Process", run.environment),
+    settingsSection("Terms", run.terms),
+    !isTraining() &&
+      Object.keys(report.stages).length > 0 &&
+      settingsSection("Every value", report.values),
+  ]);
+  part("code-card").hidden = !run.code;
+  fillIfChanged(part("attempts"), live.attempts, () => attempts(live.attempts));
 }
 
-function cancel() {
-  api(`/runs/${live.run.id}/cancel`, { method: "POST" }).then(() => live.load(), notifyOf);
+function showCharts(report) {
+  const inOwnColour = (chart) =>
+    isTraining() && chart.traces.length === 1 && !chart.traces[0].split
+      ? { ...chart, traces: [{ ...chart.traces[0], colour: colourOf(live.run.id) }] }
+      : chart;
+  // The user's own metrics come before what was gathered beside them.
+  const isGathered = ([name]) => isTraining() && /^(monitor[ \d]*|system)\//.test(name);
+  const charts = Object.entries(report.charts).sort((a, b) => isGathered(a) - isGathered(b));
+  board.show(
+    Object.fromEntries(charts.map(([name, chart]) => [name, inOwnColour(chart)])),
+    (name) => seriesSource(live, name, live.generation),
+    { adjustable: isTraining() },
+  );
 }
 
 function byline(run) {
-  const seconds =
-    run.started_at && run.ended_at && (new Date(run.ended_at) - new Date(run.started_at)) / 1000;
+  const took = secondsBetween(run.started_at, run.ended_at);
+  const recipe = run.recipe && h("a", { href: `/runs/${run.recipe}` }, "its recipe");
   const parts = [
     run.probe.kind,
     run.project,
-    settingsText(run.params),
+    !isTraining() && settingsText(run.params),
     run.owner,
     age(run.created_at),
+    took && `took ${took}`,
+    recipe,
   ];
-  return [...parts, seconds && `took ${formatDuration(seconds)}`]
-    .filter(Boolean)
-    .flatMap((item, index) => (index ? [" · ", item] : [item]));
+  return [
+    parts.filter(Boolean).flatMap((item, index) => (index ? [" · ", item] : [item])),
+    run.tags.map((tag) =>
+      h("a", { class: "chip", href: `/?${new URLSearchParams({ tag })}` }, tag),
+    ),
+  ];
 }
 
 function progress(run) {
-  const activity = run.activity || (run.state === "queued" ? "Waiting for a worker" : "Starting");
-  return h("div", { class: "progress" }, progressBar(run), h("span", { class: "muted" }, activity));
+  if (run.state === "lost") {
+    const advice =
+      "This run has fallen silent. If its process died, `trainprobe sync` on that machine sends its last points.";
+    return h("p", { class: "muted" }, withCode(advice));
+  }
+  const activity = run.waiting
+    ? `Number ${run.waiting.place} in line. ${run.waiting.reason}`
+    : run.activity || "Starting";
+  return h(
+    "div",
+    { class: "progress" },
+    !run.tracked && progressBar(run),
+    h("span", { class: "muted" }, withCode(activity)),
+  );
 }
 
 function failure({ cause, traceback }) {
   return h(
     "section",
     { class: "card stack failure", "aria-label": "Why it failed" },
-    h("p", { class: "summary" }, cause),
+    h("p", { class: "summary" }, withCode(cause)),
     traceback && h("pre", { tabindex: 0 }, traceback),
   );
+}
+
+function attempts(all) {
+  const row = ({ number, slot, outcome, started_at, ended_at }) => [
+    number,
+    slot ?? "its own process",
+    outcome ?? "running",
+    age(started_at),
+    secondsBetween(started_at, ended_at),
+  ];
+  return all.length
+    ? table(["Number", "Where", "Outcome", "Began", "Took"], all.map(row))
+    : h("p", { class: "muted" }, "None yet.");
 }
 
 function showConsole(text) {
@@ -73,22 +133,4 @@ function asTerminalShowsIt(text) {
   // biome-ignore lint/suspicious/noControlCharactersInRegex: it matches terminal escapes
   const lines = text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").split("\n");
   return lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
-}
-
-function details(report) {
-  const listed = (settings) =>
-    facts(
-      Object.entries(settings ?? {}).map(([name, value]) => [
-        name,
-        value != null && formatSetting(value),
-      ]),
-    );
-  return [
-    h("h2", {}, "Options"),
-    listed({ ...report.options, seed: report.seed }),
-    report.device && [
-      h("h2", {}, "Set-up"),
-      listed({ ...report.workload, device: report.device, ...report.versions }),
-    ],
-  ];
 }

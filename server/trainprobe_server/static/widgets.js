@@ -25,7 +25,7 @@ export function settingsText(settings) {
 export function table(headers, rows) {
   return h(
     "div",
-    { class: "card table" },
+    { class: "card table", tabindex: 0 },
     h(
       "table",
       {},
@@ -53,15 +53,75 @@ export function table(headers, rows) {
   );
 }
 
-/** Call `task` at most once a frame, however often the result is called. */
-export function oncePerFrame(task) {
-  let waiting = false;
+/** Call `task` soon, but no more than ten times a second, however often the result is called. */
+export function throttled(task) {
+  let [waiting, last] = [false, 0];
   return () => {
     if (waiting) return;
     waiting = true;
-    requestAnimationFrame(() => {
+    const run = () => {
       waiting = false;
       task();
-    });
+      last = performance.now();
+    };
+    setTimeout(run, last + 100 - performance.now());
   };
+}
+
+export const part = (id) => document.getElementById(id);
+
+export const runLink = (run) => h("a", { href: `/runs/${run.id}` }, run.name);
+
+export function mayChange(run) {
+  const { user, role } = document.body.dataset;
+  return role === "admin" || (role === "member" && user === run.owner);
+}
+
+/** A list of choices as `[value, label]`. */
+export function options(choices, chosen) {
+  return choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
+}
+
+export function field(label, control, help) {
+  return h(
+    "label",
+    { class: "field" },
+    h("span", {}, label),
+    control,
+    help && h("small", {}, help),
+  );
+}
+
+/** A modal form. `act` gets its fields; what it throws is shown, and the form stays as typed. */
+export function ask(title, content, verb, act) {
+  const problem = h("p", { class: "problem", role: "alert" });
+  async function submit(event) {
+    event.preventDefault();
+    try {
+      await act(Object.fromEntries(new FormData(event.target)));
+      dialog.close();
+    } catch (error) {
+      problem.textContent = error.message;
+    }
+  }
+  const buttons = h(
+    "div",
+    { class: "actions end" },
+    h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
+    verb && h("button", { class: "primary" }, verb),
+  );
+  const form = h(
+    "form",
+    { class: "stack", onsubmit: submit },
+    h("h2", {}, title),
+    content,
+    problem,
+    buttons,
+  );
+  const dialog = h(
+    "dialog",
+    { class: "card", "aria-label": title, onclose: () => dialog.remove() },
+    form,
+  );
+  document.body.appendChild(dialog).showModal();
 }

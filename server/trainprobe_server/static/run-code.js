@@ -1,0 +1,42 @@
+// The code that a job ran.
+
+import { api, notifyOf } from "./api.js";
+import { facts, fill, h } from "./dom.js";
+import { options } from "./widgets.js";
+
+export async function showCode(container, { example, bundle, factory }) {
+  if (!bundle) {
+    fill(container, h("p", {}, "The built-in example ", h("code", {}, example), "."));
+    return;
+  }
+  const path = `/bundles/${bundle.digest}`;
+  const text = h("pre", { tabindex: 0 });
+  const open = async (file) => {
+    text.textContent = await api(`${path}/file?${new URLSearchParams({ path: file })}`);
+  };
+  try {
+    const files = Object.keys(await api(`${path}/files`)).map((name) => [name, name]);
+    const onchange = ({ target }) => open(target.value).catch(notifyOf);
+    const commit =
+      bundle.git?.commit &&
+      bundle.git.commit.slice(0, 12) + (bundle.git.dirty ? ", with changes" : "");
+    fill(
+      container,
+      facts([
+        ["factory", factory],
+        ["commit", commit],
+        ["files", files.length],
+      ]),
+      h(
+        "div",
+        { class: "toolbar" },
+        h("select", { "aria-label": "File", onchange }, options(files, bundle.file)),
+        h("a", { class: "button", href: `/api/v1${path}`, download: "code.zip" }, "Download all"),
+      ),
+      text,
+    );
+    await open(bundle.file);
+  } catch (error) {
+    notifyOf(error);
+  }
+}

@@ -1,0 +1,289 @@
+"""The pages, against a real server on which the tests play the worker."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import trainprobe as tp
+from tests.support import eventually
+from tests.support.api import rows, sqlite_only
+from tests.support.browser import assert_accessible, drawn, sign_in
+from tests.support.service import TOKEN
+from tests.support.toys import SOURCE, toy
+from trainprobe import events
+from trainprobe_client import track
+
+pytestmark = sqlite_only
+MARKUP = '<a href="/x"><b>x</b></a><img src=x onerror=alert(1)>%{y}'
+
+
+def tracked(api, name="run", **options):
+    return track(name, url=api.url, token=TOKEN, **options)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def layout(page, chart):
+    return page.evaluate("(c) => document.querySelector(`[data-chart='${c}']`).layout", chart)
+
+
+def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api):
+    sign_in(page, api.url)
+    page.get_by_role("link", name="Try a built-in example").click()
+    page.get_by_label("Upload a file").check()
+    page.get_by_label("File", exact=True).set_input_files(
+        {"name": "a.py", "mimeType": "text/plain", "buffer": SOURCE.encode()}
+    )
+    page.get_by_label("Kind").select_option("lr-range")
+    page.get_by_label("Params").fill("width = 8\n")
+    start, steps = page.get_by_label("start_lr"), page.get_by_label("steps", exact=True)
+    start.fill("0,001"), steps.fill("1")
+    button(page, "Submit").click()
+    expect(start).to_have_accessible_description(re.compile('"0,001" has a comma'))
+    start.fill(" 1e-3 ")
+    button(page, "Submit").click()
+    expect(steps).to_have_accessible_description(re.compile("greater than or equal to 2"))
+    steps.fill("50")
+    button(page, "Submit").click()
+
+    expect(page.locator("#progress")).to_contain_text("Number 1 in line. No worker is connected.")
+    [run] = api.client.list().runs
+    assert (run.probe["start_lr"], run.probe["steps"], run.params) == (1e-3, 50, {"width": 8})
+    page.get_by_text("Code", exact=True).click()
+    expect(page.locator("#code pre")).to_contain_text("def workload")
+    button(page, "Cancel").click()
+    expect(page.locator("#state")).to_have_text("cancelled")
+
+    page.get_by_role("link", name="Rerun").click()
+    steps.fill("60")
+    button(page, "Submit").click()
+    expect(page.locator("#state")).to_have_text("queued")
+    again = api.client.list().runs[0]
+    assert (again.code, again.params, again.probe) == (
+        run.code,
+        run.params,
+        run.probe | {"steps": 60},
+    )
+
+
+def test_points_keep_arriving_and_the_zoom_stays_across_a_restart_of_the_server(page, api):
+    with tracked(api) as run:
+        for step in range(50):
+            run.log({"loss": step})
+        eventually(lambda: api.client.list().total)
+        sign_in(page, api.url, f"/runs/{run.id}")
+        eventually(lambda: len(drawn(page, "loss")) == 50)
+        box = page.locator(".nsewdrag").bounding_box()
+        page.mouse.move(box["x"] + 200, box["y"] + 100)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 500, box["y"] + 102, steps=4)
+        page.mouse.up()
+        page.wait_for_url(re.compile("zoom"))
+        zoom = layout(page, "loss")["xaxis"]["range"]
+
+        api.stop()
+        expect(page.locator("#notice")).to_contain_text("Reconnecting")
+        run.log({"loss": 50})
+        api.start()
+        run.log({"loss": 51})
+        eventually(lambda: drawn(page, "loss") == list(range(52)))
+        assert layout(page, "loss")["xaxis"]["range"] == zoom and zoom[1] < 30
+        page.reload()
+        eventually(lambda: drawn(page, "loss"))
+        assert layout(page, "loss")["xaxis"]["range"] == zoom
+
+
+def test_a_long_series_shows_its_spike_and_nan_and_zooming_fetches_the_detail(page, api):
+    with tracked(api, exit_seconds=60) as run:
+        for step in range(100_000):
+            run.log({"loss": {54_321: 99, 70_000: float("nan")}.get(step, step % 3)})
+    sign_in(page, api.url, f"/runs/{run.id}")
+    values = eventually(lambda: drawn(page, "loss", "y"))
+    assert 99 in values and len(values) < 6000 and drawn(page, "loss", trace=1) == [70_000]
+
+    zoom = {"xaxis.range[0]": 100, "xaxis.range[1]": 200}
+    page.locator(".plot").evaluate("(plot, zoom) => void Plotly.relayout(plot, zoom)", zoom)
+    eventually(lambda: drawn(page, "loss") == list(range(99, 202)))
+    page.get_by_label("Smoothing").fill("0.9")
+    eventually(lambda: 0.5 < (drawn(page, "loss", "y", trace=1) or [0])[-1] < 1.5)
+    page.get_by_label("X axis").select_option("seconds")
+    eventually(lambda: drawn(page, "loss")[0] == 0 and drawn(page, "loss")[-1] < 60)
+
+
+def test_comparing_overlays_curves_and_shows_only_what_differs(page, api):
+    for width, loss in ((8, 3.0), (64, 2.0), (512, 1.0)):
+        with tracked(api, f"w{width}", config={"width": width, "depth": 2}, group="grid") as run:
+            run.log({"loss": 9}), run.log({"loss": loss})
+    sign_in(page, api.url)
+    for name in ("w8", "w512"):
+        page.get_by_label(f"Compare {name}").check()
+    page.get_by_role("link", name="Compare 2").click()
+    expect(page.locator("#differences th")).to_have_text(["Run", "width", "loss"])
+    assert [eventually(lambda n=n: drawn(page, "loss", "y", n)) for n in (0, 1)] == [[9, 3], [9, 1]]
+    colours = [drawn(page, "loss", "line", n)["color"] for n in (0, 1)]
+
+    page.goto(f"{api.url}/compare?group=grid")
+    assert eventually(lambda: drawn(page, "answer")) == [8, 64, 512] and drawn(
+        page, "answer", "y"
+    ) == [3, 2, 1]
+    eventually(lambda: drawn(page, "loss"))
+    now = [drawn(page, "loss", "line", n)["color"] for n in (0, 2, 1)]
+    assert now[:2] == colours and len(set(now)) == 3
+
+
+def test_the_list_searches_sorts_and_pages_in_its_address(page, api):
+    for number in range(52):
+        api.submit(name=f"run {number:02}", params={"n": number})
+    sign_in(page, api.url)
+    names = page.locator("tbody td:nth-child(2) > a:first-child")
+    button(page, "Next").click()
+    expect(names).to_have_text(["run 01", "run 00"])
+    page.get_by_label("Search").fill("n>49")
+    button(page, "Run").click()
+    page.reload()
+    expect(names).to_have_text(["run 50", "run 51"])
+    page.get_by_label("Filter by state").select_option("failed")
+    expect(page.get_by_text("No run matches.")).to_be_visible()
+
+
+def test_users_text_stays_text_everywhere(page, api):
+    with tracked(api, MARKUP, project=MARKUP, tags=[MARKUP], config={MARKUP: MARKUP}) as one:
+        one.log({MARKUP: 1, "__proto__": 1, "constructor": 1})
+    with tracked(api, config={MARKUP: "other"}) as other:
+        other.log({MARKUP: 2})
+    job, attempt = api.submit(name=MARKUP), api.claim()
+    axis, trace = {"title": MARKUP}, {"series": "s", "x": "x", "y": "x", "split": "by"}
+    chart = {
+        "title": MARKUP,
+        "x": axis,
+        "y": axis,
+        "traces": [trace],
+        "markers": [{"label": MARKUP, "x": 1}],
+    }
+    attempt.write(
+        rows("s", x=[1, 2]) | {"text": {"by": [MARKUP, "b"]}},
+        {"type": "chart", "name": "c", "chart": chart},
+        {"type": "console", "text": MARKUP},
+        {"type": "finding", "code": MARKUP, "severity": "note", "message": MARKUP},
+    )
+    sign_in(page, api.url)
+    paths = {
+        f"/runs/{job}": 1,
+        f"/runs/{one.id}": 3,
+        f"/compare?runs={one.id},{other.id}": 4,
+        "/": 0,
+        "/workers": 0,
+    }
+    for path, charts in paths.items():
+        page.goto(api.url + path)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        expect(page.locator(".js-plotly-plot")).to_have_count(charts)
+        assert (
+            page.locator("main b, main img, main a[href='/x'], svg a, tspan[style*=bold]").count()
+            == 0
+        )
+
+
+def test_editing_exporting_and_deleting(page, api):
+    run = api.client.publish(tp.run(toy(), tp.LrRange()))
+    sign_in(page, api.url, f"/runs/{run.id}")
+    button(page, "Edit").click()
+    for label, text in {"Name": "Better", "Tags": "a, b", "Note": "Why"}.items():
+        page.get_by_role("dialog").get_by_label(label).fill(text)
+    button(page, "Save").click()
+    expect(page.locator("#note")).to_have_text("Why")
+    assert (api.client.get(run.id).name, api.client.get(run.id).tags) == ("Better", ["a", "b"])
+
+    for kind, start in {
+        "CSV": b"segment,",
+        "JSON": b'{"run"',
+        "HTML": b"<!doctype",
+        "PNG": b"\x89PNG",
+    }.items():
+        page.get_by_text("Export").click()
+        with page.expect_download() as download:
+            page.get_by_text(kind, exact=True).click()
+        assert download.value.path().read_bytes().startswith(start)
+    button(page, "Delete").click()
+    button(page, "Delete for good").click()
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+
+
+def test_an_admin_steers_slots_and_adds_a_user_who_sees_less(page, api):
+    api.claim(kind="cuda", device="A GPU", memory_gb=80)
+    _, second = api.submit(queue="q"), api.submit(queue="q")
+    sign_in(page, api.url, "/workers")
+    button(page, "Pause").click()
+    expect(page.locator("#slots")).to_contain_text("It is paused.")
+    button(page, "Put first").click()
+    eventually(lambda: api.client.get(second).waiting.place == 1)
+
+    page.get_by_role("link", name="Account").click()
+    button(page, "Add a user").click()
+    page.get_by_role("dialog").get_by_label("Name").fill("guest")
+    page.get_by_role("dialog").get_by_label("Role").select_option("viewer")
+    button(page, "Add").click()
+    token = page.locator("dialog pre").inner_text()
+    button(page, "Close").click()
+    button(page, "Sign out").click()
+    page.wait_for_url("**/login")
+    sign_in(page, api.url, f"/runs/{second}", token)
+    expect(page.locator("#actions > *")).to_have_count(2)
+
+
+@pytest.mark.parametrize(("theme", "width"), [("light", 1280), ("dark", 375)])
+def test_every_page_is_accessible_and_fits(page, api, theme, width):
+    page.emulate_media(color_scheme=theme)
+    page.set_viewport_size({"width": width, "height": 900})
+    report = tp.run(toy(), tp.LrRange(end_lr=0.02))
+    setting = events.Setting(name="lr", value=0.1, reason="Because.", confidence="low")
+    report.add(events.Recipe(settings=[setting], code="lr = 0.1", seconds=90))
+    report.add(events.Summary(stage="first", text="Done."))
+    probe = api.client.publish(report, tags=["t"]).id
+    with tracked(api) as run:
+        run.log({"loss": 1})
+    failed = api.submit()
+    api.claim().end("failed", failure={"cause": "Why", "traceback": "Where"})
+    api.submit()
+
+    page.goto(f"{api.url}/login")
+    assert_accessible(page)
+    sign_in(page, api.url)
+    pages = {
+        "/": "table",
+        "/new": "#options input",
+        "/workers": "#queue table",
+        "/account": "#users table",
+    }
+    pages |= {
+        f"/runs/{probe}": ".main-svg",
+        f"/runs/{run.id}": ".main-svg",
+        f"/runs/{failed}": ".failure",
+    }
+    for path, loaded in (
+        pages | {f"/compare?runs={probe},{run.id}": "table", "/runs/none": "h1"}
+    ).items():
+        page.goto(api.url + path)
+        page.locator(loaded).first.wait_for(state="attached")
+        assert_accessible(page)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+
+
+def test_a_saved_report_and_a_notebooks_draw_with_no_server(page, backend, tmp_path):
+    report = tp.run(toy(), tp.LrRange())
+    report.summary = "</script><b>x</b>"
+    report.save(tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert (
+        eventually(lambda: drawn(page, "range"))
+        == json.loads(report.model_dump_json())["series"]["range"]["lr"]
+    )
+    expect(page.locator(".summary")).to_have_text(report.summary)
+
+    (tmp_path / "notebook.html").write_text(f"<link rel=icon href=data:,>{report._repr_html_()}")
+    page.goto((tmp_path / "notebook.html").as_uri())
+    expect(page.frame_locator("iframe").locator(".scatterlayer path").first).to_be_attached()
