@@ -50,7 +50,7 @@ def run(
 
     guess = _first_rate(trials, small, examples, rate)
     half = trials.tune(small, examples // 2, guess, reserve=budget / 3)
-    whole = trials.sample_noise(small, examples, half.rate)
+    whole = _train_on_all(trials, half, examples)
     tuned = _try_larger(trials, half, whole, examples, min(largest, examples // _FEWEST_STEPS))
 
     evidence = Evidence(examples, half, whole, tuned, _step_time(fit, trials), fit, largest)
@@ -86,6 +86,17 @@ def _first_rate(trials: SizeTrials, small: int, examples: int, given: float | No
     size = max(small, min(trials.lab.batch_size, examples // 2 // RANGE_STEPS))
     found = trials.first_rate(size)
     return found * math.sqrt(small / size) if found else trials.lab.trainer.rates.own or 1e-3
+
+
+def _train_on_all(trials: SizeTrials, half: SizeTrial, examples: int) -> SizeTrial:
+    """A rate that barely survived the half may wreck a run twice as long: then lower it."""
+    whole = trials.sample_noise(half.size, examples, half.rate)
+    while whole.score >= half.score and trials.can_afford(3 * examples):
+        lower = trials.sample_noise(half.size, examples, whole.rate / 2)
+        if lower.score >= whole.score:
+            break
+        whole = lower
+    return whole
 
 
 def _try_larger(

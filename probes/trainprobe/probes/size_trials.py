@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from trainprobe.engine.batches import count_examples
 from trainprobe.engine.gradient_moments import GradientMoments, frozen
 from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.referee import Referee
 from trainprobe.engine.reporter import Reporter
 from trainprobe.probes.critical_size import split
 from trainprobe.probes.noise_reading import NoiseSums
@@ -47,11 +46,10 @@ class SizeTrials:
         self.lab, self.budget, self.spent = lab, budget, 0.0
         self.done: list[SizeTrial] = []
         self._largest_batch = largest_batch
-        self._held_out = _held_out(lab, score_examples)
-        self._scoring_cost = sum(map(count_examples, self._held_out)) / 3
+        self._referee = Referee(lab, score_examples)
 
     def can_afford(self, examples: int) -> bool:
-        return self.spent + examples + self._scoring_cost <= self.budget
+        return self.spent + examples + self._referee.cost <= self.budget
 
     def first_rate(self, size: int) -> float | None:
         """What a quick range test suggests. `None` if the loss never fell."""
@@ -108,7 +106,7 @@ class SizeTrials:
             start.rewind()
             return self._train(lab, out, rates, label, noise)
 
-        settings = [rates, noise, self._scoring_cost]
+        settings = [rates, noise, self._referee.cost]
         trial = SizeTrial(size, rate, *lab.memo.remember("a size trial", settings, lab.out, train))
         self.done.append(trial)
         lab.out.row("scores", batch_size=size, examples=steps * size, lr=rate, score=trial.score)
@@ -137,23 +135,14 @@ class SizeTrials:
         cost = float(len(losses) * size + len(samples) * batches * lab.batch_size)
         if not math.isfinite(losses[-1]):
             return [math.inf, statistics.median(seconds), cost, None]
-        score = self._score(losses)
+        score = self._referee.score(losses[-max(1, steps // 4) :])
         signal, variance = (sum(sample[part] for sample in samples) for part in (0, 1))
         return [
-            score if math.isfinite(score) else math.inf,
+            score,
             statistics.median(seconds),
-            cost + self._scoring_cost,
+            cost + self._referee.cost,
             variance / signal if signal > 0 and variance > 0 else None,
         ]
-
-    def _score(self, losses: list[float]) -> float:
-        trainer = self.lab.trainer
-        if trainer.workload.score is not None:
-            with trainer.evaluating():
-                return float(trainer.workload.score(trainer.model, trainer.workload.val))
-        if self._held_out:
-            return trainer.evaluate(self._held_out)
-        return statistics.fmean(losses[-max(1, len(losses) // 4) :])
 
     def _pay(self, cost: float, label: str) -> None:
         self.spent += cost
@@ -180,22 +169,3 @@ def _sample(lab: Lab, batches: int) -> tuple[float, float]:
             count, products = moments.add(lab.trainer.next_batch())
             sums.add(count, *products[:, 0].sum(axis=0).tolist())
     return sums.signal, sums.noise * batches * lab.batch_size / max(1, sums.examples)
-
-
-def _held_out(lab: Lab, examples: int) -> list[Any]:
-    """The batches that score every trial. There are none if the loss needs a training step."""
-    trainer, workload = lab.trainer, lab.trainer.workload
-    if workload.score or (workload.update and not (workload.loss or workload.step)):
-        return []
-    if workload.val is not None:
-        each = count_examples(trainer.first_of_val(1)[0])
-        return trainer.first_of_val(max(1, round(examples / each)))
-    # The batches that a pass reaches last; or a stream's next ones, which the trials then skip.
-    feed, position = trainer.feed, trainer.feed.position
-    count = max(1, round(examples / lab.batch_size))
-    if feed.length:
-        count = min(count, feed.length)
-        feed.seek((position - count) % feed.length)
-    batches = feed.take(count)
-    trainer.begin(position if feed.length else feed.position)
-    return batches

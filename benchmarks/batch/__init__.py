@@ -1,0 +1,1 @@
+"""The batch-size probes against sweeps, closed forms and a published result."""

@@ -1,0 +1,50 @@
+"""Scoring trainings whose batch sizes differ, all on the same examples."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from trainprobe.engine.batches import count_examples
+from trainprobe.engine.lab import Lab
+
+
+class Referee:
+    """Goes by the workload's `score`, or else by the loss on about `examples` held-out ones."""
+
+    def __init__(self, lab: Lab, examples: int) -> None:
+        self._trainer = lab.trainer
+        self._batches = _held_out(lab, examples)
+        #: Of one score, in examples trained.
+        self.cost = sum(map(count_examples, self._batches)) / 3
+
+    def score(self, recent_losses: Sequence[float]) -> float:
+        """Lower is better, and NaN is infinite. The training losses are the last resort."""
+        trainer = self._trainer
+        if trainer.workload.score is not None:
+            with trainer.evaluating():
+                score = float(trainer.workload.score(trainer.model, trainer.workload.val))
+        elif self._batches:
+            score = trainer.evaluate(self._batches)
+        else:
+            score = statistics.fmean(recent_losses)
+        return score if math.isfinite(score) else math.inf
+
+
+def _held_out(lab: Lab, examples: int) -> list[Any]:
+    """The batches that score every trial. There are none if the loss needs a training step."""
+    trainer, workload = lab.trainer, lab.trainer.workload
+    if workload.score or (workload.update and not (workload.loss or workload.step)):
+        return []
+    if workload.val is not None:
+        each = count_examples(trainer.first_of_val(1)[0])
+        return trainer.first_of_val(max(1, round(examples / each)))
+    # The batches that a pass reaches last; or a stream's next ones, which the trials then skip.
+    feed, position = trainer.feed, trainer.feed.position
+    count = max(1, round(examples / lab.batch_size))
+    if feed.length:
+        count = min(count, feed.length)
+        feed.seek((position - count) % feed.length)
+    batches = feed.take(count)
+    trainer.begin(position if feed.length else feed.position)
+    return batches

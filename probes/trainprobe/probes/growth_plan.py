@@ -1,0 +1,42 @@
+"""A rate schedule as steps whose batches grow in place of its decay."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainprobe.engine.schedules import named_shape
+
+
+class PlannedStep(NamedTuple):
+    #: How many of the original steps it stands for, which is its batch's size in theirs.
+    multiple: int
+    share: float
+
+
+def stepwise(steps: int, milestones: Sequence[float], factor: int) -> list[float]:
+    """A warm-up, and then a rate that falls by `factor` at each share of the run.
+
+    >>> stepwise(4, [0.5, 0.75], factor=2)
+    [1.0, 1.0, 0.5, 0.25]
+    """
+    passed = [sum(step >= milestone * steps for milestone in milestones) for step in range(steps)]
+    return [named_shape("constant", step, steps) / factor ** passed[step] for step in range(steps)]
+
+
+def plan_growth(shares: Sequence[float], factor: int, largest: int) -> list[PlannedStep]:
+    """Merge steps, in powers of `factor` up to `largest`, wherever the rate has decayed as much.
+
+    A merged step's rate is the sum of its parts', so the ratio of rate to batch size is kept.
+
+    >>> [tuple(step) for step in plan_growth([0.5, 1, 0.5, 0.5, 0.25, 0.25], 2, largest=2)]
+    [(1, 0.5), (1, 1), (2, 1.0), (2, 0.5)]
+    """
+    top, done, plan = shares.index(max(shares)), 0, []
+    while done < len(shares):
+        multiple = 1
+        while done > top and (grown := multiple * factor) <= min(largest, len(shares) - done):
+            if grown * max(shares[done : done + grown]) > shares[top] * (1 + 1e-9):
+                break
+            multiple = grown
+        plan.append(PlannedStep(multiple, sum(shares[done : done + multiple])))
+        done += multiple
+    return plan

@@ -1,0 +1,157 @@
+import copy
+import itertools
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import optim
+from torch.utils.data import DataLoader
+
+import trainprobe as tp
+from trainprobe import batching
+from trainprobe.batching import BatchSizeIncreaser, BatchSizeScheduler, growth_twin
+
+GROWTH = {"start": 2, "factor": 2, "first": 3, "interval": 4, "maximum": 6}
+
+
+def sgd(*rates):
+    return optim.SGD([{"params": [torch.zeros(1)], "lr": rate} for rate in rates or [1.0]])
+
+
+def train(scheduler, steps, optimizer=None, loader=None):
+    """Each step's rows, and its rates."""
+    seen = []
+    for batch in itertools.chain.from_iterable(itertools.repeat(loader or scheduler)):
+        rates = [group["lr"] for group in optimizer.param_groups] if optimizer else []
+        seen.append(([int(row) for row in batch], *rates))
+        scheduler.step()
+        if len(seen) == steps:
+            return seen
+    return None
+
+
+def test_the_exports():
+    assert batching.__all__ == ["BatchSizeIncreaser", "BatchSizeScheduler", "growth_twin"]
+
+
+@given(
+    st.integers(9, 40),
+    st.lists(st.integers(1, 9), min_size=1, max_size=5),
+    st.sampled_from(["step", "epoch", "example"]),
+    st.booleans(),
+)
+def test_each_row_comes_once_an_epoch_in_batches_of_the_size_named(rows, sizes, by, drop_last):
+    def size(time):
+        return sizes[time % len(sizes)]
+
+    scheduler = BatchSizeScheduler(range(rows), size, by=by, drop_last=drop_last)
+    done = {"step": 0, "example": 0}
+    for done["epoch"] in range(3):
+        seen, length, before = [], len(scheduler), done["step"]
+        for batch in list(scheduler):  # loaded ahead, as by workers
+            assert len(batch) == (
+                size(done[by]) if drop_last else min(size(done[by]), rows - len(seen))
+            )
+            assert len(scheduler) == length and scheduler.epoch == done["epoch"]
+            seen += batch
+            done["step"], done["example"] = done["step"] + 1, done["example"] + len(batch)
+            scheduler.step()
+        assert done["step"] - before == length
+        assert len(set(seen)) == len(seen) >= rows - drop_last * (max(sizes) - 1)
+
+
+def test_workers_that_load_ahead_change_nothing():
+    def history(**workers):
+        scheduler = BatchSizeIncreaser(range(30), optimizer := sgd(), **GROWTH)
+        loader = DataLoader(range(30), batch_sampler=scheduler, **workers)
+        return train(scheduler, 5, optimizer, loader) + train(scheduler, 12, optimizer, loader)
+
+    ahead = history(num_workers=2, persistent_workers=True)
+    assert ahead == history()
+    assert [len(rows) for rows, _ in ahead[:9]] == [2, 2, 2, 4, 4, 4, 4, 6, 2]
+
+
+@given(st.integers(1, 24))
+def test_a_saved_state_resumes_exactly(stop):
+    def build(seed):
+        optimizer = sgd(1.0, 0.1)
+        return BatchSizeIncreaser(range(20), optimizer, seed=seed, **GROWTH), optimizer
+
+    scheduler, optimizer = build(seed=5)
+    train(scheduler, stop)
+    saved = copy.deepcopy([scheduler.state_dict(), optimizer.state_dict()])
+    resumed, fresh = build(seed=0)
+    fresh.load_state_dict(saved[1])
+    resumed.load_state_dict(saved[0])
+    assert train(resumed, 15, fresh) == train(scheduler, 15, optimizer)
+
+
+def test_each_epoch_and_seed_shuffles_anew_and_leaves_torchs_generator_alone():
+    before = torch.get_rng_state()
+    orders = [train(BatchSizeScheduler(range(20), lambda _: 20, seed=seed), 2) for seed in (0, 1)]
+    assert len({tuple(rows) for order in orders for (rows,) in order}) == 4
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("rows", "maximum"), [(100, 6), (6, 100)])
+def test_the_increaser_keeps_step_decays_ratio_of_rate_to_size(rows, maximum):
+    optimizer = sgd(1.0, 0.1)
+    scheduler = BatchSizeIncreaser(range(rows), optimizer, **GROWTH | {"maximum": maximum})
+    for changes in [0] * 3 + [1] * 4 + [2] * 4 + [3] * 4:
+        high, low = (group["lr"] for group in optimizer.param_groups)
+        assert scheduler.batch_size == min(6, 2 * 2**changes) and low == pytest.approx(high / 10)
+        assert high / scheduler.batch_size == pytest.approx(0.5 / 2**changes)
+        scheduler.step()
+
+
+def test_a_twin_keeps_the_warm_up_and_the_ratio_at_each_example():
+    rates = [0, 0.05] + [0.1 * (1 + math.cos(math.pi * step / 100)) / 2 for step in range(101)]
+    twin = growth_twin(range(10_000), optimizer := sgd(0.1), rates, batch_size=50, maximum=400)
+    history, seen = train(twin, 62, optimizer), 0
+    for rows, rate in history:
+        assert rate / len(rows) == pytest.approx(rates[min(seen // 50, 102)] / 50, rel=0.011)
+        seen += len(rows)
+    assert [len(rows) for rows, _ in history[:3]] == [50] * 3 and len(history[-1][0]) == 400
+    assert seen >= 50 * len(rates)
+
+
+def test_a_twin_by_epoch():
+    twin = growth_twin(range(8), optimizer := sgd(), [4, 2, 1], batch_size=2, maximum=4, by="epoch")
+    steps = [(len(rows), rate) for rows, rate in train(twin, 8, optimizer)]
+    assert steps == [(2, 1)] * 4 + [(4, 1)] * 2 + [(4, 0.5)] * 2
+
+
+def test_a_forgotten_step_is_noticed():
+    scheduler = BatchSizeScheduler(range(4), lambda _: 2)
+    list(scheduler)
+    with pytest.warns(UserWarning, match=r"step\(\) was not called"):
+        list(scheduler)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: BatchSizeScheduler(range(9), 4), "must be a function"),
+        (lambda: BatchSizeScheduler(range(9), lambda _: 2.5), "whole number"),
+        (lambda: BatchSizeScheduler(range(9), lambda _: 10, drop_last=True), "exceeds the 9 rows"),
+        (lambda: BatchSizeScheduler(range(9), lambda _: 2, by="epochs"), "mean `epoch`"),
+        (lambda: BatchSizeScheduler(range(9), lambda _: 2, optimizer=sgd()), "go together"),
+        (lambda: BatchSizeScheduler([], lambda _: 2), "empty"),
+        (lambda: BatchSizeScheduler(DataLoader(range(9)), lambda _: 2), "data set itself"),
+        (lambda: BatchSizeScheduler(range(9), lambda _: 2).load_state_dict({}), "has no"),
+        (lambda: BatchSizeIncreaser(range(9), sgd(), **GROWTH | {"maximum": 1}), "2 or more"),
+        (lambda: BatchSizeIncreaser(range(9), sgd(), **GROWTH | {"factor": 0.5}), "`factor`"),
+        (lambda: growth_twin(range(9), sgd(), [0.0], batch_size=2, maximum=4), "not all 0"),
+    ],
+)
+def test_bad_input_is_named(build, message):
+    with pytest.raises(tp.OptionError, match=message):
+        build()
+
+
+def test_a_state_from_other_data_is_refused():
+    state = BatchSizeScheduler(range(9), lambda _: 2).state_dict()
+    with pytest.raises(tp.OptionError, match="for 9 rows"):
+        BatchSizeScheduler(range(10), lambda _: 2).load_state_dict(state)
