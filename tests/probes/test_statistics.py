@@ -1,5 +1,7 @@
 import copy
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,3 +208,9 @@ def test_a_probe_trains_with_it_and_puts_it_back():
 def test_a_mistake_is_named(mistake, words):
     with pytest.raises(tp.OptionError, match=words):
         mistake()
+
+
+def test_the_examples_in_the_docs_run(capsys):
+    page = (Path(__file__).parents[2] / "docs/statistics.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {"__name__": __name__})
+    assert capsys.readouterr().out.endswith("torch.Size([16, 1])\n")

@@ -90,8 +90,8 @@ class Evidence:
         batches, trainer = self.sample, self.rewound()
         trainer.tally.evaluated_examples += sum(map(trainer.count, batches))
         with torch.no_grad():
-            losses = np.array([float(trainer.loss(batch)) for batch in batches])
-        return losses[np.isfinite(losses)]
+            losses = [float(trainer.loss(batch)) for batch in batches]
+        return np.array([loss for loss in losses if math.isfinite(loss)])
 
     @cached_property
     def start(self) -> float:

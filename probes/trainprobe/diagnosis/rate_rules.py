@@ -18,12 +18,12 @@ _SPIKE_WINDOW = 20
 def lr_too_high(evidence: Evidence) -> str | None:
     own, start = evidence.own, evidence.start
     surged = _surged(evidence, own)
-    if not surged and own.pace < BRISK:
+    if not surged and (own.broke or own.pace < BRISK):
         return None
     best = previous = own
     for _ in range(_MOST_TRIALS):
         lower = evidence.trial_at(previous.rate / 10)
-        calmer = _surged(evidence, best) and not _surged(evidence, lower)
+        calmer = _surged(evidence, best) and not (lower.broke or _surged(evidence, lower))
         if _beats(lower, best) or (calmer and not _beats(best, lower)):
             best = lower
         if not _surged(evidence, lower) and lower.pace < _RECKLESS:

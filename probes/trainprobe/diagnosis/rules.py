@@ -26,7 +26,7 @@ RULES = [
     Rule("dead_units", "warning", model.dead_from_the_start, _FADING),
     Rule("no_gradient", "bug", model.zero_gradient, _FADING),
     Rule("vanishing_gradient", "bug", gradient.vanishing_gradient, _FADING),
-    Rule("clipping_too_hard", "bug", gradient.clipping_too_hard, ("epsilon_damping", *_STALL)),
+    Rule("clipping_too_hard", "warning", gradient.clipping_too_hard, ("epsilon_damping", *_STALL)),
     Rule("epsilon_damping", "bug", gradient.epsilon_damping, _STALL),
     Rule("lr_too_high", "tuning", rate.lr_too_high, _WRECKAGE),
     Rule("non_finite_value", "bug", model.non_finite_value, ("loss_spike",)),

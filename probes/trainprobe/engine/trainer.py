@@ -112,6 +112,15 @@ class Trainer:
         watcher.after_update()
         return loss
 
+    def step_on(self, batches: list[Any], rate: float) -> None:
+        """Take one optimizer step on the mean gradient of these batches."""
+        self.rates.set(rate)
+        self.tally.steps += 1
+        for _ in range(_MOST_OVERFLOWS):
+            self.backward(batches)
+            if self._apply(batches, Watcher()):
+                return
+
     def next_batch(self) -> Any:
         """The next batch that can be trained on."""
         for _ in range(_MOST_BAD_BATCHES):

@@ -90,14 +90,15 @@ class Ledger:
         raw: Tensor = entry[name].to(parameter.device)
         left_of_start, weight = entry[f"{name}/weights"]
         if statistic.debias and weight:
-            return (raw - statistic.start * left_of_start).div_(weight)
+            return raw.sub(statistic.start * left_of_start).div_(weight)
         return raw
 
     def _owner(self, name: str, parameter: Tensor) -> Tensor:
         scope = self._stats[name].scope
         if scope == "global":
             return next(iter(self._groups))
-        return self._groups[parameter]["params"][0] if scope == "group" else parameter
+        members: list[Tensor] = self._groups[parameter]["params"]
+        return members[0] if scope == "group" else parameter
 
     def _pool(self, name: str, parameter: Tensor, measured: Tensor) -> None:
         owner = self._owner(name, parameter)

@@ -1,0 +1,92 @@
+"""What a `Monitor` adds to a training step. Run as `python -m benchmarks.monitor`.
+
+One model is stepped in turn by three optimizers: one bare, one monitored on every step and one at
+the default interval. They take their turns in random order, so a busy machine slows all alike.
+"""
+
+import argparse
+import random
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.accuracy.models import Transformer, token_loss
+from trainprobe.stats import Monitor
+
+WARMUP_ROUNDS = 3
+
+
+class Timing(NamedTuple):
+    whole: float
+    in_optimizer: float
+
+
+def clock_for(device: torch.device) -> Callable[[], float]:
+    """On the CPU it is processor time, which leaves out the waits for other programs."""
+
+    def wall() -> float:
+        torch.cuda.synchronize(device)
+        return time.perf_counter()
+
+    return wall if device.type == "cuda" else time.process_time
+
+
+def timed_step(model: nn.Module, optimizer: torch.optim.Optimizer, text: Tensor) -> Timing:
+    clock = clock_for(text.device)
+    began = clock()
+    optimizer.zero_grad()
+    token_loss(model(text[:, :-1]), text[:, 1:]).backward()
+    stepping = clock()
+    optimizer.step()
+    ended = clock()
+    return Timing(ended - began, ended - stepping)
+
+
+def measure(rounds: int, device: torch.device) -> dict[str, list[Timing]]:
+    torch.manual_seed(0)
+    model = Transformer(256, 4, 64).to(device)
+    names = ["bare", "every step", "default interval"]
+    optimizers = {name: torch.optim.AdamW(model.parameters(), 1e-4) for name in names}
+    timings: dict[str, list[Timing]] = {name: [] for name in names}
+    order = random.Random(0)
+    with (
+        Monitor(model, optimizers["every step"], every=1),
+        Monitor(model, optimizers["default interval"]),
+    ):
+        for _ in range(WARMUP_ROUNDS + rounds):
+            text = torch.randint(128, (16, 65), device=device)
+            for name in order.sample(names, len(names)):
+                timings[name].append(timed_step(model, optimizers[name], text))
+    return {name: steps[WARMUP_ROUNDS:] for name, steps in timings.items()}
+
+
+def slowdown(extra_seconds: list[float], bare_seconds: float) -> str:
+    """By the mean, since a median would overlook the few steps that are measured."""
+    error = statistics.stdev(extra_seconds) / len(extra_seconds) ** 0.5
+    return f"{1 + statistics.fmean(extra_seconds) / bare_seconds:.3f}x ± {error / bare_seconds:.3f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=150, help="best a multiple of 50")
+    parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
+    arguments = parser.parse_args()
+    if arguments.rounds < 50:
+        parser.error("--rounds should be 50 or more, to hold a whole default interval")
+    timings = measure(arguments.rounds, arguments.device)
+    bare = timings.pop("bare")
+    seconds = statistics.fmean(step.whole for step in bare)
+    print(f"bare step: {1000 * seconds:.1f} ms on {arguments.device}; ± is one standard error")
+    for name, steps in timings.items():
+        pairs = list(zip(steps, bare, strict=True))
+        whole = slowdown([a.whole - b.whole for a, b in pairs], seconds)
+        inside = slowdown([a.in_optimizer - b.in_optimizer for a, b in pairs], seconds)
+        print(f"{name}: {whole} by whole steps, {inside} by the time in optimizer.step()")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,188 @@
+"""Sharpness, and two learning rates that bound stability at the present weights.
+
+One comes from the top eigenvalue of the preconditioned Hessian, and the other from forward passes
+along the optimizer's own step.
+"""
+
+import math
+from itertools import islice
+
+import torch
+
+from trainprobe.charts import Axis, Chart, Marker, Trace
+from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.randomness import derive
+from trainprobe.engine.reporter import Reporter
+from trainprobe.engine.trainer import Trainer
+from trainprobe.errors import WorkloadError
+from trainprobe.options.curvature import Curvature
+from trainprobe.stats.hessian import Landscape, Vector, lanczos
+from trainprobe.stats.second_moment import second_moment
+from trainprobe.stats.stability import lowest_threshold, step_scales
+from trainprobe.stats.tensors import dense, norms, to_host
+from trainprobe.words import counted, number
+
+_MOMENT_STEPS = 20
+#: The rate of the step whose direction is taken. The workload's own may be lost in rounding.
+_UNIT_RATE = 1e-2
+_DOUBLINGS, _HALVINGS = 36, 8
+
+
+def run(options: Curvature, lab: Lab) -> None:
+    trainer, out = lab.trainer, lab.out
+    if trainer.workload.update is not None:
+        raise WorkloadError(
+            "The curvature probe needs raw gradients, which the workload's own `update` hides. "
+            "Give `loss` or `step` in its place."
+        )
+    with StartingPoint(trainer) as start:
+        landscape = Landscape(trainer, [trainer.next_batch() for _ in range(options.batches)])
+        start.rewind()
+        if not math.isfinite(landscape.loss()):
+            raise WorkloadError("The loss is not finite, so it has no curvature. Run diagnose.")
+        preconditioned = _fill_second_moments(trainer, start, max(_MOMENT_STEPS, options.batches))
+        sharpness = _sharpness(options, landscape, out)
+        rises_at = _one_step_limit(landscape, out)
+
+    threshold = lowest_threshold(trainer)
+    limit = threshold / sharpness if threshold and sharpness and sharpness > 0 else None
+    out.value("sharpness", sharpness)
+    out.value("hessian", "preconditioned" if preconditioned else "plain")
+    out.value("stability_limit", limit)
+    out.value("one_step_limit", rises_at)
+    if sharpness is not None and limit is None:
+        why = "the loss curves upwards nowhere" if threshold else "none is known for this optimizer"
+        out.finding("note", "no_stability_limit", f"There is no stability limit here: {why}.")
+    _conclude(out, trainer.rates.own, limit, rises_at)
+
+
+def _fill_second_moments(trainer: Trainer, start: StartingPoint, steps: int) -> bool:
+    """A fresh Adam has no preconditioner yet. Steps at rate 0 give it one, and move no weight."""
+
+    def has_moments() -> bool:
+        return any(second_moment(trainer.optimizers, p) for p in trainer.parameters)
+
+    if has_moments():
+        return True
+    for _ in range(steps):
+        trainer.step(0.0)
+        if not has_moments():
+            start.rewind()
+            return False
+    return True
+
+
+def _sharpness(options: Curvature, landscape: Landscape, out: Reporter) -> float | None:
+    roots = [scale**0.5 for scale in step_scales(landscape.trainer, landscape.weights)]
+
+    def scaled(vector: Vector) -> Vector:
+        return [part * root for part, root in zip(vector, roots, strict=True)]
+
+    generator = torch.Generator().manual_seed(derive(landscape.trainer.seed, "lanczos"))
+    start = [torch.randn(p.shape, generator=generator).to(dense(p)) for p in landscape.weights]
+    estimates = lanczos(lambda vector: scaled(landscape.hessian_times(scaled(vector))), start)
+    try:
+        for done, (value, residual) in enumerate(islice(estimates, options.iterations), start=1):
+            out.row("lanczos", iteration=done, sharpness=value, residual=residual)
+            out.progress(done, options.iterations, "Finding the sharpest direction")
+            if residual <= options.tolerance * abs(value):
+                break
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0][:200]
+    else:
+        reason = "" if math.isfinite(value) else "they are NaN or infinite"
+    if reason:
+        message = f"Second derivatives cannot be had ({reason}), so go by `one_step_limit`."
+        out.finding("note", "no_second_derivative", message)
+        return None
+    out.chart("lanczos", _lanczos_chart())
+    if residual > options.tolerance * abs(value):
+        out.finding(
+            "warning",
+            "sharpness_unsettled",
+            f"After {counted(done, 'iteration')}, the sharpness is {number(value)} with a residual "
+            f"of {number(residual)}, and the true one may be higher. Raise `iterations`.",
+        )
+    return value
+
+
+def _one_step_limit(landscape: Landscape, out: Reporter) -> float | None:
+    """Double the rate until the step ends above where it began, and then bisect."""
+    trainer, weights = landscape.trainer, landscape.weights
+    origin, before = [weight.detach().clone() for weight in weights], landscape.loss()
+    with trainer.snapshot(parameters=False):
+        trainer.step_on(landscape.batches, _UNIT_RATE)
+    direction = [
+        (new.detach() - old) / _UNIT_RATE for new, old in zip(weights, origin, strict=True)
+    ]
+    size, length = (math.hypot(*to_host(norms(vector))) for vector in (origin, direction))
+    losses: dict[float, float] = {}
+
+    def rises(rate: float) -> bool:
+        with torch.no_grad():
+            for weight, old, step in zip(weights, origin, direction, strict=True):
+                weight.copy_(old + rate * step)
+        losses[rate] = landscape.loss()
+        out.progress(len(losses), _DOUBLINGS + _HALVINGS, "Lengthening one step")
+        return not losses[rate] <= before + 1e-6 * abs(before)  # more than rounding
+
+    high = None
+    if 0 < length < math.inf:
+        rates = (1e-6 * (size or 1) / length * 2**power for power in range(_DOUBLINGS))
+        high = next(filter(rises, rates), None)
+    if high is None or not any(loss < before for loss in losses.values()):
+        why = (
+            "never raised the loss" if high is None else "raised the loss without first lowering it"
+        )
+        out.finding("note", "no_one_step_limit", f"However long, the optimizer's step {why}.")
+        return None
+    low = high / 2
+    for _ in range(_HALVINGS):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if rises(middle) else (middle, high)
+    out.rows("one_step", lr=sorted(losses), loss=[losses[rate] for rate in sorted(losses)])
+    return high
+
+
+def _conclude(out: Reporter, own: float, limit: float | None, rises_at: float | None) -> None:
+    parts = [f"training is stable below a rate of {number(limit)}"] if limit else []
+    if rises_at:
+        parts.append(f"one step raises the loss from a rate of {number(rises_at)}")
+        marks = {"stability limit": limit, "loss rises": rises_at, "own rate": own}
+        out.chart("one_step", _one_step_chart(marks))
+    if not parts:
+        out.summary("Cannot tell: neither limit could be measured.")
+        return
+    out.finding(
+        "note",
+        "bounds_not_advice",
+        "These limits bound stability at the present weights, and do not give the best rate. "
+        "Sharpness changes in training, so a warmed-up run may well exceed them. The lr-search "
+        "probe (LrSearch) finds the rate.",
+    )
+    out.summary(f"At these weights, {', and '.join(parts)}.")
+
+
+def _lanczos_chart() -> Chart:
+    return Chart(
+        title="Estimate of the sharpness",
+        caption="It approaches the top eigenvalue from below, and should have levelled off.",
+        x=Axis(title="Hessian-vector products"),
+        y=Axis(title="sharpness"),
+        traces=[Trace(series="lanczos", x="iteration", y="sharpness", style="points")],
+    )
+
+
+def _one_step_chart(marks: dict[str, float | None]) -> Chart:
+    return Chart(
+        title="Loss after one step",
+        caption="On the batches that the step was taken on. Its lowest point is not the best rate.",
+        x=Axis(title="learning rate", log=True),
+        y=Axis(title="loss", clip_divergence=True),
+        traces=[Trace(series="one_step", x="lr", y="loss", style="points")],
+        markers=[
+            Marker(label=label, x=rate, role="reference" if label == "own rate" else "danger")
+            for label, rate in marks.items()
+            if rate
+        ],
+    )
