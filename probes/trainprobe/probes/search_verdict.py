@@ -78,10 +78,11 @@ def length_correction(trials: Round) -> float:
 
 
 def _lowest_wreck(rounds: list[Round], last: Round) -> float:
-    """A shorter trial has a shorter warm-up, so its wreck is void if a longer one then won."""
+    """A shorter trial has a shorter warm-up, so its wreck is void if a higher rate then won a
+    longer round. A win at the same rate may be luck."""
     earlier = (p for trials in rounds if trials.steps < last.steps for p in trials.wrecked)
     later = (p for trials in rounds if trials.steps >= last.steps for p in trials.wrecked)
-    return min([*(power for power in earlier if power > last.best), *later], default=math.inf)
+    return min([*(power for power in earlier if power >= last.best), *later], default=math.inf)
 
 
 def _doubt(rounds: list[Round], last: Round, wreck: float) -> Doubt | None:

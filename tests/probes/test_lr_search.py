@@ -1,0 +1,208 @@
+import itertools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, optim
+
+import trainprobe as tp
+from tests.support.contract import Contract
+from tests.support.toys import batches, codes, loader, mlp, rows, toy
+from trainprobe.probes import search_bench
+
+
+class TestContract(Contract):
+    probe = tp.LrSearch(budget=0.16, after_steps=3)
+
+
+def search(workload, **options):
+    return tp.run(workload, tp.LrSearch(**options))
+
+
+def quadratic(curvature, **keys):
+    """Plain SGD on this loss blows up above the rate 2 / curvature, and only there."""
+
+    def step(model, batch):
+        return curvature / 2 * (model.weight - 1).pow(2).sum()
+
+    return toy(lambda: nn.Linear(8, 1), optim.SGD, loss=None, step=step, steps=800, **keys)
+
+
+def noting(seen):
+    """A step that notes the examples that it trains on, and those that it is judged on."""
+
+    def step(model, batch):
+        seen[torch.is_grad_enabled()].update(batch[0][:, 0].tolist())
+        return F.cross_entropy(model(batch[0]), batch[1])
+
+    return {"loss": None, "step": step}
+
+
+def test_the_answer_is_reported_with_its_band_and_marked():
+    report = search(toy(steps=1000))
+    values, chart = report.values, report.charts["scores"]
+    assert 0.02 < values["lr"] < 0.5 and values["lr_low"] < values["lr"] < values["lr_high"]
+    assert values["extrapolation"] == 1000 / values["trial_steps"]
+    assert values["spent"] == report.cost.steps / 1000 <= 0.5
+    assert {values["lr"], values["lr_low"]} <= {marker.x for marker in chart.markers}
+    assert not codes(report, "warning", "error")
+
+
+@pytest.mark.parametrize("curvature", [1e-3, 1e6])
+def test_the_answer_is_stable_where_the_limit_is_known(curvature):
+    values = search(quadratic(curvature)).values
+    assert 0.1 / curvature < values["lr"] < 2 / curvature < values["diverged_at"]
+
+
+@pytest.mark.parametrize("options", [{"budget": 0.2}, {"max_steps": 200}])
+def test_evaluation_counts_against_the_budget(options):
+    report = search(toy(steps=1000, train=batches(count=256), val=batches()), **options)
+    cost = report.cost
+    work = (cost.trained_examples + cost.evaluated_examples / 3) / 32
+    assert cost.evaluated_examples and work == pytest.approx(report.values["spent"] * 1000)
+    assert work <= 200 and report.charts["scores"].y.title == "validation loss"
+
+
+def test_a_week_long_run_ends_within_the_cap_in_seconds(monkeypatch):
+    now = [0.0]
+
+    def slow(outputs, targets):
+        now[0] += 2
+        return F.cross_entropy(outputs, targets)
+
+    monkeypatch.setattr(search_bench, "monotonic", lambda: now[0])
+    report = search(toy(steps=300_000, loss=slow))
+    assert 200 < now[0] <= 600 and report.values["lr"]
+    assert any(
+        f.code == "long_extrapolation" and "max_seconds" in f.message for f in report.findings
+    )
+
+
+def test_no_time_or_no_budget_gives_no_answer():
+    for option, value in {"max_seconds": 1e-9, "budget": 1e-3}.items():
+        report = search(toy(steps=400), **{option: value})
+        [finding] = report.findings
+        assert report.values["lr"] is None and finding.code == "budget_too_small"
+        assert f"`{option}`" in finding.message
+
+
+def test_a_model_that_cannot_learn_gets_no_rate():
+    deaf = toy(loss=lambda out, y: F.cross_entropy(out.detach(), y) + 0 * out.sum(), steps=400)
+    report = search(deaf)
+    assert report.values["lr"] is None and "nothing_learned" in codes(report, "warning")
+
+
+def test_random_labels_get_no_confident_rate():
+    x, y = rows()
+    train = list(zip(x.split(32), y.flip(0).split(32), strict=True))
+    report = search(toy(train=train, steps=400))
+    assert report.values["confidence"] in (None, "low") and codes(report, "warning")
+
+
+def test_a_loss_that_is_never_finite_is_an_error():
+    report = search(toy(loss=lambda out, y: out.sum() * math.nan))
+    assert report.values["lr"] is None
+    assert codes(report) == ["assumed_steps", "every_trial_diverged"]
+
+
+@pytest.mark.parametrize("make", [loader, lambda count: iter(batches(count=count))])
+def test_without_val_a_trial_is_judged_on_examples_that_it_did_not_train_on(make):
+    seen = {True: set(), False: set()}
+    report = search(toy(train=make(count=192), steps=1000, **noting(seen)))
+    assert report.values["lr"] and seen[False] and not seen[False] & seen[True]
+    assert ("data_ran_out" in codes(report)) == (make is not loader)
+
+
+def test_an_endless_stream_needs_no_evaluation():
+    report = search(toy(train=itertools.cycle(batches()), steps=600))
+    assert report.values["lr"] and not report.cost.evaluated_examples
+
+
+def test_the_users_score_decides():
+    workload = toy(steps=1000, val=batches(count=64))
+    start = workload["model"][0].weight.detach().clone()
+
+    def score(model, val):
+        assert val is workload["val"] and not model.training
+        return abs(math.log((model[0].weight - start).abs().mean() / 0.05))
+
+    by_score = search(workload | {"score": score})
+    assert by_score.values["lr"] < search(workload).values["lr"] / 8
+    assert by_score.charts["scores"].y.title == "score"
+    with pytest.raises(tp.WorkloadError, match="Return one number"):
+        search(workload | {"score": lambda model, val: {"loss": 1}})
+
+
+def test_a_score_that_the_budget_cannot_pay_for_is_reported():
+    report = search(toy(steps=400, val=batches() * 10, score=lambda *_: pytest.fail("called")))
+    assert report.values["lr"] and "score_too_costly" in codes(report, "warning")
+
+
+def test_groups_keep_their_ratio():
+    def grouped(parameters, lr):
+        return optim.Adam(
+            [{"params": parameters[:2], "lr": lr / 10}, {"params": parameters[2:]}], lr
+        )
+
+    workload, ratios = toy(mlp, grouped, steps=400), []
+    groups = workload["optimizer"].param_groups
+    workload["optimizer"].register_step_pre_hook(
+        lambda *_: ratios.append(groups[1]["lr"] / groups[0]["lr"])
+    )
+    assert search(workload).values["lr"] and ratios == pytest.approx([10] * len(ratios))
+
+
+def test_a_checkpoint_is_judged_on_val(tmp_path):
+    workload = toy(steps=600, val=batches(count=64))
+    weights = {name: 3 * weight for name, weight in workload["model"].state_dict().items()}
+    torch.save(weights, tmp_path / "start.pt")
+    report = search(workload, checkpoint=tmp_path / "start.pt")
+    (model := mlp()).load_state_dict(weights)
+    x, y = batches()[0]
+    assert report.series["trials"]["loss"][0] == pytest.approx(F.cross_entropy(model(x), y).item())
+    assert report.values["lr"] and report.charts["scores"].y.title == "validation loss"
+
+
+def test_a_larger_budget_continues_from_the_cache(tmp_path):
+    small, large = (
+        tp.run(toy(steps=600), tp.LrSearch(budget=budget), cache=tmp_path) for budget in (None, 1)
+    )
+    assert len(large.reused) >= len(small.series["scores"]["lr"])
+    assert large.values["trial_steps"] > small.values["trial_steps"]
+
+
+def test_a_gradient_spike_gives_a_threshold_unless_the_workload_clips():
+    train = batches()
+    train[14] = (train[14][0] * 300, train[14][1].flip(0))
+    report = search(toy(train=train, steps=1000))
+    assert 0 < report.values["clip"] < 10 and "gradient_spikes" in codes(report)
+    assert search(toy(train=train, steps=1000, clip=1.0)).values["clip"] is None
+
+
+def test_warm_up_is_needed_where_only_the_first_gradient_is_huge():
+    def step(model, batch):
+        model.age += 1
+        loss = (model.weight - 1).pow(2).sum() / 2
+        return loss + 15 * (model.age == 1) * (loss - loss.detach())
+
+    def slow_start(optimizer, steps):
+        return optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 2 * step / steps) ** 2)
+
+    workload = quadratic(1.0, schedule=slow_start) | {"step": step, "steps": 2000}
+    workload["model"].register_buffer("age", torch.tensor(0))
+    report = search(workload)
+    assert report.values["warm_up"] == "needed" and "warm_up_needed" in codes(report, "note")
+    assert search(quadratic(1.0)).values["warm_up"] == "optional"
+
+
+def test_a_workload_with_its_own_update_is_searched():
+    workload = toy(steps=600, loss=None, train=batches(count=256))
+
+    def update(model, batch):
+        workload["optimizer"].zero_grad()
+        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
+        workload["optimizer"].step()
+        return loss
+
+    assert 0.01 < search(workload | {"update": update}).values["lr"] < 1
