@@ -25,7 +25,7 @@ def token_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = super().forward(x)
+        out: Tensor = super().forward(x)  # type: ignore[no-untyped-call]
         return x + out
 
 
@@ -52,7 +52,7 @@ class Transformer(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self, cell: type[nn.RNNBase], width: int) -> None:
+    def __init__(self, cell: type[nn.LSTM | nn.RNN], width: int) -> None:
         super().__init__()
         self.tokens = nn.Embedding(128, 16)
         self.cell = cell(16, width, batch_first=True)
