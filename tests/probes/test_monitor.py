@@ -137,3 +137,16 @@ def test_a_mistake_is_named(change, words):
     model = mlp()
     with pytest.raises(tp.OptionError, match=words):
         Monitor(**{"model": model, "optimizer": optim.SGD(model.parameters())} | change)
+
+
+def test_a_fused_optimizer_under_a_scaler_shows_unscaled_gradients_and_no_false_alarm():
+    model, scaler = nn.Linear(2, 1, bias=False), torch.amp.GradScaler("cpu")
+    optimizer = optim.Adam(model.parameters(), fused=True)
+    monitor = Monitor(model, optimizer, every=1)
+    for x in ([3.0, 4.0], [1e38, 0.0]):
+        optimizer.zero_grad()
+        scaler.scale(model(torch.tensor(x))).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert monitor.report.series["layers"]["gradient_norm"] == [5, math.inf]
+    assert not monitor.report.findings

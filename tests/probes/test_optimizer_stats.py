@@ -17,7 +17,7 @@ class TestContract(Contract):
 
 
 def test_every_column_agrees_with_a_slow_float64_loop():
-    workload = toy(clip=0.45, schedule="constant", steps=8)
+    workload = toy(clip=0.55, schedule="constant", steps=8)
     report = tp.run(workload, tp.OptimizerStats(steps=8, decay=0.5, channels=["0.w*"]))
 
     model = copy.deepcopy(workload["model"]).double()
@@ -27,7 +27,7 @@ def test_every_column_agrees_with_a_slow_float64_loop():
         optimizer.zero_grad()
         F.cross_entropy(model(x.double()), y).backward()
         gradients.append(weight.grad.clone())
-        totals.append(nn.utils.clip_grad_norm_(model.parameters(), 0.45).item())
+        totals.append(nn.utils.clip_grad_norm_(model.parameters(), 0.55).item())
         old, state = weight.detach().clone(), copy.deepcopy(optimizer.state[weight])
         optimizer.step()
     new, gradient = weight.detach(), gradients[-1]
@@ -51,7 +51,7 @@ def test_every_column_agrees_with_a_slow_float64_loop():
         assert report.series["layers"][column][-4] == pytest.approx(value.item(), 1e-4), column
     assert report.series["steps"]["gradient_norm"] == pytest.approx(totals, 1e-5)
     assert report.series["groups"]["gradient_norm"] == pytest.approx(totals, 1e-5)
-    assert 0 < report.values["clipped_share"] == np.mean(np.array(totals) > 0.45) < 1
+    assert 0 < report.values["clipped_share"] == np.mean(np.array(totals) > 0.55) < 1
     for column, tensor in {"gradient": gradient, "weight": old, "update": new - old}.items():
         found = report.series["channels:0.weight"][f"{column}_rms"][-32:]
         assert found == pytest.approx(tensor.square().mean(1).sqrt().tolist(), 1e-3)

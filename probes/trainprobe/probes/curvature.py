@@ -145,9 +145,9 @@ def _one_step_limit(landscape: Landscape, out: Reporter) -> float | None:
 
 
 def _conclude(out: Reporter, own: float, limit: float | None, rises_at: float | None) -> None:
-    parts = [f"training is stable below a rate of {number(limit)}"] if limit else []
+    parts = [f"the stability limit is a rate of {number(limit)}"] if limit else []
     if rises_at:
-        parts.append(f"one step raises the loss from a rate of {number(rises_at)}")
+        parts.append(f"one step raises the loss from {number(rises_at)}")
         marks = {"stability limit": limit, "loss rises": rises_at, "own rate": own}
         out.chart("one_step", _one_step_chart(marks))
     if not parts:
