@@ -47,7 +47,7 @@ class Ledger:
         state: MutableMapping[Tensor, dict[str, Any]],
     ) -> None:
         self._stats, self._state = stats, state
-        self._groups = {p: group for group in groups for p in group["params"]}
+        self._groups: dict[Tensor, Group] = {p: group for group in groups for p in group["params"]}
         self._pools: dict[tuple[str, Tensor], _Pool] = {}
 
     def wants(self, quantity: Quantity) -> bool:
