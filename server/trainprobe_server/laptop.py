@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from trainprobe.options import DEFAULT_KIND, PROBES
+from trainprobe import Checkup
 from trainprobe_client import credentials
 from trainprobe_client.schemas import Submission
 from trainprobe_server import bootstrap, serving
@@ -55,7 +55,7 @@ def _welcome(session: Session, secret: str, *, example: bool) -> str:
     assert token
     path = link_path(accounts.issue(session, token.user, "link", kind="link", parent=token))
     if example and not session.scalar(select(exists(Run))):
-        submission = Submission(example="fashion", probe=PROBES[DEFAULT_KIND]())  # type: ignore[call-arg]
+        submission = Submission(example="fashion", probe=Checkup())
         run = runs.create(session, token.user, submission, None, most_queued=1)
         path += f"&next=/runs/{run.id}"
     return path

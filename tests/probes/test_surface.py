@@ -10,7 +10,7 @@ from trainprobe.options import PROBES
 def test_the_librarys_exports():
     probes = {probe.__name__ for probe in PROBES.values()}
     assert set(tp.__all__) - probes == {
-        *("run", "Workload", "Report", "Finding", "__version__"),
+        *("run", "Workload", "Report", "Finding", "__version__", "Monitor", "GeneralOptimizer"),
         *("ProbeError", "WorkloadError", "OptionError"),
     }
     assert probes <= set(tp.__all__)

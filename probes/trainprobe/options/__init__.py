@@ -11,7 +11,7 @@ from pydantic import Field
 from trainprobe.options.base import Probe
 
 MAX_SEED = 2**32 - 1
-DEFAULT_KIND = "lr-range"
+DEFAULT_KIND = "checkup"
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,59 @@
+"""Running other probes as stages of one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from trainprobe import events
+from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.reporter import Reporter
+from trainprobe.failure import explain
+
+Answer = TypeVar("Answer")
+_PROGRESS_UNITS = 1000
+
+
+class Stages:
+    """Each starts from the same state, and one that fails is reported and passed over."""
+
+    def __init__(self, lab: Lab, shares: dict[str, float]) -> None:
+        self.failures: dict[str, Exception] = {}
+        self._out, self._shares = lab.out, shares
+        self._said: set[tuple[str, str]] = set()
+        self._furthest = 0
+        self._listener_failed = False
+        for name in shares:
+            lab.out.within(name).summary("")  # so that a page can show what is to come
+
+    def run(self, name: str, lab: Lab, work: Callable[[Lab], Answer]) -> Answer | None:
+        out = Reporter(lambda event: self._pass_on(name, event), self._out.stage).within(name)
+        try:
+            with StartingPoint(lab.trainer) as start:
+                start.rewind()
+                return work(replace(lab, out=out))
+        except Exception as error:
+            if self._listener_failed:  # that is how a caller stops a probe
+                raise
+            self.failures[name] = error
+            message = f"The {name} stage could not run, so the rest went on without it."
+            out.finding("note", "stage_failed", f"{message} {explain(error).cause}")
+            out.summary("Could not run.")
+            return None
+
+    def sum_up(self, name: str, summary: str) -> None:
+        self._out.within(name).summary(summary)
+
+    def _pass_on(self, name: str, event: events.AnyEvent) -> None:
+        if isinstance(event, events.Progress):
+            names = list(self._shares)
+            before = sum(self._shares[earlier] for earlier in names[: names.index(name)])
+            done = before + self._shares[name] * min(1, event.done / event.total)
+            self._furthest = max(self._furthest, round(done * _PROGRESS_UNITS))
+            event = event.model_copy(update={"done": self._furthest, "total": _PROGRESS_UNITS})
+        elif isinstance(event, events.Finding):
+            if (event.code, event.message) in self._said:
+                return
+            self._said.add((event.code, event.message))
+        self._listener_failed = True
+        self._out.emit(event)
+        self._listener_failed = False

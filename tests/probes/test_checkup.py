@@ -1,0 +1,110 @@
+import math
+
+import pytest
+import torch
+from torch import nn, optim
+
+import trainprobe as tp
+from tests.support.contract import Contract
+from tests.support.toys import codes, loader, mlp, toy
+from trainprobe.engine.schedules import SHAPES, named_shape
+
+
+class TestContract(Contract):
+    probe = tp.Checkup(keep_batch_size=True)
+
+    def repeatable(self, report):
+        untimed = {name: value for name, value in report.values.items() if "fit/" not in name}
+        return untimed, report.recipe.code, report.series["compare/curves"]
+
+
+def checkup(workload=None, **options):
+    return tp.run(workload or toy(train=loader(count=8192), steps=1000), tp.Checkup(**options))
+
+
+def test_the_rate_is_searched_at_the_chosen_batch_size_within_the_budget():
+    report = checkup(lr=1e-5)
+    values = report.values
+    assert list(report.stages) == ["diagnose", "fit", "batch", "rate", "compare"]
+    assert all(report.stages.values()) and "lr_too_low" in codes(report)
+    assert values["batch_size"] * values["steps"] == pytest.approx(32_000, rel=0.01)
+    assert values["rate/trial_steps"] * values["rate/extrapolation"] == pytest.approx(
+        values["steps"]
+    )
+    assert (
+        values["compare/recipe_loss"] < values["compare/your_loss"]
+        and "Train with" in report.summary
+    )
+    assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 1.4 * 32_000
+    assert report.recipe.seconds > 0 and report.recipe.memory_bytes > 0
+
+
+@pytest.mark.parametrize("schedule", SHAPES)
+def test_the_pasted_lines_train_at_the_recipes_rates(schedule):
+    def make():
+        def groups(parameters, lr):
+            return optim.Adam(
+                [{"params": parameters[:2], "lr": lr / 2}, {"params": parameters[2:]}], lr
+            )
+
+        return toy(mlp, groups, train=loader(), steps=400, schedule=schedule)
+
+    report = checkup(make())
+    model, optimizer, loss, *_ = make().values()
+    exec(report.recipe.code, pasted := {"optimizer": optimizer})
+
+    steps, rates, losses = pasted["steps"], [], []
+    while len(rates) < steps:
+        for x, y in list(loader(pasted["batch_size"]))[: steps - len(rates)]:
+            rates.append([group["lr"] for group in optimizer.param_groups])
+            optimizer.zero_grad()
+            losses.append(loss(model(x), y))
+            losses[-1].backward()
+            optimizer.step()
+            pasted["scheduler"].step()
+    shape = [named_shape(report.values["schedule"], step, steps) for step in range(steps)]
+    expected = torch.tensor(shape)[:, None] * torch.tensor([0.5, 1]) * report.values["lr"]
+    assert torch.allclose(torch.tensor(rates), expected, rtol=0.01)
+    assert torch.stack(losses[-20:]).mean() < 0.2
+
+
+def test_good_settings_are_called_as_good():
+    best = checkup(keep_batch_size=True).values["lr"]
+    assert "did as well" in checkup(keep_batch_size=True, lr=best).summary
+
+
+def test_a_bug_stops_it_early():
+    def broken():
+        return toy(lambda: nn.Sequential(mlp(), nn.Softmax(1)), train=loader(), steps=400)
+
+    report = checkup(broken())
+    assert (
+        report.recipe is None and report.values["lr"] is None and "double_softmax" in report.summary
+    )
+    assert checkup(broken(), ignore_bugs=True).stages["rate"]
+
+
+def test_a_stage_that_cannot_run_is_reported_and_the_rest_go_on():
+    report = checkup(toy(steps=400))  # a list of batches has only one size
+    assert "stage_failed" in codes(report) and report.values["batch_size"] == 32 and report.recipe
+
+
+def test_a_workload_that_cannot_train_fails_with_its_own_error():
+    with pytest.raises(ZeroDivisionError):
+        checkup(toy(loss=lambda out, y: 1 / 0))
+
+
+def test_a_batch_that_does_not_fit_is_accumulated_and_divided_among_gpus():
+    def loss(outputs, targets):
+        if len(targets) > 20:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return nn.functional.cross_entropy(outputs, targets)
+
+    workload = toy(train=loader(64), loss=loss, steps=400)
+    values = checkup(workload, world_size=2, keep_batch_size=True).values
+    assert (values["batch_size"], values["per_gpu_batch_size"], values["accumulation"]) == (
+        64,
+        16,
+        2,
+    )
+    assert math.isfinite(values["lr"])
