@@ -84,6 +84,11 @@ def test_the_interval_widens_with_distance_and_with_disagreement():
     assert width([50, 50], 4) < width([50, 50], 64) < width([20, 125], 64) < width([50], 64)
 
 
+def test_a_wild_noise_scale_has_a_bounded_say():
+    wild, wilder = extrapolate([50, 1e3], 1), extrapolate([50, 1e6], 1)
+    assert wild.size == wilder.size < 150 and wild.high < wilder.high
+
+
 def test_the_advice_follows_from_the_evidence():
     advice = advise(evidence(), own_size=64, run_examples=160_000)
     assert advice.critical.size == pytest.approx(400, rel=0.02)

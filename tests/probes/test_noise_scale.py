@@ -197,14 +197,13 @@ class Ledger(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("count", [12, 36])
-def test_it_holds_at_most_three_copies_of_the_gradient(count):
-    workload = toy(
-        lambda: nn.Linear(1024, 1024), train=[(torch.randn(2, 1024), torch.arange(2))] * count
-    )
-    F.cross_entropy(workload["model"](workload["train"][0][0]), torch.arange(2)).backward()
+@pytest.mark.parametrize(("width", "count", "most"), [(256, 12, 3), (256, 36, 3), (1024, 12, 1.5)])
+def test_it_holds_at_most_three_extra_copies_of_the_gradient(width, count, most):
+    inputs, targets = torch.randn(2, width), torch.arange(2)
+    workload = toy(lambda: nn.Linear(width, width), train=[(inputs, targets)] * count)
+    F.cross_entropy(workload["model"](inputs), targets).backward()
     workload["optimizer"].step()
     with Ledger() as ledger:
         report = measure(workload, snapshot="disk", tolerance=1e-30)
-    copies = ledger.peak / (4 * 1024 * 1025)
-    assert report.values["batches"] == count and 2 <= copies <= 1 + 3  # the gradient, and extras
+    extra_copies = ledger.peak / (4 * width * (width + 1)) - 1
+    assert report.values["batches"] == count and 1 <= round(extra_copies, 1) <= most

@@ -23,7 +23,7 @@ def copy_to(batch: Any, device: torch.device | None) -> Any:
         non_blocking = device is not None and device.type == "cuda"
         return batch.to(device or batch.device, non_blocking=non_blocking, copy=True)
     if isinstance(batch, PackedSequence):  # its batch sizes must stay on the host
-        return batch.to(device=device) if device else batch
+        return batch.to(device=device) if device else batch  # type: ignore[call-arg,unused-ignore]
     if isinstance(batch, tuple) and hasattr(batch, "_fields"):
         return type(batch)(*(copy_to(item, device) for item in batch))
     if type(batch) in (list, tuple):

@@ -75,21 +75,14 @@ class GradientMoments:
             precise = torch.promote_types(parameter.dtype, torch.float32)
             self._means[key] = torch.zeros_like(parameter, dtype=precise)
         mean = self._means[key]
-        gradient = mean.new_zeros(()).expand_as(mean) if gradient is None else gradient.to_dense()
-        squares, correction, epsilon = self._moments.get(key, (None, 1.0, 0.0))
+        gradient = torch.zeros_like(mean) if gradient is None else gradient.to_dense()
+        squares, correction, epsilon = self._moments.get(key, (mean, 1.0, 0.0))
         total = torch.zeros(2, 3, dtype=mean.real.dtype, device=mean.device)
-        chunks = [
-            _chunks(tensor) for tensor in (gradient, mean, mean if squares is None else squares)
-        ]
-        for g, u, v in zip(*chunks, strict=True):
-            offset = g.to(u.dtype).mul(factor).sub_(u)
-            products = _products(offset, u)
-            total[0] += products
-            if squares is not None:
-                # A weight that has had no gradient yet would be divided by epsilon alone.
-                weights = v.to(u.dtype).div(correction).sqrt_().add_(epsilon).reciprocal_()
-                weights.masked_fill_(v == 0, 0)
-                products = _products(offset * weights, weights.mul_(u))
+        for g, u, v in zip(*map(_chunks, (gradient, mean, squares)), strict=True):
+            offset = g.to(u.dtype).mul_(factor).sub_(u)  # the gradient is ours to use up
+            total[0] += (products := _products(offset, u))
+            if key in self._moments:
+                products = _preconditioned(offset, u, v, correction, epsilon)
             total[1] += products
             u.add_(offset, alpha=share)
         return total
@@ -122,6 +115,15 @@ def _products(offset: Tensor, mean: Tensor) -> Tensor:
     offset, mean = offset.flatten(), mean.flatten()
     square = mean.vdot(mean)
     return torch.stack([offset.vdot(offset), offset.vdot(mean) + square, square]).real
+
+
+def _preconditioned(
+    offset: Tensor, mean: Tensor, squares: Tensor, correction: float, epsilon: float
+) -> Tensor:
+    weights = squares.to(mean.dtype).div(correction).sqrt_().add_(epsilon).reciprocal_()
+    # A weight that has had no gradient yet would be divided by epsilon alone.
+    weights.masked_fill_(squares == 0, 0)
+    return _products(offset * weights, weights.mul_(mean))
 
 
 def _chunks(tensor: Tensor) -> tuple[Tensor, ...]:

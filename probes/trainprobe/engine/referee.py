@@ -23,7 +23,8 @@ class Referee:
         trainer = self._trainer
         if trainer.workload.score is not None:
             with trainer.evaluating():
-                score = float(trainer.workload.score(trainer.model, trainer.workload.val))
+                data = self._batches if trainer.workload.val is None else trainer.workload.val
+                score = float(trainer.workload.score(trainer.model, data))
         elif self._batches:
             score = trainer.evaluate(self._batches)
         else:
@@ -32,9 +33,11 @@ class Referee:
 
 
 def _held_out(lab: Lab, examples: int) -> list[Any]:
-    """The batches that score every trial. There are none if the loss needs a training step."""
+    """The batches that score every trial. None are needed if `score` reads `val`, and none are of
+    use if the loss cannot be had without a training step."""
     trainer, workload = lab.trainer, lab.trainer.workload
-    if workload.score or (workload.update and not (workload.loss or workload.step)):
+    has_loss = workload.update is None or workload.loss is not None or workload.step is not None
+    if not (has_loss if workload.score is None else workload.val is None):
         return []
     if workload.val is not None:
         each = count_examples(trainer.first_of_val(1)[0])

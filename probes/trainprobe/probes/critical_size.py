@@ -19,6 +19,8 @@ Confidence = Literal["high", "medium", "low"]
 _GROWTH, _GROWTH_ERROR = 0.5, 0.2
 # In doublings: the error of two estimates that agree, and the disagreement assumed for a lone one.
 _LEAST_ERROR, _LONE_DISAGREEMENT = 0.5, 3.0
+# One rare, huge gradient can throw the noise scale anywhere, so its say is bounded.
+_MOST_DISSENT = 8
 # How far beyond the sizes that were tried a fit may land.
 _REACH = 4
 
@@ -64,12 +66,13 @@ def fit_critical(small: int, lost: Mapping[int, float]) -> float:
 
 
 def extrapolate(estimates: list[float], longer: float) -> Critical:
-    """From estimates for a short run to one for a run `longer` times as long.
+    """From estimates for a short run, the most direct first, to one `longer` times as long.
 
     >>> round(extrapolate([50, 200], longer=16).size)
     400
     """
-    size = statistics.geometric_mean(estimates) * longer**_GROWTH
+    least, most = estimates[0] / _MOST_DISSENT, estimates[0] * _MOST_DISSENT
+    size = statistics.geometric_mean(min(most, max(least, e)) for e in estimates) * longer**_GROWTH
     disagreement = math.log2(max(estimates) / min(estimates))
     if len(estimates) == 1:
         disagreement = _LONE_DISAGREEMENT
