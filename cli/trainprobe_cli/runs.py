@@ -1,6 +1,6 @@
 """Commands on runs that the server has."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,13 @@ def list_runs(
     """List runs, the newest first."""
     from trainprobe_cli.tables import print_runs
 
-    filters = {"state": state, "project": project, "owner": owner, "probe": probe, "group": group}
+    filters: dict[str, Any] = {
+        "state": state,
+        "project": project,
+        "owner": owner,
+        "probe": probe,
+        "group": group,
+    }
     page = connect().list(q=" ".join(search or ()), tag=tag, limit=limit, **filters)
     if as_json:
         print(page.model_dump_json())

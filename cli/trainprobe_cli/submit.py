@@ -52,7 +52,9 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     given = locals()
-    details = {key: given[key] for key in ("seed", "name", "project", *Terms.model_fields)}
+    details: dict[str, Any] = {
+        key: given[key] for key in ("seed", "name", "project", *Terms.model_fields)
+    }
     details["tags"] = tag or []
     params, cells = parse_params(param), parse_grid(grid or [])
     if dry_run:
@@ -68,9 +70,8 @@ def submit(
         runs = []
         for cell in cells:
             label = " ".join([name or Path(workload).name, *(f"{k}={v}" for k, v in cell.items())])
-            runs.append(
-                client.submit(code, probe, params=params | cell, **details | {"name": label})
-            )
+            details["name"] = label
+            runs.append(client.submit(code, probe, params=params | cell, **details))
         server = client.link("").removesuffix("/runs/")
         output.say(f"{counted(len(runs), 'run')}: {server}/compare?group={group}")
         if not detach:

@@ -141,7 +141,11 @@ class Client:
                 f"Run {run_id} ran in its owner's process, so the server has no code for it."
             )
         probe = PROBES[run.probe["kind"]](**run.probe | dict(options or {}))
-        same = dict(run.terms) | {"name": run.name, "project": run.project, "seed": run.seed}
+        same: dict[str, Any] = dict(run.terms) | {
+            "name": run.name,
+            "project": run.project,
+            "seed": run.seed,
+        }
         return self.submit(
             run.code, probe, params=run.params | dict(params or {}), **same | details
         )

@@ -17,18 +17,17 @@ class TrackingCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, name: str | None = None, *, watch: bool = True, **options: Any) -> None:
         self.run: TrackedRun | None = None
-        self._options, self._watch = options | {"name": name}, watch
+        self._options: dict[str, Any] = options | {"name": name}
+        self._watch = watch
         self._training = False
 
     def on_train_begin(self, args: Any, state: Any, _control: Any, **parts: Any) -> None:
         if state.is_world_process_zero:
-            self.run = track(**{"config": args.to_dict()} | self._options)  # which hides its tokens
+            self._options.setdefault("config", args.to_dict())  # which hides its tokens
+            self.run = track(**self._options)
             self._training = True
             if self._watch:
-                optimizer = getattr(
-                    parts["optimizer"], "optimizer", parts["optimizer"]
-                )  # Accelerate wraps it
-                self.run.watch(parts["model"], optimizer, step=state.global_step)
+                self.run.watch(parts["model"], parts["optimizer"], step=state.global_step)
 
     def on_log(self, _args: Any, state: Any, _control: Any, logs: dict[str, Any], **_: Any) -> None:
         if self.run and self._training:

@@ -17,7 +17,8 @@ class TrackingCallback(Callback):  # type: ignore[misc]
 
     def __init__(self, name: str | None = None, *, watch: bool = True, **options: Any) -> None:
         self.run: TrackedRun | None = None
-        self._options, self._watch = options | {"name": name}, watch
+        self._options: dict[str, Any] = options | {"name": name}
+        self._watch = watch
         self._logged: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -27,7 +28,8 @@ class TrackingCallback(Callback):  # type: ignore[misc]
         self._options = state_dict | self._options
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self.run = track(**{"config": dict(module.hparams)} | self._options)
+        self._options.setdefault("config", dict(module.hparams))
+        self.run = track(**self._options)
         if self._watch:
             self.run.watch(module, trainer.optimizers, step=trainer.global_step)
 

@@ -20,6 +20,7 @@ from trainprobe_client.transport import Transport
 
 log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 0.1
+_LONGEST_FLUSH_SECONDS = 0.9
 _SAMPLE_SECONDS = 10
 
 
@@ -34,6 +35,7 @@ class Relay:
         self._sampled_at = 0.0
         self._outcome: Outcome | None = None
         self._ending, self._written = threading.Event(), threading.Event()
+        self._delivered = threading.Event()
         self._abandoned = False
         self._threads = [
             threading.Thread(target=task, daemon=True) for task in (self._write, self._send)
@@ -44,6 +46,7 @@ class Relay:
     def finish(self, outcome: Outcome, timeout: float) -> None:
         self._outcome = outcome
         self._ending.set()
+        self._delivered.set()
         writer, sender = self._threads
         deadline = time.monotonic() + timeout
         writer.join(max(timeout, 30))  # it waits for no network, and its points must be kept
@@ -57,6 +60,8 @@ class Relay:
     def _write(self) -> None:
         while not self._ending.wait(_FLUSH_SECONDS):
             self._flush()
+            # A busy server gets fewer, larger batches; the disk gets one each second at least.
+            self._delivered.wait(_LONGEST_FLUSH_SECONDS)
         self._flush()
         self._append([], self._outcome)
 
@@ -74,6 +79,7 @@ class Relay:
     def _append(self, events: list[JobEvent], end: Outcome | None = None) -> None:
         self._sequence += 1
         self._spool.append(EventBatch(sequence=self._sequence, events=events, end=end))
+        self._delivered.clear()
         self._written.set()
 
     def _send(self) -> None:
@@ -92,6 +98,7 @@ class Relay:
                     return
                 time.sleep(0.5)
                 continue
+            self._delivered.set()
             if self._courier.ended:
                 return
             complaint = None

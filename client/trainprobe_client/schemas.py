@@ -245,7 +245,7 @@ class RunView(BaseModel):
     run: Run
     report: Report
     attempts: list[Attempt]
-    thinned: list[str] = Field(description="The series of which only some rows are here.")
+    thinned: list[str] = Field(description="Series for which /series has more detail.")
     console: str = Field(description="The end of the console output.")
 
 

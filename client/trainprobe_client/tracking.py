@@ -73,9 +73,8 @@ class TrackedRun:
             def forward(event: AnyEvent) -> None:
                 relay.events.append(event.model_copy(update={"stage": stage}))
 
-            self._monitors.append(
-                Monitor(model, optimizer, on_event=forward, **{"step": self._step} | options)
-            )
+            options.setdefault("step", self._step)
+            self._monitors.append(Monitor(model, optimizer, on_event=forward, **options))
 
     def finish(self, error: BaseException | None = None) -> None:
         """End the run: as failed for an `error`, and as cancelled for Ctrl-C. `with` calls it."""
@@ -154,10 +153,10 @@ def _outcome(error: BaseException | None) -> Outcome:
 
 def _as_json(value: Any) -> Any:
     """What JSON cannot hold is kept as text."""
-    if isinstance(value, argparse.Namespace | SimpleNamespace) or (
-        dataclasses.is_dataclass(value) and not isinstance(value, type)
-    ):
-        value = dataclasses.asdict(value) if dataclasses.is_dataclass(value) else vars(value)  # type: ignore[arg-type]
+    if isinstance(value, argparse.Namespace | SimpleNamespace):
+        value = vars(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):

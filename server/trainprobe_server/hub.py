@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
@@ -13,6 +14,8 @@ from trainprobe_server.store.database import Database
 from trainprobe_server.store.models import Run
 
 _POLL_SECONDS = 0.2
+# A reader this far behind goes back to the database, and holds no more memory.
+_MOST_FRESH = 50
 
 
 @dataclass(eq=False)
@@ -21,6 +24,14 @@ class Watch:
 
     cursor: int
     news: asyncio.Event = field(default_factory=asyncio.Event)
+    #: The next events, as (cursor, JSON), where a writer in this process has handed them over.
+    fresh: list[tuple[int, str]] = field(default_factory=list)
+    #: Whether the database holds events that are not among those.
+    behind: bool = True
+
+    @property
+    def end(self) -> int:
+        return self.fresh[-1][0] if self.fresh else self.cursor
 
 
 class Hub:
@@ -39,6 +50,13 @@ class Hub:
         """Call this from any thread, after the commit."""
         if self._loop and run_id in self._watches:
             self._loop.call_soon_threadsafe(self._wake, run_id)
+
+    def hand_over(self, run_id: str, cursor: int, events: Sequence[BaseModel]) -> None:
+        """Like `announce`, for committed events that end at `cursor`. It spares streams a read."""
+        if self._loop and events and run_id in self._watches:
+            first = cursor - len(events) + 1
+            fresh = [(at, event.model_dump_json()) for at, event in enumerate(events, first)]
+            self._loop.call_soon_threadsafe(self._offer, run_id, fresh)
 
     def close(self) -> None:
         """End the streams, which would otherwise hold up the server's shutdown."""
@@ -67,9 +85,17 @@ class Hub:
                     for run_id in watched:
                         self._wake(run_id, cursors.get(run_id))
 
+    def _offer(self, run_id: str, fresh: list[tuple[int, str]]) -> None:
+        for watch in self._watches.get(run_id, ()):
+            if watch.end == fresh[0][0] - 1 and len(watch.fresh) < _MOST_FRESH:
+                watch.fresh += fresh
+                watch.news.set()
+        self._wake(run_id, fresh[-1][0])
+
     def _wake(self, run_id: str, latest: int | None = None) -> None:
         for watch in self._watches.get(run_id, ()):
-            if latest is None or latest > watch.cursor:
+            if latest is None or latest > watch.end:
+                watch.behind = True
                 watch.news.set()
 
     def _cursors(self, run_ids: list[str]) -> dict[str, int]:

@@ -131,7 +131,7 @@ def test_a_frozen_process_is_lost_until_it_speaks_again(api):
 @sqlite_only
 def test_sync_sends_what_dead_processes_left(api, tmp_path):
     api.stop()
-    body = "for _ in range(500): run.log({'loss': 1})\ntime.sleep(1)\nprint(run.id)\n"
+    body = "for _ in range(500): run.log({'loss': 1})\ntime.sleep(3)\nprint(run.id)\n"
     nvml = fake_nvml.install(tmp_path / "nvml", (3, 70))
     killed = script(api, body + "time.sleep(100)", "--api-key", "hush", **nvml)
     crashed = script(api, body + "raise OSError('gone')")

@@ -92,3 +92,11 @@ def test_thinning_keeps_the_order_the_ends_and_the_extremes(values, buckets):
     assert np.isfinite(thin["y"]).all() == np.isfinite(y).all()
     if len(finite := y[np.isfinite(y)]):
         assert {finite.min(), finite.max()} <= set(thin["y"])
+
+
+def test_a_long_heatmap_keeps_whole_steps_and_the_last(api):
+    run_id, attempt = api.submit(), api.claim()
+    steps = [step for step in range(50_000) for _ in "ab"]
+    attempt.write(rows(step=steps) | {"text": {"layer": ["a", "b"] * 50_000}})
+    view = api.http.get(f"/runs/{run_id}/view").json()["report"]["series"]["range"]
+    assert view["layer"] == ["a", "b"] * 25_000 and view["step"][-2:] == [49_999] * 2

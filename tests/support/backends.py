@@ -15,7 +15,8 @@ from tests.support import eventually, free_port, need_program
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._fsync = "on" if durable else "off"
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")))
         self._control, self.port = need_program("pg_ctl", *debian), free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="trainprobe-postgres-"))
@@ -26,7 +27,7 @@ class Postgres:
         self.start()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -c fsync=off"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -c fsync={self._fsync}"
         self._run("start", "--log", "log", "-o", options)
 
     def stop(self):

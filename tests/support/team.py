@@ -24,7 +24,7 @@ class Team(Service):
         timings = {"lease_seconds": LEASE_SECONDS, "heartbeat_seconds": 0.2, "sweep_seconds": 0.2}
         tokens = {"token": TOKEN, "worker_token": WORKER_TOKEN}
         server = self._start(
-            ["server", "--port", str(port or self.port)], self.backend | timings | tokens
+            ["server", "--port", str(port or self.port)], timings | tokens | self.backend
         )
         server.said("Serving on")
         return server

@@ -84,7 +84,7 @@ class JobEnvironment:
         """Let the job write in a folder that the supervisor made."""
         if user := self.user:
             for parent, folders, files in os.walk(folder):
-                for path in (parent, *(Path(parent, name) for name in folders + files)):
+                for path in (Path(parent), *(Path(parent, name) for name in folders + files)):
                     os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
 
     def check(self) -> list[str]:

@@ -38,12 +38,17 @@ def get_view(run_id: str, _: Viewer, services: Shared, buckets: Buckets = 1000) 
     """What a page needs to draw the run, with long series thinned."""
     with services.database.read() as session:
         run = runs.get(session, run_id)
-        long = reports.current_series(session, run).items()
+        long = {
+            part.name
+            for parts in reports.current_series(session, run).values()
+            for part in parts
+            if part.length > buckets and "text" not in part.columns.values()
+        }
         return RunView.model_construct(
             run=with_its_place(session, run),
             report=reports.report_of(session, run, buckets),
             attempts=_attempts(session, run_id),
-            thinned=[name for name, parts in long if any(part.length > buckets for part in parts)],
+            thinned=sorted(long),
             console=reports.console_of(session, run, _CONSOLE_IN_VIEW),
         )
 

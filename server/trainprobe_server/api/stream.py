@@ -1,6 +1,7 @@
 """A run's events as they happen."""
 
 from collections.abc import AsyncIterable
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query
@@ -36,15 +37,22 @@ async def stream_events(
     with services.hub.watch(run_id, after if last_event_id is None else last_event_id) as watch:
         while not services.hub.closing:
             watch.news.clear()
-            try:
-                events, ended = await run_in_threadpool(_read, services, run_id, watch.cursor)
-            except SQLAlchemyError:  # the hub wakes this stream when the database is back
-                events, ended = [], False
-            for watch.cursor, data in events:
-                yield ServerSentEvent(id=str(watch.cursor), raw_data=data)
-            if len(events) < _EVENTS_PER_READ:
-                if ended:
-                    return
+            events, watch.fresh, ended = watch.fresh, [], False
+            if watch.behind and not events:
+                watch.behind = False
+                with suppress(SQLAlchemyError):  # the hub wakes it when the database is back
+                    events, ended = await run_in_threadpool(_read, services, run_id, watch.cursor)
+                if len(events) == _EVENTS_PER_READ:
+                    watch.behind, ended = True, False
+            if events:
+                watch.cursor = events[-1][0]
+                # What was handed over during the read may be among what was read.
+                watch.fresh = [event for event in watch.fresh if event[0] > watch.cursor]
+            for cursor, data in events:
+                yield ServerSentEvent(id=str(cursor), raw_data=data)
+            if ended:
+                return
+            if not (watch.behind or watch.fresh):
                 await watch.news.wait()
 
 

@@ -48,6 +48,10 @@ def write_events(
     """Append events, renew the lease and, with `end`, close the attempt."""
     with services.database.write() as session:
         run, attempt = attempts.authenticate(session, secret, run_id, number)
+        before = run.cursor
         receipt = attempts.write(session, run, attempt, batch, services.settings)
-    services.changed(run_id, may_wait=run.state == "queued")
+    if batch.end or run.cursor != before + len(batch.events):  # its state changed, or a repeat
+        services.changed(run_id, may_wait=run.state == "queued")
+    else:
+        services.hub.hand_over(run_id, run.cursor, batch.events)
     return receipt

@@ -62,7 +62,7 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
         line.append(own[owner].popleft())
         if own[owner]:
             heapq.heappush(turns, (count + 1, latest + len(line), arrival, owner))
-    return [(run.id, Needs(*run[len(columns) :])) for run in line]
+    return [(run.id, Needs(run.kind, run.queue, run.device, run.min_gpu_memory)) for run in line]
 
 
 def waiting(session: Session) -> dict[str, Waiting]:

@@ -36,7 +36,8 @@ def create(
     run.idempotency_key = idempotency_key
     run.kind, run.probe = submission.probe.kind, submission.probe.model_dump(mode="json")
     run.params, run.seed = submission.params, submission.seed
-    run.code, run.bundle_digest = code.model_dump(mode="json"), code.bundle and code.bundle.digest
+    run.code = code.model_dump(mode="json")
+    run.bundle_digest = code.bundle.digest if code.bundle else None
     for name in schemas.Terms.model_fields:
         setattr(run, name, getattr(submission, name))
     lifecycle.enqueue(session, run)

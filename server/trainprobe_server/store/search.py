@@ -61,7 +61,7 @@ class Choices(BaseModel):
 
 def search(session: Session, query: RunQuery) -> schemas.RunPage:
     columns = {"state": Run.state, "project": Run.project, "owner": User.name}
-    columns |= {"probe": Run.kind, "group": Run.group}  # type: ignore[dict-item]
+    columns |= {"probe": Run.kind, "group": Run.group}
     conditions = [
         column == value for name, column in columns.items() if (value := getattr(query, name))
     ]

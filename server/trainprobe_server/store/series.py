@@ -16,6 +16,7 @@ from trainprobe_server.store.models import Chunk, Series
 
 #: Part of the stored format: a row's number says which chunk holds it.
 CHUNK_ROWS = 1000
+_MOST_MIXED_ROWS = 60_000
 
 
 def of_run(session: Session, run_id: str, *conditions: ColumnElement[bool]) -> Sequence[Series]:
@@ -60,9 +61,9 @@ class Window(NamedTuple):
 
 
 def overview(session: Session, series: Series, buckets: int, window: Window | None = None) -> Block:
-    """The series thinned for drawing. One with text has many lines in it, and stays whole."""
+    """The series thinned for drawing."""
     if "text" in series.columns.values():
-        return read(session, series)
+        return _some_steps(session, series)
     first, last = 0, (series.length - 1) // CHUNK_ROWS
     if window is None and last < buckets / 2:
         return blocks.thin(read(session, series), buckets)
@@ -80,6 +81,15 @@ def overview(session: Session, series: Series, buckets: int, window: Window | No
         outside = (left & np.append(left[1:], False)) | (right & np.append(False, right[:-1]))
         block = blocks.pick(block, ~outside)
     return blocks.thin(block, buckets)
+
+
+def _some_steps(session: Session, series: Series) -> Block:
+    """A series with text holds many lines, or a heatmap. A long one keeps whole steps, evenly."""
+    block = read(session, series)
+    if series.length <= _MOST_MIXED_ROWS or series.columns.get("step") != "number":
+        return block
+    stride = -(-series.length // _MOST_MIXED_ROWS)
+    return blocks.pick(block, np.isin(block["step"], np.unique(block["step"])[::-stride]))
 
 
 def _reaches(outline: Block, window: Window) -> bool:
