@@ -8,6 +8,7 @@ from trainprobe.charts import Chart
 from trainprobe.wire import FORMAT, Numbers, Scalar, Text
 
 Severity = Literal["note", "warning", "error"]
+Confidence = Literal["high", "medium", "low"]
 
 
 class BaseEvent(BaseModel):
@@ -109,7 +110,7 @@ class Setting(BaseModel):
     name: Text
     value: Scalar
     reason: Text
-    confidence: Literal["high", "medium", "low"]
+    confidence: Confidence
 
 
 class Recipe(BaseEvent):

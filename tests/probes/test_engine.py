@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import trainprobe as tp
 from tests.support.toys import batches, codes, loader, mlp, rows, toy
+from trainprobe.engine import readback
 from trainprobe.engine.batches import copy_to, count_examples
 from trainprobe.engine.feed import Feed
 from trainprobe.engine.schedules import Schedule
@@ -220,3 +221,11 @@ def test_a_users_scheduler_gives_its_shape_whatever_numbers_it_holds():
     shape = schedule.compressed(10)
     assert shape.index(max(shape)) in (2, 3) and 0.9 < max(shape) <= 1 and shape[-1] < 0.05
     assert schedule.opening(1) == pytest.approx([1 / 25]) and optimizer.state_dict() == before
+
+
+def test_reading_losses_in_blocks_changes_no_point(monkeypatch):
+    probe = tp.LrRange(after_steps=20)
+    one_by_one = tp.run(toy(), probe)
+    monkeypatch.setitem(readback.BLOCK_STEPS, "cpu", 16)
+    in_blocks = tp.run(toy(), probe)
+    assert (in_blocks.series, in_blocks.values) == (one_by_one.series, one_by_one.values)

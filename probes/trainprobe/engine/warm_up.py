@@ -11,6 +11,7 @@ import torch
 from trainprobe.charts import Axis, Chart, Trace
 from trainprobe.engine.digest import digest
 from trainprobe.engine.memo import Memo
+from trainprobe.engine.readback import loss_blocks
 from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.state_diff import StateDiff
 from trainprobe.errors import WorkloadError
@@ -36,16 +37,18 @@ def warm_up(memo: Memo, out: Reporter, rates: list[float]) -> Memo:
         out.rows("warm_up", step=steps, lr=rates[: len(losses)], loss=losses)
         out.reused(f"{counted(len(losses), 'step')} of warm-up")
     saved_at = time.monotonic()
-    for step, rate in enumerate(rates[len(losses) :], start=len(losses) + 1):
-        losses.append(float(trainer.step(rate)))
-        out.row("warm_up", step=step, lr=rate, loss=losses[-1])
-        out.progress(step, len(rates), "Warming up")
-        if not math.isfinite(losses[-1]):
-            raise WorkloadError(
-                f"The loss became {losses[-1]} at step {step} of the warm-up, at the rate "
-                f"{number(rate)}. Lower `lr`, or set after_steps=0."
-            )
-        if step == len(rates) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
+    for block in loss_blocks(trainer, rates[len(losses) :]):
+        for loss in block:
+            rate = rates[len(losses)]
+            losses.append(loss)
+            out.row("warm_up", step=len(losses), lr=rate, loss=loss)
+            if not math.isfinite(loss):
+                raise WorkloadError(
+                    f"The loss became {loss} at step {len(losses)} of the warm-up, at the rate "
+                    f"{number(rate)}. Lower `lr`, or set after_steps=0."
+                )
+        out.progress(len(losses), len(rates), "Warming up")
+        if len(losses) == len(rates) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
             shelf.save(losses)
             saved_at = time.monotonic()
     trainer.begin(trainer.feed.position)

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 from trainprobe.engine.lab import Lab
+from trainprobe.events import Confidence
 from trainprobe.probes.batch_advice import Advice
 from trainprobe.probes.batch_fit import Fit
 from trainprobe.probes.critical_size import examples_needed, run_seconds
@@ -21,7 +21,7 @@ class BatchChoice:
     #: The most that one forward pass can take, if that is known.
     fits: int | None
     reason: str
-    confidence: Literal["high", "medium", "low"]
+    confidence: Confidence
 
     def split(self, devices: int) -> tuple[int, int]:
         """The batch of one forward pass on each device, and the passes in a step."""
@@ -34,7 +34,8 @@ class BatchChoice:
 
 def choose_batch(lab: Lab, fit: Fit | None, advice: Advice | None, world_size: int) -> BatchChoice:
     own = lab.step_examples
-    size, reason, confidence = own, "Yours: no other was tested.", "low"
+    size, reason = own, "Yours: no other was tested."
+    confidence: Confidence = "low"
     if fit and advice and (line := advice.evidence.step_time):
         critical = advice.critical.size
 
@@ -63,4 +64,4 @@ def choose_batch(lab: Lab, fit: Fit | None, advice: Advice | None, world_size: i
         size = world_size * math.ceil(size / world_size)
         fits = fits if is_limited else size
         reason += f" It is rounded up to divide among {world_size} GPUs."
-    return BatchChoice(size, fits, reason, confidence)  # type: ignore[arg-type]
+    return BatchChoice(size, fits, reason, confidence)

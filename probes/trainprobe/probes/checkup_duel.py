@@ -8,6 +8,7 @@ from typing import Any
 
 from trainprobe.charts import Axis, Chart, Trace
 from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.readback import each_loss
 from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.schedules import named_shape
 
@@ -73,8 +74,8 @@ class Duel:
 
     def _train(self, label: str, rates: list[float], out: Reporter) -> list[float]:
         trainer, recent = self._lab.trainer, []
-        for step, rate in enumerate(rates, start=1):
-            recent.append(float(trainer.step(rate)))
+        for step, loss in enumerate(each_loss(trainer, rates), start=1):
+            recent.append(loss)
             out.progress(step, len(rates), f"Training {label}")
             # Each point is a mean over as many examples, so that small batches look no noisier.
             if step * _POINTS // len(rates) > (step - 1) * _POINTS // len(

@@ -114,12 +114,13 @@ def _schedule(plan: Plan, lab: Lab) -> list[Setting]:
             "optional": "A start at the peak rate did no harm, but the rate was found with this.",
             None: "The rate was found with this. Going without was not tested.",
         }[plan.search.warm_up]
-        confidence = "high" if plan.search.warm_up == "needed" else "medium"
-        settings.append(
-            Setting(
-                name="warmup_steps", value=plan.warmup_steps, reason=reason, confidence=confidence
-            )
-        )  # type: ignore[arg-type]
+        warmup = Setting(
+            name="warmup_steps",
+            value=plan.warmup_steps,
+            reason=reason,
+            confidence="high" if plan.search.warm_up == "needed" else "medium",
+        )
+        settings.append(warmup)
     return settings
 
 

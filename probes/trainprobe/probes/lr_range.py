@@ -12,6 +12,7 @@ import numpy as np
 
 from trainprobe.charts import Axis, Chart, Marker, Trace
 from trainprobe.engine.lab import Lab
+from trainprobe.engine.readback import each_loss
 from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.temperature import Thermometer, thermometer_for
 from trainprobe.errors import OptionError
@@ -59,8 +60,10 @@ def _sweep(options: LrRange, lab: Lab, rates: list[float], repeat: int, out: Rep
     losses: list[float] = []
     average, decay = 0.0, options.smoothing
     thermometer = thermometer_for(trainer) if options.apt and not repeat else None
-    for step, rate in enumerate(rates, start=1):
-        loss = float(trainer.step(rate, thermometer))
+    # What is measured after each step needs the model as that step left it.
+    one_by_one = (float(trainer.step(rate, thermometer)) for rate in rates)
+    steps = one_by_one if held_out or thermometer else each_loss(trainer, rates)
+    for step, (rate, loss) in enumerate(zip(rates, steps, strict=True), start=1):
         losses.append(trainer.evaluate(held_out) if held_out else loss)
         average = decay * average + (1 - decay) * losses[-1]
         row = {"step": step, "lr": rate, "loss": losses[-1]}

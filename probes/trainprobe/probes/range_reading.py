@@ -120,13 +120,14 @@ def familiar_picks(rates: Sequence[float], losses: Sequence[float]) -> dict[str,
 
 def _finite(losses: Sequence[float]) -> Curve:
     """NaN and infinity become a huge loss."""
-    return np.clip(np.nan_to_num(np.array(losses, float), nan=1e300, neginf=1e300), -1e300, 1e300)
+    huge = np.nan_to_num(np.array(losses, float), nan=1e300, neginf=1e300)
+    return np.array(huge.clip(-1e300, 1e300))
 
 
 def _robust_curve(raw: Curve) -> Curve:
     reach = min(50, max(2, len(raw) // 50))
     medians = np.median(sliding_window_view(np.pad(raw, reach, "reflect"), 2 * reach + 1), axis=1)
-    return np.convolve(np.pad(medians, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    return np.array(np.convolve(np.pad(medians, 1, "edge"), [0.25, 0.5, 0.25], "valid"))
 
 
 def _noise(raw: Curve) -> Curve:
