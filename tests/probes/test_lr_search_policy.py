@@ -128,6 +128,20 @@ def test_a_scouts_wreck_stands_until_a_higher_rate_wins(winner, diverged_at):
     assert conclude([scouts, longer], RUN).diverged_at == diverged_at
 
 
+def test_a_tie_with_the_lowest_rate_is_not_yet_a_bracket():
+    assert round_of({0: 2, 1: 1, 2: 3}).is_bracketed
+    marks = {0: [1.0, 2.1], 1: [2.0, 1.0], 2: [5.0, 5.0]}
+    assert Round(8, {power: Outcome([9.0], m) for power, m in marks.items()}).may_be_a_bump
+    assert not round_of({0: 2, 1: 1, 2: 3}).may_be_a_bump
+
+
+def test_a_fall_is_clear_even_if_the_first_batch_says_little():
+    untrained, trained = [20.0, 35.0] * 10, [20.0] + [1.0] * 19
+    scouts = Round(20, {-20: Outcome(untrained, tail(untrained))})
+    assert not scouts.learned_clearly
+    assert Round(20, {-15: Outcome(trained, tail(trained))}, scouts).learned_clearly
+
+
 def test_rates_that_tie_widen_the_band():
     def trial(power):
         wobble = np.random.default_rng(power + 20).normal(0, 0.1, 32)

@@ -86,7 +86,8 @@ class Search:
             limit = give_up_above if is_bolder else math.inf
             trials.trials[power] = self._bench.attempt(power, steps, limit)
             power = _next_in_bracket(trials)
-            if is_settled(trials, ceiling) and not self._bench.affords(steps):
+            is_done = is_settled(trials, ceiling) and not trials.may_be_a_bump
+            if is_done and not self._bench.affords(steps):
                 break
 
 
@@ -116,4 +117,6 @@ def _next_scout(scouts: Round) -> int | None:
 def _next_in_bracket(trials: Round) -> int | None:
     if not trials.has_survivor or trials.best == min(trials.trials):
         return min(trials.trials) - 1
-    return trials.best + 1 if trials.best == max(trials.trials) else None
+    if trials.best == max(trials.trials):
+        return trials.best + 1
+    return min(trials.trials) - 1 if trials.may_be_a_bump else None

@@ -108,6 +108,11 @@ class Round:
         return min(self.trials) < self.best < max(self.trials)
 
     @property
+    def may_be_a_bump(self) -> bool:
+        """Whether the only lower rate ties with the best, so that better ones may lie below."""
+        return self.best - 1 == min(self.trials) and self.best - 1 in self.tied
+
+    @property
     def has_levelled_off(self) -> bool:
         """Whether the best of three or more rates ties with another, so that little lies beyond."""
         return len(self.trials) >= 3 and len(self.tied) > 1
@@ -117,9 +122,16 @@ class Round:
         """Whether the best trial's loss fell by more than batches differ."""
         leader, first = self.leader, (self.scouts or self).trials
         # The fall starts from one batch. The lowest rate shows best how much that one may be off.
-        at_start = next((first[power].noise for power in sorted(first) if first[power].marks), 0)
+        gentlest = next((first[power] for power in sorted(first) if first[power].marks), leader)
+        at_start = gentlest.noise
         at_end = leader.noise / math.sqrt(len(tail(leader.losses)))
-        return leader.fall > _SIGNIFICANT * math.hypot(at_start, at_end)
+        if leader.fall > _SIGNIFICANT * math.hypot(at_start, at_end):
+            return True
+        # Where batches differ wildly, a scout that stayed level gives a surer starting loss.
+        start = mean(gentlest.losses)
+        stayed_level = abs(start - gentlest.losses[0]) < _SIGNIFICANT * at_start
+        error = math.hypot(at_start / math.sqrt(len(gentlest.losses)), at_end)
+        return stayed_level and leader.fall > 0 and start - leader.level > 2 * _SIGNIFICANT * error
 
     @property
     def learned(self) -> bool:
@@ -169,6 +181,8 @@ class Round:
         best = self.best
         below = max((power for power in self.trials if power < best), default=None)
         above = min((power for power in self.trials if power > best), default=None)
+        if below is None and above in self.tied:
+            return (best + above) / 2
         if below is None or above is None:
             return best + 0.5 * ((above is None) - (below is None))
         left, right = (self.trials[power].score - self.leader.score for power in (below, above))
