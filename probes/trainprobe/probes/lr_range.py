@@ -38,6 +38,8 @@ def run(options: LrRange, lab: Lab) -> None:
         sweep = partial(_sweep, options, lab, rates, repeat)
         sweeps.append(Sweep(*lab.memo.remember("a range test", [options, repeat], lab.out, sweep)))
     _conclude(options, lab.out, rates, sweeps)
+    if options.apt:
+        lab.out.value("apt_source", thermometer_for(lab.trainer).source)
 
 
 def _rates(options: LrRange, lab: Lab) -> list[float]:
@@ -78,8 +80,6 @@ def _sweep(options: LrRange, lab: Lab, rates: list[float], repeat: int, out: Rep
             diverged_at = rate
             if options.early_stop:
                 break
-    if thermometer:
-        out.value("apt_source", thermometer.source)
     return Sweep(losses, diverged_at)
 
 

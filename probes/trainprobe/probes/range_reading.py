@@ -110,9 +110,12 @@ def familiar_picks(rates: Sequence[float], losses: Sequence[float]) -> dict[str,
     lowest = int(curve.argmin())
     width = max(1, round(0.15 * len(curve)))
     alike = np.abs(slope[width:] - slope[:-width]) <= 0.02 * (curve[0] - curve[lowest])
+    # In fiftieths of the fall, so that a drift along the flat start is no descent.
+    coarse = np.round(np.minimum(curve - curve[0], 0) / max(curve[0] - curve[lowest], 1e-300) * 50)
+    first, last = _longest_descent(coarse)
     return {
         "steepest": rates[int(slope[: lowest + 1].argmin())],
-        "valley": rates[sum(_longest_descent(curve)) // 2],
+        "valley": rates[(first + last) // 2],
         "slide": rates[int(np.flatnonzero(alike)[-1]) if alike.any() else 0],
         "minimum": rates[lowest] / 10,
     }

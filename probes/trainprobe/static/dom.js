@@ -34,9 +34,15 @@ export function facts(pairs) {
   );
 }
 
-/** Names in backticks are code. */
+/** Names in backticks are code, and a number such as 2e-4 is not broken at its hyphen. */
 export function withCode(text) {
-  return text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+  const everyOther = (parts, plain, marked) =>
+    parts.map((part, index) => (index % 2 ? marked : plain)(part));
+  const prose = (part) =>
+    everyOther(part.split(/(\d[\d.]*e-\d+)/), String, (number) =>
+      h("span", { class: "nowrap" }, number),
+    );
+  return everyOther(text.split("`"), prose, (name) => h("code", {}, name));
 }
 
 export function copyButton(text) {

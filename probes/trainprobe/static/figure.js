@@ -1,5 +1,6 @@
 // From a chart's description and a report's series to a Plotly figure. It knows no probe.
 
+import { extentOf, logTicks, rangeBelowDivergence } from "./axes.js";
 import { formatNumber } from "./format.js";
 
 /** Okabe and Ito's colours, which stay apart in each kind of colour blindness. */
@@ -14,8 +15,8 @@ export const PALETTE = [
   "#999933",
 ];
 const RAMP = [
-  "#482878",
-  "#3e4a89",
+  "#6a4c9c",
+  "#4c5fa8",
   "#31688e",
   "#26828e",
   "#1f9e89",
@@ -23,7 +24,7 @@ const RAMP = [
   "#6dcd59",
   "#b4de2c",
 ];
-const MOST_IN_LEGEND = 10;
+const MOST_IN_LEGEND = 6;
 
 export const PLOT_CONFIG = {
   displaylogo: false,
@@ -49,6 +50,11 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
   assignColours(lines);
   const named = lines.filter((line) => line.name && line.trace.style !== "faint");
   const showlegend = named.length > 1 && named.length <= MOST_IN_LEGEND && chart.legend !== false;
+  const main = lines.filter((line) => !line.trace.second_axis).map((line) => line.y);
+  const across = [...lines.map((line) => line.x), chart.markers.map((marker) => marker.x)];
+  const inView = (axis, range, columns) =>
+    range?.map((end) => (axis.log ? 10 ** end : end)) ?? axis.span ?? extentOf(columns, axis.log);
+  const [xExtent, yExtent] = [inView(chart.x, zoom.x, across), inView(chart.y, zoom.y, main)];
   const layout = {
     // New points leave the reader's zoom, and the lines that they hid, alone.
     uirevision: JSON.stringify([chart.x.title, chart.y.log]),
@@ -66,9 +72,9 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     modebar: { bgcolor: style.surface, color: style.muted, activecolor: style.accent },
     showlegend,
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-    xaxis: axisOf(chart.x, style),
-    yaxis: axisOf(chart.y, style),
-    ...markersOf(chart, style),
+    xaxis: axisOf(chart.x, style, xExtent),
+    yaxis: axisOf(chart.y, style, yExtent),
+    ...markersOf(chart, style, xExtent),
   };
   if (chart.second_y) {
     const second = {
@@ -81,7 +87,7 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     layout.yaxis2 = { ...axisOf(chart.second_y, style), ...second };
   }
   if (chart.y.clip_divergence && !chart.y.log) {
-    const range = rangeBelowDivergence(lines.filter((line) => !line.trace.second_axis));
+    const range = rangeBelowDivergence(main);
     if (range) Object.assign(layout.yaxis, { range, autorange: false });
   }
   if (titled) {
@@ -106,16 +112,18 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
 
 function linesOf(trace, table) {
   if (!table?.[trace.x] || !table[trace.y]) return [];
-  if (!trace.split) {
-    return [{ trace, name: trace.label, x: [...table[trace.x]], y: [...table[trace.y]] }];
-  }
+  const rows = [...table[trace.x].keys()];
+  // Trials arrive in any order, and their points are joined from left to right.
+  if (trace.style === "points") rows.sort((a, b) => table[trace.x][a] - table[trace.x][b]);
   const lines = new Map();
-  table[trace.split].forEach((name, row) => {
-    if (!lines.has(name))
-      lines.set(name, { trace, name: [trace.label, name].filter(Boolean).join(" "), x: [], y: [] });
-    lines.get(name).x.push(table[trace.x][row]);
-    lines.get(name).y.push(table[trace.y][row]);
-  });
+  for (const row of rows) {
+    const part = trace.split ? table[trace.split][row] : "";
+    if (!lines.has(part)) {
+      lines.set(part, { trace, name: [trace.label, part].filter(Boolean).join(" "), x: [], y: [] });
+    }
+    lines.get(part).x.push(table[trace.x][row]);
+    lines.get(part).y.push(table[trace.y][row]);
+  }
   return [...lines.values()];
 }
 
@@ -140,7 +148,7 @@ function drawLine({ trace, name, x, y, colour }, smoothing) {
     x,
     y: values,
     yaxis: trace.second_axis ? "y2" : "y",
-    opacity: faint ? 0.3 : 1,
+    opacity: faint ? 0.42 : 1,
     line: { color: colour, width: faint ? 1 : 2 },
     marker: { color: colour, size: 7 },
     hovertemplate: "%{x:.6~g}, %{y:.5~g}",
@@ -204,14 +212,16 @@ function runningAverage(values, decay) {
   });
 }
 
-function axisOf(axis, style) {
+function axisOf(axis, style, extent = []) {
   const scale = axis.log ? Math.log10 : Number;
   return {
     title: { text: escapeForPlotly(axis.title), standoff: 10 },
     type: axis.categories ? "category" : axis.log ? "log" : "linear",
+    ...(axis.log && !axis.ticks && logTicks(extent)),
     ...(axis.ticks && { tickvals: axis.ticks }),
     ...(axis.span ? { range: axis.span.map(scale) } : { autorange: true }),
     automargin: true,
+    ticklabelstandoff: 4,
     exponentformat: "e",
     minexponent: axis.log ? 3 : 4,
     separatethousands: true,
@@ -221,22 +231,6 @@ function axisOf(axis, style) {
     linecolor: style.line,
     zeroline: false,
   };
-}
-
-/** Room for the whole fall and half as much again above the start; the rest leaves by the top. */
-function rangeBelowDivergence(lines) {
-  let [lowest, highest, start] = [Infinity, -Infinity, -Infinity];
-  for (const line of lines) {
-    const finite = line.y.filter(Number.isFinite);
-    const opening = finite
-      .slice(0, Math.min(10, Math.ceil(finite.length / 10)))
-      .sort((a, b) => a - b);
-    start = Math.max(start, opening[opening.length >> 1] ?? start);
-    for (const y of finite) [lowest, highest] = [Math.min(lowest, y), Math.max(highest, y)];
-  }
-  const fall = start - lowest;
-  if (!(fall > 0) || highest <= start + 2 * fall) return null;
-  return [lowest - 0.06 * fall, start + 0.6 * fall];
 }
 
 /** A line has only a gap where its value is NaN or infinite, so crosses mark those places. */
@@ -261,7 +255,10 @@ function nonFiniteMarks(lines, layout, style) {
   ];
 }
 
-function markersOf(chart, style) {
+function markersOf(chart, style, extent) {
+  const place = chart.x.log ? Math.log10 : Number;
+  const [left, right] = extent.map(place);
+  const isAtLeft = (marker) => place(marker.x) < left + 0.25 * (right - left);
   const colours = { answer: style.answer, danger: style.danger, reference: style.muted };
   const shapes = chart.markers.map((marker) => ({
     type: marker.until == null ? "line" : "rect",
@@ -271,7 +268,7 @@ function markersOf(chart, style) {
     y0: 0,
     y1: 1,
     fillcolor: colours[marker.role],
-    opacity: marker.until != null ? 0.12 : marker.role === "reference" ? 0.55 : 1,
+    opacity: marker.until != null ? 0.12 : marker.role === "reference" && !marker.colour ? 0.55 : 1,
     line: {
       color: marker.colour ?? colours[marker.role],
       width: marker.until != null ? 0 : marker.role === "answer" ? 2 : 1,
@@ -283,9 +280,9 @@ function markersOf(chart, style) {
     .filter((marker) => marker.label)
     .map((marker, row) => ({
       text: escapeForPlotly(marker.label),
-      x: chart.x.log ? Math.log10(marker.x) : marker.x,
-      xanchor: "right",
-      xshift: -3,
+      x: place(marker.x),
+      xanchor: isAtLeft(marker) ? "left" : "right",
+      xshift: isAtLeft(marker) ? 3 : -3,
       yref: "paper",
       y: 1,
       yanchor: "top",

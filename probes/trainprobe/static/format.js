@@ -25,6 +25,10 @@ export function formatValue(value) {
   return typeof value === "number" ? formatNumber(value) : String(value);
 }
 
+export function formatBytes(bytes) {
+  return bytes < 1e9 ? `${formatNumber(bytes / 1e6)} MB` : `${formatNumber(bytes / 1e9)} GB`;
+}
+
 export function formatDuration(seconds) {
   if (seconds < 10) return `${Math.max(0, seconds).toFixed(1)} s`;
   if (seconds < 100) return `${Math.round(seconds)} s`;

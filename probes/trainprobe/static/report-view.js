@@ -2,7 +2,7 @@
 
 import { ChartCard } from "./chart-card.js";
 import { copyButton, facts, fillIfChanged, h, withCode } from "./dom.js";
-import { formatDuration, formatSetting, formatValue } from "./format.js";
+import { formatBytes, formatDuration, formatSetting, formatValue } from "./format.js";
 
 const SEVERITIES = ["error", "warning", "note"];
 
@@ -11,7 +11,7 @@ class PlainCharts {
   element = h("section", { class: "charts", "aria-label": "Evidence" });
 
   show(report) {
-    for (const [name, chart] of Object.entries(report.charts)) {
+    for (const [name, chart] of chartsInOrder(report)) {
       const card = new ChartCard(name);
       this.element.append(card.element);
       card.show(chart, (series) => report.series[series], 0);
@@ -49,6 +49,12 @@ export class ReportView {
   }
 }
 
+/** The latest stage first: it is the one under way, and in the end the nearest to the answer. */
+export function chartsInOrder({ charts, stages }) {
+  const stage = ([name]) => Object.keys(stages).indexOf(name.split("/")[0]);
+  return Object.entries(charts).sort((a, b) => stage(b) - stage(a));
+}
+
 /** The options in force, and what they were applied to. */
 export function setupOf(report) {
   const cost = report.cost && {
@@ -76,11 +82,12 @@ export function settingsSection(title, settings) {
 }
 
 function withUnit(value, unit) {
+  if (unit === "bytes" && value != null) return formatBytes(value);
   return [formatValue(value), unit && value != null && h("small", {}, ` ${unit}`)];
 }
 
 function recipeOf({ settings, code, seconds, memory_bytes }) {
-  const memory = memory_bytes && `${formatValue(memory_bytes / 1e9)} GB of memory`;
+  const memory = memory_bytes && `${formatBytes(memory_bytes)} of memory`;
   const needs = [seconds && formatDuration(seconds), memory].filter(Boolean).join(" and ");
   const row = ({ name, value, confidence, reason }) =>
     h(

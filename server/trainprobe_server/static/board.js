@@ -46,6 +46,7 @@ export class Board {
   /** All the charts in one PNG. */
   async picture() {
     const cards = [...this.#cards.values()].filter((card) => card.element.isConnected).slice(0, 24);
+    if (!cards.length) return null;
     const [columns, width, height] = [Math.min(2, cards.length), 800, 460];
     const canvas = h("canvas", {
       width: 2 * width * columns,

@@ -34,7 +34,11 @@ export function overlaidCharts(views) {
         (marker) => marker.role === "answer" && marker.until == null,
       );
       charts.get(name).traces.push(...traces);
-      charts.get(name).markers.push(...answers.map((marker) => ({ ...marker, colour, label: "" })));
+      charts
+        .get(name)
+        .markers.push(
+          ...answers.map((marker) => ({ ...marker, colour, label: "", role: "reference" })),
+        );
     }
   }
   return Object.fromEntries(charts);

@@ -1,6 +1,6 @@
 // What a reader can do to a run.
 
-import { api, notifyOf } from "./api.js";
+import { api, notify, notifyOf } from "./api.js";
 import { h } from "./dom.js";
 import { hasEnded } from "./live-run.js";
 import { ask, field, mayChange } from "./widgets.js";
@@ -72,8 +72,11 @@ function exportMenu(run, board) {
       { class: "button", href: `/api/v1/runs/${run.id}/export?format=${format}` },
       format.toUpperCase(),
     );
-  const png = async () =>
-    h("a", { href: await board.picture(), download: `${run.id}.png` }).click();
+  const png = async () => {
+    const href = await board.picture();
+    if (href) h("a", { href, download: `${run.id}.png` }).click();
+    else notify("This run has no chart to save.");
+  };
   const items = h(
     "div",
     { class: "card", onclick: () => (menu.open = false) },

@@ -5,7 +5,7 @@ import { colourOf } from "./colours.js";
 import { fill, fillIfChanged, h, withCode } from "./dom.js";
 import { formatDuration } from "./format.js";
 import { hasEnded, LiveRun } from "./live-run.js";
-import { ReportView, settingsSection, setupOf } from "./report-view.js";
+import { chartsInOrder, ReportView, settingsSection, setupOf } from "./report-view.js";
 import { actionsFor } from "./run-actions.js";
 import { showCode } from "./run-code.js";
 import { age, part, progressBar, settingsText, stateBadge, table, throttled } from "./widgets.js";
@@ -53,7 +53,7 @@ function showCharts(report) {
       : chart;
   // The user's own metrics come before what was gathered beside them.
   const isGathered = ([name]) => isTraining() && /^(monitor[ \d]*|system)\//.test(name);
-  const charts = Object.entries(report.charts).sort((a, b) => isGathered(a) - isGathered(b));
+  const charts = chartsInOrder(report).sort((a, b) => isGathered(a) - isGathered(b));
   board.show(
     Object.fromEntries(charts.map(([name, chart]) => [name, inOwnColour(chart)])),
     (name) => seriesSource(live, name, live.generation),
@@ -62,7 +62,8 @@ function showCharts(report) {
 }
 
 function byline(run) {
-  const took = secondsBetween(run.started_at, run.ended_at);
+  const { cost } = live.report;
+  const took = cost ? formatDuration(cost.seconds) : secondsBetween(run.started_at, run.ended_at);
   const recipe = run.recipe && h("a", { href: `/runs/${run.recipe}` }, "its recipe");
   const parts = [
     run.probe.kind,

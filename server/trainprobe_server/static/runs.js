@@ -26,7 +26,7 @@ const COLUMNS = {
   answer: "Answer",
   project: "Project",
   owner: "Owner",
-  created: "Started",
+  created: "Created",
 };
 const form = part("filters");
 const ticked = new Set(listFromAddress("ticked"));
