@@ -80,7 +80,10 @@ class Report(events.Setup):
         rate = self.values.get("lr")
         if not isinstance(rate, int | float):
             return False
-        Rates(list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]).set(rate)
+        rates = Rates(list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer])
+        rates.set(rate)
+        for group in rates.groups:
+            group.pop("initial_lr", None)  # or the next scheduler would start from that
         return True
 
     def show(self) -> None:

@@ -11,9 +11,9 @@ from torch import nn, optim
 
 import trainprobe as tp
 from tests.support import write_tree
-from tests.support.toys import SOURCE, batches, loader, mlp, timeless, toy
+from tests.support.toys import SOURCE, batches, codes, loader, mlp, timeless, toy
 from trainprobe.cache import Cache
-from trainprobe.engine import warm_up
+from trainprobe.engine import fingerprint, warm_up
 
 
 class Recurrent(nn.Module):
@@ -189,3 +189,9 @@ def test_a_checkpoint_that_does_not_fit_is_explained(content, words, tmp_path):
     torch.save(content(), tmp_path / "bad.pt")
     with pytest.raises(tp.WorkloadError, match=words):
         tp.run(toy(), tp.LrRange(checkpoint=tmp_path / "bad.pt"))
+
+
+def test_a_project_too_large_to_look_through_is_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_MOST_FILES", 2)
+    file = write_tree(tmp_path, {"data/1": "", "data/2": "", "train.py": SOURCE}) / "train.py"
+    assert "cache_unused" in codes(warmed(3, workload=file)) and not Cache().entries()

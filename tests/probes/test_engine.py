@@ -229,3 +229,40 @@ def test_reading_losses_in_blocks_changes_no_point(monkeypatch):
     monkeypatch.setitem(readback.BLOCK_STEPS, "cpu", 16)
     in_blocks = tp.run(toy(), probe)
     assert (in_blocks.series, in_blocks.values) == (one_by_one.series, one_by_one.values)
+
+
+def test_losses_that_need_gradients_or_training_mode_are_cached_and_evaluated():
+    def penalised(model, batch):
+        x = batch[0].requires_grad_()
+        loss = F.cross_entropy(model(x), batch[1])
+        return loss + torch.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+
+    def only_in_training(model, batch):
+        return F.cross_entropy(model(batch[0]), batch[1]) if model.training else None
+
+    for step in (penalised, only_in_training):
+        report = tp.run(
+            toy(loss=None, step=step, val=batches()), tp.LrRange(loss="val"), cache=True
+        )
+        assert 1e-3 < report.values["lr"] < 1
+
+
+def test_a_scheduler_with_fixed_numbers_keeps_its_shape_at_another_batch_size():
+    def one_cycle(optimizer, _):
+        return optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=100)
+
+    workload = toy(train=loader(), steps=100, schedule=one_cycle)
+    rates = tp.run(workload, tp.LrRange(batch_size=16, after_steps=200)).series["warm_up"]["lr"]
+    assert rates.index(max(rates)) == 58 and rates[-1] < 1e-6
+
+
+def test_a_stream_that_raises_is_not_taken_to_have_ended():
+    def stream():
+        yield from batches()[:3]
+        raise OSError("gone")
+
+    feed = Feed(stream(), seed=0)
+    for _ in range(2):
+        feed.seek(0)
+        with pytest.raises(OSError, match="gone"):
+            feed.take(5)

@@ -40,7 +40,9 @@ def test_apply_keeps_the_groups_ratio_and_does_nothing_with_no_answer():
     )
     assert not tp.Report(values={"lr": None}).apply(optimizer)
     assert [group["lr"] for group in optimizer.param_groups] == [0.1, 1]
+    optim.lr_scheduler.LambdaLR(optimizer, lambda _: 0)
     assert tp.Report(values={"lr": 0.5}).apply(optimizer)
+    optim.lr_scheduler.LambdaLR(optimizer, lambda _: 1)
     assert [group["lr"] for group in optimizer.param_groups] == [0.05, 0.5]
 
 

@@ -80,3 +80,12 @@ def test_reset_is_called_between_trials_but_may_not_touch_the_weights():
     probe = tp.LrRange(repeats=3)
     assert tp.run(toy(lambda: Resetting(*mlp())), probe).series == tp.run(toy(), probe).series
     assert len(resets) == 3
+
+
+def test_a_weight_with_a_stride_of_zero_and_a_module_in_a_closure_come_back():
+    workload, critic = toy(), nn.BatchNorm1d(3)
+    scale = workload["model"].scale = nn.Parameter(torch.ones(3).as_strided((1, 3), (0, 1)))
+    workload["optimizer"].add_param_group({"params": [scale]})
+    workload["loss"] = lambda out, y: nn.functional.cross_entropy(critic(out) * scale, y)
+    tp.run(workload, tp.LrRange())
+    assert scale.tolist() == [[1, 1, 1]] and critic.num_batches_tracked == 0

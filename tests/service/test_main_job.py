@@ -129,3 +129,21 @@ def test_no_secret_is_in_the_log_or_the_database(laptop):
     assert TOKEN not in laptop.daemon.log.read_text()
     assert TOKEN.encode() not in stored and link_secret.encode() not in stored
     assert (laptop.home / "credentials.json").stat().st_mode & 0o077 == 0
+
+
+def test_the_whole_project_is_importable_and_in_the_caches_key(laptop, tmp_path, monkeypatch):
+    files = {
+        ".git/HEAD": "",
+        "src/lib/net.py": SOURCE,
+        "exp/train.py": "from lib.net import workload",
+    }
+    monkeypatch.chdir(write_tree(tmp_path, files) / "exp")
+
+    def reused():
+        run = laptop.client.wait(laptop.client.submit("train.py", tp.LrRange()).id)
+        assert run.state == "succeeded", run.failure
+        return laptop.client.report(run.id).reused
+
+    assert reused() == []
+    write_tree(tmp_path, {"src/lib/net.py": SOURCE + "# changed"})
+    assert reused() == []

@@ -40,6 +40,7 @@ def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Or
     if code.bundle is None or bundle is None:
         return order
     archive.unpack(bundle, project)
+    (project / ".git").mkdir(exist_ok=True)  # marks the root, for imports and for the cache's key
     order.target = f"{project / code.bundle.file}:{code.factory}"
     origin = code.bundle.origin
     at_home = bool(origin and origin.machine == machine_id() and os.access(origin.root, os.R_OK))

@@ -28,6 +28,7 @@ class Feed:
         self._random: RandomState | None = None
         self._tape: list[Any] = []
         self._tape_bytes = 0
+        self._broken: Exception | None = None
         self._live = self._passes_of_stream()
         self._is_stream = not isinstance(source, Sequence) and not loaders.is_indexed(source)
         #: Batches in one pass. For a stream it is known once the first pass has ended.
@@ -76,6 +77,10 @@ class Feed:
             if self._batches is None:
                 self._batches = self._from_tape() if self._is_stream else self._from_loader()
             return next(self._batches)
+        except Exception as error:
+            # A generator that has raised looks like one that has ended.
+            self._batches, self._broken = None, error if self._is_stream else None
+            raise
         finally:
             self._random = RandomState.capture(host_only=True)
             outside.restore()
@@ -100,6 +105,8 @@ class Feed:
             if self.position < len(self._tape) or self.ran_out:
                 yield self._tape[self.position % len(self._tape)]
                 continue
+            if self._broken:
+                raise self._broken
             try:
                 batch = next(self._live)
             except StopIteration:

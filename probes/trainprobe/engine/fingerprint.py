@@ -8,6 +8,8 @@ from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from trainprobe.engine.batches import tensors_in
 from trainprobe.engine.devices import describe_device
 from trainprobe.engine.digest import digest
@@ -18,24 +20,29 @@ from trainprobe.version import __version__
 _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h"}
 _CONFIG_SUFFIXES = {".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin"}
 _LARGEST_CONFIG = 1_000_000
-_MOST_FILES = 20_000
+_MOST_FILES = 50_000
 _FIRST_BATCHES = 2
 _LIBRARY = Path(__file__).parent.parent
 
 
-def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) -> str:
+def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) -> str | None:
+    """`None` if the project is too large to look through."""
+    files = _files(project) if project else {}
+    if files is None:
+        return None
     workload = trainer.workload
     first = trainer.feed.take(_FIRST_BATCHES)
     trainer.begin(0)
     val = workload.val
     # The loss itself catches what no file shows, such as a setting read from the environment.
-    first_loss = None if workload.update else trainer.evaluate(first[:1], counted=False)
+    with trainer.snapshot(parameters=False):
+        first_loss = None if workload.update else float(trainer.loss(first[0]).detach())
     return digest(
         {
-            "files": _files(project) if project else None,
+            "files": files,
             "params": params,
             "seed": trainer.seed,
-            "model": workload.model,
+            "model": [workload.model, trainer.companions],
             "optimizers": [(type(o).__qualname__, o.state_dict()) for o in trainer.optimizers],
             "functions": [
                 workload.loss,
@@ -48,7 +55,8 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
             "train": [_length(workload.train), first, list(tensors_in(first)), first_loss],
             "val": [_length(val), trainer.first_of_val(1)],
             "data_version": workload.data_version,
-            "device": describe_device(trainer.device).rpartition("(")[2],
+            # Cached tensors and generators name their GPU by its number.
+            "device": [describe_device(trainer.device), torch.cuda.device_count()],
             "versions": [sys.version, __version__, _packages(), _files(_LIBRARY)],
         }
     )
@@ -65,9 +73,12 @@ def _length(data: object) -> list[int | None]:
     return lengths
 
 
-def _files(root: Path) -> dict[str, str]:
+def _files(root: Path) -> dict[str, str] | None:
+    paths = list(itertools.islice(project_files(root), _MOST_FILES + 1))
+    if len(paths) > _MOST_FILES:
+        return None
     hashes = {}
-    for path in itertools.islice(project_files(root), _MOST_FILES):
+    for path in paths:
         is_config = path.suffix in _CONFIG_SUFFIXES and path.stat().st_size <= _LARGEST_CONFIG
         if (is_config or path.suffix in _SOURCE_SUFFIXES) and os.access(path, os.R_OK):
             content = path.read_bytes()

@@ -1,5 +1,6 @@
 """The shape of the real run's learning rate, as a share of its peak."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable
@@ -46,14 +47,17 @@ class Schedule:
         self, given: str | Callable[[Any, int], Any], steps: int | None, optimizer: Optimizer
     ) -> None:
         self.given, self._optimizer = given, optimizer
-        self.steps = int(steps or ASSUMED_STEPS)
+        self.steps = self._own_steps = int(steps or ASSUMED_STEPS)
 
     @property
     def name(self) -> str:
         return self.given if isinstance(self.given, str) else "custom"
 
     def lasting(self, steps: int) -> "Schedule":
-        return Schedule(self.given, steps, self._optimizer)
+        """The same shape over another length. A scheduler is still rehearsed at its own."""
+        stretched = copy.copy(self)
+        stretched.steps = int(steps)
+        return stretched
 
     def compressed(self, steps: int) -> list[float]:
         """The whole schedule in this many steps."""
@@ -71,7 +75,7 @@ class Schedule:
     @cached_property
     def _rehearsed(self) -> list[float]:
         assert callable(self.given)
-        steps, seen = min(self.steps, _LONGEST_REHEARSAL), []
+        steps, seen = min(self._own_steps, _LONGEST_REHEARSAL), []
         with Snapshot([self._optimizer.param_groups], parameters=False), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that the optimizer took no step
             rates = Rates([self._optimizer])

@@ -1,6 +1,7 @@
 """One probe from start to end: build the workload, run the probe, put everything back."""
 
 import dataclasses
+import inspect
 import json
 import platform
 import time
@@ -26,7 +27,7 @@ from trainprobe.engine.schedules import Schedule
 from trainprobe.engine.scripts import refusing_scripts
 from trainprobe.engine.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
-from trainprobe.engine.validation import optimizers_of, validate
+from trainprobe.engine.validation import companions_of, optimizers_of, validate
 from trainprobe.options import Probe
 from trainprobe.version import __version__
 from trainprobe.wire import Scalar
@@ -80,17 +81,23 @@ def open_lab(
     with seeded(seed), torch.enable_grad(), ExitStack() as stack:
         with refusing_scripts():
             factory = stack.enter_context(targets.load(target))
-        workload = _build(factory, params, seed, probe.batch_size)
+        workload, own_steps = _build(factory, params, seed, probe.batch_size)
         stack.enter_context(Snapshot(_live_objects(workload), probe.snapshot))
         trainer = Trainer(workload, choose_device(device, workload.model), seed, probe.snapshot)
         stack.callback(trainer.feed.close)
         _apply_options(probe, trainer)
         emit(_started(probe, params, trainer))
         trainer.begin(0)
+        out = Reporter(emit)
         key = fingerprint(trainer, params, targets.project_of(target)) if cache else ""
-        schedule = Schedule(workload.schedule, workload.steps, trainer.optimizers[0])
+        if key is None:
+            why = "The project has too many files to tell whether its code changed"
+            out.finding("note", "cache_unused", f"{why}. Name its data in .trainprobeignore.")
+        memo = Memo(trainer, cache, key) if key else Memo(trainer)
+        schedule = Schedule(workload.schedule, own_steps, trainer.optimizers[0])
+        schedule = schedule.lasting(workload.steps or schedule.steps)
         train_at = partial(_train_at, factory, params, seed, workload.train)
-        yield Lab(trainer, schedule, Memo(trainer, cache, key), Reporter(emit), train_at)
+        yield Lab(trainer, schedule, memo, out, train_at)
 
 
 def _train_at(
@@ -113,7 +120,9 @@ def _apply_options(probe: Probe, trainer: Trainer) -> None:
 
 def _build(
     factory: targets.Factory, params: dict[str, Any], seed: int, batch_size: int | None
-) -> Workload:
+) -> tuple[Workload, int | None]:
+    """The workload, and the `steps` that its schedule was written for."""
+
     def call(**changes: Any) -> Workload:
         targets.check_params(factory, params | changes)
         seed_all(seed)
@@ -121,24 +130,29 @@ def _build(
         validate(workload)
         return workload
 
+    own_argument = targets.takes(factory, "batch_size") and targets.argument(
+        factory, params, "batch_size"
+    )
+    if batch_size and own_argument is inspect.Parameter.empty:  # it has no size of its own
+        params, batch_size = params | {"batch_size": batch_size}, None
     workload = call()
     if batch_size is None:
-        return workload
+        return workload, workload.steps
     own_size, steps = loaders.stated_batch_size(workload.train), workload.steps
     if targets.takes(factory, "batch_size"):
-        own_size = own_size or targets.argument(factory, params, "batch_size")
+        own_size = own_size or own_argument
         del workload  # two models may not fit at once
         workload = call(batch_size=batch_size)
     else:
         workload.train = loaders.resized(workload.train, batch_size)
     if steps and own_size:  # the real run keeps its length in examples
         steps = max(1, round(steps * own_size / batch_size))
-    return dataclasses.replace(workload, steps=steps)
+    return dataclasses.replace(workload, steps=steps), workload.steps
 
 
 def _live_objects(workload: Workload) -> list[object]:
     generators = map(loaders.generators_of, (workload.train, workload.val))
-    return [workload.model, workload.loss, *optimizers_of(workload), *generators]
+    return [workload.model, *companions_of(workload), *optimizers_of(workload), *generators]
 
 
 def _started(probe: Probe, params: dict[str, Any], trainer: Trainer) -> events.Started:

@@ -44,7 +44,7 @@ class Stash:
                 tensor.copy_(saved)
             elif (tensor.device, tensor.shape, tensor.dtype) != (device, saved.shape, saved.dtype):
                 tensor.data = saved.to(device, copy=True)
-            elif 0 not in tensor.stride():  # an expanded tensor cannot have been written to
+            elif not _is_expanded(tensor):  # which cannot have been written to
                 tensor.data.copy_(saved)
 
     def close(self) -> None:
@@ -66,6 +66,10 @@ class Stash:
         self._file.seek(0)
         for _ in self._tensors:
             yield torch.load(self._file, weights_only=False)  # only this object can reach the file
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def _fits_in_memory(total: int) -> bool:

@@ -22,8 +22,7 @@ class StateDiff:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        loss = trainer.workload.loss
-        modules = nn.ModuleList(m for m in (trainer.model, loss) if isinstance(m, nn.Module))
+        modules = nn.ModuleList([trainer.model, *trainer.companions])
         self._holders: list[Any] = [*modules.modules(), *trainer.optimizers, trainer.scaler]
         self._weights = list(
             {id(p): p for p in (*modules.parameters(), *trainer.parameters)}.values()

@@ -16,7 +16,7 @@ from trainprobe.engine.randomness import derive, seed_all, seeded
 from trainprobe.engine.rates import Rates
 from trainprobe.engine.snapshot import Place, Snapshot
 from trainprobe.engine.tally import Tally
-from trainprobe.engine.validation import optimizers_of
+from trainprobe.engine.validation import companions_of, optimizers_of
 from trainprobe.errors import WorkloadError
 from trainprobe.workload import Workload
 
@@ -24,6 +24,8 @@ _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Halving this often takes a scaler from its start to far below 1.
 _MOST_OVERFLOWS = 40
 _MOST_BAD_BATCHES = 100
+# Ways to evaluate, tried in turn: some losses take gradients, and some exist only in training.
+_MANNERS = ("plain", "with gradients", "training")
 
 
 class Watcher:
@@ -50,13 +52,15 @@ class Trainer:
         self.feed = Feed(workload.train, seed)
         self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
         self.tally = Tally()
+        self.companions = companions_of(workload)
+        self._manner = _MANNERS[0]
         self._val = None if workload.val is None else Feed(workload.val, seed, "val")
         # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
         self._tolerates_non_finite = False
 
         devices.move(self.model, self.optimizers, device)
-        if isinstance(workload.loss, nn.Module):
-            workload.loss.to(device)
+        for module in self.companions:
+            devices.move(module, self.optimizers, device)
         # A model that is training already may keep some layers in evaluation mode on purpose.
         if not self.model.training:
             self.model.train()
@@ -80,9 +84,9 @@ class Trainer:
         """All training state; or, without `parameters`, only what a forward pass can change."""
         if parameters:
             return Snapshot(
-                [self.model, self.workload.loss, *self.optimizers, self.scaler], self.place
+                [self.model, *self.companions, *self.optimizers, self.scaler], self.place
             )
-        return Snapshot([self.model, self.workload.loss], "memory", parameters=False)
+        return Snapshot([self.model, *self.companions], "memory", parameters=False)
 
     def loss(self, batch: Any) -> Tensor:
         """One forward pass, at the workload's precision."""
@@ -160,24 +164,40 @@ class Trainer:
         """The same validation batches on every call; fewer if one pass has fewer."""
         return self._val.first(count) if self._val else []
 
-    def evaluate(self, batches: Iterable[Any], *, counted: bool = True) -> float:
+    def evaluate(self, batches: Iterable[Any]) -> float:
         """The mean loss, weighted by examples. Batches whose NaNs reach the loss are left out."""
-        total, examples = 0.0, 0
-        with self.evaluating():
-            for batch in batches:
-                loss, count = float(self.loss(batch)), self.count(batch)
-                self.tally.evaluated_examples += count * counted
-                if math.isfinite(loss) or is_finite(batch):
-                    total, examples = total + loss * count, examples + count
-        return total / examples if examples else math.nan
+        # An iterator could not be tried twice.
+        batches, first_error = list(batches) if isinstance(batches, Iterator) else batches, None
+        for manner in _MANNERS[_MANNERS.index(self._manner) :]:
+            self._manner = manner
+            try:
+                return self._mean_loss(batches)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:
+                first_error = first_error or error
+        self._manner = _MANNERS[0]
+        assert first_error
+        raise first_error
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode, with the same random draws each time and no trace left on training."""
-        with self.snapshot(parameters=False), torch.no_grad():
+        with self.snapshot(parameters=False), torch.set_grad_enabled(self._manner != "plain"):
             seed_all(derive(self.seed, "evaluation"))
-            self.model.eval()
+            if self._manner != "training":
+                self.model.eval()
             yield
+
+    def _mean_loss(self, batches: Iterable[Any]) -> float:
+        total, examples = 0.0, 0
+        with self.evaluating():
+            for batch in batches:
+                loss, count = float(self.loss(batch).detach()), self.count(batch)
+                self.tally.evaluated_examples += count
+                if math.isfinite(loss) or is_finite(batch):
+                    total, examples = total + loss * count, examples + count
+        return total / examples if examples else math.nan
 
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = _HALF.get(self.workload.precision)

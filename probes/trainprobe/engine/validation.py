@@ -1,5 +1,6 @@
 """Refusing, before any training, a workload that cannot be trained as it is described."""
 
+import contextlib
 import numbers
 from collections.abc import Iterable, Mapping
 
@@ -19,6 +20,18 @@ _WRAPPERS = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"
 def optimizers_of(workload: Workload) -> list[Optimizer]:
     given = workload.optimizer
     return list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+
+
+def companions_of(workload: Workload) -> list[nn.Module]:
+    """Modules beside the model: a loss, or what a function closes over, as a GAN's critic."""
+    found: list[object] = []
+    for function in (workload.loss, workload.step, workload.update):
+        found += [function, getattr(function, "__self__", None)]
+        for cell in getattr(function, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # an empty cell
+                found.append(cell.cell_contents)
+    own = set(workload.model.modules())
+    return list(dict.fromkeys(m for m in found if isinstance(m, nn.Module) and m not in own))
 
 
 def validate(workload: Workload) -> None:
