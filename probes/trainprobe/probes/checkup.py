@@ -4,6 +4,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from trainprobe.engine.lab import Lab
 from trainprobe.options.batch_fit import BatchFit
@@ -19,6 +20,7 @@ from trainprobe.probes.checkup_recipe import Plan, recipe_of
 from trainprobe.probes.checkup_stages import Stages
 from trainprobe.words import number
 
+Winner = Literal["recipe", "tie", "trade", "yours", "unstable"]
 #: Each stage's share of the budget.
 SHARES = {"diagnose": 0.12, "fit": 0.05, "batch": 0.33, "rate": 0.33, "compare": 0.17}
 
@@ -56,8 +58,11 @@ def run(options: Checkup, lab: Lab) -> None:
         _no_recipe(lab, "Cannot tell: the search found no learning rate. The findings say why.")
         return
     examples = round(SHARES["compare"] / 2.3 * steps * lab.step_examples)
-    yours = stages.run("compare", lab, partial(_compare, plan, max(examples, 16 * batch.total)))
-    _conclude(options, lab, plan, fit, as_good=bool(yours))
+    winner = stages.run("compare", lab, partial(_compare, plan, max(examples, 16 * batch.total)))
+    if winner == "unstable":
+        _no_recipe(lab, "Cannot tell: the rate that the search found blew up when it was checked.")
+    else:
+        _conclude(options, lab, plan, fit, winner or "recipe")
 
 
 def _fit_options(options: Checkup, lab: Lab, steps: float) -> BatchFit:
@@ -101,8 +106,8 @@ def _search_rate(
     )
 
 
-def _compare(plan: Plan, examples: int, lab: Lab) -> bool:
-    """Whether the user's settings were as good. What the trial shows may change the plan."""
+def _compare(plan: Plan, examples: int, lab: Lab) -> Winner:
+    """What the trial shows may change the plan."""
     duel, workload = Duel(lab, examples), lab.trainer.workload
     settings = Settings(plan.lr, *plan.batch.split(1), plan.clip)
     recipe = duel.train("the recipe", settings)
@@ -126,14 +131,16 @@ def _compare(plan: Plan, examples: int, lab: Lab) -> bool:
             "recipe_unstable",
             f"{summary} Run the lr-search probe with a larger `budget`.",
         )
-    is_faster = plan.batch.total > lab.step_examples
-    if is_faster and not recipe.beats(yours):
-        summary += " Its larger batch takes less time, and lags most in a stretch this short."
     lab.out.summary(summary)
-    return not recipe.beats(yours) and not is_faster
+    if not recipe.losses:
+        return "unstable"
+    is_faster = plan.batch.total > lab.step_examples
+    if yours.beats(recipe):
+        return "trade" if is_faster else "yours"
+    return "recipe" if is_faster or recipe.beats(yours) else "tie"
 
 
-def _conclude(options: Checkup, lab: Lab, plan: Plan, fit: Fit | None, *, as_good: bool) -> None:
+def _conclude(options: Checkup, lab: Lab, plan: Plan, fit: Fit | None, winner: Winner) -> None:
     out, (per_device, passes) = lab.out, plan.batch.split(plan.world_size)
     out.value("lr", plan.lr)
     out.value("batch_size", plan.batch.total, "examples")
@@ -145,7 +152,13 @@ def _conclude(options: Checkup, lab: Lab, plan: Plan, fit: Fit | None, *, as_goo
     out.value("clip", plan.clip)
     out.emit(recipe_of(plan, lab, fit, options.weight_decay))
     recipe = f"a peak learning rate of {number(plan.lr)} and batches of {plan.batch.total:,}"
-    if as_good:
+    if winner == "yours":
+        out.summary(f"Keep your settings: in a short comparison they beat the recipe of {recipe}.")
+    elif winner == "trade":
+        out.summary(
+            f"Your settings reached a lower loss in a short comparison. To save time, try {recipe}."
+        )
+    elif winner == "tie":
         out.summary(f"Your settings did as well in a short comparison as the recipe: {recipe}.")
     else:
         out.summary(f"Train with {recipe}, for {plan.steps:,} steps.")

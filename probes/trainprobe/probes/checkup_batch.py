@@ -11,7 +11,7 @@ from trainprobe.probes.critical_size import examples_needed, run_seconds
 from trainprobe.words import number
 
 # A change has to be worth its risk, may waste few examples, and must leave steps for a schedule.
-_LEAST_SPEEDUP, _MOST_WASTE, _FEWEST_STEPS = 1.2, 1.25, 400
+_LEAST_SPEEDUP, _MOST_WASTE, _FEWEST_STEPS = 1.2, 1.15, 600
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ def _batch(plan: Plan, lab: Lab) -> list[Setting]:
 def _schedule(plan: Plan, lab: Lab) -> list[Setting]:
     kept = plan.schedule == lab.schedule.name
     reason = (
-        "Yours. Every trial followed it."
+        "The workload's, or else the default. Every trial followed it."
         if kept
         else "It beat your constant rate on the same examples."
     )
@@ -150,7 +150,10 @@ def _code(plan: Plan, lab: Lab, weight_decay: float | None) -> str:
         lines.append(f"accumulation = {passes}  # batches in each step")
     if plan.clip is not None:
         lines.append(f"clip = {plan.clip:.3g}  # for torch.nn.utils.clip_grad_norm_")
-    lines += [f"for group, lr in zip({groups}, [{rates}]):", '    group["lr"] = lr']
+    lines += [
+        f"for group, lr in zip({groups}, [{rates}]):",
+        '    group["lr"] = group["initial_lr"] = lr',
+    ]
     if weight_decay is not None:
         lines.append(f"# The rate was found with weight_decay={weight_decay:g}.")
     if not (rising := plan.warmup_steps):

@@ -1,12 +1,16 @@
 """Running other probes as stages of one."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+import torch
+
 from trainprobe import events
 from trainprobe.engine.lab import Lab, StartingPoint
 from trainprobe.engine.reporter import Reporter
+from trainprobe.errors import ProbeError
 from trainprobe.failure import explain
 
 Answer = TypeVar("Answer")
@@ -36,7 +40,11 @@ class Stages:
                 raise
             self.failures[name] = error
             message = f"The {name} stage could not run, so the rest went on without it."
-            out.finding("note", "stage_failed", f"{message} {explain(error).cause}")
+            # An error from the user's own code would end the real run too.
+            is_expected = isinstance(error, ProbeError | torch.OutOfMemoryError)
+            cause = explain(error).cause
+            out.finding("note" if is_expected else "warning", "stage_failed", f"{message} {cause}")
+            traceback.clear_frames(error.__traceback__)  # they hold the activations
             out.summary("Could not run.")
             return None
 

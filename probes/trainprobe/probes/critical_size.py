@@ -7,13 +7,11 @@ import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from trainprobe.engine.stopwatch import StepTime
-
-Confidence = Literal["high", "medium", "low"]
+from trainprobe.events import Confidence
 
 # The critical size is taken to grow as this power of the run's length, give or take the second.
 _GROWTH, _GROWTH_ERROR = 0.5, 0.2

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from trainprobe.events import Confidence
 from trainprobe.probes.search_policy import MARGIN, is_settled
 from trainprobe.probes.search_round import Round
 
-Confidence = Literal["high", "medium", "low"]
 Doubt = Literal["no_trials", "all_diverged", "nothing_learned", "faint", "unbracketed", "scouts"]
 
 #: The real run may be this many times as long as the trials before the band is widened for it.
