@@ -12,9 +12,21 @@ from trainprobe import __version__
 from trainprobe_client.bundle import git_state
 
 _LIBRARIES = ("torch", "numpy", "lightning", "transformers")
+_SECRET_NAME = re.compile(
+    r"(?<!pad_)(?<![be]os_)(?<!unk_)token$|secret|passw(or)?d|credential|(^|[-_]|api)key$",
+    re.IGNORECASE,
+)
 _SECRET_FLAG = re.compile(
     r"(\S*(?:token|secret|password|[-_]key)[= ])(\'[^\']*\'|\S+)", re.IGNORECASE
 )
+
+
+def looks_secret(name: str) -> bool:
+    """
+    >>> [looks_secret(name) for name in ("HF_TOKEN", "api-key", "tokenizer", "pad_token")]
+    [True, True, False, False]
+    """
+    return bool(_SECRET_NAME.search(name))
 
 
 def provenance() -> dict[str, Any]:

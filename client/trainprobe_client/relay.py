@@ -36,7 +36,7 @@ class Relay:
         self._outcome: Outcome | None = None
         self._ending, self._written = threading.Event(), threading.Event()
         self._delivered = threading.Event()
-        self._abandoned = False
+        self._abandoned, self._has_earlier = False, True
         self._threads = [
             threading.Thread(target=task, daemon=True) for task in (self._write, self._send)
         ]
@@ -83,12 +83,11 @@ class Relay:
         self._written.set()
 
     def _send(self) -> None:
-        # An earlier process's points come first, so that this segment is the later one.
-        send_abandoned(self._transport, self._spool.header.start.run_id)
         complaint = None
         while not self._abandoned:
             self._written.clear()
             try:
+                self._send_earlier_segments()
                 self._courier.deliver()
             except ClientError as error:
                 if type(error) is not complaint:
@@ -104,6 +103,14 @@ class Relay:
             complaint = None
             self._written.wait(0.25)
         self._close()
+
+    def _send_earlier_segments(self) -> None:
+        """They go first, so that this segment is the later one."""
+        if self._has_earlier:
+            for error in send_abandoned(self._transport, self._spool.header.start.run_id).values():
+                if isinstance(error, Unreachable):
+                    raise error
+            self._has_earlier = False
 
     def _close(self) -> None:
         self._spool.close(delete=self._courier.ended)

@@ -1,9 +1,9 @@
 """Following a real training run from its own process."""
 
 import argparse
-import atexit
 import dataclasses
 import json
+import logging
 import os
 import sys
 import time
@@ -17,29 +17,39 @@ from trainprobe.failure import explain
 from trainprobe_client import limits
 from trainprobe_client.credentials import find_credentials
 from trainprobe_client.errors import ClientError
+from trainprobe_client.exiting import ExitWatch
 from trainprobe_client.protocol import Outcome, SegmentStart
-from trainprobe_client.provenance import provenance
+from trainprobe_client.provenance import looks_secret, provenance
 from trainprobe_client.relay import Relay
 from trainprobe_client.schemas import checked, new_run_id
 from trainprobe_client.spool import Header, Spool
 from trainprobe_client.transport import Transport
 
+log = logging.getLogger(__name__)
 _PLAIN = (float, int)
 
 
 class TrackedRun:
     """What `track` gives. On a rank other than 0 it does nothing."""
 
-    def __init__(self, run_id: str, link: str, relay: Relay | None, exit_seconds: float) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        link: str,
+        relay: Relay | None,
+        exit_seconds: float,
+        *,
+        resumed: bool = False,
+    ) -> None:
         #: Pass it as `resume=` to carry the run on from another process.
         self.id = run_id
         #: The run's page in the dashboard.
         self.link = link
         self._relay, self._exit_seconds, self._pid = relay, exit_seconds, os.getpid()
         self._monitors: list[Any] = []
-        self._step = 0
+        self._step: int | None = None if resumed else 0
         self._finished = False
-        atexit.register(self._finish_at_exit)
+        self._exit_watch = ExitWatch(self.finish)
 
     def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
         """Record numbers or one-element tensors, by default at the step after the last.
@@ -52,7 +62,16 @@ class TrackedRun:
                     f"Run {self.id} has finished. Go on with track(resume={self.id!r})."
                 )
             return
-        step = self._step if step is None else step
+        if os.getpid() != self._pid:
+            self._relay = None
+            log.warning(
+                "trainprobe drops what a forked process logs. Log from the one that called track."
+            )
+            return
+        if step is None:
+            if self._step is None:
+                log.warning("trainprobe counts a resumed run's steps from 0 again. Pass `step=`.")
+            step = self._step or 0
         self._step = step + 1
         values = {
             # A copy on the device: the caller may change the tensor before it is read.
@@ -73,13 +92,13 @@ class TrackedRun:
             def forward(event: AnyEvent) -> None:
                 relay.events.append(event.model_copy(update={"stage": stage}))
 
-            options.setdefault("step", self._step)
+            options.setdefault("step", self._step or 0)
             self._monitors.append(Monitor(model, optimizer, on_event=forward, **options))
 
     def finish(self, error: BaseException | None = None) -> None:
         """End the run: as failed for an `error`, and as cancelled for Ctrl-C. `with` calls it."""
         relay, self._relay, self._finished = self._relay, None, True
-        atexit.unregister(self._finish_at_exit)
+        self._exit_watch.close()
         if relay is None or os.getpid() != self._pid:  # a forked child must not end it
             return
         for monitor in self._monitors:
@@ -91,11 +110,6 @@ class TrackedRun:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self.finish(error)
-
-    def _finish_at_exit(self) -> None:
-        # In a script, this is the exception that ended it; at a prompt, merely the last one.
-        interactive = hasattr(sys, "ps1")
-        self.finish(None if interactive else getattr(sys, "last_value", None))
 
 
 def track(
@@ -128,7 +142,13 @@ def track(
     )
     transport = Transport(credentials, timeout=10, retries=0)
     relay = Relay(transport, Spool.create(Header(url=credentials.url, start=start)))
-    return TrackedRun(start.run_id, f"{credentials.url}/runs/{start.run_id}", relay, exit_seconds)
+    return TrackedRun(
+        start.run_id,
+        f"{credentials.url}/runs/{start.run_id}",
+        relay,
+        exit_seconds,
+        resumed=bool(resume),
+    )
 
 
 def _rank() -> int:
@@ -140,9 +160,10 @@ def _rank() -> int:
 
 
 def _outcome(error: BaseException | None) -> Outcome:
-    if error is None or (isinstance(error, SystemExit) and not error.code):
+    if error is None or (type(error) is SystemExit and not error.code):
         return Outcome(state="succeeded")
-    if isinstance(error, KeyboardInterrupt):
+    # Lightning turns SIGTERM into a subclass of SystemExit with no code.
+    if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
         return Outcome(state="cancelled")
     failure = explain(error)
     if isinstance(error, SystemExit):
@@ -158,7 +179,12 @@ def _as_json(value: Any) -> Any:
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
+        return {
+            str(key): "[masked]"
+            if isinstance(item, str) and looks_secret(str(key))
+            else _as_json(item)
+            for key, item in value.items()
+        }
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [_as_json(item) for item in value]
     if getattr(value, "shape", None) == ():

@@ -83,7 +83,9 @@ class Transport:
         if response.is_success:
             return
         response.read()
-        if response.is_server_error:
+        # A proxy may answer anything while the server restarts, but not in JSON.
+        is_ours = "json" in response.headers.get("content-type", "")
+        if response.is_server_error or not (is_ours or response.status_code == 413):
             raise Unreachable(f"The server at {self.url} cannot answer now: {_reason(response)}")
         raise Refused(response.status_code, _reason(response))
 

@@ -37,7 +37,7 @@ def script(api, body, *arguments, **variables):
 
 
 def test_any_number_under_any_name_arrives(api, caplog):
-    config = argparse.Namespace(lr=1e-3, path=data_folder(), limit=math.inf)
+    config = argparse.Namespace(lr=1e-3, path=data_folder(), limit=math.inf, hf_token="hush")
     total = torch.zeros((), requires_grad=True) + 0
     with track("<b>", project="p", config=config, recipe="abcdef1234", tags=["t"]) as run:
         for _ in range(3):
@@ -53,7 +53,12 @@ def test_any_number_under_any_name_arrives(api, caplog):
         "abcdef1234",
         3,
     )
-    assert stored.params == {"lr": 1e-3, "path": str(data_folder()), "limit": "inf"}
+    assert stored.params == {
+        "lr": 1e-3,
+        "path": str(data_folder()),
+        "limit": "inf",
+        "hf_token": "[masked]",
+    }
     assert stored.environment["torch"] == torch.__version__ and stored.environment["host"]
     assert caplog.text.count("`bad` is left out") == 1 and not any(
         (data_folder() / "spool").iterdir()
@@ -69,6 +74,7 @@ def test_any_number_under_any_name_arrives(api, caplog):
         (ValueError("no"), "failed"),
         (KeyboardInterrupt(), "cancelled"),
         (SystemExit(0), "succeeded"),
+        (type("Terminated", (SystemExit,), {})(), "cancelled"),
     ],
 )
 def test_the_state_is_true(api, error, state):
@@ -223,3 +229,22 @@ def test_the_hugging_face_callback(api, tmp_path):
         "step"
     ] == [2, 4]
     assert any(name.startswith("monitor/") for name in api.client.report(run.id).series)
+
+
+@sqlite_only
+def test_an_exit_status_is_seen_without_a_with_block(api):
+    run_id = script(api, "print(run.id); import sys; sys.exit(3)").communicate()[0].strip()
+    assert "sys.exit(3)" in api.client.get(run_id).failure.cause
+
+
+@sqlite_only
+def test_a_run_resumed_while_the_server_is_away_keeps_its_segments_in_order(api):
+    api.stop()
+    run_id = (
+        script(api, "print(run.id); run.log({'loss': 1}); raise OSError").communicate()[0].strip()
+    )
+    with track(resume=run_id, exit_seconds=60) as run:
+        run.log({"loss": 2}, step=1)
+        time.sleep(0.3)
+        api.start()
+    assert api.state(run_id) == "succeeded" and series(api, run_id)["value"] == [1, 2]

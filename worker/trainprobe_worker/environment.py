@@ -13,6 +13,7 @@ from typing import Any
 
 from trainprobe import OptionError, __version__
 from trainprobe.options import PROBES
+from trainprobe_client.provenance import looks_secret
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
@@ -20,7 +21,6 @@ from trainprobe_worker.settings import WorkerSettings
 _ALWAYS = (
     "PATH HOME USER LANG LC_* TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH OMP_* MKL_* OPENBLAS_* CUDA_HOME"
 )
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 _ASK = (
     "import importlib.util, json, trainprobe, trainprobe_worker.job as job;"
@@ -69,7 +69,7 @@ class JobEnvironment:
     @property
     def secrets(self) -> list[str]:
         """The values to mask in what a job prints."""
-        named = [value for name, value in self.variables.items() if _SECRET_NAME.search(name)]
+        named = [value for name, value in self.variables.items() if looks_secret(name)]
         return [
             value for value in (*named, self.settings.token or "") if len(value) >= _SHORTEST_SECRET
         ]

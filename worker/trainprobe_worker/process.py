@@ -112,8 +112,8 @@ class JobProcess:
             for child in job.children(recursive=True):
                 try:
                     total += child.memory_full_info().uss
-                except psutil.AccessDenied:  # another user's pages can only be counted whole
-                    total += child.memory_info().rss
+                except psutil.AccessDenied:  # another user's: count what it has above the job
+                    total += max(0, child.memory_info().rss - job.memory_info().rss)
         return total / 1e9
 
     def signal(self, number: signal.Signals) -> None:
