@@ -69,7 +69,7 @@ def parse_params(pairs: list[str] | None) -> dict[str, Any]:
 def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
     """Each combination of the values in `width=128,256` and the like."""
     values = [
-        [parse_params([f"{name}{equals}{value}"]) for value in text.split(",")]
+        [parse_params([f"{name}{equals}{value}"]) for value in _split_outside_brackets(text)]
         for name, equals, text in (axis.partition("=") for axis in axes)
     ]
     if (count := math.prod(map(len, values))) > _LARGEST_GRID:
@@ -77,6 +77,17 @@ def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
             f"This grid has {count:,} runs, and the limit is {_LARGEST_GRID}. Trim it."
         )
     return [{k: v for part in cell for k, v in part.items()} for cell in itertools.product(*values)]
+
+
+def _split_outside_brackets(text: str) -> list[str]:
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return parts
 
 
 def parse_value(text: str) -> Any:
@@ -88,6 +99,8 @@ def parse_value(text: str) -> Any:
             continue
         if isinstance(value, float) and not math.isfinite(value):
             return text
+        if isinstance(value, tuple) and text.strip().startswith("("):
+            return list(value)
         if isinstance(value, bool | int | float | str | list | dict | None):
             return value
     if re.fullmatch(r"\s*[-+]?\d+(,\d+)+\s*", text):

@@ -1,5 +1,6 @@
 """`run` and `submit` have a subcommand for each probe, made only when it is asked for."""
 
+import itertools
 from typing import Any
 
 import typer
@@ -16,11 +17,17 @@ def probe_group(verb: str) -> typer.Typer:
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
             """With no probe named, the default one is meant."""
             from trainprobe.examples import EXAMPLES
-            from trainprobe.options import DEFAULT_KIND
+            from trainprobe.options import DEFAULT_KIND, PROBES
 
             first = args[0] if args else "--help"
-            is_flag = first.startswith("-") and first not in ctx.help_option_names
-            if is_flag or first in EXAMPLES or "." in first or "/" in first:
+            if first.startswith("-") and first not in ctx.help_option_names:
+                # Flags may come first. A probe's name is then the word before the workload.
+                pairs = itertools.pairwise(args)
+                kind = next((a for a, b in pairs if a in PROBES and not b.startswith("-")), None)
+                args = [kind or DEFAULT_KIND, *args]
+                if kind:
+                    del args[args.index(kind, 1)]
+            elif first in EXAMPLES or "." in first or "/" in first:
                 args = [DEFAULT_KIND, *args]
             return super().parse_args(ctx, args)
 

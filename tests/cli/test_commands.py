@@ -11,7 +11,7 @@ from tests.support import write_tree
 from tests.support.service import trainprobe
 from tests.support.toys import source_with
 from trainprobe.options import PROBES
-from trainprobe_cli.flags import build_probe, parse_params, parse_value
+from trainprobe_cli.flags import build_probe, parse_grid, parse_params, parse_value
 
 
 def test_run_keeps_the_users_prints_out_of_the_json(tmp_path):
@@ -102,3 +102,15 @@ def test_init_writes_a_file_that_check_can_run(tmp_path):
     assert (
         "(float32[8, 16], int64[8])" in shown and "2,692 parameters" in shown and " on cpu" in shown
     )
+
+
+def test_a_grid_of_lists_and_a_tuple():
+    cells = parse_grid(["hidden=[8,8],[16]", "betas=(0.9,0.99)"])
+    assert cells == [{"hidden": size, "betas": [0.9, 0.99]} for size in ([8, 8], [16])]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--seed 1 lr-range gpt --steps 5", "gpt --budget 2", "--budget 2 gpt"]
+)
+def test_the_probe_is_found_among_the_flags_or_is_the_default(arguments):
+    assert "is built in" in trainprobe("submit", *arguments.split(), "--dry-run").stderr
