@@ -3,6 +3,11 @@ FROM python:3.11-slim-bookworm
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 WORKDIR /opt/trainprobe
 
+# torch.compile needs a compiler, and so does a package that is built from source.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+
 # Torch is most of the image, so it gets a layer that a change of code leaves alone.
 COPY constraints.txt ./
 # hadolint ignore=DL3013

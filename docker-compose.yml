@@ -3,7 +3,6 @@ name: trainprobe
 
 x-image: &image
   build: .
-  image: trainprobe
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -86,6 +85,8 @@ services:
       TRAINPROBE_WORKER_NAME: ${WORKER_NAME:-main}
       TRAINPROBE_JOB_USER: job
       TRAINPROBE_DATA: /data
+      TRAINPROBE_PASS_ENV: ${PASS_ENV:-HF_*}
+    env_file: [{ path: jobs.env, required: false }]
     volumes: ["worker:/var/lib/trainprobe", "${DATA_FOLDER:-./data}:/data:ro"]
     healthcheck:
       test: [CMD, python, -c, "import psutil; assert any('trainprobe_worker.slot' in (p.info['cmdline'] or ()) for p in psutil.process_iter(['cmdline']))"]
