@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test lint format
+.PHONY: run test bench lint format
 
 run: .venv/.installed  ## Start the server and a worker, and open the dashboard
 	@exec $(BIN)/trainprobe up $(ARGS)
 
 test: .venv/.installed-dev  ## Run the tests
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+bench: .venv/.installed-dev benchmarks/.peers  ## Measure speed beside peers and baselines
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.installed-dev node_modules  ## Check style, types and layers. Needs Node.js
 	$(BIN)/ruff check
@@ -39,6 +42,10 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev,postgres]'
 	@touch $@ .venv/.installed
+
+benchmarks/.peers:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --disable-pip-version-check mlflow || { rm -r $@; exit 1; }
 
 node_modules: package-lock.json
 	npm ci --no-audit --no-fund

@@ -1,0 +1,69 @@
+"""Each module's `measure` yields rows. Servers are the real commands, started as the tests do."""
+
+import contextlib
+import sqlite3
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tests.support.team import Team
+
+
+def row(what: str, measured: str, goal: str, met: bool) -> str:
+    return f"| {what} | {measured} | {goal}{'' if met else ' (missed)'} |"
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+@contextlib.contextmanager
+def server(**settings: object) -> Iterator[Any]:
+    """`trainprobe server`, with the product's own timings in place of the tests' short ones."""
+    timings = {"lease_seconds": 30, "heartbeat_seconds": 1, "sweep_seconds": 2}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Team(Path(folder), timings | settings)) as team,
+    ):
+        yield team
+
+
+def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None:
+    """A finished tracked run with one metric, sent over HTTP in batches of 1,000."""
+    segment = team.http.post("/api/v1/segments", json={"run_id": run_id, "id": "only"}).json()
+    path = f"/api/v1/runs/{run_id}/attempts/1/events"
+    headers = {"Authorization": f"Bearer {segment['token']}"}
+    trace = {"series": "loss", "x": "step", "y": "value"}
+    chart = {"title": "loss", "x": {"title": "step"}, "y": {"title": ""}, "traces": [trace]}
+    for sequence, start in enumerate(range(0, count, 1000), start=1):
+        steps = list(range(start, min(count, start + 1000)))
+        values = [100 if step == spike_at else 1 / (1 + step) for step in steps]
+        numbers = {"step": steps, "time": [time.time()] * len(steps), "value": values}
+        events: list[object] = [{"type": "rows", "series": "loss", "numbers": numbers}]
+        events += [{"type": "chart", "name": "loss", "chart": chart}] * (sequence == 1)
+        end = {"state": "succeeded"} if start + 1000 >= count else None
+        body = {"sequence": sequence, "events": events, "end": end}
+        team.http.post(path, json=body, headers=headers).raise_for_status()
+
+
+def store_runs(team: Any, count: int) -> None:
+    """Copies of one finished run, written straight into the SQLite file."""
+    store_points(team, "original", 1)
+    with (
+        contextlib.closing(sqlite3.connect(team.folder / "home/trainprobe.db")) as database,
+        database,
+    ):
+        columns = [column[1] for column in database.execute("PRAGMA table_info(runs)")]
+        changed = {"id": "'copy' || ?1", "name": "'run ' || ?1", "created_at": "created_at + ?1"}
+        selected = ", ".join(changed.get(name, name) for name in columns)
+        copy = f"INSERT INTO runs SELECT {selected} FROM runs WHERE id = 'original'"
+        database.executemany(copy, [(number,) for number in range(1, count)])
