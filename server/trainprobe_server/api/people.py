@@ -11,7 +11,6 @@ from trainprobe_server.errors import Forbidden, NotFound
 from trainprobe_server.services import Shared
 from trainprobe_server.store import accounts
 from trainprobe_server.store.models import Token, User
-from trainprobe_server.store.runs import moment
 
 router = APIRouter(tags=["access"])
 
@@ -63,7 +62,7 @@ def list_tokens(caller: Viewer, services: Shared) -> list[team.Token]:
                     "id": t.id,
                     "label": t.label,
                     "user": t.user.name,
-                    "created_at": moment(t.created_at),
+                    "created_at": t.created_at,
                 }
             )
             for t in session.scalars(query)

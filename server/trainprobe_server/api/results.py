@@ -116,8 +116,8 @@ def _attempts(session: Session, run_id: str) -> list[Attempt]:
                 "number": attempt.number,
                 "slot": claim and str(Claim.model_validate(claim).slot),
                 "outcome": attempt.outcome,
-                "started_at": runs.moment(attempt.started_at),
-                "ended_at": runs.moment(attempt.ended_at),
+                "started_at": attempt.started_at,
+                "ended_at": attempt.ended_at,
             }
         )
         for attempt, claim in found

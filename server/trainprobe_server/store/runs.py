@@ -1,7 +1,7 @@
 """Making, finding and describing runs."""
 
-from datetime import UTC, datetime
 from pathlib import PurePosixPath
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -13,6 +13,11 @@ from trainprobe_server.store import bundles, lifecycle
 from trainprobe_server.store.models import Bundle, Run, Tag, User
 
 _SOURCE_FILE = "workload.py"
+_TERMS = list(schemas.Terms.model_fields)
+_DESCRIBED = [
+    name for name in (*schemas.Run.model_fields, *_TERMS) if name in Run.__mapper__.columns
+]
+COLUMNS = [*(getattr(Run, name) for name in _DESCRIBED), User.name.label("owner")]
 
 
 def create(
@@ -38,7 +43,7 @@ def create(
     run.params, run.seed = submission.params, submission.seed
     run.code = code.model_dump(mode="json")
     run.bundle_digest = code.bundle.digest if code.bundle else None
-    for name in schemas.Terms.model_fields:
+    for name in _TERMS:
         setattr(run, name, getattr(submission, name))
     lifecycle.enqueue(session, run)
     return run
@@ -71,25 +76,22 @@ def own(session: Session, run_id: str, user: User) -> Run:
 
 
 def describe(run: Run, waiting: schemas.Waiting | None = None) -> schemas.Run:
-    derived = {
-        name: moment(getattr(run, name)) for name in ("created_at", "started_at", "ended_at")
-    }
-    others = {
-        "owner": run.owner.name,
-        "tags": sorted(tag.name for tag in run.tags),
-        "terms": None if run.tracked else terms_of(run),
-        "waiting": waiting,
-    }
-    plain = {name: getattr(run, name) for name in schemas.Run.model_fields if name not in others}
-    return schemas.Run.model_validate(plain | derived | others)
+    fields = {name: getattr(run, name) for name in _DESCRIBED}
+    return from_row(fields | {"owner": run.owner.name}, [tag.name for tag in run.tags], waiting)
+
+
+def from_row(
+    fields: dict[str, Any], tags: list[str], waiting: schemas.Waiting | None
+) -> schemas.Run:
+    """From the values of `COLUMNS`. For a list, reading those is quicker than loading runs."""
+    terms = None if fields["tracked"] else {name: fields[name] for name in _TERMS}
+    return schemas.Run.model_validate(
+        fields | {"tags": sorted(tags), "terms": terms, "waiting": waiting}
+    )
 
 
 def terms_of(run: Run) -> schemas.Terms:
     return schemas.Terms.model_validate(run, from_attributes=True)
-
-
-def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Code:

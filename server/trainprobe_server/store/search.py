@@ -3,11 +3,12 @@
 import math
 import operator
 import re
+from collections import defaultdict
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, case, false, func, or_, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
 from trainprobe_client import schemas
 from trainprobe_client.schemas import Name
@@ -68,19 +69,19 @@ def search(session: Session, query: RunQuery) -> schemas.RunPage:
     if query.tag:
         conditions.append(Run.tags.any(Tag.name == query.tag))
     conditions += [_term(session, *parts) for parts in _TERM.findall(query.q)]
-    matching = select(Run).join(User).where(*conditions)
+    matching = select(*runs.COLUMNS).join(User).where(*conditions)
     key = getattr(_SORTS[query.sort], query.order)()
-    page = (
-        matching.order_by(key, Run.created_at.desc(), Run.id)
-        .limit(query.limit)
-        .offset(query.offset)
-    )
-    found = session.scalars(page.options(selectinload(Run.tags))).all()
+    page = matching.order_by(key, Run.created_at.desc(), Run.id)
+    found = session.execute(page.limit(query.limit).offset(query.offset)).all()
     total = session.scalar(matching.with_only_columns(func.count(), maintain_column_froms=True))
+    tags = defaultdict(list)
+    for run_id, tag in session.execute(
+        select(Tag.run_id, Tag.name).where(Tag.run_id.in_([run.id for run in found]))
+    ):
+        tags[run_id].append(tag)
     waiting = line.waiting(session) if any(run.state == "queued" for run in found) else {}
-    return schemas.RunPage(
-        runs=[runs.describe(r, waiting.get(r.id)) for r in found], total=total or 0
-    )
+    described = [runs.from_row(run._asdict(), tags[run.id], waiting.get(run.id)) for run in found]
+    return schemas.RunPage(runs=described, total=total or 0)
 
 
 def choices(session: Session) -> Choices:
