@@ -60,6 +60,6 @@ async def attempt_secret(bearer: Bearer) -> str:
 Viewer = Annotated[Token, Depends(Roles("admin", "member", "viewer"))]
 Member = Annotated[Token, Depends(Roles("admin", "member"))]
 Admin = Annotated[Token, Depends(Roles("admin"))]
-Worker = Annotated[Token, Depends(Roles("worker"))]
+Worker = Annotated[Token, Depends(Roles("worker", "admin"))]
 ViewerOrWorker = Annotated[Token, Depends(Roles("admin", "member", "viewer", "worker"))]
 AttemptSecret = Annotated[str, Depends(attempt_secret)]

@@ -30,7 +30,9 @@ def series(api, run_id, name="loss"):
 
 
 def script(api, body, *arguments, **variables):
-    source = f"import time\nfrom trainprobe_client import track\nrun = track()\n{body}"
+    # A shell's background jobs start with SIGINT ignored.
+    source = "import signal, time; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    source += f"from trainprobe_client import track\nrun = track()\n{body}"
     environment = clean_environment(url=api.url, token=TOKEN, home=data_folder()) | variables
     command = [sys.executable, "-u", "-c", source, *arguments]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)

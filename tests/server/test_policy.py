@@ -54,7 +54,7 @@ POLICY = {
     "POST /api/v1/tokens": READERS,
     "DELETE /api/v1/tokens/{token_id}": READERS,
     "POST /api/v1/segments": WRITERS,
-    "POST /api/v1/claims": {"worker"},
+    "POST /api/v1/claims": {"worker", "admin"},
     "POST /api/v1/runs/{run_id}/attempts/{number}/heartbeat": ITS_ATTEMPT,
     "POST /api/v1/runs/{run_id}/attempts/{number}/events": ITS_ATTEMPT,
 }
