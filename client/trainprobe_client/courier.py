@@ -4,12 +4,17 @@ import json
 import logging
 import time
 
-from trainprobe_client.errors import ClientError, Refused
+from pydantic import ValidationError
+
+from trainprobe_client.batching import coalesce
+from trainprobe_client.errors import ClientError, Refused, Unreachable
 from trainprobe_client.protocol import EventBatch, Outcome, Segment
 from trainprobe_client.spool import Spool
 from trainprobe_client.transport import Transport
 
 log = logging.getLogger(__name__)
+# Few enough that their events cannot pass the limit on a batch.
+_JOINED_BYTES = 200_000
 
 
 class Courier:
@@ -25,13 +30,16 @@ class Courier:
     def deliver(self) -> None:
         """Send all that waits; or a heartbeat, if one is due."""
         segment = self._opened()
-        while line := self._spool.peek():
-            batch = json.loads(line)
-            if batch["sequence"] > segment.sequence:
-                self._send(line, batch["sequence"], batch["end"])
-                segment.sequence = batch["sequence"]
-            self._spool.done_with(line)
-            self.ended = batch["end"] is not None
+        while lines := self._spool.peek(_JOINED_BYTES):
+            if len(lines) > 1:
+                self._send_joined(lines)
+            for line in lines:
+                batch = json.loads(line)
+                if batch["sequence"] > segment.sequence:
+                    self._send(line, batch["sequence"], batch["end"])
+                    segment.sequence = batch["sequence"]
+                self._spool.done_with(line)
+                self.ended = batch["end"] is not None
         if not self.ended and time.monotonic() - self._spoke_at > segment.heartbeat_seconds:
             self._post("heartbeat", None)
 
@@ -46,6 +54,22 @@ class Courier:
             self._segment = Segment.model_validate_json(answer.content)
         return self._segment
 
+    def _send_joined(self, lines: list[bytes]) -> None:
+        """One request for many batches, or a slow server would fall ever further behind.
+
+        If that is refused, they are left to go one by one, so that only the bad one is lost.
+        """
+        segment = self._opened()
+        try:
+            batches = map(EventBatch.model_validate_json, lines)
+            if unsent := [batch for batch in batches if batch.sequence > segment.sequence]:
+                last, events = unsent[-1], coalesce(e for batch in unsent for e in batch.events)
+                last.spans, last.events = len(unsent), events
+                self._post("events", last)
+                segment.sequence = last.sequence
+        except (Refused, ValidationError):
+            return
+
     def _send(self, line: bytes, sequence: int, end: Outcome | None) -> None:
         try:
             self._post("events", line)
@@ -59,7 +83,12 @@ class Courier:
     def _post(self, route: str, body: EventBatch | bytes | None) -> None:
         segment = self._opened()
         path = f"/runs/{self._spool.header.start.run_id}/attempts/{segment.attempt}/{route}"
-        self._transport.request("POST", path, body, token=segment.token)
+        try:
+            self._transport.request("POST", path, body, token=segment.token)
+        except Unreachable:
+            # It may have arrived. Opening again tells, and voids the token of one still on its way.
+            self._segment = None
+            raise
         self._spoke_at = time.monotonic()
 
 

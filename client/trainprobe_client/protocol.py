@@ -80,6 +80,9 @@ class Outcome(BaseModel):
 
 class EventBatch(BaseModel):
     sequence: int = Field(ge=1, lt=2**31, description="Counts from 1. A repeat is ignored.")
+    spans: int = Field(
+        1, ge=1, lt=2**31, description="How many batches it stands for, ending with `sequence`."
+    )
     events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
     end: Outcome | None = None
 

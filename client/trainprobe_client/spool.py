@@ -73,14 +73,19 @@ class Spool:
         with self._turn:
             self._write(batch.model_dump_json().encode() + b"\n")
 
-    def peek(self) -> bytes | None:
-        """The oldest batch that is not done with. A line that a crash cut short is none."""
+    def peek(self, size: int) -> list[bytes]:
+        """The oldest batches that are not done with: those in `size` bytes, or else one.
+
+        A line that a crash cut short is no batch.
+        """
         with self._turn:
             self._file.seek(self._next)
-            line = b""
-            while b"\n" not in line and (more := self._file.read(max(8192, len(line)))):
-                line += more
-        return line[: line.find(b"\n") + 1] or None
+            lines = self._file.read(size)
+            if b"\n" not in lines:
+                while b"\n" not in lines and (more := self._file.read(len(lines))):
+                    lines += more
+                lines = lines[: lines.find(b"\n") + 1]
+        return lines[: lines.rfind(b"\n") + 1].splitlines(keepends=True)
 
     def done_with(self, line: bytes) -> None:
         with self._turn:

@@ -40,6 +40,14 @@ def test_a_repeated_submit_makes_one_run(api):
         assert len(set(pool.map(submit, range(8)))) == 1
 
 
+def test_a_joined_batch_must_begin_where_the_last_ended(api):
+    run_id, attempt = api.submit(), api.claim()
+    sent = [(3, 3), (3, 3), (5, 3), (7, 2), (5, 2)]
+    statuses = [attempt.write(rows(x=[n]), sequence=n, spans=k).status_code for n, k in sent]
+    assert statuses == [200, 200, 409, 409, 200]
+    assert api.client.report(run_id).series["range"]["x"] == [3, 5]
+
+
 def test_a_repeated_batch_is_ignored_and_an_early_one_refused(api):
     run_id, attempt = api.submit(), api.claim()
     statuses = [attempt.write(rows(x=[n]), sequence=n).status_code for n in (1, 1, 3, 2, 1)]

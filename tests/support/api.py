@@ -72,8 +72,9 @@ class Attempt:
     def heartbeat(self):
         return self._http.post(f"{self.path}/heartbeat", headers=bearer(self.token))
 
-    def write(self, *events, sequence=None, end=None):
+    def write(self, *events, sequence=None, end=None, spans=1):
         body = {"sequence": sequence or self._sequence + 1, "events": events, "end": end}
+        body["spans"] = spans
         response = self._http.post(f"{self.path}/events", json=body, headers=bearer(self.token))
         if response.is_success:
             self._sequence = max(self._sequence, body["sequence"])

@@ -1,7 +1,7 @@
 """What a running attempt writes, and what happens when it stops writing."""
 
-from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select, update
+from sqlalchemy.orm import Session, lazyload
 
 from trainprobe_client import limits
 from trainprobe_client.protocol import EventBatch, Receipt
@@ -11,6 +11,10 @@ from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import accounts, journal, lifecycle
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot
+
+# Built once, since every write runs them.
+_RUN = select(Run).options(lazyload(Run.owner)).filter_by(id=bindparam("run")).with_for_update()
+_ATTEMPT = select(Attempt).filter_by(run_id=bindparam("run"), number=bindparam("number"))
 
 
 def grant(attempt: Attempt, settings: ServerSettings) -> str:
@@ -24,8 +28,8 @@ def grant(attempt: Attempt, settings: ServerSettings) -> str:
 def authenticate(session: Session, secret: str, run_id: str, number: int) -> tuple[Run, Attempt]:
     """The attempt that this token belongs to, with its run's row locked."""
     if run_id.isalnum():
-        run = session.get(Run, run_id, with_for_update={"of": Run})
-        attempt = run and session.get(Attempt, (run_id, number))
+        run = session.scalar(_RUN, {"run": run_id})
+        attempt = session.scalar(_ATTEMPT, {"run": run_id, "number": number})
         if run and attempt and attempt.token_hash == accounts.hash_of(secret):
             return run, attempt
     raise Unauthenticated("This route takes only the token that came with this attempt.")
@@ -47,8 +51,8 @@ def write(
     if batch.sequence <= attempt.sequence:
         return Receipt(cancel=run.cancel_requested)
     receipt = heartbeat(session, run, attempt, settings)
-    if batch.sequence > attempt.sequence + 1:
-        raise Conflict(f"Batch {batch.sequence} is early: send {attempt.sequence + 1} first.")
+    if (first := batch.sequence - batch.spans + 1) != attempt.sequence + 1:
+        raise Conflict(f"Batch {first} is out of turn: send {attempt.sequence + 1} next.")
     attempt.sequence = batch.sequence
     attempt.console_characters += sum(len(e.text) for e in batch.events if isinstance(e, Console))
     if attempt.console_characters > limits.CONSOLE_CHARACTERS:
