@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import httpx
+from pydantic_core import to_json
+
 from tests.support.team import Team
 
 
@@ -37,11 +40,17 @@ def server(**settings: object) -> Iterator[Any]:
         yield team
 
 
+def post(http: httpx.Client, path: str, body: object, token: str | None = None) -> Any:
+    """With the encoder that trainprobe's client has: httpx's own takes as long as the server."""
+    headers = {"Content-Type": "application/json"}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    return http.post(path, content=to_json(body), headers=headers).raise_for_status().json()
+
+
 def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None:
     """A finished tracked run with one metric, sent over HTTP in batches of 1,000."""
-    segment = team.http.post("/api/v1/segments", json={"run_id": run_id, "id": "only"}).json()
+    segment = post(team.http, "/api/v1/segments", {"run_id": run_id, "id": "only"})
     path = f"/api/v1/runs/{run_id}/attempts/1/events"
-    headers = {"Authorization": f"Bearer {segment['token']}"}
     trace = {"series": "loss", "x": "step", "y": "value"}
     chart = {"title": "loss", "x": {"title": "step"}, "y": {"title": ""}, "traces": [trace]}
     for sequence, start in enumerate(range(0, count, 1000), start=1):
@@ -52,7 +61,7 @@ def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None
         events += [{"type": "chart", "name": "loss", "chart": chart}] * (sequence == 1)
         end = {"state": "succeeded"} if start + 1000 >= count else None
         body = {"sequence": sequence, "events": events, "end": end}
-        team.http.post(path, json=body, headers=headers).raise_for_status()
+        post(team.http, path, body, segment["token"])
 
 
 def store_runs(team: Any, count: int) -> None:

@@ -47,7 +47,7 @@ def _range_test() -> str:
             optimizer.step()
             loss.item()
 
-    pairs = [(seconds(lambda: tp.run(workload, probe)), seconds(bare)) for _ in range(7)]
+    pairs = [(seconds(lambda: tp.run(workload, probe)), seconds(bare)) for _ in range(21)]
     ratio = statistics.median(ours / theirs for ours, theirs in pairs)
     step = 1000 * min(theirs for _, theirs in pairs) / STEPS
     return row(

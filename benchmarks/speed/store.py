@@ -11,11 +11,14 @@ from typing import Any
 
 import httpx
 
-from benchmarks.speed import row, seconds, server, store_points
+from benchmarks.speed import post, row, seconds, server, store_points
 from tests.support import ROOT, eventually, free_port
-from tests.support.service import COMMAND, Daemon, clean_environment
+from tests.support.service import COMMAND, TOKEN, Daemon, clean_environment
+from trainprobe_client import track
 
-POINTS, RUNS = 30_000, 100
+POINTS, RUNS, WRITES = 30_000, 100, 3
+PARAMS = {f"param{number}": number for number in range(20)}
+METRICS = {f"metric{number}": 1 / (3 + number) for number in range(10)}
 _PEER = ROOT / "benchmarks/.peers/bin/mlflow"
 _MLFLOW = "/api/2.0/mlflow"
 
@@ -25,7 +28,8 @@ def measure() -> Iterator[str]:
     for key, what, goal in [
         ("write", f"storing {POINTS:,} points in batches of 1,000", 20),
         ("read", f"reading a {POINTS:,}-point series", 20),
-        ("list", f"listing {RUNS} runs", 10),
+        ("list", f"listing {RUNS} runs with one metric each", 10),
+        ("full", f"listing {RUNS} with {len(PARAMS)} params and {len(METRICS)} metrics each", 10),
         ("start", "from command to healthy", 5),
     ]:
         ratio = theirs[key] / ours[key]
@@ -73,15 +77,24 @@ def _trainprobe() -> dict[str, float]:
         _started([*COMMAND, "server"], clean_environment(home="home"), "/healthz") as (_, figures),
         server() as team,
     ):
-        for number in range(RUNS - 1):
+
+        def read() -> None:
+            team.http.get("/api/v1/runs/measured0/series?name=loss").raise_for_status().json()
+
+        def list_newest() -> None:
+            assert len(team.http.get(f"/api/v1/runs?limit={RUNS}").json()["runs"]) == RUNS
+
+        names = (f"measured{number}" for number in range(WRITES))
+        figures["write"] = seconds(lambda: store_points(team, next(names), POINTS), WRITES)
+        figures["read"] = seconds(read, 9)
+        for number in range(RUNS):
             store_points(team, f"filler{number}", 1)
-        return dict(figures) | {
-            "write": seconds(lambda: store_points(team, "measured", POINTS)),
-            "read": seconds(
-                lambda: team.http.get("/api/v1/runs/measured/series?name=loss").json(), 5
-            ),
-            "list": seconds(lambda: team.http.get(f"/api/v1/runs?limit={RUNS}").json(), 15),
-        }
+        figures["list"] = seconds(list_newest, 31)
+        for _ in range(RUNS):
+            with track(config=PARAMS, url=team.url, token=TOKEN) as run:
+                run.log(METRICS)
+        figures["full"] = seconds(list_newest, 31)
+        return dict(figures)
 
 
 def _mlflow() -> dict[str, float]:
@@ -93,18 +106,19 @@ def _mlflow() -> dict[str, float]:
     }
     with _started(command, dict(os.environ) | quiet, "/health") as (http, figures):
 
-        def post(path: str, **body: object) -> Any:
-            return http.post(_MLFLOW + path, json=body).raise_for_status().json()
+        def call(path: str, **body: object) -> Any:
+            return post(http, _MLFLOW + path, body)
 
         def store(count: int) -> str:
-            run_id: str = post("/runs/create", experiment_id="0")["run"]["info"]["run_id"]
+            created = call("/runs/create", experiment_id="0", start_time=int(time.time() * 1000))
+            run_id: str = created["run"]["info"]["run_id"]
             for start in range(0, count, 1000):
                 now, steps = int(time.time() * 1000), range(start, min(count, start + 1000))
                 points = [
                     {"key": "loss", "value": 1 / (1 + n), "timestamp": now, "step": n}
                     for n in steps
                 ]
-                post("/runs/log-batch", run_id=run_id, metrics=points)
+                call("/runs/log-batch", run_id=run_id, metrics=points)
             return run_id
 
         def read() -> None:
@@ -114,11 +128,18 @@ def _mlflow() -> dict[str, float]:
                 == POINTS
             )
 
-        stored = [store(1) for _ in range(RUNS - 1)]
-        return dict(figures) | {
-            "write": seconds(lambda: stored.append(store(POINTS))),
-            "read": seconds(read, 3),
-            "list": seconds(
-                lambda: post("/runs/search", experiment_ids=["0"], max_results=RUNS), 15
-            ),
-        }
+        def list_newest() -> None:
+            assert len(call("/runs/search", experiment_ids=["0"], max_results=RUNS)["runs"]) == RUNS
+
+        stored: list[str] = []
+        figures["write"] = seconds(lambda: stored.append(store(POINTS)), WRITES)
+        figures["read"] = seconds(read, 3)
+        for _ in range(RUNS):
+            store(1)
+        figures["list"] = seconds(list_newest, 31)
+        params = [{"key": key, "value": str(value)} for key, value in PARAMS.items()]
+        metrics = [{"key": k, "value": v, "timestamp": 1, "step": 0} for k, v in METRICS.items()]
+        for _ in range(RUNS):
+            call("/runs/log-batch", run_id=store(0), params=params, metrics=metrics)
+        figures["full"] = seconds(list_newest, 31)
+        return dict(figures)

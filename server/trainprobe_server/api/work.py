@@ -6,10 +6,11 @@ from fastapi import APIRouter, Path, Response
 
 from trainprobe_client.protocol import Assignment, Claim, EventBatch, Receipt, Segment, SegmentStart
 from trainprobe_server.access import AttemptSecret, Member, Worker
+from trainprobe_server.api.quick_json import QuickJsonRoute
 from trainprobe_server.services import Shared
 from trainprobe_server.store import attempts, dispatch, segments
 
-router = APIRouter(tags=["reporting"])
+router = APIRouter(tags=["reporting"], route_class=QuickJsonRoute)
 Number = Annotated[int, Path(ge=1, lt=2**31)]
 
 

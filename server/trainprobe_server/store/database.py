@@ -105,7 +105,12 @@ def _sqlite(url: URL) -> Engine:
 def _postgresql(url: URL) -> Engine:
     try:
         return create_engine(
-            url, connect_args={"connect_timeout": 3}, pool_pre_ping=True, pool_size=10
+            url,
+            json_deserializer=from_json,
+            connect_args={"connect_timeout": 3},
+            pool_pre_ping=True,
+            pool_size=20,
+            max_overflow=0,  # an overflow's connections are opened and closed over and over
         )
     except ImportError:
         raise StartupError(

@@ -17,7 +17,7 @@ _TERMS = list(schemas.Terms.model_fields)
 _DESCRIBED = [
     name for name in (*schemas.Run.model_fields, *_TERMS) if name in Run.__mapper__.columns
 ]
-COLUMNS = [*(getattr(Run, name) for name in _DESCRIBED), User.name.label("owner")]
+COLUMNS = [*(getattr(Run, name).label(name) for name in _DESCRIBED), User.name.label("owner")]
 
 
 def create(

@@ -72,15 +72,16 @@ def search(session: Session, query: RunQuery) -> schemas.RunPage:
     matching = select(*runs.COLUMNS).join(User).where(*conditions)
     key = getattr(_SORTS[query.sort], query.order)()
     page = matching.order_by(key, Run.created_at.desc(), Run.id)
-    found = session.execute(page.limit(query.limit).offset(query.offset)).all()
+    rows = session.connection().execute(page.limit(query.limit).offset(query.offset))
+    names = list(rows.keys())
+    found = {row.id: dict(zip(names, row, strict=True)) for row in rows.all()}
     total = session.scalar(matching.with_only_columns(func.count(), maintain_column_froms=True))
     tags = defaultdict(list)
-    for run_id, tag in session.execute(
-        select(Tag.run_id, Tag.name).where(Tag.run_id.in_([run.id for run in found]))
-    ):
+    for run_id, tag in session.execute(select(Tag.run_id, Tag.name).where(Tag.run_id.in_(found))):
         tags[run_id].append(tag)
-    waiting = line.waiting(session) if any(run.state == "queued" for run in found) else {}
-    described = [runs.from_row(run._asdict(), tags[run.id], waiting.get(run.id)) for run in found]
+    some_wait = any(run["state"] == "queued" for run in found.values())
+    waiting = line.waiting(session) if some_wait else {}
+    described = [runs.from_row(run, tags[key], waiting.get(key)) for key, run in found.items()]
     return schemas.RunPage(runs=described, total=total or 0)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, func, insert, select, update
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy import ColumnElement, Select, bindparam, func, insert, select, update
+from sqlalchemy.orm import Session
 
 from trainprobe.events import Rows
 from trainprobe_client import limits
@@ -17,6 +17,20 @@ from trainprobe_server.store.models import Chunk, Series
 #: Part of the stored format: a row's number says which chunk holds it.
 CHUNK_ROWS = 1000
 _MOST_MIXED_ROWS = 60_000
+
+# Every batch of points runs these, and building a statement costs as much as running it.
+_NAMED = select(Series).filter_by(
+    run_id=bindparam("run"), attempt=bindparam("attempt"), name=bindparam("name")
+)
+_IN_SERIES = Chunk.series_id == bindparam("series")
+_DATA, _OUTLINES = (
+    select(part)
+    .where(_IN_SERIES, Chunk.number.between(bindparam("first"), bindparam("last")))
+    .order_by(Chunk.number)
+    for part in (Chunk.data, Chunk.outline)
+)
+_ADD_CHUNK = insert(Chunk)
+_REPLACE_CHUNK = update(Chunk).where(_IN_SERIES, Chunk.number == bindparam("last"))
 
 
 def of_run(session: Session, run_id: str, *conditions: ColumnElement[bool]) -> Sequence[Series]:
@@ -36,11 +50,11 @@ def append(session: Session, run_id: str, attempt: int, rows: Rows) -> Series:
         part = blocks.pick(block, slice(start, start + CHUNK_ROWS))
         content = {"data": blocks.encode(part), "outline": blocks.encode(blocks.thin(part, 1))}
         if filled and not start:
-            last = update(Chunk).where(Chunk.series_id == series.id, Chunk.number == number)
-            session.connection().execute(last, content)
+            key = {"series": series.id, "last": number}
+            session.connection().execute(_REPLACE_CHUNK, key | content)
         else:
             key = {"series_id": series.id, "number": number + start // CHUNK_ROWS}
-            session.connection().execute(insert(Chunk), key | content)
+            session.connection().execute(_ADD_CHUNK, key | content)
     series.length += rows.count
     return series
 
@@ -48,7 +62,7 @@ def append(session: Session, run_id: str, attempt: int, rows: Rows) -> Series:
 def read(session: Session, series: Series, start: int = 0, stop: int | None = None) -> Block:
     stop = series.length if stop is None else stop
     first, last = start // CHUNK_ROWS, (stop - 1) // CHUNK_ROWS
-    whole = blocks.join(_load(session, series, Chunk.data, first, last), series.columns)
+    whole = blocks.join(_load(session, series, _DATA, first, last), series.columns)
     return blocks.pick(whole, slice(start - first * CHUNK_ROWS, stop - first * CHUNK_ROWS))
 
 
@@ -67,12 +81,12 @@ def overview(session: Session, series: Series, buckets: int, window: Window | No
     first, last = 0, (series.length - 1) // CHUNK_ROWS
     if window is None and last < buckets / 2:
         return blocks.thin(read(session, series), buckets)
-    parts = _load(session, series, Chunk.outline, first, last)
+    parts = _load(session, series, _OUTLINES, first, last)
     if window:
         near = [number for number, outline in enumerate(parts) if _reaches(outline, window)]
         first, last = (max(0, near[0] - 1), near[-1] + 1) if near else (0, -1)
     few = last - first < buckets / 2
-    parts = _load(session, series, Chunk.data, first, last) if few else parts[first : last + 1]
+    parts = _load(session, series, _DATA, first, last) if few else parts[first : last + 1]
     block = blocks.join(parts, series.columns)
     if window and parts:
         column = block[window.column]
@@ -100,18 +114,16 @@ def _reaches(outline: Block, window: Window) -> bool:
 
 
 def _load(
-    session: Session, series: Series, part: InstrumentedAttribute[bytes], first: int, last: int
+    session: Session, series: Series, parts: Select[bytes], first: int, last: int
 ) -> list[Block]:
-    query = select(part).where(Chunk.series_id == series.id, Chunk.number.between(first, last))
-    return [
-        blocks.decode(data) for data in session.connection().scalars(query.order_by(Chunk.number))
-    ]
+    span = {"series": series.id, "first": first, "last": last}
+    return [blocks.decode(data) for data in session.connection().scalars(parts, span)]
 
 
 def _find_or_create(session: Session, run_id: str, attempt: int, name: str) -> Series:
-    ours = (Series.run_id == run_id, Series.attempt == attempt)
-    if series := session.scalar(select(Series).where(*ours, Series.name == name)):
+    if series := session.scalar(_NAMED, {"run": run_id, "attempt": attempt, "name": name}):
         return series
+    ours = (Series.run_id == run_id, Series.attempt == attempt)
     if len(name) > limits.NAME_CHARACTERS:
         raise TooLarge(f"A series' name may have {limits.NAME_CHARACTERS} characters. Shorten it.")
     if (session.scalar(select(func.count()).where(*ours)) or 0) >= limits.SERIES_PER_RUN:
