@@ -17,7 +17,7 @@ from trainprobe.engine.lab import Lab, StartingPoint
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import ProbeError, WorkloadError
 from trainprobe.stats.layers import layer_names
-from trainprobe.stats.second_moment import second_moment
+from trainprobe.stats.second_moment import SecondMoments
 
 _SAMPLE_BATCHES = 16
 
@@ -125,8 +125,8 @@ class Evidence:
     def _train_as_given(self) -> None:
         batches = self.sample
         self.trial_at(self.trainer.rates.own)
-        moments = ((p, second_moment(self.trainer.optimizers, p)) for p in self.layers)
-        self.damped = {p: moment.damped() for p, moment in moments if moment}
+        moments = SecondMoments(self.trainer.optimizers)
+        self.damped = {p: moment.damped() for p in self.layers if (moment := moments.of(p))}
         try:
             self._dead_at_end = dead_shares(self.trainer, batches)
         except Exception as error:  # for the rule that asks to report

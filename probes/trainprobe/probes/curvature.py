@@ -17,7 +17,7 @@ from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 from trainprobe.options.curvature import Curvature
 from trainprobe.stats.hessian import Landscape, Vector, lanczos
-from trainprobe.stats.second_moment import second_moment
+from trainprobe.stats.second_moment import SecondMoments
 from trainprobe.stats.stability import lowest_threshold, step_scales
 from trainprobe.stats.tensors import dense, norms, to_host
 from trainprobe.words import counted, number
@@ -60,7 +60,7 @@ def _fill_second_moments(trainer: Trainer, start: StartingPoint, steps: int) -> 
     """A fresh Adam has no preconditioner yet. Steps at rate 0 give it one, and move no weight."""
 
     def has_moments() -> bool:
-        return any(second_moment(trainer.optimizers, p) for p in trainer.parameters)
+        return any(map(SecondMoments(trainer.optimizers).of, trainer.parameters))
 
     if has_moments():
         return True

@@ -10,7 +10,7 @@ from torch import Tensor
 from trainprobe.engine.trainer import Trainer, Watcher
 from trainprobe.stats.layers import gradient_state, ratio
 from trainprobe.stats.ledger import Ledger
-from trainprobe.stats.second_moment import second_moment
+from trainprobe.stats.second_moment import SecondMoments
 from trainprobe.stats.tensors import Change, dense, norms, to_host
 from trainprobe.stats.vocabulary import Average, MeanSquare
 
@@ -37,6 +37,7 @@ class Recorder(Watcher):
         self.channels: dict[Tensor, dict[str, list[float]]] = {}
         self.histograms: dict[Tensor, Tensor] = {}
         self._trainer, self._all, self._chosen = trainer, layers, chosen
+        self._moments = SecondMoments(trainer.optimizers)
         self._optimized = set(trainer.parameters)
         moving = [p for p in layers if p.requires_grad and p in self._optimized]
         self._origin = {p: p.detach().clone() for p in moving}
@@ -108,7 +109,7 @@ class Recorder(Watcher):
             and norm
         ):
             row["cosine"] = float(((gradient / norm) * (previous / size).conj()).sum().real)
-        moment = second_moment(self._trainer.optimizers, layer)
+        moment = self._moments.of(layer)
         if moment and (touched := moment.root > 0).any():
             roots = moment.root[touched]
             row["moment_over_epsilon"] = ratio(float(roots.median()), moment.epsilon)

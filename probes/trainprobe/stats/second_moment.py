@@ -1,7 +1,7 @@
 """What an Adam-like optimizer divides its gradients by."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.optim import Optimizer
@@ -21,29 +21,38 @@ class SecondMoment(NamedTuple):
         return int((touched & (self.root < self.epsilon)).sum()), int(touched.sum())
 
 
-def second_moment(optimizers: Iterable[Optimizer], parameter: Tensor) -> SecondMoment | None:
+class SecondMoments:
     """It goes by the names in the state, which other libraries' optimizers share with torch's."""
-    for optimizer in optimizers:
-        if not (state := optimizer.state.get(parameter)):
-            continue
-        groups = (g for g in optimizer.param_groups if any(p is parameter for p in g["params"]))
-        group = next(groups, {})
-        if not isinstance(epsilon := group.get("eps"), int | float):
-            continue
-        if "exp_avg_sq" in state and "betas" in group:
-            square = dense(state.get("max_exp_avg_sq", state["exp_avg_sq"]))
-            steps = float(state.get("step", group.get("step", 0)))
-            square = square / (1 - float(group["betas"][1]) ** steps if steps else 1)
-        elif "exp_inf" in state:
-            square = dense(state["exp_inf"]).square()
-        elif "square_avg" in state and "acc_delta" not in state:  # Adadelta has a numerator too
-            square = dense(state["square_avg"])
-            if "grad_avg" in state:
-                square = (square - dense(state["grad_avg"]).square()).clamp(min=0)
-        elif "sum" in state:
-            square = dense(state["sum"])
-        else:
-            continue
-        if square.shape == parameter.shape:
-            return SecondMoment(square.sqrt(), epsilon)
-    return None
+
+    def __init__(self, optimizers: Iterable[Optimizer]) -> None:
+        self._owners = {
+            parameter: (optimizer, group)
+            for optimizer in optimizers
+            for group in optimizer.param_groups
+            if isinstance(group.get("eps"), int | float)
+            for parameter in group["params"]
+        }
+
+    def of(self, parameter: Tensor) -> SecondMoment | None:
+        if parameter not in self._owners:
+            return None
+        optimizer, group = self._owners[parameter]
+        square = _mean_square(optimizer.state.get(parameter, {}), group)
+        if square is None or square.shape != parameter.shape:
+            return None
+        return SecondMoment(square.sqrt(), group["eps"])
+
+
+def _mean_square(state: dict[str, Any], group: dict[str, Any]) -> Tensor | None:
+    if "exp_avg_sq" in state and "betas" in group:
+        square = dense(state.get("max_exp_avg_sq", state["exp_avg_sq"]))
+        steps = float(state.get("step", group.get("step", 0)))
+        return square / (1 - float(group["betas"][1]) ** steps if steps else 1)
+    if "exp_inf" in state:
+        return dense(state["exp_inf"]).square()
+    if "square_avg" in state and "acc_delta" not in state:  # Adadelta has a numerator too
+        square = dense(state["square_avg"])
+        if "grad_avg" in state:
+            return (square - dense(state["grad_avg"]).square()).clamp(min=0)
+        return square
+    return dense(state["sum"]) if "sum" in state else None

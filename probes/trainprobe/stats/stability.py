@@ -4,7 +4,7 @@ from torch import Tensor, optim
 
 from trainprobe.engine.rates import Group
 from trainprobe.engine.trainer import Trainer
-from trainprobe.stats.second_moment import second_moment
+from trainprobe.stats.second_moment import SecondMoments
 
 
 def threshold(optimizer: optim.Optimizer, group: Group) -> float | None:
@@ -29,9 +29,10 @@ def step_scales(trainer: Trainer, weights: list[Tensor]) -> list[Tensor | float]
     """What each gradient is multiplied by at rate 1: its group's ratio, over any second moment."""
     groups = zip(trainer.rates.groups, trainer.rates.ratios, strict=True)
     ratios = {p: ratio for group, ratio in groups for p in group["params"]}
+    moments = SecondMoments(trainer.optimizers)
     scales: list[Tensor | float] = []
     for weight in weights:
-        if moment := second_moment(trainer.optimizers, weight):
+        if moment := moments.of(weight):
             # A weight that never had a gradient would count as 1 / epsilon, and swamp the rest.
             scale = ratios[weight] / (moment.root + moment.epsilon)
             scales.append(scale.where(moment.root > 0, 0))
