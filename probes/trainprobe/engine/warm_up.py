@@ -37,7 +37,7 @@ def warm_up(memo: Memo, out: Reporter, rates: list[float]) -> Memo:
         out.rows("warm_up", step=steps, lr=rates[: len(losses)], loss=losses)
         out.reused(f"{counted(len(losses), 'step')} of warm-up")
     saved_at = time.monotonic()
-    for block in loss_blocks(trainer, rates[len(losses) :]):
+    for block, _ in loss_blocks(trainer, rates[len(losses) :]):
         for loss in block:
             rate = rates[len(losses)]
             losses.append(loss)

@@ -78,12 +78,11 @@ class Duel:
             recent.append(loss)
             out.progress(step, len(rates), f"Training {label}")
             # Each point is a mean over as many examples, so that small batches look no noisier.
-            if step * _POINTS // len(rates) > (step - 1) * _POINTS // len(
-                rates
-            ) or not math.isfinite(recent[-1]):
+            is_due = step * _POINTS // len(rates) > (step - 1) * _POINTS // len(rates)
+            if is_due or not math.isfinite(loss):
                 seen = self.examples * step / len(rates)
                 out.row("curves", settings=label, examples=seen, loss=sum(recent) / len(recent))
-                if not math.isfinite(recent[-1]):
+                if not math.isfinite(loss):
                     return []
                 recent = []
         if trainer.workload.update and not (trainer.workload.loss or trainer.workload.step):

@@ -14,6 +14,7 @@ from trainprobe.engine import loaders
 from trainprobe.engine.batches import count_examples
 from trainprobe.engine.gradient_moments import GradientMoments, frozen, is_summed
 from trainprobe.engine.lab import Lab
+from trainprobe.engine.readback import each_loss
 from trainprobe.engine.reporter import Reporter
 from trainprobe.errors import WorkloadError
 from trainprobe.options.noise_scale import NoiseScale
@@ -69,14 +70,13 @@ def _trace_and_measure(options: NoiseScale, lab: Lab, steps: int, out: Reporter)
 def _trace(lab: Lab, out: Reporter, done: int, steps: int, summed: bool, unit: str) -> None:
     """Train on, and pause now and then for a few batches at frozen weights."""
     trainer, running = lab.trainer, (RunningScale(), RunningScale())
-    shares = lab.schedule.opening(done + steps)[done:]
+    rates = [trainer.rates.own * share for share in lab.schedule.opening(done + steps)[done:]]
     pauses = set(np.linspace(0, steps, min(_TRACE_POINTS, math.ceil(steps / 5)) + 1, dtype=int)[1:])
-    for step, share in enumerate(shares, start=1):
-        loss = float(trainer.step(trainer.rates.own * share))
+    for step, loss in enumerate(each_loss(trainer, rates, pauses), start=1):
         if not math.isfinite(loss):
             raise WorkloadError(
                 f"The loss became {loss} at step {done + step}, at the rate "
-                f"{number(trainer.rates.own * share)}. Lower `lr`, or set after_steps=0."
+                f"{number(rates[step - 1])}. Lower `lr`, or set after_steps=0."
             )
         out.progress(step, steps, "Tracing the noise along training")
         if step in pauses:

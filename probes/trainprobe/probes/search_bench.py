@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.readback import loss_blocks
 from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.trainer import Trainer, Watcher
-from trainprobe.engine.trials import train_along
 from trainprobe.probes.search_judge import Judge, choose_judge
 from trainprobe.probes.search_report import score_row
 from trainprobe.probes.search_round import Outcome
@@ -42,9 +42,9 @@ class Clock:
         self._seconds, self._end = seconds, monotonic() + seconds
         self._timed_steps, self._timed_seconds = 0, 0.0
 
-    def record(self, step_seconds: float) -> None:
-        self._timed_steps += 1
-        self._timed_seconds += step_seconds
+    def record(self, steps: int, seconds: float) -> None:
+        self._timed_steps += steps
+        self._timed_seconds += seconds
 
     @property
     def steps_left(self) -> float:
@@ -112,21 +112,21 @@ class TrainingBench:
     ) -> list[list[float]]:
         trainer = self._lab.trainer
         self._start.rewind()
-        _keep_behind(trainer, judge.fence)
-        gauge, before = _NormGauge(trainer), monotonic()
+        escort, before = _Escort(trainer, judge.fence), monotonic()
         losses: list[float] = []
-        for loss in train_along(trainer, rates, out, label, gauge):
-            losses.append(loss)
+        for block in loss_blocks(trainer, rates, escort):
+            if losses:  # the first step also pays for compiling and for starting the loader
+                self.clock.record(len(block.losses), monotonic() - before)
+            before = monotonic()
+            for loss in block.losses:
+                losses.append(loss)
+                out.row("trials", trial=label, step=len(losses), loss=loss)
+                if not math.isfinite(loss) or _is_hopeless(losses, len(rates), give_up_above):
+                    return [losses, [], escort.gradient_norms()[: len(losses)]]
             done = round(self.spent) + len(losses)
             out.progress(done, max(done, round(self._allowance.usual)), f"Trying {label}")
-            if len(losses) > 1:  # the first also pays for compiling and for starting the loader
-                self.clock.record(monotonic() - before)
-            before = monotonic()
             self._check_time(len(losses))
-            if not math.isfinite(loss) or _is_hopeless(losses, len(rates), give_up_above):
-                return [losses, [], gauge.norms]
-            _keep_behind(trainer, judge.fence)
-        return [losses, judge.marks(trainer, losses), gauge.norms]
+        return [losses, judge.marks(trainer, losses), escort.gradient_norms()]
 
     def _check_time(self, steps_done: int) -> None:
         left = self.clock.steps_left
@@ -136,26 +136,33 @@ class TrainingBench:
             raise TooSlow if left else OutOfTime
 
 
-def _keep_behind(trainer: Trainer, fence: int | None) -> None:
-    """Repeat the first pass, as a reshuffled one would mix the held-out examples back in."""
-    if fence is not None and trainer.feed.position + trainer.workload.accumulation > fence:
-        trainer.feed.seek(0)
-
-
 def _is_hopeless(losses: list[float], steps: int, give_up_above: float) -> bool:
     if len(losses) != steps // 2 or len(losses) < 8:
         return False
     return statistics.median(losses[-max(5, steps // 16) :]) > give_up_above
 
 
-class _NormGauge(Watcher):
-    """The gradient's norm at each step, before any clipping."""
+class _Escort(Watcher):
+    """Notes each step's gradient norm, before any clipping, and keeps training behind `fence`."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.norms: list[float] = []
-        self._parameters = trainer.parameters
+    def __init__(self, trainer: Trainer, fence: int | None) -> None:
+        self._trainer, self._fence, self._parameters = trainer, fence, trainer.parameters
+        self._norms: list[Tensor] = []
+        self._turn_back()
 
     def after_backward(self) -> None:
         gradients = (p.grad for p in self._parameters if p.grad is not None)
         dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        self.norms.append(float(nn.utils.get_total_norm(dense)))
+        self._norms.append(nn.utils.get_total_norm(dense))
+
+    def after_update(self) -> None:
+        self._turn_back()
+
+    def gradient_norms(self) -> list[float]:
+        return [float(norm) for norm in self._norms]
+
+    def _turn_back(self) -> None:
+        """Repeat the first pass, as a reshuffled one would mix the held-out examples back in."""
+        feed, needed = self._trainer.feed, self._trainer.workload.accumulation
+        if self._fence is not None and feed.position + needed > self._fence:
+            feed.seek(0)

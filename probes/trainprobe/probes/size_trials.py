@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from trainprobe.engine.gradient_moments import GradientMoments, frozen
 from trainprobe.engine.lab import Lab, StartingPoint
+from trainprobe.engine.readback import each_loss, loss_blocks
 from trainprobe.engine.referee import Referee
 from trainprobe.engine.reporter import Reporter
 from trainprobe.probes.critical_size import split
@@ -57,9 +57,9 @@ class SizeTrials:
 
         def sweep(lab: Lab, _: Reporter) -> list[float]:
             watch, losses = DivergenceWatch(4), []
-            for rate in rates:
-                losses.append(float(lab.trainer.step(rate)))
-                if watch.diverged(losses[-1]):
+            for loss in each_loss(lab.trainer, rates):
+                losses.append(loss)
+                if watch.diverged(loss):
                     break
             return losses
 
@@ -121,10 +121,11 @@ class SizeTrials:
         batches = max(2, round(_NOISE_SHARE * steps * size / lab.batch_size / len(_PAUSES)))
         stride = math.ceil(steps / _POINTS_ON_A_CURVE)
         losses, seconds, samples = [], [], []
-        for step, rate in enumerate(rates, start=1):
-            began = time.perf_counter()
-            losses.append(float(lab.trainer.step(rate)))
-            seconds.append(time.perf_counter() - began)
+        blocks = loss_blocks(lab.trainer, rates, pauses=pauses)
+        timed = ((loss, taken / len(block)) for block, taken in blocks for loss in block)
+        for step, (loss, taken) in enumerate(timed, start=1):
+            losses.append(loss)
+            seconds.append(taken)
             if not math.isfinite(losses[-1]):
                 break
             if step % stride == 0:
