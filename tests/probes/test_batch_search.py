@@ -43,15 +43,15 @@ def search(workload, **options):
 
 
 def evidence(critical=100, line=StepTime(1.0, 0.01), most=10_000, limit="memory"):  # noqa: B008
-    """Scores that follow the trade-off exactly, falling by one for each doubling of the data."""
+    """Scores that follow the trade-off exactly, halving with each doubling of the data."""
 
     def trial(size, examples, noise=None):
-        score = -math.log2(examples / examples_needed(size, critical))
+        score = examples_needed(size, critical) / examples
         return SizeTrial(size, 0.01 * math.sqrt(size), score, 0, 0, noise)
 
-    half, whole = trial(4, 5000), trial(4, 10_000, noise=critical)
-    tuned = [trial(64, 10_000), trial(256, 10_000)]
-    return Evidence(10_000, half, whole, tuned, line, Fit(most, limit, []), 10**6)
+    half, whole = trial(4, 4500), trial(4, 9000, noise=critical)
+    tuned = [trial(64, 9000), trial(256, 9000)]
+    return Evidence(9000, half, whole, tuned, line, Fit(most, limit, []), 10**6)
 
 
 @given(st.floats(10, 1000), st.sets(st.sampled_from([32, 64, 256, 1024]), min_size=1))
@@ -77,37 +77,43 @@ def test_a_split_fits_and_comes_near(size, most):
 
 
 def test_the_interval_widens_with_distance_and_with_disagreement():
-    def width(*arguments):
-        critical = extrapolate(*arguments)
+    def width(estimates, longer):
+        critical = extrapolate(estimates, 10_000, longer)
         return critical.high / critical.low
 
     assert width([50, 50], 4) < width([50, 50], 64) < width([20, 125], 64) < width([50], 64)
 
 
+@given(st.floats(1, 1e4), st.floats(1.01, 100), st.integers(100, 10**7), st.floats(1, 1000))
+def test_a_larger_estimate_never_gives_a_smaller_size(estimate, factor, examples, longer):
+    lower, higher = (extrapolate([e], examples, longer) for e in (estimate, estimate * factor))
+    assert estimate * 0.999 < lower.size < higher.size
+
+
 def test_a_wild_noise_scale_has_a_bounded_say():
-    wild, wilder = extrapolate([50, 1e3], 1), extrapolate([50, 1e6], 1)
+    wild, wilder = extrapolate([50, 1e3], 10_000, 1), extrapolate([50, 1e6], 10_000, 1)
     assert wild.size == wilder.size < 150 and wild.high < wilder.high
 
 
 def test_the_advice_follows_from_the_evidence():
-    advice = advise(evidence(), own_size=64, run_examples=160_000)
+    advice = advise(evidence(), own_size=64, run_examples=144_000)
     assert advice.critical.size == pytest.approx(400, rel=0.02)
     assert (advice.batch_size, advice.accumulation) == (192, 1)  # sqrt(400 * 100) is 200
     assert advice.extra_examples == pytest.approx(592 / 464 - 1, rel=0.02)
-    assert advice.steps == pytest.approx(160_000 * 592 / 464 / 192, rel=0.01)
-    assert advice.speedup == pytest.approx((2500 * 1.64) / (advice.steps * 2.92), rel=0.01)
+    assert advice.steps == pytest.approx(144_000 * 592 / 464 / 192, rel=0.01)
+    assert advice.speedup == pytest.approx((2250 * 1.64) / (advice.steps * 2.92), rel=0.01)
     assert 0.05 < advice.lr < 0.01 * math.sqrt(192)
 
 
 @pytest.mark.parametrize(("limit", "expected"), [("memory", (64, 3)), ("cap", (80, 1))])
 def test_what_does_not_fit_is_accumulated_and_what_was_not_timed_is_not_advised(limit, expected):
-    advice = advise(evidence(most=80, limit=limit), 64, 160_000)
+    advice = advise(evidence(most=80, limit=limit), 64, 144_000)
     assert (advice.micro_batch_size, advice.accumulation) == expected
     assert advice.is_capped == (limit == "cap")
 
 
 def test_a_step_time_that_never_grows_still_gives_a_size():
-    assert advise(evidence(line=StepTime(1.0, 0.0)), 64, 160_000).batch_size == 768
+    assert advise(evidence(line=StepTime(1.0, 0.0)), 64, 144_000).batch_size == 768
 
 
 def test_it_keeps_to_its_budget_whatever_the_workloads_own_rate():

@@ -78,7 +78,7 @@ def advise(evidence: Evidence, own_size: int, run_examples: int) -> Advice | Non
     if not estimates or not evidence.whole.score < evidence.half.score:
         return None
     longer = run_examples / evidence.examples
-    critical = critical_size.extrapolate(estimates, longer)
+    critical = critical_size.extrapolate(estimates, evidence.examples, longer)
     line, fit = evidence.step_time, evidence.fit
     wanted = critical_size.soonest(critical.size, line) if line else own_size
     wanted = min(wanted, _MOST_CRITICAL_SIZES * critical.size, evidence.largest_step)

@@ -106,7 +106,9 @@ def _try_larger(
     small, tuned = whole.size, list[SizeTrial]()
     if not whole.score < half.score < math.inf:
         return tuned
-    aim = 2 * (whole.noise_scale or 2 * small)
+    aim = whole.noise_scale or 4 * small
+    # Two doublings lost: a size that far past the critical one says little about it.
+    hopeless = whole.score + 3 * (half.score - whole.score)
     while not tuned or trials.can_afford(examples):
         sizes = [small * 2**k for k in range(1, max(1, largest // small).bit_length())]
         # Accumulation may have rounded a size that was tried.
@@ -116,7 +118,7 @@ def _try_larger(
         size = min(sizes, key=lambda size: abs(math.log(size / (aim + 2 * small))))
         nearest = min([whole, *tuned], key=lambda trial: abs(math.log(trial.size / size)))
         guess = nearest.rate * math.sqrt(size / nearest.size)
-        tuned.append(trials.tune(size, examples, guess))
+        tuned.append(trials.tune(size, examples, guess, hopeless=hopeless))
         lost = {t.size: doublings_lost(t.score, half.score, whole.score) for t in tuned}
         aim = fit_critical(small, lost)
     return tuned

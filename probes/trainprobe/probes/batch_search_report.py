@@ -90,9 +90,10 @@ def _explain_answer(lab: Lab, advice: Advice) -> None:
         "note",
         "extrapolated",
         f"The trials were {number(lab.run_examples / evidence.examples)} times shorter than the "
-        "real run, and the critical size was taken to grow as the square root of that: it should "
-        f"lie from {number(round(critical.low))} to {number(round(critical.high))}. A larger "
-        "`budget` narrows this. The lr-search probe can check the rate at the new size.",
+        f"real run, and the critical size was taken to grow as the power {critical.growth:.2f} of "
+        f"that: it should lie from {number(round(critical.low))} to "
+        f"{number(round(critical.high))}. A larger `budget` narrows this. The lr-search probe can "
+        "check the rate at the new size.",
     )
     if critical.confidence == "low":
         by_trials, by_noise = (

@@ -13,8 +13,7 @@ import numpy as np
 from trainprobe.engine.stopwatch import StepTime
 from trainprobe.events import Confidence
 
-# The critical size is taken to grow as this power of the run's length, give or take the second.
-_GROWTH, _GROWTH_ERROR = 0.5, 0.2
+_GROWTH_ERROR = 0.2
 # In doublings: the error of two estimates that agree, and the disagreement assumed for a lone one.
 _LEAST_ERROR, _LONE_DISAGREEMENT = 0.5, 3.0
 # One rare, huge gradient can throw the noise scale anywhere, so its say is bounded.
@@ -28,6 +27,8 @@ class Critical:
     size: float
     low: float
     high: float
+    #: The power of the run's length that it was taken to grow as.
+    growth: float
 
     @property
     def confidence(self) -> Confidence:
@@ -42,10 +43,13 @@ def examples_needed(size: float, critical: float) -> float:
 def doublings_lost(score: float, on_half: float, on_all: float) -> float:
     """A score as halvings of the data: 0 for the small batch's own, 1 for its score on half.
 
-    >>> doublings_lost(2.5, on_half=3.0, on_all=2.0)
-    0.5
+    Early in training, each further halving costs about twice the loss that the one before did.
+
+    >>> [doublings_lost(score, on_half=3.0, on_all=2.0) for score in (2.0, 3.0, 5.0)]
+    [0.0, 1.0, 2.0]
     """
-    return min(3.0, max(-0.5, (score - on_all) / (on_half - on_all)))
+    gaps = (score - on_all) / (on_half - on_all)
+    return min(3.0, math.log2(1 + max(-0.3, gaps)))
 
 
 def fit_critical(small: int, lost: Mapping[int, float]) -> float:
@@ -63,19 +67,33 @@ def fit_critical(small: int, lost: Mapping[int, float]) -> float:
     return float(candidates[errors.argmin(), 0])
 
 
-def extrapolate(estimates: list[float], longer: float) -> Critical:
-    """From estimates for a short run, the most direct first, to one `longer` times as long.
+def growth_power(steps: float) -> float:
+    """How fast the critical size grows with length, from a run that takes `steps` at that size.
 
-    >>> round(extrapolate([50, 200], longer=16).size)
+    A longer run's examples go partly into larger batches and partly into more steps: about half
+    each. A run that is short of steps puts more into those. The constants are fitted to sweeps.
+
+    >>> [round(growth_power(steps), 2) for steps in (5, 45, 90, 10_000)]
+    [0.25, 0.42, 0.5, 0.6]
+    """
+    return min(0.6, max(0.25, 0.5 + 0.08 * math.log2(steps / 90)))
+
+
+def extrapolate(estimates: list[float], examples: int, longer: float) -> Critical:
+    """From estimates for a run on `examples`, the most direct first, to one `longer` times as long.
+
+    >>> round(extrapolate([50, 200], examples=9000, longer=16).size)
     400
     """
     least, most = estimates[0] / _MOST_DISSENT, estimates[0] * _MOST_DISSENT
-    size = statistics.geometric_mean(min(most, max(least, e)) for e in estimates) * longer**_GROWTH
+    short = statistics.geometric_mean(min(most, max(least, e)) for e in estimates)
+    growth = growth_power(examples / short)
+    size = short * longer**growth
     disagreement = math.log2(max(estimates) / min(estimates))
     if len(estimates) == 1:
         disagreement = _LONE_DISAGREEMENT
     error = math.hypot(_LEAST_ERROR, disagreement / 2, _GROWTH_ERROR * math.log2(longer))
-    return Critical(size, size / 2**error, size * 2**error)
+    return Critical(size, size / 2**error, size * 2**error, growth)
 
 
 def soonest(critical: float, line: StepTime) -> float:

@@ -69,15 +69,25 @@ class SizeTrials:
         valley = find_valley(rates[: len(losses)], losses)
         return valley.suggestion if valley else None
 
-    def tune(self, size: int, examples: int, guess: float, *, reserve: float = 0) -> SizeTrial:
+    def tune(
+        self,
+        size: int,
+        examples: int,
+        guess: float,
+        *,
+        reserve: float = 0,
+        hopeless: float = math.inf,
+    ) -> SizeTrial:
         """Climb from `guess` in doublings, downwards first, until the best rate has a worse one
-        on each side or only `reserve` is left of the budget."""
+        on each side or only `reserve` is left of the budget. It gives up if two rates score above
+        `hopeless`, and nearer to each other than to that."""
         tried: dict[int, SizeTrial] = {}
         power: int | None = 0
         with self._at(size) as (lab, start):
             while power is not None and (not tried or self.can_afford(examples + round(reserve))):
                 tried[power] = self._run(lab, start, examples, guess * 2.0**power, False)
-                power = _next_power({power: trial.score for power, trial in tried.items()})
+                scores = {power: trial.score for power, trial in tried.items()}
+                power = None if _is_past_hope(scores, hopeless) else _next_power(scores)
         return min(tried.values(), key=lambda trial: trial.score)
 
     def sample_noise(self, size: int, examples: int, rate: float) -> SizeTrial:
@@ -149,6 +159,11 @@ class SizeTrials:
         self.spent += cost
         total = math.ceil(max(self.budget, self.spent))
         self.lab.out.progress(round(self.spent), total, label)
+
+
+def _is_past_hope(scores: dict[int, float], hopeless: float) -> bool:
+    best, second, *_ = sorted([*scores.values(), math.inf])
+    return second - best < best - hopeless
 
 
 def _next_power(scores: dict[int, float]) -> int | None:
