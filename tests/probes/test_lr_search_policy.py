@@ -69,6 +69,14 @@ def test_the_answer_keeps_its_distance_from_a_blow_up(best, gap):
     assert verdict.lr <= verdict.lr_high < 2.0 ** (best + gap)
 
 
+def test_a_hard_first_batch_is_not_taken_for_learning():
+    idle = [1.0, 0.5, 0.51, 0.5]
+    scouts = Round(4, {power: Outcome(idle, tail(idle)) for power in (-20, -18, -16)})
+    assert not scouts.learned_clearly
+    scouts.trials[-12] = Outcome([1.0, -2, -2.01, -2], [-2.01, -2])
+    assert scouts.learned_clearly
+
+
 @given(st.floats(0.001, 4), st.floats(-20, 4))
 def test_the_budget_is_kept_and_a_doubt_explains_any_missing_answer(budget, best):
     verdict = verdict_of(table := Table(best, budget=budget))

@@ -7,6 +7,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 
+from trainprobe.engine.gains import rehearse_gains
 from trainprobe.engine.lab import Lab, StartingPoint
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.probes.search_advice import WarmUp, check_warm_up, clip_for
@@ -38,10 +39,11 @@ def run(options: LrSearch, lab: Lab) -> Result:
     lab.out.chart("scores", scores_chart("attempts"))
     lab.out.chart("trials", TRIALS_CHART)
     real_steps, allowance = lab.schedule.steps, _allowance(options, lab.schedule.steps)
+    gains = rehearse_gains(lab.trainer.optimizers, real_steps)
     with StartingPoint(lab.trainer) as start:
         bench = TrainingBench(lab, start, allowance, pretrained=options.checkpoint is not None)
         search = _search(lab, bench, min(allowance.most, USUAL_SHARE * real_steps, MOST_PLANNED))
-        verdict, last = conclude(search.rounds, real_steps), deciding_round(search.rounds)
+        verdict, last = conclude(search.rounds, real_steps, gains), deciding_round(search.rounds)
         warm_up = None
         if verdict.lr and last:
             with suppress(OutOfTime):

@@ -121,6 +121,8 @@ class Round:
     def learned_clearly(self) -> bool:
         """Whether the best trial's loss fell by more than batches differ."""
         leader, first = self.leader, (self.scouts or self).trials
+        if not self.scouts and self._falls_by_itself:
+            return False
         # The fall starts from one batch. The lowest rate shows best how much that one may be off.
         gentlest = next((first[power] for power in sorted(first) if first[power].marks), leader)
         at_start = gentlest.noise
@@ -205,6 +207,16 @@ class Round:
         """Whether two rates are both too low to have changed the loss."""
         one, two = self.trials[power], self.trials[other]
         return one.distance_to(two) <= max(one.noise / 2, self.leader.fall / 50)
+
+    @property
+    def _falls_by_itself(self) -> bool:
+        """Whether rates too low to matter fell as the best did: the first batch was a hard one."""
+        lowest = sorted(self.trials)[:2]
+        if len(lowest) < 2 or not self.is_inert(*lowest):
+            return False
+        # A bump can give two rates one curve too, but then the fall is gradual.
+        first, *rest = self.trials[lowest[0]].losses
+        return first - statistics.median(rest[:3]) > 2 / 3 * self.leader.fall
 
     def _above(self, level: float) -> list[int]:
         best = self.best

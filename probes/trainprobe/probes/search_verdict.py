@@ -1,6 +1,8 @@
 """From rounds of trials to a rate, a band, and how far to trust them."""
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +16,8 @@ Doubt = Literal["no_trials", "all_diverged", "nothing_learned", "faint", "unbrac
 FAR = 32
 # No correction at this share of the fall made late; a third of a doubling for each halving of it.
 _NEUTRAL_SHARE, _SLOPE, _MOST_CORRECTION = 0.1, 1 / 3, 0.75
+# Real gradients are not constant: sweeps bear out about this share of an optimizer's own schedule.
+_GAIN_SHARE, _MOST_GAIN_CORRECTION = 0.4, 1.0
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ def deciding_round(rounds: list[Round]) -> Round | None:
     return compared[-1] if compared else None
 
 
-def conclude(rounds: list[Round], real_steps: int) -> Verdict:
+def conclude(rounds: list[Round], real_steps: int, gains: Sequence[float] = ()) -> Verdict:
+    """`gains` are the sizes of the optimizer's first steps, where they are known."""
     last = deciding_round(rounds)
     if last is None:
         tried = [power for trials in rounds for power in trials.trials]
@@ -53,7 +58,7 @@ def conclude(rounds: list[Round], real_steps: int) -> Verdict:
             None, None, None, diverged_at, last.steps, extrapolation, None, "nothing_learned"
         )
 
-    shift = length_correction(last)
+    shift = length_correction(last) + gain_correction(gains, last.steps, real_steps)
     power = min(last.vertex + shift, wreck - MARGIN, last.highest_calm)
     doubt = _doubt(rounds, last, wreck)
     reach = 1 + (doubt is not None) + max(0, math.log2(extrapolation / FAR)) / 4
@@ -75,6 +80,23 @@ def length_correction(trials: Round) -> float:
         return -_MOST_CORRECTION
     shift = _SLOPE * math.log2(_NEUTRAL_SHARE / max(trials.leader.late_share, 1e-9))
     return min(max(shift, -_MOST_CORRECTION), _MOST_CORRECTION)
+
+
+def gain_correction(gains: Sequence[float], trial_steps: int, real_steps: int) -> float:
+    """Doublings that make up for the optimizer's steps being larger or smaller in a short trial.
+
+    >>> gain_correction([4.0, 1.0], 1, 100), gain_correction([1.0] * 9, 3, 100)
+    (0.8, 0.0)
+    """
+    if not gains:
+        return 0.0
+
+    def mean_power(steps: int) -> float:
+        places = (int((i + 0.5) * steps / trial_steps) for i in range(trial_steps))
+        return statistics.fmean(math.log2(gains[min(at, len(gains) - 1)]) for at in places)
+
+    shift = _GAIN_SHARE * (mean_power(trial_steps) - mean_power(real_steps))
+    return min(max(shift, -_MOST_GAIN_CORRECTION), _MOST_GAIN_CORRECTION)
 
 
 def _lowest_wreck(rounds: list[Round], last: Round) -> float:

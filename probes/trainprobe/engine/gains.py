@@ -1,0 +1,51 @@
+"""The schedule that an optimizer has built in.
+
+At one rate and one gradient, RMSprop's first steps are ten times its later ones, Adagrad's shrink
+for ever, and RAdam's grow for a thousand steps. A short trial sees only the start of that.
+"""
+
+import math
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from trainprobe.engine.randomness import seeded
+
+_LONGEST_REHEARSAL = 2048
+
+
+def rehearse_gains(optimizers: list[Optimizer], steps: int) -> list[float]:
+    """The size of each of the first steps under a constant gradient, in the highest rate's group.
+
+    There are none if the optimizer is past its start, or will not step a stand-in weight.
+    """
+    groups = ((each, group) for each in optimizers for group in each.param_groups)
+    optimizer, group = max(groups, key=lambda pair: float(pair[1]["lr"]))
+    try:
+        if any(float(state.get("step", 1)) for state in optimizer.state.values() if state):
+            return []
+        with seeded(0), warnings.catch_warnings(action="ignore"):
+            gains = _rehearse(optimizer, group, min(steps, _LONGEST_REHEARSAL))
+    except Exception:  # any library's optimizer may be here, and the search does without
+        return []
+    return gains if all(0 < gain < math.inf for gain in gains) else []
+
+
+def _rehearse(optimizer: Optimizer, group: dict[str, Any], steps: int) -> list[float]:
+    weight = torch.zeros(2, 2, device=group["params"][0].device, requires_grad=True)
+    # Made as unpickling would, so that it shares no state or hook with the real one.
+    twin = object.__new__(type(optimizer))
+    groups = [group | {"params": [weight], "lr": float(group["lr"]) or 1e-3}]
+    twin.__setstate__(
+        {"defaults": dict(optimizer.defaults), "state": defaultdict(dict), "param_groups": groups}
+    )
+    sizes = []
+    for _ in range(steps):
+        weight.grad = torch.ones_like(weight)
+        twin.step()
+        sizes.append(weight.detach().norm())
+        weight.detach().zero_()
+    return torch.stack(sizes).tolist()
