@@ -16,7 +16,9 @@ ACCURACY = (
     "accuracy.score peers",
     "accuracy.score LrRange",
     "accuracy.score LrSearch",
+    "accuracy.score LrSearch --suite fresh",
     "batch.score BatchSearch",
+    "batch.score BatchSearch --suite fresh",
     "batch.smith",
     "recipe",
 )

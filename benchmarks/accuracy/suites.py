@@ -1,4 +1,4 @@
-"""The two sets of workloads, and the tables that are stored for each."""
+"""The sets of workloads, and the tables that are stored for each."""
 
 import argparse
 import importlib
@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 Workload = dict[str, Any]
 Factory = Callable[..., Workload]
-Table = Literal["sweep", "peers"]
+Table = Literal["sweep", "peers", "batch"]
 
 SEEDS = (0, 1, 2)
-_MODULES = {"main": "workloads", "held-out": "held_out"}
+_MODULES = {"main": "workloads", "held-out": "held_out", "fresh": "fresh"}
 
 
 @dataclass(frozen=True)

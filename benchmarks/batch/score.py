@@ -1,11 +1,10 @@
 """Score the critical batch size against the sweeps.
 
-    python -m benchmarks.batch.score [BatchSearch | NoiseScale]
+    python -m benchmarks.batch.score [BatchSearch | NoiseScale] [--suite fresh]
 
 A hit is within 2x. Cost is the work asked of the workload, in full training runs, timing included.
 """
 
-import argparse
 import json
 import math
 import statistics
@@ -15,8 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.accuracy.score import ask
-from benchmarks.accuracy.suites import SEEDS, Suite
-from benchmarks.batch.sweep import TABLE
+from benchmarks.accuracy.suites import SEEDS, Suite, parser_for
 from trainprobe.options.batch_search import BatchSearch
 from trainprobe.options.noise_scale import NoiseScale
 
@@ -46,17 +44,17 @@ def interval_holds(values: dict[str, Any], swept: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("probe", choices=PROBES, nargs="?", default="BatchSearch")
-    parser.add_argument("--only", nargs="+", help="workload names")
     parser.add_argument("--seeds", nargs="+", type=int, default=list(SEEDS))
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    (probe, value), table = PROBES[arguments.probe], json.loads(TABLE.read_text())
+    suite = Suite(arguments.suite)
+    (probe, value), table = PROBES[arguments.probe], suite.read("batch")
     if unknown := set(arguments.only or ()) - table.keys():
         raise SystemExit(f"{min(unknown)} has not been swept. Choose from: {', '.join(table)}.")
     misses, costs, held, rate_misses, sizes = [], [], [], [], []
-    for name, factory in Suite("main").factories(arguments.only or list(table)).items():
+    for name, factory in suite.factories(arguments.only or list(table)).items():
         sizes.append(swept := table[name]["critical_batch_size"])
         answers, spent = zip(*(ask(factory, probe, seed) for seed in arguments.seeds), strict=True)
         found = [values.get(value) for values in answers]

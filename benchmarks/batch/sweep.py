@@ -1,25 +1,22 @@
-"""Find a workload's critical batch size the slow way, and store it in critical.json.
+"""Find a workload's critical batch size the slow way.
 
-    python -m benchmarks.batch.sweep NAME ...
+    python -m benchmarks.batch.sweep [--suite fresh] [--only NAME ...]
 
 It is the size that needs twice the examples of the most frugal one: a tuned run at that size on
 the workload's whole budget only matches the best tuned run on half of it.
 """
 
-import argparse
-import json
 import math
 import statistics
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.accuracy.suites import SEEDS, Factory, Suite
+from benchmarks.accuracy.suites import SEEDS, Factory, Suite, parser_for
 from benchmarks.accuracy.sweep import train
 
-TABLE = Path(__file__).parent / "critical.json"
+_FEWEST_STEPS = 16
 
 
 def tuned(factory: Factory, size: int, examples: int, power: int) -> tuple[float, int]:
@@ -36,7 +33,8 @@ def tuned(factory: Factory, size: int, examples: int, power: int) -> tuple[float
     return min(means.values()), min(means, key=means.__getitem__)
 
 
-def sweep(factory: Factory, power: int) -> dict[str, Any]:
+def sweep(factory: Factory, power: int) -> dict[str, Any] | None:
+    """`None` if the first size already loses to half the examples, or if none ever does."""
     workload = factory()
     own = workload["train"].batch_size
     examples = workload["steps"] * own
@@ -44,10 +42,12 @@ def sweep(factory: Factory, power: int) -> dict[str, Any]:
     table: dict[int, tuple[float, int]] = {}
     size = own // 2
     while not table or table[size // 2][0] <= on_half:
+        if examples // size < _FEWEST_STEPS:
+            return None
         table[size] = _, power = tuned(factory, size, examples, power)
         size *= 2
     if len(table) == 1:
-        raise SystemExit(f"Batches of {own // 2} already lose to half the examples: start lower.")
+        return None
     worse, better = table[size // 2][0], table[size // 4][0]
     return {
         "critical_batch_size": round(size // 4 * 2 ** ((on_half - better) / (worse - better))),
@@ -62,16 +62,15 @@ def best_power(runs: dict[str, list[Any]]) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", help="workloads of the main suite")
+    arguments = parser_for(__doc__).parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    suite, table = Suite("main"), json.loads(TABLE.read_text())
-    for name, factory in suite.factories(parser.parse_args().names).items():
-        table[name] = sweep(factory, best_power(suite.read("sweep")[name]["loss_by_log2_lr"]))
-        rows = (f" {json.dumps(key)}: {json.dumps(row)}" for key, row in table.items())
-        TABLE.write_text("{\n" + ",\n".join(rows) + "\n}\n")
-        print(name, table[name], flush=True)
+    suite = Suite(arguments.suite)
+    for name, factory in suite.factories(arguments.only).items():
+        found = sweep(factory, best_power(suite.read("sweep")[name]["loss_by_log2_lr"]))
+        if found:
+            suite.write("batch", suite.read("batch") | {name: found})
+        print(name, found or "has no critical size in the range that is swept", flush=True)
 
 
 if __name__ == "__main__":
