@@ -36,7 +36,7 @@ def measure() -> Iterator[str]:
         tp.run(gpt.workload, probe(20))
         long = probe(round(20 * 100 / seconds(lambda: tp.run(gpt.workload, probe(100)))))
         ratios = []
-        for _ in range(3):
+        for _ in range(5):
             wait_until_idle(laptop)
             here = seconds(lambda: tp.run(gpt.workload, long))
             there = seconds(
@@ -48,7 +48,7 @@ def measure() -> Iterator[str]:
         ratio = statistics.median(ratios)
         yield row(
             "a 20 s probe through the service against in-process",
-            f"{ratio:.2f}x",
+            f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} pairs)",
             "at most 1.05x",
             ratio <= 1.05,
         )

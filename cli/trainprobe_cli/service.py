@@ -1,7 +1,10 @@
 """Commands that run the service."""
 
+import gc
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -31,8 +34,9 @@ def up(
     """Start the server and a worker on this machine."""
     stopping = _stop_on_signals()
 
-    from trainprobe_server import laptop
-    from trainprobe_server.settings import ServerSettings
+    with _lasting_objects():
+        from trainprobe_server import laptop
+        from trainprobe_server.settings import ServerSettings
 
     settings = load_settings(ServerSettings, host=host, port=port)
 
@@ -52,9 +56,10 @@ def server(host: Host = None, port: Port = None) -> None:
     """Start the server alone. It migrates the database first, if need be."""
     stopping = _stop_on_signals()
 
-    from trainprobe_server import serving
-    from trainprobe_server.services import Services
-    from trainprobe_server.settings import ServerSettings
+    with _lasting_objects():
+        from trainprobe_server import serving
+        from trainprobe_server.services import Services
+        from trainprobe_server.settings import ServerSettings
 
     settings = load_settings(ServerSettings, host=host, port=port)
     with serving.listen(settings) as listener:
@@ -114,6 +119,17 @@ def load_settings(kind: type[Settings], **flags: Any) -> Settings:
         raise OptionError(f"{source} is not usable: {problem['msg']}.") from None
     configure_logging(settings)
     return settings
+
+
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Imports make no garbage. Searching them for some slows the start, and pauses requests."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _stop_on_signals() -> threading.Event:

@@ -49,7 +49,8 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(Observer)
     app.add_middleware(Gate, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
-    for module in (runs, catalog, results, stream, bundles, workers, sessions, people, work):
+    # Routes are matched in turn, so the busiest come first.
+    for module in (work, runs, catalog, results, stream, bundles, workers, sessions, people):
         app.include_router(module.router, prefix="/api/v1")
     for module in (operations, pages, assets):
         app.include_router(module.router)

@@ -44,6 +44,6 @@ class WorkerSettings(SharedSettings):
     busy_gpu_gb: float = 2
     busy_gpu_percent: float = 30
     look_seconds: PositiveFloat = 3
-    flush_seconds: PositiveFloat = 0.1
+    flush_seconds: PositiveFloat = 0.2
     silence_seconds: PositiveFloat = 900
     kill_seconds: PositiveFloat = 3

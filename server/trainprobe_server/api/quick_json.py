@@ -1,11 +1,17 @@
-"""Routes whose bodies are mostly numbers, which pydantic's parser reads faster than Python's."""
+"""JSON in and out, for the busiest routes."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from pydantic_core import from_json
+
+
+def as_response(model: BaseModel) -> Response:
+    """FastAPI would send the model to another thread, only to validate it again."""
+    return Response(model.model_dump_json(), media_type="application/json")
 
 
 class _QuickRequest(Request):
@@ -17,6 +23,8 @@ class _QuickRequest(Request):
 
 
 class QuickJsonRoute(APIRoute):
+    """For bodies that are mostly numbers, which pydantic's parser reads faster than Python's."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

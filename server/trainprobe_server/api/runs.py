@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, Query, Response
 from sqlalchemy.orm import Session
 
 from trainprobe_client.schemas import Changes, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
+from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
 from trainprobe_server.store import editing, lifecycle, line, models, runs, search
 
@@ -34,11 +35,11 @@ def submit(
     return run
 
 
-@router.get("/runs")
-def list_runs(query: Annotated[search.RunQuery, Query()], _: Viewer, services: Shared) -> RunPage:
+@router.get("/runs", response_model=RunPage)
+def list_runs(query: Annotated[search.RunQuery, Query()], _: Viewer, services: Shared) -> Response:
     """Runs, by default the newest first."""
     with services.database.read() as session:
-        return search.search(session, query)
+        return as_response(search.search(session, query))
 
 
 @router.get("/filters")

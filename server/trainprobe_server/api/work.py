@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Response
 
 from trainprobe_client.protocol import Assignment, Claim, EventBatch, Receipt, Segment, SegmentStart
 from trainprobe_server.access import AttemptSecret, Member, Worker
-from trainprobe_server.api.quick_json import QuickJsonRoute
+from trainprobe_server.api.quick_json import QuickJsonRoute, as_response
 from trainprobe_server.services import Shared
 from trainprobe_server.store import attempts, dispatch, segments
 
@@ -42,10 +42,10 @@ def heartbeat(run_id: str, number: Number, secret: AttemptSecret, services: Shar
         return attempts.heartbeat(session, run, attempt, services.settings)
 
 
-@router.post("/runs/{run_id}/attempts/{number}/events")
+@router.post("/runs/{run_id}/attempts/{number}/events", response_model=Receipt)
 def write_events(
     run_id: str, number: Number, batch: EventBatch, secret: AttemptSecret, services: Shared
-) -> Receipt:
+) -> Response:
     """Append events, renew the lease and, with `end`, close the attempt."""
     with services.database.write() as session:
         run, attempt = attempts.authenticate(session, secret, run_id, number)
@@ -55,4 +55,4 @@ def write_events(
         services.changed(run_id, may_wait=run.state == "queued")
     else:
         services.hub.hand_over(run_id, run.cursor, batch.events)
-    return receipt
+    return as_response(receipt)
