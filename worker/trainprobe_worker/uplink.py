@@ -55,6 +55,7 @@ class Uplink:
         return not self._thread.is_alive()
 
     def _serve(self) -> None:
+        began = time.monotonic()
         try:
             while not self.superseded:
                 self._news.wait(self._heartbeat_seconds)
@@ -67,7 +68,8 @@ class Uplink:
                         outcome = Outcome(state="failed", failure=Failure(cause=self.refusal))
                     self._post("events", EventBatch(sequence=self._sequence + 1, end=outcome))
                     return
-                self._ending.wait(self._flush_seconds)
+                # Someone is waiting for the first points, so the pause starts short.
+                self._ending.wait(min(self._flush_seconds, (time.monotonic() - began) / 10))
         finally:
             self._transport.close()
 

@@ -142,7 +142,7 @@ def _draw_sizes(out: Reporter, evidence: Evidence) -> None:
     estimates = {"trials": evidence.trial_critical, "noise scale": evidence.whole.noise_scale}
     chart = Chart(
         title=f"Tuned score after {evidence.examples:,} examples",
-        caption="The short run's critical size is near where the two lines cross.",
+        caption="The lines cross at the short run's critical size plus twice the small batch.",
         x=_SIZES,
         y=Axis(title="score (lower is better)"),
         traces=[

@@ -63,7 +63,7 @@ def _rate(plan: Plan) -> Setting:
     if verdict.lr_low and verdict.lr_high:
         reason += f" From {number(verdict.lr_low)} to {number(verdict.lr_high)} is near the best."
     if verdict.diverged_at:
-        reason += f" {number(verdict.diverged_at)} blew up."
+        reason += f" A trial at {number(verdict.diverged_at)} blew up."
     return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
 
 
