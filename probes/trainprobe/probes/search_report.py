@@ -20,7 +20,7 @@ TRIALS_CHART = Chart(
 def scores_chart(series: str, basis: str = "loss", markers: Sequence[Marker] = ()) -> Chart:
     return Chart(
         title="Final loss against peak learning rate",
-        caption="The longest trials decide. One that blew up, or was given up, has no point.",
+        caption="The longest trials decide. One that was stopped early has no point.",
         x=Axis(title="peak learning rate", log=True),
         y=Axis(title=basis, clip_divergence=True),
         traces=[Trace(series=series, x="lr", y="score", split="length", style="points")],
