@@ -69,6 +69,13 @@ def test_the_answer_keeps_its_distance_from_a_blow_up(best, gap):
     assert verdict.lr <= verdict.lr_high < 2.0 ** (best + gap)
 
 
+def test_an_optimizer_that_starts_slowly_keeps_further_from_a_blow_up():
+    search = Search(Table(-5, cliff=-5), 0.25 * RUN, RUN)
+    search.run(-10)
+    verdict = conclude(search.rounds, RUN, gains=[1.0] * 110 + [4.0])
+    assert verdict.diverged_at / verdict.lr > 8
+
+
 def test_a_hard_first_batch_is_not_taken_for_learning():
     idle = [1.0, 0.5, 0.51, 0.5]
     scouts = Round(4, {power: Outcome(idle, tail(idle)) for power in (-20, -18, -16)})

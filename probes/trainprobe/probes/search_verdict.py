@@ -17,7 +17,9 @@ FAR = 32
 # No correction at this share of the fall made late; a third of a doubling for each halving of it.
 _NEUTRAL_SHARE, _SLOPE, _MOST_CORRECTION = 0.1, 1 / 3, 0.75
 # Real gradients are not constant: sweeps bear out about this share of an optimizer's own schedule.
-_GAIN_SHARE, _MOST_GAIN_CORRECTION = 0.4, 1.0
+_GAIN_SHARE = 0.4
+# Too high is the worse error, so a correction downwards leaves at most this many doublings out.
+_MOST_LEFT_OUT = 0.3
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,11 @@ def conclude(rounds: list[Round], real_steps: int, gains: Sequence[float] = ()) 
             None, None, None, diverged_at, last.steps, extrapolation, None, "nothing_learned"
         )
 
-    shift = length_correction(last) + gain_correction(gains, last.steps, real_steps)
-    power = min(last.vertex + shift, wreck - MARGIN, last.highest_calm)
+    gain = gain_correction(gains, last.steps, real_steps)
+    shift = length_correction(last) + gain
+    # If the real run's steps are the larger, it also blows up at a lower rate.
+    ceiling = min(wreck - MARGIN, last.highest_calm) + min(0, gain)
+    power = min(last.vertex + shift, ceiling)
     doubt = _doubt(rounds, last, wreck)
     reach = 1 + (doubt is not None) + max(0, math.log2(extrapolation / FAR)) / 4
     low = min(power - reach, last.tied[0] + shift)
@@ -87,6 +92,8 @@ def gain_correction(gains: Sequence[float], trial_steps: int, real_steps: int) -
 
     >>> gain_correction([4.0, 1.0], 1, 100), gain_correction([1.0] * 9, 3, 100)
     (0.8, 0.0)
+    >>> gain_correction([1.0, 4.0], 1, 100)
+    -1.7
     """
     if not gains:
         return 0.0
@@ -95,8 +102,8 @@ def gain_correction(gains: Sequence[float], trial_steps: int, real_steps: int) -
         places = (int((i + 0.5) * steps / trial_steps) for i in range(trial_steps))
         return statistics.fmean(math.log2(gains[min(at, len(gains) - 1)]) for at in places)
 
-    shift = _GAIN_SHARE * (mean_power(trial_steps) - mean_power(real_steps))
-    return min(max(shift, -_MOST_GAIN_CORRECTION), _MOST_GAIN_CORRECTION)
+    whole = mean_power(trial_steps) - mean_power(real_steps)
+    return max(-2.0, min(_GAIN_SHARE * whole, whole + _MOST_LEFT_OUT, 1.0))
 
 
 def _lowest_wreck(rounds: list[Round], last: Round) -> float:
