@@ -117,15 +117,26 @@ def ask(peer: Callable[[Workload], Picks], factory: Factory, seed: int) -> Picks
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             return peer(factory())
-    except ImportError as error:
-        raise SystemExit(f"{error}. Install peers-requirements.txt first.") from None
     except Exception as error:
         print(f"{factory.__name__}, {peer.__name__}, seed {seed}: {error!r}"[:200])
         return {}
 
 
+def require_peers() -> None:
+    """A broken environment must not count as a peer's miss."""
+    for module in ("torch_lr_finder", "lightning.pytorch", "ignite.handlers", "fastai.basics"):
+        try:
+            import_module(module)
+        except Exception as error:
+            raise SystemExit(
+                f"{module} does not import: {error}. Install peers-requirements.txt, "
+                "and remove torchvision if it does not match torch."
+            ) from None
+
+
 def main() -> None:
     arguments = parser_for(__doc__).parse_args()
+    require_peers()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     suite = Suite(arguments.suite)
