@@ -13,7 +13,7 @@ Factory = Callable[..., Workload]
 Table = Literal["sweep", "peers", "batch"]
 
 SEEDS = (0, 1, 2)
-_MODULES = {"main": "workloads", "held-out": "held_out", "fresh": "fresh"}
+_MODULES = {"main": "workloads", "held-out": "held_out", "fresh": "fresh", "unseen": "unseen"}
 
 
 @dataclass(frozen=True)
