@@ -16,7 +16,7 @@ ACCURACY = (
     "accuracy.score peers",
     "accuracy.score LrRange",
     "accuracy.score LrSearch",
-    "accuracy.score LrSearch --suite fresh",
+    "accuracy.score LrSearch --suite unseen",
     "batch.score BatchSearch",
     "batch.score BatchSearch --suite fresh",
     "batch.smith",

@@ -51,6 +51,8 @@ def main() -> None:
     torch.set_num_threads(1)
     suite = Suite(arguments.suite)
     (probe, value), table = PROBES[arguments.probe], suite.read("batch")
+    if not table:
+        raise SystemExit(f"First run: python -m benchmarks.batch.sweep --suite {suite.name}")
     if unknown := set(arguments.only or ()) - table.keys():
         raise SystemExit(f"{min(unknown)} has not been swept. Choose from: {', '.join(table)}.")
     misses, costs, held, rate_misses, sizes = [], [], [], [], []
