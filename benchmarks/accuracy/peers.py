@@ -117,6 +117,8 @@ def ask(peer: Callable[[Workload], Picks], factory: Factory, seed: int) -> Picks
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             return peer(factory())
+    except ImportError as error:  # from a late import, such as a workload's
+        raise SystemExit(f"{error}. Install peers-requirements.txt first.") from None
     except Exception as error:
         print(f"{factory.__name__}, {peer.__name__}, seed {seed}: {error!r}"[:200])
         return {}
