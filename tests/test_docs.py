@@ -8,9 +8,9 @@ import typer
 
 from tests.support import ROOT
 from tests.support.service import TOKEN
-from trainprobe.diagnosis.rules import RULES
 from trainprobe.options import PROBES, Probe
-from trainprobe.workload import Workload
+from trainprobe.probes.diagnose.rules import RULES
+from trainprobe.workloads.workload import Workload
 from trainprobe_cli.main import app
 from trainprobe_server.settings import ServerSettings
 from trainprobe_worker.settings import WorkerSettings

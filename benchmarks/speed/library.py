@@ -15,8 +15,8 @@ import torch
 import trainprobe as tp
 from benchmarks.speed import row, seconds, server
 from tests.support.service import TOKEN
-from trainprobe.events import AnyEvent
 from trainprobe.examples import gpt
+from trainprobe.reporting.events import AnyEvent
 from trainprobe_client import track
 
 STEPS, CALLS = 100, 20_000

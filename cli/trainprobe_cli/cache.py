@@ -16,7 +16,7 @@ def _list_by_default(context: typer.Context) -> None:
 @commands.command("list")
 def list_entries() -> None:
     """List the entries, the most recently used first."""
-    from trainprobe.cache import Cache
+    from trainprobe.caching.store import Cache
     from trainprobe.words import counted, size
     from trainprobe_cli.tables import print_table
 
@@ -36,7 +36,7 @@ def list_entries() -> None:
 @commands.command()
 def clear() -> None:
     """Delete every entry. That costs only time."""
-    from trainprobe.cache import Cache
+    from trainprobe.caching.store import Cache
     from trainprobe.words import size
 
     cache = Cache()

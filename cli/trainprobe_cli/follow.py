@@ -2,8 +2,8 @@
 
 import typer
 
-from trainprobe.events import Progress
-from trainprobe.terminal import progress_bar
+from trainprobe.reporting.events import Progress
+from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
 from trainprobe_cli.tables import print_runs
 from trainprobe_client import Client

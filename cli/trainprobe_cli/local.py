@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import trainprobe as tp
-from trainprobe.events import AnyEvent
 from trainprobe.failure import explain
 from trainprobe.options import Probe
-from trainprobe.terminal import progress_bar
+from trainprobe.reporting.events import AnyEvent
+from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, connect
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_params

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from trainprobe import Report
 from trainprobe.failure import Failure
-from trainprobe.terminal import plain, print_report
+from trainprobe.reporting.terminal import plain, print_report
 
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)

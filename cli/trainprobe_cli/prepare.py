@@ -33,7 +33,7 @@ def check(
     device: Device = "auto",
 ) -> None:
     """Run one step here, and print shapes, sizes and the step time."""
-    from trainprobe.engine.dry_run import dry_run
+    from trainprobe.dry_run import dry_run
     from trainprobe.failure import explain
     from trainprobe_cli import output
     from trainprobe_cli.flags import parse_params

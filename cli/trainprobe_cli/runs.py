@@ -61,7 +61,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
 ) -> None:
     """Print a run's console output."""
-    from trainprobe.terminal import plain
+    from trainprobe.reporting.terminal import plain
 
     client = connect()
     live = (event.text for event in client.stream(run_id) if event.type == "console")

@@ -7,9 +7,9 @@ import typer
 
 from trainprobe.examples import EXAMPLES
 from trainprobe.options import Probe
-from trainprobe.targets import locate
-from trainprobe.terminal import plain
+from trainprobe.reporting.terminal import plain
 from trainprobe.words import counted, size
+from trainprobe.workloads.targets import locate
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Detach, Params, Project, RunName
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_grid, parse_params

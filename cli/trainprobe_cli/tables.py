@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
-from trainprobe.terminal import plain
+from trainprobe.reporting.terminal import plain
 from trainprobe_cli import output
 from trainprobe_client.schemas import Run, RunPage
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from trainprobe.events import Progress, Rows
+from trainprobe.reporting.events import Progress, Rows
 from trainprobe_client import limits
 from trainprobe_client.schemas import Console, JobEvent
 

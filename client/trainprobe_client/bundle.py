@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from trainprobe.project import project_files, project_root
 from trainprobe.words import counted, size
+from trainprobe.workloads.project import project_files, project_root
 from trainprobe_client import archive, limits
 from trainprobe_client.errors import BundleError
 from trainprobe_client.schemas import BundleRef, Git, Origin

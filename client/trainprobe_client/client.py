@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from trainprobe import OptionError, Report
 from trainprobe.examples import EXAMPLES
 from trainprobe.options import PROBES, Probe
-from trainprobe.targets import locate
+from trainprobe.workloads.targets import locate
 from trainprobe_client.bundle import Bundle
 from trainprobe_client.credentials import find_credentials
 from trainprobe_client.errors import ClientError, Refused, Unreachable

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trainprobe.charts import Axis, Chart, Trace
-from trainprobe.events import Drawing, Rows
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.reporting.events import Drawing, Rows
 from trainprobe_client import limits
 
 log = logging.getLogger(__name__)

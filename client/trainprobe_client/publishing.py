@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from trainprobe import Report, events
+from trainprobe import Report
+from trainprobe.reporting import events
 from trainprobe_client.batching import take_batch
 from trainprobe_client.protocol import EventBatch, Outcome, Segment, SegmentStart
 from trainprobe_client.provenance import provenance

@@ -17,13 +17,14 @@ from pydantic import (
     model_validator,
 )
 
-from trainprobe import OptionError, Report, events
+from trainprobe import OptionError, Report
 from trainprobe.errors import suggest
 from trainprobe.examples import EXAMPLES
 from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED, AnyProbe
-from trainprobe.targets import DEFAULT_FACTORY
-from trainprobe.wire import Scalar, Text
+from trainprobe.reporting import events
+from trainprobe.reporting.wire import Scalar, Text
+from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_client import limits
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
-from trainprobe.events import AnyEvent
 from trainprobe.failure import explain
+from trainprobe.reporting.events import AnyEvent
 from trainprobe_client import limits
 from trainprobe_client.credentials import find_credentials
 from trainprobe_client.errors import ClientError

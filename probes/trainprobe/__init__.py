@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from trainprobe.api import run
 from trainprobe.errors import OptionError, ProbeError, WorkloadError
-from trainprobe.events import Finding
 from trainprobe.options.batch_fit import BatchFit
 from trainprobe.options.batch_schedule import BatchSchedule
 from trainprobe.options.batch_search import BatchSearch
@@ -19,9 +18,10 @@ from trainprobe.options.lr_range import LrRange
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.options.noise_scale import NoiseScale
 from trainprobe.options.optimizer_stats import OptimizerStats
-from trainprobe.report import Report
+from trainprobe.reporting.events import Finding
+from trainprobe.reporting.report import Report
 from trainprobe.version import __version__
-from trainprobe.workload import Workload
+from trainprobe.workloads.workload import Workload
 
 if TYPE_CHECKING:
     from trainprobe.stats import GeneralOptimizer, Monitor

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trainprobe.cache import Cache
+from trainprobe.caching.store import Cache
 from trainprobe.errors import OptionError
-from trainprobe.events import AnyEvent
 from trainprobe.options import MAX_SEED, Probe
-from trainprobe.report import Report
-from trainprobe.workload import Workload
+from trainprobe.reporting.events import AnyEvent
+from trainprobe.reporting.report import Report
+from trainprobe.workloads.workload import Workload
 
 Described = Workload | Mapping[str, Any]
 Target = Described | Callable[..., Described] | str | os.PathLike[str]
@@ -43,7 +43,7 @@ def run(
     if not isinstance(seed, int) or not 0 <= seed <= MAX_SEED:
         raise OptionError(f"`seed` must be a whole number from 0 to {MAX_SEED}, not {seed!r}.")
 
-    from trainprobe.engine.session import execute
+    from trainprobe.session import execute
 
     report = Report()
 

@@ -8,15 +8,15 @@ import numpy as np
 from torch import nn
 from torch.optim import Optimizer
 
+from trainprobe.engine.data.loaders import why_empty
+from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.devices import choose_device
-from trainprobe.engine.feed import Feed
-from trainprobe.engine.loaders import why_empty
-from trainprobe.engine.snapshot import Place, Snapshot
-from trainprobe.engine.temperature import has_own_thermometer, thermometer_for
+from trainprobe.engine.state.snapshot import Place, Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.validation import validate
 from trainprobe.errors import OptionError, WorkloadError
-from trainprobe.workload import as_workload
+from trainprobe.measure.temperature import has_own_thermometer, thermometer_for
+from trainprobe.workloads.workload import as_workload
 
 __all__ = ["LRFinder", "TrainDataLoaderIter", "ValDataLoaderIter"]
 
@@ -64,7 +64,7 @@ class ValDataLoaderIter(_DataLoaderIter):
     """A validation loader. All of it is evaluated after each step."""
 
 
-class _OwnOrder(Feed):
+class _OwnOrder(BatchStream):
     """Batches as the script's own seed shuffles them."""
 
     def _load(self) -> Any:
@@ -131,7 +131,7 @@ class LRFinder:
         validate(workload)
         with Snapshot([self.model, self.optimizer, self.criterion], self._place):
             trainer = Trainer(workload, choose_device(str(self.device), self.model), 0, self._place)
-            trainer.feed = _OwnOrder(train, 0)
+            trainer.stream = _OwnOrder(train, 0)
             self.model.train()
             starts = trainer.rates.per_group(trainer.rates.own) if start_lr is None else start_lr
             rates = _rising(starts, len(trainer.rates.groups), end_lr, num_iter, step_mode)

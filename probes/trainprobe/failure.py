@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from trainprobe.errors import ProbeError
-from trainprobe.wire import Text
+from trainprobe.reporting.wire import Text
 
 _LONGEST_CAUSE = 600
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})

@@ -7,7 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
-from trainprobe.html import plotly_script
+from trainprobe.reporting.html import plotly_script
 from trainprobe_server.access import Bearer, authenticate
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Shared
@@ -26,7 +26,7 @@ def _folder_of(package: str) -> Path:
 def _assets() -> dict[str, Path]:
     swagger = _folder_of("fastapi_offline") / "static"
     files = [
-        *(_folder_of("trainprobe") / "static").iterdir(),
+        *(_folder_of("trainprobe") / "reporting" / "static").iterdir(),
         *(Path(__file__).parent / "static").iterdir(),
         plotly_script(),
         swagger / "swagger-ui-bundle.js",

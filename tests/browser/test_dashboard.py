@@ -12,7 +12,7 @@ from tests.support.api import rows, sqlite_only
 from tests.support.browser import assert_accessible, drawn, sign_in
 from tests.support.service import TOKEN
 from tests.support.toys import SOURCE, toy
-from trainprobe import events
+from trainprobe.reporting import events
 from trainprobe_client import track
 
 pytestmark = sqlite_only

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainprobe import Report
-from trainprobe.events import Rows
+from trainprobe.reporting.events import Rows
 from trainprobe_client.batching import coalesce
 
 cells = st.dictionaries(st.sampled_from("xyz"), st.floats().map(lambda x: [x]), min_size=1)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.service import TOKEN
-from trainprobe.events import Rows
+from trainprobe.reporting.events import Rows
 from trainprobe_client.courier import Courier
 from trainprobe_client.credentials import Credentials
 from trainprobe_client.errors import Unreachable

@@ -15,9 +15,10 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, rows, toy
-from trainprobe.engine import headroom, stopwatch
-from trainprobe.engine.stopwatch import fit_step_time
-from trainprobe.probes import fit_search
+from trainprobe.measure import memory as headroom
+from trainprobe.measure import timing as stopwatch
+from trainprobe.measure.timing import fit_step_time
+from trainprobe.probes.batch_fit import search as fit_search
 
 OUT_OF_MEMORY = "CUDA out of memory"
 

@@ -10,7 +10,7 @@ from torch import optim
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, toy
-from trainprobe.probes.growth_plan import plan_growth
+from trainprobe.probes.batch_schedule.growth_plan import plan_growth
 
 STEPWISE = {"shape": "stepwise", "milestones": [0.5, 0.75], "max_batch_size": 64, "steps": 32}
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, toy
-from trainprobe.engine.stopwatch import StepTime
-from trainprobe.probes import batch_search
-from trainprobe.probes.batch_advice import Evidence, advise
-from trainprobe.probes.batch_fit import Fit
-from trainprobe.probes.critical_size import (
+from trainprobe.measure.timing import StepTime
+from trainprobe.probes.batch_fit.probe import Fit
+from trainprobe.probes.batch_search import probe as batch_search
+from trainprobe.probes.batch_search.advice import Evidence, advise
+from trainprobe.probes.batch_search.critical_size import (
     examples_needed,
     extrapolate,
     fit_critical,
@@ -21,7 +21,7 @@ from trainprobe.probes.critical_size import (
     soonest,
     split,
 )
-from trainprobe.probes.size_trials import SizeTrial
+from trainprobe.probes.batch_search.size_trials import SizeTrial
 
 UNTIMED = ("critical_batch_size", "critical_low", "trial_critical_batch_size", "trial_noise_scale")
 

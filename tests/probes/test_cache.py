@@ -12,8 +12,9 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support import write_tree
 from tests.support.toys import SOURCE, batches, codes, loader, mlp, timeless, toy
-from trainprobe.cache import Cache
-from trainprobe.engine import fingerprint, warm_up
+from trainprobe.caching import fingerprint
+from trainprobe.caching.store import Cache
+from trainprobe.trials import warm_up
 
 
 class Recurrent(nn.Module):

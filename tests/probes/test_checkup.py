@@ -8,7 +8,7 @@ import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, mlp, toy
 from trainprobe.engine.schedules import SHAPES, named_shape
-from trainprobe.probes.checkup_duel import Duel, Showing
+from trainprobe.probes.checkup.comparison import Duel, Showing
 
 
 class TestContract(Contract):

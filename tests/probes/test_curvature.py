@@ -11,8 +11,8 @@ from torch.autograd.function import once_differentiable
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, rows, toy
-from trainprobe.stats.hessian import lanczos
-from trainprobe.stats.stability import threshold
+from trainprobe.measure.hessian import lanczos
+from trainprobe.measure.stability import threshold
 
 EXACT = tp.Curvature(batches=2, tolerance=1e-7, iterations=80)
 X, Y = rows(48)[0].double(), rows(48)[1]

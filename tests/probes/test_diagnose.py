@@ -10,7 +10,7 @@ from torch import Tensor, nn, optim
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, mlp, toy
-from trainprobe.diagnosis.rules import RULES
+from trainprobe.probes.diagnose.rules import RULES
 
 QUICK = tp.Diagnose(steps=30)
 

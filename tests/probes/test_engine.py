@@ -14,11 +14,11 @@ from torch.utils.data import DataLoader, IterableDataset
 import trainprobe as tp
 from tests.support.toys import batches, codes, loader, mlp, rows, toy
 from trainprobe.engine import readback
-from trainprobe.engine.batches import copy_to, count_examples
-from trainprobe.engine.feed import Feed
+from trainprobe.engine.data.batches import copy_to, count_examples
+from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.schedules import Schedule
-from trainprobe.engine.trainer import Trainer, Watcher
-from trainprobe.workload import as_workload
+from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.workloads.workload import as_workload
 
 RISING = tp.LrRange(start_lr=1e-3, end_lr=1e-1, steps=20, early_stop=False)
 
@@ -94,10 +94,10 @@ def test_a_step_that_overflows_is_no_point_and_gradients_are_seen_unscaled():
         workload = toy(loss=lambda out, y: 1000 * F.cross_entropy(out, y), precision=precision)
         workload["train"] = batches()[:1]
         trainer, seen = Trainer(as_workload(workload), torch.device("cpu"), 0, "auto"), []
-        watcher = Watcher()
-        watcher.after_backward = lambda: seen.append(float(trainer.parameters[0].grad.norm()))
-        trainer.step(1e-3, watcher)
-        return seen, trainer.feed.position
+        callback = StepCallback()
+        callback.after_backward = lambda: seen.append(float(trainer.parameters[0].grad.norm()))
+        trainer.step(1e-3, callback)
+        return seen, trainer.stream.position
 
     (half, batches_used), (full, _) = first_gradient("fp16"), first_gradient("fp32")
     assert batches_used > 1 and half == pytest.approx(full, rel=0.02)
@@ -198,12 +198,14 @@ class Stream(IterableDataset):
     ids=["loader", "workers", "iterator", "endless", "stream that runs out"],
 )
 def test_a_feed_gives_the_same_batches_from_any_position(make):
-    feed = Feed(make(), seed=0)
-    whole = [x for x, _ in feed.take(13)]
+    stream = BatchStream(make(), seed=0)
+    whole = [x for x, _ in stream.take(13)]
     for position in (0, 7, 5):
-        feed.seek(position)
+        stream.seek(position)
         torch.rand(1)
-        assert torch.equal(torch.cat([x for x, _ in feed.take(6)]), torch.cat(whole[position:][:6]))
+        assert torch.equal(
+            torch.cat([x for x, _ in stream.take(6)]), torch.cat(whole[position:][:6])
+        )
 
 
 def test_a_users_pass_with_persistent_workers_goes_on_undisturbed():
@@ -271,8 +273,8 @@ def test_a_stream_that_raises_is_not_taken_to_have_ended():
         yield from batches()[:3]
         raise OSError("gone")
 
-    feed = Feed(stream(), seed=0)
+    stream = BatchStream(stream(), seed=0)
     for _ in range(2):
-        feed.seek(0)
+        stream.seek(0)
         with pytest.raises(OSError, match="gone"):
-            feed.take(5)
+            stream.take(5)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import optim
 
-from trainprobe.engine.gains import rehearse_gains
-from trainprobe.probes.search_verdict import gain_correction
+from trainprobe.measure.gains import rehearse_gains
+from trainprobe.probes.lr_search.verdict import gain_correction
 
 
 def made(kind, **options):

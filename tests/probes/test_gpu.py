@@ -6,7 +6,7 @@ from torch import nn
 
 import trainprobe as tp
 from tests.support.toys import mlp, toy
-from trainprobe.engine.digest import digest
+from trainprobe.caching.digest import digest
 
 pytestmark = pytest.mark.gpu
 RISING = tp.LrRange(start_lr=1e-3, end_lr=1e-1, steps=20)

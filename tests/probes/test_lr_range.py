@@ -11,10 +11,10 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, mlp, toy
-from trainprobe.engine.temperature import thermometer_for
 from trainprobe.engine.trainer import Trainer
-from trainprobe.probes.range_reading import DivergenceWatch, familiar_picks, find_valley
-from trainprobe.workload import as_workload
+from trainprobe.measure.temperature import thermometer_for
+from trainprobe.probes.lr_range.rules import DivergenceWatch, familiar_picks, find_valley
+from trainprobe.workloads.workload import as_workload
 
 RATES = np.geomspace(1e-7, 10, 100).tolist()
 

@@ -9,7 +9,7 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, mlp, rows, toy
-from trainprobe.probes import search_bench
+from trainprobe.probes.lr_search import bench as search_bench
 
 
 class TestContract(Contract):

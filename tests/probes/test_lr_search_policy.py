@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainprobe.probes.search_policy import Search
-from trainprobe.probes.search_round import Outcome, Round, tail
-from trainprobe.probes.search_verdict import conclude, length_correction
+from trainprobe.probes.lr_search.policy import Search
+from trainprobe.probes.lr_search.round import Outcome, Round, tail
+from trainprobe.probes.lr_search.verdict import conclude, length_correction
 
 RUN = 2048
 

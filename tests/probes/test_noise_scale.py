@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, rows, toy
-from trainprobe.probes.noise_reading import NoiseSums, RunningScale
+from trainprobe.probes.noise_scale.estimate import NoiseSums, RunningScale
 
 
 class TestContract(Contract):

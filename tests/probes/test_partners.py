@@ -16,7 +16,7 @@ import trainprobe as tp
 from tests.support import ROOT, need
 from tests.support.toys import loader, mlp, toy
 from trainprobe import compat
-from trainprobe.engine.digest import digest
+from trainprobe.caching.digest import digest
 from trainprobe.engine.schedules import Schedule
 
 matplotlib.use("agg")

@@ -7,7 +7,7 @@ from torch import optim
 
 import trainprobe as tp
 from tests.support.toys import mlp
-from trainprobe.events import Finding, Rows, Value
+from trainprobe.reporting.events import Finding, Rows, Value
 from trainprobe.words import number
 
 

@@ -6,8 +6,8 @@ from torch import nn, optim
 
 import trainprobe as tp
 from tests.support.toys import mlp, toy
-from trainprobe.engine.digest import digest
-from trainprobe.engine.snapshot import Snapshot
+from trainprobe.caching.digest import digest
+from trainprobe.engine.state.snapshot import Snapshot
 
 
 class Memory:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support import ROOT, need_program
 from tests.support.service import Laptop, trainprobe
-from trainprobe.project import project_files
+from trainprobe.workloads.project import project_files
 
 
 def install(folder, requirement):

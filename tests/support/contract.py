@@ -12,7 +12,7 @@ from torch import nn
 
 import trainprobe as tp
 from tests.support.toys import loader, mlp, timeless, toy
-from trainprobe.engine.digest import digest
+from trainprobe.caching.digest import digest
 from trainprobe.engine.randomness import RandomState
 
 

@@ -40,7 +40,7 @@ def _warm_up() -> None:
 
     for kind in PROBES:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
-    importlib.import_module("trainprobe.engine.session")
+    importlib.import_module("trainprobe.session")
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch

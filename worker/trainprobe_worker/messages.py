@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from trainprobe.events import AnyEvent
 from trainprobe.failure import Failure
+from trainprobe.reporting.events import AnyEvent
 
 
 class Order(BaseModel):

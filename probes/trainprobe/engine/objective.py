@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from trainprobe.errors import WorkloadError
-from trainprobe.workload import Workload
+from trainprobe.workloads.workload import Workload
 
 _USE_STEP = "For other batches, give `step=lambda model, batch: ...`, which returns the loss."
 

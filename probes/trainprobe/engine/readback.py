@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from trainprobe.engine.trainer import Trainer, Watcher
+from trainprobe.engine.trainer import StepCallback, Trainer
 
 #: The most steps between reads. The CPU has nothing to wait for.
 BLOCK_STEPS = {"cuda": 16, "mps": 16}
@@ -22,7 +22,7 @@ class Block(NamedTuple):
 def loss_blocks(
     trainer: Trainer,
     rates: Sequence[float],
-    watcher: Watcher | None = None,
+    callback: StepCallback | None = None,
     pauses: Container[int] = (),
 ) -> Iterator[Block]:
     """Take a step at each rate. At each yield, the trainer stands at the end of that block.
@@ -32,7 +32,7 @@ def loss_blocks(
     size, most = 1, BLOCK_STEPS.get(trainer.device.type, 1)
     losses, began = [], time.perf_counter()
     for step, rate in enumerate(rates, start=1):
-        losses.append(trainer.step(rate, watcher))
+        losses.append(trainer.step(rate, callback))
         if len(losses) == size or step in pauses or step == len(rates):
             # A step that the scaler gave up on has its NaN on the host.
             read = torch.stack([loss.to(losses[0].device) for loss in losses]).tolist()

@@ -10,9 +10,9 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from trainprobe.engine.rates import Rates
-from trainprobe.engine.snapshot import Snapshot
+from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import WorkloadError
+from trainprobe.rates import Rates
 
 WARMUP_SHARE = 0.05
 #: The real run's length, for a workload that does not say.

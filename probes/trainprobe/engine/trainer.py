@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from trainprobe.engine import devices
-from trainprobe.engine.batches import copy_to, count_examples, is_finite
-from trainprobe.engine.feed import Feed
+from trainprobe.engine.data.batches import copy_to, count_examples, is_finite
+from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.objective import as_scalar, compute_loss
 from trainprobe.engine.randomness import derive, seed_all, seeded
-from trainprobe.engine.rates import Rates
-from trainprobe.engine.snapshot import Place, Snapshot
-from trainprobe.engine.tally import Tally
+from trainprobe.engine.state.snapshot import Place, Snapshot
+from trainprobe.engine.usage import Usage
 from trainprobe.engine.validation import companions_of, optimizers_of
 from trainprobe.errors import WorkloadError
-from trainprobe.workload import Workload
+from trainprobe.rates import Rates
+from trainprobe.workloads.workload import Workload
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Halving this often takes a scaler from its start to far below 1.
@@ -28,7 +28,7 @@ _MOST_BAD_BATCHES = 100
 _MANNERS = ("plain", "with gradients", "training")
 
 
-class Watcher:
+class StepCallback:
     """Looks on at a step. Override what you need."""
 
     def before_forward(self, batch: Any) -> None:
@@ -49,12 +49,12 @@ class Trainer:
         self.model = workload.model
         self.optimizers = optimizers_of(workload)
         self.rates = Rates(self.optimizers)
-        self.feed = Feed(workload.train, seed)
+        self.stream = BatchStream(workload.train, seed)
         self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
-        self.tally = Tally()
+        self.usage = Usage()
         self.companions = companions_of(workload)
         self._manner = _MANNERS[0]
-        self._val = None if workload.val is None else Feed(workload.val, seed, "val")
+        self._val = None if workload.val is None else BatchStream(workload.val, seed, "val")
         # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
         self._tolerates_non_finite = False
 
@@ -77,7 +77,7 @@ class Trainer:
 
     def begin(self, position: int, order: int = 0) -> None:
         """Go to a place in the data, with the random draws that belong to that place."""
-        self.feed.seek(position, order)
+        self.stream.seek(position, order)
         seed_all(derive(self.seed, "model", position, order))
 
     def snapshot(self, *, parameters: bool = True) -> Snapshot:
@@ -93,61 +93,61 @@ class Trainer:
         with self.autocast():
             return compute_loss(self.workload, copy_to(batch, self.device))
 
-    def step(self, rate: float | Sequence[float], watcher: Watcher | None = None) -> Tensor:
+    def step(self, rate: float | Sequence[float], callback: StepCallback | None = None) -> Tensor:
         """Take one optimizer step at this rate, and give the loss from before it.
 
         The loss stays on the device. Batches that hold NaN, and steps that the scaler skips, are
         replaced by the next ones, so each call is exactly one step at one rate.
         """
-        watcher = watcher or Watcher()
+        callback = callback or StepCallback()
         self.rates.set(rate)
-        self.tally.steps += 1
+        self.usage.steps += 1
         for _ in range(_MOST_OVERFLOWS):
             batches = [self.next_batch() for _ in range(self.workload.accumulation)]
             if self.workload.update is not None:
-                watcher.before_forward(batches[0])
+                callback.before_forward(batches[0])
                 loss = self._own_update(batches[0])
                 break
-            loss = self.backward(batches, watcher)
-            if self._apply(batches, watcher) or not loss.isfinite():
+            loss = self.backward(batches, callback)
+            if self._apply(batches, callback) or not loss.isfinite():
                 break
         else:
             loss = torch.tensor(math.nan)
-        watcher.after_update()
+        callback.after_update()
         return loss
 
     def step_on(self, batches: list[Any], rate: float) -> None:
         """Take one optimizer step on the mean gradient of these batches."""
         self.rates.set(rate)
-        self.tally.steps += 1
+        self.usage.steps += 1
         for _ in range(_MOST_OVERFLOWS):
             self.backward(batches)
-            if self._apply(batches, Watcher()):
+            if self._apply(batches, StepCallback()):
                 return
 
     def next_batch(self) -> Any:
         """The next batch that can be trained on."""
         for _ in range(_MOST_BAD_BATCHES):
-            batch = next(self.feed)
-            if self.feed.ran_out:
-                self.tally.ran_out_after = self.feed.length
+            batch = next(self.stream)
+            if self.stream.ran_out:
+                self.usage.ran_out_after = self.stream.length
             if self._tolerates_non_finite or is_finite(batch) or self._trains_anyway(batch):
                 return batch
-            self.tally.bad_batches.add(self.feed.position - 1)
+            self.usage.bad_batches.add(self.stream.position - 1)
         raise WorkloadError(
             f"{_MOST_BAD_BATCHES} batches in a row held NaN or infinity, and each made the loss or "
             "its gradient non-finite. Clean or mask those values in `train`."
         )
 
-    def backward(self, batches: list[Any], watcher: Watcher | None = None) -> Tensor:
+    def backward(self, batches: list[Any], callback: StepCallback | None = None) -> Tensor:
         """Set the gradients to those of the batches' mean loss, times the scaler's scale."""
         self._zero_gradients()
         counts = [self.count(batch) for batch in batches]
-        self.tally.trained_examples += sum(counts)
+        self.usage.trained_examples += sum(counts)
         parts = []
         for index, (batch, count) in enumerate(zip(batches, counts, strict=True), start=1):
-            if watcher and index == len(batches):
-                watcher.before_forward(batch)
+            if callback and index == len(batches):
+                callback.before_forward(batch)
             loss = self.loss(batch)
             if not loss.requires_grad:
                 raise WorkloadError(
@@ -194,7 +194,7 @@ class Trainer:
         with self.evaluating():
             for batch in batches:
                 loss, count = float(self.loss(batch).detach()), self.count(batch)
-                self.tally.evaluated_examples += count
+                self.usage.evaluated_examples += count
                 if math.isfinite(loss) or is_finite(batch):
                     total, examples = total + loss * count, examples + count
         return total / examples if examples else math.nan
@@ -207,7 +207,7 @@ class Trainer:
         for optimizer in self.optimizers:
             optimizer.zero_grad(set_to_none=True)
 
-    def _apply(self, batches: list[Any], watcher: Watcher) -> bool:
+    def _apply(self, batches: list[Any], callback: StepCallback) -> bool:
         """Update the weights from the gradients, unless the scaler finds that they overflowed."""
         if self.scaler.is_enabled():
             scale = self.scaler.get_scale()
@@ -216,7 +216,7 @@ class Trainer:
             self.scaler.update()
             if self.scaler.get_scale() < scale:
                 return False
-        watcher.after_backward()
+        callback.after_backward()
         self._clip()
         for optimizer in self.optimizers:
             try:
@@ -253,7 +253,7 @@ class Trainer:
 
     def _own_update(self, batch: Any) -> Tensor:
         assert self.workload.update is not None
-        self.tally.trained_examples += self.count(batch)
+        self.usage.trained_examples += self.count(batch)
         loss = self.workload.update(self.model, copy_to(batch, self.device))
         if isinstance(loss, int | float):
             return torch.tensor(float(loss), dtype=torch.float64)
@@ -278,7 +278,7 @@ class Trainer:
             else:
                 with torch.no_grad():
                     self.model.eval()
-                    self.loss(next(self.feed))
+                    self.loss(next(self.stream))
         for module, training in modes:
             module.training = training
-        self.feed.seek(0)
+        self.stream.seek(0)

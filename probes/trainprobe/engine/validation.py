@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, IterableDataset
 
 from trainprobe.engine.schedules import SHAPES
 from trainprobe.errors import WorkloadError, suggest
-from trainprobe.workload import Workload
+from trainprobe.workloads.workload import Workload
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 # By name, because importing these classes needs a torch built with distributed support.

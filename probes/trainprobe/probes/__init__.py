@@ -1,1 +1,1 @@
-"""One module for each probe, with one function: `run(options, lab)`."""
+"""One module for each probe, with one function: `run(options, context)`."""

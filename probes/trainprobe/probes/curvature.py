@@ -9,17 +9,17 @@ from itertools import islice
 
 import torch
 
-from trainprobe.charts import Axis, Chart, Marker, Trace
-from trainprobe.engine.lab import Lab, StartingPoint
 from trainprobe.engine.randomness import derive
-from trainprobe.engine.reporter import Reporter
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
+from trainprobe.measure.hessian import Landscape, Vector, lanczos
+from trainprobe.measure.second_moment import SecondMoments
+from trainprobe.measure.stability import lowest_threshold, step_scales
 from trainprobe.options.curvature import Curvature
-from trainprobe.stats.hessian import Landscape, Vector, lanczos
-from trainprobe.stats.second_moment import SecondMoments
-from trainprobe.stats.stability import lowest_threshold, step_scales
+from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
+from trainprobe.reporting.reporter import Reporter
 from trainprobe.stats.tensors import dense, norms, to_host
+from trainprobe.trials.context import ProbeContext, StartingPoint
 from trainprobe.words import counted, number
 
 _MOMENT_STEPS = 20
@@ -28,8 +28,8 @@ _UNIT_RATE = 1e-2
 _DOUBLINGS, _HALVINGS = 36, 8
 
 
-def run(options: Curvature, lab: Lab) -> None:
-    trainer, out = lab.trainer, lab.out
+def run(options: Curvature, context: ProbeContext) -> None:
+    trainer, out = context.trainer, context.out
     if trainer.workload.update is not None:
         raise WorkloadError(
             "The curvature probe needs raw gradients, which the workload's own `update` hides. "

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from trainprobe.charts import Axis, Chart, Trace
+from trainprobe.reporting.charts import Axis, Chart, Trace
 
 #: By column: the chart's title and its caption.
 NORM_CHARTS = {

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainprobe.engine.rates import Group
 from trainprobe.errors import OptionError, suggest
+from trainprobe.rates import Group
 from trainprobe.stats.tensors import dense, precise_dtype
 from trainprobe.stats.vocabulary import Quantity, Statistic, check_decay
 

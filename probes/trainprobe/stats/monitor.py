@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from trainprobe import events
-from trainprobe.engine.reporter import Reporter
 from trainprobe.errors import OptionError, suggest
-from trainprobe.report import Report
+from trainprobe.reporting import events
+from trainprobe.reporting.report import Report
+from trainprobe.reporting.reporter import Reporter
 from trainprobe.stats.layers import NORM_CHARTS, gradient_state, layer_heatmap, layer_names, ratio
 from trainprobe.stats.ledger import Ledger, check_statistics
 from trainprobe.stats.tensors import Change, norms, to_host

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from trainprobe.engine.rates import Group
 from trainprobe.errors import OptionError
+from trainprobe.rates import Group
 from trainprobe.stats.ledger import Ledger, check_statistics
 from trainprobe.stats.tensors import Change
 from trainprobe.stats.vocabulary import Statistic

@@ -9,8 +9,9 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trainprobe import Report, html
-from trainprobe.events import Rows
+from trainprobe import Report
+from trainprobe.reporting import html
+from trainprobe.reporting.events import Rows
 from trainprobe_client.protocol import Claim
 from trainprobe_client.schemas import Attempt, RunView
 from trainprobe_server.access import Viewer

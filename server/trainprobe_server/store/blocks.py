@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainprobe.events import Rows
+from trainprobe.reporting.events import Rows
 
 Block = dict[str, NDArray[Any]]
 _NUMBER = np.dtype("<f8")

@@ -8,7 +8,7 @@ from pydantic_core import PydanticSerializationError
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from trainprobe import events
+from trainprobe.reporting import events
 from trainprobe_client import limits
 from trainprobe_client.schemas import StreamEvent
 from trainprobe_server.errors import Invalid, TooLarge

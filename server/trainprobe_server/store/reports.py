@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
-from trainprobe.events import Event
+from trainprobe.reporting.events import Event
 from trainprobe_server.store import blocks, journal, series
 from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.models import Run, Series

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from trainprobe.targets import DEFAULT_FACTORY
+from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_client import archive, limits, schemas
 from trainprobe_server.errors import Forbidden, Invalid, NotFound, TooMany
 from trainprobe_server.store import bundles, lifecycle

@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, Select, bindparam, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from trainprobe.events import Rows
+from trainprobe.reporting.events import Rows
 from trainprobe_client import limits
 from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store import blocks

@@ -1,0 +1,93 @@
+"""The cache's key: everything about a set-up that can change what training does."""
+
+import hashlib
+import itertools
+import os
+import sys
+from collections.abc import Sized
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainprobe.caching.digest import digest
+from trainprobe.engine.data.batches import tensors_in
+from trainprobe.engine.devices import describe_device
+from trainprobe.engine.trainer import Trainer
+from trainprobe.version import __version__
+from trainprobe.workloads.project import project_files
+
+_SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h"}
+_CONFIG_SUFFIXES = {".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin"}
+_LARGEST_CONFIG = 1_000_000
+_MOST_FILES = 50_000
+_FIRST_BATCHES = 2
+_LIBRARY = Path(__file__).parent.parent
+
+
+def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) -> str | None:
+    """`None` if the project is too large to look through."""
+    files = _files(project) if project else {}
+    if files is None:
+        return None
+    workload = trainer.workload
+    first = trainer.stream.take(_FIRST_BATCHES)
+    trainer.begin(0)
+    val = workload.val
+    # The loss itself catches what no file shows, such as a setting read from the environment.
+    with trainer.snapshot(parameters=False):
+        first_loss = None if workload.update else float(trainer.loss(first[0]).detach())
+    return digest(
+        {
+            "files": files,
+            "params": params,
+            "seed": trainer.seed,
+            "model": [workload.model, trainer.companions],
+            "optimizers": [(type(o).__qualname__, o.state_dict()) for o in trainer.optimizers],
+            "functions": [
+                workload.loss,
+                workload.step,
+                workload.update,
+                workload.count,
+                workload.score,
+            ],
+            "settings": [workload.accumulation, workload.clip, workload.precision],
+            "train": [_length(workload.train), first, list(tensors_in(first)), first_loss],
+            "val": [_length(val), trainer.first_of_val(1)],
+            "data_version": workload.data_version,
+            # Cached tensors and generators name their GPU by its number.
+            "device": [describe_device(trainer.device), torch.cuda.device_count()],
+            "versions": [sys.version, __version__, _packages(), _files(_LIBRARY)],
+        }
+    )
+
+
+def _length(data: object) -> list[int | None]:
+    """In batches and in rows, where known."""
+    lengths: list[int | None] = []
+    for sized in (data, getattr(data, "dataset", None)):
+        try:
+            lengths.append(len(sized) if isinstance(sized, Sized) else None)
+        except TypeError:  # a DataLoader over a stream
+            lengths.append(None)
+    return lengths
+
+
+def _files(root: Path) -> dict[str, str] | None:
+    paths = list(itertools.islice(project_files(root), _MOST_FILES + 1))
+    if len(paths) > _MOST_FILES:
+        return None
+    hashes = {}
+    for path in paths:
+        is_config = path.suffix in _CONFIG_SUFFIXES and path.stat().st_size <= _LARGEST_CONFIG
+        if (is_config or path.suffix in _SOURCE_SUFFIXES) and os.access(path, os.R_OK):
+            content = path.read_bytes()
+            # `--json > report.json` must not make the next run miss.
+            if not (is_config and (not content or content.startswith(b'{"options":{"kind":'))):
+                hashes[path.relative_to(root).as_posix()] = hashlib.sha256(content).hexdigest()
+    return hashes
+
+
+def _packages() -> list[str]:
+    """The names of these folders hold each version, and listing them takes no time."""
+    return sorted({path.name for entry in sys.path for path in Path(entry).glob("*.dist-info")})

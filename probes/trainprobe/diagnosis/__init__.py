@@ -1,1 +1,0 @@
-"""The diagnose probe's measurements, and the rules that judge them."""

@@ -1,0 +1,1 @@
+"""Batches, and the streams and loaders that give them."""

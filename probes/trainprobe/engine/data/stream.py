@@ -1,0 +1,131 @@
+"""Any source of batches as one endless sequence that can be wound to any position."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
+
+from trainprobe.engine.data import loaders
+from trainprobe.engine.data.batches import copy_to, count_bytes
+from trainprobe.engine.randomness import RandomState, derive, seed_all
+from trainprobe.errors import WorkloadError
+
+TAPE_BYTES = 2**30
+
+
+class BatchStream:
+    """The batches are the same after each `seek` to the same place.
+
+    Loading draws from generators of its own, so shuffling and augmentation neither disturb the
+    model's dropout nor depend on it. A stream cannot be trusted to start again, so its first
+    gigabyte is kept on a tape; past the tape's end it simply goes on.
+    """
+
+    def __init__(self, source: Iterable[Any], seed: int, key: str = "train") -> None:
+        self.source = source
+        self.position = 0
+        self._seed, self._key, self._order = seed, key, 0
+        self._batches: Iterator[Any] | None = None
+        self._random: RandomState | None = None
+        self._tape: list[Any] = []
+        self._tape_bytes = 0
+        self._broken: Exception | None = None
+        self._live = self._passes_of_stream()
+        self._is_stream = not isinstance(source, Sequence) and not loaders.is_indexed(source)
+        #: Batches in one pass. For a stream it is known once the first pass has ended.
+        self.length = None if self._is_stream else len(cast("Sequence[Any]", source))
+        #: Whether a stream ended for good, so that its tape is being cycled.
+        self.ran_out = False
+        if self.length == 0:
+            raise WorkloadError(loaders.why_empty(source, key))
+
+    def seek(self, position: int, order: int = 0) -> None:
+        """Go to a batch. Each `order` shuffles anew, where the source shuffles at all."""
+        self.position, self._order, self._batches = position, order, None
+
+    def close(self) -> None:
+        """Let the loader's worker processes go."""
+        self._batches, self._live = None, iter(())
+
+    def take(self, count: int) -> list[Any]:
+        return list(itertools.islice(self, count))
+
+    def first(self, count: int) -> list[Any]:
+        """The first batches, and none of them twice."""
+        self.seek(0)
+        batches: list[Any] = []
+        while len(batches) < min(count, self.length or count):
+            batches.append(next(self))
+        self.seek(0)
+        return batches[: self.length]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if isinstance(self.source, Sequence):
+            batch = self.source[self.position % len(self.source)]
+        else:
+            batch = self._load()
+        self.position += 1
+        return batch
+
+    def _load(self) -> Any:
+        outside = RandomState.capture(host_only=True)
+        try:
+            if self._random:
+                self._random.restore()
+            if self._batches is None:
+                self._batches = self._from_tape() if self._is_stream else self._from_loader()
+            return next(self._batches)
+        except Exception as error:
+            # A generator that has raised looks like one that has ended.
+            self._batches, self._broken = None, error if self._is_stream else None
+            raise
+        finally:
+            self._random = RandomState.capture(host_only=True)
+            outside.restore()
+
+    def _open(self, *identity: int, skip: int = 0) -> Iterator[Any]:
+        seed = derive(self._seed, self._key, *identity)
+        seed_all(seed, host_only=True)
+        return loaders.open_pass(self.source, seed, skip)
+
+    def _from_loader(self) -> Iterator[Any]:
+        assert self.length
+        first, skip = divmod(self.position, self.length)
+        for epoch in itertools.count(first):
+            before = self.position
+            yield from self._open(self._order, epoch, skip=skip)
+            if self.position == before and not skip:
+                raise WorkloadError(loaders.why_empty(self.source, self._key))
+            skip = 0
+
+    def _from_tape(self) -> Iterator[Any]:
+        while True:
+            if self.position < len(self._tape) or self.ran_out:
+                yield self._tape[self.position % len(self._tape)]
+                continue
+            if self._broken:
+                raise self._broken
+            try:
+                batch = next(self._live)
+            except StopIteration:
+                self.ran_out = True
+                continue
+            if self._tape_bytes < TAPE_BYTES:
+                self._tape.append(copy_to(batch, None))  # the stream may reuse its buffers
+                self._tape_bytes += 1024 + count_bytes(batch)
+            else:
+                yield batch
+
+    def _passes_of_stream(self) -> Iterator[Any]:
+        for epoch in itertools.count():
+            count = 0
+            for batch in self._open(epoch):
+                count += 1
+                yield batch
+            if not count:
+                if not epoch:
+                    raise WorkloadError(loaders.why_empty(self.source, self._key))
+                return
+            self.length = self.length or count

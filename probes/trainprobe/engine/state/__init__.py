@@ -1,0 +1,1 @@
+"""Saving live objects, and putting them back."""

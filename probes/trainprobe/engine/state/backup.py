@@ -1,0 +1,76 @@
+"""Copies of tensors' values, in host memory or in a file."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Literal
+
+import psutil
+import torch
+from torch import Tensor
+
+from trainprobe.errors import ProbeError
+from trainprobe.words import size
+
+_ALWAYS_FITS = 64 * 2**20
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+class TensorBackup:
+    """The file has no name, so not even a killed process can leave it behind."""
+
+    def __init__(self, tensors: list[Tensor], place: Literal["auto", "memory", "disk"]) -> None:
+        self._tensors = tensors
+        self._devices = [tensor.device for tensor in tensors]
+        self._copies: list[Tensor] = []
+        self._file: IO[bytes] | None = None
+        total = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        copies = (tensor.detach().to("cpu", copy=True) for tensor in tensors)
+        if place == "memory" or (place == "auto" and _fits_in_memory(total)):
+            self._copies = list(copies)
+            return
+        try:
+            self._write(copies)
+        except (OSError, RuntimeError) as error:
+            self.close()
+            raise ProbeError(
+                f"A snapshot of {size(total)} could not be written to {tempfile.gettempdir()}: "
+                f'{error}. Set TMPDIR to a larger disk, or use snapshot="memory".'
+            ) from error
+
+    @torch.no_grad()
+    def put_back(self) -> None:
+        for tensor, device, saved in zip(self._tensors, self._devices, self._read(), strict=True):
+            if tensor.layout is not torch.strided and tensor.device == device:
+                tensor.copy_(saved)
+            elif (tensor.device, tensor.shape, tensor.dtype) != (device, saved.shape, saved.dtype):
+                tensor.data = saved.to(device, copy=True)
+            elif not _is_expanded(tensor):  # which cannot have been written to
+                tensor.data.copy_(saved)
+
+    def close(self) -> None:
+        self._copies = []
+        if self._file:
+            self._file.close()
+
+    def _write(self, copies: Iterator[Tensor]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        for saved in copies:
+            # The older format can be read back one tensor at a time from a shared file.
+            torch.save(saved, self._file, _use_new_zipfile_serialization=False)
+        self._file.flush()
+
+    def _read(self) -> Iterator[Tensor]:
+        if self._file is None:
+            yield from self._copies
+            return
+        self._file.seek(0)
+        for _ in self._tensors:
+            yield torch.load(self._file, weights_only=False)  # only this object can reach the file
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _fits_in_memory(total: int) -> bool:
+    return total < _ALWAYS_FITS or total < _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available

@@ -1,0 +1,36 @@
+"""What training has cost so far, and what it met in the data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+_COUNTERS = ("steps", "trained_examples", "evaluated_examples")
+
+
+@dataclass
+class Usage:
+    steps: int = 0
+    trained_examples: int = 0
+    evaluated_examples: int = 0
+    #: Positions in the stream of the batches that were passed over for holding NaN or infinity.
+    bad_batches: set[int] = field(default_factory=set)
+    #: The length of a stream that ended for good, and was repeated.
+    ran_out_after: int | None = None
+
+    @property
+    def work(self) -> float:
+        """In examples trained. A forward pass alone is a third of the work."""
+        return self.trained_examples + self.evaluated_examples / 3
+
+    def since(self, before: "Usage") -> dict[str, Any]:
+        """What was added, as JSON data for the cache."""
+        added = {name: getattr(self, name) - getattr(before, name) for name in _COUNTERS}
+        return added | {
+            "bad_batches": sorted(self.bad_batches),
+            "ran_out_after": self.ran_out_after,
+        }
+
+    def add(self, added: dict[str, Any]) -> None:
+        for name in _COUNTERS:
+            setattr(self, name, getattr(self, name) + added[name])
+        self.bad_batches.update(added["bad_batches"])
+        self.ran_out_after = self.ran_out_after or added["ran_out_after"]

@@ -1,0 +1,1 @@
+"""Instruments: timing, memory, gradient moments, activations and curvature."""

@@ -1,0 +1,151 @@
+"""How each batch's gradient lies to the mean of those before it, at frozen weights."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainprobe.engine.data.batches import count_examples, rows_of
+from trainprobe.engine.state.snapshot import Snapshot
+from trainprobe.engine.trainer import Trainer
+from trainprobe.errors import WorkloadError
+
+# Where Adam and its kin, RMSprop, and Adagrad keep their squared gradients.
+_SECOND_MOMENTS = ("max_exp_avg_sq", "exp_avg_sq", "square_avg", "sum")
+# Temporaries are made for this many weights at a time, so they stay small beside the gradient.
+_CHUNK = 2**18
+_MOST_OVERFLOWS = 40
+
+
+class GradientMoments:
+    """Holds one copy of the gradient, its running mean, however many batches it is given."""
+
+    def __init__(
+        self, trainer: Trainer, *, summed: bool = False, precondition: bool = False
+    ) -> None:
+        self._trainer, self._summed = trainer, summed
+        self._parameters = [p for p in trainer.parameters if p.requires_grad]
+        self._means: dict[int, Tensor] = {}
+        self._examples = 0
+        self._moments = _second_moments(trainer) if precondition else {}
+        names = {id(p): name for name, p in trainer.model.named_parameters()}
+        owners = [names.get(id(p), "outside the model") for p in self._parameters]
+        self._layer_of = [name.rpartition(".")[0] or name for name in owners]
+        self.layers = list(dict.fromkeys(self._layer_of))
+
+    @property
+    def is_preconditioned(self) -> bool:
+        return bool(self._moments)
+
+    def add(self, batch: Any) -> tuple[int, NDArray[np.float64]]:
+        """The batch's count, and an array by layer, then plain or preconditioned, of |g - u|^2,
+        g.u and |u|^2; where g is the batch's gradient and u the mean of those before it."""
+        if not (count := self._trainer.count(batch)):
+            return 0, np.zeros((len(self.layers), 2, 3))
+        factor = 1 / (self._backward(batch) * (count if self._summed else 1))
+        self._examples += count
+        parts = [self._fold(p, factor, count / self._examples) for p in self._parameters]
+        by_parameter = torch.stack([part.to(parts[0].device) for part in parts]).cpu().numpy()
+        by_layer = np.zeros((len(self.layers), 2, 3))
+        rows = {layer: row for row, layer in enumerate(self.layers)}
+        np.add.at(by_layer, [rows[layer] for layer in self._layer_of], by_parameter)
+        return count, by_layer
+
+    def _backward(self, batch: Any) -> float:
+        """Gives the factor by which fp16's scaler has multiplied the gradients."""
+        trainer = self._trainer
+        for _ in range(_MOST_OVERFLOWS):
+            trainer.backward([batch])
+            scale = trainer.scaler.get_scale()
+            if not trainer.scaler.is_enabled() or not any(map(_overflowed, self._parameters)):
+                return scale
+            trainer.scaler.update(scale / 2)
+        return math.nan
+
+    @torch.no_grad()
+    def _fold(self, parameter: Tensor, factor: float, share: float) -> Tensor:
+        """Take one parameter's gradient into its mean. One that got none counts as zero."""
+        key, gradient = id(parameter), parameter.grad
+        if key not in self._means:
+            precise = torch.promote_types(parameter.dtype, torch.float32)
+            self._means[key] = torch.zeros_like(parameter, dtype=precise)
+        mean = self._means[key]
+        gradient = torch.zeros_like(mean) if gradient is None else gradient.to_dense()
+        squares, correction, epsilon = self._moments.get(key, (mean, 1.0, 0.0))
+        total = torch.zeros(2, 3, dtype=mean.real.dtype, device=mean.device)
+        for g, u, v in zip(*map(_chunks, (gradient, mean, squares)), strict=True):
+            offset = g.to(u.dtype).mul_(factor).sub_(u)  # the gradient is ours to use up
+            total[0] += (products := _products(offset, u))
+            if key in self._moments:
+                products = _preconditioned(offset, u, v, correction, epsilon)
+            total[1] += products
+            u.add_(offset, alpha=share)
+        return total
+
+
+@contextmanager
+def frozen(trainer: Trainer) -> Iterator[None]:
+    """Backward passes in here leave no trace on buffers, the scaler or later random draws."""
+    with trainer.snapshot(parameters=False), Snapshot([trainer.scaler], "memory"):
+        yield
+
+
+def is_summed(trainer: Trainer, batch: Any) -> bool:
+    """Whether the loss adds up over examples: then two halves of a batch add up to the whole,
+    where their means would add up to twice as much."""
+    if (reduction := getattr(trainer.workload.loss, "reduction", None)) in ("sum", "mean"):
+        return bool(reduction == "sum")
+    count = count_examples(batch)
+    halves = [rows_of(batch, rows, count) for rows in (slice(count // 2), slice(count // 2, None))]
+    try:
+        whole, parts = trainer.evaluate([batch]), sum(trainer.evaluate([half]) for half in halves)
+    except WorkloadError:
+        raise
+    except Exception:  # not every batch can be cut in two
+        return False
+    return abs(parts - whole) < abs(parts - 2 * whole) / 4
+
+
+def _products(offset: Tensor, mean: Tensor) -> Tensor:
+    offset, mean = offset.flatten(), mean.flatten()
+    square = mean.vdot(mean)
+    return torch.stack([offset.vdot(offset), offset.vdot(mean) + square, square]).real
+
+
+def _preconditioned(
+    offset: Tensor, mean: Tensor, squares: Tensor, correction: float, epsilon: float
+) -> Tensor:
+    weights = squares.to(mean.dtype).div(correction).sqrt_().add_(epsilon).reciprocal_()
+    # A weight that has had no gradient yet would be divided by epsilon alone.
+    weights.masked_fill_(squares == 0, 0)
+    return _products(offset * weights, weights.mul_(mean))
+
+
+def _chunks(tensor: Tensor) -> tuple[Tensor, ...]:
+    tensor = torch.atleast_1d(tensor)
+    return tuple(tensor.split(max(1, _CHUNK * len(tensor) // max(1, tensor.numel()))))
+
+
+def _overflowed(parameter: Tensor) -> bool:
+    return parameter.grad is not None and not parameter.grad.sum().isfinite()
+
+
+def _second_moments(trainer: Trainer) -> dict[int, tuple[Tensor, float, float]]:
+    """By parameter: the optimizer's squared gradients, their bias correction, and its epsilon."""
+    found = {}
+    for optimizer in trainer.optimizers:
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                state = optimizer.state.get(parameter, {})
+                squares = next((state[name] for name in _SECOND_MOMENTS if name in state), None)
+                steps = float(state.get("step", math.inf))
+                if steps and isinstance(squares, Tensor) and squares.shape == parameter.shape:
+                    correction = 1 - float(group["betas"][1]) ** steps if "betas" in group else 1
+                    epsilon = group["eps"] if isinstance(group.get("eps"), float) else 1e-8
+                    found[id(parameter)] = (squares, correction, epsilon)
+    return found

@@ -1,0 +1,114 @@
+"""The loss on some fixed batches as a function of the weights, and its top Hessian eigenvalue."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from trainprobe.engine.data.batches import copy_to
+from trainprobe.engine.objective import compute_loss
+from trainprobe.engine.trainer import Trainer
+from trainprobe.stats.tensors import dense
+
+Vector = list[Tensor]
+
+
+class Landscape:
+    """Training mode without autocast, with the same dropout masks and buffers on every call."""
+
+    def __init__(self, trainer: Trainer, batches: list[Any]) -> None:
+        self.trainer, self.batches = trainer, batches
+        self.weights = [p for p in trainer.parameters if p.requires_grad]
+        self._counts = [trainer.count(batch) for batch in batches]
+
+    def loss(self) -> float:
+        self.trainer.usage.evaluated_examples += sum(self._counts)
+        with self.trainer.snapshot(parameters=False), torch.no_grad():
+            return sum(map(float, self._parts()))
+
+    def hessian_times(self, vector: Vector) -> Vector:
+        """By differentiating twice (Pearlmutter 1994). Raises `RuntimeError` where torch cannot."""
+        self.trainer.usage.trained_examples += 2 * sum(self._counts)
+        product = [torch.zeros_like(part) for part in vector]
+        with (
+            self.trainer.snapshot(parameters=False),
+            # Fused attention, cuDNN's recurrent layers and compiled code differentiate only once.
+            sdpa_kernel(SDPBackend.MATH),
+            torch.backends.cudnn.flags(enabled=False),
+            torch.compiler.set_stance("force_eager"),
+        ):
+            for module in self.trainer.model.modules():
+                if isinstance(module, nn.Embedding):
+                    module.sparse = False  # the snapshot puts it back
+            for loss in self._parts():
+                gradient = self._gradient(loss, create_graph=True)
+                slope = torch.stack(
+                    [(g * v).sum().to(loss.device) for g, v in zip(gradient, vector, strict=True)]
+                ).sum()
+                if slope.requires_grad:
+                    _check_differentiable(slope)
+                    for total, part in zip(product, self._gradient(slope), strict=True):
+                        total += dense(part)
+        return product
+
+    def _parts(self) -> Iterator[Tensor]:
+        for batch, count in zip(self.batches, self._counts, strict=True):
+            loss = compute_loss(self.trainer.workload, copy_to(batch, self.trainer.device))
+            yield loss * (count / max(1, sum(self._counts)))
+
+    def _gradient(self, scalar: Tensor, create_graph: bool = False) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(
+            scalar, self.weights, create_graph=create_graph, materialize_grads=True
+        )
+
+
+def _check_differentiable(scalar: Tensor) -> None:
+    """`autograd.grad` walks past a `once_differentiable` function, and gives a wrong answer."""
+    pending: list[Any] = [scalar.grad_fn]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            if node.name().endswith("::Error"):
+                raise RuntimeError("a custom function is marked once_differentiable")
+            pending += [parent for parent, _ in node.next_functions]
+
+
+def lanczos(times: Callable[[Vector], Vector], start: Vector) -> Iterator[tuple[float, float]]:
+    """Ever better estimates of a symmetric operator's highest eigenvalue, each with a residual.
+
+    Some eigenvalue lies within the residual of the estimate. Unlike power iteration, it is not
+    drawn to a large negative eigenvalue. The top one needs no reorthogonalisation, so only three
+    vectors are held.
+
+    >>> scales = torch.tensor([-9.0, 1.0, 4.0], dtype=torch.float64)
+    >>> estimates = lanczos(lambda v: [scales * v[0]], [torch.ones_like(scales)])
+    >>> round([next(estimates) for _ in range(3)][-1][0], 6)
+    4.0
+    """
+    following, length = start, math.sqrt(_dot(start, start))
+    current = [torch.zeros_like(part) for part in start]
+    diagonal: list[float] = []
+    beside: list[float] = []
+    while length > 0:
+        previous, current = current, [part / length for part in following]
+        following = times(current)
+        diagonal.append(_dot(following, current))
+        for new, now, old in zip(following, current, previous, strict=True):
+            new.sub_(now, alpha=diagonal[-1]).sub_(old, alpha=length)
+        length = math.sqrt(_dot(following, following))
+        if not math.isfinite(length):
+            yield math.nan, math.nan
+            return
+        values, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
+        yield float(values[-1]), length * abs(float(vectors[-1, -1]))
+        beside.append(length)
+
+
+def _dot(one: Vector, other: Vector) -> float:
+    return sum(float((a * b).sum()) for a, b in zip(one, other, strict=True))

@@ -1,0 +1,41 @@
+"""How much curvature an optimizer stands, on a quadratic and with its second moment held fixed."""
+
+from torch import Tensor, optim
+
+from trainprobe.engine.trainer import Trainer
+from trainprobe.measure.second_moment import SecondMoments
+from trainprobe.rates import Group
+
+
+def threshold(optimizer: optim.Optimizer, group: Group) -> float | None:
+    """The rate times the sharpness at which steps begin to grow; `None` for an unknown rule."""
+    if isinstance(optimizer, optim.SGD | optim.RMSprop | optim.Adagrad):
+        momentum, nesterov = float(group.get("momentum", 0)), group.get("nesterov", False)
+        share = 1 - group.get("dampening", 0) if momentum else 1
+    elif "Adam" in type(optimizer).__name__ and "betas" in group:
+        momentum, nesterov = float(group["betas"][0]), isinstance(optimizer, optim.NAdam)
+        share = 1 - momentum
+    else:
+        return None
+    return 2 * (1 + momentum) / (share * (1 + 2 * momentum * nesterov)) if share else None
+
+
+def lowest_threshold(trainer: Trainer) -> float | None:
+    found = [threshold(each, group) for each in trainer.optimizers for group in each.param_groups]
+    return None if None in found else min(filter(None, found))
+
+
+def step_scales(trainer: Trainer, weights: list[Tensor]) -> list[Tensor | float]:
+    """What each gradient is multiplied by at rate 1: its group's ratio, over any second moment."""
+    groups = zip(trainer.rates.groups, trainer.rates.ratios, strict=True)
+    ratios = {p: ratio for group, ratio in groups for p in group["params"]}
+    moments = SecondMoments(trainer.optimizers)
+    scales: list[Tensor | float] = []
+    for weight in weights:
+        if moment := moments.of(weight):
+            # A weight that never had a gradient would count as 1 / epsilon, and swamp the rest.
+            scale = ratios[weight] / (moment.root + moment.epsilon)
+            scales.append(scale.where(moment.root > 0, 0))
+        else:
+            scales.append(ratios[weight])
+    return scales

@@ -1,0 +1,5 @@
+"""The largest batch that fits in memory, and the fastest."""
+
+from trainprobe.probes.batch_fit.probe import run
+
+__all__ = ["run"]

@@ -1,0 +1,151 @@
+"""Finding the largest batch that runs: double until something stops it, then bisect."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from trainprobe.engine.data import loaders
+from trainprobe.errors import WorkloadError
+from trainprobe.failure import explain
+from trainprobe.measure import memory as headroom
+from trainprobe.measure.timing import Timing, TooFewExamples, longest_rows, time_steps
+from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.words import size as in_bytes
+
+Limit = Literal["memory", "dataset", "cap", "time", "error"]
+
+_RESOLUTION = 0.03
+# The rest is for the forecast's error, and for other processes.
+_SHARE_OF_FREE_MEMORY = 0.7
+_SHARE_OF_TIME_FOR_SCAN = 0.25
+
+
+class Stop(NamedTuple):
+    """Why `size` did not run."""
+
+    limit: Limit
+    size: int
+    reason: str = ""
+
+
+@dataclass
+class FitSearch:
+    """Leaves the trainer as it found it. `on_timing` hears of each size that runs."""
+
+    context: ProbeContext
+    on_timing: Callable[[Timing], None]
+    steps: int
+    max_seconds: float
+    margin: float = 0.1
+    scan_batches: int = 50
+    ran: dict[int, Timing] = field(default_factory=dict, init=False)
+
+    @property
+    def timings(self) -> list[Timing]:
+        return [self.ran[size] for size in sorted(self.ran)]
+
+    def largest(self, cap: int) -> tuple[int, Stop]:
+        """A size that ran, and what stood in the way of a larger one."""
+        began = time.perf_counter()
+        self._deadline = began + self.max_seconds
+        scan_until = began + _SHARE_OF_TIME_FOR_SCAN * self.max_seconds
+        self._longest = longest_rows(self.context, self.scan_batches, scan_until)
+        self._attempts, self._seconds_per_example = 0, 0.0
+        with StartingPoint(self.context.trainer) as self._start:
+            self._host_at_rest = headroom.host_in_use()
+            rows = loaders.rows_per_pass(self.context.trainer.stream.source)
+            ceiling = Stop("dataset", rows + 1) if rows and rows <= cap else Stop("cap", cap + 1)
+            stop = self._descend(min(self.context.batch_size, ceiling.size - 1))
+            stop = stop or self._double(ceiling)
+            if stop.limit in ("memory", "error"):
+                stop = self._bisect(stop)
+            return self._keep_margin() if stop.limit == "memory" else max(self.ran), stop
+
+    def _descend(self, size: int) -> Stop | None:
+        """Halve until a size runs. Gives the last that did not."""
+        stop = None
+        while failure := self._try(size):
+            if size == 1:
+                raise WorkloadError(
+                    f"Not even one example fits in memory ({failure.reason}). Use a smaller model "
+                    "or shorter inputs, lower `precision`, or checkpoint the activations."
+                )
+            stop, size = failure, size // 2
+        return stop
+
+    def _double(self, ceiling: Stop) -> Stop:
+        while (size := min(2 * max(self.ran), ceiling.size - 1)) > max(self.ran):
+            if self._is_late(size):
+                return Stop("time", size)
+            if stop := self._try(size):
+                if stop.limit != "dataset":
+                    return stop
+                ceiling = stop
+        return ceiling
+
+    def _bisect(self, stop: Stop) -> Stop:
+        while stop.size - (good := max(self.ran)) > max(1, _RESOLUTION * good):
+            if self._is_late(size := (good + stop.size) // 2):
+                break
+            stop = self._try(size) or stop
+        return stop
+
+    def _keep_margin(self) -> int:
+        """Fragmentation, and inputs longer than any seen, need room. This size too must run."""
+        size = max(1, int(max(self.ran) * (1 - self.margin)))
+        if size not in self.ran:
+            self._descend(size)
+        return max(ran for ran in self.ran if ran <= size)
+
+    def _is_late(self, size: int) -> bool:
+        return time.perf_counter() + size * self._seconds_per_example > self._deadline
+
+    def _try(self, size: int) -> Stop | None:
+        self._attempts += 1
+        self.context.out.progress(self._attempts, self._attempts + 1, f"Trying batches of {size:,}")
+        if stop := self._would_swap(size):
+            return stop
+        began = time.perf_counter()
+        outcome = self._measure(size)
+        if isinstance(outcome, Stop):
+            # A step that failed half-way may have left half of the optimizer's state.
+            self._start.rewind()
+            headroom.release(self.context.trainer.device)
+            return outcome
+        self._seconds_per_example = (time.perf_counter() - began) / size
+        self.ran[size] = outcome
+        self.on_timing(outcome)
+        return None
+
+    def _measure(self, size: int) -> Timing | Stop:
+        try:
+            return time_steps(self.context, size, self.steps, self._longest)
+        except TooFewExamples as error:
+            return Stop("dataset", error.count + 1)
+        except Exception as error:
+            if headroom.is_out_of_memory(error):
+                return Stop("memory", size, explain(error).cause)
+            if not self.ran:  # the workload is broken, whatever its size
+                raise
+            if isinstance(error, WorkloadError) and "gave no batches" in str(error):
+                return Stop("dataset", max(self.ran) + 1)
+            if isinstance(error, WorkloadError):
+                raise
+            return Stop("error", size, explain(error).cause)
+
+    def _would_swap(self, size: int) -> Stop | None:
+        """A host gives no error when it runs out: it swaps, or kills. So this forecasts."""
+        if not self.ran or size <= max(self.ran):
+            return None
+        *smaller, last = self.timings
+        growth = max(0, last.host_memory - self._host_at_rest) / last.batch_size
+        for earlier in smaller:  # what the first step allocated once does not grow with the batch
+            if 2 * earlier.batch_size <= last.batch_size:
+                added = max(0, last.host_memory - earlier.host_memory)
+                growth = added / (last.batch_size - earlier.batch_size)
+        needed = last.host_memory + growth * (size - last.batch_size) - headroom.host_in_use()
+        if needed <= _SHARE_OF_FREE_MEMORY * (free := headroom.host_free()):
+            return None
+        reason = f"it would take about {in_bytes(needed)} of the host's free {in_bytes(free)}"
+        return Stop("memory", size, reason)

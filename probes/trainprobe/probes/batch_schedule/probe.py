@@ -1,0 +1,212 @@
+"""Growing the batch against decaying the rate (Smith et al. 2017, "Don't decay the learning rate,
+increase the batch size").
+
+Three trainings share a starting point and a number of examples, and at each example the same ratio
+of rate to batch size. One decays the rate, one grows the batch, and the hybrid does some of each.
+"""
+
+import itertools
+import math
+import time
+from functools import partial
+from typing import NamedTuple
+
+from trainprobe.engine.data import loaders
+from trainprobe.errors import OptionError, WorkloadError
+from trainprobe.options.batch_schedule import BatchSchedule
+from trainprobe.probes.batch_fit.search import FitSearch
+from trainprobe.probes.batch_schedule.growth_plan import PlannedStep, plan_growth, stepwise
+from trainprobe.probes.batch_search.critical_size import split
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.evaluator import Referee
+from trainprobe.words import number
+
+_LONGEST_BY_DEFAULT, _SCORES_IN_A_RUN, _FIT_SECONDS = 2000, 20, 120.0
+# The two are twins only while a batch is a small part of the data, and of the run.
+_SHARE_OF_DATA, _SHARE_OF_RUN = 0.1, 0.02
+
+
+class Outcome(NamedTuple):
+    score: float
+    updates: int
+    seconds: float
+
+
+def run(options: BatchSchedule, context: ProbeContext) -> None:
+    steps = options.steps or min(context.schedule.steps, _LONGEST_BY_DEFAULT)
+    shares = context.schedule.compressed(steps)
+    if options.shape == "stepwise":
+        shares = stepwise(steps, options.milestones, options.factor)
+    largest = _largest_multiple(options, context, shares)
+    most_in_batch = _most_in_batch(context, largest)
+    if context.trainer.workload.update is not None:  # it cannot accumulate
+        largest = min(largest, (most_in_batch or 0) // context.batch_size)
+    levels = int(math.log(max(1, largest), options.factor) + 1e-9)
+    if not levels:
+        raise WorkloadError(
+            f"No batch of {options.factor * context.batch_size:,} can be had, and a workload's own "
+            "`update` cannot accumulate. Lower `batch_size`, or let the factory take one."
+        )
+    caps = {"decay": 0, "hybrid": max(1, levels // 2), "growth": levels}
+    _draw(context.out)
+    referee, outcomes = Referee(context, options.score_examples), {}
+    untrained = referee.score([math.nan])
+    with StartingPoint(context.trainer) as start:
+        for index, (name, cap) in enumerate(caps.items()):
+            plan = plan_growth(shares, options.factor, options.factor**cap)
+            train = partial(_train, context, referee, name, plan, most_in_batch, index * steps)
+            settings = [
+                name,
+                plan,
+                context.trainer.rates.own,
+                most_in_batch,
+                options.score_examples,
+            ]
+            start.rewind()
+            outcomes[name] = Outcome(
+                *context.cache.remember("a schedule", settings, context.out, train)
+            )
+    context.out.value("max_batch_size", context.step_examples * options.factor**levels, "examples")
+    _conclude(options, context, untrained, outcomes)
+
+
+def _largest_multiple(options: BatchSchedule, context: ProbeContext, shares: list[float]) -> int:
+    own, factor = context.step_examples, options.factor
+    if options.max_batch_size is None:
+        rows = loaders.rows_per_pass(context.trainer.stream.source) or math.inf
+        allowed = max(factor, int(min(_SHARE_OF_DATA * rows / own, _SHARE_OF_RUN * len(shares))))
+    elif (allowed := options.max_batch_size // own) < factor:
+        raise OptionError(
+            f"`max_batch_size` is {options.max_batch_size:,}, which leaves steps of {own:,} no "
+            f"room to grow. Raise it to {own * factor:,} or more."
+        )
+    largest = max(step.multiple for step in plan_growth(shares, factor, allowed))
+    if largest == 1:
+        raise OptionError(
+            f"The schedule never decays by a factor of {factor} for long enough to grow the batch "
+            'instead. Use shape="stepwise", more `steps`, or a smaller `factor`.'
+        )
+    return largest
+
+
+def _most_in_batch(context: ProbeContext, multiple: int) -> int | None:
+    """The largest batch that runs. `None` if the workload has only batches of its own size."""
+    try:
+        context.train_at(context.batch_size)
+    except WorkloadError as error:
+        context.out.finding(
+            "note",
+            "grown_by_accumulation",
+            f"{error} Batches were grown by accumulation, which saves updates but little time.",
+        )
+        return None
+    search = FitSearch(context, lambda _: None, steps=1, max_seconds=_FIT_SECONDS)
+    return search.largest(cap=multiple * context.step_examples)[0]
+
+
+def _train(
+    context: ProbeContext,
+    referee: Referee,
+    name: str,
+    plan: list[PlannedStep],
+    most_in_batch: int | None,
+    done_before: int,
+    out: Reporter,
+) -> Outcome:
+    trainer, own = context.trainer, context.trainer.workload.accumulation
+    position, examples_before = trainer.stream.position, trainer.usage.trained_examples
+    steps = sum(step.multiple for step in plan)
+    done = updates = scores = 0
+    seconds, score, losses = 0.0, math.inf, []
+    for multiple, phase in itertools.groupby(plan, key=lambda step: step.multiple):
+        batch, accumulation = context.batch_size, multiple * own
+        if most_in_batch and multiple > 1:
+            batch, accumulation = split(multiple * context.step_examples, most_in_batch)
+        trainer.begin(position + done * own)
+        with context.resized(batch, accumulation):
+            for step in phase:
+                rate, began = trainer.rates.own * step.share, time.perf_counter()
+                losses.append(float(trainer.step(rate)))
+                seconds += time.perf_counter() - began
+                done, updates = done + multiple, updates + 1
+                out.progress(done_before + done, 3 * steps, f"Training with {name}")
+                if not math.isfinite(losses[-1]):
+                    score = math.inf
+                elif done * _SCORES_IN_A_RUN // steps > scores:
+                    score = referee.score(losses)
+                else:
+                    continue
+                out.row(
+                    "runs",
+                    run=name,
+                    examples=trainer.usage.trained_examples - examples_before,
+                    updates=updates,
+                    seconds=seconds,
+                    batch_size=batch * accumulation,
+                    lr=rate,
+                    loss=sum(losses) / len(losses),
+                    score=score,
+                )
+                if math.isinf(score):
+                    return Outcome(score, updates, seconds)
+                scores, losses = done * _SCORES_IN_A_RUN // steps, []
+    return Outcome(score, updates, seconds)
+
+
+def _conclude(
+    options: BatchSchedule, context: ProbeContext, untrained: float, outcomes: dict[str, Outcome]
+) -> None:
+    out, decay = context.out, outcomes["decay"]
+    for name, outcome in outcomes.items():
+        out.value(f"{name}_score", outcome.score)
+        out.value(f"{name}_updates", outcome.updates)
+        out.value(f"{name}_seconds", outcome.seconds, "seconds")
+    if not decay.score < untrained:
+        out.value("schedule", None)
+        out.finding(
+            "warning",
+            "decay_did_not_train",
+            f"At the peak rate {number(context.trainer.rates.own)}, even the usual run did not improve "
+            "the score, so there is nothing to match. Set `lr` to what the lr-search probe finds.",
+        )
+        out.summary("Cannot tell: the run that decays its rate did not learn.")
+        return
+    fall = untrained - decay.score if math.isfinite(untrained) else abs(decay.score)
+    allowed = decay.score + options.tolerance * fall
+    best = next(name for name in ("growth", "hybrid", "decay") if outcomes[name].score <= allowed)
+    out.value("schedule", best)
+    if best != "growth":
+        out.finding(
+            "note",
+            "growth_fell_behind",
+            f"Growing the batch scored {number(outcomes['growth'].score)}, against "
+            f"{number(decay.score)} for decay. Its batches may be past the critical size, or the "
+            "rate too low for noise to matter. Lower `max_batch_size`, or tune `lr`.",
+        )
+    if best == "decay":
+        out.summary("Keep decaying the rate: growing the batch ended with a worse score.")
+        return
+    chosen, how = outcomes[best], "Growing the batch" if best == "growth" else "The hybrid"
+    out.summary(
+        f"{how} matched decaying the rate ({number(chosen.score)} against {number(decay.score)}) "
+        f"in {chosen.updates / decay.updates:.0%} of the updates."
+    )
+
+
+def _draw(out: Reporter) -> None:
+    captions = {
+        "examples": "If the curves coincide, the larger batches have cost nothing in data.",
+        "updates": "A curve that ends further left needs fewer optimizer steps.",
+        "seconds": "Fewer updates save time only where a larger batch is faster for each example.",
+    }
+    for x, caption in captions.items():
+        chart = Chart(
+            title=f"Loss against {x}",
+            caption=caption,
+            x=Axis(title=x),
+            y=Axis(title="held-out loss, or the workload's score", clip_divergence=True),
+            traces=[Trace(series="runs", x=x, y="score", split="run")],
+        )
+        out.chart(x, chart)

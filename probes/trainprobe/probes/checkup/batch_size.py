@@ -1,0 +1,69 @@
+"""The checkup's choice of batch size, for a run that keeps its length in examples."""
+
+import math
+from dataclasses import dataclass
+
+from trainprobe.probes.batch_fit.probe import Fit
+from trainprobe.probes.batch_search.advice import Advice
+from trainprobe.probes.batch_search.critical_size import examples_needed, run_seconds
+from trainprobe.reporting.events import Confidence
+from trainprobe.trials.context import ProbeContext
+from trainprobe.words import number
+
+# A change has to be worth its risk, may waste few examples, and must leave steps for a schedule.
+_LEAST_SPEEDUP, _MOST_WASTE, _FEWEST_STEPS = 1.2, 1.15, 600
+
+
+@dataclass(frozen=True)
+class BatchChoice:
+    #: Examples in one optimizer step, over all GPUs.
+    total: int
+    #: The most that one forward pass can take, if that is known.
+    fits: int | None
+    reason: str
+    confidence: Confidence
+
+    def split(self, devices: int) -> tuple[int, int]:
+        """The batch of one forward pass on each device, and the passes in a step."""
+        share = math.ceil(self.total / devices)
+        passes = next(
+            n for n in range(1, share + 1) if share % n == 0 and share // n <= (self.fits or share)
+        )
+        return share // passes, passes
+
+
+def choose_batch(
+    context: ProbeContext, fit: Fit | None, advice: Advice | None, world_size: int
+) -> BatchChoice:
+    own = context.step_examples
+    size, reason = own, "Yours: no other was tested."
+    confidence: Confidence = "low"
+    if fit and advice and (line := advice.evidence.step_time):
+        critical = advice.critical.size
+
+        def waste(size: int) -> float:
+            return examples_needed(size, critical) / examples_needed(own, critical)
+
+        def speedup(size: int) -> float:
+            """To the same loss."""
+            return run_seconds(own, critical, line) / run_seconds(size, critical, line)
+
+        most = min(fit.max_batch_size, max(own, context.run_examples // _FEWEST_STEPS))
+        sizes = [round(own * 2.0**power) for power in range(-3, 6)]
+        fair = [s for s in sizes if max(2, world_size) <= s <= most and waste(s) <= _MOST_WASTE]
+        best = max(fair, key=speedup, default=own)
+        known = f"The critical size is about {number(round(critical))}"
+        reason, confidence = f"Yours. {known}, and no safe change saves much time.", "medium"
+        if speedup(best) >= _LEAST_SPEEDUP:
+            size, extra = best, waste(best) - 1
+            cost = f"{abs(extra):.0%} {'more' if extra > 0 else 'fewer'} examples"
+            reason = (
+                f"{known}. This should reach a given loss {speedup(best):.1f}x sooner, on {cost}."
+            )
+    is_limited = fit is not None and fit.limit in ("memory", "error")
+    fits = fit.max_batch_size if fit and is_limited else size if size != own else context.batch_size
+    if fit and size % world_size:
+        size = world_size * math.ceil(size / world_size)
+        fits = fits if is_limited else size
+        reason += f" It is rounded up to divide among {world_size} GPUs."
+    return BatchChoice(size, fits, reason, confidence)

@@ -1,0 +1,69 @@
+"""Running other probes as stages of one."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+
+from trainprobe.errors import ProbeError
+from trainprobe.failure import explain
+from trainprobe.reporting import events
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.context import ProbeContext, StartingPoint
+
+Answer = TypeVar("Answer")
+_PROGRESS_UNITS = 1000
+
+
+class Stages:
+    """Each starts from the same state, and one that fails is reported and passed over."""
+
+    def __init__(self, context: ProbeContext, shares: dict[str, float]) -> None:
+        self.failures: dict[str, Exception] = {}
+        self._out, self._shares = context.out, shares
+        self._said: set[tuple[str, str]] = set()
+        self._furthest = 0
+        self._listener_failed = False
+        for name in shares:
+            context.out.within(name).summary("")  # so that a page can show what is to come
+
+    def run(
+        self, name: str, context: ProbeContext, work: Callable[[ProbeContext], Answer]
+    ) -> Answer | None:
+        out = Reporter(lambda event: self._pass_on(name, event), self._out.stage).within(name)
+        try:
+            with StartingPoint(context.trainer) as start:
+                start.rewind()
+                return work(replace(context, out=out))
+        except Exception as error:
+            if self._listener_failed:  # that is how a caller stops a probe
+                raise
+            self.failures[name] = error
+            message = f"The {name} stage could not run, so the rest went on without it."
+            # An error from the user's own code would end the real run too.
+            is_expected = isinstance(error, ProbeError | torch.OutOfMemoryError)
+            cause = explain(error).cause
+            out.finding("note" if is_expected else "warning", "stage_failed", f"{message} {cause}")
+            traceback.clear_frames(error.__traceback__)  # they hold the activations
+            out.summary("Could not run.")
+            return None
+
+    def sum_up(self, name: str, summary: str) -> None:
+        self._out.within(name).summary(summary)
+
+    def _pass_on(self, name: str, event: events.AnyEvent) -> None:
+        if isinstance(event, events.Progress):
+            names = list(self._shares)
+            before = sum(self._shares[earlier] for earlier in names[: names.index(name)])
+            done = before + self._shares[name] * min(1, event.done / event.total)
+            self._furthest = max(self._furthest, round(done * _PROGRESS_UNITS))
+            event = event.model_copy(update={"done": self._furthest, "total": _PROGRESS_UNITS})
+        elif isinstance(event, events.Finding):
+            if (event.code, event.message) in self._said:
+                return
+            self._said.add((event.code, event.message))
+        self._listener_failed = True
+        self._out.emit(event)
+        self._listener_failed = False

@@ -1,0 +1,158 @@
+"""Rules about how the model, the loss and the optimizer are put together."""
+
+from contextlib import suppress
+
+import torch
+
+from trainprobe.probes.diagnose.evidence import Evidence
+from trainprobe.probes.diagnose.mixing import find_mixing
+from trainprobe.probes.diagnose.tracing import NonFiniteOrigins, place, traced_loss
+from trainprobe.probes.diagnose.trial import rate_at
+from trainprobe.words import counted, some_of
+
+MOST_DEAD = 0.75
+
+
+def non_finite_at_once(evidence: Evidence) -> str | None:
+    run = evidence.trial_at(evidence.trainer.rates.own)
+    return non_finite_value(evidence) if len(run.losses) == 1 else None
+
+
+def non_finite_value(evidence: Evidence) -> str | None:
+    run = evidence.trial_at(evidence.trainer.rates.own)
+    if not run.broke:
+        return None
+    step, origin = len(run.losses) - 1, None
+    with suppress(Exception):  # the fact matters even if the place cannot be found
+        origin = _origin(evidence, step)
+    return (
+        f"Training met NaN or infinity at step {step} (batch {run.batches[step]})"
+        f"{f', first from {origin}' if origin else ''}. Look there for a log, root or division "
+        "that reaches 0 or below, or an overflow, and clamp its input."
+    )
+
+
+def _origin(evidence: Evidence, step: int) -> str | None:
+    """Train up to the step again, and go through it operation by operation."""
+    trainer = evidence.rewound()
+    for earlier in range(step):
+        trainer.step(rate_at(earlier, evidence.steps, trainer.rates.own))
+    for _ in range(trainer.workload.accumulation):
+        origins = NonFiniteOrigins()
+        loss = traced_loss(trainer, trainer.next_batch(), origins)
+        if not loss.isfinite():
+            return origins.forward.get(loss)
+        with torch.compiler.set_stance("force_eager"):
+            loss.backward()
+        if origins.backward:
+            return f"the gradient of {origins.backward}"
+    return None
+
+
+def broadcast_target(evidence: Evidence) -> str | None:
+    if not evidence.wiring.broadcast:
+        return None
+    operation, output, target = evidence.wiring.broadcast
+    return (
+        f"The loss's `{operation}` gets outputs of shape {output} and targets of shape {target}. "
+        "Broadcasting compares every output with every target, so the model can learn only their "
+        "mean. Give both one shape, with .squeeze(-1) or .view_as()."
+    )
+
+
+def double_softmax(evidence: Evidence) -> str | None:
+    if not evidence.wiring.squashed_twice:
+        return None
+    function, operation = evidence.wiring.squashed_twice
+    signs = "are never negative and sum to 1" if function == "softmax" else "come from a sigmoid"
+    return (
+        f"The values that reach `{operation}` {signs}, but it expects logits and applies a "
+        f"{function} itself. That flattens the gradient. Remove the model's last {function}."
+    )
+
+
+def examples_mixed(evidence: Evidence) -> str | None:
+    batch = evidence.sample[0]
+    if not (mixing := find_mixing(evidence.rewound(), batch)):
+        return None
+    return (
+        f"{mixing.share:.0%} of the model's outputs changed when only other examples in the batch "
+        f"did, starting in {place(mixing.module)}. Check `batch_first`, each `dim=`, and any "
+        "view or reshape that should be a transpose."
+    )
+
+
+def not_in_optimizer(evidence: Evidence) -> str | None:
+    if not evidence.strays:
+        return None
+    strays = [evidence.layers[p] for p in evidence.strays if (evidence.gradients[p] >= 0).any()]
+    if not strays:
+        return None
+    return (
+        f"No optimizer holds {some_of(strays)}, so the gradients that arrive there change nothing. "
+        "Build the optimizer after the model's last change; or, to freeze a layer on purpose, call "
+        "requires_grad_(False) on it."
+    )
+
+
+def no_gradient(evidence: Evidence) -> str | None:
+    if evidence.refusal and "no trainable parameter" in str(evidence.refusal):
+        return str(evidence.refusal)
+    order = set(evidence.in_order_of_use)
+    if not (cut_off := [evidence.layers[p] for p in _unreached(evidence) if p in order]):
+        return None
+    return (
+        f"In {counted(len(evidence.own.losses), 'step')}, no gradient reached {some_of(cut_off)}. "
+        f"Look after {cut_off[-1]} for .detach(), .data, no_grad(), a trip through NumPy, or a "
+        "result that is dropped; or, to freeze a layer on purpose, call requires_grad_(False)."
+    )
+
+
+def unused_layers(evidence: Evidence) -> str | None:
+    if not (unused := [evidence.layers[p] for p in _unreached(evidence)]):
+        return None
+    return (
+        f"The forward pass never uses {some_of(unused)}, so no gradient arrives there. Call the "
+        "layer in `forward`, or remove it."
+    )
+
+
+def _unreached(evidence: Evidence) -> list[torch.Tensor]:
+    trained = set(evidence.trainer.model.parameters()) - set(evidence.strays)
+    return [p for p, norms in evidence.gradients.items() if p in trained and (norms < 0).all()]
+
+
+def zero_gradient(evidence: Evidence) -> str | None:
+    """Matrices only: a bias before BatchNorm has no gradient, and needs none."""
+    gradients = evidence.gradients.items()
+    stuck = [evidence.layers[p] for p, norms in gradients if p.dim() > 1 and norms.max() == 0]
+    if not stuck:
+        return None
+    return (
+        f"The gradient of {some_of(stuck)} was exactly 0 in every step. Look for round, sign or a "
+        "factor of 0 on the way to the loss, and for layers in a row that all start at zero."
+    )
+
+
+def dead_from_the_start(evidence: Evidence) -> str | None:
+    start, end = evidence.dead_at_start, evidence.dead_at_end
+    shares = {layer: min(share, end.get(layer, share)) for layer, share in start.items()}
+    remedy = "Check the bias and the initialisation of the layer before it."
+    return _dead(evidence, shares, "both before and after training", remedy)
+
+
+def dead_after_training(evidence: Evidence) -> str | None:
+    remedy = (
+        "Lower the rate or warm up for longer, normalise the layer's input, or use a leaky unit."
+    )
+    return _dead(evidence, evidence.dead_at_end, f"after {len(evidence.own.losses)} steps", remedy)
+
+
+def _dead(evidence: Evidence, shares: dict[str, float], when: str, remedy: str) -> str | None:
+    dead = [f"`{layer}` ({share:.0%})" for layer, share in shares.items() if share >= MOST_DEAD]
+    if not dead:
+        return None
+    return (
+        f"Most units of {some_of(dead)} were off for every example in {len(evidence.sample)} "
+        f"batches, {when}, so they pass no gradient. {remedy}"
+    )

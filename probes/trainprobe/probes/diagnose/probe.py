@@ -1,0 +1,40 @@
+"""Train briefly at the workload's own settings, and name what is broken."""
+
+from trainprobe.options.diagnose import Diagnose
+from trainprobe.probes.diagnose.evidence import Evidence
+from trainprobe.probes.diagnose.rule import Verdict, judge
+from trainprobe.probes.diagnose.rules import RULES
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.words import counted
+
+_CHART = Chart(
+    title="Loss in the short runs",
+    caption="The first is at the workload's own rate. Any others test whether it is to blame.",
+    x=Axis(title="step"),
+    y=Axis(title="loss", clip_divergence=True),
+    traces=[Trace(series="loss", x="step", y="loss", split="lr")],
+)
+
+
+def run(options: Diagnose, context: ProbeContext) -> list[Verdict]:
+    """The findings, worst first. The trainer is left where it was."""
+    context.out.chart("loss", _CHART)
+    with StartingPoint(context.trainer) as start:
+        evidence = Evidence(context, start, options.steps)
+        verdicts = judge(RULES, evidence)
+    explained = {"non_finite_input", "no_gradient"} & {verdict.code for verdict in verdicts}
+    if evidence.refusal and not explained:
+        raise evidence.refusal
+    context.trainer.usage.bad_batches.clear()  # said here, so the session need not
+
+    for verdict in verdicts:
+        context.out.finding(verdict.severity, verdict.code, verdict.message)
+    alarms = [verdict.code for verdict in verdicts if verdict.kind != "note"]
+    context.out.value("problems", len(alarms))
+    if alarms:
+        context.out.summary(f"Found {counted(len(alarms), 'problem')}. Start with {alarms[0]}.")
+    else:
+        caveat = ", though some rules could not run" if verdicts else ""
+        context.out.summary(f"Found nothing wrong in {options.steps:,} steps{caveat}.")
+    return verdicts

@@ -1,0 +1,203 @@
+"""The range test (Smith 2017, "Cyclical learning rates for training neural networks").
+
+Train for a few steps while the rate rises, and read a rate off the loss.
+"""
+
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from trainprobe.engine.readback import each_loss
+from trainprobe.errors import OptionError
+from trainprobe.measure.temperature import Thermometer, thermometer_for
+from trainprobe.options.lr_range import LrRange
+from trainprobe.probes.lr_range.rules import DivergenceWatch, Valley, familiar_picks, find_valley
+from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.context import ProbeContext
+from trainprobe.words import number
+
+_PICKS = {"steepest": "steepest", "valley": "valley", "slide": "slide", "minimum": "minimum / 10"}
+
+
+class Sweep(NamedTuple):
+    losses: list[float]
+    diverged_at: float | None
+
+
+def run(options: LrRange, context: ProbeContext) -> None:
+    rates = _rates(options, context)
+    context.out.chart("range", _chart(options, span=(rates[0], rates[-1])))
+    if options.apt:
+        context.out.chart("apt", _layer_chart())
+    sweeps = []
+    for repeat in context.repeats(options.repeats, stride=options.steps):
+        sweep = partial(_sweep, options, context, rates, repeat)
+        sweeps.append(
+            Sweep(*context.cache.remember("a range test", [options, repeat], context.out, sweep))
+        )
+    _conclude(options, context.out, rates, sweeps)
+    if options.apt:
+        context.out.value("apt_source", thermometer_for(context.trainer).source)
+
+
+def _rates(options: LrRange, context: ProbeContext) -> list[float]:
+    start, groups = options.start_lr, context.trainer.rates
+    if isinstance(start, list):
+        if len(start) != len(groups.ratios):
+            raise OptionError(
+                f"`start_lr` has {len(start)} rates, but there are {len(groups.ratios)} "
+                "parameter groups. Give one rate, or one for each group."
+            )
+        groups.ratios, start = [rate / max(start) for rate in start], max(start)
+    space = np.geomspace if options.mode == "exponential" else np.linspace
+    return [float(rate) for rate in space(start, options.end_lr, options.steps)]
+
+
+def _sweep(
+    options: LrRange, context: ProbeContext, rates: list[float], repeat: int, out: Reporter
+) -> Sweep:
+    trainer = context.trainer
+    held_out = context.validation_batches(options.val_batches) if options.loss == "val" else None
+    watch, diverged_at = DivergenceWatch(options.stop_factor), None
+    losses: list[float] = []
+    average, decay = 0.0, options.smoothing
+    thermometer = thermometer_for(trainer) if options.apt and not repeat else None
+    # What is measured after each step needs the model as that step left it.
+    one_by_one = (float(trainer.step(rate, thermometer)) for rate in rates)
+    steps = one_by_one if held_out or thermometer else each_loss(trainer, rates)
+    for step, (rate, loss) in enumerate(zip(rates, steps, strict=True), start=1):
+        losses.append(trainer.evaluate(held_out) if held_out else loss)
+        average = decay * average + (1 - decay) * losses[-1]
+        row = {"step": step, "lr": rate, "loss": losses[-1]}
+        row["smoothed"] = average / (1 - decay**step)
+        if repeat:
+            out.row("repeats", seed=f"repeat {repeat}", **row)
+        else:
+            out.row("range", **row, **({"apt": thermometer.overall} if thermometer else {}))
+            _record_details(out, rate, trainer.rates.per_group(rate), thermometer)
+        out.progress(repeat * len(rates) + step, options.repeats * len(rates), "Raising the rate")
+        if diverged_at is None and watch.diverged(losses[-1]):
+            diverged_at = rate
+            if options.early_stop:
+                break
+    return Sweep(losses, diverged_at)
+
+
+def _record_details(
+    out: Reporter, rate: float, group_rates: list[float], thermometer: Thermometer | None
+) -> None:
+    if (count := len(group_rates)) > 1:
+        out.rows(
+            "groups", lr=[rate] * count, group=list(map(str, range(count))), group_lr=group_rates
+        )
+    if layers := thermometer and thermometer.layers:
+        out.rows("apt", lr=[rate] * len(layers), layer=list(layers), apt=list(layers.values()))
+
+
+def _conclude(options: LrRange, out: Reporter, rates: list[float], sweeps: list[Sweep]) -> None:
+    def trimmed(sweep: Sweep) -> tuple[list[float], list[float]]:
+        kept = slice(options.skip_start, max(0, len(sweep.losses) - options.skip_end))
+        return rates[kept], sweep.losses[kept]
+
+    valleys = [find_valley(*trimmed(sweep)) for sweep in sweeps]
+    found = sorted(valley.suggestion for valley in valleys if valley)
+    lr = statistics.median_low(found) if 2 * len(found) >= len(sweeps) else None
+    picks = familiar_picks(*trimmed(sweeps[0])) if lr and valleys[0] else {}
+    diverged_at = min((s.diverged_at for s in sweeps if s.diverged_at), default=None)
+
+    markers = [Marker(label=_PICKS[name], x=rate) for name, rate in picks.items()]
+    out.value("lr", lr)
+    if len(sweeps) > 1:
+        out.value("lr_low", lr and found[0])
+        out.value("lr_high", lr and found[-1])
+    for name in _PICKS:
+        out.value(name, picks.get(name))
+    out.value("diverged_at", diverged_at)
+    if diverged_at:
+        markers.append(Marker(label="diverged", x=diverged_at, role="danger"))
+    if lr:
+        markers.insert(0, Marker(label=f"suggested {number(lr)}", x=lr, role="answer"))
+        if found[0] < found[-1]:
+            markers.append(Marker(label="", x=found[0], until=found[-1], role="answer"))
+        _explain_answer(out, lr, next(filter(None, valleys)), rates)
+    else:
+        _explain_no_answer(options, out, rates, sweeps[0])
+    out.chart("range", _chart(options, markers=markers))
+
+
+def _explain_answer(out: Reporter, lr: float, valley: Valley, rates: list[float]) -> None:
+    if valley.edge is None:
+        out.finding(
+            "warning",
+            "range_too_narrow",
+            f"The loss had not begun to climb by {number(valley.last)}, the last rate read, so a "
+            "higher rate may be better. Raise `end_lr` a hundredfold.",
+        )
+    if valley.halfway <= rates[len(rates) // 10]:
+        out.finding(
+            "warning",
+            "range_too_narrow",
+            f"The loss was falling fast from the first rate, {number(rates[0])}, so a lower rate "
+            "may be better. Lower `start_lr` a hundredfold.",
+        )
+    out.finding(
+        "note",
+        "unchecked_rate",
+        "One curve can only say so much: this rate is read off it, and not checked by training. "
+        "The lr-search probe (LrSearch) does check.",
+    )
+    out.summary(f"Try a peak learning rate of {number(lr)}.")
+
+
+def _explain_no_answer(options: LrRange, out: Reporter, rates: list[float], sweep: Sweep) -> None:
+    skipped = options.skip_start + options.skip_end
+    if len(sweep.losses) - skipped < 10 and (skipped or not sweep.diverged_at):
+        remedy = "Too few points were left to read: raise `steps`, or skip fewer."
+    elif sweep.diverged_at is None:
+        remedy = "Nor did it diverge, so raise `end_lr`; and check that gradients reach the model."
+    elif sweep.diverged_at <= rates[len(rates) // 10]:
+        remedy = "It diverged at once: lower `start_lr`, and check that the first loss is finite."
+    else:
+        remedy = (
+            "The model may be trained already, the labels may carry no signal, or the batches may "
+            'be too noisy. Try more `steps`, loss="val", or the lr-search probe.'
+        )
+    span = f"{number(rates[0])} to {number(rates[len(sweep.losses) - 1])}"
+    out.finding("warning", "loss_never_fell", f"From {span}, the loss never fell. {remedy}")
+    out.summary("Cannot tell: the loss fell at none of the rates that were tried.")
+
+
+def _chart(
+    options: LrRange, span: tuple[float, float] | None = None, markers: Sequence[Marker] = ()
+) -> Chart:
+    traces = [
+        Trace(series="range", x="lr", y="loss", label="each step", style="faint"),
+        Trace(series="range", x="lr", y="smoothed", label="smoothed"),
+    ]
+    if options.repeats > 1:
+        traces.append(Trace(series="repeats", x="lr", y="smoothed", split="seed"))
+    if options.apt:
+        traces.append(Trace(series="range", x="lr", y="apt", label="APT", second_axis=True))
+    return Chart(
+        title="Loss against learning rate",
+        caption="Good rates lie where the loss has fallen, and well before it climbs again.",
+        x=Axis(title="learning rate", log=options.mode == "exponential", span=span),
+        y=Axis(title="validation loss" if options.loss == "val" else "loss", clip_divergence=True),
+        second_y=Axis(title="share of units flipped") if options.apt else None,
+        traces=traces,
+        markers=list(markers),
+    )
+
+
+def _layer_chart() -> Chart:
+    return Chart(
+        title="Activation-pattern temperature by layer",
+        caption="The share of ReLU-like units whose sign on the same batch the step flipped.",
+        x=Axis(title="learning rate", log=True),
+        y=Axis(title="share of units flipped"),
+        traces=[Trace(series="apt", x="lr", y="apt", split="layer")],
+    )

@@ -1,0 +1,5 @@
+"""The gradient noise scale."""
+
+from trainprobe.probes.noise_scale.probe import run
+
+__all__ = ["run"]

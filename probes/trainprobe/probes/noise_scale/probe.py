@@ -1,0 +1,140 @@
+"""The gradient noise scale (McCandlish et al. 2018, "An empirical model of large-batch training").
+
+It is tr(Sigma) / |G|^2: the batch size at which a gradient's noise is as large as its signal.
+"""
+
+import math
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from trainprobe.engine.data import loaders
+from trainprobe.engine.data.batches import count_examples
+from trainprobe.engine.readback import each_loss
+from trainprobe.errors import WorkloadError
+from trainprobe.measure.gradient_moments import GradientMoments, frozen, is_summed
+from trainprobe.options.noise_scale import NoiseScale
+from trainprobe.probes.noise_scale import report
+from trainprobe.probes.noise_scale.estimate import FEWEST_BATCHES, Estimate, NoiseSums, RunningScale
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.context import ProbeContext
+from trainprobe.words import number
+
+_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.15, 5000
+_TRACE_POINTS, _TRACE_BATCHES = 40, 4
+# The interval is looked at only when the sample has grown this much, and never for fewer batches:
+# each look is a chance to stop on an interval that is narrow by luck.
+_GROWTH_BETWEEN_LOOKS, _FIRST_STOP = 1.3, 32
+
+
+def run(options: NoiseScale, context: ProbeContext) -> Estimate:
+    if context.trainer.workload.update is not None:
+        raise WorkloadError(
+            "The noise scale needs each batch's raw gradient, which a workload's own `update` "
+            "hides. Describe the loss with `loss` or `step`, and leave `update` out."
+        )
+    steps = options.trace_steps
+    if steps is None and options.after_steps is None:
+        context.note_assumed_length()
+        steps = min(_LONGEST_WARM_UP, math.ceil(_WARM_UP_SHARE * context.schedule.steps))
+    work = partial(_trace_and_measure, options, context, steps or 0)
+    found = context.cache.remember("a noise measurement", [options, steps], context.out, work)
+    return Estimate(**found)
+
+
+def _trace_and_measure(
+    options: NoiseScale, context: ProbeContext, steps: int, out: Reporter
+) -> dict[str, Any]:
+    trainer, position = context.trainer, context.trainer.stream.position
+    first = trainer.next_batch()
+    summed = is_summed(trainer, first)
+    unit = "examples" if trainer.workload.count is None else "counted units"
+    trainer.begin(position)
+    if steps:
+        _trace(context, out, options.after_steps or 0, steps, summed, unit)
+    report.draw_convergence(out, unit)
+    with frozen(trainer):
+        measured = _measure(options, context, out, summed)
+    setting = report.Setting(
+        unit=unit,
+        own_size=context.step_examples * trainer.count(first) / count_examples(first),
+        trained_steps=(options.after_steps or 0) + steps,
+        lr=trainer.rates.own,
+        summed=summed,
+        tolerance=options.tolerance,
+    )
+    report.conclude(out, setting, measured)
+    return asdict(measured.plain.estimate())
+
+
+def _trace(
+    context: ProbeContext, out: Reporter, done: int, steps: int, summed: bool, unit: str
+) -> None:
+    """Train on, and pause now and then for a few batches at frozen weights."""
+    trainer, running = context.trainer, (RunningScale(), RunningScale())
+    rates = [trainer.rates.own * share for share in context.schedule.opening(done + steps)[done:]]
+    pauses = set(np.linspace(0, steps, min(_TRACE_POINTS, math.ceil(steps / 5)) + 1, dtype=int)[1:])
+    for step, loss in enumerate(each_loss(trainer, rates, pauses), start=1):
+        if not math.isfinite(loss):
+            raise WorkloadError(
+                f"The loss became {loss} at step {done + step}, at the rate "
+                f"{number(rates[step - 1])}. Lower `lr`, or set after_steps=0."
+            )
+        out.progress(step, steps, "Tracing the noise along training")
+        if step in pauses:
+            row = {"step": done + step, "loss": loss}
+            for name, average, sums in zip(
+                ("noise_scale", "preconditioned"), running, _sample(context, summed), strict=False
+            ):
+                row[name] = average.add(sums)
+            out.row("trace", **row)
+        if step == min(pauses):  # the optimizer's state now shows whether it preconditions
+            report.draw_trace(out, unit, preconditioned="preconditioned" in row)
+
+
+def _sample(context: ProbeContext, summed: bool) -> list[NoiseSums]:
+    moments = GradientMoments(context.trainer, summed=summed, precondition=True)
+    variants = [NoiseSums() for _ in range(1 + moments.is_preconditioned)]
+    with frozen(context.trainer):
+        for _ in range(_TRACE_BATCHES):
+            count, products = moments.add(context.trainer.next_batch())
+            for sums, total in zip(variants, products.sum(axis=0).tolist(), strict=False):
+                sums.add(count, *total)
+    return variants
+
+
+def _measure(
+    options: NoiseScale, context: ProbeContext, out: Reporter, summed: bool
+) -> report.Measured:
+    trainer, stream = context.trainer, context.trainer.stream
+    if loaders.is_indexed(stream.source) and stream.length:
+        # Two passes' shuffles share examples, whose gradients would agree and pass for signal.
+        left = -stream.position % stream.length
+        stream.seek(stream.position + left * (left < options.max_batches))
+    moments = GradientMoments(trainer, summed=summed, precondition=True)
+    measured = report.Measured(
+        preconditioned=NoiseSums() if moments.is_preconditioned else None,
+        layers={layer: NoiseSums() for layer in moments.layers},
+    )
+    began, look_at = stream.position, FEWEST_BATCHES
+    while measured.batches < options.max_batches:
+        batch = trainer.next_batch()
+        if stream.length and stream.position - began > stream.length:
+            measured.used_all_data = True
+            break
+        measured.add(*moments.add(batch))
+        if not math.isfinite(measured.plain.noise + measured.plain.signal):
+            raise WorkloadError(
+                f"The gradient of batch {stream.position - 1} is not finite. Check the loss for a "
+                "division by zero or a log of zero, or lower `lr`."
+            )
+        out.progress(measured.batches, options.max_batches, "Sampling gradients")
+        if measured.batches >= look_at:
+            estimate = report.record_look(out, measured)
+            if look_at >= _FIRST_STOP and estimate.is_within(options.tolerance):
+                return measured
+            look_at = math.ceil(look_at * _GROWTH_BETWEEN_LOOKS)
+    report.record_look(out, measured)
+    return measured

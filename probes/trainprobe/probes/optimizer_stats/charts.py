@@ -1,0 +1,75 @@
+"""The optimizer-stats probe's charts."""
+
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.stats.layers import NORM_CHARTS, layer_heatmap
+
+_SIZE = "gradient size, as a power of ten"
+_LAYER_CHARTS = NORM_CHARTS | {
+    "signal_to_noise": ("Gradient signal-to-noise", "Low: noise, which a larger batch would cut."),
+    "distance": ("Distance from the start", "A layer that stays dark has hardly been trained."),
+}
+_MOMENT_CHARTS = {
+    "moment_over_epsilon": ("Second moment's root over epsilon", "Below 1, epsilon shrinks steps."),
+    "gradient_over_moment": (
+        "Fresh gradient over the second moment's root",
+        "About 1 is usual. Far above, the moment is stale, and a loss spike may follow.",
+    ),
+}
+
+
+def opening_charts(*, clips: bool, groups: int) -> dict[str, Chart]:
+    norm = Trace(series="steps", x="step", y="gradient_norm", label="norm")
+    share = Trace(series="steps", x="step", y="clipped_share", label="clipped", second_axis=True)
+    charts = {
+        "loss": _lines("Loss", Axis(title="loss"), Trace(series="steps", x="step", y="loss")),
+        "gradient": _lines("Whole gradient, before clipping", Axis(title="norm", log=True), norm),
+    }
+    if clips:
+        charts["gradient"].traces.append(share)
+        charts["gradient"].second_y = Axis(title="share of steps clipped so far")
+    if groups > 1:
+        ratios = Trace(series="groups", x="step", y="update_ratio", split="group")
+        scale = Axis(title="ratio", log=True)
+        charts["groups"] = _lines("Update-to-weight ratio by group", scale, ratios)
+    charts |= {column: layer_heatmap(column, *words) for column, words in _LAYER_CHARTS.items()}
+    charts["cosine"] = layer_heatmap(
+        "cosine",
+        "Cosine of successive gradients",
+        "Near 1, longer steps would do; below 0, the steps overshoot.",
+        Axis(title="cosine", span=(-1, 1)),
+    )
+    return charts | {"histogram": histogram_chart("histogram", "all layers")}
+
+
+def moment_charts() -> dict[str, Chart]:
+    return {column: layer_heatmap(column, *words) for column, words in _MOMENT_CHARTS.items()}
+
+
+def histogram_chart(series: str, subject: str) -> Chart:
+    trace = Trace(series=series, x="step", y="log10_size", z="count")
+    return _heatmap(f"Gradient histogram of {subject}", ("step", _SIZE, "weights"), trace)
+
+
+def layer_histogram_chart() -> Chart:
+    trace = Trace(series="layer_histogram", x="log10_size", y="layer", z="share")
+    return _heatmap("Gradient histogram by layer", (_SIZE, "layer", "share of weights"), trace)
+
+
+def channel_chart(series: str, layer: str) -> Chart:
+    trace = Trace(series=series, x="step", y="channel", z="gradient_rms")
+    return _heatmap(f"Gradient by channel of {layer}", ("step", "channel", "RMS"), trace)
+
+
+def _lines(title: str, y: Axis, trace: Trace) -> Chart:
+    return Chart(title=title, x=Axis(title="step"), y=y, traces=[trace])
+
+
+def _heatmap(title: str, axes: tuple[str, str, str], trace: Trace) -> Chart:
+    x, y, colour = axes
+    return Chart(
+        title=title,
+        x=Axis(title=x),
+        y=Axis(title=y),
+        colour=Axis(title=colour, log=True),
+        traces=[trace],
+    )

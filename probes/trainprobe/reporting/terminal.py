@@ -1,0 +1,99 @@
+"""Reports and live progress in a terminal. Users' text is never read as markup."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trainprobe.reporting import events
+from trainprobe.reporting.report import Report
+from trainprobe.reporting.wire import Scalar
+from trainprobe.words import duration, number, size
+
+_SEVERITY_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold red"}
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text that can neither style nor steer the terminal."""
+    return Text(_ESCAPES.sub("", text), style)
+
+
+def print_report(report: Report, console: Console | None = None) -> None:
+    """The answer comes last, where the eye lands."""
+    console = console or Console()
+    values = Table.grid(padding=(0, 2))
+    for name, value in report.values.items():
+        values.add_row(plain(name, "dim"), _shown(value), plain(report.units.get(name, "")))
+    findings = Table.grid(padding=(0, 2))
+    for finding in report.findings:
+        label = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
+        findings.add_row(label, plain(f"{finding.message} ({finding.code})"))
+    if report.reused:
+        parts = [what + f" ({n} times)" * (n > 1) for what, n in Counter(report.reused).items()]
+        findings.add_row(Text("cache", "green"), plain(f"Reused {', '.join(parts)}."))
+    stages = Table.grid(padding=(0, 2))
+    for stage, summary in report.stages.items():
+        stages.add_row(plain(stage, "dim"), plain(summary or "Not run."))
+    for table in (stages, findings) if report.recipe else (stages, values, findings):
+        if table.row_count:
+            console.print(table, "")
+    if report.recipe:
+        _print_recipe(report.recipe, console)
+    if report.summary:
+        console.print(plain(report.summary, "bold"), soft_wrap=True)
+
+
+def _shown(value: Scalar, style: str = "") -> Text:
+    return plain(number(value) if isinstance(value, int | float) else value or "-", style)
+
+
+def _print_recipe(recipe: events.Recipe, console: Console) -> None:
+    table = Table(
+        "setting", "value", "confidence", "why", box=None, pad_edge=False, header_style="dim"
+    )
+    for setting in recipe.settings:
+        table.add_row(
+            plain(setting.name),
+            _shown(setting.value, "bold"),
+            setting.confidence,
+            plain(setting.reason),
+        )
+    console.print(table, "")
+    needs = [
+        recipe.seconds and duration(recipe.seconds),
+        recipe.memory_bytes and size(recipe.memory_bytes),
+    ]
+    if known := [need for need in needs if need]:
+        console.print(f"The real run should take about {' and '.join(known)}.\n", highlight=False)
+    console.print(plain(recipe.code, "cyan"), "", soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(console: Console, label: str) -> Iterator[Callable[[events.BaseEvent], None]]:
+    """A bar that follows the events that it is given, and is gone afterwards."""
+    bar = progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task(label, total=None)
+
+    def follow(event: events.BaseEvent) -> None:
+        if isinstance(event, events.Progress):
+            description = plain(event.label).plain
+            bar.update(task, completed=event.done, total=event.total, description=description)
+
+    with bar:
+        yield follow

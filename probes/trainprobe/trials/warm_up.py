@@ -1,0 +1,109 @@
+"""Training the first steps of the real run before a probe, or taking them from the cache."""
+
+import copy
+import math
+import time
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainprobe.caching.digest import digest
+from trainprobe.caching.state_diff import StateDiff
+from trainprobe.caching.trial_cache import TrialCache
+from trainprobe.engine.readback import loss_blocks
+from trainprobe.errors import WorkloadError
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.words import counted, number
+
+# A retried run loses no more than this.
+SAVE_EVERY_SECONDS = 120
+_CHART = Chart(
+    title="Training before the probe",
+    x=Axis(title="step"),
+    y=Axis(title="loss", clip_divergence=True),
+    traces=[Trace(series="warm_up", x="step", y="loss")],
+)
+
+
+def warm_up(cache: TrialCache, out: Reporter, rates: list[float]) -> TrialCache:
+    """Take a step at each rate. Gives the cache for the state that this leads to."""
+    trainer, shelf = cache.trainer, _Shelf(cache, rates)
+    out.chart("warm_up", _CHART)
+    losses = shelf.load()
+    if losses:
+        steps = list(range(1, len(losses) + 1))
+        out.rows("warm_up", step=steps, lr=rates[: len(losses)], loss=losses)
+        out.reused(f"{counted(len(losses), 'step')} of warm-up")
+    saved_at = time.monotonic()
+    for block, _ in loss_blocks(trainer, rates[len(losses) :]):
+        for loss in block:
+            rate = rates[len(losses)]
+            losses.append(loss)
+            out.row("warm_up", step=len(losses), lr=rate, loss=loss)
+            if not math.isfinite(loss):
+                raise WorkloadError(
+                    f"The loss became {loss} at step {len(losses)} of the warm-up, at the rate "
+                    f"{number(rate)}. Lower `lr`, or set after_steps=0."
+                )
+        out.progress(len(losses), len(rates), "Warming up")
+        if len(losses) == len(rates) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
+            shelf.save(losses)
+            saved_at = time.monotonic()
+    trainer.begin(trainer.stream.position)
+    return cache.after(rates)
+
+
+class _Shelf:
+    """The cached states along one warm-up. A state is keyed by the rates that led to it."""
+
+    def __init__(self, cache: TrialCache, rates: list[float]) -> None:
+        self._cache, self._trainer, self._rates = cache.store, cache.trainer, rates
+        self._prefix = f"{cache.fingerprint}_warm-up-"
+        self._usage_before = copy.copy(cache.trainer.usage)
+        self._diff = StateDiff(cache.trainer)
+
+    def load(self) -> list[float]:
+        """Go to the furthest state on the way, and give the losses up to it."""
+        if self._cache is None:
+            return []
+        stored = self._furthest()
+        is_whole = stored is not None and len(stored["losses"]) == len(self._rates)
+        if not is_whole:
+            self._diff.mark()
+        if stored is None:
+            return []
+        stream = self._trainer.stream
+        if is_whole:
+            stream.seek(stored["position"])
+        while stream.position < stored["position"]:
+            next(stream)  # loading them for real leaves the loader's generators as they were
+        self._diff.apply(stored["state"])
+        self._trainer.usage.add(stored["usage"])
+        return list(stored["losses"])
+
+    def save(self, losses: list[float]) -> None:
+        if self._cache and (state := self._diff.export()):
+            stored = {
+                "state": state,
+                "losses": losses,
+                "position": self._trainer.stream.position,
+                "usage": self._trainer.usage.since(self._usage_before),
+            }
+            self._cache.put(self._key(len(losses)), partial(torch.save, stored))
+
+    def _furthest(self) -> dict[str, Any] | None:
+        assert self._cache
+        found = (
+            entry.key.removeprefix(self._prefix) for entry in self._cache.entries(self._prefix)
+        )
+        lengths = {int(name.partition("_")[0]) for name in found}
+        for steps in sorted((n for n in lengths if n <= len(self._rates)), reverse=True):
+            if stored := self._cache.get(self._key(steps), partial(torch.load, weights_only=True)):
+                return dict(stored)
+        return None
+
+    def _key(self, steps: int) -> str:
+        rates = torch.tensor(self._rates[:steps], dtype=torch.float64)
+        return f"{self._prefix}{steps}_{digest(rates)}"

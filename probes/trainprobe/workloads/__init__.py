@@ -1,0 +1,1 @@
+"""What is probed: the workload, and ways to find or make one."""
