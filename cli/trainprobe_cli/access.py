@@ -20,8 +20,8 @@ _ROLES = "admin, member, viewer or worker."
 @commands.command()
 def login(url: Annotated[str, typer.Argument(help="Such as https://probes.example.org.")]) -> None:
     """Make a server the default. It asks for your token, or reads it from standard input."""
-    from trainprobe_client.credentials import find_credentials, save_credentials
     from trainprobe_client.transport import Transport
+    from trainprobe_common.credentials import find_credentials, save_credentials
 
     token = typer.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
     credentials = find_credentials(url, token.strip())
@@ -33,7 +33,7 @@ def login(url: Annotated[str, typer.Argument(help="Such as https://probes.exampl
 @commands.command("open")
 def open_dashboard() -> None:
     """Open the dashboard, signed in."""
-    from trainprobe_client.credentials import find_credentials
+    from trainprobe_common.credentials import find_credentials
 
     link = find_credentials().url + call("POST", "/links")["path"]
     print(link)
@@ -43,7 +43,7 @@ def open_dashboard() -> None:
 @tokens.command("show")
 def show_token() -> None:
     """Print the token in use, for curl."""
-    from trainprobe_client.credentials import find_credentials
+    from trainprobe_common.credentials import find_credentials
 
     print(find_credentials().token)
 

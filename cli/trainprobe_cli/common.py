@@ -29,8 +29,8 @@ def connect() -> "Client":
 
 def call(method: str, path: str, **options: Any) -> Any:
     """For the routes about people and workers, which `Client` leaves out."""
-    from trainprobe_client.credentials import find_credentials
     from trainprobe_client.transport import Transport
+    from trainprobe_common.credentials import find_credentials
 
     response = Transport(find_credentials(), retries=0).request(method, path, **options)
     return response.json() if response.content else None

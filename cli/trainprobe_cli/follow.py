@@ -7,7 +7,7 @@ from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
 from trainprobe_cli.tables import print_runs
 from trainprobe_client import Client
-from trainprobe_client.schemas import Console, Run, RunPage, StateChanged
+from trainprobe_common.schemas import Console, Run, RunPage, StateChanged
 
 
 def announce(client: Client, run: Run, *, detach: bool, as_json: bool) -> None:
@@ -52,7 +52,7 @@ def follow(client: Client, run_id: str, *, as_json: bool) -> None:
 def _watch(client: Client, run_id: str) -> None:
     line, waiting = "", client.get(run_id).waiting
     if waiting and (waiting.place > 1 or "about to" not in waiting.reason):
-        output.say(f"It is number {waiting.place} in line. {waiting.reason}")
+        output.say(f"It is number {waiting.place} in the queue. {waiting.reason}")
     with progress_bar(output.err, "Waiting for a worker") as show_progress:
         for event in client.stream(run_id):
             show_progress(event)

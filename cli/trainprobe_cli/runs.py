@@ -49,7 +49,7 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
     run = client.get(run_id)
     output.say(f"{run.name} ({run.probe['kind']}): {run.state}. {client.link(run.id)}")
     if run.waiting:
-        output.say(f"It is number {run.waiting.place} in line. {run.waiting.reason}")
+        output.say(f"It is number {run.waiting.place} in the queue. {run.waiting.reason}")
     output.show_report(client.report(run_id), as_json=as_json)
     if run.failure:
         output.show_failure(run.failure)
@@ -135,9 +135,11 @@ def prioritize(
     priority: Annotated[int | None, typer.Option(help="Higher goes first, among your own.")] = None,
     first: Annotated[bool | None, typer.Option(help="Ahead of everyone's. For admins.")] = None,
 ) -> None:
-    """Move a waiting run in the line."""
+    """Move a waiting run in the queue."""
     run = connect().prioritize(run_id, priority, first=first)
-    print(f"It is number {run.waiting.place} in line." if run.waiting else f"It is {run.state}.")
+    print(
+        f"It is number {run.waiting.place} in the queue." if run.waiting else f"It is {run.state}."
+    )
 
 
 @commands.command()
@@ -162,8 +164,8 @@ def delete(
 def sync() -> None:
     """Send the points that tracked runs on this machine could not."""
     from trainprobe_client.courier import send_abandoned
-    from trainprobe_client.credentials import find_credentials
     from trainprobe_client.transport import Transport
+    from trainprobe_common.credentials import find_credentials
 
     outcomes = send_abandoned(Transport(find_credentials()))
     lines = [f"{run}: {f'kept. {error}' if error else 'sent.'}" for run, error in outcomes.items()]

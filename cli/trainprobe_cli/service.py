@@ -12,7 +12,7 @@ import typer
 from trainprobe_cli.access import open_browser
 
 if TYPE_CHECKING:
-    from trainprobe_worker.settings import SharedSettings
+    from trainprobe_common.settings import SharedSettings
 
 commands = typer.Typer()
 Settings = TypeVar("Settings", bound="SharedSettings")
@@ -35,7 +35,7 @@ def up(
     stopping = _stop_on_signals()
 
     with _lasting_objects():
-        from trainprobe_server import laptop
+        from trainprobe_server import standalone
         from trainprobe_server.settings import ServerSettings
 
     settings = load_settings(ServerSettings, host=host, port=port)
@@ -48,7 +48,7 @@ def up(
         if browser:
             open_browser(link)
 
-    laptop.up(settings, stopping, ready, example=example)
+    standalone.up(settings, stopping, ready, example=example)
 
 
 @commands.command()
@@ -95,19 +95,19 @@ def worker(
     flags = dict(locals())
     stopping = _stop_on_signals()
 
-    from trainprobe_client.credentials import find_credentials
-    from trainprobe_worker import box
+    from trainprobe_common.credentials import find_credentials
+    from trainprobe_worker import pool
     from trainprobe_worker.settings import WorkerSettings
 
     flags["url"], flags["token"] = find_credentials(url)
-    box.serve(box.plan(load_settings(WorkerSettings, **flags)), stopping)
+    pool.serve(pool.plan(load_settings(WorkerSettings, **flags)), stopping)
 
 
 def load_settings(kind: type[Settings], **flags: Any) -> Settings:
     from pydantic import ValidationError
 
     from trainprobe import OptionError
-    from trainprobe_worker.logs import configure_logging
+    from trainprobe_common.logs import configure_logging
 
     given = {name: value for name, value in flags.items() if value is not None}
     try:

@@ -17,7 +17,7 @@ def _show(context: typer.Context) -> None:
     if context.invoked_subcommand is not None:
         return
     from trainprobe_cli.tables import print_table
-    from trainprobe_client.team import Workers
+    from trainprobe_common.team import Workers
 
     workers = Workers.model_validate(call("GET", "/workers"))
     rows = (

@@ -6,7 +6,7 @@ from rich.table import Table
 
 from trainprobe.reporting.terminal import plain
 from trainprobe_cli import output
-from trainprobe_client.schemas import Run, RunPage
+from trainprobe_common.schemas import Run, RunPage
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,9 +1,9 @@
 """Talk to a trainprobe server from Python."""
 
 from trainprobe_client.client import Client
-from trainprobe_client.errors import BundleError, ClientError, Refused, Unreachable
-from trainprobe_client.schemas import Run
 from trainprobe_client.tracking import TrackedRun, track
+from trainprobe_common.errors import BundleError, ClientError, Refused, Unreachable
+from trainprobe_common.schemas import Run
 
 __all__ = [
     "BundleError",

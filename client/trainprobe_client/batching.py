@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 
 from trainprobe.reporting.events import Progress, Rows
-from trainprobe_client import limits
-from trainprobe_client.schemas import Console, JobEvent
+from trainprobe_common import limits
+from trainprobe_common.schemas import Console, JobEvent
 
 _LONGEST_CONSOLE_EVENT = 20_000
 

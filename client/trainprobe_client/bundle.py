@@ -10,9 +10,9 @@ from pathlib import Path
 
 from trainprobe.words import counted, size
 from trainprobe.workloads.project import project_files, project_root
-from trainprobe_client import archive, limits
-from trainprobe_client.errors import BundleError
-from trainprobe_client.schemas import BundleRef, Git, Origin
+from trainprobe_common import archive, limits
+from trainprobe_common.errors import BundleError
+from trainprobe_common.schemas import BundleRef, Git, Origin
 
 _REMEDY = (
     "Name what the job does not need in a .trainprobeignore file there. A worker on this machine "

@@ -15,10 +15,11 @@ from trainprobe.examples import EXAMPLES
 from trainprobe.options import PROBES, Probe
 from trainprobe.workloads.targets import locate
 from trainprobe_client.bundle import Bundle
-from trainprobe_client.credentials import find_credentials
-from trainprobe_client.errors import ClientError, Refused, Unreachable
 from trainprobe_client.publishing import publish
-from trainprobe_client.schemas import (
+from trainprobe_client.transport import Transport
+from trainprobe_common.credentials import find_credentials
+from trainprobe_common.errors import ClientError, Refused, Unreachable
+from trainprobe_common.schemas import (
     ENDED,
     Code,
     Run,
@@ -27,7 +28,6 @@ from trainprobe_client.schemas import (
     Submission,
     checked,
 )
-from trainprobe_client.transport import Transport
 
 # How long a stream keeps trying while the server is away, as it is during an upgrade.
 _PATIENCE_SECONDS = 120

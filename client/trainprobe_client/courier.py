@@ -7,10 +7,10 @@ import time
 from pydantic import ValidationError
 
 from trainprobe_client.batching import coalesce
-from trainprobe_client.errors import ClientError, Refused, Unreachable
-from trainprobe_client.protocol import EventBatch, Outcome, Segment
 from trainprobe_client.spool import Spool
 from trainprobe_client.transport import Transport
+from trainprobe_common.errors import ClientError, Refused, Unreachable
+from trainprobe_common.protocol import EventBatch, Outcome, Segment
 
 log = logging.getLogger(__name__)
 # Few enough that their events cannot pass the limit on a batch.

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.events import Drawing, Rows
-from trainprobe_client import limits
+from trainprobe_common import limits
 
 log = logging.getLogger(__name__)
 #: The step, the time, and the values by name.

@@ -8,10 +8,10 @@ from typing import Any
 from trainprobe import Report
 from trainprobe.reporting import events
 from trainprobe_client.batching import take_batch
-from trainprobe_client.protocol import EventBatch, Outcome, Segment, SegmentStart
 from trainprobe_client.provenance import provenance
-from trainprobe_client.schemas import JobEvent, checked, new_run_id
 from trainprobe_client.transport import Transport
+from trainprobe_common.protocol import EventBatch, Outcome, Segment, SegmentStart
+from trainprobe_common.schemas import JobEvent, checked, new_run_id
 
 _CELLS_PER_EVENT = 20_000
 

@@ -10,13 +10,13 @@ from collections import deque
 
 from trainprobe_client.batching import coalesce, take_batch
 from trainprobe_client.courier import Courier, send_abandoned
-from trainprobe_client.errors import ClientError, Unreachable
 from trainprobe_client.gpus import read_gpus
 from trainprobe_client.metrics import Metrics, Point
-from trainprobe_client.protocol import EventBatch, Outcome
-from trainprobe_client.schemas import JobEvent
 from trainprobe_client.spool import Spool
 from trainprobe_client.transport import Transport
+from trainprobe_common.errors import ClientError, Unreachable
+from trainprobe_common.protocol import EventBatch, Outcome
+from trainprobe_common.schemas import JobEvent
 
 log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 0.1

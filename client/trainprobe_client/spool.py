@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from trainprobe.home import data_folder
-from trainprobe_client.protocol import EventBatch, SegmentStart
+from trainprobe_common.protocol import EventBatch, SegmentStart
 
 log = logging.getLogger(__name__)
 _TRIM_BYTES = 1_000_000

@@ -14,16 +14,16 @@ from typing import Any, Self
 
 from trainprobe.failure import explain
 from trainprobe.reporting.events import AnyEvent
-from trainprobe_client import limits
-from trainprobe_client.credentials import find_credentials
-from trainprobe_client.errors import ClientError
 from trainprobe_client.exiting import ExitWatch
-from trainprobe_client.protocol import Outcome, SegmentStart
 from trainprobe_client.provenance import looks_secret, provenance
 from trainprobe_client.relay import Relay
-from trainprobe_client.schemas import checked, new_run_id
 from trainprobe_client.spool import Header, Spool
 from trainprobe_client.transport import Transport
+from trainprobe_common import limits
+from trainprobe_common.credentials import find_credentials
+from trainprobe_common.errors import ClientError
+from trainprobe_common.protocol import Outcome, SegmentStart
+from trainprobe_common.schemas import checked, new_run_id
 
 log = logging.getLogger(__name__)
 _PLAIN = (float, int)

@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
-from trainprobe_client.credentials import Credentials
-from trainprobe_client.errors import ClientError, Refused, Unreachable
+from trainprobe_common.credentials import Credentials
+from trainprobe_common.errors import ClientError, Refused, Unreachable
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 

@@ -20,7 +20,7 @@ from trainprobe_server.api import (
     work,
     workers,
 )
-from trainprobe_server.gate import Gate
+from trainprobe_server.guard import RequestGuard
 from trainprobe_server.observing import Observer
 from trainprobe_server.services import Services
 from trainprobe_server.sweeper import sweep
@@ -31,12 +31,12 @@ def create_app(services: Services) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stopping = threading.Event()
         threading.Thread(target=sweep, args=(services, stopping), daemon=True).start()
-        threading.Thread(target=services.doorbell.serve, daemon=True).start()
-        polling = asyncio.create_task(services.hub.poll())
+        threading.Thread(target=services.notifier.serve, daemon=True).start()
+        polling = asyncio.create_task(services.broadcaster.poll())
         yield
         polling.cancel()
         stopping.set()
-        services.doorbell.close()
+        services.notifier.close()
 
     app = FastAPI(
         title="trainprobe",
@@ -47,7 +47,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.add_middleware(Observer)
-    app.add_middleware(Gate, allowed_hosts=services.settings.allowed_hosts)
+    app.add_middleware(RequestGuard, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
     for module in (work, runs, catalog, results, stream, bundles, workers, sessions, people):

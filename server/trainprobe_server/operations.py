@@ -11,12 +11,12 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from trainprobe_common import broker
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Shared
 from trainprobe_server.store import slots
 from trainprobe_server.store.database import Database, Now
 from trainprobe_server.store.models import Run
-from trainprobe_worker import broker
 
 router = APIRouter(tags=["operations"])
 
@@ -30,7 +30,7 @@ async def health() -> dict[str, str]:
 @router.get("/readyz", responses={503: {"description": "The database is down"}})
 def readiness(services: Shared) -> JSONResponse:
     """Names what is down. With no broker runs only start later, so the server stays ready."""
-    down = [] if broker.answers(services.settings.broker) else ["broker"]
+    down = [] if broker.is_reachable(services.settings.broker) else ["broker"]
     try:
         with services.database.read() as session:
             session.scalar(select(Now()))
@@ -54,8 +54,8 @@ class _FromDatabase(Collector):
         with self._database.read() as session:
             runs = session.execute(select(Run.state, func.count()).group_by(Run.state)).all()
             states = Counter(
-                "busy" if slot.run_id else "unavailable" if slot.hindrance else "idle"
-                for slot in slots.survey(session)
+                "busy" if slot.run_id else "unavailable" if slot.unavailable else "idle"
+                for slot in slots.read_all(session)
             )
             oldest = select(Now() - func.min(Run.created_at)).where(Run.state == "queued")
             waited = session.scalar(oldest) or 0

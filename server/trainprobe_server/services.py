@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from trainprobe_server.doorbell import Doorbell
-from trainprobe_server.hub import Hub
+from trainprobe_server.broadcaster import Broadcaster
+from trainprobe_server.notifier import Notifier
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.database import Database
 from trainprobe_server.throttle import Throttle
@@ -15,14 +15,14 @@ class Services:
     def __init__(self, settings: ServerSettings, database: Database) -> None:
         self.settings, self.database = settings, database
         self.sign_ins = Throttle()
-        self.hub = Hub(database)
-        self.doorbell = Doorbell(database, settings)
+        self.broadcaster = Broadcaster(database)
+        self.notifier = Notifier(database, settings)
 
     def changed(self, run_id: str, *, may_wait: bool = False) -> None:
         """Call after committing a change to a run. One that `may_wait` could be in the queue."""
-        self.hub.announce(run_id)
+        self.broadcaster.wake(run_id)
         if may_wait:
-            self.doorbell.press()
+            self.notifier.notify()
 
 
 async def _of_request(request: Request) -> Services:

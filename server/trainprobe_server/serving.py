@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import uvicorn
 from sqlalchemy.exc import DBAPIError
 
-from trainprobe_client.credentials import Credentials, save_credentials
+from trainprobe_common.credentials import Credentials, save_credentials
 from trainprobe_server import bootstrap
 from trainprobe_server.app import create_app
 from trainprobe_server.errors import Conflict, StartupError
@@ -108,6 +108,6 @@ def serving(services: Services, listener: socket.socket) -> Iterator[None]:
     try:
         yield
     finally:
-        services.hub.close()
+        services.broadcaster.close()
         server.should_exit = True
         thread.join(0.7)

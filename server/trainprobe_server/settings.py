@@ -1,7 +1,7 @@
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from trainprobe_client.credentials import DEFAULT_PORT
-from trainprobe_worker.settings import SharedSettings
+from trainprobe_common.credentials import DEFAULT_PORT
+from trainprobe_common.settings import SharedSettings
 
 
 class ServerSettings(SharedSettings):

@@ -50,7 +50,9 @@ def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api):
     steps.fill("50")
     button(page, "Submit").click()
 
-    expect(page.locator("#progress")).to_contain_text("Number 1 in line. No worker is connected.")
+    expect(page.locator("#progress")).to_contain_text(
+        "Number 1 in the queue. No worker is connected."
+    )
     [run] = api.client.list().runs
     assert (run.probe["start_lr"], run.probe["steps"], run.params) == (1e-3, 50, {"width": 8})
     page.get_by_text("Code", exact=True).click()

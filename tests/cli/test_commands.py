@@ -86,7 +86,7 @@ def test_a_literal_is_read_back(value):
     ("module", "unwanted"),
     [
         ("trainprobe", "torch"),
-        ("trainprobe_server.laptop", "torch"),
+        ("trainprobe_server.standalone", "torch"),
         ("trainprobe_cli.main", "trainprobe"),
     ],
 )

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import write_tree
-from trainprobe_client import BundleError, archive, limits
+from trainprobe_client import BundleError
 from trainprobe_client.bundle import Bundle
+from trainprobe_common import archive, limits
 
 
 def zipped(name, content=b"", mode=stat.S_IFREG):

@@ -3,11 +3,11 @@ import pytest
 from tests.support.service import TOKEN
 from trainprobe.reporting.events import Rows
 from trainprobe_client.courier import Courier
-from trainprobe_client.credentials import Credentials
-from trainprobe_client.errors import Unreachable
-from trainprobe_client.protocol import EventBatch, Outcome, SegmentStart
 from trainprobe_client.spool import Header, Spool
 from trainprobe_client.transport import Transport
+from trainprobe_common.credentials import Credentials
+from trainprobe_common.errors import Unreachable
+from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
 
 RUN = "abcdef1234"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from trainprobe_client import ClientError
-from trainprobe_client.credentials import Credentials, find_credentials, save_credentials
+from trainprobe_common.credentials import Credentials, find_credentials, save_credentials
 
 
 def test_a_saved_token_goes_only_to_its_own_server(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.api import bearer
 from tests.support.service import TOKEN
-from trainprobe_client import archive
+from trainprobe_common import archive
 
 RANGE = '"probe": {"kind": "lr-range"}'
 

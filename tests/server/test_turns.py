@@ -22,8 +22,8 @@ def test_the_line_is_the_order_in_which_runs_start(api):
     )
     api.client.prioritize(promoted, first=True)
 
-    line = [run["id"] for run in api.http.get("/workers").json()["queue"]]
-    assert line == [promoted, urgent, b1, a1, b2, a2] == [api.claim().run_id for _ in line]
+    queue = [run["id"] for run in api.http.get("/workers").json()["queue"]]
+    assert queue == [promoted, urgent, b1, a1, b2, a2] == [api.claim().run_id for _ in queue]
 
 
 def test_a_run_goes_only_to_a_slot_that_meets_its_terms_and_says_why_it_waits(api):

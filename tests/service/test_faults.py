@@ -11,8 +11,8 @@ from tests.support.api import postgres_only, sqlite_only
 from tests.support.service import TOKEN, is_alive
 from tests.support.team import LEASE_SECONDS
 from tests.support.toys import SOURCE, source_with
-from trainprobe_client import Client, limits
-from trainprobe_worker import broker
+from trainprobe_client import Client
+from trainprobe_common import broker, limits
 
 WITH_A_CHILD = "import subprocess; subprocess.Popen(['sleep', '1000'])\n" + SOURCE
 
@@ -110,14 +110,14 @@ def test_a_healthy_run_outlasts_a_database_outage(team, postgres):
 
 
 @postgres_only
-def test_two_replicas_and_a_doorbell_that_rings_twice(team, redis):
+def test_two_replicas_and_a_repeated_notification(team, redis):
     other = f"http://127.0.0.1:{free_port()}"
     team.start_server(other.rpartition(":")[2])
     team.start_worker(url=other, look_seconds=3600)
     [slot] = eventually(lambda: team.http.get("/api/v1/workers").json()["slots"])
-    run_id = team.training()  # only the doorbell can have started it
+    run_id = team.training()  # only a notification can have started it
     for _ in range(2):
-        broker.ring(broker.make_celery(redis.url), slot["key"])
+        broker.notify(broker.make_celery(redis.url), slot["key"])
     team.assert_whole(run_id)
     with Client(other, TOKEN) as replica:
         assert replica.report(run_id) == team.client.report(run_id)

@@ -1,4 +1,4 @@
-"""Sharing a box: GPUs, pausing, and what a job may see."""
+"""Sharing a machine: GPUs, pausing, and what a job may see."""
 
 import json
 import os
@@ -37,16 +37,16 @@ def test_a_slot_waits_while_its_gpu_is_used_outside_the_queue(team):
 
 
 def test_a_paused_slot_hands_its_run_back_and_a_draining_one_finishes_it(team):
-    team.start_worker("--name", "box")
+    team.start_worker("--name", "node")
     environment = clean_environment(url=team.url, token=TOKEN)
     run_id = team.training(steps=160)
 
-    assert trainprobe("slots", "pause", "box", env=environment).stdout == "box/cpu0 is paused.\n"
+    assert trainprobe("slots", "pause", "node", env=environment).stdout == "node/cpu0 is paused.\n"
     assert "is paused" in eventually(lambda: team.client.get(run_id).waiting).reason
-    trainprobe("slots", "resume", "box/cpu0", env=environment)
+    trainprobe("slots", "resume", "node/cpu0", env=environment)
     eventually(lambda: team.client.get(run_id).attempt == 2)
     following = team.submit_source(SOURCE)
-    trainprobe("slots", "drain", "box", env=environment)
+    trainprobe("slots", "drain", "node", env=environment)
 
     team.assert_whole(run_id, attempts=2, steps=160)
     assert f"{following}  1" in trainprobe("slots", env=environment).stdout

@@ -49,7 +49,7 @@ class Api:
         return response.json()["id"]
 
     def claim(self, id=None, probes=tuple(PROBES), unavailable=None, **slot):
-        slot = {"worker": "box", "name": "cpu0", "device": "CPU"} | slot
+        slot = {"worker": "node", "name": "cpu0", "device": "CPU"} | slot
         body = {"id": id or uuid.uuid4().hex, "slot": slot, "version": "0", "probes": probes}
         body["unavailable"] = unavailable
         response = self.http.post("/claims", json=body, headers=bearer(self.worker_token))

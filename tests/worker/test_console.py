@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainprobe_client import limits
+from trainprobe_common import limits
 from trainprobe_worker.console import ConsoleCap, Mask
 
 

@@ -1,6 +1,6 @@
 """A job's console output on its way to the server: masked, and kept within the limit."""
 
-from trainprobe_client import limits
+from trainprobe_common import limits
 
 _TAIL_CHARACTERS = 50_000
 _HEAD_CHARACTERS = limits.CONSOLE_CHARACTERS - 2 * _TAIL_CHARACTERS

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from trainprobe import OptionError
 from trainprobe_client.gpus import is_among, read_gpus
-from trainprobe_client.schemas import DeviceKind
+from trainprobe_common.schemas import DeviceKind
 from trainprobe_worker.settings import WorkerSettings
 
 

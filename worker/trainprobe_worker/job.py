@@ -1,4 +1,4 @@
-"""The job process: it imports torch ahead of time, runs one order, and ends."""
+"""The job process: it imports torch ahead of time, runs one spec, and ends."""
 
 import contextlib
 import faulthandler
@@ -14,20 +14,20 @@ from pydantic import BaseModel
 import trainprobe as tp
 from trainprobe.failure import Failure, explain
 from trainprobe.options import PROBES
-from trainprobe_worker.messages import Done, Order, Ready
+from trainprobe_worker.messages import Done, JobSpec, Ready
 
 
-def main(order_fd: int, message_fd: int, stack_fd: int) -> None:
-    for fd in (order_fd, message_fd, stack_fd):
+def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
+    for fd in (spec_fd, message_fd, stack_fd):
         os.set_inheritable(fd, False)
     sys.argv[1:] = []  # the user's file may parse them
     faulthandler.enable(stack_fd, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_fd, all_threads=False)
     _warm_up()
-    with os.fdopen(order_fd, "rb") as orders, os.fdopen(message_fd, "wb") as messages:
+    with os.fdopen(spec_fd, "rb") as specs, os.fdopen(message_fd, "wb") as messages:
         _send(messages, Ready())
-        if line := orders.readline():
-            failure = _run(Order.model_validate_json(line), messages)
+        if line := specs.readline():
+            failure = _run(JobSpec.model_validate_json(line), messages)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError, ValueError):  # the user's code may close them
                     stream.flush()
@@ -46,23 +46,23 @@ def _warm_up() -> None:
     gc.freeze()  # or the first collections of the run walk through all of torch
 
 
-def _run(order: Order, messages: BinaryIO) -> Failure | None:
+def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
     try:
-        os.chdir(order.cwd)
-        probe = PROBES[order.probe["kind"]](**order.probe)
+        os.chdir(spec.cwd)
+        probe = PROBES[spec.probe["kind"]](**spec.probe)
         tp.run(
-            order.target,
+            spec.target,
             probe,
-            seed=order.seed,
-            params=order.params,
-            cache=order.cache,
-            device=order.device,
+            seed=spec.seed,
+            params=spec.params,
+            cache=spec.cache,
+            device=spec.device,
             on_event=lambda event: _send(messages, event),
         )
     except BaseException as error:
         failure = explain(error)
         if isinstance(error, FileNotFoundError):
-            failure.cause += order.missing_file_hint
+            failure.cause += spec.missing_file_hint
         return failure
     return None
 

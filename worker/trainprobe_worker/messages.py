@@ -8,7 +8,7 @@ from trainprobe.failure import Failure
 from trainprobe.reporting.events import AnyEvent
 
 
-class Order(BaseModel):
+class JobSpec(BaseModel):
     target: str
     cwd: str
     probe: dict[str, Any]
@@ -21,7 +21,7 @@ class Order(BaseModel):
 
 
 class Ready(BaseModel):
-    """Torch is imported, and the job waits for its order."""
+    """Torch is imported, and the job waits for its spec."""
 
     type: Literal["ready"] = "ready"
 

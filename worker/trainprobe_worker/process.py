@@ -13,9 +13,9 @@ from collections.abc import Iterator
 import psutil
 from pydantic import TypeAdapter
 
-from trainprobe_client.schemas import Console
+from trainprobe_common.schemas import Console
 from trainprobe_worker.environment import JobEnvironment
-from trainprobe_worker.messages import Message, Order
+from trainprobe_worker.messages import JobSpec, Message
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 # Outlives a supervisor that is killed outright, whose death closes the guard's input.
@@ -27,11 +27,11 @@ class JobProcess:
     """Leads a process group, so that its DataLoader workers end with it."""
 
     def __init__(self, environment: JobEnvironment) -> None:
-        order_in, order_out = os.pipe()
+        spec_in, spec_out = os.pipe()
         self._messages, message_out = os.pipe()
-        self._orders = os.fdopen(order_out, "wb")
+        self._specs = os.fdopen(spec_out, "wb")
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
-        fds = (order_in, message_out, self._stacks.fileno())
+        fds = (spec_in, message_out, self._stacks.fileno())
         self._process = subprocess.Popen(
             [
                 environment.settings.python,
@@ -48,7 +48,7 @@ class JobProcess:
             start_new_session=True,
             **environment.popen_options,
         )
-        os.close(order_in)
+        os.close(spec_in)
         os.close(message_out)
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, str(self.pid)],
@@ -74,9 +74,9 @@ class JobProcess:
         """Negative for a signal, and `None` while the job runs."""
         return self._process.poll()
 
-    def start(self, order: Order) -> None:
-        with contextlib.suppress(BrokenPipeError), self._orders:  # a dead job is noticed later
-            self._orders.write(order.model_dump_json().encode() + b"\n")
+    def start(self, spec: JobSpec) -> None:
+        with contextlib.suppress(BrokenPipeError), self._specs:  # a dead job is noticed later
+            self._specs.write(spec.model_dump_json().encode() + b"\n")
 
     def read(self, timeout: float) -> Iterator[Message | Console]:
         """What the job has said, waiting up to `timeout` for the first of it."""
@@ -135,5 +135,5 @@ class JobProcess:
         self._process.wait()
         self._selector.close()
         os.close(self._messages)
-        for file in (self._orders, self._console, self._stacks):
+        for file in (self._specs, self._console, self._stacks):
             file.close()

@@ -10,22 +10,22 @@ from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
-from trainprobe_client.credentials import find_credentials
-from trainprobe_client.errors import ClientError, Unreachable
-from trainprobe_client.protocol import Assignment, Claim, Outcome, Slot
 from trainprobe_client.transport import Transport
+from trainprobe_common.broker import slot_key
+from trainprobe_common.credentials import find_credentials
+from trainprobe_common.errors import ClientError, Unreachable
+from trainprobe_common.protocol import Assignment, Claim, Outcome, Slot
 from trainprobe_worker import workspace
-from trainprobe_worker.box import SlotPlan
-from trainprobe_worker.broker import slot_key
 from trainprobe_worker.console import Mask
 from trainprobe_worker.devices import outside_use
 from trainprobe_worker.environment import JobEnvironment
+from trainprobe_worker.pool import SlotPlan
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.supervisor import Supervisor
 from trainprobe_worker.uplink import Uplink
 
 log = logging.getLogger(__name__)
-_FAREWELL_SECONDS = 1.0
+_LAST_SEND_SECONDS = 1.0
 
 
 class Runner:
@@ -52,7 +52,7 @@ class Runner:
         self._spare = JobProcess(self._environment)
 
     def drain(self) -> None:
-        """The doorbell and the idle timer both call this; they take turns."""
+        """Notifications and the idle timer both call this; they take turns."""
         with self._busy:
             while not self.stopping.is_set() and (assignment := self._claim()):
                 self._attempt(assignment)
@@ -103,7 +103,7 @@ class Runner:
             failure.cause = mask.whole(failure.cause.replace(unpacked, ""))
             failure.traceback = mask.whole(failure.traceback.replace(unpacked, ""))
         uplink.end(outcome)
-        while not uplink.wait(_FAREWELL_SECONDS) and not self.stopping.is_set():
+        while not uplink.wait(_LAST_SEND_SECONDS) and not self.stopping.is_set():
             pass
         log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
         self._replace_spare()
@@ -114,11 +114,11 @@ class Runner:
         bundle = None
         if reference:
             bundle = self._transport.request("GET", f"/bundles/{reference.digest}").content
-        order = workspace.prepare(folder, assignment, bundle)
-        order.device = "cpu" if self.slot.kind == "cpu" else "auto"
+        spec = workspace.prepare(folder, assignment, bundle)
+        spec.device = "cpu" if self.slot.kind == "cpu" else "auto"
         self._environment.hand_over(folder)
         return Supervisor(self._spare, uplink, assignment, self._settings, self.stopping, mask).run(
-            order
+            spec
         )
 
     def _replace_spare(self) -> None:

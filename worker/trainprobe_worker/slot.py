@@ -1,4 +1,4 @@
-"""A slot's process: a solo Celery worker that answers the doorbell."""
+"""A slot's process: a solo Celery worker that claims runs when notified."""
 
 import logging
 import os
@@ -7,9 +7,9 @@ import sys
 import threading
 from collections.abc import Callable
 
-from trainprobe_worker import broker
-from trainprobe_worker.box import STOP_SECONDS, SlotPlan
-from trainprobe_worker.logs import configure_logging
+from trainprobe_common import broker
+from trainprobe_common.logs import configure_logging
+from trainprobe_worker.pool import STOP_SECONDS, SlotPlan
 from trainprobe_worker.runner import Runner
 from trainprobe_worker.settings import WorkerSettings
 
@@ -49,8 +49,8 @@ def _consume(settings: WorkerSettings, runner: Runner) -> None:
         app = broker.make_celery(settings.broker)
         app.set_current()
 
-        @app.task(name=broker.RING, shared=False)
-        def ring() -> None:
+        @app.task(name=broker.NOTIFY_TASK, shared=False)
+        def claim_runs() -> None:
             runner.drain()
 
         try:

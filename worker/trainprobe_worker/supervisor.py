@@ -1,4 +1,4 @@
-"""Watching one job from its order to its outcome."""
+"""Watching one job from its spec to its outcome."""
 
 import signal
 import threading
@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable
 
 from trainprobe.failure import Failure
-from trainprobe_client.protocol import Assignment, Outcome
-from trainprobe_client.schemas import Console
+from trainprobe_common.protocol import Assignment, Outcome
+from trainprobe_common.schemas import Console
 from trainprobe_worker import crashes
 from trainprobe_worker.console import ConsoleCap, Mask
-from trainprobe_worker.messages import Done, Message, Order, Ready
+from trainprobe_worker.messages import Done, JobSpec, Message, Ready
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
 from trainprobe_worker.uplink import Uplink
@@ -36,9 +36,9 @@ class Supervisor:
         self._began: float | None = None
         self._heard = self._weighed = 0.0
 
-    def run(self, order: Order) -> Outcome:
-        self._job.start(order)
-        while (outcome := self._verdict()) is None:
+    def run(self, spec: JobSpec) -> Outcome:
+        self._job.start(spec)
+        while (outcome := self._outcome()) is None:
             self._forward(self._job.read(_TICK_SECONDS))
         if outcome.state == "cancelled":
             self._ask_to_stop()
@@ -60,7 +60,7 @@ class Supervisor:
             elif text := self._console.admit(self._mask.piece(message.text)):
                 self._uplink.send(Console(text=text))
 
-    def _verdict(self) -> Outcome | None:
+    def _outcome(self) -> Outcome | None:
         """How the attempt ends, once that is settled."""
         exit_code = self._job.exit_code
         if exit_code is not None:

@@ -6,13 +6,13 @@ import time
 from collections import deque
 
 from trainprobe.failure import Failure
-from trainprobe_client import limits
 from trainprobe_client.batching import coalesce, take_batch
-from trainprobe_client.credentials import Credentials
-from trainprobe_client.errors import Refused, Unreachable
-from trainprobe_client.protocol import Assignment, EventBatch, Outcome, Receipt
-from trainprobe_client.schemas import JobEvent
 from trainprobe_client.transport import Transport
+from trainprobe_common import limits
+from trainprobe_common.credentials import Credentials
+from trainprobe_common.errors import Refused, Unreachable
+from trainprobe_common.protocol import Assignment, EventBatch, Outcome, Receipt
+from trainprobe_common.schemas import JobEvent
 
 log = logging.getLogger(__name__)
 # The attempt is over for the server: superseded, ended or deleted.

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from trainprobe_client import archive
 from trainprobe_client.bundle import machine_id
-from trainprobe_client.protocol import Assignment
-from trainprobe_client.schemas import Origin
-from trainprobe_worker.messages import Order
+from trainprobe_common import archive
+from trainprobe_common.protocol import Assignment
+from trainprobe_common.schemas import Origin
+from trainprobe_worker.messages import JobSpec
 
 _REMOTE_HINT = (
     ". This worker has only the uploaded files: what .gitignore or .trainprobeignore names, and "
@@ -25,11 +25,11 @@ def project_folder(workspace: Path, assignment: Assignment) -> Path:
     return workspace / (name if name not in ("", "..") else "project")
 
 
-def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Order:
+def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> JobSpec:
     """Unpack the code, and say how to run it."""
     code, project = assignment.code, project_folder(workspace, assignment)
     project.mkdir()
-    order = Order(
+    spec = JobSpec(
         target=code.example or "",
         cwd=str(project),
         probe=assignment.probe,
@@ -38,19 +38,19 @@ def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Or
         cache=assignment.terms.cache,
     )
     if code.bundle is None or bundle is None:
-        return order
+        return spec
     archive.unpack(bundle, project)
     (project / ".git").mkdir(exist_ok=True)  # marks the root, for imports and for the cache's key
-    order.target = f"{project / code.bundle.file}:{code.factory}"
+    spec.target = f"{project / code.bundle.file}:{code.factory}"
     origin = code.bundle.origin
     at_home = bool(origin and origin.machine == machine_id() and os.access(origin.root, os.R_OK))
     if origin:
         if at_home:
             _link_what_was_left_out(Path(origin.root), project)
-        order.cwd = str(_where_the_user_stood(origin, project, at_home))
+        spec.cwd = str(_where_the_user_stood(origin, project, at_home))
     if not at_home:
-        order.missing_file_hint = _REMOTE_HINT
-    return order
+        spec.missing_file_hint = _REMOTE_HINT
+    return spec
 
 
 def _where_the_user_stood(origin: Origin, project: Path, at_home: bool) -> Path:

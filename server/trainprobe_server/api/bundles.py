@@ -4,8 +4,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
-from trainprobe_client import BundleError, archive, limits
-from trainprobe_client.schemas import Digest
+from trainprobe_common import archive, limits
+from trainprobe_common.errors import BundleError
+from trainprobe_common.schemas import Digest
 from trainprobe_server.access import Member, Viewer, ViewerOrWorker
 from trainprobe_server.errors import Conflict, Invalid, NotFound
 from trainprobe_server.services import Services, Shared

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from sqlalchemy import select
 
-from trainprobe_client import team
+from trainprobe_common import team
 from trainprobe_server.access import Admin, Viewer
 from trainprobe_server.errors import Forbidden, NotFound
 from trainprobe_server.services import Shared

@@ -12,10 +12,10 @@ from sqlalchemy.orm import Session
 from trainprobe import Report
 from trainprobe.reporting import html
 from trainprobe.reporting.events import Rows
-from trainprobe_client.protocol import Claim
-from trainprobe_client.schemas import Attempt, RunView
+from trainprobe_common.protocol import Claim
+from trainprobe_common.schemas import Attempt, RunView
 from trainprobe_server.access import Viewer
-from trainprobe_server.api.runs import with_its_place
+from trainprobe_server.api.runs import with_queue_place
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import export, models, reports, runs
@@ -46,7 +46,7 @@ def get_view(run_id: str, _: Viewer, services: Shared, buckets: Buckets = 1000) 
             if part.length > buckets and "text" not in part.columns.values()
         }
         return RunView.model_construct(
-            run=with_its_place(session, run),
+            run=with_queue_place(session, run),
             report=reports.report_of(session, run, buckets),
             attempts=_attempts(session, run_id),
             thinned=sorted(long),

@@ -5,17 +5,17 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response
 from sqlalchemy.orm import Session
 
-from trainprobe_client.schemas import Changes, Name, Run, RunPage, Submission
+from trainprobe_common.schemas import Changes, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
-from trainprobe_server.store import editing, lifecycle, line, models, runs, search
+from trainprobe_server.store import editing, lifecycle, models, queue, runs, search
 
 router = APIRouter(tags=["runs"])
 
 
-def with_its_place(session: Session, run: models.Run) -> Run:
-    return runs.describe(run, line.waiting(session).get(run.id) if run.state == "queued" else None)
+def with_queue_place(session: Session, run: models.Run) -> Run:
+    return runs.describe(run, queue.waiting(session).get(run.id) if run.state == "queued" else None)
 
 
 @router.post("/runs", status_code=201)
@@ -51,7 +51,7 @@ def list_filters(_: Viewer, services: Shared) -> search.Choices:
 @router.get("/runs/{run_id}")
 def get_run(run_id: str, _: Viewer, services: Shared) -> Run:
     with services.database.read() as session:
-        return with_its_place(session, runs.get(session, run_id))
+        return with_queue_place(session, runs.get(session, run_id))
 
 
 @router.patch("/runs/{run_id}")
@@ -60,7 +60,7 @@ def change_run(run_id: str, changes: Changes, caller: Member, services: Shared) 
     with services.database.write() as session:
         run = runs.own(session, run_id, caller.user)
         editing.change(run, changes, caller.user)
-        return with_its_place(session, run)
+        return with_queue_place(session, run)
 
 
 @router.delete("/runs/{run_id}", status_code=204)

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
-from trainprobe_client.schemas import ENDED
+from trainprobe_common.schemas import ENDED
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import journal, runs
@@ -34,26 +34,27 @@ async def stream_events(
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
 ) -> AsyncIterable[ServerSentEvent]:
     """Server-Sent Events, from `Last-Event-ID` or else `after`, until the run has ended."""
-    with services.hub.watch(run_id, after if last_event_id is None else last_event_id) as watch:
-        while not services.hub.closing:
-            watch.news.clear()
-            events, watch.fresh, ended = watch.fresh, [], False
-            if watch.behind and not events:
-                watch.behind = False
-                with suppress(SQLAlchemyError):  # the hub wakes it when the database is back
-                    events, ended = await run_in_threadpool(_read, services, run_id, watch.cursor)
+    start = after if last_event_id is None else last_event_id
+    with services.broadcaster.subscribe(run_id, start) as reader:
+        while not services.broadcaster.closing:
+            reader.news.clear()
+            events, reader.fresh, ended = reader.fresh, [], False
+            if reader.behind and not events:
+                reader.behind = False
+                with suppress(SQLAlchemyError):  # it is woken when the database is back
+                    events, ended = await run_in_threadpool(_read, services, run_id, reader.cursor)
                 if len(events) == _EVENTS_PER_READ:
-                    watch.behind, ended = True, False
+                    reader.behind, ended = True, False
             if events:
-                watch.cursor = events[-1][0]
-                # What was handed over during the read may be among what was read.
-                watch.fresh = [event for event in watch.fresh if event[0] > watch.cursor]
+                reader.cursor = events[-1][0]
+                # What was published during the read may be among what was read.
+                reader.fresh = [event for event in reader.fresh if event[0] > reader.cursor]
             for cursor, data in events:
                 yield ServerSentEvent(id=str(cursor), raw_data=data)
             if ended:
                 return
-            if not (watch.behind or watch.fresh):
-                await watch.news.wait()
+            if not (reader.behind or reader.fresh):
+                await reader.news.wait()
 
 
 def _read(services: Services, run_id: str, cursor: int) -> tuple[list[tuple[int, str]], bool]:

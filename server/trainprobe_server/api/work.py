@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
-from trainprobe_client.protocol import Assignment, Claim, EventBatch, Receipt, Segment, SegmentStart
+from trainprobe_common.protocol import Assignment, Claim, EventBatch, Receipt, Segment, SegmentStart
 from trainprobe_server.access import AttemptSecret, Member, Worker
 from trainprobe_server.api.quick_json import QuickJsonRoute, as_response
 from trainprobe_server.services import Shared
@@ -54,5 +54,5 @@ def write_events(
     if batch.end or run.cursor != before + len(batch.events):  # its state changed, or a repeat
         services.changed(run_id, may_wait=run.state == "queued")
     else:
-        services.hub.hand_over(run_id, run.cursor, batch.events)
+        services.broadcaster.publish(run_id, run.cursor, batch.events)
     return as_response(receipt)

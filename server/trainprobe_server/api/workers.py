@@ -5,11 +5,11 @@ import itertools
 from fastapi import APIRouter
 from sqlalchemy.orm import Session
 
-from trainprobe_client.team import SlotChanges, SlotStatus, Workers
+from trainprobe_common.team import SlotChanges, SlotStatus, Workers
 from trainprobe_server.access import Admin, Viewer
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Shared
-from trainprobe_server.store import line, runs, slots
+from trainprobe_server.store import queue, runs, slots
 from trainprobe_server.store.models import Slot
 
 router = APIRouter(tags=["workers"])
@@ -20,10 +20,10 @@ _LONGEST_QUEUE_SHOWN = 100
 def get_workers(_: Viewer, services: Shared) -> Workers:
     """Each slot, with what it runs or why it is idle, and the queue in order."""
     with services.database.read() as session:
-        waiting = line.waiting(session)
+        waiting = queue.waiting(session)
         first = itertools.islice(waiting.items(), _LONGEST_QUEUE_SHOWN)
         return Workers(
-            slots=[_status(session, slot, bool(waiting)) for slot in slots.survey(session)],
+            slots=[_status(session, slot, bool(waiting)) for slot in slots.read_all(session)],
             queue=[runs.describe(runs.get(session, run_id), place) for run_id, place in first],
             queued=len(waiting),
         )
@@ -37,13 +37,13 @@ def change_slot(key: str, changes: SlotChanges, _: Admin, services: Shared) -> N
         if slot is None:
             raise NotFound("There is no such slot. `trainprobe slots` shows them.")
         slot.mode = changes.mode
-    services.doorbell.press()
+    services.notifier.notify()
 
 
 def _status(session: Session, slot: slots.SlotState, any_waits: bool) -> SlotStatus:
     idle = "No waiting run fits it." if any_waits else "No run waits."
-    if slot.hindrance:
-        idle = f"It is {slot.hindrance}."
+    if slot.unavailable:
+        idle = f"It is {slot.unavailable}."
     return SlotStatus.model_validate(
         dict(slot.claim.slot)
         | {"key": slot.key, "version": slot.claim.version, "mode": slot.mode, "online": slot.online}

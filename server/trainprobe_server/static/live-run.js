@@ -52,7 +52,7 @@ export class LiveRun {
       notify();
       this.#onChange();
       if (!hasEnded(this.run) && !document.hidden) this.#listen();
-      // Its place in line changes with no event.
+      // Its place in the queue changes with no event.
       if (this.run.waiting) this.#timer = setTimeout(() => this.load(), QUEUE_MILLISECONDS);
     } catch (error) {
       notifyOf(error);

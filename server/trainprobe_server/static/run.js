@@ -89,7 +89,7 @@ function progress(run) {
     return h("p", { class: "muted" }, withCode(advice));
   }
   const activity = run.waiting
-    ? `Number ${run.waiting.place} in line. ${run.waiting.reason}`
+    ? `Number ${run.waiting.place} in the queue. ${run.waiting.reason}`
     : run.activity || "Starting";
   return h(
     "div",

@@ -134,7 +134,7 @@ function answer(run) {
     return h(
       "span",
       { class: "muted" },
-      `Number ${run.waiting.place} in line. `,
+      `Number ${run.waiting.place} in the queue. `,
       withCode(run.waiting.reason),
     );
   if (run.state === "running" && !run.tracked)

@@ -7,7 +7,7 @@ from sqlalchemy import delete, or_, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from trainprobe_client.team import UserChanges
+from trainprobe_common.team import UserChanges
 from trainprobe_server.errors import Conflict, NotFound
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Token, User

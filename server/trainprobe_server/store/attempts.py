@@ -3,9 +3,9 @@
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session, lazyload
 
-from trainprobe_client import limits
-from trainprobe_client.protocol import EventBatch, Receipt
-from trainprobe_client.schemas import Console
+from trainprobe_common import limits
+from trainprobe_common.protocol import EventBatch, Receipt
+from trainprobe_common.schemas import Console
 from trainprobe_server.errors import Conflict, TooLarge, Unauthenticated
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import accounts, journal, lifecycle

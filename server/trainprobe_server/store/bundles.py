@@ -3,8 +3,8 @@
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from trainprobe_client import archive
-from trainprobe_client.errors import BundleError
+from trainprobe_common import archive
+from trainprobe_common.errors import BundleError
 from trainprobe_server.errors import Invalid, NotFound
 from trainprobe_server.store.models import Bundle
 

@@ -3,10 +3,10 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trainprobe_client.protocol import Assignment, Claim
-from trainprobe_client.schemas import Code
+from trainprobe_common.protocol import Assignment, Claim
+from trainprobe_common.schemas import Code
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import attempts, lifecycle, line, runs, slots
+from trainprobe_server.store import attempts, lifecycle, queue, runs, slots
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Run
 
@@ -41,7 +41,7 @@ def claim(session: Session, request: Claim, settings: ServerSettings) -> Assignm
 
 def _next_run(session: Session, request: Claim) -> Run | None:
     """Safe on PostgreSQL by the row lock, and on SQLite because writers begin immediately."""
-    for run_id, needs in line.in_order(session):
+    for run_id, needs in queue.in_order(session):
         if needs.unmet_by(request) is None:
             still_queued = select(Run).where(Run.id == run_id, Run.state == "queued")
             if run := session.scalar(still_queued.with_for_update(skip_locked=True, of=Run)):

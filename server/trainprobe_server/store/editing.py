@@ -3,8 +3,8 @@
 from sqlalchemy import delete, exists, or_
 from sqlalchemy.orm import Session
 
-from trainprobe_client import limits
-from trainprobe_client.schemas import Changes
+from trainprobe_common import limits
+from trainprobe_common.schemas import Changes
 from trainprobe_server.errors import Conflict, Forbidden, Invalid
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Bundle, Run, Tag, User

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
-from trainprobe_client import schemas
+from trainprobe_common import schemas
 from trainprobe_server.store import reports, runs, series
 from trainprobe_server.store.models import Run
 

@@ -9,8 +9,8 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from trainprobe.reporting import events
-from trainprobe_client import limits
-from trainprobe_client.schemas import StreamEvent
+from trainprobe_common import limits
+from trainprobe_common.schemas import StreamEvent
 from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store import series
 from trainprobe_server.store.models import Event, Run, Series

@@ -14,9 +14,9 @@ from sqlalchemy.orm import Session
 
 from trainprobe.failure import Failure
 from trainprobe.words import counted
-from trainprobe_client import limits
-from trainprobe_client.protocol import Outcome
-from trainprobe_client.schemas import ENDED, State, StateChanged
+from trainprobe_common import limits
+from trainprobe_common.protocol import Outcome
+from trainprobe_common.schemas import ENDED, State, StateChanged
 from trainprobe_server.errors import Conflict
 from trainprobe_server.store import journal
 from trainprobe_server.store.database import Now

@@ -153,8 +153,8 @@ class Slot(Base):
     mode: Mapped[str] = mapped_column(default="active")
     #: When it counts as gone, unless it claims again or is busy with a run.
     expires_at: Mapped[float]
-    #: Set by a ring and cleared by a claim, so that rings do not pile up.
-    rung: Mapped[bool] = mapped_column(default=False)
+    #: Cleared by a claim, so that notifications do not pile up.
+    notified: Mapped[bool] = mapped_column("rung", default=False)
 
 
 class Event(Base):

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from trainprobe.workloads.targets import DEFAULT_FACTORY
-from trainprobe_client import archive, limits, schemas
+from trainprobe_common import archive, limits, schemas
 from trainprobe_server.errors import Forbidden, Invalid, NotFound, TooMany
 from trainprobe_server.store import bundles, lifecycle
 from trainprobe_server.store.models import Bundle, Run, Tag, User

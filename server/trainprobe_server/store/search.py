@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, case, false, func, or_, select
 from sqlalchemy.orm import Session
 
-from trainprobe_client import schemas
-from trainprobe_client.schemas import Name
-from trainprobe_server.store import line, runs
+from trainprobe_common import schemas
+from trainprobe_common.schemas import Name
+from trainprobe_server.store import queue, runs
 from trainprobe_server.store.models import Run, Tag, User
 
 _COMPARISONS = {
@@ -80,7 +80,7 @@ def search(session: Session, query: RunQuery) -> schemas.RunPage:
     for run_id, tag in session.execute(select(Tag.run_id, Tag.name).where(Tag.run_id.in_(found))):
         tags[run_id].append(tag)
     some_wait = any(run["state"] == "queued" for run in found.values())
-    waiting = line.waiting(session) if some_wait else {}
+    waiting = queue.waiting(session) if some_wait else {}
     described = [runs.from_row(run, tags[key], waiting.get(key)) for key, run in found.items()]
     return schemas.RunPage(runs=described, total=total or 0)
 

@@ -3,8 +3,8 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trainprobe_client import limits
-from trainprobe_client.protocol import Segment, SegmentStart
+from trainprobe_common import limits
+from trainprobe_common.protocol import Segment, SegmentStart
 from trainprobe_server.errors import Conflict
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import attempts, lifecycle, runs

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, func, insert, select, u
 from sqlalchemy.orm import Session
 
 from trainprobe.reporting.events import Rows
-from trainprobe_client import limits
+from trainprobe_common import limits
 from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store import blocks
 from trainprobe_server.store.blocks import Block

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from trainprobe_client.protocol import Claim
+from trainprobe_common.broker import slot_key
+from trainprobe_common.protocol import Claim
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Slot
-from trainprobe_worker.broker import slot_key
 
 _FORGOTTEN_SECONDS = 7 * 24 * 3600
 
@@ -18,12 +18,12 @@ class SlotState:
     key: str
     claim: Claim
     mode: str
-    rung: bool
+    notified: bool
     online: bool
     run_id: str | None
 
     @property
-    def hindrance(self) -> str | None:
+    def unavailable(self) -> str | None:
         """Why it takes no new run, in words that follow "It is"."""
         if not self.online:
             return "offline"
@@ -33,14 +33,14 @@ class SlotState:
 def check_in(session: Session, claim: Claim) -> Slot:
     key = slot_key(claim.slot)
     slot = session.get(Slot, key, with_for_update={"key_share": True}) or Slot(key=key)
-    slot.claim, slot.rung = claim.model_dump(mode="json"), False
+    slot.claim, slot.notified = claim.model_dump(mode="json"), False
     slot.expires_at = Now() + 3 * claim.look_seconds + 5
     session.add(slot)
     session.flush()
     return slot
 
 
-def survey(session: Session) -> list[SlotState]:
+def read_all(session: Session) -> list[SlotState]:
     live = select(Attempt.slot_key, Attempt.run_id).where(Attempt.outcome.is_(None))
     busy = dict(session.execute(live).all())
     known = select(Slot, Now() - Slot.expires_at)
@@ -49,7 +49,7 @@ def survey(session: Session) -> list[SlotState]:
             slot.key,
             Claim.model_validate(slot.claim),
             slot.mode,
-            slot.rung,
+            slot.notified,
             overdue < 0 or slot.key in busy,
             busy.get(slot.key),
         )
@@ -59,9 +59,9 @@ def survey(session: Session) -> list[SlotState]:
     return sorted(states, key=lambda state: (state.claim.slot.worker, state.claim.slot.name))
 
 
-def mark_rung(session: Session) -> list[str]:
-    """The free slots that have not been rung since they last looked."""
-    keys = [s.key for s in survey(session) if not (s.rung or s.run_id or s.hindrance)]
+def mark_notified(session: Session) -> list[str]:
+    """The free slots that have not been notified since they last looked."""
+    keys = [s.key for s in read_all(session) if not (s.notified or s.run_id or s.unavailable)]
     for key in keys:
-        session.connection().execute(update(Slot).where(Slot.key == key).values(rung=True))
+        session.connection().execute(update(Slot).where(Slot.key == key).values(notified=True))
     return keys

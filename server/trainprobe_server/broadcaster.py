@@ -19,12 +19,12 @@ _MOST_FRESH = 50
 
 
 @dataclass(eq=False)
-class Watch:
+class Subscription:
     """One stream's place in one run."""
 
     cursor: int
     news: asyncio.Event = field(default_factory=asyncio.Event)
-    #: The next events, as (cursor, JSON), where a writer in this process has handed them over.
+    #: The next events, as (cursor, JSON), where a writer in this process has published them.
     fresh: list[tuple[int, str]] = field(default_factory=list)
     #: Whether the database holds events that are not among those.
     behind: bool = True
@@ -34,7 +34,7 @@ class Watch:
         return self.fresh[-1][0] if self.fresh else self.cursor
 
 
-class Hub:
+class Broadcaster:
     """A write in this process wakes its run's streams at once.
 
     Writes through another replica are found by one query for all streams, a few times a second.
@@ -44,16 +44,16 @@ class Hub:
         self.closing = False
         self._database = database
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._watches: dict[str, set[Watch]] = {}
+        self._subscriptions: dict[str, set[Subscription]] = {}
 
-    def announce(self, run_id: str) -> None:
+    def wake(self, run_id: str) -> None:
         """Call this from any thread, after the commit."""
-        if self._loop and run_id in self._watches:
-            self._loop.call_soon_threadsafe(self._wake, run_id)
+        if self._loop and run_id in self._subscriptions:
+            self._loop.call_soon_threadsafe(self._mark_behind, run_id)
 
-    def hand_over(self, run_id: str, cursor: int, events: Sequence[BaseModel]) -> None:
-        """Like `announce`, for committed events that end at `cursor`. It spares streams a read."""
-        if self._loop and events and run_id in self._watches:
+    def publish(self, run_id: str, cursor: int, events: Sequence[BaseModel]) -> None:
+        """Like `wake`, for committed events that end at `cursor`. It spares streams a read."""
+        if self._loop and events and run_id in self._subscriptions:
             first = cursor - len(events) + 1
             fresh = [(at, event.model_dump_json()) for at, event in enumerate(events, first)]
             self._loop.call_soon_threadsafe(self._offer, run_id, fresh)
@@ -61,42 +61,42 @@ class Hub:
     def close(self) -> None:
         """End the streams, which would otherwise hold up the server's shutdown."""
         self.closing = True
-        for run_id in list(self._watches):
-            self.announce(run_id)
+        for run_id in list(self._subscriptions):
+            self.wake(run_id)
 
     @contextlib.contextmanager
-    def watch(self, run_id: str, cursor: int) -> Iterator[Watch]:
-        watch = Watch(cursor)
-        self._watches.setdefault(run_id, set()).add(watch)
+    def subscribe(self, run_id: str, cursor: int) -> Iterator[Subscription]:
+        subscription = Subscription(cursor)
+        self._subscriptions.setdefault(run_id, set()).add(subscription)
         try:
-            yield watch
+            yield subscription
         finally:
-            self._watches[run_id].remove(watch)
-            if not self._watches[run_id]:
-                del self._watches[run_id]
+            self._subscriptions[run_id].remove(subscription)
+            if not self._subscriptions[run_id]:
+                del self._subscriptions[run_id]
 
     async def poll(self) -> None:
         self._loop = asyncio.get_running_loop()
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if watched := list(self._watches):
+            if watched := list(self._subscriptions):
                 with contextlib.suppress(SQLAlchemyError):  # streams wait out an outage
                     cursors = await run_in_threadpool(self._cursors, watched)
                     for run_id in watched:
-                        self._wake(run_id, cursors.get(run_id))
+                        self._mark_behind(run_id, cursors.get(run_id))
 
     def _offer(self, run_id: str, fresh: list[tuple[int, str]]) -> None:
-        for watch in self._watches.get(run_id, ()):
-            if watch.end == fresh[0][0] - 1 and len(watch.fresh) < _MOST_FRESH:
-                watch.fresh += fresh
-                watch.news.set()
-        self._wake(run_id, fresh[-1][0])
+        for subscription in self._subscriptions.get(run_id, ()):
+            if subscription.end == fresh[0][0] - 1 and len(subscription.fresh) < _MOST_FRESH:
+                subscription.fresh += fresh
+                subscription.news.set()
+        self._mark_behind(run_id, fresh[-1][0])
 
-    def _wake(self, run_id: str, latest: int | None = None) -> None:
-        for watch in self._watches.get(run_id, ()):
-            if latest is None or latest > watch.end:
-                watch.behind = True
-                watch.news.set()
+    def _mark_behind(self, run_id: str, latest: int | None = None) -> None:
+        for subscription in self._subscriptions.get(run_id, ()):
+            if latest is None or latest > subscription.end:
+                subscription.behind = True
+                subscription.news.set()
 
     def _cursors(self, run_ids: list[str]) -> dict[str, int]:
         with self._database.read() as session:

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from trainprobe.words import size
-from trainprobe_client import limits
-from trainprobe_client.errors import BundleError
+from trainprobe_common import limits
+from trainprobe_common.errors import BundleError
 
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zip", ".zst", ".npz", ".png", ".jpg", ".jpeg", ".parquet"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainprobe.home import data_folder
-from trainprobe_client.errors import ClientError
+from trainprobe_common.errors import ClientError
 
 DEFAULT_PORT = 8765
 _FILE = "credentials.json"

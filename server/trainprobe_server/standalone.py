@@ -9,8 +9,8 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from trainprobe import Checkup
-from trainprobe_client import credentials
-from trainprobe_client.schemas import Submission
+from trainprobe_common import credentials
+from trainprobe_common.schemas import Submission
 from trainprobe_server import bootstrap, serving
 from trainprobe_server.api.sessions import link_path
 from trainprobe_server.errors import StartupError
@@ -18,7 +18,7 @@ from trainprobe_server.services import Services
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import accounts, runs
 from trainprobe_server.store.models import Run
-from trainprobe_worker import box
+from trainprobe_worker import pool
 from trainprobe_worker.settings import WorkerSettings
 
 
@@ -43,10 +43,10 @@ def up(
         # The user's own jobs on their own machine see what their shell would show them.
         worker = WorkerSettings(url=url, token=worker_token)
         worker.pass_env = worker.pass_env or "*"
-        plans = box.plan(worker)
+        plans = pool.plan(worker)
         with serving.serving(Services(settings, database), listener):
             ready(url + path)
-            box.serve(plans, stopping)
+            pool.serve(plans, stopping)
 
 
 def _welcome(session: Session, secret: str, *, example: bool) -> str:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from trainprobe_client.protocol import Claim
-from trainprobe_client.schemas import Waiting
+from trainprobe_common.protocol import Claim
+from trainprobe_common.schemas import Waiting
 from trainprobe_server.store import slots
 from trainprobe_server.store.models import Run, User
 
@@ -46,8 +46,8 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
     jobs = select(Run.owner_id, func.count()).where(Run.state == "running", ~Run.tracked)
     running = Counter(dict(session.execute(jobs.group_by(Run.owner_id)).all()))
 
-    line = sorted((run for run in queued if run.promoted_at), key=lambda run: -run.promoted_at)
-    running.update(run.owner_id for run in line)
+    order = sorted((run for run in queued if run.promoted_at), key=lambda run: -run.promoted_at)
+    running.update(run.owner_id for run in order)
     own: defaultdict[int, deque[Any]] = defaultdict(deque)
     for run in queued:
         if not run.promoted_at:
@@ -59,15 +59,15 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
     )
     while turns:
         count, _, arrival, owner = heapq.heappop(turns)
-        line.append(own[owner].popleft())
+        order.append(own[owner].popleft())
         if own[owner]:
-            heapq.heappush(turns, (count + 1, latest + len(line), arrival, owner))
-    return [(run.id, Needs(run.kind, run.queue, run.device, run.min_gpu_memory)) for run in line]
+            heapq.heappush(turns, (count + 1, latest + len(order), arrival, owner))
+    return [(run.id, Needs(run.kind, run.queue, run.device, run.min_gpu_memory)) for run in order]
 
 
 def waiting(session: Session) -> dict[str, Waiting]:
-    """Each waiting run's place, and why it waits, in the order of the line."""
-    online = [slot for slot in slots.survey(session) if slot.online]
+    """Each waiting run's place, and why it waits, in the queue's order."""
+    online = [slot for slot in slots.read_all(session) if slot.online]
 
     @cache
     def reason(needs: Needs) -> str:
@@ -77,7 +77,7 @@ def waiting(session: Session) -> dict[str, Waiting]:
         able = [slot for slot, lack in zip(online, lacks, strict=True) if lack is None]
         if not able:
             return f"No worker {' and '.join(dict.fromkeys(map(str, lacks)))}."
-        states = {"busy" if slot.run_id else slot.hindrance for slot in able}
+        states = {"busy" if slot.run_id else slot.unavailable for slot in able}
         if None in states:
             return "A free slot is about to take it."
         return f"Every slot that could run it is {' or '.join(sorted(map(str, states)))}."

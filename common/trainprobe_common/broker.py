@@ -1,4 +1,4 @@
-"""The doorbell: a Celery message that tells one slot to come and claim."""
+"""Notifications: Celery messages that tell one slot to come and claim a run."""
 
 import contextlib
 import hashlib
@@ -6,16 +6,17 @@ import hashlib
 from celery import Celery
 from kombu.transport import TRANSPORT_ALIASES
 
-from trainprobe_client.protocol import Slot
+from trainprobe_common.protocol import Slot
 
-RING = "trainprobe.ring"
-_RING_EXPIRES_SECONDS = 30
+#: Workers of every release listen for this name.
+NOTIFY_TASK = "trainprobe.ring"
+_EXPIRES_SECONDS = 30
 
 
 def make_celery(broker_url: str) -> Celery:
     app = Celery("trainprobe", set_as_current=False)
     if broker_url.startswith("sqlite:"):
-        TRANSPORT_ALIASES["embedded"] = "trainprobe_worker.embedded:Transport"
+        TRANSPORT_ALIASES["embedded"] = "trainprobe_common.sqlite_broker:Transport"
         broker_url = f"embedded+{broker_url}"
     else:
         # Without these, publishing to a frozen Redis blocks for most of a minute.
@@ -39,22 +40,22 @@ def make_celery(broker_url: str) -> Celery:
 
 
 def slot_key(slot: Slot) -> str:
-    """Names the slot's own queue, so that no slot can swallow another's ring."""
+    """Names the slot's own queue, so that no slot can swallow another's notification."""
     return "trainprobe-" + hashlib.sha256(f"{slot.worker}\n{slot.name}".encode()).hexdigest()[:16]
 
 
-def ring(app: Celery, key: str) -> None:
-    app.send_task(RING, queue=key, expires=_RING_EXPIRES_SECONDS, ignore_result=True)
+def notify(app: Celery, key: str) -> None:
+    app.send_task(NOTIFY_TASK, queue=key, expires=_EXPIRES_SECONDS, ignore_result=True)
 
 
 def prepare(app: Celery) -> None:
-    """Load what publishing needs, so that the first ring is as quick as the rest."""
+    """Load what publishing needs, so that the first notification is as quick as the rest."""
     with contextlib.suppress(Exception), app.producer_or_acquire() as producer:
         producer.connection.connect()
         app.backend  # noqa: B018
 
 
-def answers(broker_url: str) -> bool:
+def is_reachable(broker_url: str) -> bool:
     try:
         with make_celery(broker_url).connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trainprobe.words import size
-from trainprobe_client import limits
+from trainprobe_common import limits
 from trainprobe_server.errors import Forbidden, Refusal, TooLarge
 
 _POLICY = (
@@ -26,7 +26,7 @@ _HEADERS = [
 _ZIPPED_BYTES = limits.BUNDLE_BYTES + 10_000_000
 
 
-class Gate:
+class RequestGuard:
     def __init__(self, app: ASGIApp, allowed_hosts: str) -> None:
         self._app = app
         listed = (_hostname(name.strip()) for name in allowed_hosts.split(","))

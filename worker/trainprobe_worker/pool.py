@@ -43,12 +43,12 @@ def serve(plans: list[SlotPlan], stopping: threading.Event) -> None:
             for index, plan in enumerate(plans):
                 if (code := slots[index].poll()) is not None:
                     log.warning("Slot %s ended with status %d; restarting", plan.device.slot, code)
-                    _hang_up(slots[index])
+                    _ask_to_stop(slots[index])
                     slots[index] = _start(plan)
     finally:
         deadline = time.monotonic() + STOP_SECONDS + 0.2
         for slot in slots:
-            _hang_up(slot)
+            _ask_to_stop(slot)
         for slot in slots:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 slot.wait(deadline - time.monotonic())
@@ -65,6 +65,6 @@ def _start(plan: SlotPlan) -> subprocess.Popen[bytes]:
     return slot
 
 
-def _hang_up(slot: subprocess.Popen[bytes]) -> None:
+def _ask_to_stop(slot: subprocess.Popen[bytes]) -> None:
     assert slot.stdin
     slot.stdin.close()

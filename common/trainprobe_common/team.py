@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from trainprobe_client.protocol import Slot
-from trainprobe_client.schemas import Name, Request, Role, Run
+from trainprobe_common.protocol import Slot
+from trainprobe_common.schemas import Name, Request, Role, Run
 
 SlotMode = Literal["active", "draining", "paused"]
 
@@ -61,5 +61,7 @@ class SlotStatus(Slot):
 
 class Workers(BaseModel):
     slots: list[SlotStatus]
-    queue: list[Run] = Field(description="The first runs in line, in the order that they will go.")
+    queue: list[Run] = Field(
+        description="The first runs in the queue, in the order that they will go."
+    )
     queued: int

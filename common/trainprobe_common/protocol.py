@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from trainprobe.failure import Failure
-from trainprobe_client import limits
-from trainprobe_client.schemas import (
+from trainprobe_common import limits
+from trainprobe_common.schemas import (
     Code,
     DeviceKind,
     JobEvent,

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from trainprobe_worker.settings import SharedSettings
+from trainprobe_common.settings import SharedSettings
 
 _EXTRA_FIELDS = ("run", "slot", "status")
 

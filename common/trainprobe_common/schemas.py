@@ -1,0 +1,264 @@
+"""The bodies of the API's requests and answers."""
+
+import json
+import secrets
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from trainprobe import OptionError, Report
+from trainprobe.errors import suggest
+from trainprobe.examples import EXAMPLES
+from trainprobe.failure import Failure
+from trainprobe.options import MAX_SEED, AnyProbe
+from trainprobe.reporting import events
+from trainprobe.reporting.wire import Scalar, Text
+from trainprobe.workloads.targets import DEFAULT_FACTORY
+from trainprobe_common import limits
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
+Role = Literal["admin", "member", "viewer", "worker"]
+DeviceKind = Literal["cuda", "mps", "cpu"]
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+def new_run_id() -> str:
+    """With no look-alikes, and no vowels to spell words with."""
+    return "".join(secrets.choice("23456789bcdfghjkmnpqrstvwxz") for _ in range(10))
+
+
+def _plain_json(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    try:
+        text = json.dumps(settings, allow_nan=False, ensure_ascii=False)
+        text.encode()
+    except ValueError:
+        raise ValueError("it should hold only finite numbers and valid Unicode") from None
+    if "\\u0000" in text:
+        raise ValueError("it should hold no NUL character")
+    if len(text) > limits.SETTINGS_CHARACTERS:
+        raise ValueError(f"it should be at most {limits.SETTINGS_CHARACTERS:,} characters of JSON")
+    if "\n" + " " * limits.JSON_DEPTH in json.dumps(settings, indent=1):
+        raise ValueError(f"it should be nested at most {limits.JSON_DEPTH} deep")
+    return settings
+
+
+_NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
+Name = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARACTERS, pattern=_NO_CONTROLS
+    ),
+]
+PathText = Annotated[str, StringConstraints(max_length=4096, pattern=_NO_CONTROLS)]
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z]{6,40}$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Settings = Annotated[dict[str, JsonValue], AfterValidator(_plain_json)]
+Tags = Annotated[list[Name], Field(max_length=limits.TAGS_PER_RUN)]
+Priority = Annotated[
+    int, Field(ge=-1000, le=1000, description="Higher goes first, among the owner's own runs.")
+]
+
+
+class Request(BaseModel):
+    """A misspelt field in a request is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def checked(kind: type[Body], fields: dict[str, Any]) -> Body:
+    """A request's body, or an error that names the field, before anything is sent."""
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"][:1])) or "the request"
+        raise OptionError(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+class Git(Request):
+    commit: Name | None = Field(description="`null` before a repository's first commit.")
+    dirty: bool
+
+
+class Origin(Request):
+    """Where the code lay, so that a worker on that machine can find what was left out."""
+
+    machine: Name
+    root: PathText
+    cwd: PathText
+
+
+class BundleRef(Request):
+    digest: Digest = Field(description="The SHA-256 of a zip file that was put to /bundles.")
+    file: PathText = Field(description="The workload file's path in the bundle.")
+    git: Git | None = None
+    origin: Origin | None = None
+
+
+class Code(Request):
+    """What a job runs."""
+
+    example: str | None = Field(None, description=f"One of: {', '.join(EXAMPLES)}.")
+    bundle: BundleRef | None = None
+    factory: Name = Field(DEFAULT_FACTORY, description="The function that returns the workload.")
+
+
+class Terms(Request):
+    """Where a job may run, within which limits, and how urgently."""
+
+    queue: Name = Field("default", description="Only workers that serve this queue take it.")
+    device: DeviceKind | None = None
+    min_gpu_memory: float | None = Field(None, gt=0, description="In GB.")
+    time_limit: float | None = Field(None, gt=0, description="Seconds after which the job fails.")
+    memory_limit: float | None = Field(None, gt=0, description="GB of host memory, likewise.")
+    priority: Priority = 0
+    cache: bool = Field(True, description="Whether the worker may reuse and keep finished work.")
+
+
+class Labels(Request):
+    name: Name | None = None
+    project: Name | None = None
+    group: Name | None = Field(None, description="Runs to be compared, such as those of a grid.")
+    tags: Tags = []
+
+
+class Submission(Code, Terms, Labels):
+    """A probe, and one of `example`, `source` or `bundle` to run it on."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"probe": {"kind": "lr-range"}, "example": "fashion"}]}
+    )
+
+    source: str | None = Field(
+        None, max_length=limits.SOURCE_CHARACTERS, description="The text of a workload file."
+    )
+    probe: AnyProbe
+    params: Settings = Field({}, description="Keyword arguments for the factory.")
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+
+    @field_validator("example")
+    @classmethod
+    def _is_built_in(cls, example: str | None) -> str | None:
+        if example is not None and example not in EXAMPLES:
+            raise ValueError(f"there is no example of that name. {suggest(example, EXAMPLES)}")
+        return example
+
+    @field_validator("factory")
+    @classmethod
+    def _is_a_python_name(cls, factory: str) -> str:
+        if not factory.isidentifier():
+            raise ValueError("it should be the name of a function, such as `workload`")
+        return factory
+
+    @model_validator(mode="after")
+    def _has_code(self) -> Self:
+        if sum(code is not None for code in (self.example, self.source, self.bundle)) != 1:
+            raise ValueError("give exactly one of `example`, `source` and `bundle`")
+        return self
+
+
+class Changes(Request):
+    """Only the fields that are given change."""
+
+    name: Name | None = None
+    project: Name | None = Field(None, description="`null` takes the run out of its project.")
+    note: Annotated[Text, Field(max_length=limits.NOTE_CHARACTERS)] | None = None
+    add_tags: Tags = []
+    remove_tags: Tags = []
+    priority: Priority | None = None
+    first: bool | None = Field(None, description="Put it ahead of everyone's runs. Admins only.")
+
+
+class Waiting(BaseModel):
+    place: int = Field(description="In the queue, from 1.")
+    reason: str
+
+
+class Run(BaseModel):
+    id: str
+    name: str
+    project: str | None
+    group: str | None
+    tags: list[str]
+    note: str
+    owner: str
+    tracked: bool = Field(description="Whether it reports from its owner's process, not a worker.")
+    state: State
+    cancel_requested: bool
+    probe: dict[str, Any]
+    params: dict[str, Any]
+    seed: int
+    code: Code | None
+    terms: Terms | None
+    recipe: str | None = Field(description="The id of the run whose recipe a tracked run follows.")
+    environment: dict[str, Any] = Field(description="A tracked run's host, command and versions.")
+    waiting: Waiting | None = None
+    attempt: int = Field(description="The latest attempt's number; 0 before the first.")
+    progress: float | None = Field(description="From 0 to 1.")
+    activity: str = Field(description="What the run is doing.")
+    summary: str
+    values: dict[str, Scalar]
+    failure: Failure | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    cursor: int = Field(description="The id of the latest event in the run's stream.")
+
+
+class RunPage(BaseModel):
+    runs: list[Run]
+    total: int
+
+
+class Attempt(BaseModel):
+    """A job's attempt, or a tracked run's segment."""
+
+    number: int
+    slot: str | None
+    outcome: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class RunView(BaseModel):
+    """A run at one instant, with long series thinned. Stream on from `run.cursor`."""
+
+    run: Run
+    report: Report
+    attempts: list[Attempt]
+    thinned: list[str] = Field(description="Series for which /series has more detail.")
+    console: str = Field(description="The end of the console output.")
+
+
+class Console(events.BaseEvent):
+    """A piece of the job's standard output and error."""
+
+    type: Literal["console"] = "console"
+    text: Text
+
+
+class StateChanged(events.BaseEvent):
+    """When `state` is `running`, a new attempt begins, and the report starts afresh."""
+
+    type: Literal["state"] = "state"
+    state: State
+    attempt: int
+    reason: Text = ""
+
+
+JobEvent = Annotated[events.AnyEvent | Console, Field(discriminator="type")]
+StreamEvent = Annotated[events.AnyEvent | Console | StateChanged, Field(discriminator="type")]
