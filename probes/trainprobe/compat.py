@@ -11,7 +11,9 @@ from torch.optim import Optimizer
 from trainprobe.engine.data.loaders import why_empty
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.devices import choose_device
-from trainprobe.engine.state.snapshot import Place, Snapshot
+from trainprobe.engine.evaluation import Evaluation
+from trainprobe.engine.state.backup import Place
+from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.validation import validate
 from trainprobe.errors import OptionError, WorkloadError
@@ -130,8 +132,8 @@ class LRFinder:
         )
         validate(workload)
         with Snapshot([self.model, self.optimizer, self.criterion], self._place):
-            trainer = Trainer(workload, choose_device(str(self.device), self.model), 0, self._place)
-            trainer.stream = _OwnOrder(train, 0)
+            device = choose_device(str(self.device), self.model)
+            trainer = Trainer(workload, device, 0, self._place, _OwnOrder(train, 0))
             self.model.train()
             starts = trainer.rates.per_group(trainer.rates.own) if start_lr is None else start_lr
             rates = _rising(starts, len(trainer.rates.groups), end_lr, num_iter, step_mode)
@@ -175,11 +177,12 @@ class LRFinder:
         self, trainer: Trainer, rates: list[list[float]], val: Any, smooth: float, limit: float
     ) -> None:
         thermometer = thermometer_for(trainer) if has_own_thermometer(self.model) else None
+        evaluation = Evaluation(trainer)
         self.history = {"lr": [], "loss": []} | ({"apt": []} if thermometer else {})
         losses, self.best_loss = self.history["loss"], None
         for group_rates in rates:
             loss = float(trainer.step(group_rates, thermometer))
-            loss = loss if val is None else trainer.evaluate(val)
+            loss = loss if val is None else evaluation.mean_loss(val)
             losses.append(smooth * loss + (1 - smooth) * losses[-1] if losses and smooth else loss)
             self.history["lr"].append(group_rates[0])
             if thermometer:

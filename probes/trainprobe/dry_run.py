@@ -20,7 +20,7 @@ def dry_run(target: str, params: dict[str, Any], device: str) -> dict[str, str]:
         trainer, workload = context.trainer, context.trainer.workload
         weights = list(trainer.model.parameters())
         trained = sum(p.numel() for p in trainer.parameters if p.requires_grad)
-        [batch], outputs = trainer.stream.first(1), []
+        [batch], outputs = trainer.stream.peek(1), []
         # The first step pays for starting loaders and kernels, so the second is the one timed.
         with trainer.model.register_forward_hook(lambda _, __, out: outputs.append(_shape(out))):
             loss = float(trainer.step(0.0))
@@ -40,7 +40,8 @@ def dry_run(target: str, params: dict[str, Any], device: str) -> dict[str, str]:
             "output": outputs[0] if outputs else "none: `step` calls the model's parts",
             "loss": number(loss),
             "step": f"{duration(seconds)} on {trainer.device}, in {workload.precision}",
-            "real run": f"{context.schedule.steps:,} steps{assumed}, {context.run_examples:,} examples, "
+            "real run": f"{context.schedule.steps:,} steps{assumed}, "
+            f"{context.run_examples:,} examples, "
             f"about {duration(seconds * context.schedule.steps)}",
         }
 

@@ -1,12 +1,12 @@
 """One learning rate over any number of optimizers and parameter groups."""
 
 from collections.abc import Sequence
-from typing import Any
-
-from torch import Tensor
-from torch.optim import Optimizer
+from typing import TYPE_CHECKING, Any
 
 from trainprobe.errors import WorkloadError
+
+if TYPE_CHECKING:
+    from torch.optim import Optimizer
 
 Group = dict[str, Any]
 
@@ -14,7 +14,7 @@ Group = dict[str, Any]
 class Rates:
     """The rate is the highest group's. The other groups keep their ratio to it."""
 
-    def __init__(self, optimizers: list[Optimizer]) -> None:
+    def __init__(self, optimizers: "list[Optimizer]") -> None:
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         peaks = [_peak(group) for group in self.groups]
         #: The workload's own rate.
@@ -24,9 +24,13 @@ class Rates:
     def per_group(self, rate: float | Sequence[float]) -> list[float]:
         return list(rate) if isinstance(rate, Sequence) else [rate * r for r in self.ratios]
 
+    def rebase(self, peaks: Sequence[float]) -> None:
+        """Keep the ratios of these rates, one for each group, from now on."""
+        self.ratios = [peak / max(peaks) for peak in peaks]
+
     def set(self, rate: float | Sequence[float]) -> None:
         for group, value in zip(self.groups, self.per_group(rate), strict=True):
-            if isinstance(group["lr"], Tensor):  # a compiled step holds on to this tensor
+            if hasattr(group["lr"], "fill_"):  # a compiled step holds on to this tensor
                 group["lr"].fill_(value)
             else:
                 group["lr"] = value

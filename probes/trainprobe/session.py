@@ -5,30 +5,37 @@ import inspect
 import json
 import platform
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from trainprobe import probes
 from trainprobe.caching.fingerprint import fingerprint
 from trainprobe.caching.store import Cache
 from trainprobe.caching.trial_cache import TrialCache
 from trainprobe.engine.checkpoint import load_checkpoint
 from trainprobe.engine.data import loaders
+from trainprobe.engine.data.batches import count_examples
 from trainprobe.engine.devices import choose_device, describe_device
+from trainprobe.engine.evaluation import Evaluation
 from trainprobe.engine.randomness import seed_all, seeded
 from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.start import StartingPoint
+from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
+from trainprobe.engine.usage import Usage
 from trainprobe.engine.validation import companions_of, optimizers_of, validate
 from trainprobe.options import Probe
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.reporting.wire import Scalar
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.warm_up import warm_up
 from trainprobe.version import __version__
 from trainprobe.words import counted, some_of
 from trainprobe.workloads import targets
@@ -57,7 +64,7 @@ def execute(
     with open_context(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit
     ) as context:
-        context.run(probe)
+        probes.run(probe, context)
         _report_on_data(context)
     usage = context.trainer.usage
     cost = events.Cost(
@@ -80,16 +87,18 @@ def open_context(
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
 ) -> Iterator[ProbeContext]:
-    """The workload, ready to train. However the block ends, all is put back as it was."""
+    """The workload at its starting point. However the block ends, all is put back as it was."""
     with seeded(seed), torch.enable_grad(), ExitStack() as stack:
         with refusing_scripts():
             factory = stack.enter_context(targets.load(target))
         workload, own_steps = _build(factory, params, seed, probe.batch_size)
-        stack.enter_context(Snapshot(_live_objects(workload), probe.snapshot))
+        place: Place = "aside" if probe.snapshot == "auto" else probe.snapshot
+        stack.enter_context(Snapshot(_live_objects(workload), place))
         trainer = Trainer(workload, choose_device(device, workload.model), seed, probe.snapshot)
         stack.callback(trainer.stream.close)
         _apply_options(probe, trainer)
         emit(_started(probe, params, trainer))
+        trainer.zero_gradients()
         trainer.begin(0)
         out = Reporter(emit)
         key = fingerprint(trainer, params, targets.project_of(target)) if cache else ""
@@ -99,17 +108,70 @@ def open_context(
         trials = TrialCache(trainer, cache, key) if key else TrialCache(trainer)
         schedule = Schedule(workload.schedule, own_steps, trainer.optimizers[0])
         schedule = schedule.lasting(workload.steps or schedule.steps)
-        train_at = partial(_train_at, factory, params, seed, workload.train)
-        yield ProbeContext(trainer, schedule, trials, out, train_at)
+        [first] = trainer.stream.peek(1)
+        batch_size = loaders.stated_batch_size(workload.train) or count_examples(first)
+        if probe.after_steps:
+            rates = [trainer.rates.own * share for share in schedule.opening(probe.after_steps)]
+            trials = warm_up(trials, out, rates)
+        yield ProbeContext(
+            trainer=trainer,
+            evaluation=Evaluation(trainer),
+            start=stack.enter_context(closing(StartingPoint(trainer))),
+            position=trainer.stream.position,
+            batch_size=batch_size,
+            example_count=max(1, trainer.count(first)) / batch_size,
+            schedule=schedule,
+            cache=trials,
+            out=out,
+            train_at=_Resizer(factory, params, seed, workload.train),
+            rebuilt=partial(_rebuilt, factory, probe, params, trainer),
+        )
 
 
-def _train_at(
-    factory: targets.Factory, params: dict[str, Any], seed: int, own: Iterable[Any], batch_size: int
-) -> Iterable[Any]:
-    if not targets.takes(factory, "batch_size"):
-        return loaders.resized(own, batch_size)
-    with seeded(seed):
-        return as_workload(factory(**params | {"batch_size": batch_size})).train
+class _Resizer:
+    """Keeps the last data that can be read again, since a factory may be slow to call."""
+
+    def __init__(
+        self, factory: targets.Factory, params: dict[str, Any], seed: int, own: Iterable[Any]
+    ) -> None:
+        self._factory, self._params, self._seed, self._own = factory, params, seed, own
+        self._kept: dict[int, Iterable[Any]] = {}
+
+    def __call__(self, batch_size: int) -> Iterable[Any]:
+        if not targets.takes(self._factory, "batch_size"):
+            return loaders.resized(self._own, batch_size)
+        if batch_size in self._kept:
+            return self._kept[batch_size]
+        self._kept = {}
+        with seeded(self._seed):
+            train = as_workload(self._factory(**self._params | {"batch_size": batch_size})).train
+        if isinstance(train, Sequence) or loaders.is_indexed(train):
+            self._kept[batch_size] = train
+        return train
+
+
+@contextmanager
+def _rebuilt(
+    factory: targets.Factory,
+    probe: Probe,
+    params: dict[str, Any],
+    trainer: Trainer,
+    changes: Mapping[str, Any],
+) -> Iterator[ProbeContext]:
+    """Its work is charged to `trainer`."""
+    with open_context(
+        factory,
+        probe,
+        params | dict(changes),
+        seed=trainer.seed,
+        device=str(trainer.device),
+        cache=None,
+        emit=lambda _: None,
+    ) as context:
+        try:
+            yield context
+        finally:
+            trainer.usage.add(context.trainer.usage.since(Usage()))
 
 
 def _apply_options(probe: Probe, trainer: Trainer) -> None:
@@ -198,6 +260,13 @@ def _report_on_data(context: ProbeContext) -> None:
             f"Skipped {counted(len(bad), 'batch', 'batches')} of `train` for holding NaN or "
             f"infinity (counting from 0: {some_of(bad)}). The real run would be ruined by the "
             "first, so clean or mask those values.",
+        )
+    if usage.evaluated_in_training_mode:
+        context.out.finding(
+            "note",
+            "evaluated_in_training_mode",
+            "The loss could not be had in evaluation mode, so held-out batches were scored in "
+            "training mode, with dropout and batch statistics. Give `score` to decide otherwise.",
         )
     if usage.ran_out_after:
         context.out.finding(

@@ -24,6 +24,7 @@ OUT_OF_MEMORY = "CUDA out of memory"
 
 
 class TestContract(Contract):
+    caches_its_work = False
     probe = tp.BatchFit(cap=256, steps=1)
 
     def repeatable(self, report):

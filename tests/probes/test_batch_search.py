@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, toy
+from trainprobe.engine.data.loaders import split
 from trainprobe.measure.timing import StepTime
+from trainprobe.probes import batch_search
 from trainprobe.probes.batch_fit.probe import Fit
-from trainprobe.probes.batch_search import probe as batch_search
 from trainprobe.probes.batch_search.advice import Evidence, advise
 from trainprobe.probes.batch_search.critical_size import (
     examples_needed,
@@ -19,7 +20,6 @@ from trainprobe.probes.batch_search.critical_size import (
     fit_critical,
     run_seconds,
     soonest,
-    split,
 )
 from trainprobe.probes.batch_search.size_trials import SizeTrial
 
@@ -47,7 +47,9 @@ def evidence(critical=100, line=StepTime(1.0, 0.01), most=10_000, limit="memory"
 
     def trial(size, examples, noise=None):
         score = examples_needed(size, critical) / examples
-        return SizeTrial(size, 0.01 * math.sqrt(size), score, 0, 0, noise)
+        return SizeTrial(
+            size=size, rate=0.01 * size**0.5, score=score, seconds=0, noise_scale=noise
+        )
 
     half, whole = trial(4, 4500), trial(4, 9000, noise=critical)
     tuned = [trial(64, 9000), trial(256, 9000)]

@@ -8,7 +8,6 @@ import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, mlp, toy
 from trainprobe.engine.schedules import SHAPES, named_shape
-from trainprobe.probes.checkup.comparison import Duel, Showing
 
 
 class TestContract(Contract):
@@ -109,9 +108,3 @@ def test_a_batch_that_does_not_fit_is_accumulated_and_divided_among_gpus():
         2,
     )
     assert math.isfinite(values["lr"])
-
-
-def test_a_recipe_that_blows_up_is_withheld(monkeypatch):
-    monkeypatch.setattr(Duel, "train", lambda *_: Showing([]))
-    report = checkup(toy(steps=400))
-    assert report.recipe is report.values["lr"] is None and "recipe_unstable" in codes(report)

@@ -19,6 +19,7 @@ X, Y = rows(48)[0].double(), rows(48)[1]
 
 
 class TestContract(Contract):
+    caches_its_work = False
     probe = tp.Curvature(batches=1, iterations=4)
 
 

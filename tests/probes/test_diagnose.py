@@ -16,6 +16,7 @@ QUICK = tp.Diagnose(steps=30)
 
 
 class TestContract(Contract):
+    caches_its_work = False
     probe = tp.Diagnose(steps=20)
 
 

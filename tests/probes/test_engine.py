@@ -199,12 +199,12 @@ class Stream(IterableDataset):
 )
 def test_a_feed_gives_the_same_batches_from_any_position(make):
     stream = BatchStream(make(), seed=0)
-    whole = [x for x, _ in stream.take(13)]
+    whole = [x for x, _ in itertools.islice(stream, 13)]
     for position in (0, 7, 5):
         stream.seek(position)
         torch.rand(1)
         assert torch.equal(
-            torch.cat([x for x, _ in stream.take(6)]), torch.cat(whole[position:][:6])
+            torch.cat([x for x, _ in itertools.islice(stream, 6)]), torch.cat(whole[position:][:6])
         )
 
 
@@ -277,4 +277,4 @@ def test_a_stream_that_raises_is_not_taken_to_have_ended():
     for _ in range(2):
         stream.seek(0)
         with pytest.raises(OSError, match="gone"):
-            stream.take(5)
+            list(stream.peek(5))

@@ -9,7 +9,7 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, mlp, rows, toy
-from trainprobe.probes.lr_search import bench as search_bench
+from trainprobe.trials import budget
 
 
 class TestContract(Contract):
@@ -71,7 +71,7 @@ def test_a_week_long_run_ends_within_the_cap_in_seconds(monkeypatch):
         now[0] += 2
         return F.cross_entropy(outputs, targets)
 
-    monkeypatch.setattr(search_bench, "monotonic", lambda: now[0])
+    monkeypatch.setattr(budget, "monotonic", lambda: now[0])
     report = search(toy(steps=300_000, loss=slow))
     assert 200 < now[0] <= 600 and report.values["lr"]
     assert any(

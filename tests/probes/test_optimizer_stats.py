@@ -13,6 +13,7 @@ from tests.support.toys import codes, mlp, toy
 
 
 class TestContract(Contract):
+    caches_its_work = False
     probe = tp.OptimizerStats(steps=6, points=3, channels=["0"])
 
 

@@ -35,6 +35,8 @@ def state_of(workload):
 class Contract:
     #: The probe, with options that make it quick.
     probe = None
+    #: Whether a second run takes its trials or measurements from the cache.
+    caches_its_work = True
 
     def repeatable(self, report):
         """The part of a report that no clock decides. A probe that times things overrides it."""
@@ -45,35 +47,42 @@ class Contract:
         assert first == again
 
     def test_a_cache_hit_gives_the_report_of_a_miss(self, tmp_path):
-        without, miss, hit = (
-            tp.run(noisy, self.probe, cache=c) for c in (False, tmp_path, tmp_path)
-        )
-        assert self.repeatable(without) == self.repeatable(miss) == self.repeatable(hit)
-        assert not without.reused and bool(hit.reused) == any(tmp_path.iterdir())
+        # Every probe keeps at least its warm-up.
+        probe = self.probe.model_copy(update={"after_steps": self.probe.after_steps or 2})
+        without, miss, hit = (tp.run(noisy, probe, cache=c) for c in (False, tmp_path, tmp_path))
+        assert self.repeatable(miss) == self.repeatable(without)
+        assert self.repeatable(hit) == self.repeatable(without)
+        assert not without.reused
+        assert len(hit.reused) > self.caches_its_work
 
-    @pytest.mark.parametrize("interrupt", [False, True], ids=["finished", "interrupted"])
-    def test_nothing_is_left_changed(self, interrupt):
+    def test_nothing_is_left_changed(self):
+        workload = noisy()
+        before = state_of(workload)
+        tp.run(workload, self.probe)
+        assert state_of(workload) == before
+        pickle.dumps(copy.deepcopy(workload["model"]))
+
+    def test_ctrl_c_stops_it_and_leaves_nothing_changed(self):
         workload, progress = noisy(), []
         before = state_of(workload)
 
         def on_event(event):
             progress.extend([event] * (event.type == "progress"))
-            if interrupt and len(progress) == 3:
+            if len(progress) == 3:
                 raise KeyboardInterrupt
 
-        try:
+        with pytest.raises(KeyboardInterrupt):
             tp.run(workload, self.probe, on_event=on_event)
-        except KeyboardInterrupt:
-            assert interrupt
-        assert len(progress) >= 3 and state_of(workload) == before
-        pickle.dumps(copy.deepcopy(workload["model"]))
+        assert len(progress) == 3
+        assert state_of(workload) == before
 
     def test_the_report_is_strict_json_and_its_charts_name_real_columns(self):
         report = tp.run(noisy, self.probe)
         text = report.model_dump_json()
         json.loads(text, parse_constant=pytest.fail)
         assert tp.Report.model_validate_json(text).model_dump_json() == text
-        assert report.summary and report.cost.trained_examples
+        assert report.summary
+        assert report.cost.trained_examples
         for chart in report.charts.values():
             for trace in chart.traces:
                 columns = {trace.x, trace.y, trace.z, trace.split} - {None}

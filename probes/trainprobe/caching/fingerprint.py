@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 import sys
-from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 
 from trainprobe.caching.digest import digest
 from trainprobe.engine.data.batches import tensors_in
+from trainprobe.engine.data.loaders import length_of
 from trainprobe.engine.devices import describe_device
 from trainprobe.engine.trainer import Trainer
 from trainprobe.version import __version__
@@ -31,12 +31,11 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
     if files is None:
         return None
     workload = trainer.workload
-    first = trainer.stream.take(_FIRST_BATCHES)
-    trainer.begin(0)
+    first = list(trainer.stream.peek(_FIRST_BATCHES))
     val = workload.val
     # The loss itself catches what no file shows, such as a setting read from the environment.
     with trainer.snapshot(parameters=False):
-        first_loss = None if workload.update else float(trainer.loss(first[0]).detach())
+        first_loss = float(trainer.loss(first[0]).detach()) if trainer.can.raw_gradients else None
     return digest(
         {
             "files": files,
@@ -52,6 +51,7 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
                 workload.score,
             ],
             "settings": [workload.accumulation, workload.clip, workload.precision],
+            "run": [workload.schedule, workload.steps, trainer.rates.own],
             "train": [_length(workload.train), first, list(tensors_in(first)), first_loss],
             "val": [_length(val), trainer.first_of_val(1)],
             "data_version": workload.data_version,
@@ -64,13 +64,7 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
 
 def _length(data: object) -> list[int | None]:
     """In batches and in rows, where known."""
-    lengths: list[int | None] = []
-    for sized in (data, getattr(data, "dataset", None)):
-        try:
-            lengths.append(len(sized) if isinstance(sized, Sized) else None)
-        except TypeError:  # a DataLoader over a stream
-            lengths.append(None)
-    return lengths
+    return [length_of(data), length_of(getattr(data, "dataset", None))]
 
 
 def _files(root: Path) -> dict[str, str] | None:

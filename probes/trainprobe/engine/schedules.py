@@ -13,10 +13,9 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import WorkloadError
 from trainprobe.rates import Rates
+from trainprobe.workloads.defaults import ASSUMED_STEPS
 
 WARMUP_SHARE = 0.05
-#: The real run's length, for a workload that does not say.
-ASSUMED_STEPS = 10_000
 _LONGEST_REHEARSAL = 200_000
 
 #: After the warm-up: from the share of the remaining run that is done, to the share of the peak.

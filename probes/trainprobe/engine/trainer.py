@@ -1,8 +1,9 @@
-"""The training step, and evaluation."""
+"""The training step."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from trainprobe.engine.data.batches import copy_to, count_examples, is_finite
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.objective import as_scalar, compute_loss
 from trainprobe.engine.randomness import derive, seed_all, seeded
-from trainprobe.engine.state.snapshot import Place, Snapshot
+from trainprobe.engine.state.backup import Place
+from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.usage import Usage
 from trainprobe.engine.validation import companions_of, optimizers_of
 from trainprobe.errors import WorkloadError
@@ -24,8 +26,16 @@ _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Halving this often takes a scaler from its start to far below 1.
 _MOST_OVERFLOWS = 40
 _MOST_BAD_BATCHES = 100
-# Ways to evaluate, tried in turn: some losses take gradients, and some exist only in training.
-_MANNERS = ("plain", "with gradients", "training")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a way of training allows. A workload's own `update` hides most of a step."""
+
+    raw_gradients: bool
+    accumulation: bool
+    #: Whether the loss can be had without a training step.
+    evaluation: bool
 
 
 class StepCallback:
@@ -44,16 +54,28 @@ class StepCallback:
 class Trainer:
     """Trains a workload in place. Whoever makes one holds a `Snapshot` to undo that."""
 
-    def __init__(self, workload: Workload, device: torch.device, seed: int, place: Place) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        device: torch.device,
+        seed: int,
+        place: Place,
+        stream: BatchStream | None = None,
+    ) -> None:
         self.workload, self.device, self.seed, self.place = workload, device, seed, place
         self.model = workload.model
         self.optimizers = optimizers_of(workload)
         self.rates = Rates(self.optimizers)
-        self.stream = BatchStream(workload.train, seed)
+        self.stream = stream or BatchStream(workload.train, seed)
         self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
         self.usage = Usage()
         self.companions = companions_of(workload)
-        self._manner = _MANNERS[0]
+        is_open = workload.update is None
+        self.can = Capabilities(
+            raw_gradients=is_open,
+            accumulation=is_open,
+            evaluation=is_open or workload.loss is not None or workload.step is not None,
+        )
         self._val = None if workload.val is None else BatchStream(workload.val, seed, "val")
         # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
         self._tolerates_non_finite = False
@@ -80,6 +102,30 @@ class Trainer:
         self.stream.seek(position, order)
         seed_all(derive(self.seed, "model", position, order))
 
+    def skip_to(self, position: int) -> None:
+        """Load the batches up to there, which leaves the loader's generators as training would."""
+        while self.stream.position < position:
+            next(self.stream)
+
+    @contextmanager
+    def changed(self, position: int, reserved: range = range(0), **keys: Any) -> Iterator[None]:
+        """Train from this place in the data, with these keys of the workload replaced."""
+        workload, stream = self.workload, self.stream
+        before, order, was_reserved = stream.position, stream.order, stream.reserved
+        self.workload = replace(workload, **keys)
+        try:
+            if self.workload.train is not workload.train:
+                stream.seek(before, order)  # or its idle workers would go on loading
+                self.stream = BatchStream(self.workload.train, self.seed)
+            self.stream.reserved = reserved
+            self.begin(position, order)
+            yield
+        finally:
+            if self.stream is not stream:
+                self.stream.close()
+            self.workload, self.stream, stream.reserved = workload, stream, was_reserved
+            self.begin(before, order)
+
     def snapshot(self, *, parameters: bool = True) -> Snapshot:
         """All training state; or, without `parameters`, only what a forward pass can change."""
         if parameters:
@@ -92,6 +138,18 @@ class Trainer:
         """One forward pass, at the workload's precision."""
         with self.autocast():
             return compute_loss(self.workload, copy_to(batch, self.device))
+
+    def charge_training(self, count: int) -> None:
+        """For backward passes made outside a step."""
+        self.usage.trained_examples += count
+
+    def charge_evaluation(self, count: int) -> None:
+        """For forward passes made outside a step. `count` is in the unit of `self.count`."""
+        self.usage.evaluated_examples += count
+
+    def read_loss(self, batch: Any) -> float:
+        self.charge_evaluation(self.count(batch))
+        return float(self.loss(batch).detach())
 
     def step(self, rate: float | Sequence[float], callback: StepCallback | None = None) -> Tensor:
         """Take one optimizer step at this rate, and give the loss from before it.
@@ -114,6 +172,7 @@ class Trainer:
         else:
             loss = torch.tensor(math.nan)
         callback.after_update()
+        self.zero_gradients()
         return loss
 
     def step_on(self, batches: list[Any], rate: float) -> None:
@@ -141,7 +200,7 @@ class Trainer:
 
     def backward(self, batches: list[Any], callback: StepCallback | None = None) -> Tensor:
         """Set the gradients to those of the batches' mean loss, times the scaler's scale."""
-        self._zero_gradients()
+        self.zero_gradients()
         counts = [self.count(batch) for batch in batches]
         self.usage.trained_examples += sum(counts)
         parts = []
@@ -162,48 +221,13 @@ class Trainer:
 
     def first_of_val(self, count: int) -> list[Any]:
         """The same validation batches on every call; fewer if one pass has fewer."""
-        return self._val.first(count) if self._val else []
-
-    def evaluate(self, batches: Iterable[Any]) -> float:
-        """The mean loss, weighted by examples. Batches whose NaNs reach the loss are left out."""
-        # An iterator could not be tried twice.
-        batches, first_error = list(batches) if isinstance(batches, Iterator) else batches, None
-        for manner in _MANNERS[_MANNERS.index(self._manner) :]:
-            self._manner = manner
-            try:
-                return self._mean_loss(batches)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:
-                first_error = first_error or error
-        self._manner = _MANNERS[0]
-        assert first_error
-        raise first_error
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Evaluation mode, with the same random draws each time and no trace left on training."""
-        with self.snapshot(parameters=False), torch.set_grad_enabled(self._manner != "plain"):
-            seed_all(derive(self.seed, "evaluation"))
-            if self._manner != "training":
-                self.model.eval()
-            yield
-
-    def _mean_loss(self, batches: Iterable[Any]) -> float:
-        total, examples = 0.0, 0
-        with self.evaluating():
-            for batch in batches:
-                loss, count = float(self.loss(batch).detach()), self.count(batch)
-                self.usage.evaluated_examples += count
-                if math.isfinite(loss) or is_finite(batch):
-                    total, examples = total + loss * count, examples + count
-        return total / examples if examples else math.nan
+        return list(self._val.peek(count, 0)) if self._val else []
 
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = _HALF.get(self.workload.precision)
         return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
 
-    def _zero_gradients(self) -> None:
+    def zero_gradients(self) -> None:
         for optimizer in self.optimizers:
             optimizer.zero_grad(set_to_none=True)
 

@@ -15,6 +15,8 @@ class Usage:
     bad_batches: set[int] = field(default_factory=set)
     #: The length of a stream that ended for good, and was repeated.
     ran_out_after: int | None = None
+    #: Whether the loss could be had only in training mode.
+    evaluated_in_training_mode: bool = False
 
     @property
     def work(self) -> float:
@@ -27,6 +29,7 @@ class Usage:
         return added | {
             "bad_batches": sorted(self.bad_batches),
             "ran_out_after": self.ran_out_after,
+            "evaluated_in_training_mode": self.evaluated_in_training_mode,
         }
 
     def add(self, added: dict[str, Any]) -> None:
@@ -34,3 +37,4 @@ class Usage:
             setattr(self, name, getattr(self, name) + added[name])
         self.bad_batches.update(added["bad_batches"])
         self.ran_out_after = self.ran_out_after or added["ran_out_after"]
+        self.evaluated_in_training_mode |= added["evaluated_in_training_mode"]

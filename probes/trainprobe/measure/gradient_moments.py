@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainprobe.engine.data.batches import count_examples, rows_of
+from trainprobe.engine.evaluation import Evaluation
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
@@ -93,6 +94,7 @@ def frozen(trainer: Trainer) -> Iterator[None]:
     """Backward passes in here leave no trace on buffers, the scaler or later random draws."""
     with trainer.snapshot(parameters=False), Snapshot([trainer.scaler], "memory"):
         yield
+    trainer.zero_gradients()
 
 
 def is_summed(trainer: Trainer, batch: Any) -> bool:
@@ -103,7 +105,10 @@ def is_summed(trainer: Trainer, batch: Any) -> bool:
     count = count_examples(batch)
     halves = [rows_of(batch, rows, count) for rows in (slice(count // 2), slice(count // 2, None))]
     try:
-        whole, parts = trainer.evaluate([batch]), sum(trainer.evaluate([half]) for half in halves)
+        whole, parts = (
+            Evaluation(trainer).mean_loss([batch]),
+            sum(Evaluation(trainer).mean_loss([half]) for half in halves),
+        )
     except WorkloadError:
         raise
     except Exception:  # not every batch can be cut in two

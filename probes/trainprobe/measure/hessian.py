@@ -26,13 +26,13 @@ class Landscape:
         self._counts = [trainer.count(batch) for batch in batches]
 
     def loss(self) -> float:
-        self.trainer.usage.evaluated_examples += sum(self._counts)
+        self.trainer.charge_evaluation(sum(self._counts))
         with self.trainer.snapshot(parameters=False), torch.no_grad():
             return sum(map(float, self._parts()))
 
     def hessian_times(self, vector: Vector) -> Vector:
         """By differentiating twice (Pearlmutter 1994). Raises `RuntimeError` where torch cannot."""
-        self.trainer.usage.trained_examples += 2 * sum(self._counts)
+        self.trainer.charge_training(2 * sum(self._counts))
         product = [torch.zeros_like(part) for part in vector]
         with (
             self.trainer.snapshot(parameters=False),

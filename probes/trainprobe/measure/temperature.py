@@ -60,7 +60,7 @@ class Thermometer(StepCallback):
         return signs
 
     def _run_batch(self) -> None:
-        self._trainer.usage.evaluated_examples += self._trainer.count(self._batch)
+        self._trainer.charge_evaluation(self._trainer.count(self._batch))
         with torch.no_grad():
             self._trainer.loss(self._batch)
 

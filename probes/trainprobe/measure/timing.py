@@ -12,7 +12,6 @@ import numpy as np
 
 from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import count_bytes, count_examples
-from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.randomness import derive, seeded
 from trainprobe.engine.trainer import Trainer
 from trainprobe.measure.memory import PeakMemory, synchronize
@@ -96,7 +95,7 @@ def time_steps(
     """Take one step, which creates the optimizer's state, and then time `steps` more."""
     trainer = context.trainer
     accumulates = trainer.workload.accumulation > 1
-    with PeakMemory(trainer.device) as peak, context.resized(batch_size):
+    with context.resized(batch_size), PeakMemory(trainer.device) as peak:
         source = trainer.stream.source
         batch, loading = _load(trainer, steps)
         if loaders.rows_per_pass(source) is None:
@@ -104,10 +103,11 @@ def time_steps(
         elif longest and loaders.is_indexed(source):
             candidates = loaders.fetch(source, _covering(longest, batch_size))
             batch = max(itertools.chain([batch], candidates), key=count_bytes)
-        trainer.stream = BatchStream([batch], trainer.seed)  # `resized` puts the real one back
-        compute = statistics.median([_time_step(trainer) for _ in range(1 + steps)][1:])
+        with trainer.changed(0, train=[batch]):
+            compute = statistics.median([_time_step(trainer) for _ in range(1 + steps)][1:])
         if accumulates:  # later forward passes then run beside the gradients
             trainer.backward([batch, batch])
+            trainer.zero_gradients()
     workers = loaders.workers_of(source)
     waiting = workers * (1 + (getattr(source, "prefetch_factor", None) or 0)) * count_bytes(batch)
     seconds = max(compute, loading) if workers else compute + loading
@@ -132,7 +132,6 @@ def _load(trainer: Trainer, count: int) -> tuple[Any, float]:
         waits.append(time.perf_counter() - began)
         if largest is None or count_bytes(batch) > count_bytes(largest):
             largest = batch
-    trainer.stream.seek(0)  # idle workers would go on loading beside the timed steps
     return largest, statistics.fmean(waits[workers:])
 
 

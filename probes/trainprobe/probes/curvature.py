@@ -10,7 +10,6 @@ from itertools import islice
 import torch
 
 from trainprobe.engine.randomness import derive
-from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 from trainprobe.measure.hessian import Landscape, Vector, lanczos
 from trainprobe.measure.second_moment import SecondMoments
@@ -19,7 +18,7 @@ from trainprobe.options.curvature import Curvature
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.stats.tensors import dense, norms, to_host
-from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number
 
 _MOMENT_STEPS = 20
@@ -30,19 +29,14 @@ _DOUBLINGS, _HALVINGS = 36, 8
 
 def run(options: Curvature, context: ProbeContext) -> None:
     trainer, out = context.trainer, context.out
-    if trainer.workload.update is not None:
-        raise WorkloadError(
-            "The curvature probe needs raw gradients, which the workload's own `update` hides. "
-            "Give `loss` or `step` in its place."
-        )
-    with StartingPoint(trainer) as start:
-        landscape = Landscape(trainer, [trainer.next_batch() for _ in range(options.batches)])
-        start.rewind()
-        if not math.isfinite(landscape.loss()):
-            raise WorkloadError("The loss is not finite, so it has no curvature. Run diagnose.")
-        preconditioned = _fill_second_moments(trainer, start, max(_MOMENT_STEPS, options.batches))
-        sharpness = _sharpness(options, landscape, out)
-        rises_at = _one_step_limit(landscape, out)
+    context.require_gradients("The curvature probe")
+    landscape = Landscape(trainer, [trainer.next_batch() for _ in range(options.batches)])
+    context.rewind()
+    if not math.isfinite(landscape.loss()):
+        raise WorkloadError("The loss is not finite, so it has no curvature. Run diagnose.")
+    preconditioned = _fill_second_moments(context, max(_MOMENT_STEPS, options.batches))
+    sharpness = _sharpness(options, landscape, out)
+    rises_at = _one_step_limit(landscape, out)
 
     threshold = lowest_threshold(trainer)
     limit = threshold / sharpness if threshold and sharpness and sharpness > 0 else None
@@ -56,8 +50,9 @@ def run(options: Curvature, context: ProbeContext) -> None:
     _conclude(out, trainer.rates.own, limit, rises_at)
 
 
-def _fill_second_moments(trainer: Trainer, start: StartingPoint, steps: int) -> bool:
+def _fill_second_moments(context: ProbeContext, steps: int) -> bool:
     """A fresh Adam has no preconditioner yet. Steps at rate 0 give it one, and move no weight."""
+    trainer = context.trainer
 
     def has_moments() -> bool:
         return any(map(SecondMoments(trainer.optimizers).of, trainer.parameters))
@@ -67,7 +62,7 @@ def _fill_second_moments(trainer: Trainer, start: StartingPoint, steps: int) -> 
     for _ in range(steps):
         trainer.step(0.0)
         if not has_moments():
-            start.rewind()
+            context.rewind()
             return False
     return True
 

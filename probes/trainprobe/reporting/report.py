@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, field_serializer, field_validator, model_validator
 
 from trainprobe.errors import OptionError, ProbeError
+from trainprobe.rates import Rates
 from trainprobe.reporting import events, html
 from trainprobe.reporting.charts import Chart
 from trainprobe.reporting.wire import FORMAT, Scalar, spell_non_finite
@@ -75,8 +76,6 @@ class Report(events.Setup):
 
         Call it before making a scheduler. With no answer it changes nothing, and gives `False`.
         """
-        from trainprobe.rates import Rates
-
         rate = self.values.get("lr")
         if not isinstance(rate, int | float):
             return False

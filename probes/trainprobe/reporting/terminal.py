@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import progress
 from rich.console import Console
@@ -11,9 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from trainprobe.reporting import events
-from trainprobe.reporting.report import Report
 from trainprobe.reporting.wire import Scalar
 from trainprobe.words import duration, number, size
+
+if TYPE_CHECKING:
+    from trainprobe.reporting.report import Report
 
 _SEVERITY_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold red"}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -24,7 +27,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text(_ESCAPES.sub("", text), style)
 
 
-def print_report(report: Report, console: Console | None = None) -> None:
+def print_report(report: "Report", console: Console | None = None) -> None:
     """The answer comes last, where the eye lands."""
     console = console or Console()
     values = Table.grid(padding=(0, 2))

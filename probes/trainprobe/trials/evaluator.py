@@ -1,53 +1,71 @@
-"""Scoring trainings whose batch sizes differ, all on the same examples."""
+"""What a trial is scored on."""
 
 import math
-import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, Literal
 
-from trainprobe.engine.data.batches import count_examples
+from trainprobe.engine.data.loaders import length_of
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.trial import last_quarter
+
+Basis = Literal["score", "validation loss", "held-out loss", "training loss"]
+#: At most one part in this many of `train` is held out.
+_PARTS = 5
 
 
-class Referee:
-    """Goes by the workload's `score`, or else by the loss on about `examples` held-out ones."""
+class Evaluator:
+    """The workload's `score`; or else the loss on about `examples` of `val`; or else on as many
+    rows of `train`, which trials then leave out; or else a trial's last training losses.
 
-    def __init__(self, context: ProbeContext, examples: int) -> None:
-        self._trainer = context.trainer
-        self._batches = _held_out(context, examples)
-        #: Of one score, in examples trained.
-        self.cost = sum(map(count_examples, self._batches)) / 3
+    `score` reads all of `val`, so it is passed over where that has more than `most` examples.
+    """
 
-    def score(self, recent_losses: Sequence[float]) -> float:
-        """Lower is better, and NaN is infinite. The training losses are the last resort."""
-        trainer = self._trainer
-        if trainer.workload.score is not None:
-            with trainer.evaluating():
-                data = self._batches if trainer.workload.val is None else trainer.workload.val
-                score = float(trainer.workload.score(trainer.model, data))
-        elif self._batches:
-            score = trainer.evaluate(self._batches)
+    def __init__(self, context: ProbeContext, examples: int, most: float = math.inf) -> None:
+        self.basis: Basis = "training loss"
+        #: The positions in `train` that trials must leave out.
+        self.reserved = range(0)
+        self._data: Iterable[Any] = ()
+        self._count = 0
+        trainer, workload = context.trainer, context.trainer.workload
+        if examples and (trainer.can.evaluation or workload.score):
+            has_val = workload.val is not None
+            batches = _first_of_val(context, examples) if has_val else self._hold(context, examples)
+            count = sum(map(trainer.count, batches))
+            whole = count * (length_of(workload.val) or len(batches)) // max(1, len(batches))
+            if workload.score and whole <= most * context.example_count:
+                self.basis, self._count = "score", whole
+                self._data = batches if workload.val is None else workload.val
+            elif batches and trainer.can.evaluation:
+                self.basis = "validation loss" if has_val else "held-out loss"
+                self._data, self._count = batches, count
+        #: Of scoring one trial, in examples trained.
+        self.cost = self._count / context.example_count / 3
+
+    def scores(self, context: ProbeContext, losses: list[float]) -> list[float]:
+        """Of the model as it now is, whose training gave `losses`. Empty unless all are finite."""
+        if self.basis == "training loss":
+            scores = last_quarter(losses)
+        elif self.basis == "score":
+            scores = [context.evaluation.score(self._data, self._count)]
         else:
-            score = statistics.fmean(recent_losses)
-        return score if math.isfinite(score) else math.inf
+            scores = context.evaluation.losses(self._data)
+        return scores if all(map(math.isfinite, scores)) else []
+
+    def _hold(self, context: ProbeContext, examples: int) -> list[Any]:
+        """The batches that come next, which the model has not met in this pass."""
+        stream, first = context.trainer.stream, context.position
+        count = max(1, round(examples / context.batch_size))
+        if stream.length is None:  # a stream shows its length only by ending
+            deque(stream.peek(_PARTS * count, first), maxlen=0)
+        if length := stream.length:
+            count = min(count, max(1, length // _PARTS), length - 1)
+            first = min(first, first - first % length + length - count)
+        self.reserved = range(first, first + count)
+        return list(stream.peek(count, first))
 
 
-def _held_out(context: ProbeContext, examples: int) -> list[Any]:
-    """The batches that score every trial. None are needed if `score` reads `val`, and none are of
-    use if the loss cannot be had without a training step."""
-    trainer, workload = context.trainer, context.trainer.workload
-    has_loss = workload.update is None or workload.loss is not None or workload.step is not None
-    if not (has_loss if workload.score is None else workload.val is None):
-        return []
-    if workload.val is not None:
-        each = count_examples(trainer.first_of_val(1)[0])
-        return trainer.first_of_val(max(1, round(examples / each)))
-    # The batches that a pass reaches last; or a stream's next ones, which the trials then skip.
-    stream, position = trainer.stream, trainer.stream.position
-    count = max(1, round(examples / context.batch_size))
-    if stream.length:
-        count = min(count, stream.length)
-        stream.seek((position - count) % stream.length)
-    batches = stream.take(count)
-    trainer.begin(position if stream.length else stream.position)
-    return batches
+def _first_of_val(context: ProbeContext, examples: int) -> list[Any]:
+    trainer = context.trainer
+    each = trainer.count(trainer.first_of_val(1)[0]) / context.example_count
+    return trainer.first_of_val(max(1, round(examples / max(1, each))))

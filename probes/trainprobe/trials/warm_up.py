@@ -29,9 +29,9 @@ _CHART = Chart(
 
 def warm_up(cache: TrialCache, out: Reporter, rates: list[float]) -> TrialCache:
     """Take a step at each rate. Gives the cache for the state that this leads to."""
-    trainer, shelf = cache.trainer, _Shelf(cache, rates)
+    trainer, states = cache.trainer, _SavedStates(cache, rates)
     out.chart("warm_up", _CHART)
-    losses = shelf.load()
+    losses = states.load()
     if losses:
         steps = list(range(1, len(losses) + 1))
         out.rows("warm_up", step=steps, lr=rates[: len(losses)], loss=losses)
@@ -49,13 +49,13 @@ def warm_up(cache: TrialCache, out: Reporter, rates: list[float]) -> TrialCache:
                 )
         out.progress(len(losses), len(rates), "Warming up")
         if len(losses) == len(rates) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
-            shelf.save(losses)
+            states.save(losses)
             saved_at = time.monotonic()
     trainer.begin(trainer.stream.position)
     return cache.after(rates)
 
 
-class _Shelf:
+class _SavedStates:
     """The cached states along one warm-up. A state is keyed by the rates that led to it."""
 
     def __init__(self, cache: TrialCache, rates: list[float]) -> None:
@@ -74,11 +74,9 @@ class _Shelf:
             self._diff.mark()
         if stored is None:
             return []
-        stream = self._trainer.stream
         if is_whole:
-            stream.seek(stored["position"])
-        while stream.position < stored["position"]:
-            next(stream)  # loading them for real leaves the loader's generators as they were
+            self._trainer.begin(stored["position"])
+        self._trainer.skip_to(stored["position"])
         self._diff.apply(stored["state"])
         self._trainer.usage.add(stored["usage"])
         return list(stored["losses"])

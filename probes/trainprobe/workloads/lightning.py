@@ -9,8 +9,8 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from trainprobe.engine.schedules import ASSUMED_STEPS
 from trainprobe.errors import WorkloadError
+from trainprobe.workloads.defaults import ASSUMED_STEPS
 
 
 def describe(module: Any, train: Any, val: Any, keys: dict[str, Any]) -> dict[str, Any]:

@@ -3,14 +3,18 @@
 import copy
 import dataclasses
 import math
+import pickle
+import sys
 from collections import UserDict
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import tree_leaves, tree_map
 
 
 def copy_to(batch: Any, device: torch.device | None) -> Any:
@@ -18,45 +22,48 @@ def copy_to(batch: Any, device: torch.device | None) -> Any:
 
     It is always a copy, so that a step which changes its batch cannot change the user's data.
     """
-    if isinstance(batch, Tensor):
+    return tree_map(lambda leaf: _copy(leaf, device), batch, is_leaf=_is_packed)
+
+
+def _copy(leaf: Any, device: torch.device | None) -> Any:
+    if isinstance(leaf, Tensor):
         # A copy towards the host must finish before anything reads it.
         non_blocking = device is not None and device.type == "cuda"
-        return batch.to(device or batch.device, non_blocking=non_blocking, copy=True)
-    if isinstance(batch, PackedSequence):  # its batch sizes must stay on the host
-        return batch.to(device=device) if device else batch  # type: ignore[call-arg,unused-ignore]
-    if isinstance(batch, tuple) and hasattr(batch, "_fields"):
-        return type(batch)(*(copy_to(item, device) for item in batch))
-    if type(batch) in (list, tuple):
-        return type(batch)(copy_to(item, device) for item in batch)
-    if isinstance(batch, Mapping):
-        moved = copy.copy(batch) if isinstance(batch, dict | UserDict) else {}
-        for key, item in batch.items():
+        return leaf.to(device or leaf.device, non_blocking=non_blocking, copy=True)
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy()
+    if isinstance(leaf, Mapping):
+        moved = copy.copy(leaf) if isinstance(leaf, dict | UserDict) else {}
+        for key, item in leaf.items():
             moved[key] = copy_to(item, device)
         return moved
-    if device and callable(getattr(batch, "to", None)):
-        shallow = copy.copy(batch)  # many a `to` works in place, and some return nothing
+    if device and callable(getattr(leaf, "to", None)):
+        shallow = copy.copy(leaf)  # many a `to` works in place, and some return nothing
         result = shallow.to(device)
         return shallow if result is None else result
-    if fields := _fields(batch):
-        clone = copy.copy(batch)
+    if fields := _fields(leaf):
+        clone = copy.copy(leaf)
         for name, item in fields.items():
             object.__setattr__(clone, name, copy_to(item, device))
         return clone
-    return batch
+    return leaf
+
+
+def _leaves(batch: Any) -> Iterator[Any]:
+    """It also opens the mappings, records and graphs that pytree does not know."""
+    for leaf in tree_leaves(batch):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif isinstance(leaf, Mapping | list | tuple):
+            yield from _leaves(list(leaf.values() if isinstance(leaf, Mapping) else leaf))
+        elif parts := _fields(leaf) or (hasattr(leaf, "to") and getattr(leaf, "__dict__", None)):
+            yield from _leaves(parts)
+        else:
+            yield leaf
 
 
 def tensors_in(batch: Any) -> Iterator[Tensor]:
-    if isinstance(batch, Tensor):
-        yield batch
-    elif isinstance(batch, list | tuple):
-        for item in batch:
-            yield from tensors_in(item)
-    elif isinstance(batch, Mapping):
-        yield from tensors_in(list(batch.values()))
-    elif fields := _fields(batch):
-        yield from tensors_in(list(fields.values()))
-    elif hasattr(batch, "to"):
-        yield from tensors_in(getattr(batch, "__dict__", None))
+    return (leaf for leaf in _leaves(batch) if isinstance(leaf, Tensor))
 
 
 def count_examples(batch: Any) -> int:
@@ -68,18 +75,30 @@ def count_examples(batch: Any) -> int:
 
 
 def count_bytes(batch: Any) -> int:
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
+    return sum(map(_bytes_of, _leaves(batch)))
+
+
+def _bytes_of(leaf: Any) -> int:
+    if isinstance(leaf, Tensor):
+        return leaf.numel() * leaf.element_size()
+    if isinstance(leaf, np.ndarray) and leaf.dtype != object:
+        return leaf.nbytes
+    try:  # an image or a table holds its data out of sight of `getsizeof`
+        return max(sys.getsizeof(leaf), len(pickle.dumps(leaf)))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return sys.getsizeof(leaf)
 
 
 def rows_of(batch: Any, rows: slice, count: int) -> Any:
     """Part of a batch of `count` examples. What has no row for each example is kept whole."""
-    if isinstance(batch, Tensor):
-        return batch[rows] if batch.dim() and len(batch) == count else batch
-    if isinstance(batch, Mapping):
-        return {key: rows_of(item, rows, count) for key, item in batch.items()}
-    if type(batch) in (list, tuple):
-        return type(batch)(rows_of(item, rows, count) for item in batch)
-    return batch
+
+    def part(leaf: Any) -> Any:
+        if isinstance(leaf, Mapping):
+            return rows_of(dict(leaf), rows, count)
+        has_rows = isinstance(leaf, Tensor) and leaf.dim() and len(leaf) == count
+        return leaf[rows] if has_rows else leaf
+
+    return tree_map(part, batch, is_leaf=_is_packed)
 
 
 def is_finite(batch: Any) -> bool:
@@ -88,6 +107,11 @@ def is_finite(batch: Any) -> bool:
         for tensor in tensors_in(batch)
         if tensor.is_floating_point() and tensor.layout is torch.strided and not tensor.is_nested
     )
+
+
+def _is_packed(part: object) -> bool:
+    """Its batch sizes must stay on the host, and are not rows."""
+    return isinstance(part, PackedSequence)
 
 
 def _fields(batch: object) -> dict[str, Any]:

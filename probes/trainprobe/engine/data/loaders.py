@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeGuard, cast
 
@@ -61,11 +62,28 @@ def resized(source: object, batch_size: int) -> DataLoader[Any]:
     return _changed(source, {"batch_size": batch_size, "batch_sampler": sampler, "_iterator": None})
 
 
+def length_of(data: object) -> int | None:
+    try:
+        return len(data) if isinstance(data, Sized) else None
+    except TypeError:  # a DataLoader over a stream
+        return None
+
+
 def rows_per_pass(source: object) -> int | None:
     """The examples that a loader draws its batches from, where it can say."""
     if is_indexed(source) and type(source.batch_sampler) is BatchSampler:
         return len(cast("Sized", source.batch_sampler.sampler))
     return None
+
+
+def split(size: int, most: int) -> tuple[int, int]:
+    """A batch of at most `most` and the accumulation that together come nearest to `size`.
+
+    >>> split(100, 128), split(300, 128)
+    ((100, 1), (100, 3))
+    """
+    accumulation = math.ceil(size / most)
+    return round(size / accumulation), accumulation
 
 
 def workers_of(source: object) -> int:

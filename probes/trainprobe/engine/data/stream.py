@@ -23,7 +23,8 @@ class BatchStream:
     def __init__(self, source: Iterable[Any], seed: int, key: str = "train") -> None:
         self.source = source
         self.position = 0
-        self._seed, self._key, self._order = seed, key, 0
+        self.order = 0
+        self._seed, self._key = seed, key
         self._batches: Iterator[Any] | None = None
         self._random: RandomState | None = None
         self._tape: list[Any] = []
@@ -35,39 +36,62 @@ class BatchStream:
         self.length = None if self._is_stream else len(cast("Sequence[Any]", source))
         #: Whether a stream ended for good, so that its tape is being cycled.
         self.ran_out = False
+        #: Positions in one pass that are kept for scoring. That pass is then repeated without
+        #: them, since a new shuffle would mix their rows back in.
+        self.reserved = range(0)
         if self.length == 0:
             raise WorkloadError(loaders.why_empty(source, key))
 
     def seek(self, position: int, order: int = 0) -> None:
         """Go to a batch. Each `order` shuffles anew, where the source shuffles at all."""
-        self.position, self._order, self._batches = position, order, None
+        self.position, self.order, self._batches = position, order, None
 
     def close(self) -> None:
         """Let the loader's worker processes go."""
         self._batches, self._live = None, iter(())
 
-    def take(self, count: int) -> list[Any]:
-        return list(itertools.islice(self, count))
-
-    def first(self, count: int) -> list[Any]:
-        """The first batches, and none of them twice."""
-        self.seek(0)
-        batches: list[Any] = []
-        while len(batches) < min(count, self.length or count):
-            batches.append(next(self))
-        self.seek(0)
-        return batches[: self.length]
+    def peek(self, count: int, position: int | None = None) -> Iterator[Any]:
+        """The batches from here, or from `position`, and none twice. The stream stays put."""
+        before, reserved = (self.position, self.order), self.reserved
+        self.seek(self.position if position is None else position, self.order)
+        self.reserved = range(0)
+        try:
+            for index in range(count):
+                batch = next(self)  # a stream shows its length only by ending
+                if self.length and index >= self.length:
+                    return
+                yield batch
+        finally:
+            self.seek(*before)
+            self.reserved = reserved
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
+        self._avoid_reserved()
         if isinstance(self.source, Sequence):
             batch = self.source[self.position % len(self.source)]
         else:
             batch = self._load()
+        if self._avoid_reserved():  # that load showed where the pass ends
+            return next(self)
         self.position += 1
         return batch
+
+    def _avoid_reserved(self) -> bool:
+        """Whether it had to move. A reserve that leaves nothing to train on is ignored."""
+        reserved, length, position = self.reserved, self.length, self.position
+        if not reserved or (length and len(reserved) >= length):
+            return False
+        if position in reserved:
+            position = reserved.stop
+        if length and position // length > reserved.start // length:
+            position = reserved.start - reserved.start % length
+            position = reserved.stop if position in reserved else position
+        if has_moved := position != self.position:
+            self.seek(position, self.order)
+        return has_moved
 
     def _load(self) -> Any:
         outside = RandomState.capture(host_only=True)
@@ -95,7 +119,7 @@ class BatchStream:
         first, skip = divmod(self.position, self.length)
         for epoch in itertools.count(first):
             before = self.position
-            yield from self._open(self._order, epoch, skip=skip)
+            yield from self._open(0 if self.reserved else self.order, epoch, skip=skip)
             if self.position == before and not skip:
                 raise WorkloadError(loaders.why_empty(self.source, self._key))
             skip = 0

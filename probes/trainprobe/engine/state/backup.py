@@ -1,5 +1,6 @@
 """Copies of tensors' values, in host memory or in a file."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Literal
@@ -11,21 +12,23 @@ from torch import Tensor
 from trainprobe.errors import ProbeError
 from trainprobe.words import size
 
+#: "auto" prefers memory. "aside", for what is read back only once, prefers the disk.
+Place = Literal["auto", "aside", "memory", "disk"]
 _ALWAYS_FITS = 64 * 2**20
-_SHARE_OF_FREE_MEMORY = 0.25
+_SHARE_OF_FREE_ROOM = 0.25
 
 
 class TensorBackup:
     """The file has no name, so not even a killed process can leave it behind."""
 
-    def __init__(self, tensors: list[Tensor], place: Literal["auto", "memory", "disk"]) -> None:
+    def __init__(self, tensors: list[Tensor], place: Place) -> None:
         self._tensors = tensors
         self._devices = [tensor.device for tensor in tensors]
         self._copies: list[Tensor] = []
         self._file: IO[bytes] | None = None
         total = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         copies = (tensor.detach().to("cpu", copy=True) for tensor in tensors)
-        if place == "memory" or (place == "auto" and _fits_in_memory(total)):
+        if _goes_in_memory(total, place):
             self._copies = list(copies)
             return
         try:
@@ -72,5 +75,10 @@ def _is_expanded(tensor: Tensor) -> bool:
     return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
-def _fits_in_memory(total: int) -> bool:
-    return total < _ALWAYS_FITS or total < _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
+def _goes_in_memory(total: int, place: Place) -> bool:
+    if place in ("memory", "disk") or total < _ALWAYS_FITS:
+        return place != "disk"
+    disk = shutil.disk_usage(tempfile.gettempdir()).free
+    if place == "aside" and total < _SHARE_OF_FREE_ROOM * disk:
+        return False
+    return total < _SHARE_OF_FREE_ROOM * psutil.virtual_memory().available

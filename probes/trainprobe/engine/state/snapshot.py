@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +16,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from trainprobe.engine.randomness import RandomState
-from trainprobe.engine.state.backup import TensorBackup
+from trainprobe.engine.state.backup import Place, TensorBackup
 from trainprobe.failure import is_library, is_ours
 
-Place = Literal["auto", "memory", "disk"]
 _STATEFUL = (
     nn.Module,
     torch.optim.Optimizer,

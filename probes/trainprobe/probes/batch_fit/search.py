@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from trainprobe.engine.data import loaders
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
-from trainprobe.measure import memory as headroom
+from trainprobe.measure import memory
 from trainprobe.measure.timing import Timing, TooFewExamples, longest_rows, time_steps
-from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.context import ProbeContext
 from trainprobe.words import size as in_bytes
 
 Limit = Literal["memory", "dataset", "cap", "time", "error"]
@@ -31,7 +31,7 @@ class Stop(NamedTuple):
 
 @dataclass
 class FitSearch:
-    """Leaves the trainer as it found it. `on_timing` hears of each size that runs."""
+    """Ends at the starting point. `on_timing` hears of each size that runs."""
 
     context: ProbeContext
     on_timing: Callable[[Timing], None]
@@ -52,15 +52,17 @@ class FitSearch:
         scan_until = began + _SHARE_OF_TIME_FOR_SCAN * self.max_seconds
         self._longest = longest_rows(self.context, self.scan_batches, scan_until)
         self._attempts, self._seconds_per_example = 0, 0.0
-        with StartingPoint(self.context.trainer) as self._start:
-            self._host_at_rest = headroom.host_in_use()
-            rows = loaders.rows_per_pass(self.context.trainer.stream.source)
-            ceiling = Stop("dataset", rows + 1) if rows and rows <= cap else Stop("cap", cap + 1)
-            stop = self._descend(min(self.context.batch_size, ceiling.size - 1))
-            stop = stop or self._double(ceiling)
-            if stop.limit in ("memory", "error"):
-                stop = self._bisect(stop)
-            return self._keep_margin() if stop.limit == "memory" else max(self.ran), stop
+        self.context.rewind()
+        self._host_at_rest = memory.host_in_use()
+        rows = loaders.rows_per_pass(self.context.trainer.stream.source)
+        ceiling = Stop("dataset", rows + 1) if rows and rows <= cap else Stop("cap", cap + 1)
+        stop = self._descend(min(self.context.batch_size, ceiling.size - 1))
+        stop = stop or self._double(ceiling)
+        if stop.limit in ("memory", "error"):
+            stop = self._bisect(stop)
+        largest = self._keep_margin() if stop.limit == "memory" else max(self.ran)
+        self.context.rewind()
+        return largest, stop
 
     def _descend(self, size: int) -> Stop | None:
         """Halve until a size runs. Gives the last that did not."""
@@ -110,8 +112,8 @@ class FitSearch:
         outcome = self._measure(size)
         if isinstance(outcome, Stop):
             # A step that failed half-way may have left half of the optimizer's state.
-            self._start.rewind()
-            headroom.release(self.context.trainer.device)
+            self.context.rewind()
+            memory.release(self.context.trainer.device)
             return outcome
         self._seconds_per_example = (time.perf_counter() - began) / size
         self.ran[size] = outcome
@@ -124,7 +126,7 @@ class FitSearch:
         except TooFewExamples as error:
             return Stop("dataset", error.count + 1)
         except Exception as error:
-            if headroom.is_out_of_memory(error):
+            if memory.is_out_of_memory(error):
                 return Stop("memory", size, explain(error).cause)
             if not self.ran:  # the workload is broken, whatever its size
                 raise
@@ -144,8 +146,8 @@ class FitSearch:
             if 2 * earlier.batch_size <= last.batch_size:
                 added = max(0, last.host_memory - earlier.host_memory)
                 growth = added / (last.batch_size - earlier.batch_size)
-        needed = last.host_memory + growth * (size - last.batch_size) - headroom.host_in_use()
-        if needed <= _SHARE_OF_FREE_MEMORY * (free := headroom.host_free()):
+        needed = last.host_memory + growth * (size - last.batch_size) - memory.host_in_use()
+        if needed <= _SHARE_OF_FREE_MEMORY * (free := memory.host_free()):
             return None
         reason = f"it would take about {in_bytes(needed)} of the host's free {in_bytes(free)}"
         return Stop("memory", size, reason)

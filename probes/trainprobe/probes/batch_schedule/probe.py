@@ -7,20 +7,22 @@ of rate to batch size. One decays the rate, one grows the batch, and the hybrid 
 
 import itertools
 import math
-import time
-from functools import partial
+import statistics
 from typing import NamedTuple
+
+import numpy as np
 
 from trainprobe.engine.data import loaders
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.options.batch_schedule import BatchSchedule
 from trainprobe.probes.batch_fit.search import FitSearch
 from trainprobe.probes.batch_schedule.growth_plan import PlannedStep, plan_growth, stepwise
-from trainprobe.probes.batch_search.critical_size import split
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.trials.context import ProbeContext, StartingPoint
-from trainprobe.trials.evaluator import Referee
+from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.evaluator import Evaluator
+from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
 _LONGEST_BY_DEFAULT, _SCORES_IN_A_RUN, _FIT_SECONDS = 2000, 20, 120.0
@@ -41,7 +43,7 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
         shares = stepwise(steps, options.milestones, options.factor)
     largest = _largest_multiple(options, context, shares)
     most_in_batch = _most_in_batch(context, largest)
-    if context.trainer.workload.update is not None:  # it cannot accumulate
+    if not context.trainer.can.accumulation:
         largest = min(largest, (most_in_batch or 0) // context.batch_size)
     levels = int(math.log(max(1, largest), options.factor) + 1e-9)
     if not levels:
@@ -51,23 +53,22 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
         )
     caps = {"decay": 0, "hybrid": max(1, levels // 2), "growth": levels}
     _draw(context.out)
-    referee, outcomes = Referee(context, options.score_examples), {}
-    untrained = referee.score([math.nan])
-    with StartingPoint(context.trainer) as start:
-        for index, (name, cap) in enumerate(caps.items()):
-            plan = plan_growth(shares, options.factor, options.factor**cap)
-            train = partial(_train, context, referee, name, plan, most_in_batch, index * steps)
-            settings = [
-                name,
-                plan,
-                context.trainer.rates.own,
-                most_in_batch,
-                options.score_examples,
-            ]
-            start.rewind()
-            outcomes[name] = Outcome(
-                *context.cache.remember("a schedule", settings, context.out, train)
-            )
+    runner, outcomes = LiveRunner(context, curves=None), {}
+    evaluator = runner.evaluator(options.score_examples)
+    untrained = statistics.fmean(evaluator.scores(context, [math.nan]) or [math.inf])
+    for name, cap in caps.items():
+        plan = plan_growth(shares, options.factor, options.factor**cap)
+        phases = itertools.groupby(step.multiple for step in plan)
+        spec = TrialSpec(
+            examples=steps * context.step_examples,
+            largest_batch=most_in_batch,
+            schedule=tuple(step.share for step in plan),
+            growth=tuple((multiple, len(list(phase))) for multiple, phase in phases),
+            score_examples=options.score_examples,
+        )
+        scorer = _Scorer(name, plan, evaluator, context.step_examples)
+        result = runner.run(spec, f"with {name}", scorer)
+        outcomes[name] = Outcome(result.score, len(result.losses), result.measured)
     context.out.value("max_batch_size", context.step_examples * options.factor**levels, "examples")
     _conclude(options, context, untrained, outcomes)
 
@@ -106,53 +107,36 @@ def _most_in_batch(context: ProbeContext, multiple: int) -> int | None:
     return search.largest(cap=multiple * context.step_examples)[0]
 
 
-def _train(
-    context: ProbeContext,
-    referee: Referee,
-    name: str,
-    plan: list[PlannedStep],
-    most_in_batch: int | None,
-    done_before: int,
-    out: Reporter,
-) -> Outcome:
-    trainer, own = context.trainer, context.trainer.workload.accumulation
-    position, examples_before = trainer.stream.position, trainer.usage.trained_examples
-    steps = sum(step.multiple for step in plan)
-    done = updates = scores = 0
-    seconds, score, losses = 0.0, math.inf, []
-    for multiple, phase in itertools.groupby(plan, key=lambda step: step.multiple):
-        batch, accumulation = context.batch_size, multiple * own
-        if most_in_batch and multiple > 1:
-            batch, accumulation = split(multiple * context.step_examples, most_in_batch)
-        trainer.begin(position + done * own)
-        with context.resized(batch, accumulation):
-            for step in phase:
-                rate, began = trainer.rates.own * step.share, time.perf_counter()
-                losses.append(float(trainer.step(rate)))
-                seconds += time.perf_counter() - began
-                done, updates = done + multiple, updates + 1
-                out.progress(done_before + done, 3 * steps, f"Training with {name}")
-                if not math.isfinite(losses[-1]):
-                    score = math.inf
-                elif done * _SCORES_IN_A_RUN // steps > scores:
-                    score = referee.score(losses)
-                else:
-                    continue
-                out.row(
-                    "runs",
-                    run=name,
-                    examples=trainer.usage.trained_examples - examples_before,
-                    updates=updates,
-                    seconds=seconds,
-                    batch_size=batch * accumulation,
-                    lr=rate,
-                    loss=sum(losses) / len(losses),
-                    score=score,
-                )
-                if math.isinf(score):
-                    return Outcome(score, updates, seconds)
-                scores, losses = done * _SCORES_IN_A_RUN // steps, []
-    return Outcome(score, updates, seconds)
+class _Scorer(Observer):
+    """Scores a run after equal stretches of examples, and notes its time."""
+
+    def __init__(
+        self, name: str, plan: list[PlannedStep], evaluator: Evaluator, step_examples: int
+    ) -> None:
+        self._name, self._plan, self._evaluator = name, plan, evaluator
+        self._examples = np.cumsum([step.multiple * step_examples for step in plan])
+        stretches = self._examples * _SCORES_IN_A_RUN // self._examples[-1]
+        self.pauses = set((np.flatnonzero(np.diff(stretches, prepend=0)) + 1).tolist())
+        self._updates, self._seconds = 0, 0.0
+
+    def on_pause(self, context: ProbeContext, losses: list[float], seconds: list[float]) -> None:
+        recent = losses[self._updates :]
+        self._updates, self._seconds = len(losses), sum(seconds)
+        scores = self._evaluator.scores(context, recent) if math.isfinite(recent[-1]) else []
+        context.out.row(
+            "runs",
+            run=self._name,
+            examples=int(self._examples[self._updates - 1]),
+            updates=self._updates,
+            seconds=self._seconds,
+            batch_size=context.step_examples,
+            lr=context.trainer.rates.own * self._plan[self._updates - 1].share,
+            loss=sum(recent) / len(recent),
+            score=statistics.fmean(scores or [math.inf]),
+        )
+
+    def measured(self) -> float:
+        return self._seconds
 
 
 def _conclude(
@@ -168,8 +152,9 @@ def _conclude(
         out.finding(
             "warning",
             "decay_did_not_train",
-            f"At the peak rate {number(context.trainer.rates.own)}, even the usual run did not improve "
-            "the score, so there is nothing to match. Set `lr` to what the lr-search probe finds.",
+            f"At the peak rate {number(context.trainer.rates.own)}, even the usual run did not "
+            "improve the score, so there is nothing to match. Set `lr` to what the lr-search probe "
+            "finds.",
         )
         out.summary("Cannot tell: the run that decays its rate did not learn.")
         return

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainprobe.engine.data.loaders import split
 from trainprobe.measure.timing import StepTime
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.batch_search import critical_size
-from trainprobe.probes.batch_search.critical_size import Critical, examples_needed, run_seconds
+from trainprobe.probes.batch_search.critical_size import Critical, run_seconds
 from trainprobe.probes.batch_search.size_trials import SizeTrial
+from trainprobe.probes.noise_scale.estimate import examples_needed
 
 # Longer runs do best at lower rates, and a rate that is too low is the safer error.
 _RATE_POWER_OF_LENGTH = -0.2
@@ -87,7 +89,7 @@ def advise(evidence: Evidence, own_size: int, run_examples: int) -> Advice | Non
     size = fit.max_batch_size if is_capped else min(_rounded(wanted), evidence.largest_step)
     if wanted <= fit.max_batch_size < size:
         size = fit.max_batch_size
-    batch, accumulation = critical_size.split(size, fit.max_batch_size)
+    batch, accumulation = split(size, fit.max_batch_size)
     size = batch * accumulation
     needed = examples_needed(size, critical.size) / examples_needed(own_size, critical.size)
     speedup = None

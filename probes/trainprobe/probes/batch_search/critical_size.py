@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainprobe.measure.timing import StepTime
+from trainprobe.probes.noise_scale.estimate import examples_needed
 from trainprobe.reporting.events import Confidence
 
 _GROWTH_ERROR = 0.2
@@ -34,10 +35,6 @@ class Critical:
     def confidence(self) -> Confidence:
         factor = self.high / self.size
         return "high" if factor <= 2 else "medium" if factor <= 3 else "low"
-
-
-def examples_needed(size: float, critical: float) -> float:
-    return 1 + size / critical
 
 
 def doublings_lost(score: float, on_half: float, on_all: float) -> float:
@@ -108,13 +105,3 @@ def soonest(critical: float, line: StepTime) -> float:
 def run_seconds(size: float, critical: float, line: StepTime) -> float:
     """For each of the fewest examples that would do."""
     return examples_needed(size, critical) * line.at(size) / size
-
-
-def split(size: int, most: int) -> tuple[int, int]:
-    """A batch of at most `most` and the accumulation that together come nearest to `size`.
-
-    >>> split(100, 128), split(300, 128)
-    ((100, 1), (100, 3))
-    """
-    accumulation = math.ceil(size / most)
-    return round(size / accumulation), accumulation

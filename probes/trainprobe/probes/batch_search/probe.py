@@ -18,6 +18,7 @@ from trainprobe.probes.batch_search.advice import Advice, Evidence, advise
 from trainprobe.probes.batch_search.critical_size import doublings_lost, fit_critical
 from trainprobe.probes.batch_search.size_trials import RANGE_STEPS, SizeTrial, SizeTrials
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.live import LiveRunner
 from trainprobe.words import number
 
 # The budget pays for about this many trials of full length, and all that goes with them.
@@ -41,16 +42,12 @@ def run(
     small = _small_size(options, context, examples)
     context.note_assumed_length()
     report.draw_trials(context.out)
-    timing_cost = 0
-    if fit is None:
-        fit = _quick_fit(context, examples // _FEWEST_STEPS)
-        timing_cost = (1 + _TIMED_STEPS) * sum(timing.batch_size for timing in fit.timings)
-    trials = SizeTrials(
-        context, budget, fit.max_batch_size, min(examples // 3, _MOST_SCORE_EXAMPLES)
-    )
-    trials.spent = timing_cost
+    runner = LiveRunner(context, budget)
+    fit = fit or _quick_fit(context, examples // _FEWEST_STEPS)
+    score_examples = min(examples // 3, _MOST_SCORE_EXAMPLES)
+    trials = SizeTrials(context, runner, fit.max_batch_size, score_examples)
     # Neither more than the data, nor an `update` of the user's own, can be had by accumulation.
-    is_bounded = fit.limit == "dataset" or context.trainer.workload.update is not None
+    is_bounded = fit.limit == "dataset" or not runner.can.accumulation
     largest = fit.max_batch_size if is_bounded else context.run_examples
     small = min(small, largest)
 
@@ -96,9 +93,9 @@ def _first_rate(trials: SizeTrials, small: int, examples: int, given: float | No
 
 def _train_on_all(trials: SizeTrials, half: SizeTrial, examples: int) -> SizeTrial:
     """A rate that barely survived the half may wreck a run twice as long: then lower it."""
-    whole = trials.sample_noise(half.size, examples, half.rate)
+    whole = trials.run(half.size, examples, half.rate, noise=True)
     while whole.score >= half.score and trials.can_afford(3 * examples):
-        lower = trials.sample_noise(half.size, examples, whole.rate / 2)
+        lower = trials.run(half.size, examples, whole.rate / 2, noise=True)
         if lower.score >= whole.score:
             break
         whole = lower

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from trainprobe.probes.batch_search.advice import Advice, Evidence
-from trainprobe.probes.batch_search.critical_size import examples_needed, run_seconds
+from trainprobe.probes.batch_search.critical_size import run_seconds
+from trainprobe.probes.noise_scale.estimate import examples_needed
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
@@ -89,9 +90,9 @@ def _explain_answer(context: ProbeContext, advice: Advice) -> None:
     out.finding(
         "note",
         "extrapolated",
-        f"The trials were {number(context.run_examples / evidence.examples)} times shorter than the "
-        f"real run, and the critical size was taken to grow as the power {critical.growth:.2f} of "
-        f"that: it should lie from {number(round(critical.low))} to "
+        f"The trials were {number(context.run_examples / evidence.examples)} times shorter than "
+        f"the real run, and the critical size was taken to grow as the power {critical.growth:.2f} "
+        f"of that: it should lie from {number(round(critical.low))} to "
         f"{number(round(critical.high))}. A larger `budget` narrows this. The lr-search probe can "
         "check the rate at the new size.",
     )
@@ -106,7 +107,7 @@ def _explain_answer(context: ProbeContext, advice: Advice) -> None:
             f"For the short run, the trials gave {by_trials} and the noise scale gave {by_noise}, "
             "which leaves the interval wide. Raise `budget`, or compare a few seeds.",
         )
-    if context.trainer.workload.update is not None:
+    if not context.trainer.can.raw_gradients:
         out.finding(
             "note",
             "no_raw_gradients",
@@ -117,7 +118,7 @@ def _explain_answer(context: ProbeContext, advice: Advice) -> None:
         out.finding(
             "warning",
             "batch_above_critical",
-            f"The workload's steps of {context.step_examples:,} examples are past the critical size, "
+            f"Your steps of {context.step_examples:,} examples are past the critical size, "
             f"and need about {number(examples_needed(context.step_examples, critical.size))} times "
             "the examples that small batches would. Use a smaller batch unless devices are idle.",
         )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.batch_search.advice import Advice
-from trainprobe.probes.batch_search.critical_size import examples_needed, run_seconds
+from trainprobe.probes.batch_search.critical_size import run_seconds
+from trainprobe.probes.noise_scale.estimate import examples_needed
 from trainprobe.reporting.events import Confidence
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number

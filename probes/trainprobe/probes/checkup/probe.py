@@ -2,7 +2,6 @@
 
 import math
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -15,17 +14,27 @@ from trainprobe.probes.batch_fit import probe as batch_fit
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.batch_search import probe as batch_search
 from trainprobe.probes.checkup.batch_size import BatchChoice, choose_batch
-from trainprobe.probes.checkup.comparison import Duel, Settings
 from trainprobe.probes.checkup.recipe import Plan, recipe_of
 from trainprobe.probes.checkup.stages import Stages
 from trainprobe.probes.diagnose import probe as diagnose
 from trainprobe.probes.lr_search import probe as lr_search
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.trials.comparison import beats
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.live import Curves, LiveRunner
+from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
 Winner = Literal["recipe", "tie", "trade", "yours", "unstable"]
 #: Each stage's share of the budget.
 SHARES = {"diagnose": 0.12, "fit": 0.05, "batch": 0.33, "rate": 0.33, "compare": 0.17}
+_CHART = Chart(
+    title="The recipe against your settings",
+    caption="Each trains on the same number of examples, with its whole schedule compressed.",
+    x=Axis(title="examples"),
+    y=Axis(title="loss", clip_divergence=True),
+    traces=[Trace(series="curves", x="examples", y="loss", split="settings")],
+)
 
 
 def run(options: Checkup, context: ProbeContext) -> None:
@@ -115,38 +124,39 @@ def _search_rate(
 
 def _compare(plan: Plan, examples: int, context: ProbeContext) -> Winner:
     """What the trial shows may change the plan."""
-    duel, workload = Duel(context, examples), context.trainer.workload
-    settings = Settings(plan.lr, *plan.batch.split(1), plan.clip)
-    recipe = duel.train("the recipe", settings)
-    if not recipe.losses:
+    context.out.chart("curves", _CHART)
+    runner = LiveRunner(context, curves=Curves("curves", "settings"))
+    own = TrialSpec(examples=examples, score_examples=examples // 2)
+    batch = {"batch_size": plan.batch.total, "largest_batch": plan.batch.split(1)[0]}
+    spec = own.model_copy(update={"lr": plan.lr, "clip": plan.clip, **batch})
+    recipe = runner.run(spec, "the recipe")
+    if not recipe.scores:
         plan.lr, plan.was_lowered = float(f"{plan.lr / 4:.3g}"), True
-        recipe = duel.train("a quarter of its rate", settings := replace(settings, lr=plan.lr))
+        spec = spec.model_copy(update={"lr": plan.lr})
+        recipe = runner.run(spec, "a quarter of its rate")
     if plan.schedule == "constant":
-        decaying = duel.train("with cosine decay", replace(settings, schedule="cosine"))
-        if decaying.beats(recipe):
+        decaying = runner.run(spec.model_copy(update={"schedule": "cosine"}), "with cosine decay")
+        if beats(decaying, recipe):
             plan.schedule, recipe = "cosine", decaying
-    own = Settings(
-        context.trainer.rates.own, context.batch_size, workload.accumulation, workload.clip
-    )
-    yours = duel.train("your settings", own)
+    yours = runner.run(own, "your settings")
 
-    context.out.value("recipe_loss", recipe.loss)
-    context.out.value("your_loss", yours.loss)
-    ours, theirs = (number(s.loss) if s.losses else "a blow-up" for s in (recipe, yours))
+    context.out.value("recipe_loss", recipe.score)
+    context.out.value("your_loss", yours.score)
+    ours, theirs = (number(s.score) if s.scores else "a blow-up" for s in (recipe, yours))
     summary = f"After {examples:,} examples the recipe reached {ours}, and your settings {theirs}."
-    if not recipe.losses:
+    if not recipe.scores:
         context.out.finding(
             "warning",
             "recipe_unstable",
             f"{summary} Run the lr-search probe with a larger `budget`.",
         )
     context.out.summary(summary)
-    if not recipe.losses:
+    if not recipe.scores:
         return "unstable"
     is_faster = plan.batch.total > context.step_examples
-    if yours.beats(recipe):
+    if beats(yours, recipe):
         return "trade" if is_faster else "yours"
-    return "recipe" if is_faster or recipe.beats(yours) else "tie"
+    return "recipe" if is_faster or beats(recipe, yours) else "tie"
 
 
 def _conclude(

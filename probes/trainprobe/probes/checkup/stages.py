@@ -11,7 +11,7 @@ from trainprobe.errors import ProbeError
 from trainprobe.failure import explain
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.context import ProbeContext
 
 Answer = TypeVar("Answer")
 _PROGRESS_UNITS = 1000
@@ -34,9 +34,8 @@ class Stages:
     ) -> Answer | None:
         out = Reporter(lambda event: self._pass_on(name, event), self._out.stage).within(name)
         try:
-            with StartingPoint(context.trainer) as start:
-                start.rewind()
-                return work(replace(context, out=out))
+            context.rewind()
+            return work(replace(context, out=out))
         except Exception as error:
             if self._listener_failed:  # that is how a caller stops a probe
                 raise

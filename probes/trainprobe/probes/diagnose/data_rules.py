@@ -1,7 +1,6 @@
 """Rules about what `train` holds, and in what order."""
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 import torch
@@ -23,10 +22,9 @@ _TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 def non_finite_input(evidence: Evidence) -> str | None:
     if not (bad := sorted(evidence.trainer.usage.bad_batches)):
         return None
-    stream = evidence.trainer.stream
-    stream.seek(bad[0])
+    [batch] = evidence.rewound().stream.peek(1, bad[0])
     where = ""
-    for index, tensor in enumerate(tensors_in(next(stream))):
+    for index, tensor in enumerate(tensors_in(batch)):
         if not where and not is_finite(tensor):
             broken = (~tensor.isfinite()).nonzero()
             where = (
@@ -60,8 +58,8 @@ def unshuffled_data(evidence: Evidence) -> str | None:
     trainer = evidence.rewound()
     if isinstance(getattr(trainer.stream.source, "sampler", None), RandomSampler):
         return None
-    count = min(evidence.steps * trainer.workload.accumulation, trainer.stream.length or 10**9)
-    batches = [_targets(batch) for batch in islice(trainer.stream, count)]
+    count = evidence.steps * trainer.workload.accumulation
+    batches = [_targets(batch) for batch in trainer.stream.peek(count)]
     targets = torch.cat([batch.reshape(len(batch), -1)[:, 0] for batch in batches])
     targets, lag = targets[targets.isfinite()], max(1, len(batches[0]) // 2)
     if len(targets) < _FEWEST_TARGETS or len(batches) < 2:

@@ -17,7 +17,7 @@ from trainprobe.probes.diagnose.tracing import Wiring, traced_loss
 from trainprobe.probes.diagnose.trial import Array, Trial
 from trainprobe.probes.diagnose.units import dead_shares
 from trainprobe.stats.layers import layer_names
-from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.context import ProbeContext
 
 _SAMPLE_BATCHES = 16
 
@@ -25,8 +25,8 @@ _SAMPLE_BATCHES = 16
 class Evidence:
     """A measurement that cannot be made raises an error that says why."""
 
-    def __init__(self, context: ProbeContext, start: StartingPoint, steps: int) -> None:
-        self.steps, self._out, self._start = steps, context.out, start
+    def __init__(self, context: ProbeContext, steps: int) -> None:
+        self.steps, self._context = steps, context
         self.trainer = trainer = context.trainer
         optimized = set(trainer.parameters)
         names = layer_names(trainer.model, trainer.parameters)
@@ -45,8 +45,7 @@ class Evidence:
             self.refusal = error
 
     def rewound(self) -> Trainer:
-        self._start.rewind()
-        return self.trainer
+        return self._context.rewind()
 
     def trial_at(self, rate: float) -> Trial:
         """Every trial has the same start, batches and random draws."""
@@ -54,7 +53,7 @@ class Evidence:
             raise ProbeError("The workload cannot be trained as it is.")
         if rate not in self._trials:
             layers = list(self.layers)
-            self._trials[rate] = trial.train(self.rewound(), layers, rate, self.steps, self._out)
+            self._trials[rate] = trial.train(self._context, layers, rate, self.steps)
         return self._trials[rate]
 
     @property
@@ -68,7 +67,7 @@ class Evidence:
     @property
     def gradients(self) -> dict[Tensor, Array]:
         """Each layer's gradient norm at each finite step, and -1 where it had none."""
-        if self.trainer.workload.update is not None:
+        if not self.trainer.can.raw_gradients:
             raise ProbeError("The workload's own `update` hides its raw gradients.")
         table = self.own.gradients[: -1 if self.own.broke else None]
         return dict(zip(self.layers, table.T, strict=True))
@@ -84,13 +83,11 @@ class Evidence:
     @cached_property
     def starting_losses(self) -> Array:
         """The untrained model's loss on several batches, in training mode."""
-        workload = self.trainer.workload
-        if workload.update is not None:  # its loss may be another than that of `loss` or `step`
+        if not self.trainer.can.raw_gradients:  # `update` may have another loss than `step` has
             return self.own.losses[:3]
         batches, trainer = self.sample, self.rewound()
-        trainer.usage.evaluated_examples += sum(map(trainer.count, batches))
         with torch.no_grad():
-            losses = [float(trainer.loss(batch)) for batch in batches]
+            losses = list(map(trainer.read_loss, batches))
         return np.array([loss for loss in losses if math.isfinite(loss)])
 
     @cached_property

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from trainprobe.engine.data.batches import copy_to, tensors_in
 from trainprobe.engine.data.loaders import stated_batch_size
+from trainprobe.engine.evaluation import evaluating
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import ProbeError
 from trainprobe.measure.activations import running_modules
@@ -77,7 +78,7 @@ def _is_time_first(tensors: list[Tensor]) -> bool:
 def _outermost_calls(trainer: Trainer, batch: Any) -> list[_Call]:
     calls: list[_Call] = []
     names = {module: name for name, module in trainer.model.named_modules()}
-    with trainer.evaluating(), running_modules(trainer.model) as stack, ExitStack() as hooks:
+    with evaluating(trainer), running_modules(trainer.model) as stack, ExitStack() as hooks:
 
         def record(module: nn.Module, args: Any, kwargs: Any) -> None:
             if len(stack) == 1:
@@ -131,8 +132,8 @@ def _outputs(
 
         return hook
 
-    trainer.usage.evaluated_examples += size
-    with trainer.evaluating(), ExitStack() as stack:
+    trainer.charge_evaluation(size)
+    with evaluating(trainer), ExitStack() as stack:
         given[rows] = given.roll(1, 0)[rows]
         for module, name in modules.items():
             if not isinstance(module, torch.jit.ScriptModule):

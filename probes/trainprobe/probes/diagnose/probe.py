@@ -5,7 +5,7 @@ from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.probes.diagnose.rule import Verdict, judge
 from trainprobe.probes.diagnose.rules import RULES
 from trainprobe.reporting.charts import Axis, Chart, Trace
-from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted
 
 _CHART = Chart(
@@ -18,11 +18,10 @@ _CHART = Chart(
 
 
 def run(options: Diagnose, context: ProbeContext) -> list[Verdict]:
-    """The findings, worst first. The trainer is left where it was."""
+    """The findings, worst first."""
     context.out.chart("loss", _CHART)
-    with StartingPoint(context.trainer) as start:
-        evidence = Evidence(context, start, options.steps)
-        verdicts = judge(RULES, evidence)
+    evidence = Evidence(context, options.steps)
+    verdicts = judge(RULES, evidence)
     explained = {"non_finite_input", "no_gradient"} & {verdict.code for verdict in verdicts}
     if evidence.refusal and not explained:
         raise evidence.refusal

@@ -6,6 +6,7 @@ import numpy as np
 
 from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.probes.diagnose.trial import Trial
+from trainprobe.trials.comparison import beats
 from trainprobe.words import number
 
 #: Update-to-weight ratios: above the first a rate may be too high, below the second too low.
@@ -24,24 +25,24 @@ def lr_too_high(evidence: Evidence) -> str | None:
     for _ in range(_MOST_TRIALS):
         lower = evidence.trial_at(previous.rate / 10)
         calmer = _surged(evidence, best) and not (lower.broke or _surged(evidence, lower))
-        if _beats(lower, best) or (calmer and not _beats(best, lower)):
+        if beats(lower.result, best.result) or (calmer and not beats(best.result, lower.result)):
             best = lower
         if not _surged(evidence, lower) and lower.pace < _RECKLESS:
             break
         previous = lower
     if best is own:
         return None
-    gap = _end(own) - _end(best)
-    if not surged and not gap > max(0.2 * (start - _end(best)), 0.1 * abs(start)):
+    gap = own.result.score - best.result.score
+    if not surged and not gap > max(0.2 * (start - best.result.score), 0.1 * abs(start)):
         return None
     if own.broke:
         course = f"to NaN or infinity at step {len(own.losses) - 1}"
     else:
         peak = f"up to {number(own.losses.max())} and then " if surged else ""
-        course = f"{peak}to {number(_end(own))}"
+        course = f"{peak}to {number(own.result.score)}"
     return (
         f"At the rate {number(own.rate)}, the loss went from {number(start)} {course}. On the same "
-        f"batches, {number(best.rate)} took it to {number(_end(best))}. Lower the rate; the "
+        f"batches, {number(best.rate)} took it to {number(best.result.score)}. Lower the rate; the "
         "lr-search probe finds the best."
     )
 
@@ -52,17 +53,18 @@ def lr_too_low(evidence: Evidence) -> str | None:
         return "The rate is 0, so nothing is learned. Give the optimizer a rate above 0."
     if own.broke or own.pace > SLUGGISH:
         return None
-    higher = own
+    higher, end = own, own.result.score
     for _ in range(_MOST_TRIALS):
         factor = 10 ** round(math.log10(BRISK / higher.pace)) if higher.pace else 10_000
         higher = evidence.trial_at(higher.rate * min(max(factor, 10), 10_000))
-        gap = _end(own) - _end(higher)
-        if _beats(higher, own) and gap > max(4 * (start - _end(own)), 0.02 * abs(start)):
+        gap = end - higher.result.score
+        if beats(higher.result, own.result) and gap > max(4 * (start - end), 0.02 * abs(start)):
             return (
                 f"At the rate {number(own.rate)}, a step changes a typical layer by "
                 f"{number(own.pace)} of its size, and the loss went from {number(start)} to "
-                f"{number(_end(own))}. On the same batches, {number(higher.rate)} took it to "
-                f"{number(_end(higher))}. Raise the rate; the lr-search probe finds the best."
+                f"{number(end)}. On the same batches, {number(higher.rate)} took it to "
+                f"{number(higher.result.score)}. Raise the rate; the lr-search probe finds the "
+                "best."
             )
         if higher.broke or higher.pace > BRISK or gap > 0.02 * abs(start):
             break
@@ -87,19 +89,6 @@ def loss_spike(evidence: Evidence) -> str | None:
         f"{number(spikes[step])} to {number(own.losses[step])}. Look in that batch for outliers "
         "and wrong targets. If it is sound, set `clip` or lower the rate."
     )
-
-
-def _end(trial: Trial) -> float:
-    return math.inf if trial.broke else float(trial.ending.mean())
-
-
-def _beats(one: Trial, other: Trial) -> bool:
-    """By three standard errors of the differences, batch by batch."""
-    if one.broke or other.broke:
-        return not one.broke
-    gaps = other.ending - one.ending
-    clear = gaps.mean() > 3 * gaps.std() / math.sqrt(len(gaps))
-    return bool(clear or (gaps > 0).mean() > 0.9)  # one huge loss swamps the standard error
 
 
 def _surged(evidence: Evidence, trial: Trial) -> bool:

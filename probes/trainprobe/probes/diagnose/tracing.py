@@ -24,7 +24,7 @@ def place(module: str | None) -> str:
 
 
 def traced_loss(trainer: Trainer, batch: Any, observe: Observer) -> Tensor:
-    trainer.usage.evaluated_examples += trainer.count(batch)
+    trainer.charge_evaluation(trainer.count(batch))
     with (
         running_modules(trainer.model) as stack,
         _Tracer(stack, observe),

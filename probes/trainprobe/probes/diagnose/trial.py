@@ -1,4 +1,4 @@
-"""A short run at one rate, and what each layer did in it."""
+"""A short trial at one rate, and what each layer did in it."""
 
 import math
 from dataclasses import dataclass
@@ -9,21 +9,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainprobe.engine.trainer import StepCallback, Trainer
-from trainprobe.reporting.reporter import Reporter
+from trainprobe.engine.trainer import Trainer
 from trainprobe.stats.layers import ratio
-from trainprobe.stats.tensors import Change, norms, to_host
+from trainprobe.stats.tensors import dense, norms, to_host
+from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.trial import TrialResult, TrialSpec
 from trainprobe.words import number
 
 Array = NDArray[np.float64]
 WARMUP_SHARE = 0.1
+# A layer's update is measured on this many of its weights, so that no second model is held.
+_SAMPLED_WEIGHTS = 2**16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trial:
     """Each array has a row for each step. It ends early at the first non-finite step."""
 
     rate: float
+    result: TrialResult
     losses: Array
     #: The last batch of each step, as its position in `train`.
     batches: list[int]
@@ -33,12 +38,7 @@ class Trial:
 
     @property
     def broke(self) -> bool:
-        return not (np.isfinite(self.losses).all() and np.isfinite(self.gradients).all())
-
-    @property
-    def ending(self) -> Array:
-        """The last quarter of the losses."""
-        return self.losses[-max(1, len(self.losses) // 4) :]
+        return not self.result.scores
 
     @property
     def pace(self) -> float:
@@ -54,48 +54,63 @@ def rate_at(step: int, steps: int, rate: float) -> float:
     return rate * min(1.0, (step + 1) / (WARMUP_SHARE * steps))
 
 
-def train(trainer: Trainer, layers: list[Tensor], rate: float, steps: int, out: Reporter) -> Trial:
-    recorder = _Recorder(trainer, layers)
-    losses, batches = [], []
-    for step in range(steps):
-        losses.append(float(trainer.step(rate_at(step, steps, rate), recorder)))
-        batches.append(trainer.stream.position - 1)
-        out.row("loss", step=step, loss=losses[-1], lr=f"rate {number(rate)}")
-        out.progress(step + 1, steps, f"Training at {number(rate)}")
-        if not math.isfinite(losses[-1] + sum(recorder.gradients[-1])):
-            break
+def train(context: ProbeContext, layers: list[Tensor], rate: float, steps: int) -> Trial:
+    """The rules go on to look at the trained model, so the cache is not used."""
+    runner = LiveRunner(context.uncached(), curves=None)
+    recorder = _Recorder(context.trainer, layers, rate, steps)
+    shares = tuple(rate_at(step, steps, 1.0) for step in range(steps))
+    spec = TrialSpec(examples=steps * context.step_examples, lr=rate, schedule=shares)
+    result = runner.run(spec, f"at {number(rate)}", recorder)
+    is_finite = np.isfinite(np.sum(recorder.gradients, axis=1))
+    if not is_finite.all():
+        result = TrialResult(state="diverged", losses=result.losses[: is_finite.argmin() + 1])
+    kept = len(result.losses)
     return Trial(
-        rate, np.array(losses), batches, np.array(recorder.gradients), np.array(recorder.ratios)
+        rate=rate,
+        result=result,
+        losses=np.array(result.losses),
+        batches=recorder.batches[:kept],
+        gradients=np.array(recorder.gradients[:kept]),
+        update_ratios=np.array(recorder.ratios[:kept]),
     )
 
 
-class _Recorder(StepCallback):
-    def __init__(self, trainer: Trainer, layers: list[Tensor]) -> None:
+class _Recorder(Observer):
+    def __init__(self, trainer: Trainer, layers: list[Tensor], rate: float, steps: int) -> None:
+        self.pauses = range(1, steps + 1)
+        self.batches: list[int] = []
         self.gradients: list[list[float]] = []
         self.ratios: list[list[float]] = []
-        self._layers, self._own_update = layers, trainer.workload.update is not None
+        self._trainer, self._layers, self._label = trainer, layers, f"rate {number(rate)}"
         self._strays = set(layers) - set(trainer.parameters)
-        self._change: Change | None = None
+        self._before: list[Tensor] = []
         self._norms: dict[Tensor, Tensor] = {}
 
     def before_forward(self, batch: Any) -> None:
         for layer in self._strays:  # no optimizer clears these
             layer.grad = None
-        if self._own_update:
-            self._change = Change(self._layers)
+        self._before = [_sample(layer).clone() for layer in self._layers]
 
     def after_backward(self) -> None:
         reached = {p: p.grad for p in self._layers if p.grad is not None}
         with torch.no_grad():
             self._norms = dict(zip(reached, norms(list(reached.values())), strict=True))
-        self._change = Change(self._layers)
 
     def after_update(self) -> None:
-        change = self._change or Change(self._layers)
-        with torch.no_grad():
-            read = to_host([*norms(change.finish()), *norms(self._layers), *self._norms.values()])
-        count = len(self._layers)
+        after, count = list(map(_sample, self._layers)), len(self._layers)
+        changes = [new - old for new, old in zip(after, self._before, strict=True)]
+        read = to_host([*norms(changes), *norms(after), *self._norms.values()])
         gradients = dict(zip(self._norms, read[2 * count :], strict=True))
         self.gradients.append([gradients.get(layer, -1.0) for layer in self._layers])
         self.ratios.append(list(map(ratio, read[:count], read[count : 2 * count])))
-        self._change, self._norms = None, {}
+        self.batches.append(self._trainer.stream.position - 1)
+        self._norms = {}
+
+    def on_pause(self, context: ProbeContext, losses: list[float], seconds: list[float]) -> None:
+        context.out.row("loss", step=len(losses) - 1, loss=losses[-1], lr=self._label)
+
+
+def _sample(layer: Tensor) -> Tensor:
+    weights = layer.detach() if layer.layout is torch.strided else dense(layer)
+    # An odd stride does not keep to one column of a matrix whose width is a power of two.
+    return weights.flatten()[:: math.ceil(layer.numel() / _SAMPLED_WEIGHTS) | 1]

@@ -29,7 +29,7 @@ def dead_shares(trainer: Trainer, batches: Iterable[Any]) -> dict[str, float]:
 
     with trainer.snapshot(parameters=False), torch.no_grad():
         for batch in batches:
-            trainer.usage.evaluated_examples += trainer.count(batch)
+            trainer.charge_evaluation(trainer.count(batch))
             with watching_activations(trainer.model, observe):
                 trainer.loss(batch)
     shares: dict[str, float] = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainprobe.engine.readback import each_loss
-from trainprobe.errors import OptionError
+from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.measure.temperature import Thermometer, thermometer_for
 from trainprobe.options.lr_range import LrRange
 from trainprobe.probes.lr_range.rules import DivergenceWatch, Valley, familiar_picks, find_valley
@@ -34,7 +34,8 @@ def run(options: LrRange, context: ProbeContext) -> None:
     if options.apt:
         context.out.chart("apt", _layer_chart())
     sweeps = []
-    for repeat in context.repeats(options.repeats, stride=options.steps):
+    for repeat in range(options.repeats):
+        context.rewind(repeat, skip=repeat * options.steps * context.trainer.workload.accumulation)
         sweep = partial(_sweep, options, context, rates, repeat)
         sweeps.append(
             Sweep(*context.cache.remember("a range test", [options, repeat], context.out, sweep))
@@ -52,7 +53,8 @@ def _rates(options: LrRange, context: ProbeContext) -> list[float]:
                 f"`start_lr` has {len(start)} rates, but there are {len(groups.ratios)} "
                 "parameter groups. Give one rate, or one for each group."
             )
-        groups.ratios, start = [rate / max(start) for rate in start], max(start)
+        groups.rebase(start)
+        start = max(start)
     space = np.geomspace if options.mode == "exponential" else np.linspace
     return [float(rate) for rate in space(start, options.end_lr, options.steps)]
 
@@ -61,7 +63,9 @@ def _sweep(
     options: LrRange, context: ProbeContext, rates: list[float], repeat: int, out: Reporter
 ) -> Sweep:
     trainer = context.trainer
-    held_out = context.validation_batches(options.val_batches) if options.loss == "val" else None
+    if options.loss == "val" and trainer.workload.val is None:
+        raise WorkloadError('loss="val" needs validation data. Add `val` to the workload.')
+    held_out = trainer.first_of_val(options.val_batches) if options.loss == "val" else None
     watch, diverged_at = DivergenceWatch(options.stop_factor), None
     losses: list[float] = []
     average, decay = 0.0, options.smoothing
@@ -70,7 +74,7 @@ def _sweep(
     one_by_one = (float(trainer.step(rate, thermometer)) for rate in rates)
     steps = one_by_one if held_out or thermometer else each_loss(trainer, rates)
     for step, (rate, loss) in enumerate(zip(rates, steps, strict=True), start=1):
-        losses.append(trainer.evaluate(held_out) if held_out else loss)
+        losses.append(context.evaluation.mean_loss(held_out) if held_out else loss)
         average = decay * average + (1 - decay) * losses[-1]
         row = {"step": step, "lr": rate, "loss": losses[-1]}
         row["smoothed"] = average / (1 - decay**step)

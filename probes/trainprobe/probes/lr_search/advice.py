@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from trainprobe.probes.lr_search.bench import TrainingBench
-from trainprobe.probes.lr_search.judge import Judge
 from trainprobe.probes.lr_search.round import Outcome
 from trainprobe.words import number
 
@@ -27,15 +26,15 @@ def check_warm_up(bench: TrainingBench, lr: float, steps: int, best: Outcome) ->
     steps = min(steps, _LONGEST_START)
 
     def overshoot(rates: list[float], how: str) -> float:
-        trial = bench.train(rates, f"{number(lr)}, {how}", Judge(fence=bench.judge(steps).fence))
+        trial = bench.train(lr, steps, rates, f"{number(lr)}, {how}")
         return max(trial.losses) - trial.losses[0] if trial.marks else math.inf
 
     if not bench.affords(steps, 2, reserve=True):
         return None
-    cold = overshoot([lr] * steps, "no warm-up")
+    cold = overshoot([1.0] * steps, "no warm-up")
     if cold <= max(best.fall / 2, 4 * best.noise):
         return "optional"
-    ramped = overshoot([lr * (step + 1) / steps for step in range(steps)], "warming up")
+    ramped = overshoot([(step + 1) / steps for step in range(steps)], "warming up")
     return "needed" if ramped < cold / 2 else None
 
 

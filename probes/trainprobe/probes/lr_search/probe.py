@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from trainprobe.measure.gains import rehearse_gains
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.probes.lr_search.advice import WarmUp, check_warm_up, clip_for
-from trainprobe.probes.lr_search.bench import Allowance, OutOfTime, TooSlow, TrainingBench
+from trainprobe.probes.lr_search.bench import OutOfTime, TrainingBench
 from trainprobe.probes.lr_search.policy import MOST_PLANNED, USUAL_SHARE, Search
 from trainprobe.probes.lr_search.report import TRIALS_CHART, draw_conclusion, explain, scores_chart
 from trainprobe.probes.lr_search.round import Outcome
 from trainprobe.probes.lr_search.verdict import Verdict, conclude, deciding_round
-from trainprobe.trials.context import ProbeContext, StartingPoint
+from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
 # Without a `budget`: the share of the real run past which only a hard case goes, and the most.
@@ -38,22 +38,24 @@ def run(options: LrSearch, context: ProbeContext) -> Result:
     context.note_assumed_length()
     context.out.chart("scores", scores_chart("attempts"))
     context.out.chart("trials", TRIALS_CHART)
-    real_steps, allowance = context.schedule.steps, _allowance(options, context.schedule.steps)
+    real_steps = context.schedule.steps
+    shares = (options.budget or _USUAL_BUDGET, options.budget or _HARD_BUDGET)
+    usual, most = (min(share * real_steps, options.max_steps) for share in shares)
     gains = rehearse_gains(context.trainer.optimizers, real_steps)
-    with StartingPoint(context.trainer) as start:
-        bench = TrainingBench(context, start, allowance, pretrained=options.checkpoint is not None)
-        search = _search(
-            context, bench, min(allowance.most, USUAL_SHARE * real_steps, MOST_PLANNED)
-        )
-        verdict, last = conclude(search.rounds, real_steps, gains), deciding_round(search.rounds)
-        warm_up = None
-        if verdict.lr and last:
-            with suppress(OutOfTime):
-                warm_up = check_warm_up(bench, verdict.lr, search.scout_steps, last.leader)
-        basis = bench.judge(last.steps).basis if last else None
+    bench = TrainingBench(context, usual, most, options.max_seconds)
+    bench.pretrained = options.checkpoint is not None
+    search = Search(bench, min(most, USUAL_SHARE * real_steps, MOST_PLANNED), real_steps)
+    with suppress(OutOfTime):
+        search.run(round(math.log2(context.trainer.rates.own or _FALLBACK_RATE)))
+    verdict, last = conclude(search.rounds, real_steps, gains), deciding_round(search.rounds)
+    warm_up = None
+    if verdict.lr and last:
+        with suppress(OutOfTime):
+            warm_up = check_warm_up(bench, verdict.lr, search.scout_steps, last.leader)
+    basis = last and bench.runner.evaluator(bench.spec(last.steps).score_examples).basis
 
-    limit = "max_steps" if allowance.most == options.max_steps else "budget"
-    limit = "max_seconds" if bench.was_short_of_time else limit
+    limit = "max_steps" if most == options.max_steps else "budget"
+    limit = "max_seconds" if bench.runner.budget.was_short_of_time else limit
     explain(context.out, verdict, search.rounds, limit)
     if basis and basis != "score" and context.trainer.workload.score:
         context.out.finding(
@@ -65,35 +67,10 @@ def run(options: LrSearch, context: ProbeContext) -> Result:
     if warm_up == "needed" and verdict.lr:
         _advise_warm_up(context, verdict.lr)
     clip = _advise_clip(context, last.leader) if verdict.lr and last else None
-    result = Result(verdict, warm_up, clip, bench.spent / real_steps)
+    result = Result(verdict, warm_up, clip, bench.runner.budget.spent / context.run_examples)
     _publish(context, result)
     draw_conclusion(context.out, verdict, search.rounds, basis or "loss")
     return result
-
-
-def _allowance(options: LrSearch, real_steps: int) -> Allowance:
-    shares = (options.budget or _USUAL_BUDGET, options.budget or _HARD_BUDGET)
-    usual, most = (min(share * real_steps, options.max_steps) for share in shares)
-    return Allowance(usual, most, options.max_seconds)
-
-
-def _search(context: ProbeContext, bench: TrainingBench, planned_steps: float) -> Search:
-    """If the first steps show that the plan is too slow, start again with one that fits."""
-    first_power = round(math.log2(context.trainer.rates.own or _FALLBACK_RATE))
-    search = Search(bench, planned_steps, context.schedule.steps)
-    # Only a plan that is well out of reach is worth the trials that a new start throws away.
-    bench.planned_steps = planned_steps / 2
-    with suppress(OutOfTime):
-        try:
-            search.run(first_power)
-        except TooSlow:
-            bench.planned_steps = None
-            while planned_steps > max(1, bench.clock.steps_left):
-                planned_steps /= 2
-            search = Search(bench, planned_steps, context.schedule.steps)
-            search.run(first_power)
-    bench.planned_steps = None
-    return search
 
 
 def _advise_warm_up(context: ProbeContext, lr: float) -> None:

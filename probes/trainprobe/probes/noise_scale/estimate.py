@@ -113,3 +113,8 @@ def _student(freedom: float) -> float:
     """
     first, second = (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96
     return _Z + first / max(1, freedom) + second / max(1, freedom) ** 2
+
+
+def examples_needed(size: float, critical: float) -> float:
+    """To reach a given loss, as a multiple of the fewest that any batch size needs."""
+    return 1 + size / critical

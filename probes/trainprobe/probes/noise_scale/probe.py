@@ -30,28 +30,25 @@ _GROWTH_BETWEEN_LOOKS, _FIRST_STOP = 1.3, 32
 
 
 def run(options: NoiseScale, context: ProbeContext) -> Estimate:
-    if context.trainer.workload.update is not None:
-        raise WorkloadError(
-            "The noise scale needs each batch's raw gradient, which a workload's own `update` "
-            "hides. Describe the loss with `loss` or `step`, and leave `update` out."
-        )
+    context.require_gradients("The noise scale")
     steps = options.trace_steps
     if steps is None and options.after_steps is None:
         context.note_assumed_length()
         steps = min(_LONGEST_WARM_UP, math.ceil(_WARM_UP_SHARE * context.schedule.steps))
     work = partial(_trace_and_measure, options, context, steps or 0)
-    found = context.cache.remember("a noise measurement", [options, steps], context.out, work)
+    key = [options, steps, context.schedule.opening((options.after_steps or 0) + (steps or 0))]
+    found = context.cache.remember("a noise measurement", key, context.out, work)
     return Estimate(**found)
 
 
 def _trace_and_measure(
     options: NoiseScale, context: ProbeContext, steps: int, out: Reporter
 ) -> dict[str, Any]:
-    trainer, position = context.trainer, context.trainer.stream.position
+    trainer = context.trainer
     first = trainer.next_batch()
     summed = is_summed(trainer, first)
     unit = "examples" if trainer.workload.count is None else "counted units"
-    trainer.begin(position)
+    context.rewind()
     if steps:
         _trace(context, out, options.after_steps or 0, steps, summed, unit)
     report.draw_convergence(out, unit)
@@ -112,7 +109,7 @@ def _measure(
     if loaders.is_indexed(stream.source) and stream.length:
         # Two passes' shuffles share examples, whose gradients would agree and pass for signal.
         left = -stream.position % stream.length
-        stream.seek(stream.position + left * (left < options.max_batches))
+        trainer.begin(stream.position + left * (left < options.max_batches))
     moments = GradientMoments(trainer, summed=summed, precondition=True)
     measured = report.Measured(
         preconditioned=NoiseSums() if moments.is_preconditioned else None,

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from trainprobe.probes.batch_search.critical_size import examples_needed
-from trainprobe.probes.noise_scale.estimate import FEWEST_BATCHES, Estimate, NoiseSums
+from trainprobe.probes.noise_scale.estimate import (
+    FEWEST_BATCHES,
+    Estimate,
+    NoiseSums,
+    examples_needed,
+)
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.words import counted, number

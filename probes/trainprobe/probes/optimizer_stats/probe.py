@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainprobe.errors import OptionError, WorkloadError, suggest
+from trainprobe.errors import OptionError, suggest
 from trainprobe.options.optimizer_stats import OptimizerStats
 from trainprobe.probes.optimizer_stats import charts as drawings
 from trainprobe.probes.optimizer_stats.recorder import BINS, Recorder, by_group
@@ -31,11 +31,7 @@ _IDLE = {
 def run(options: OptimizerStats, context: ProbeContext) -> None:
     trainer, out = context.trainer, context.out
     clip = trainer.workload.clip
-    if trainer.workload.update is not None:
-        raise WorkloadError(
-            "The optimizer-stats probe needs raw gradients, which the workload's own `update` "
-            "hides. Give `loss` or `step` in its place, or put a Monitor on your own loop."
-        )
+    context.require_gradients("The optimizer-stats probe")
     names = layer_names(trainer.model, trainer.parameters)
     if len(names) > _MANY_LAYERS:  # a bias between every two matrices would stripe the heatmaps
         names = dict(sorted(names.items(), key=lambda item: item[0].dim() < 2))

@@ -1,0 +1,83 @@
+"""The model's loss and score on held-out data, with no trace left on training."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, get_args
+
+import torch
+
+from trainprobe.engine.data.batches import is_finite
+from trainprobe.engine.randomness import derive, seed_all
+from trainprobe.engine.trainer import Trainer
+from trainprobe.errors import WorkloadError
+
+#: Some losses take gradients, and some exist only in training mode.
+Mode = Literal["plain", "with gradients", "training"]
+
+
+class Evaluation:
+    """The first evaluation settles the plainest mode that works. Later errors are just errors."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._mode: Mode | None = None
+
+    def losses(self, batches: Iterable[Any]) -> list[float]:
+        """Each batch's loss, weighted so that their mean is the mean over examples.
+
+        A batch whose own NaNs reach the loss is left out.
+        """
+        if self._mode:
+            return self._losses(batches, self._mode)
+        batches, errors = list(batches) if isinstance(batches, Iterator) else batches, []
+        for mode in get_args(Mode):
+            try:
+                losses = self._losses(batches, mode)
+            except (OSError, MemoryError, torch.OutOfMemoryError):  # no mode is to blame
+                raise
+            except Exception as error:
+                errors.append(error)
+            else:
+                self._mode = mode
+                self._trainer.usage.evaluated_in_training_mode |= mode == "training"
+                return losses
+        raise errors[0]
+
+    def mean_loss(self, batches: Iterable[Any]) -> float:
+        losses = self.losses(batches)
+        return sum(losses) / len(losses) if losses else math.nan
+
+    def score(self, data: Iterable[Any], examples: int) -> float:
+        """The workload's own `score` of some data, which is charged as that many examples."""
+        trainer = self._trainer
+        assert trainer.workload.score is not None
+        trainer.charge_evaluation(examples)
+        with evaluating(trainer, self._mode or "plain"):
+            score = trainer.workload.score(trainer.model, data)
+        try:
+            return float(score)
+        except (TypeError, ValueError, RuntimeError):
+            raise WorkloadError(
+                f"`score` returned a {type(score).__name__}. Return one number; lower is better."
+            ) from None
+
+    def _losses(self, batches: Iterable[Any], mode: Mode) -> list[float]:
+        trainer, losses, counts = self._trainer, [], []
+        with evaluating(trainer, mode):
+            for batch in batches:
+                if math.isfinite(loss := trainer.read_loss(batch)) or is_finite(batch):
+                    losses.append(loss)
+                    counts.append(trainer.count(batch))
+        scale = len(counts) / max(1, sum(counts))
+        return [loss * (count * scale) for loss, count in zip(losses, counts, strict=True)]
+
+
+@contextmanager
+def evaluating(trainer: Trainer, mode: Mode = "plain") -> Iterator[None]:
+    """Evaluation mode, with the same random draws each time."""
+    with trainer.snapshot(parameters=False), torch.set_grad_enabled(mode != "plain"):
+        seed_all(derive(trainer.seed, "evaluation"))
+        if mode != "training":
+            trainer.model.eval()
+        yield

@@ -1,0 +1,45 @@
+"""The state that every trial starts from."""
+
+import inspect
+import itertools
+from typing import Any
+
+import torch
+
+from trainprobe.engine.trainer import Trainer
+
+
+class StartingPoint:
+    """The trainer's state now. A probe holds one, and all of its stages and trials share it."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._snapshot = trainer.snapshot()
+
+    def rewind(self, position: int, order: int = 0) -> None:
+        """Go back to the state, and to this place in the data."""
+        self._snapshot.restore()
+        self._reset_model()
+        self._trainer.begin(position, order)
+
+    def close(self) -> None:
+        self._snapshot.close()
+
+    def _reset_model(self) -> None:
+        """A model's `reset()` clears its hidden state. One that resets its weights is undone."""
+        model = self._trainer.model
+        reset = getattr(model, "reset", None)
+        if not inspect.ismethod(reset) or not _needs_no_arguments(reset):
+            return
+        before = [weight.detach().clone() for weight in itertools.islice(model.parameters(), 1)]
+        reset()
+        if not all(map(torch.equal, before, model.parameters())):
+            self._snapshot.restore()
+
+
+def _needs_no_arguments(method: Any) -> bool:
+    try:
+        inspect.signature(method).bind()
+    except TypeError:
+        return False
+    return True

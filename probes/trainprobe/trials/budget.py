@@ -1,0 +1,55 @@
+"""What a probe may spend."""
+
+import math
+from time import monotonic
+
+from trainprobe.engine.usage import Usage
+
+
+class Budget:
+    """In examples trained, of which one that is only evaluated is a third; and in seconds.
+
+    It reads the engine's own count, so nothing that trains or evaluates can go uncharged.
+    `example_count` is what that count gives for one example.
+    """
+
+    def __init__(
+        self,
+        usage: Usage,
+        examples: float = math.inf,
+        seconds: float = math.inf,
+        example_count: float = 1.0,
+    ) -> None:
+        self.total, self.seconds = examples, seconds
+        #: Whether the clock has refused something that the examples would have paid for.
+        self.was_short_of_time = False
+        self._usage, self._work_before, self._example_count = usage, usage.work, example_count
+        self._deadline = monotonic() + seconds
+        self._timed_examples, self._timed_seconds = 0.0, 0.0
+
+    @property
+    def spent(self) -> float:
+        return (self._usage.work - self._work_before) / self._example_count
+
+    @property
+    def is_overdue(self) -> bool:
+        return monotonic() >= self._deadline
+
+    def affords(self, examples: float) -> bool:
+        if self.spent + examples > self.total:
+            return False
+        in_time = examples <= self._examples_in_time()
+        self.was_short_of_time |= not in_time
+        return in_time
+
+    def record_pace(self, examples: int, seconds: float) -> None:
+        self._timed_examples += examples
+        self._timed_seconds += seconds
+
+    def _examples_in_time(self) -> float:
+        """Infinite until enough has been timed, so that one slow moment decides nothing."""
+        if (left := self._deadline - monotonic()) <= 0:
+            return 0
+        if self._timed_seconds < self.seconds / 100:
+            return math.inf
+        return left * self._timed_examples / self._timed_seconds

@@ -1,0 +1,178 @@
+"""Running trials for real, in this process."""
+
+import math
+import statistics
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from trainprobe.engine.data.loaders import split
+from trainprobe.engine.readback import loss_blocks
+from trainprobe.engine.schedules import named_shape
+from trainprobe.engine.trainer import StepCallback
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.budget import Budget
+from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.evaluator import Evaluator
+from trainprobe.trials.trial import TrialResult, TrialSpec
+
+# Under a budget, `score` may read this many times the examples that a trial asks to be scored on.
+_DEAREST_SCORE = 12
+
+
+class Observer(StepCallback):
+    """Measures something along one trial. Override what you need."""
+
+    #: The steps, counted from 1, after which the trial waits for `on_pause`.
+    pauses: Collection[int] = ()
+
+    def on_pause(self, context: ProbeContext, losses: list[float], seconds: list[float]) -> None:
+        """The model is as the last of these steps left it."""
+
+    def measured(self) -> Any:
+        """JSON data for the trial's result, which the cache keeps with it."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Where trials' losses are drawn: a series, its column of labels, and points for a trial."""
+
+    series: str = "trials"
+    label: str = "trial"
+    points: int = 60
+
+
+_TRIALS = Curves()
+
+
+class _Stopped(Exception):
+    """Carries a trial that time cut short past the cache."""
+
+
+class LiveRunner:
+    """A budget of `examples` and `seconds`. After a trial, the model is as that trial left it."""
+
+    def __init__(
+        self,
+        context: ProbeContext,
+        examples: float = math.inf,
+        seconds: float = math.inf,
+        curves: Curves | None = _TRIALS,
+    ) -> None:
+        self.budget = Budget(context.trainer.usage, examples, seconds, context.example_count)
+        self.can = context.trainer.can
+        self._context, self._curves = context, curves
+        self._evaluators: dict[int, Evaluator] = {}
+
+    def evaluator(self, examples: int) -> Evaluator:
+        if examples not in self._evaluators:
+            most = _DEAREST_SCORE * examples if self.budget.total < math.inf else math.inf
+            self._context.rewind()
+            self._evaluators[examples] = Evaluator(self._context, examples, most)
+        return self._evaluators[examples]
+
+    def cost(self, spec: TrialSpec) -> float:
+        return spec.examples + self.evaluator(spec.score_examples).cost
+
+    def run(self, spec: TrialSpec, label: str, observer: Observer | None = None) -> TrialResult:
+        context, observer = self._context, observer or Observer()
+        rates, basis = self._rates(spec), self.evaluator(spec.score_examples).basis
+        key = [spec, rates, basis, label, repr(self._curves), type(observer).__name__]
+        work = partial(self._train, spec, rates, label, observer)
+        try:
+            return TrialResult(**context.cache.remember("a trial", key, context.out, work))
+        except _Stopped as stopped:
+            self.budget.was_short_of_time = True
+            return TrialResult(state="stopped", losses=stopped.args[0])
+
+    def _rates(self, spec: TrialSpec) -> list[float]:
+        context, shape = self._context, spec.schedule
+        steps = max(1, round(spec.examples / math.prod(self._split(spec))))
+        if shape is None:
+            shape = tuple(context.schedule.compressed(steps))
+        elif isinstance(shape, str):
+            shape = tuple(named_shape(shape, step, steps) for step in range(steps))
+        peak = context.trainer.rates.own if spec.lr is None else spec.lr
+        return [peak * share for share in shape]
+
+    def _split(self, spec: TrialSpec, multiple: int = 1) -> tuple[int, int]:
+        size = multiple * (spec.batch_size or self._context.step_examples)
+        return split(size, spec.largest_batch or self._context.batch_size)
+
+    @contextmanager
+    def _set_up(self, spec: TrialSpec, out: Reporter) -> Iterator[ProbeContext]:
+        context, reserved = self._context, self.evaluator(spec.score_examples).reserved
+        with ExitStack() as stack:
+            if spec.params:
+                context.rewind()  # which frees the last trial's optimizer state
+                context = stack.enter_context(context.rebuilt(spec.params))
+            trainer = context.rewind(order=spec.seed)
+            clip = trainer.workload.clip if spec.clip is None else spec.clip
+            stack.enter_context(trainer.changed(context.position, reserved, clip=clip))
+            if spec.weight_decay is not None:
+                trainer.rates.set_weight_decay(spec.weight_decay)
+            yield replace(context, out=out)
+
+    def _train(
+        self, spec: TrialSpec, rates: list[float], label: str, observer: Observer, out: Reporter
+    ) -> dict[str, Any]:
+        before, scores = self.budget.spent, []
+        losses: list[float] = []
+        seconds: list[float] = []
+        with self._set_up(spec, out) as context, ExitStack() as phases:
+            for multiple, steps in spec.growth or [(1, len(rates))]:
+                context = phases.enter_context(context.resized(*self._split(spec, multiple)))
+                done = len(losses)
+                pauses = {step - done for step in observer.pauses}
+                for loss, taken in self._steps(context, rates[done:][:steps], observer, pauses):
+                    losses.append(loss)
+                    seconds.append(taken)
+                    self._show(out, label, losses, len(rates), spec.examples)
+                    if len(losses) in observer.pauses or not math.isfinite(loss):
+                        observer.on_pause(context, losses, seconds)
+                    if len(losses) < len(rates) and self.budget.is_overdue:
+                        raise _Stopped(losses)
+                if not math.isfinite(losses[-1]):
+                    break
+            else:
+                scores = self.evaluator(spec.score_examples).scores(context, losses)
+        result = TrialResult(
+            state="complete" if scores else "diverged",
+            losses=losses,
+            scores=scores,
+            cost=self.budget.spent - before,
+            seconds=statistics.median(seconds),
+            measured=observer.measured(),
+        )
+        return vars(result)
+
+    def _steps(
+        self, context: ProbeContext, rates: list[float], observer: Observer, pauses: set[int]
+    ) -> Iterator[tuple[float, float]]:
+        """Each step's loss and seconds, up to the first loss that is not finite."""
+        for index, block in enumerate(loss_blocks(context.trainer, rates, observer, pauses)):
+            if index:  # the first step also pays for compiling, and for starting the loader
+                self.budget.record_pace(len(block.losses) * context.step_examples, block.seconds)
+            for loss in block.losses:
+                yield loss, block.seconds / len(block.losses)
+                if not math.isfinite(loss):
+                    return
+
+    def _show(
+        self, out: Reporter, label: str, losses: list[float], steps: int, examples: int
+    ) -> None:
+        step, budget = len(losses), self.budget
+        if budget.total < math.inf:
+            done = round(budget.spent)
+            out.progress(done, max(1, done, round(budget.total)), f"Training {label}")
+        else:
+            out.progress(step, steps, f"Training {label}")
+        if curves := self._curves:
+            # Each point is a mean over as many examples, so that small batches look no noisier.
+            stride = math.ceil(steps / curves.points)
+            if step % stride == 0 or step == steps or not math.isfinite(losses[-1]):
+                loss = sum(losses[-stride:]) / len(losses[-stride:])
+                seen, name = examples * step / steps, {curves.label: label}
+                out.row(curves.series, **name, step=step, examples=seen, loss=loss)

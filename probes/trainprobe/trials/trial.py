@@ -1,0 +1,77 @@
+"""A trial: what is asked for, what comes back, and whatever can run one."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from trainprobe.trials.budget import Budget
+
+
+class TrialSpec(BaseModel):
+    """A short training from the probe's starting point. `None` keeps the workload's own setting.
+
+    It is plain JSON: the same value is the cache's key and a row of a recorded table.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    #: Its length. The whole schedule is compressed into it.
+    examples: int
+    #: The peak rate.
+    lr: float | None = None
+    #: Examples in one step.
+    batch_size: int | None = None
+    #: The most in one forward pass. A larger step accumulates.
+    largest_batch: int | None = None
+    #: A schedule's name, or each step's share of the peak.
+    schedule: str | tuple[float, ...] | None = None
+    #: For a batch that grows: each phase's multiple of `batch_size`, and its steps.
+    growth: tuple[tuple[int, int], ...] = ()
+    clip: float | None = None
+    weight_decay: float | None = None
+    #: Arguments of the factory, which is then called anew.
+    params: dict[str, JsonValue] = {}
+    #: Trials of one seed have the same batches and random draws.
+    seed: int = 0
+    #: About how many held-out examples score it. With none, its last training losses do.
+    score_examples: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialResult:
+    #: It diverged if a loss or a score was not finite. It was stopped if time ran out.
+    state: Literal["complete", "diverged", "stopped"]
+    #: The training loss of each step.
+    losses: list[float]
+    #: One for each batch that scored it; lower is better. Only a complete trial has any.
+    scores: list[float] = field(default_factory=list)
+    #: In examples, as a `Budget` counts them.
+    cost: float = 0.0
+    #: The median time of a step.
+    seconds: float = 0.0
+    #: What an observer of the trial noted, as JSON data.
+    measured: Any = None
+
+    @property
+    def score(self) -> float:
+        return statistics.fmean(self.scores) if self.scores else math.inf
+
+
+class TrialRunner(Protocol):
+    """Trains trials, or looks them up, and charges its budget for them."""
+
+    budget: Budget
+
+    def cost(self, spec: TrialSpec) -> float:
+        """What the trial will be charged, if it runs to its end."""
+
+    def run(self, spec: TrialSpec, label: str) -> TrialResult:
+        """`label` names it in charts and in the progress bar."""
+
+
+def last_quarter(losses: list[float]) -> list[float]:
+    """The scores of a trial that has no held-out examples."""
+    return losses[-max(1, len(losses) // 4) :]
