@@ -19,7 +19,7 @@ from trainprobe.options.fields import OptionField, fields_of
 WorkloadArgument = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help=f"train.py, train.py:factory, or an example: {', '.join(EXAMPLES)}."
+        metavar="FILE", help=f"A script, train.py:factory, or an example: {', '.join(EXAMPLES)}."
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=MAX_SEED, metavar="N", help="Seeds everything.")]

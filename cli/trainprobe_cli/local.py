@@ -17,11 +17,13 @@ from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, connect
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_params
+from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 
 
 def run(
     probe: Probe,
     workload: WorkloadArgument,
+    args: ScriptArguments = None,
     param: Params = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -35,12 +37,16 @@ def run(
     name: RunName = None,
     project: Project = None,
     as_json: AsJson = False,
+    module: IsModule = False,
+    lr_flag: LrFlag = None,
+    run_steps: RunSteps = None,
 ) -> None:
     # A mistake in these should show before the probe runs, not after.
     client = connect() if publish else None
     if save and not (save.suffix.lower() in (".html", ".json") and save.parent.is_dir()):
         raise tp.OptionError(f"--save {save} must end in .html or .json, in a folder that exists.")
     params = parse_params(param)
+    target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     report, status = tp.Report(), 0
     sys.argv[1:] = []  # the user's file may parse them
     try:
@@ -54,7 +60,7 @@ def run(
                 follow(event)
 
             tp.run(
-                workload,
+                target,
                 probe,
                 seed=seed,
                 params=params,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from trainprobe_cli.common import Device, Params
+from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 
 commands = typer.Typer()
 
@@ -29,20 +30,25 @@ def init(file: Annotated[Path, typer.Argument(help="A new file.")] = Path("workl
 @commands.command()
 def check(
     workload: Annotated[str, typer.Argument(metavar="FILE", help="train.py or train.py:factory.")],
+    args: ScriptArguments = None,
     param: Params = None,
     device: Device = "auto",
+    module: IsModule = False,
+    lr_flag: LrFlag = None,
+    run_steps: RunSteps = None,
 ) -> None:
-    """Run one step here, and print shapes, sizes and the step time."""
+    """Run one step here, and print what was found: shapes, sizes, the real run."""
     from trainprobe.dry_run import dry_run
     from trainprobe.failure import explain
     from trainprobe_cli import output
     from trainprobe_cli.flags import parse_params
 
+    target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     sys.argv[1:] = []  # the user's file may read them
     try:
-        facts = dry_run(workload, parse_params(param), device)
+        facts = dry_run(target, parse_params(param), device)
     except (Exception, SystemExit) as error:
         output.show_failure(explain(error))
         raise typer.Exit(1) from None
-    for label, fact in facts.items():
+    for label, fact in facts:
         print(f"{label:<10} {fact}")

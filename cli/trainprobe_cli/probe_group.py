@@ -22,7 +22,7 @@ def probe_group(verb: str) -> typer.Typer:
             first = args[0] if args else "--help"
             if first.startswith("-") and first not in ctx.help_option_names:
                 # Flags may come first. A probe's name is then the word before the workload.
-                pairs = itertools.pairwise(args)
+                pairs = itertools.pairwise(itertools.takewhile("--".__ne__, args))
                 kind = next((a for a, b in pairs if a in PROBES and not b.startswith("-")), None)
                 args = [kind or DEFAULT_KIND, *args]
                 if kind:
@@ -47,5 +47,5 @@ def probe_group(verb: str) -> typer.Typer:
             return probe_command(cmd_name, submit)
 
     return typer.Typer(
-        cls=ProbeGroup, no_args_is_help=True, subcommand_metavar="[PROBE] FILE [FLAGS]"
+        cls=ProbeGroup, no_args_is_help=True, subcommand_metavar="[PROBE] FILE [FLAGS] [-- ARGS]"
     )

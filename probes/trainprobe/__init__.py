@@ -21,6 +21,7 @@ from trainprobe.options.optimizer_stats import OptimizerStats
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.report import Report
 from trainprobe.version import __version__
+from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ __all__ = [
     "OptionError",
     "ProbeError",
     "Report",
+    "Script",
     "Workload",
     "WorkloadError",
     "__version__",

@@ -9,10 +9,11 @@ from trainprobe.errors import OptionError
 from trainprobe.options import MAX_SEED, Probe
 from trainprobe.reporting.events import AnyEvent
 from trainprobe.reporting.report import Report
+from trainprobe.workloads.script import Script, as_script
 from trainprobe.workloads.workload import Workload
 
 Described = Workload | Mapping[str, Any]
-Target = Described | Callable[..., Described] | str | os.PathLike[str]
+Target = Described | Callable[..., Described] | Script | str | os.PathLike[str]
 
 
 def run(
@@ -27,11 +28,12 @@ def run(
 ) -> Report:
     """Probe a workload in this process, and leave its objects exactly as they were.
 
-    `workload` is a workload, a factory of one, `"file.py[:factory]"` or a built-in example's
-    name; `params` are the factory's keyword arguments. `device="auto"` keeps a model that is
-    on an accelerator there, and otherwise takes CUDA, then MPS, then the CPU. `cache` is `True`
-    or a folder, to keep warm-ups and trials for later calls. `on_event` hears each event as it
-    happens, and may raise to stop the probe.
+    `workload` is a workload, a factory of one, `"file.py[:factory]"`, a built-in example's name
+    or a `Script`; a file with no factory is taken for a script. `params` are the factory's
+    keyword arguments. `device="auto"` keeps a model that is on an accelerator there, and
+    otherwise takes CUDA, then MPS, then the CPU. `cache` is `True` or a folder, to keep warm-ups
+    and trials for later calls. `on_event` hears each event as it happens, and may raise to stop
+    the probe.
 
     >>> import trainprobe as tp
     >>> report = tp.run("fashion", tp.LrRange(), params={"width": 8})
@@ -43,6 +45,7 @@ def run(
     if not isinstance(seed, int) or not 0 <= seed <= MAX_SEED:
         raise OptionError(f"`seed` must be a whole number from 0 to {MAX_SEED}, not {seed!r}.")
 
+    from trainprobe.scripts.session import execute_script
     from trainprobe.session import execute
 
     report = Report()
@@ -53,5 +56,9 @@ def run(
             on_event(event)
 
     store = Cache(None if cache is True else cache) if cache else None
-    execute(workload, probe, dict(params or {}), seed=seed, device=device, cache=store, emit=emit)
+    params = dict(params or {})
+    if script := as_script(workload):
+        execute_script(script, probe, params, seed=seed, device=device, cache=store, emit=emit)
+    else:
+        execute(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)
     return report

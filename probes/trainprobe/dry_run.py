@@ -7,12 +7,24 @@ from typing import Any
 from torch import Tensor
 
 from trainprobe.options import Probe
+from trainprobe.scripts.session import open_script
 from trainprobe.session import open_context
 from trainprobe.words import counted, duration, number, size
+from trainprobe.workloads.script import Script, as_script
 
 
-def dry_run(target: str, params: dict[str, Any], device: str) -> dict[str, str]:
-    """Facts about the workload, by label."""
+def dry_run(target: str | Script, params: dict[str, Any], device: str) -> list[tuple[str, str]]:
+    """Facts about the workload or the script, each with a label."""
+    script = as_script(target)
+    if script is None:
+        return list(_one_step(target, params, device).items())
+    with open_script(script, params, seed=0, device=device) as opened:
+        facts = opened.run.facts() | _one_step(opened.workload, {}, opened.device)
+    facts["rate flag"] = opened.adviser(weight_decay=None).describe_flag()
+    return [*facts.items(), *((note.severity, note.message) for note in opened.run.findings)]
+
+
+def _one_step(target: object, params: dict[str, Any], device: str) -> dict[str, str]:
     plain = Probe(kind="check")
     with open_context(
         target, plain, params, seed=0, device=device, cache=None, emit=_ignore

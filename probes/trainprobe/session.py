@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,11 @@ def execute(
     device: str,
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
+    project: Path | None = None,
 ) -> None:
     began = time.perf_counter()
     with open_context(
-        target, probe, params, seed=seed, device=device, cache=cache, emit=emit
+        target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
     ) as context:
         probes.run(probe, context)
         _report_on_data(context)
@@ -86,8 +88,12 @@ def open_context(
     device: str,
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
+    project: Path | None = None,
 ) -> Iterator[ProbeContext]:
-    """The workload at its starting point. However the block ends, all is put back as it was."""
+    """The workload at its starting point. However the block ends, all is put back as it was.
+
+    `project` holds the code that the cache's key covers, where the target does not show it.
+    """
     with seeded(seed), torch.enable_grad(), ExitStack() as stack:
         with refusing_scripts():
             factory = stack.enter_context(targets.load(target))
@@ -101,7 +107,7 @@ def open_context(
         trainer.zero_gradients()
         trainer.begin(0)
         out = Reporter(emit)
-        key = fingerprint(trainer, params, targets.project_of(target)) if cache else ""
+        key = fingerprint(trainer, params, project or targets.project_of(target)) if cache else ""
         if key is None:
             why = "The project has too many files to tell whether its code changed"
             out.finding("note", "cache_unused", f"{why}. Name its data in .trainprobeignore.")

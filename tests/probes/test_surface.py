@@ -11,7 +11,7 @@ def test_the_librarys_exports():
     probes = {probe.__name__ for probe in PROBES.values()}
     assert set(tp.__all__) - probes == {
         *("run", "Workload", "Report", "Finding", "__version__", "Monitor", "GeneralOptimizer"),
-        *("ProbeError", "WorkloadError", "OptionError"),
+        *("ProbeError", "WorkloadError", "OptionError", "Script"),
     }
     assert probes <= set(tp.__all__)
 

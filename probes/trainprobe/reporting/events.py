@@ -119,6 +119,9 @@ class Recipe(BaseEvent):
     type: Literal["recipe"] = "recipe"
     settings: list[Setting]
     code: Text
+    #: A script's own command line, changed; and the advice that no flag of its own gives.
+    command: Text | None = None
+    edits: list[Text] = []
     seconds: FiniteFloat | None = None
     memory_bytes: int | None = None
 

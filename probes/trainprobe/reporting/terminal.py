@@ -74,7 +74,12 @@ def _print_recipe(recipe: events.Recipe, console: Console) -> None:
     ]
     if known := [need for need in needs if need]:
         console.print(f"The real run should take about {' and '.join(known)}.\n", highlight=False)
-    console.print(plain(recipe.code, "cyan"), "", soft_wrap=True)
+    if recipe.edits:
+        also = ", and the command is right without them" if recipe.command else ""
+        lines = [f"These need an edit{also}:", *recipe.edits]
+        console.print(plain("\n  ".join(lines)), "", soft_wrap=True)
+    if recipe.command or not recipe.edits:
+        console.print(plain(recipe.command or recipe.code, "cyan"), "", soft_wrap=True)
 
 
 @contextmanager

@@ -49,6 +49,13 @@ class Workload:
 
         return as_workload(describe(module, train, val, keys))
 
+    @classmethod
+    def from_trainer(cls, trainer: Any, **keys: Any) -> Workload:
+        """What a Hugging Face `Trainer`, or a subclass, would train. `keys` replace its own."""
+        from trainprobe.workloads.hugging_face import describe
+
+        return as_workload(describe(trainer) | keys)
+
 
 def as_workload(described: object) -> Workload:
     """A `Workload` from either spelling. A key that is set to `None` takes its default."""

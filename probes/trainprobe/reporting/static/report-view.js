@@ -86,7 +86,7 @@ function withUnit(value, unit) {
   return [formatValue(value), unit && value != null && h("small", {}, ` ${unit}`)];
 }
 
-function recipeOf({ settings, code, seconds, memory_bytes }) {
+function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }) {
   const memory = memory_bytes && `${formatBytes(memory_bytes)} of memory`;
   const needs = [seconds && formatDuration(seconds), memory].filter(Boolean).join(" and ");
   const row = ({ name, value, confidence, reason }) =>
@@ -98,10 +98,16 @@ function recipeOf({ settings, code, seconds, memory_bytes }) {
       h("span", { class: `confidence ${confidence}` }, `${confidence} confidence`),
       h("span", { class: "muted" }, withCode(reason)),
     );
+  const answer = command ?? (edits.length === 0 && code);
+  const edit = (text) => h("li", {}, withCode(text));
   return [
     h("ul", { class: "recipe" }, settings.map(row)),
     needs && h("p", { class: "muted" }, `The real run should take about ${needs}.`),
-    h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, code), copyButton(code)),
+    answer && h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, answer), copyButton(answer)),
+    edits.length > 0 && [
+      h("p", {}, `These need an edit${command ? ", and the command is right without them" : ""}:`),
+      h("ul", {}, edits.map(edit)),
+    ],
   ];
 }
 

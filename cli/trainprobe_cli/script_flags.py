@@ -1,0 +1,52 @@
+"""From the words after `--`, and the flags about them, to a script."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from trainprobe import Script
+
+
+def _about_script(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="For a script", **details)
+
+
+ScriptArguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="A script's own arguments.")
+]
+IsModule = Annotated[bool, _about_script("-m", help="FILE is a module, as for python -m.")]
+LrFlag = Annotated[
+    str | None, _about_script(metavar="FLAG", help="The flag that sets its rate, if not found.")
+]
+RunSteps = Annotated[
+    int | None, _about_script(min=1, metavar="N", help="The real run's steps, if not found.")
+]
+
+
+def target_of(
+    file: str, args: list[str] | None, *, module: bool, lr_flag: str | None, steps: int | None
+) -> "str | Script":
+    """A bare file stays a name, since it may have a factory. A pasted `python ...` is read too.
+
+    >>> target_of("python3", ["-m", "a.b", "-x"], module=False, lr_flag=None, steps=None).command
+    'python -m a.b -x'
+    """
+    from trainprobe import OptionError, Script
+
+    words = list(args or ())
+    if file in ("torchrun", "accelerate", "deepspeed"):
+        raise OptionError(f"A probe runs in one process. Name the script itself, without {file}.")
+    if re.fullmatch(r"python[\d.]*", Path(file).name) and words:
+        words = words[words[0] == "-u" :]
+        file, *words = words[words[:1] == ["-m"] :] or [""]
+    elif not (words or module or lr_flag or steps):
+        return file
+    elif not (module or file.endswith(".py")):
+        raise OptionError(
+            f"`{file}` is not a script's file, so it takes no script's arguments or flags. Give "
+            "a factory its arguments with --param, and name a module with -m."
+        )
+    return Script(file, words, lr_flag=lr_flag, steps=steps)

@@ -1,0 +1,163 @@
+"""A recipe as the script's own command line, proved by starting the script with it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trainprobe.engine.randomness import seeded
+from trainprobe.errors import ProbeError
+from trainprobe.reporting.events import Finding, Recipe
+from trainprobe.scripts import flags
+from trainprobe.scripts.knobs import Knob
+from trainprobe.scripts.real_run import RealRun
+from trainprobe.scripts.survey import survey
+from trainprobe.words import number
+from trainprobe.workloads.script import Script
+
+_ACCUMULATION = r"(\w+_)?accum\w*"
+#: A larger gap between two schedules, as a share of their peaks, is worth a warning.
+_SAME_SHAPE = 0.1
+# The settings that the command takes care of, or that follow from those.
+_IN_COMMAND = {"lr", "batch_size", "per_gpu_batch_size", "accumulation", "steps"}
+Changes = list[tuple[Knob, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adviser:
+    script: Script
+    seed: int
+    run: RealRun
+    knobs: list[Knob]
+    #: The probe's option, in place of the script's own.
+    weight_decay: float | None
+
+    def advise(self, recipe: Recipe) -> tuple[Recipe, list[Finding]]:
+        """The recipe with its `command` and `edits`. No command is better than a wrong one."""
+        values: dict[str, Any] = {setting.name: setting.value for setting in recipe.settings}
+        rate, edits = values.get("lr") or self.run.rates.peak, list(self._edits(recipe))
+        others, missing = self._other_changes(values)
+        examples = values.get("batch_size") if others else None
+        for changes in self._attempts(rate) if not missing else ():
+            script = self._changed(changes + others)
+            if seen := self.run if script == self.script else self._start(script, rate, examples):
+                done = recipe.model_copy(update={"command": script.command, "edits": edits})
+                return done, list(self._differences(seen))
+        place = self.run.optimizer_place
+        needed = [
+            f"Set the peak rate to {number(rate)}. The optimizer is made in {place}.",
+            *missing,
+        ]
+        if not missing:
+            needed += [f"Set {knob.flags[0]} to {text}." for knob, text in others]
+        finding = Finding(code="script_no_flag", severity="note", message=self._why_none(missing))
+        return recipe.model_copy(update={"edits": needed + edits}), [finding]
+
+    def describe_flag(self) -> str:
+        """Which flags set the rate, as shown by a start at twice the script's own."""
+        rate = float(f"{2 * self.run.rates.peak:.3g}")
+        for changes in self._attempts(rate):
+            if changes and self._start(self._changed(changes), rate, None):
+                names = ", with ".join(knob.flags[0] for knob, _ in changes)
+                return f"{names} (the rate arrived when the script was started so)"
+        return self._why_none([])
+
+    def _attempts(self, rate: float) -> Iterator[Changes]:
+        if f"{rate:.3g}" == f"{self.run.rates.peak:.3g}":
+            yield []
+            return
+        for main in flags.rate_knobs(self.run, self.knobs, self.script.lr_flag):
+            tied = [
+                (knob, f"{knob.number * rate / self.run.rates.peak:.3g}")
+                for knob in flags.tied_to(main, self.run, self.knobs)
+            ]
+            alone = [(main, flags.text_for(main, self.run, rate))]
+            yield alone + tied
+            if tied and not main.is_declared:  # a variable may be one that no flag sets
+                yield alone
+
+    def _other_changes(self, values: dict[str, Any]) -> tuple[Changes, list[str]]:
+        """What the rate was found with: the changes that flags can make, and the others."""
+        run, changes, missing = self.run, [], []
+        if self.weight_decay is not None:
+            if knob := flags.named_knob(self.knobs, "weight_decay|wd"):
+                changes.append((knob, f"{self.weight_decay:g}"))
+            else:
+                missing.append(f"Set the weight decay to {self.weight_decay:g}.")
+        total = values.get("batch_size")
+        if not total or not run.batch_size or total == run.batch_size * run.accumulation:
+            return changes, missing
+        size = values.get("per_gpu_batch_size", total)
+        passes = flags.named_knob(self.knobs, _ACCUMULATION)
+        if passes is None:
+            size = total // run.accumulation
+        elif total // size != run.accumulation:
+            changes.append((passes, str(total // size)))
+        if (knob := flags.batch_knob(run, self.knobs)) and size:
+            return [*changes, (knob, str(size))], missing
+        return changes, [
+            *missing,
+            f"Take {total:,} examples a step, for {values['steps']:,} steps.",
+        ]
+
+    def _edits(self, recipe: Recipe) -> Iterator[str]:
+        own = {"clip": self.run.clip, "schedule": "custom"}
+        for setting in recipe.settings:
+            is_new = setting.value is not None and setting.value != own.get(setting.name)
+            if is_new and setting.name not in _IN_COMMAND:
+                value = (
+                    setting.value if isinstance(setting.value, str) else number(setting.value or 0)
+                )
+                yield f"{setting.name} = {value}: {setting.reason}"
+
+    def _changed(self, changes: Changes) -> Script:
+        args = self.script.args
+        for knob, text in changes:
+            args = knob.set(args, text)
+        return replace(self.script, args=args)
+
+    def _start(self, script: Script, rate: float, examples: int | None) -> RealRun | None:
+        """What the changed command would do, if that is what was meant."""
+        try:
+            with seeded(self.seed), survey(script, self.seed, quiet=True) as started:
+                seen = started.run
+        except ProbeError:
+            return None
+        size = (seen.batch_size or 0) * seen.accumulation
+        is_nearer = abs(seen.rates.peak - rate) <= abs(self.run.rates.peak - rate) / 2
+        has_moved = is_nearer or f"{rate:.3g}" == f"{self.run.rates.peak:.3g}"
+        arrived = has_moved and math.isclose(seen.rates.peak, rate, rel_tol=flags.TOLERANCE)
+        return seen if arrived and examples in (None, size) else None
+
+    def _differences(self, seen: RealRun) -> Iterator[Finding]:
+        own, new = _shape(self.run), _shape(seen)
+        if len(own) != len(new) or np.abs(own - new).max() > _SAME_SHAPE:
+            yield Finding(
+                code="script_schedule_differs",
+                severity="warning",
+                message=f"The command reaches the advised peak, but its schedule {seen.schedule}, "
+                "or its groups' rates stand in other ratios. The trials scaled the whole schedule "
+                "and every group alike, so scale the script's other rates and lengths to match.",
+            )
+
+    def _why_none(self, missing: list[str]) -> str:
+        if missing:
+            return "The rate is for a setting that no flag gives, so the script needs an edit."
+        named = self.script.lr_flag
+        cause = (
+            f"Started with {named}, the script did not reach the rate"
+            if named
+            else ("No flag was found that sets the rate")
+        )
+        return (
+            f"{cause}. Name the right flag with --lr-flag, or edit the script: the optimizer is "
+            f"made in {self.run.optimizer_place}."
+        )
+
+
+def _shape(run: RealRun) -> np.ndarray[Any, Any]:
+    """The rate over each tenth of the run, and each group's peak, as shares of the highest."""
+    rates = np.repeat(run.rates.highest, 10).reshape(10, -1).mean(axis=1)
+    return np.array([rate / (run.rates.peak or 1) for rate in (*rates, *run.rates.peaks)])

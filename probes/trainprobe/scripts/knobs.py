@@ -1,0 +1,137 @@
+"""The numbers that a script's command line can set, and how each is spelled there."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from trainprobe.scripts.sandbox.process import Process
+from trainprobe.scripts.sandbox.variables import Variables
+
+#: A name for a learning rate.
+RATE = re.compile(r"(^|_)(b?lr\d?|learn(ing)?_?rate|eta|step_?size|peak)($|_)|lr$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Knob:
+    name: str
+    #: `None` for a flag that was not given and has no default.
+    value: float | None
+    #: Each way to write it, such as `--lr` or `model.lr`. A new one is written in the first.
+    flags: tuple[str, ...]
+    #: Whether it is written as one word, `flag=value`.
+    is_joined: bool = True
+    #: For a variable, which the script may or may not let be set: the number of its scope.
+    scope: int | None = None
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether a parser offers it."""
+        return self.scope is None
+
+    @property
+    def word(self) -> str:
+        """The last part of the name, in snake case."""
+        last = self.name.rpartition(".")[2].strip("-").replace("-", "_")
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower()
+
+    @property
+    def number(self) -> float:
+        return self.value or 0
+
+    def set(self, args: Sequence[str], text: str) -> list[str]:
+        """The arguments with this value: where the flag stands already, or else at the end.
+
+        >>> knob = Knob(name="lr", value=0.1, flags=("--lr", "-l"), is_joined=False)
+        >>> knob.set(["-l", "1", "--lr=2", "--epochs", "3"], "0.5")
+        ['-l', '0.5', '--lr=0.5', '--epochs', '3']
+        >>> knob.set(["--epochs", "3"], "0.5")
+        ['--epochs', '3', '--lr', '0.5']
+        """
+        words, is_there = list(args), False
+        end = words.index("--") if "--" in words else len(words)
+        for index, word in enumerate(args[:end]):
+            flag, equals, _ = word.partition("=")
+            if flag.lstrip("+") in self.flags and (equals or index + 1 < end):
+                words[index + (not equals)] = f"{flag}={text}" if equals else text
+                is_there = True
+        new = [f"{self.flags[0]}={text}"] if self.is_joined else [self.flags[0], text]
+        return words if is_there else [*words[:end], *new, *words[end:]]
+
+
+class Knobs:
+    """Looks on while the script reads its arguments."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._parsed: dict[str, Knob] = {}
+        process.patches.wrap(argparse.ArgumentParser, "parse_known_args", self._parse)
+
+    def found(self) -> list[Knob]:
+        """Call this while the script is paused in its training."""
+        variables = Variables(self._process.own_frames())
+        held = [value for frame in self._process.frames() for value in frame.f_locals.values()]
+        held += [value for _, value in variables.items()]
+        declared = dict(self._parsed)
+        for value in {id(value): value for value in reversed(held)}.values():
+            declared = {knob.name: knob for knob in _declared_by(value)} | declared
+        is_bare = any(re.match(r"[\w.]+=", word) for word in self._process.script.args)
+        guessed: dict[str, Knob] = {}
+        for number, scope in enumerate(variables.scopes):
+            for name, value in scope.read().items():
+                if _is_number(value):
+                    flags = (name if is_bare else f"--{name}",)
+                    guessed.setdefault(
+                        name, Knob(name=name, value=value, flags=flags, scope=number)
+                    )
+        return [*declared.values(), *guessed.values()]
+
+    def _parse(self, parse: Any, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
+        result = parse(parser, *args, **kwargs)
+        for action in parser._actions:
+            value = getattr(result[0], action.dest, None)
+            is_open = value is None and action.type in (float, int)
+            if (
+                action.option_strings
+                and action.nargs in (None, "?")
+                and (_is_number(value) or is_open)
+            ):
+                flags = sorted(action.option_strings, key=lambda flag: not flag.startswith("--"))
+                knob = Knob(name=action.dest, value=value, flags=tuple(flags), is_joined=False)
+                self._parsed[action.dest] = knob
+        return result
+
+
+def _declared_by(holder: object) -> Iterator[Knob]:
+    """By the names of their classes, since none of these libraries need be installed."""
+    kinds = {kind.__name__ for kind in type(holder).__mro__}
+    found: Any = holder
+    if "DictConfig" in kinds and found._get_parent() is None:
+        for name, value in _numbers_in(sys.modules["omegaconf"].OmegaConf.to_container(found)):
+            yield Knob(name=name, value=value, flags=(name,))
+    elif "LightningCLI" in kinds:
+        config = found.config[found.subcommand] if found.subcommand else found.config
+        for name, value in _numbers_in(config.as_dict()):
+            flags = (f"--{name}", f"--{name.replace('.init_args', '')}")
+            yield Knob(name=name, value=value, flags=flags)
+    elif "Context" in kinds:
+        with suppress(AttributeError):  # it is not Click's or Typer's
+            for option in found.command.params:
+                if _is_number(value := found.params.get(option.name)) and option.opts[0][0] == "-":
+                    flags = tuple(sorted(option.opts, key=len, reverse=True))
+                    yield Knob(name=option.name, value=value, flags=flags, is_joined=False)
+
+
+def _numbers_in(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _numbers_in(value, f"{prefix}{key}.")
+        elif _is_number(value):
+            yield f"{prefix}{key}", value
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float)

@@ -1,0 +1,1 @@
+"""Running a script in this process, as a coroutine that leaves no trace."""

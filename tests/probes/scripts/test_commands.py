@@ -1,0 +1,157 @@
+"""The recipe as the script's own command line."""
+
+import json
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import trainprobe as tp
+from tests.support import write_tree
+from tests.support.scripts import DATA, EPOCHS, SET_UP, advise, codes, script
+from trainprobe_cli.main import app
+
+LOOP = """
+def fit(lr, floor=0.0):
+    optimizer = torch.optim.SGD(model.parameters(), lr)
+    for step in range(10):
+        optimizer.param_groups[0]["lr"] = lr if step < 5 else floor
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimizer.step()
+"""
+GLOBALS = """
+decay, peak, min_lr = 0.01, 0.01, 0.001
+for word in sys.argv[1:]:
+    exec(word.removeprefix("--"))
+fit(peak, min_lr)
+"""
+HYDRA = """
+import hydra
+
+@hydra.main(version_base=None, config_path=".", config_name="config")
+def main(config):
+    fit(config.optimizer.lr)
+
+main()
+"""
+TYPER = """
+import typer
+
+def main(step_size: float = 0.01):
+    fit(step_size)
+
+typer.run(main)
+"""
+SCALED = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--blr", type=float, default=0.04)
+parser.add_argument("--speed", type=float, default=1.0)
+args = parser.parse_args()
+fit(args.blr * args.speed / 4)
+"""
+
+
+@pytest.mark.parametrize(
+    ("parts", "args", "expected"),
+    [
+        ([EPOCHS], "--epochs 2", "--epochs 2 --lr 0.05"),
+        ([EPOCHS], "-l 0.02 --epochs=2", "-l 0.05 --epochs=2"),
+        ([DATA, LOOP, GLOBALS], "", "--peak=0.05 --min_lr=0.005"),
+        ([DATA, LOOP, HYDRA], "+name='a b'", "'+name=a b' optimizer.lr=0.05"),
+        ([DATA, LOOP, TYPER], "", "--step-size 0.05"),
+        ([DATA, LOOP, SCALED], "", "--blr 0.2"),
+    ],
+    ids=["argparse", "given", "globals", "hydra", "typer", "scaled"],
+)
+def test_the_flag_that_sets_the_rate_is_found(parts, args, expected, tmp_path):
+    write_tree(tmp_path, {"config.yaml": "optimizer: {eps: 0.01, lr: 0.01}"})
+    recipe, findings = advise(script(*parts, args=args), lr=0.05)
+    assert recipe.command == f"python train.py {expected}"
+    assert (recipe.edits, findings) == ([], [])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "train.py"]
+
+
+def test_a_flag_that_the_script_ignores_gives_no_command():
+    source = SET_UP.replace("parameters(), args.lr", "parameters(), 0.01")
+    line = source[: source.index("optimizer =")].count("\n") + 1
+    recipe, findings = advise(script(source, EPOCHS), lr=0.05)
+    assert recipe.command is None
+    assert recipe.edits == [
+        f"Set the peak rate to 0.05. The optimizer is made in train.py, line {line}."
+    ]
+    assert findings == ["script_no_flag"]
+
+
+def test_the_flag_can_be_named():
+    source = "fit(float(dict(word.split('=') for word in sys.argv[1:]).get('--pace', 0.01)))"
+    assert advise(script(DATA, LOOP, source), lr=0.05)[0].command is None
+    named = script(DATA, LOOP, source, lr_flag="--pace")
+    assert advise(named, lr=0.05)[0].command == "python train.py --pace=0.05"
+
+
+def test_advice_with_no_flag_is_set_apart():
+    settings = {"lr": 0.05, "batch_size": 32, "steps": 32, "schedule": "custom", "clip": 2.0}
+    recipe, _ = advise(script(EPOCHS), weight_decay=0.1, **settings)
+    assert recipe.command == "python train.py --lr 0.05 --weight-decay 0.1 --batch-size 32"
+    assert recipe.edits == ["clip = 2: Why."]
+
+
+def test_a_rate_for_a_batch_size_that_no_flag_sets_gives_no_command():
+    source = SET_UP.replace("args.batch_size", "2 * args.batch_size")
+    recipe, _ = advise(script(source, EPOCHS), lr=0.05, batch_size=64, steps=16)
+    assert recipe.command is None
+    assert "Take 64 examples a step, for 16 steps." in recipe.edits
+
+
+def test_a_floor_that_stays_behind_is_named():
+    _, findings = advise(
+        script(DATA, LOOP, GLOBALS.replace("peak, min_lr)", "peak, 0.005)")), lr=0.1
+    )
+    assert findings == ["script_schedule_differs"]
+
+
+def test_the_advised_command_of_a_module_trains_better(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"package/__init__.py": "", "package/sizes.py": "EPOCHS = 40"})
+    script("from . import sizes\nargs.epochs = sizes.EPOCHS" + EPOCHS, name="package/train.py")
+    done = CliRunner().invoke(
+        app, shlex.split("run -m package.train --no-cache --save r.json -- -l 1e-3")
+    )
+    assert done.exit_code == 0, done.output
+    command = json.loads(Path("r.json").read_text())["recipe"]["command"]
+    assert command.startswith("python -m package.train -l ")
+    assert command in done.output
+
+    def final_loss(words):
+        monkeypatch.setattr(sys, "argv", ["", *words])
+        return runpy.run_module("package.train", run_name="__main__")["evaluate"]()
+
+    monkeypatch.syspath_prepend(tmp_path)
+    assert final_loss(shlex.split(command)[3:]) < 0.5 * final_loss(["-l", "1e-3"])
+    del sys.modules["package"], sys.modules["package.sizes"]
+
+
+def test_check_says_what_it_found_and_how():
+    script(EPOCHS)
+    done = CliRunner().invoke(app, shlex.split("check -- python train.py --epochs 3"))
+    assert "48 steps (counted in a rehearsal)" in done.output
+    assert "rate flag  --lr (the rate arrived" in done.output
+
+
+@pytest.mark.parametrize(
+    "binding", ["def workload(): return toy()", "workload = toy", "from factory import *"]
+)
+def test_a_file_with_a_factory_is_no_script(binding, tmp_path):
+    toy = "from tests.support.toys import toy\n"
+    write_tree(tmp_path, {"factory.py": toy + "workload = toy", "train.py": toy + binding})
+    assert "command" not in tp.run("train.py", tp.LrRange(steps=3)).workload
+
+
+def test_a_script_takes_no_params_and_stays_on_its_device():
+    script(EPOCHS)
+    with pytest.raises(tp.OptionError, match="takes no param `width`"):
+        tp.run("train.py", tp.LrRange(), params={"width": 3})
+    assert "script_device" in codes(tp.run("train.py", tp.LrRange(steps=3), device="cuda"))

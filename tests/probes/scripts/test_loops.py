@@ -1,0 +1,378 @@
+"""Loops written by hand: what is found of their real runs, and that they train as they would."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import trainprobe as tp
+from tests.support.scripts import DATA, EPOCHS, codes, curve, opened, real_run, script
+from trainprobe.scripts.loop import rehearsal
+
+ACCUMULATING = """
+scaler = torch.amp.GradScaler("cpu")
+scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.5, 32, cycle_momentum=False)
+for epoch in range(4):
+    for i, (inputs, targets) in enumerate(train):
+        model.train()
+        scaler.scale(F.cross_entropy(model(inputs), targets) / 2).backward()
+        if i % 2:
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.3)
+            print(sum(p.grad.norm() for p in model.parameters()))
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+            for p in model.parameters():
+                p.grad = None
+"""
+CLAMPING = ACCUMULATING.replace(
+    "nn.utils.clip_grad_norm_(model.parameters(), 0.3)",
+    "[p.grad.data.clamp_(-0.02, 0.02) for p in model.parameters()]",
+)
+CLAMPING_BY_COUNT = """
+batches = (batch for _ in range(100) for batch in train)
+for i in range(64):
+    inputs, targets = next(batches)
+    (F.cross_entropy(model(inputs), targets) / 2).backward()
+    if i % 2:
+        nn.utils.clip_grad_value_(model.parameters(), 0.02)
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+ACCELERATE = """
+from accelerate import Accelerator
+accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+model, optimizer, train, val = accelerator.prepare(model, optimizer, train, val)
+done = 0
+for epoch in range(100):
+    for inputs, targets in train:
+        with accelerator.accumulate(model):
+            accelerator.backward(F.cross_entropy(model(inputs), targets))
+            if accelerator.sync_gradients:
+                accelerator.clip_grad_norm_(model.parameters(), 0.3)
+                done += 1
+            optimizer.step()
+            optimizer.zero_grad()
+        if done == 20:
+            sys.exit()
+    evaluate()
+"""
+FETCHING_AHEAD = """
+places = {"train": 0, "val": 0}
+
+def get_batch(split):
+    rows = torch.arange(16) + (places[split] % 256 if split == "train" else 256)
+    places[split] += 16
+    return x[rows], y[rows]
+
+def get_lr(step):
+    return args.lr * min((step + 1) / 5, 1 - step / max_iters)
+
+max_iters, step = 10 * args.epochs, 0
+inputs, targets = get_batch("train")
+while step < max_iters:
+    optimizer.param_groups[0]["lr"] = get_lr(step)
+    if step % 1000 == 0:
+        with torch.no_grad():
+            [model(get_batch(split)[0]) for split in ("train", "val")]
+    loss = F.cross_entropy(model(inputs), targets)
+    inputs, targets = get_batch("train")
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    step += 1
+"""
+SLICING = """
+import numpy as np
+rng = np.random.default_rng()
+for epoch in range(args.epochs):
+    order = torch.tensor(rng.permutation(256))
+    for start in range(0, 256, 32):
+        rows = order[start : start + 32]
+        learn(x[rows], y[rows])
+"""
+NEXT_BATCH = """
+batches = iter(train)
+for step in range(20):
+    try:
+        batch = next(batches)
+    except StopIteration:
+        batch = next(batches := iter(train))
+    learn(*batch)
+"""
+IN_A_CLASS = """
+class Batches:
+    def __init__(self, low, high):
+        self.low, self.high = low, high
+
+    def next_batch(self):
+        rows = torch.randint(self.low, self.high, (8,))
+        return x[rows], y[rows]
+
+class Loop:
+    def run(self):
+        self.step, ours, held_out = 0, Batches(0, 256), Batches(256, 320)
+        while True:
+            learn(*ours.next_batch())
+            self.step += 1
+            if self.step == 30:
+                with torch.no_grad():
+                    return model(held_out.next_batch()[0])
+
+Loop().run()
+"""
+
+
+def twin(**keys):
+    """The factory that describes the scripts above."""
+    x = torch.randn(320, 8, generator=torch.Generator().manual_seed(0))[:256]
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, weight_decay=0.01)
+    train = DataLoader(TensorDataset(x, x[:, :3].argmax(1)), 16)
+    return {"model": model, "optimizer": optimizer, "train": train, "loss": F.cross_entropy} | keys
+
+
+@pytest.mark.parametrize(
+    ("loop", "steps", "examples", "peak", "clip", "has_val"),
+    [
+        (EPOCHS, 64, (16, 1), 0.01, None, True),
+        (ACCUMULATING, 32, (16, 2), 0.5, 0.3, False),
+        (ACCELERATE, 20, (16, 2), 0.01, 0.3, True),
+        (FETCHING_AHEAD, 40, (16, 1), 0.009, None, True),
+        (SLICING, 32, (32, 1), 0.01, None, False),
+        (NEXT_BATCH, 20, (16, 1), 0.01, None, False),
+        (IN_A_CLASS, 30, (8, 1), 0.01, None, True),
+    ],
+    ids=["epochs", "accumulating", "accelerate", "ahead", "slicing", "next", "class"],
+)
+def test_a_loop_is_understood_and_outlasts_its_own_end(loop, steps, examples, peak, clip, has_val):
+    target = script(loop)
+    report = tp.run(target, tp.LrRange(start_lr=1e-3, end_lr=0.1, steps=100))
+    seen = report.workload
+    assert seen["steps"] == steps
+    assert (seen["batch_size"], seen["accumulation"]) == examples
+    assert seen["lr"] == pytest.approx(peak, rel=0.01)
+    assert seen["clip"] == clip
+    assert [code for code in codes(report) if code.startswith("script_")] == (
+        [] if has_val else ["script_no_validation"]
+    )
+    assert report.cost.steps == 100
+
+
+@pytest.mark.parametrize(
+    ("loop", "keys"),
+    [
+        (EPOCHS, {}),
+        (NEXT_BATCH, {}),
+        (ACCUMULATING, {"accumulation": 2, "clip": 0.3}),
+        (ACCELERATE, {"accumulation": 2, "clip": 0.3}),
+    ],
+    ids=["epochs", "next", "accumulating", "accelerate"],
+)
+def test_a_script_and_its_factory_have_the_same_curve(loop, keys):
+    assert curve(script(loop)) == pytest.approx(curve(twin(**keys)), rel=1e-5)
+
+
+def test_a_batch_that_is_fetched_ahead_is_still_the_one_trained_on():
+    with opened(script(FETCHING_AHEAD)) as found:
+        workload = found.workload
+        for inputs, targets in twin()["train"]:
+            expected = F.cross_entropy(workload.model(inputs), targets)
+            assert workload.step(workload.model, (inputs, targets)) == expected
+
+
+@pytest.mark.parametrize("loop", [CLAMPING, CLAMPING_BY_COUNT], ids=["epochs", "iterations"])
+def test_a_loop_that_changes_its_gradients_takes_its_own_steps(loop):
+    described = twin()
+    model, optimizer, batches = described["model"], described["optimizer"], [*described["train"]]
+
+    def update(_, pair):
+        optimizer.zero_grad()
+        loss = sum(F.cross_entropy(model(a), b) for a, b in pair) / 2
+        loss.backward()
+        nn.utils.clip_grad_value_(model.parameters(), 0.02)
+        optimizer.step()
+        return loss
+
+    pairs = [batches[i : i + 2] for i in range(0, 16, 2)]
+    expected = curve(described | {"train": pairs, "update": update, "loss": None})
+    assert curve(script(loop)) == pytest.approx(expected, rel=1e-5)
+    assert "script_own_update" in codes(real_run(script(loop)))
+    with pytest.raises(tp.ProbeError, match="gradients"):
+        tp.run(script(loop), tp.NoiseScale())
+
+
+def test_gradients_that_are_never_cleared_are_named():
+    run = real_run(
+        script(
+            DATA,
+            """
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(20):
+            F.cross_entropy(model(x), y).backward()
+            optimizer.step()
+        """,
+        )
+    )
+    assert "does not clear its gradients" in run.findings[0].message
+
+
+def test_two_optimizers_with_losses_of_their_own_both_train():
+    target = script("""
+        critic = nn.Linear(3, 1)
+        other = torch.optim.SGD(critic.parameters(), 0.005)
+        for epoch in range(2):
+            for inputs, _ in train:
+                other.zero_grad()
+                critic(model(inputs).detach()).square().mean().backward()
+                other.step()
+                optimizer.zero_grad()
+                (critic(model(inputs)) - 1).square().mean().backward()
+                optimizer.step()
+        """)
+    with opened(target) as found:
+        workload = found.workload
+        before = [p.clone() for p in workload.model.parameters()]
+        workload.update(workload.model, next(iter(workload.train)))
+        assert not any(map(torch.equal, before, workload.model.parameters()))
+        assert len(before) == 6
+        assert [o.param_groups[0]["lr"] for o in workload.optimizer] == [0.01, 0.005]
+
+
+@pytest.mark.parametrize("loop", [SLICING, IN_A_CLASS], ids=["slicing", "class"])
+def test_trials_of_a_loop_that_draws_its_own_batches_are_paired(loop):
+    with opened(script(loop)) as found:
+        workload = found.workload
+        batches = [batch for _, batch in zip(range(12), workload.train, strict=False)]
+        first, second = ([workload.step(workload.model, b).item() for b in batches] for _ in "ab")
+    assert first == second
+    assert len(set(first)) == 12
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        tp.Diagnose(steps=50),
+        tp.NoiseScale(),
+        tp.Curvature(),
+        tp.OptimizerStats(),
+        tp.BatchFit(cap=64),
+    ],
+    ids=lambda probe: probe.kind,
+)
+def test_a_plain_loop_gives_each_probe_what_it_needs(probe):
+    report = tp.run(script(EPOCHS, args="--lr 0.1"), probe)
+    assert any(value is not None for value in report.values.values())
+    assert [f for f in report.findings if f.severity == "error"] == []
+
+
+@pytest.mark.parametrize("loop", [SLICING, FETCHING_AHEAD], ids=["slicing", "ahead"])
+def test_a_healthy_loop_with_no_loader_is_left_in_peace(loop):
+    assert tp.run(script(loop, args="--lr 0.1"), tp.Diagnose(steps=50)).values["problems"] == 0
+
+
+def test_a_script_that_gives_up_on_nan_is_started_again_on_the_same_model():
+    target = script("""
+        for epoch in range(4):
+            for inputs, targets in train:
+                loss = F.cross_entropy(model(inputs), targets)
+                if not math.isfinite(loss.item()):
+                    sys.exit(1)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+        """)
+    with opened(target) as found:
+        model, step = found.workload.model, found.workload.step
+        inputs, targets = next(iter(found.workload.train))
+        assert math.isnan(step(model, (inputs * math.nan, targets)).item())
+        nn.init.normal_(model[0].weight)
+        loss = step(model, (inputs, targets))
+        assert loss == F.cross_entropy(model(inputs), targets)
+        loss.backward()
+        assert model[0].weight.grad.any()
+
+
+def test_early_stopping_does_not_shorten_the_run_in_silence():
+    run = real_run(
+        script("""
+        scheduler, best, waited = torch.optim.lr_scheduler.StepLR(optimizer, 5), 1e9, 0
+        for epoch in range(10):
+            for batch in train:
+                learn(*batch)
+            scheduler.step()
+            loss = evaluate()
+            best, waited = min(best, loss), 0 if loss < best else waited + 1
+            if waited == 2:
+                break
+        """)
+    )
+    assert run.rates.highest == pytest.approx([0.01] * 80 + [0.001] * 80)
+    assert codes(run) == ["script_length_assumed"]
+
+
+def test_a_plateau_and_an_annealed_loss_are_named():
+    run = real_run(
+        script("""
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+        for epoch in range(4):
+            for inputs, targets in train:
+                optimizer.zero_grad()
+                outputs = model(inputs)
+                (F.cross_entropy(outputs, targets) + epoch * outputs.square().sum()).backward()
+                optimizer.step()
+            scheduler.step(evaluate())
+        """)
+    )
+    assert run.rates.highest == [0.01] * 64
+    assert codes(run) == ["script_schedule_assumed", "script_loss_changes"]
+
+
+def test_a_run_too_long_to_rehearse_is_worked_out(monkeypatch):
+    monkeypatch.setattr(rehearsal, "SECONDS", 0.05)
+    run = real_run(script(FETCHING_AHEAD, args="--epochs 10000"))
+    assert run.steps == 100_000
+    assert run.rates.highest[75_000] == pytest.approx(0.0025)
+    assert real_run(script(EPOCHS, args="--epochs 10000")).steps == 160_000
+    endless = "while True:\n    learn(x, y)"
+    assert "--run-steps" in real_run(script(endless)).findings[0].message
+    assert real_run(script(endless, steps=77_000)).steps == 77_000
+
+
+def test_the_set_up_is_paid_three_times_in_a_checkup(capfd):
+    report = tp.run(script("os.write(2, b'<start>')" + SLICING, args="--epochs 50"), tp.Checkup())
+    assert report.recipe.command.startswith("python train.py --epochs 50 --lr ")
+    assert capfd.readouterr().err.count("<start>") == 3
+
+
+@pytest.mark.parametrize(
+    ("loop", "words"),
+    [
+        ("", "no factory `workload`, and as a script it ended without a training step"),
+        ("learn(x, y)", "ended after 1 step"),
+        ("open('absent.csv')", r"raised FileNotFoundError.*train.py, line \d+"),
+        ("parser.parse_args(['--bad'])", "unrecognized arguments: --bad"),
+        ("os.environ['LOCAL_RANK']", "needs several processes"),
+        ("torch.distributed.init_process_group('gloo')", "needs several processes"),
+        ("for _ in range(9): F.cross_entropy(model(x), y).backward()", "steps no torch.optim"),
+        (
+            """
+            while True:
+                policy = torch.distributions.Categorical(logits=model(x))
+                action = policy.sample()
+                (-policy.log_prob(action) * (action == y)).mean().backward()
+                optimizer.step()
+            """,
+            "draws its data from the model",
+        ),
+    ],
+    ids=["none", "short", "raises", "flag", "launcher", "group", "manual", "agent"],
+)
+def test_a_script_that_cannot_be_probed_is_told_why(loop, words):
+    with pytest.raises(tp.WorkloadError, match=words):
+        tp.run(script(loop), tp.LrRange())

@@ -1,0 +1,98 @@
+"""Small training scripts, in the styles in which people write them."""
+
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import trainprobe as tp
+from trainprobe.reporting.events import Recipe, Setting
+from trainprobe.scripts.session import open_script
+
+DATA = """
+import argparse, math, os, sys
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+print("set-up")
+x = torch.randn(320, 8, generator=torch.Generator().manual_seed(0))
+y = x[:, :3].argmax(1)
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3))
+"""
+FLAGS = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--weight-decay", type=float, default=0.01)
+parser.add_argument("-l", "--lr", type=float, default=0.01)
+parser.add_argument("--epochs", type=int, default=4)
+parser.add_argument("--batch-size", type=int, default=16)
+args = parser.parse_args()
+"""
+SET_UP = (
+    DATA
+    + FLAGS
+    + """
+train = DataLoader(TensorDataset(x[:256], y[:256]), args.batch_size)
+val = DataLoader(TensorDataset(x[256:], y[256:]), 32)
+optimizer = torch.optim.SGD(model.parameters(), args.lr, weight_decay=args.weight_decay)
+
+def learn(inputs, targets):
+    optimizer.zero_grad()
+    loss = F.cross_entropy(model(inputs), targets)
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+
+@torch.no_grad()
+def evaluate():
+    model.eval()
+    loss = sum(F.cross_entropy(model(a), b).item() for a, b in val)
+    model.train()
+    return loss
+"""
+)
+EPOCHS = """
+for epoch in range(args.epochs):
+    for batch in train:
+        learn(*batch)
+    evaluate()
+"""
+
+
+def script(*parts, args="", name="train.py", **options):
+    """Written to the present folder. The usual set-up goes before a lone loop."""
+    parts = (SET_UP, *parts) if len(parts) == 1 else parts
+    Path(name).write_text("".join(map(textwrap.dedent, parts)))
+    return tp.Script(name, args, **options)
+
+
+@contextmanager
+def opened(target):
+    with open_script(target, {}, seed=0, device="auto") as found:
+        yield found
+
+
+def real_run(target):
+    with opened(target) as found:
+        return found.run
+
+
+def codes(holder):
+    return [finding.code for finding in holder.findings]
+
+
+def curve(target, **options):
+    """The range test's losses."""
+    probe = tp.LrRange(**{"start_lr": 0.01, "end_lr": 1.0, "steps": 24} | options)
+    return tp.run(target, probe).series["range"]["loss"]
+
+
+def advise(target, weight_decay=None, **values):
+    settings = [
+        Setting(name=n, value=v, reason="Why.", confidence="low") for n, v in values.items()
+    ]
+    with opened(target) as found:
+        adviser = found.adviser(weight_decay=weight_decay)
+    recipe, findings = adviser.advise(Recipe(settings=settings, code=""))
+    return recipe, [finding.code for finding in findings]
