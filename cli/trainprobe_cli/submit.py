@@ -9,13 +9,14 @@ from trainprobe.examples import EXAMPLES
 from trainprobe.options import Probe
 from trainprobe.reporting.terminal import plain
 from trainprobe.words import counted, size
-from trainprobe.workloads.targets import locate
+from trainprobe.workloads.script import Script
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Detach, Params, Project, RunName
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_grid, parse_params
 from trainprobe_cli.follow import announce, follow_group
+from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 from trainprobe_client import Client
-from trainprobe_client.bundle import Bundle
+from trainprobe_client.bundle import gather
 from trainprobe_client.schemas import RunPage, Terms, new_run_id
 
 
@@ -26,6 +27,7 @@ def _terms(metavar: str, help: str) -> Any:
 def submit(
     probe: Probe,
     workload: WorkloadArgument,
+    args: ScriptArguments = None,
     param: Params = None,
     grid: Annotated[
         list[str] | None, typer.Option(metavar="NAME=A,B", help="A run for each value of a param.")
@@ -50,6 +52,9 @@ def submit(
     ] = False,
     cache: UseCache = True,
     as_json: AsJson = False,
+    module: IsModule = False,
+    lr_flag: LrFlag = None,
+    run_steps: RunSteps = None,
 ) -> None:
     given = locals()
     details: dict[str, Any] = {
@@ -57,11 +62,12 @@ def submit(
     }
     details["tags"] = tag or []
     params, cells = parse_params(param), parse_grid(grid or [])
+    target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     if dry_run:
-        _list_upload(workload)
+        _list_upload(target)
         return
     with Client() as client:
-        code = client.upload(workload, output.say)
+        code = client.upload(target, output.say)
         if not grid:
             run = client.submit(code, probe, params=params, **details)
             announce(client, run, detach=detach, as_json=as_json)
@@ -81,10 +87,10 @@ def submit(
             print(page.model_dump_json() if as_json else "\n".join(run.id for run in runs))
 
 
-def _list_upload(workload: str) -> None:
+def _list_upload(workload: str | Script) -> None:
     if workload in EXAMPLES:
         return output.say(f"`{workload}` is built in, so nothing would be uploaded.")
-    bundle = Bundle.around(locate(workload).file)
+    bundle, _ = gather(workload)
     for name, length in bundle.sizes.items():
         output.out.print(plain(f"{size(length):>9}  {name}"), soft_wrap=True)
     bundle.check()

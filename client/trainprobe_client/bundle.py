@@ -2,17 +2,22 @@
 
 import hashlib
 import itertools
+import os
 import socket
 import subprocess
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import cast
 
+from trainprobe.failure import is_library
 from trainprobe.words import counted, size
 from trainprobe.workloads.project import project_files, project_root
+from trainprobe.workloads.script import Script, as_script
+from trainprobe.workloads.targets import locate
 from trainprobe_common import archive, limits
 from trainprobe_common.errors import BundleError
-from trainprobe_common.schemas import BundleRef, Git, Origin
+from trainprobe_common.schemas import BundleRef, Code, Git, Origin, ScriptCall, checked
 
 _REMEDY = (
     "Name what the job does not need in a .trainprobeignore file there. A worker on this machine "
@@ -27,9 +32,9 @@ class Bundle:
     sizes: dict[str, int]
 
     @classmethod
-    def around(cls, file: Path) -> "Bundle":
+    def around(cls, file: Path, root: Path | None = None) -> "Bundle":
         """The project that holds this file. Nothing is read yet."""
-        root = project_root(file)
+        root = root or project_root(file)
         paths = {file, *itertools.islice(project_files(root), limits.BUNDLE_FILES + 1)}
         sizes = {path.relative_to(root).as_posix(): path.stat().st_size for path in sorted(paths)}
         return cls(root, file.relative_to(root).as_posix(), sizes)
@@ -67,6 +72,21 @@ class Bundle:
             git=git_state(self.root) if (self.root / ".git").exists() else None,
             origin=Origin(machine=machine_id(), root=str(self.root), cwd=str(Path.cwd())),
         )
+
+
+def gather(target: str | os.PathLike[str] | Script) -> tuple[Bundle, Code]:
+    """The project of a factory or a script, and how a job is to run it."""
+    script = as_script(target)
+    if script is None:
+        file, factory = locate(cast("str", target))
+        return Bundle.around(file), Code(factory=factory)
+    if script.module and is_library(str(script.find())):
+        raise BundleError(
+            f"{script.module} is an installed module, so it has no project to upload. Probe it "
+            "with `trainprobe run`, or submit a file that calls it."
+        )
+    call = checked(ScriptCall, {name: getattr(script, name) for name in ScriptCall.model_fields})
+    return Bundle.around(script.find(), script.project()), Code(script=call)
 
 
 def git_state(folder: Path) -> Git | None:

@@ -10,11 +10,10 @@ from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
-from trainprobe import OptionError, Report
+from trainprobe import OptionError, Report, Script
 from trainprobe.examples import EXAMPLES
 from trainprobe.options import PROBES, Probe
-from trainprobe.workloads.targets import locate
-from trainprobe_client.bundle import Bundle
+from trainprobe_client.bundle import gather
 from trainprobe_client.publishing import publish
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import find_credentials
@@ -50,14 +49,14 @@ class Client:
 
     def submit(
         self,
-        workload: str | os.PathLike[str] | Code,
+        workload: str | os.PathLike[str] | Script | Code,
         probe: Probe,
         *,
         params: Mapping[str, Any] | None = None,
         seed: int = 0,
         **details: Any,
     ) -> Run:
-        """Queue a probe of `"file.py[:factory]"`, of an example, or of an earlier run's `code`.
+        """Queue a probe of `"file.py[:factory]"`, a script, an example or an earlier run's `code`.
 
         `details` are the other fields of `POST /runs`, such as `name` and `project`.
         """
@@ -69,13 +68,12 @@ class Client:
         return Run.model_validate_json(response.content)
 
     def upload(
-        self, workload: str | os.PathLike[str], say: Callable[[str], None] | None = None
+        self, workload: str | os.PathLike[str] | Script, say: Callable[[str], None] | None = None
     ) -> Code:
         """Send a file's project once, for any number of submits. `say` hears what is sent."""
         if isinstance(workload, str) and workload in EXAMPLES:
             return Code(example=workload)
-        file, factory = locate(workload)
-        bundle = Bundle.around(file)
+        bundle, code = gather(workload)
         path = f"/bundles/{bundle.reference.digest}"
         if say:
             say(f"Uploading {bundle}")
@@ -85,7 +83,7 @@ class Client:
             if refusal.status != 404:
                 raise
             self._transport.request("PUT", path, content=bundle.content, timeout=300)
-        return Code(bundle=bundle.reference, factory=factory)
+        return code.model_copy(update={"bundle": bundle.reference})
 
     def get(self, run_id: str) -> Run:
         return Run.model_validate_json(self._transport.request("GET", _path(run_id)).content)

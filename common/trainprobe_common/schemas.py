@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -24,6 +25,7 @@ from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED, AnyProbe
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Scalar, Text
+from trainprobe.workloads.script import MOST_STEPS, split_words
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import limits
 
@@ -51,6 +53,12 @@ def _plain_json(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
     if "\n" + " " * limits.JSON_DEPTH in json.dumps(settings, indent=1):
         raise ValueError(f"it should be nested at most {limits.JSON_DEPTH} deep")
     return settings
+
+
+def _as_words(given: object) -> object:
+    if len(str(given)) > limits.SETTINGS_CHARACTERS:
+        raise ValueError(f"it should be at most {limits.SETTINGS_CHARACTERS:,} characters")
+    return split_words(given) if isinstance(given, str) else given
 
 
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
@@ -109,12 +117,29 @@ class BundleRef(Request):
     origin: Origin | None = None
 
 
+class ScriptCall(Request):
+    """How to start a file that is an ordinary training script."""
+
+    path: PathText | None = Field(
+        None, description="What the advised command calls the file, or a name for `python -m`."
+    )
+    args: Annotated[
+        list[Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]],
+        BeforeValidator(_as_words, json_schema_input_type=list[str] | str),
+    ] = Field([], description="The script's arguments: a list, or one text as a shell reads it.")
+    lr_flag: Name | None = Field(None, description="The flag that sets its rate, if not found.")
+    steps: int | None = Field(
+        None, ge=1, le=MOST_STEPS, description="The real run's steps, if not found."
+    )
+
+
 class Code(Request):
     """What a job runs."""
 
     example: str | None = Field(None, description=f"One of: {', '.join(EXAMPLES)}.")
     bundle: BundleRef | None = None
     factory: Name = Field(DEFAULT_FACTORY, description="The function that returns the workload.")
+    script: ScriptCall | None = Field(None, description="For a script, which needs no factory.")
 
 
 class Terms(Request):
@@ -168,6 +193,8 @@ class Submission(Code, Terms, Labels):
     def _has_code(self) -> Self:
         if sum(code is not None for code in (self.example, self.source, self.bundle)) != 1:
             raise ValueError("give exactly one of `example`, `source` and `bundle`")
+        if self.script and (self.example or self.params or self.factory != DEFAULT_FACTORY):
+            raise ValueError("a script takes its own `args`, and no example, factory or params")
         return self
 
 

@@ -21,7 +21,10 @@ class Failure(BaseModel):
 
 def explain(error: BaseException) -> Failure:
     trace = traceback.TracebackException.from_exception(error)
-    trace.stack[:] = [frame for frame in trace.stack if not is_ours(frame.filename)]
+    link: traceback.TracebackException | None = trace
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
+        link = link.__cause__ or link.__context__
     own = [frame for frame in trace.stack if not is_library(frame.filename)]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     cause = " ".join(_cause(error, place).split())

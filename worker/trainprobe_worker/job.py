@@ -7,6 +7,7 @@ import importlib
 import os
 import signal
 import sys
+from dataclasses import replace
 from typing import BinaryIO
 
 from pydantic import BaseModel
@@ -14,6 +15,9 @@ from pydantic import BaseModel
 import trainprobe as tp
 from trainprobe.failure import Failure, explain
 from trainprobe.options import PROBES
+from trainprobe.workloads.script import as_script
+from trainprobe.workloads.targets import DEFAULT_FACTORY
+from trainprobe_common.schemas import ScriptCall
 from trainprobe_worker.messages import Done, JobSpec, Ready
 
 
@@ -40,7 +44,7 @@ def _warm_up() -> None:
 
     for kind in PROBES:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
-    importlib.import_module("trainprobe.session")
+    importlib.import_module("trainprobe.scripts.session")
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch
@@ -51,7 +55,7 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
         os.chdir(spec.cwd)
         probe = PROBES[spec.probe["kind"]](**spec.probe)
         tp.run(
-            spec.target,
+            _target(spec),
             probe,
             seed=spec.seed,
             params=spec.params,
@@ -65,6 +69,16 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
             failure.cause += spec.missing_file_hint
         return failure
     return None
+
+
+def _target(spec: JobSpec) -> str | tp.Script:
+    """A script's command names the user's own file, and not the copy that runs here."""
+    file = spec.target.removesuffix(f":{DEFAULT_FACTORY}")
+    if not (spec.script or as_script(file)):
+        return spec.target
+    call = spec.script or ScriptCall()
+    typed = tp.Script(call.path or spec.file, call.args, lr_flag=call.lr_flag, steps=call.steps)
+    return typed if typed.module else replace(typed, path=file, shown_as=call.path or spec.file)
 
 
 def _send(messages: BinaryIO, message: BaseModel) -> None:

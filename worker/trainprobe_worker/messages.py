@@ -6,10 +6,15 @@ from pydantic import BaseModel, Field
 
 from trainprobe.failure import Failure
 from trainprobe.reporting.events import AnyEvent
+from trainprobe_common.schemas import ScriptCall
 
 
 class JobSpec(BaseModel):
     target: str
+    #: How to start `target`, if it is a script.
+    script: ScriptCall | None = None
+    #: The file's path in its project.
+    file: str = ""
     cwd: str
     probe: dict[str, Any]
     params: dict[str, Any]

@@ -42,6 +42,7 @@ def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Jo
     archive.unpack(bundle, project)
     (project / ".git").mkdir(exist_ok=True)  # marks the root, for imports and for the cache's key
     spec.target = f"{project / code.bundle.file}:{code.factory}"
+    spec.script, spec.file = code.script, code.bundle.file
     origin = code.bundle.origin
     at_home = bool(origin and origin.machine == machine_id() and os.access(origin.root, os.R_OK))
     if origin:

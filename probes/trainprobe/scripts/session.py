@@ -22,7 +22,6 @@ from trainprobe.scripts.real_run import RealRun
 from trainprobe.scripts.sandbox.overlay import real_disk
 from trainprobe.scripts.survey import survey
 from trainprobe.session import execute
-from trainprobe.workloads.project import project_root
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
 
@@ -117,7 +116,7 @@ def execute_script(
             device=opened.device,
             cache=cache,
             emit=relay,
-            project=project_root(script.find()),
+            project=script.project(),
         )
     for event in held:
         if isinstance(event, events.Recipe):

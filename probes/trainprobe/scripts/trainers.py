@@ -20,7 +20,7 @@ from trainprobe.scripts.real_run import (
     assumed_length,
     assumed_schedule,
 )
-from trainprobe.scripts.sandbox.isolation import LIGHTNING, ONE_PROCESS
+from trainprobe.scripts.sandbox.isolation import LIGHTNING, ONE_PROCESS, is_users
 from trainprobe.scripts.sandbox.process import Process
 from trainprobe.workloads import hugging_face
 from trainprobe.workloads.defaults import ASSUMED_STEPS
@@ -90,7 +90,19 @@ def _steps_plainly(trainer: Any) -> bool:
     module = trainer.lightning_module
     is_own = any(".core." not in getattr(module, name).__module__ for name in _OWN_STEPPING)
     clips_values = trainer.gradient_clip_val and trainer.gradient_clip_algorithm == "value"
-    return module.automatic_optimization and not is_own and not clips_values
+    sets_rates = any(map(_reaches_into_optimizer, [module, *trainer.callbacks]))
+    return module.automatic_optimization and not (is_own or clips_values or sets_rates)
+
+
+def _reaches_into_optimizer(holder: object) -> bool:
+    """Whether a hook of the user's own may set the rate, as a warm-up written by hand does."""
+    methods = (item for kind in type(holder).__mro__ for item in vars(kind).items())
+    codes = (
+        inspect.unwrap(method).__code__
+        for name, method in methods
+        if inspect.isfunction(method) and name != "configure_optimizers"
+    )
+    return any("param_groups" in code.co_names and is_users(code.co_filename) for code in codes)
 
 
 def _lightning(trainer: Any, process: Process) -> Described:
@@ -98,6 +110,7 @@ def _lightning(trainer: Any, process: Process) -> Described:
     takes_index = len(inspect.signature(module.training_step).parameters) > 1
     for name in ("log", "log_dict"):
         process.patches.set(module, name, lambda *_, **__: None)
+    module.on_train_epoch_start()
 
     def step(model: Any, batch: Any) -> Tensor:
         batch = model._apply_batch_transfer_handler(model._on_before_batch_transfer(batch))
@@ -186,7 +199,7 @@ def _real_run(workload: Workload, process: Process, name: str, place: str) -> Re
         by_epochs=False,
         optimizer_place=place,
         evidence={
-            "loop": name,
+            "loop": f"{name}, without its callbacks",
             "length": "as given" if given else "the Trainer's",
             "schedule": "its scheduler, stepped through the run",
             **its,

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shlex
 import symtable
 import sys
@@ -11,7 +12,11 @@ from pathlib import Path
 
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.examples import EXAMPLES
+from trainprobe.workloads.project import project_root
 from trainprobe.workloads.targets import DEFAULT_FACTORY, locate
+
+#: A longer run is refused: its rates alone would take minutes to work out.
+MOST_STEPS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,8 @@ class Script:
 
     `path` is a file, or a module's name as `python -m` takes it. `args` are the script's own
     arguments. `lr_flag` names the flag that sets the rate, and `steps` gives the real run's
-    optimizer steps, for when they cannot be found.
+    optimizer steps, for when they cannot be found. `shown_as` is what the command calls the
+    file, where `path` is a copy of it.
 
     >>> Script("train.py", ["--name", "first try"]).command
     "python train.py --name 'first try'"
@@ -33,16 +39,21 @@ class Script:
     _: KW_ONLY
     lr_flag: str | None = None
     steps: int | None = None
+    shown_as: str | None = None
 
     def __post_init__(self) -> None:
         try:
-            words = shlex.split(self.args) if isinstance(self.args, str) else map(str, self.args)
+            words = split_words(self.args) if isinstance(self.args, str) else map(str, self.args)
         except ValueError as error:
             raise OptionError(f"The script's arguments cannot be read: {error}.") from None
         object.__setattr__(self, "args", tuple(words))
         object.__setattr__(self, "path", os.fspath(self.path))
-        if self.steps is not None and not (isinstance(self.steps, int) and self.steps >= 1):
-            raise OptionError(f"`steps` must be a whole number, 1 or more, not {self.steps!r}.")
+        if self.steps is not None and not (
+            isinstance(self.steps, int) and 1 <= self.steps <= MOST_STEPS
+        ):
+            raise OptionError(
+                f"`steps` must be a whole number from 1 to {MOST_STEPS:,}, not {self.steps!r}."
+            )
 
     @property
     def module(self) -> str | None:
@@ -52,7 +63,7 @@ class Script:
 
     @property
     def command(self) -> str:
-        start = ["-m", self.module] if self.module else [os.fspath(self.path)]
+        start = ["-m", self.module] if self.module else [self.shown_as or os.fspath(self.path)]
         return shlex.join(["python", *start, *self.args])
 
     def find(self) -> Path:
@@ -65,6 +76,20 @@ class Script:
             f"There is no module {self.module} (looked from {Path.cwd()}). Stand where "
             f"`python -m {self.module}` works, or name a .py file."
         )
+
+    def project(self) -> Path:
+        """The folder of its code. A module's reaches up to where `python -m` is run."""
+        root, here = project_root(self.find()), Path.cwd().resolve()
+        return here if self.module and root.is_relative_to(here) else root
+
+
+def split_words(text: str) -> list[str]:
+    r"""As a shell would, with its continued lines.
+
+    >>> split_words("--name 'a b' \\\r\n  --fast")
+    ['--name', 'a b', '--fast']
+    """
+    return shlex.split(re.sub(r"\\\r?\n", "", text))
 
 
 def as_script(target: object) -> Script | None:

@@ -107,9 +107,27 @@ function codeFields(catalog, runs) {
     "factory",
     "Factory",
     h("input", { placeholder: "workload" }),
-    "The function that returns the workload.",
+    "The function that returns the workload. A training script needs none.",
     (text) => text.trim(),
   );
+  const script = [
+    new Field(
+      "script.args",
+      "Script's arguments",
+      h("input", { placeholder: "--epochs 10", spellcheck: "false" }),
+      "As on its command line, if the file is an ordinary training script.",
+    ),
+    optionField("script.lr_flag", {
+      name: "lr_flag",
+      type: "string",
+      help: "The script's flag that sets the rate, if it is not found.",
+    }),
+    optionField("script.steps", {
+      name: "run_steps",
+      type: "integer",
+      help: "The optimizer steps of the script's real run, if they are not found.",
+    }),
+  ];
   const editor = h("textarea", {
     rows: 14,
     spellcheck: "false",
@@ -123,7 +141,7 @@ function codeFields(catalog, runs) {
   ]);
   return {
     example: [new Field("example", "Example", h("select", {}, options(examples)))],
-    paste: [new Field("source", "Code", editor), factory],
+    paste: [new Field("source", "Code", editor), ...script, factory],
     upload: [
       new Field(
         "source",
@@ -132,6 +150,7 @@ function codeFields(catalog, runs) {
         "One Python file. For a whole project, use `trainprobe submit`.",
         () => readFile(chooser.files[0]),
       ),
+      ...script,
       factory,
     ],
     earlier: [
@@ -167,14 +186,15 @@ async function submit(fields) {
       const value = await field.value();
       if (field === fields[0] && value === undefined)
         throw new Error("A run needs code. Give some here.");
+      const [outer, inner] = field.path.split(".");
       if (field.path === "code") Object.assign(body, value);
-      else if (field.path.startsWith("probe."))
-        body.probe[field.path.slice("probe.".length)] = value;
-      else body[field.path] = value;
+      else if (!inner) body[outer] = value;
+      else if (value !== undefined) body[outer] = { ...body[outer], [inner]: value };
     } catch (error) {
       field.complain(error.message);
     }
   }
+  if (body.script) body.script.path ??= fields[0].control.files?.[0]?.name;
   part("problem").textContent = "";
   if (!focusProblem()) await send(body, fields);
 }

@@ -4,7 +4,7 @@ import { api, notifyOf } from "./api.js";
 import { facts, fill, h } from "./dom.js";
 import { options } from "./widgets.js";
 
-export async function showCode(container, { example, bundle, factory }) {
+export async function showCode(container, { example, bundle, factory, script }) {
   if (!bundle) {
     fill(container, h("p", {}, "The built-in example ", h("code", {}, example), "."));
     return;
@@ -23,7 +23,7 @@ export async function showCode(container, { example, bundle, factory }) {
     fill(
       container,
       facts([
-        ["factory", factory],
+        script ? ["arguments", script.args.join(" ")] : ["factory", factory],
         ["commit", commit],
         ["files", files.length],
       ]),

@@ -106,11 +106,17 @@ def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Co
             raise Invalid("bundle.digest", "No such bundle: PUT it to /api/v1/bundles first")
         if reference.file not in bundle.files:
             raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
-    return schemas.Code(example=submission.example, bundle=reference, factory=submission.factory)
+    return schemas.Code(
+        example=submission.example,
+        bundle=reference,
+        factory=submission.factory,
+        script=submission.script,
+    )
 
 
 def _name_for(code: schemas.Code) -> str:
     if code.bundle is None:
         return code.example or ""
     factory = "" if code.factory == DEFAULT_FACTORY else f":{code.factory}"
-    return (PurePosixPath(code.bundle.file).name + factory)[: limits.NAME_CHARACTERS]
+    file = (code.script and code.script.path) or code.bundle.file
+    return (PurePosixPath(file).name + factory)[: limits.NAME_CHARACTERS]

@@ -94,6 +94,8 @@ for epoch in range(args.epochs):
     for start in range(0, 256, 32):
         rows = order[start : start + 32]
         learn(x[rows], y[rows])
+    with open("model.pt", "wb") as file:
+        torch.save(model, file)
 """
 NEXT_BATCH = """
 batches = iter(train)

@@ -62,6 +62,13 @@ class Classifier(lightning.LightningModule):
         optimizer = torch.optim.SGD(self.trainer.model.parameters(), self.lr)
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 """
+WARMING_UP = (
+    LIGHTNING.replace("return [optimizer], [", "return optimizer  # ")
+    + """
+    def on_train_batch_start(self, *_):
+        self.optimizers().param_groups[0]["lr"] = self.lr * min(1, (self.global_step + 1) / 5)
+"""
+)
 FIT = """
 keys = dict(max_epochs=3, accumulate_grad_batches=2, gradient_clip_val=0.2, accelerator="cpu")
 lightning.Trainer(**keys, enable_progress_bar=False).fit(Classifier())
@@ -87,8 +94,9 @@ def weights_after_probes_run(target):
         ((HUGGING_FACE, TRAIN), ARGUMENTS),
         ((DATA, LIGHTNING, FIT), ""),
         ((DATA, LIGHTNING, FIT.replace("0.2", "0.02, gradient_clip_algorithm='value'")), ""),
+        ((DATA, WARMING_UP, FIT), ""),
     ],
-    ids=["hugging-face", "lightning", "lightning-own-step"],
+    ids=["hugging-face", "lightning", "lightning-own-step", "lightning-own-rate"],
 )
 def test_the_probes_steps_are_the_trainers(parts, args, tmp_path, monkeypatch):
     target = script(*parts, args=args)

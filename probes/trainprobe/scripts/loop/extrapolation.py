@@ -14,9 +14,8 @@ from trainprobe.scripts.loop.rehearsal import Rehearsal
 from trainprobe.scripts.loop.rewinding import Loop
 from trainprobe.scripts.sandbox.variables import Variables
 from trainprobe.workloads.rates_by_step import Group, RatesByStep
+from trainprobe.workloads.script import MOST_STEPS
 
-#: A longer run is refused: its rates alone would take minutes to work out.
-MOST_STEPS = 20_000_000
 _STEPS = re.compile(r"((max|num|n|total|train|training)_)*(steps|iters|iterations|updates)")
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from pickle import PicklingError
 from types import FrameType
 from typing import Any
 
@@ -156,11 +157,17 @@ class Overlay:
     def _native(self, place: int, key: str, mode: str, call: Any, *args: Any, **kwargs: Any) -> Any:
         given = kwargs.get(key) if len(args) <= place else args[place]
         path = given if given == ":memory:" else self._redirected(given, mode)
-        if mode == "w" and self.is_training and path is not given and Path(path).exists():
-            return None  # a rehearsal would spend its time on saving the same weights again
         if len(args) <= place:
-            return call(*args, **kwargs | {key: path})
-        return call(*args[:place], path, *args[place + 1 :], **kwargs)
+            redirected = partial(call, *args, **kwargs | {key: path})
+        else:
+            redirected = partial(call, *args[:place], path, *args[place + 1 :], **kwargs)
+        if mode != "w" or not self.is_training:
+            return redirected()
+        # A rehearsal would spend its time on saving the same weights again.
+        if path is given or not Path(path).exists():
+            with suppress(AttributeError, TypeError, PicklingError):  # the model has our hooks
+                redirected()
+        return None
 
     def _on_path(self, action: Any, call: Any, path: Any = ".", *args: Any, **kwargs: Any) -> Any:
         covered = self._covered(path) if kwargs.get("dir_fd") is None else None

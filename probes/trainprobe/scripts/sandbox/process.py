@@ -20,7 +20,6 @@ from trainprobe.engine.randomness import seed_all
 from trainprobe.scripts.sandbox.isolation import is_users, isolate
 from trainprobe.scripts.sandbox.overlay import Overlay
 from trainprobe.scripts.sandbox.patches import Patches
-from trainprobe.workloads.project import project_root
 from trainprobe.workloads.script import Script
 
 _DEVICES = ("cpu", "cuda", "mps")
@@ -53,7 +52,7 @@ class Process:
             if threading.current_thread() is threading.main_thread():
                 self._note_interrupts(patches)
             self.overlay = Overlay(patches)
-            isolate(patches, project_root(self.file), lambda: self.overlay.is_training)
+            isolate(patches, script.project(), lambda: self.overlay.is_training)
             patches.wrap(SourceFileLoader, "get_code", self._code_of_module)
             sys.stdout, sys.stderr = _Output(sys.stdout), _Output(sys.stderr)
             self._cleanup = patches.pop_all()
