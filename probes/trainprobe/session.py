@@ -1,11 +1,9 @@
 """One probe from start to end: build the workload, run the probe, put everything back."""
 
-import dataclasses
-import inspect
 import json
 import platform
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,19 +16,18 @@ from trainprobe import probes
 from trainprobe.caching.fingerprint import fingerprint
 from trainprobe.caching.store import Cache
 from trainprobe.caching.trial_cache import TrialCache
+from trainprobe.engine.building import Resizer, build_at
 from trainprobe.engine.checkpoint import load_checkpoint
-from trainprobe.engine.data import loaders
-from trainprobe.engine.data.batches import count_examples
+from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.devices import choose_device, describe_device
 from trainprobe.engine.evaluation import Evaluation
-from trainprobe.engine.randomness import seed_all, seeded
+from trainprobe.engine.findings import report_on_set_up
+from trainprobe.engine.randomness import seeded
 from trainprobe.engine.schedules import Schedule
-from trainprobe.engine.start import StartingPoint
+from trainprobe.engine.start import StartingPoint, users_state
 from trainprobe.engine.state.backup import Place
-from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.usage import Usage
-from trainprobe.engine.validation import companions_of, optimizers_of, validate
 from trainprobe.options import Probe
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
@@ -38,10 +35,8 @@ from trainprobe.reporting.wire import Scalar
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.warm_up import warm_up
 from trainprobe.version import __version__
-from trainprobe.words import counted, some_of
 from trainprobe.workloads import targets
 from trainprobe.workloads.script_guard import refusing_scripts
-from trainprobe.workloads.workload import Workload, as_workload
 
 VERSIONS = {
     "trainprobe": __version__,
@@ -67,7 +62,7 @@ def execute(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
     ) as context:
         probes.run(probe, context)
-        _report_on_data(context)
+        report_on_set_up(context.trainer, context.schedule, context.out)
     usage = context.trainer.usage
     cost = events.Cost(
         steps=usage.steps,
@@ -97,11 +92,13 @@ def open_context(
     with seeded(seed), torch.enable_grad(), ExitStack() as stack:
         with refusing_scripts():
             factory = stack.enter_context(targets.load(target))
-        workload, own_steps = _build(factory, params, seed, probe.batch_size)
+        built = build_at(factory, params, seed, probe.batch_size)
+        workload = built.workload
         place: Place = "aside" if probe.snapshot == "auto" else probe.snapshot
-        stack.enter_context(Snapshot(_live_objects(workload), place))
-        trainer = Trainer(workload, choose_device(device, workload.model), seed, probe.snapshot)
-        stack.callback(trainer.stream.close)
+        stack.enter_context(users_state(workload, place))
+        stream = stack.enter_context(closing(BatchStream(workload.train, seed)))
+        examples, chosen = built.count_examples(stream), choose_device(device, workload.model)
+        trainer = Trainer(workload, chosen, seed, probe.snapshot, stream, examples)
         _apply_options(probe, trainer)
         emit(_started(probe, params, trainer))
         trainer.zero_gradients()
@@ -112,10 +109,9 @@ def open_context(
             why = "The project has too many files to tell whether its code changed"
             out.finding("note", "cache_unused", f"{why}. Name its data in .trainprobeignore.")
         trials = TrialCache(trainer, cache, key) if key else TrialCache(trainer)
-        schedule = Schedule(workload.schedule, own_steps, trainer.optimizers[0])
+        schedule = Schedule(workload.schedule, built.own_steps, trainer.optimizers[0], built.epochs)
         schedule = schedule.lasting(workload.steps or schedule.steps)
         [first] = trainer.stream.peek(1)
-        batch_size = loaders.stated_batch_size(workload.train) or count_examples(first)
         if probe.after_steps:
             rates = [trainer.rates.own * share for share in schedule.opening(probe.after_steps)]
             trials = warm_up(trials, out, rates)
@@ -124,36 +120,14 @@ def open_context(
             evaluation=Evaluation(trainer),
             start=stack.enter_context(closing(StartingPoint(trainer))),
             position=trainer.stream.position,
-            batch_size=batch_size,
-            example_count=max(1, trainer.count(first)) / batch_size,
+            batch_size=examples.size,
+            example_count=max(1, trainer.count(first)) / examples.size,
             schedule=schedule,
             cache=trials,
             out=out,
-            train_at=_Resizer(factory, params, seed, workload.train),
+            train_at=Resizer(factory, params, seed, workload.train),
             rebuilt=partial(_rebuilt, factory, probe, params, trainer),
         )
-
-
-class _Resizer:
-    """Keeps the last data that can be read again, since a factory may be slow to call."""
-
-    def __init__(
-        self, factory: targets.Factory, params: dict[str, Any], seed: int, own: Iterable[Any]
-    ) -> None:
-        self._factory, self._params, self._seed, self._own = factory, params, seed, own
-        self._kept: dict[int, Iterable[Any]] = {}
-
-    def __call__(self, batch_size: int) -> Iterable[Any]:
-        if not targets.takes(self._factory, "batch_size"):
-            return loaders.resized(self._own, batch_size)
-        if batch_size in self._kept:
-            return self._kept[batch_size]
-        self._kept = {}
-        with seeded(self._seed):
-            train = as_workload(self._factory(**self._params | {"batch_size": batch_size})).train
-        if isinstance(train, Sequence) or loaders.is_indexed(train):
-            self._kept[batch_size] = train
-        return train
 
 
 @contextmanager
@@ -189,43 +163,6 @@ def _apply_options(probe: Probe, trainer: Trainer) -> None:
         trainer.rates.set_weight_decay(probe.weight_decay)
 
 
-def _build(
-    factory: targets.Factory, params: dict[str, Any], seed: int, batch_size: int | None
-) -> tuple[Workload, int | None]:
-    """The workload, and the `steps` that its schedule was written for."""
-
-    def call(**changes: Any) -> Workload:
-        targets.check_params(factory, params | changes)
-        seed_all(seed)
-        workload = as_workload(factory(**params | changes))
-        validate(workload)
-        return workload
-
-    own_argument = targets.takes(factory, "batch_size") and targets.argument(
-        factory, params, "batch_size"
-    )
-    if batch_size and own_argument is inspect.Parameter.empty:  # it has no size of its own
-        params, batch_size = params | {"batch_size": batch_size}, None
-    workload = call()
-    if batch_size is None:
-        return workload, workload.steps
-    own_size, steps = loaders.stated_batch_size(workload.train), workload.steps
-    if targets.takes(factory, "batch_size"):
-        own_size = own_size or own_argument
-        del workload  # two models may not fit at once
-        workload = call(batch_size=batch_size)
-    else:
-        workload.train = loaders.resized(workload.train, batch_size)
-    if steps and own_size:  # the real run keeps its length in examples
-        steps = max(1, round(steps * own_size / batch_size))
-    return dataclasses.replace(workload, steps=steps), workload.steps
-
-
-def _live_objects(workload: Workload) -> list[object]:
-    generators = map(loaders.generators_of, (workload.train, workload.val))
-    return [workload.model, *companions_of(workload), *optimizers_of(workload), *generators]
-
-
 def _started(probe: Probe, params: dict[str, Any], trainer: Trainer) -> events.Started:
     workload = trainer.workload
     described: dict[str, Scalar] = {
@@ -233,7 +170,7 @@ def _started(probe: Probe, params: dict[str, Any], trainer: Trainer) -> events.S
         "parameters": sum(p.numel() for p in trainer.parameters if p.requires_grad),
         "optimizer": " + ".join(type(optimizer).__name__ for optimizer in trainer.optimizers),
         "lr": trainer.rates.own,
-        "batch_size": loaders.stated_batch_size(workload.train),
+        "batch_size": trainer.examples.size,
         "accumulation": int(workload.accumulation),
         "steps": workload.steps and int(workload.steps),
         "schedule": workload.schedule if isinstance(workload.schedule, str) else "custom",
@@ -255,29 +192,3 @@ def _as_json(value: object) -> Any:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError):
         return repr(value)
-
-
-def _report_on_data(context: ProbeContext) -> None:
-    usage = context.trainer.usage
-    if bad := sorted(usage.bad_batches):
-        context.out.finding(
-            "warning",
-            "non_finite_input",
-            f"Skipped {counted(len(bad), 'batch', 'batches')} of `train` for holding NaN or "
-            f"infinity (counting from 0: {some_of(bad)}). The real run would be ruined by the "
-            "first, so clean or mask those values.",
-        )
-    if usage.evaluated_in_training_mode:
-        context.out.finding(
-            "note",
-            "evaluated_in_training_mode",
-            "The loss could not be had in evaluation mode, so held-out batches were scored in "
-            "training mode, with dropout and batch statistics. Give `score` to decide otherwise.",
-        )
-    if usage.ran_out_after:
-        context.out.finding(
-            "note",
-            "data_ran_out",
-            f"`train` ran out after {counted(usage.ran_out_after, 'batch', 'batches')}, "
-            "which were then repeated. Pass a longer stream or a DataLoader for fresh ones.",
-        )

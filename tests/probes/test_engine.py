@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import trainprobe as tp
 from tests.support.toys import batches, codes, loader, mlp, rows, toy
-from trainprobe.engine import readback
 from trainprobe.engine.data.batches import copy_to, count_examples
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.schedules import Schedule
@@ -223,24 +222,6 @@ def test_a_users_scheduler_gives_its_shape_whatever_numbers_it_holds():
     shape = schedule.compressed(10)
     assert shape.index(max(shape)) in (2, 3) and 0.9 < max(shape) <= 1 and shape[-1] < 0.05
     assert schedule.opening(1) == pytest.approx([1 / 25]) and optimizer.state_dict() == before
-
-
-@pytest.mark.parametrize(
-    "probe", [tp.LrRange(after_steps=20), tp.LrSearch(), tp.NoiseScale()], ids=lambda p: p.kind
-)
-def test_reading_losses_in_blocks_changes_no_point(monkeypatch, probe):
-    one_by_one = tp.run(toy(), probe)
-    monkeypatch.setitem(readback.BLOCK_STEPS, "cpu", 16)
-    in_blocks = tp.run(toy(), probe)
-    assert (in_blocks.series, in_blocks.values) == (one_by_one.series, one_by_one.values)
-
-
-def test_reading_losses_in_blocks_changes_no_critical_size(monkeypatch):
-    one_by_one = tp.run(toy(train=loader()), tp.BatchSearch())
-    monkeypatch.setitem(readback.BLOCK_STEPS, "cpu", 16)
-    in_blocks = tp.run(toy(train=loader()), tp.BatchSearch())
-    assert in_blocks.series["scores"] == one_by_one.series["scores"]
-    assert in_blocks.values["critical_batch_size"] == one_by_one.values["critical_batch_size"] > 0
 
 
 def test_losses_that_need_gradients_or_training_mode_are_cached_and_evaluated():

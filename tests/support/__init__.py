@@ -6,14 +6,14 @@ import socket
 import time
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 
 
 def need(found, reason):
     """A user without some program skips its tests. CI must have them all."""
     if not found:
+        import pytest  # `make test-gpu` runs without it
+
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return found
 

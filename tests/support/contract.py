@@ -1,7 +1,12 @@
-"""What every probe promises. Each probe's test module has a subclass of `Contract`."""
+"""What every probe promises. Each probe's test module has a subclass of `Contract`.
 
+One of its tests holds the probe to CUDA's rules on placement. With PRETEND_CUDA=1 all do, slowly.
+"""
+
+import contextlib
 import copy
 import json
+import os
 import pickle
 import random
 
@@ -11,7 +16,8 @@ import torch
 from torch import nn
 
 import trainprobe as tp
-from tests.support.toys import loader, mlp, timeless, toy
+from tests.support.pretend_cuda import pretend_cuda
+from tests.support.toys import codes, loader, mlp, timeless, toy
 from trainprobe.caching.digest import digest
 from trainprobe.engine.randomness import RandomState
 
@@ -38,6 +44,12 @@ class Contract:
     #: Whether a second run takes its trials or measurements from the cache.
     caches_its_work = True
 
+    @pytest.fixture(autouse=True)
+    def device(self, request):
+        pretends = os.environ.get("PRETEND_CUDA") or "on_a_gpu" in request.node.name
+        with pretend_cuda() if pretends else contextlib.nullcontext():
+            yield
+
     def repeatable(self, report):
         """The part of a report that no clock decides. A probe that times things overrides it."""
         return timeless(report)
@@ -61,6 +73,15 @@ class Contract:
         tp.run(workload, self.probe)
         assert state_of(workload) == before
         pickle.dumps(copy.deepcopy(workload["model"]))
+
+    def test_it_runs_on_a_gpu_and_brings_the_model_back(self):
+        workload = noisy()
+        before = state_of(workload)
+        report = tp.run(workload, self.probe)
+        assert report.device.startswith("cuda")
+        assert {"stage_failed", "rule_skipped", "batch_error"}.isdisjoint(codes(report))
+        assert state_of(workload) == before
+        assert not any(weight.is_cuda for weight in workload["model"].parameters())
 
     def test_ctrl_c_stops_it_and_leaves_nothing_changed(self):
         workload, progress = noisy(), []

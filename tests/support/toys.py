@@ -65,6 +65,21 @@ def toy(make_model=mlp, make_optimizer=optim.Adam, **keys):
     } | keys
 
 
+class ToldTheTime:
+    """As timm's are: with no torch base class, and a method for each unit of time."""
+
+    def __init__(self, optimizer, length, t_in_epochs=True):
+        self.optimizer, self.length, self.t_in_epochs = optimizer, length, t_in_epochs
+
+    def step(self, epoch, metric=None):
+        if self.t_in_epochs:
+            self.optimizer.param_groups[0]["lr"] = 0.01 * max(0, 1 - epoch / self.length)
+
+    def step_update(self, num_updates, metric=None):
+        if not self.t_in_epochs:
+            self.optimizer.param_groups[0]["lr"] = 0.01 * (1 - num_updates / self.length)
+
+
 def codes(report, *severities):
     return [f.code for f in report.findings if not severities or f.severity in severities]
 

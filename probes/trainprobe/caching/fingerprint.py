@@ -41,7 +41,7 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
             "files": files,
             "params": params,
             "seed": trainer.seed,
-            "model": [workload.model, trainer.companions],
+            "model": [workload.model, trainer.companions.modules, trainer.companions.shadows],
             "optimizers": [(type(o).__qualname__, o.state_dict()) for o in trainer.optimizers],
             "functions": [
                 workload.loss,

@@ -22,7 +22,7 @@ class StateDiff:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        modules = nn.ModuleList([trainer.model, *trainer.companions])
+        modules = nn.ModuleList([trainer.model, *trainer.companions.modules])
         self._holders: list[Any] = [*modules.modules(), *trainer.optimizers, trainer.scaler]
         self._weights = list(
             {id(p): p for p in (*modules.parameters(), *trainer.parameters)}.values()
@@ -39,6 +39,8 @@ class StateDiff:
     def export(self) -> dict[str, Any] | None:
         """`None` if something changed that is not plain data, and so could not be put back."""
         assert self._before is not None
+        if self._trainer.companions.shadows or self._trainer.companions.steppers:
+            return None
         changed = [
             {
                 name: value

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from trainprobe.engine.optimizers import with_modes
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 from trainprobe.words import some_of
@@ -24,7 +25,15 @@ _WRAPPING = re.compile(r"^(module\.)+|_orig_mod\.")
 
 def load_checkpoint(path: str, trainer: Trainer) -> None:
     """Weights, and optimizer state if the file has it. The workload's settings stay in force."""
-    content = _read(Path(path).expanduser())
+    switched = with_modes(trainer.optimizers)
+    for optimizer in switched:  # a schedule-free run saves the weights that it evaluates
+        optimizer.eval()
+    _load(_read(Path(path).expanduser()), trainer, path)
+    for optimizer in switched:
+        optimizer.train()
+
+
+def _load(content: Mapping[str, Any], trainer: Trainer, path: str) -> None:
     nested = (content[key] for key in _MODEL_KEYS if isinstance(content.get(key), Mapping))
     _load_weights(next(nested, content), trainer.model, path)
     states = next((content[key] for key in _OPTIMIZER_KEYS if content.get(key)), None)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from trainprobe.engine.state.companions import Companions
 from trainprobe.errors import OptionError
 
 
@@ -28,10 +29,23 @@ def describe_device(device: torch.device) -> str:
     return str(device)
 
 
-def move(module: nn.Module, optimizers: list[Optimizer], device: torch.device) -> None:
+def move_all(
+    model: nn.Module, companions: Companions, optimizers: list[Optimizer], device: torch.device
+) -> None:
+    """Copies of the weights follow the model. Beside one that was there already, they stay."""
+    optimizers = [*optimizers, *(o for o in companions.steppers if isinstance(o, Optimizer))]
+    has_moved = _move(model, optimizers, device)
+    for module in companions.modules:
+        if has_moved or module not in companions.hooked:
+            _move(module, optimizers, device)
+    for shadow in companions.shadows if has_moved else ():
+        shadow.data = shadow.data.to(device)
+
+
+def _move(module: nn.Module, optimizers: list[Optimizer], device: torch.device) -> bool:
     """A module that is on the device, even in part, was placed on purpose and is left alone."""
     if any(parameter.device == device for parameter in module.parameters()):
-        return
+        return False
     module.to(device)
     for optimizer in optimizers:
         for group in optimizer.param_groups:
@@ -42,3 +56,4 @@ def move(module: nn.Module, optimizers: list[Optimizer], device: torch.device) -
                 for key, value in state.items():
                     if isinstance(value, Tensor) and not (key == "step" and counts_on_host):
                         state[key] = value.to(parameter.device)
+    return True

@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from trainprobe.engine.data.batches import is_finite
+from trainprobe.engine.data.batches import OnDevice, is_finite
+from trainprobe.engine.optimizers import evaluation_weights
 from trainprobe.engine.randomness import derive, seed_all
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
@@ -22,11 +23,13 @@ class Evaluation:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._mode: Mode | None = None
+        self._scores_on_device: bool | None = None
 
     def losses(self, batches: Iterable[Any]) -> list[float]:
         """Each batch's loss, weighted so that their mean is the mean over examples.
 
-        A batch whose own NaNs reach the loss is left out.
+        A batch whose own NaNs reach the loss is left out, and so is one with no labels. Any other
+        loss that is not finite is given alone.
         """
         if self._mode:
             return self._losses(batches, self._mode)
@@ -51,10 +54,17 @@ class Evaluation:
     def score(self, data: Iterable[Any], examples: int) -> float:
         """The workload's own `score` of some data, which is charged as that many examples."""
         trainer = self._trainer
-        assert trainer.workload.score is not None
         trainer.charge_evaluation(examples)
-        with evaluating(trainer, self._mode or "plain"):
-            score = trainer.workload.score(trainer.model, data)
+        if trainer.has_blown_up():
+            return math.nan
+        try:
+            score = self._score(data, on_device=self._scores_on_device is not False)
+        except (TypeError, RuntimeError) as error:
+            # A `score` that moves the inputs by itself may count on finding the targets at home.
+            if self._scores_on_device is not None or "device" not in str(error):
+                raise
+            score, self._scores_on_device = self._score(data, on_device=False), False
+        self._scores_on_device = self._scores_on_device is not False
         try:
             return float(score)
         except (TypeError, ValueError, RuntimeError):
@@ -62,13 +72,25 @@ class Evaluation:
                 f"`score` returned a {type(score).__name__}. Return one number; lower is better."
             ) from None
 
+    def _score(self, data: Iterable[Any], *, on_device: bool) -> Any:
+        trainer, score = self._trainer, self._trainer.workload.score
+        assert score is not None
+        if on_device and trainer.device.type != "cpu":
+            data = OnDevice(data, trainer.device)
+        with evaluating(trainer, self._mode or "plain"):
+            return trainer.nan_if_refused(lambda: score(trainer.model, data))
+
     def _losses(self, batches: Iterable[Any], mode: Mode) -> list[float]:
         trainer, losses, counts = self._trainer, [], []
+        if trainer.has_blown_up():
+            return [math.nan]
         with evaluating(trainer, mode):
             for batch in batches:
-                if math.isfinite(loss := trainer.read_loss(batch)) or is_finite(batch):
+                if math.isfinite(loss := trainer.read_loss(batch)):
                     losses.append(loss)
                     counts.append(trainer.count(batch))
+                elif is_finite(batch) and not trainer.is_empty(batch):
+                    return [loss]
         scale = len(counts) / max(1, sum(counts))
         return [loss * (count * scale) for loss, count in zip(losses, counts, strict=True)]
 
@@ -76,7 +98,11 @@ class Evaluation:
 @contextmanager
 def evaluating(trainer: Trainer, mode: Mode = "plain") -> Iterator[None]:
     """Evaluation mode, with the same random draws each time."""
-    with trainer.snapshot(parameters=False), torch.set_grad_enabled(mode != "plain"):
+    with (
+        trainer.snapshot(parameters=False),
+        evaluation_weights(trainer.optimizers, trainer.place),
+        torch.set_grad_enabled(mode != "plain"),
+    ):
         seed_all(derive(trainer.seed, "evaluation"))
         if mode != "training":
             trainer.model.eval()

@@ -1,4 +1,7 @@
-"""The global random generators of torch, NumPy and Python, as one."""
+"""The global random generators of torch, NumPy and Python, as one.
+
+Nothing here starts CUDA, since the user's file may yet set CUDA_VISIBLE_DEVICES.
+"""
 
 import hashlib
 import random
@@ -14,18 +17,21 @@ class RandomState(NamedTuple):
     python: Any
     numpy: Any
     cpu: torch.Tensor
-    cuda: list[torch.Tensor]
+    #: Empty if CUDA had not started, and `None` if it is left out.
+    cuda: list[torch.Tensor] | None
     mps: torch.Tensor | None
 
     @classmethod
     def capture(cls, *, host_only: bool = False) -> Self:
-        cuda = not host_only and torch.cuda.is_available()
+        cuda = None
+        if not host_only and torch.backends.cuda.is_built():
+            cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         mps = not host_only and torch.backends.mps.is_available()
         return cls(
             random.getstate(),
             np.random.get_state(),
             torch.get_rng_state(),
-            torch.cuda.get_rng_state_all() if cuda else [],
+            cuda,
             torch.mps.get_rng_state() if mps else None,
         )
 
@@ -40,6 +46,8 @@ class RandomState(NamedTuple):
         torch.set_rng_state(self.cpu)
         if self.cuda:
             torch.cuda.set_rng_state_all(self.cuda)
+        elif self.cuda is not None:  # it was to start from the seed that `torch.manual_seed` gave
+            torch.cuda.manual_seed_all(torch.initial_seed())
         if self.mps is not None:
             torch.mps.set_rng_state(self.mps)
 
@@ -48,8 +56,8 @@ def seed_all(seed: int, *, host_only: bool = False) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    if not host_only and torch.cuda.is_available():
-        torch.cuda.manual_seed_all(seed)
+    if not host_only and torch.backends.cuda.is_built():
+        torch.cuda.manual_seed_all(seed)  # which waits for CUDA to start
     if not host_only and torch.backends.mps.is_available():
         torch.mps.manual_seed(seed)
 

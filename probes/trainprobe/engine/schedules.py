@@ -2,21 +2,14 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
 
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from trainprobe.engine.state.snapshot import Snapshot
-from trainprobe.errors import WorkloadError
-from trainprobe.rates import Rates
+from trainprobe.engine.schedulers import MakeScheduler, Rehearsal
 from trainprobe.workloads.defaults import ASSUMED_STEPS
 
 WARMUP_SHARE = 0.05
-_LONGEST_REHEARSAL = 200_000
 
 #: After the warm-up: from the share of the remaining run that is done, to the share of the peak.
 SHAPES: dict[str, Callable[[float], float]] = {
@@ -40,13 +33,28 @@ def named_shape(name: str, step: int, steps: int, warmup: float = WARMUP_SHARE) 
 
 class Schedule:
     """A user's scheduler is rehearsed once for its shape, so that any peak and length can be
-    laid over it, even if it has fixed numbers inside."""
+    laid over it, even if it has fixed numbers inside.
+
+    `epochs` is the real run's, where both its length and that of a pass are known.
+    """
 
     def __init__(
-        self, given: str | Callable[[Any, int], Any], steps: int | None, optimizer: Optimizer
+        self,
+        given: str | MakeScheduler,
+        steps: int | None,
+        optimizer: Optimizer,
+        epochs: int | None = None,
     ) -> None:
-        self.given, self._optimizer = given, optimizer
-        self.steps = self._own_steps = int(steps or ASSUMED_STEPS)
+        self.given = given
+        self.steps = int(steps or ASSUMED_STEPS)
+        self._rehearsal = None
+        if not isinstance(given, str):
+            self._rehearsal = Rehearsal(given, optimizer, self.steps, epochs)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the scheduler was not followed step by step, if it has been needed and was not."""
+        return self._rehearsal.doubt if self._rehearsal else None
 
     @property
     def name(self) -> str:
@@ -67,31 +75,7 @@ class Schedule:
         return [self._at(step, max(steps, self.steps)) for step in range(steps)]
 
     def _at(self, step: int, steps: int) -> float:
-        if isinstance(self.given, str):
-            return named_shape(self.given, step, steps)
-        return self._rehearsed[(2 * step + 1) * len(self._rehearsed) // (2 * steps)]
-
-    @cached_property
-    def _rehearsed(self) -> list[float]:
-        assert callable(self.given)
-        steps, seen = min(self._own_steps, _LONGEST_REHEARSAL), []
-        with Snapshot([self._optimizer.param_groups], parameters=False), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the optimizer took no step
-            rates = Rates([self._optimizer])
-            rates.set(rates.own or 1.0)
-            for group in rates.groups:
-                group.pop("initial_lr", None)
-            scheduler = self.given(self._optimizer, steps)
-            if isinstance(scheduler, ReduceLROnPlateau) or not hasattr(scheduler, "step"):
-                raise WorkloadError(
-                    f"`schedule` returned a {type(scheduler).__name__}, which has no shape to "
-                    'follow step by step. Return a scheduler, or use schedule="constant".'
-                )
-            groups = getattr(scheduler, "optimizer", self._optimizer).param_groups
-            for step in range(steps):
-                if step:
-                    scheduler.step()
-                seen.append(max(float(group["lr"]) for group in groups))
-        if not (peak := max(seen)) > 0:
-            raise WorkloadError("`schedule` keeps the rate at 0 throughout. Check its arguments.")
-        return [rate / peak for rate in seen]
+        if self._rehearsal is None:
+            return named_shape(self.name, step, steps)
+        shares = self._rehearsal.shares
+        return shares[(2 * step + 1) * len(shares) // (2 * steps)]

@@ -1,4 +1,4 @@
-"""The state that every trial starts from."""
+"""The state that every trial starts from, and the state that the user gets back."""
 
 import inspect
 import itertools
@@ -6,7 +6,22 @@ from typing import Any
 
 import torch
 
+from trainprobe.engine.data.loaders import generators_of
+from trainprobe.engine.state.backup import Place
+from trainprobe.engine.state.companions import companions_of
+from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
+from trainprobe.engine.validation import optimizers_of
+from trainprobe.workloads.workload import Workload
+
+
+def users_state(workload: Workload, place: Place) -> Snapshot:
+    """Take it before a `Trainer` is made, which moves the model and switches its mode."""
+    optimizers = optimizers_of(workload)
+    beside = companions_of(workload, optimizers)
+    generators = map(generators_of, (workload.train, workload.val))
+    roots = [workload.model, *beside.state, *optimizers, *generators]
+    return Snapshot(roots, place, shallow=beside.holders)
 
 
 class StartingPoint:

@@ -1,7 +1,7 @@
 """The training step."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,17 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainprobe.engine import devices
-from trainprobe.engine.data.batches import copy_to, count_examples, is_finite
+from trainprobe.engine import devices, divergence, gradients, optimizers
+from trainprobe.engine.data.batches import copy_to, count_labels, is_finite
+from trainprobe.engine.data.counting import ExampleCounter
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.objective import as_scalar, compute_loss
 from trainprobe.engine.randomness import derive, seed_all, seeded
 from trainprobe.engine.state.backup import Place
+from trainprobe.engine.state.companions import companions_of
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.usage import Usage
-from trainprobe.engine.validation import companions_of, optimizers_of
+from trainprobe.engine.validation import optimizers_of
 from trainprobe.errors import WorkloadError
 from trainprobe.rates import Rates
+from trainprobe.workloads.hooks import StepHooks
 from trainprobe.workloads.workload import Workload
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -52,7 +55,11 @@ class StepCallback:
 
 
 class Trainer:
-    """Trains a workload in place. Whoever makes one holds a `Snapshot` to undo that."""
+    """Trains a workload in place. Whoever makes one holds a `Snapshot` to undo that.
+
+    Each loss is read straight after its forward pass. So a GPU's backward pass and update still
+    overlap the loading of the next batch, and nothing trains on from a loss that was NaN unseen.
+    """
 
     def __init__(
         self,
@@ -61,15 +68,18 @@ class Trainer:
         seed: int,
         place: Place,
         stream: BatchStream | None = None,
+        examples: ExampleCounter | None = None,
     ) -> None:
         self.workload, self.device, self.seed, self.place = workload, device, seed, place
         self.model = workload.model
         self.optimizers = optimizers_of(workload)
         self.rates = Rates(self.optimizers)
         self.stream = stream or BatchStream(workload.train, seed)
+        self.examples = examples or ExampleCounter.of(self.stream)
         self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
         self.usage = Usage()
-        self.companions = companions_of(workload)
+        self.companions = companions_of(workload, self.optimizers)
+        self.hooks = workload.step if isinstance(workload.step, StepHooks) else StepHooks()
         is_open = workload.update is None
         self.can = Capabilities(
             raw_gradients=is_open,
@@ -79,10 +89,14 @@ class Trainer:
         self._val = None if workload.val is None else BatchStream(workload.val, seed, "val")
         # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
         self._tolerates_non_finite = False
+        self._has_given_a_loss = False
+        self._counters = {self.examples.size: self.examples}
 
-        devices.move(self.model, self.optimizers, device)
-        for module in self.companions:
-            devices.move(module, self.optimizers, device)
+        devices.move_all(self.model, self.companions, self.optimizers, device)
+        for optimizer in optimizers.with_modes(self.optimizers):
+            optimizer.train()
+        # An operation that meets NaN can abort a GPU's context, where on a CPU it only raises.
+        self._guards_weights = device.type == "cuda" and not divergence.holds_nan(self.parameters)
         # A model that is training already may keep some layers in evaluation mode on purpose.
         if not self.model.training:
             self.model.train()
@@ -95,7 +109,7 @@ class Trainer:
         return list({id(p): p for group in self.rates.groups for p in group["params"]}.values())
 
     def count(self, batch: Any) -> int:
-        return int((self.workload.count or count_examples)(batch))
+        return int((self.workload.count or self.examples)(batch))
 
     def begin(self, position: int, order: int = 0) -> None:
         """Go to a place in the data, with the random draws that belong to that place."""
@@ -108,36 +122,71 @@ class Trainer:
             next(self.stream)
 
     @contextmanager
-    def changed(self, position: int, reserved: range = range(0), **keys: Any) -> Iterator[None]:
-        """Train from this place in the data, with these keys of the workload replaced."""
-        workload, stream = self.workload, self.stream
+    def changed(
+        self, position: int, reserved: range = range(0), batch_size: int | None = None, **keys: Any
+    ) -> Iterator[None]:
+        """Train from this place in the data, with these keys of the workload replaced.
+
+        A new `train` must give batches of `batch_size`, or else `WrongBatchSize` is raised.
+        """
+        workload, stream, examples = self.workload, self.stream, self.examples
         before, order, was_reserved = stream.position, stream.order, stream.reserved
         self.workload = replace(workload, **keys)
         try:
             if self.workload.train is not workload.train:
                 stream.seek(before, order)  # or its idle workers would go on loading
                 self.stream = BatchStream(self.workload.train, self.seed)
+            if batch_size:
+                if batch_size not in self._counters:
+                    self._counters[batch_size] = examples.resized(self.stream, batch_size)
+                self.examples = self._counters[batch_size]
             self.stream.reserved = reserved
             self.begin(position, order)
             yield
         finally:
             if self.stream is not stream:
                 self.stream.close()
-            self.workload, self.stream, stream.reserved = workload, stream, was_reserved
+            self.workload, self.stream, self.examples = workload, stream, examples
+            stream.reserved = was_reserved
             self.begin(before, order)
 
     def snapshot(self, *, parameters: bool = True) -> Snapshot:
         """All training state; or, without `parameters`, only what a forward pass can change."""
-        if parameters:
-            return Snapshot(
-                [self.model, *self.companions, *self.optimizers, self.scaler], self.place
-            )
-        return Snapshot([self.model, *self.companions], "memory", parameters=False)
+        if not parameters:
+            return Snapshot([self.model, *self.companions.modules], "device", parameters=False)
+        beside = companions_of(self.workload, self.optimizers)  # training may have made new ones
+        roots = [self.model, *beside.state, *self.optimizers, self.scaler]
+        return Snapshot(roots, self.place, shallow=beside.holders)
 
     def loss(self, batch: Any) -> Tensor:
         """One forward pass, at the workload's precision."""
         with self.autocast():
-            return compute_loss(self.workload, copy_to(batch, self.device))
+            loss: Tensor = self.nan_if_refused(
+                lambda: compute_loss(self.workload, copy_to(batch, self.device))
+            )
+        return loss
+
+    def nan_if_refused(self, forward: Callable[[], Any]) -> Any:
+        """Some operations raise on the outputs of a model that has diverged."""
+        try:
+            with divergence.raising_before_asserts() if self._guards_weights else nullcontext():
+                return forward()
+        except Exception as error:
+            # Before any training, such an error is the set-up's own.
+            if self._has_given_a_loss and divergence.refuses_outputs(error):
+                return torch.full((), math.nan, device=self.device)
+            raise
+
+    def has_blown_up(self) -> bool:
+        """Whether the weights are such that a forward pass is not safe to try."""
+        return self._guards_weights and divergence.holds_nan(self.parameters)
+
+    def is_empty(self, batch: Any) -> bool:
+        """Whether a batch, whose loss was NaN, has nothing to learn from."""
+        with self.snapshot(parameters=False), torch.enable_grad():
+            is_empty = gradients.gives_no_gradient(self.loss(batch), self.parameters)
+        self.zero_gradients()
+        return is_empty
 
     def charge_training(self, count: int) -> None:
         """For backward passes made outside a step."""
@@ -151,26 +200,21 @@ class Trainer:
         self.charge_evaluation(self.count(batch))
         return float(self.loss(batch).detach())
 
-    def step(self, rate: float | Sequence[float], callback: StepCallback | None = None) -> Tensor:
+    def step(self, rate: float | Sequence[float], callback: StepCallback | None = None) -> float:
         """Take one optimizer step at this rate, and give the loss from before it.
 
-        The loss stays on the device. Batches that hold NaN, and steps that the scaler skips, are
+        Batches that hold NaN or have nothing to learn from, and steps that the scaler skips, are
         replaced by the next ones, so each call is exactly one step at one rate.
         """
         callback = callback or StepCallback()
         self.rates.set(rate)
         self.usage.steps += 1
         for _ in range(_MOST_OVERFLOWS):
-            batches = [self.next_batch() for _ in range(self.workload.accumulation)]
-            if self.workload.update is not None:
-                callback.before_forward(batches[0])
-                loss = self._own_update(batches[0])
-                break
-            loss = self.backward(batches, callback)
-            if self._apply(batches, callback) or not loss.isfinite():
+            batches, loss = self._next_loss(callback)
+            if not batches or self._apply(batches, callback) or not math.isfinite(loss):
                 break
         else:
-            loss = torch.tensor(math.nan)
+            loss = math.nan
         callback.after_update()
         self.zero_gradients()
         return loss
@@ -198,26 +242,37 @@ class Trainer:
             "its gradient non-finite. Clean or mask those values in `train`."
         )
 
-    def backward(self, batches: list[Any], callback: StepCallback | None = None) -> Tensor:
-        """Set the gradients to those of the batches' mean loss, times the scaler's scale."""
+    def backward(self, batches: list[Any], callback: StepCallback | None = None) -> float | None:
+        """Set the gradients to those of one batch made of these, times the scaler's scale.
+
+        Gives that batch's loss, or `None` if it has nothing to learn from.
+        """
         self.zero_gradients()
-        counts = [self.count(batch) for batch in batches]
-        self.usage.trained_examples += sum(counts)
-        parts = []
-        for index, (batch, count) in enumerate(zip(batches, counts, strict=True), start=1):
+        self.usage.trained_examples += sum(map(self.count, batches))
+        # A batch's weight is known only after its forward pass, so the first sets the unit.
+        unit = total = weighted = 0.0
+        for index, batch in enumerate(batches, start=1):
             if callback and index == len(batches):
                 callback.before_forward(batch)
             loss = self.loss(batch)
+            value = float(loss.detach())
+            if math.isnan(value):
+                if gradients.gives_no_gradient(self.scaler.scale(loss), self.parameters):
+                    continue
+                return value
             if not loss.requires_grad:
                 raise WorkloadError(
                     "The loss depends on no trainable parameter. Look for .detach(), no_grad() or "
                     "argmax on the way to it, and for a model that is wholly frozen."
                 )
-            if len(batches) > 1:
-                loss = loss * (count / max(1, sum(counts)))
-            self.scaler.scale(loss).backward()
-            parts.append(loss.detach())
-        return parts[0] if len(parts) == 1 else torch.stack(parts).sum()
+            if weight := self._weight(batch, loss) if len(batches) > 1 else 1:
+                unit = unit or weight * len(batches)
+                self.scaler.scale(loss if weight == unit else loss * (weight / unit)).backward()
+                total, weighted = total + weight, weighted + weight * value
+        if total != unit:
+            for gradient in gradients.gradients_of(self.parameters):
+                gradient.mul_(unit / total)
+        return weighted / total if total else None
 
     def first_of_val(self, count: int) -> list[Any]:
         """The same validation batches on every call; fewer if one pass has fewer."""
@@ -231,6 +286,40 @@ class Trainer:
         for optimizer in self.optimizers:
             optimizer.zero_grad(set_to_none=True)
 
+    def _next_loss(self, callback: StepCallback) -> tuple[list[Any], float]:
+        """The next batches that give a loss, and that loss. None, if no update is left to make."""
+        empty: list[int] = []
+        for _ in range(_MOST_BAD_BATCHES):
+            batches = [self.next_batch() for _ in range(self.workload.accumulation)]
+            if self.has_blown_up():
+                callback.before_forward(batches[0])
+                return [], math.nan
+            if self.workload.update is None:
+                loss = self.backward(batches, callback)
+            else:
+                callback.before_forward(batches[0])
+                loss = self._own_update(batches[0])
+            if loss is not None:
+                self.usage.empty_batches.update(empty)
+                self._has_given_a_loss = True
+                is_refused = math.isnan(loss) and not gradients.gradients_of(self.parameters)
+                return [] if self.workload.update or is_refused else batches, loss
+            empty += range(self.stream.position - len(batches), self.stream.position)
+        if self._has_given_a_loss:  # a step may return None for the NaN of a diverged model
+            return [], math.nan
+        raise WorkloadError(
+            f"The first {len(empty)} batches gave no loss to learn from: every label was masked, "
+            "or the step returned None. Check the labels, and that truncation leaves some."
+        )
+
+    def _weight(self, batch: Any, loss: Tensor) -> float:
+        """A batch's part in an accumulated step: what its loss is the mean of."""
+        if self.workload.count is None:
+            labels = gradients.labels_averaged(loss)
+            if labels is not None or (labels := count_labels(batch)) is not None:
+                return labels
+        return self.count(batch)
+
     def _apply(self, batches: list[Any], callback: StepCallback) -> bool:
         """Update the weights from the gradients, unless the scaler finds that they overflowed."""
         if self.scaler.is_enabled():
@@ -241,15 +330,11 @@ class Trainer:
             if self.scaler.get_scale() < scale:
                 return False
         callback.after_backward()
+        self.hooks.before_update(self.model)
         self._clip()
         for optimizer in self.optimizers:
-            try:
-                optimizer.step()
-            except (TypeError, ValueError, AssertionError, RuntimeError) as error:
-                # No flag says that an optimizer needs a closure; those that do say so like this.
-                if "closure" not in str(error).lower():
-                    raise
-                optimizer.step(lambda: self._closure(batches))  # type: ignore[arg-type,return-value]
+            optimizers.step(optimizer, lambda: self._closure(batches))
+        self.hooks.after_update(self.model)
         return True
 
     def _closure(self, batches: list[Any]) -> Tensor:
@@ -258,39 +343,33 @@ class Trainer:
         with torch.enable_grad():
             loss = self.backward(batches)
         self._clip()
-        return loss
+        return torch.tensor(math.nan if loss is None else loss)
 
     def _clip(self) -> None:
-        if self.workload.clip is None:
-            return
-        gradients = []
-        for parameter in self.parameters:
-            if parameter.grad is not None and parameter.grad.is_sparse:
-                parameter.grad = parameter.grad.coalesce()
-                gradients.append(parameter.grad.values())
-            elif parameter.grad is not None:
-                gradients.append(parameter.grad)
-        norm = nn.utils.get_total_norm(gradients)
-        factor = (self.workload.clip / (norm + 1e-6)).clamp(max=1.0)
-        for gradient in gradients:
-            gradient.mul_(factor.to(gradient.device))
+        if self.workload.clip is not None:
+            gradients.clip(self.parameters, self.workload.clip)
 
-    def _own_update(self, batch: Any) -> Tensor:
-        assert self.workload.update is not None
+    def _own_update(self, batch: Any) -> float | None:
+        def update() -> Tensor:
+            assert self.workload.update is not None
+            loss = self.workload.update(self.model, copy_to(batch, self.device))
+            if isinstance(loss, int | float):
+                return torch.tensor(float(loss), dtype=torch.float64)
+            return as_scalar(loss, "`update`").detach()
+
         self.usage.trained_examples += self.count(batch)
-        loss = self.workload.update(self.model, copy_to(batch, self.device))
-        if isinstance(loss, int | float):
-            return torch.tensor(float(loss), dtype=torch.float64)
-        return as_scalar(loss, "`update`").detach()
+        loss = float(self.nan_if_refused(update))
+        return None if math.isnan(loss) and count_labels(batch) == 0 else loss
 
     def _trains_anyway(self, batch: Any) -> bool:
         """Try a batch that holds non-finite values, and undo whatever it did."""
         with self.snapshot(parameters=self.workload.update is not None):
             if self.workload.update is not None:
-                outcome = [self._own_update(batch), self.parameters]
+                loss, reached = self._own_update(batch), self.parameters
             else:
-                outcome = [self.backward([batch]), [p.grad for p in self.parameters]]
-            self._tolerates_non_finite = is_finite(outcome)
+                loss, reached = self.backward([batch]), gradients.gradients_of(self.parameters)
+            is_well = loss is not None and math.isfinite(loss) and is_finite(reached)
+            self._tolerates_non_finite = is_well
         return self._tolerates_non_finite
 
     def _materialize(self) -> None:

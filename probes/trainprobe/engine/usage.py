@@ -13,6 +13,8 @@ class Usage:
     evaluated_examples: int = 0
     #: Positions in the stream of the batches that were passed over for holding NaN or infinity.
     bad_batches: set[int] = field(default_factory=set)
+    #: And of those that gave no loss to learn from, as when every label is masked.
+    empty_batches: set[int] = field(default_factory=set)
     #: The length of a stream that ended for good, and was repeated.
     ran_out_after: int | None = None
     #: Whether the loss could be had only in training mode.
@@ -28,6 +30,7 @@ class Usage:
         added = {name: getattr(self, name) - getattr(before, name) for name in _COUNTERS}
         return added | {
             "bad_batches": sorted(self.bad_batches),
+            "empty_batches": sorted(self.empty_batches),
             "ran_out_after": self.ran_out_after,
             "evaluated_in_training_mode": self.evaluated_in_training_mode,
         }
@@ -36,5 +39,6 @@ class Usage:
         for name in _COUNTERS:
             setattr(self, name, getattr(self, name) + added[name])
         self.bad_batches.update(added["bad_batches"])
+        self.empty_batches.update(added["empty_batches"])
         self.ran_out_after = self.ran_out_after or added["ran_out_after"]
         self.evaluated_in_training_mode |= added["evaluated_in_training_mode"]

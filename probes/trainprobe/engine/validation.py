@@ -1,13 +1,13 @@
 """Refusing, before any training, a workload that cannot be trained as it is described."""
 
-import contextlib
 import numbers
 from collections.abc import Iterable, Mapping
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from trainprobe.engine.optimizers import is_optimizer
 from trainprobe.engine.schedules import SHAPES
 from trainprobe.errors import WorkloadError, suggest
 from trainprobe.workloads.workload import Workload
@@ -20,18 +20,6 @@ _WRAPPERS = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"
 def optimizers_of(workload: Workload) -> list[Optimizer]:
     given = workload.optimizer
     return list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
-
-
-def companions_of(workload: Workload) -> list[nn.Module]:
-    """Modules beside the model: a loss, or what a function closes over, as a GAN's critic."""
-    found: list[object] = []
-    for function in (workload.loss, workload.step, workload.update):
-        found += [function, getattr(function, "__self__", None)]
-        for cell in getattr(function, "__closure__", None) or ():
-            with contextlib.suppress(ValueError):  # an empty cell
-                found.append(cell.cell_contents)
-    own = set(workload.model.modules())
-    return list(dict.fromkeys(m for m in found if isinstance(m, nn.Module) and m not in own))
 
 
 def validate(workload: Workload) -> None:
@@ -59,7 +47,7 @@ def _check_model(workload: Workload) -> None:
             "plain model, and set `accumulation` to the world size to keep the global batch."
         )
     optimizers = optimizers_of(workload)
-    if not optimizers or not all(isinstance(optimizer, Optimizer) for optimizer in optimizers):
+    if not optimizers or not all(map(is_optimizer, optimizers)):
         raise _wrong("optimizer", workload.optimizer, "a torch.optim.Optimizer, or a list of them")
     trained = {id(p) for o in optimizers for group in o.param_groups for p in group["params"]}
     if trained.isdisjoint(map(id, workload.model.parameters())):
@@ -72,6 +60,8 @@ def _check_model(workload: Workload) -> None:
 def _check_data(key: str, data: object) -> None:
     if isinstance(data, Dataset) and not isinstance(data, IterableDataset):
         raise _wrong(key, data, "an iterable of batches: wrap the data set in a DataLoader")
+    if isinstance(data, list | tuple) and data and isinstance(data[0], DataLoader):
+        raise _wrong(key, data, "an iterable of batches, not of loaders: zip or chain them")
     if not isinstance(data, Iterable) or isinstance(data, str | Mapping | Tensor):
         raise _wrong(key, data, "an iterable of batches, such as a DataLoader or a list")
 

@@ -46,9 +46,9 @@ class GradientMoments:
     def add(self, batch: Any) -> tuple[int, NDArray[np.float64]]:
         """The batch's count, and an array by layer, then plain or preconditioned, of |g - u|^2,
         g.u and |u|^2; where g is the batch's gradient and u the mean of those before it."""
-        if not (count := self._trainer.count(batch)):
+        if not (count := self._trainer.count(batch)) or (scale := self._backward(batch)) is None:
             return 0, np.zeros((len(self.layers), 2, 3))
-        factor = 1 / (self._backward(batch) * (count if self._summed else 1))
+        factor = 1 / (scale * (count if self._summed else 1))
         self._examples += count
         parts = [self._fold(p, factor, count / self._examples) for p in self._parameters]
         by_parameter = torch.stack([part.to(parts[0].device) for part in parts]).cpu().numpy()
@@ -57,11 +57,12 @@ class GradientMoments:
         np.add.at(by_layer, [rows[layer] for layer in self._layer_of], by_parameter)
         return count, by_layer
 
-    def _backward(self, batch: Any) -> float:
-        """Gives the factor by which fp16's scaler has multiplied the gradients."""
+    def _backward(self, batch: Any) -> float | None:
+        """Gives the factor by which fp16's scaler has multiplied the gradients, if any came."""
         trainer = self._trainer
         for _ in range(_MOST_OVERFLOWS):
-            trainer.backward([batch])
+            if trainer.backward([batch]) is None:
+                return None
             scale = trainer.scaler.get_scale()
             if not trainer.scaler.is_enabled() or not any(map(_overflowed, self._parameters)):
                 return scale

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ class Landscape:
         self.trainer, self.batches = trainer, batches
         self.weights = [p for p in trainer.parameters if p.requires_grad]
         self._counts = [trainer.count(batch) for batch in batches]
+        if math.isnan(self.loss()):
+            self.batches = [batch for batch in batches if not trainer.is_empty(batch)] or batches
+            self._counts = [trainer.count(batch) for batch in self.batches]
 
     def loss(self) -> float:
         self.trainer.charge_evaluation(sum(self._counts))
@@ -56,8 +60,10 @@ class Landscape:
         return product
 
     def _parts(self) -> Iterator[Tensor]:
+        workload = self.trainer.workload
         for batch, count in zip(self.batches, self._counts, strict=True):
-            loss = compute_loss(self.trainer.workload, copy_to(batch, self.trainer.device))
+            on_device = copy_to(batch, self.trainer.device)
+            loss = self.trainer.nan_if_refused(partial(compute_loss, workload, on_device))
             yield loss * (count / max(1, sum(self._counts)))
 
     def _gradient(self, scalar: Tensor, create_graph: bool = False) -> tuple[Tensor, ...]:

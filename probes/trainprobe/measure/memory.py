@@ -16,6 +16,12 @@ _PHRASES = (
     "not enough memory",
     "_alloc_failed",
     "bad_alloc",
+    "cudnn_status_internal_error_device_allocation_failed",
+    "cudnn_status_internal_error_host_allocation_failed",
+    # What cuDNN says when none of its algorithms finds room for its workspace.
+    "cudnn_status_not_supported",
+    "unable to find a valid cudnn algorithm",
+    "unable to find an engine to execute this computation",
 )
 _CGROUP = Path("/sys/fs/cgroup")
 # The limit, the use, and the statistic for file pages that can be dropped: versions 2 and 1.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trainprobe.engine.data import loaders
-from trainprobe.engine.data.batches import count_bytes, count_examples
+from trainprobe.engine.data.batches import count_bytes
 from trainprobe.engine.randomness import derive, seeded
 from trainprobe.engine.trainer import Trainer
 from trainprobe.measure.memory import PeakMemory, synchronize
@@ -99,7 +99,8 @@ def time_steps(
         source = trainer.stream.source
         batch, loading = _load(trainer, steps)
         if loaders.rows_per_pass(source) is None:
-            _check_full(batch, batch_size, context.batch_size)
+            if trainer.stream.length == 1 and trainer.examples(batch) < batch_size:
+                raise TooFewExamples(trainer.examples(batch))
         elif longest and loaders.is_indexed(source):
             candidates = loaders.fetch(source, _covering(longest, batch_size))
             batch = max(itertools.chain([batch], candidates), key=count_bytes)
@@ -133,12 +134,6 @@ def _load(trainer: Trainer, count: int) -> tuple[Any, float]:
         if largest is None or count_bytes(batch) > count_bytes(largest):
             largest = batch
     return largest, statistics.fmean(waits[workers:])
-
-
-def _check_full(batch: Any, batch_size: int, own_size: int) -> None:
-    # A count under the workload's own size is of something else, such as time steps.
-    if own_size <= (count := count_examples(batch)) < batch_size:
-        raise TooFewExamples(count)
 
 
 def _time_step(trainer: Trainer) -> float:

@@ -79,6 +79,7 @@ class ProbeContext:
         with trainer.changed(
             trainer.stream.position * own // batch_size,
             range(held.start * own // batch_size, -(-held.stop * own // batch_size)),
+            batch_size,
             train=trainer.workload.train if batch_size == own else self.train_at(batch_size),
             accumulation=accumulation,
             steps=trainer.workload.steps and steps,

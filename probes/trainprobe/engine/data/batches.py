@@ -8,13 +8,24 @@ import sys
 from collections import UserDict
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map
+
+# The label that torch's losses and Hugging Face's models pass over.
+_MASKED = -100
+
+
+class Axis(NamedTuple):
+    """A place where a batch shows a size: its own word, a tensor's dimension, or a length."""
+
+    kind: Literal["batch", "tensor", "list"]
+    index_in_batch: int = 0
+    dimension: int = 0
 
 
 def copy_to(batch: Any, device: torch.device | None) -> Any:
@@ -49,6 +60,25 @@ def _copy(leaf: Any, device: torch.device | None) -> Any:
     return leaf
 
 
+class OnDevice:
+    """A source of batches that gives them on a device, and is otherwise the source itself."""
+
+    def __init__(self, source: Any, device: torch.device) -> None:
+        self._source, self._device = source, device
+
+    def __iter__(self) -> Iterator[Any]:
+        return (copy_to(batch, self._device) for batch in self._source)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: Any) -> Any:
+        return copy_to(self._source[index], self._device)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+
 def _leaves(batch: Any) -> Iterator[Any]:
     """It also opens the mappings, records and graphs that pytree does not know."""
     for leaf in tree_leaves(batch):
@@ -66,12 +96,50 @@ def tensors_in(batch: Any) -> Iterator[Tensor]:
     return (leaf for leaf in _leaves(batch) if isinstance(leaf, Tensor))
 
 
+def sizes_in(batch: Any) -> Iterator[tuple[Axis, int]]:
+    """Each number in a batch that could be its count of examples, the likeliest first."""
+    parts = [batch]
+    if isinstance(batch, Mapping | list | tuple) and not _is_packed(batch):
+        parts += batch.values() if isinstance(batch, Mapping) else batch
+    for index, part in enumerate(parts):
+        if size := _own_size(part):
+            yield Axis("batch", index), size
+    tensors = []
+    for tensor in (tensor for tensor in tensors_in(batch) if tensor.dim()):
+        tensors.append(tensor)
+        yield Axis("tensor", len(tensors) - 1), tensor.size(0)
+    for index, part in reversed(list(enumerate(parts))):  # the batch itself may be a pair
+        if type(part) in (list, tuple) or (isinstance(part, np.ndarray) and part.ndim):
+            yield Axis("list", index), len(part)
+    for index, tensor in enumerate(tensors):
+        if tensor.dim() > 1 and not tensor.is_nested:
+            yield Axis("tensor", index, 1), tensor.size(1)
+
+
+def _own_size(part: Any) -> int | None:
+    """Packed sequences know theirs, and so do the graph batches of PyG and DGL."""
+    if isinstance(part, PackedSequence):
+        return int(part.batch_sizes[0])
+    if isinstance(part, Tensor | dict | list | tuple):
+        return None
+    sizes = (getattr(part, name, None) for name in ("num_graphs", "batch_size"))
+    return next((size for size in sizes if isinstance(size, int)), None)
+
+
 def count_examples(batch: Any) -> int:
-    """The first dimension of the batch's first tensor, or 1 if it shows none."""
-    first = batch[0] if type(batch) in (list, tuple) and batch else batch
-    if isinstance(first, PackedSequence):
-        return int(first.batch_sizes[0])
-    return next((tensor.size(0) for tensor in tensors_in(batch) if tensor.dim()), 1)
+    """By the batch alone: its own word, or else its first tensor's first dimension, or else 1."""
+    return next((size for _, size in sizes_in(batch)), 1)
+
+
+def count_labels(batch: Any) -> int | None:
+    """The class labels that are not masked with -100; `None` if the batch shows no labels."""
+    if isinstance(batch, Mapping):
+        labels = batch.get("labels")
+    else:
+        labels = batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else None
+    if not isinstance(labels, Tensor) or labels.dtype is not torch.int64 or labels.is_nested:
+        return None
+    return int((labels != _MASKED).sum())
 
 
 def count_bytes(batch: Any) -> int:

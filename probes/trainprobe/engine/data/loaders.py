@@ -12,6 +12,12 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from trainprobe.errors import WorkloadError
 
 
+def plain(source: Any) -> Any:
+    """Accelerate's wrapper only moves batches to the device, and hides the loader that it asks."""
+    inner = getattr(source, "__dict__", {}).get("base_dataloader")
+    return source if inner is None else inner
+
+
 def is_indexed(loader: object) -> TypeGuard[DataLoader[Any]]:
     """Whether this is a plain DataLoader over a map-style data set, with passes of known length."""
     return (
@@ -23,7 +29,7 @@ def is_indexed(loader: object) -> TypeGuard[DataLoader[Any]]:
     )
 
 
-def open_pass(source: Iterable[Any], seed: int, skip: int = 0) -> Iterator[Any]:
+def open_pass(source: Iterable[Any], seed: int, epoch: int, skip: int = 0) -> Iterator[Any]:
     """Start a pass. An indexed loader can `skip` batches without loading them."""
     if not isinstance(source, DataLoader):
         return iter(source)
@@ -31,8 +37,16 @@ def open_pass(source: Iterable[Any], seed: int, skip: int = 0) -> Iterator[Any]:
         generator.manual_seed(seed)
     # Persistent workers may be serving the user's own pass right now.
     changes: dict[str, Any] = {"_iterator": None, "persistent_workers": False}
+    sampler = source.batch_sampler
+    if type(sampler) is BatchSampler and hasattr(sampler.sampler, "set_epoch"):
+        # Such a sampler shuffles by its epoch, which it is told or counts up by itself.
+        rows = copy.copy(sampler.sampler)
+        rows.set_epoch(epoch)
+        sampler = changes["batch_sampler"] = BatchSampler(
+            rows, sampler.batch_size, sampler.drop_last
+        )
     if skip:
-        changes["batch_sampler"] = _Skipping(source.batch_sampler or (), skip)
+        changes["batch_sampler"] = _Skipping(sampler or (), skip)
     return iter(_changed(source, changes))
 
 
@@ -50,16 +64,25 @@ def stated_batch_size(source: object) -> int | None:
     return next((size for size in sizes if isinstance(size, int)), None)
 
 
+def is_resizable(source: object) -> TypeGuard[DataLoader[Any]]:
+    return isinstance(source, DataLoader) and type(source.batch_sampler) is BatchSampler
+
+
 def resized(source: object, batch_size: int) -> DataLoader[Any]:
     """The loader at another batch size, with its sampler, collate function and workers."""
-    if not isinstance(source, DataLoader) or type(source.batch_sampler) is not BatchSampler:
+    if not is_resizable(source):
         raise WorkloadError(
             f"The batch size of `train` (a {type(source).__name__}) cannot be changed. Give the "
             "factory a `batch_size` argument, or use a DataLoader that does its own batching."
         )
-    old = source.batch_sampler
+    old = cast("BatchSampler", source.batch_sampler)
     sampler = BatchSampler(old.sampler, batch_size, old.drop_last)
     return _changed(source, {"batch_size": batch_size, "batch_sampler": sampler, "_iterator": None})
+
+
+def with_batches(loader: DataLoader[Any], batch_sampler: Iterable[Any]) -> DataLoader[Any]:
+    changes = {"batch_size": None, "batch_sampler": batch_sampler, "_iterator": None}
+    return _changed(loader, changes)
 
 
 def length_of(data: object) -> int | None:

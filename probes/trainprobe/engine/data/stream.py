@@ -112,7 +112,7 @@ class BatchStream:
     def _open(self, *identity: int, skip: int = 0) -> Iterator[Any]:
         seed = derive(self._seed, self._key, *identity)
         seed_all(seed, host_only=True)
-        return loaders.open_pass(self.source, seed, skip)
+        return loaders.open_pass(self.source, seed, sum(identity), skip)
 
     def _from_loader(self) -> Iterator[Any]:
         assert self.length

@@ -1,4 +1,4 @@
-"""Copies of tensors' values, in host memory or in a file."""
+"""Copies of tensors' values: in host memory, in a file, or beside the tensors."""
 
 import shutil
 import tempfile
@@ -13,7 +13,8 @@ from trainprobe.errors import ProbeError
 from trainprobe.words import size
 
 #: "auto" prefers memory. "aside", for what is read back only once, prefers the disk.
-Place = Literal["auto", "aside", "memory", "disk"]
+#: "device", for what is small and copied often, spares a GPU the trip to the host.
+Place = Literal["auto", "aside", "memory", "disk", "device"]
 _ALWAYS_FITS = 64 * 2**20
 _SHARE_OF_FREE_ROOM = 0.25
 
@@ -26,6 +27,9 @@ class TensorBackup:
         self._devices = [tensor.device for tensor in tensors]
         self._copies: list[Tensor] = []
         self._file: IO[bytes] | None = None
+        if place == "device":
+            self._copies = [tensor.detach().clone() for tensor in tensors]
+            return
         total = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         copies = (tensor.detach().to("cpu", copy=True) for tensor in tensors)
         if _goes_in_memory(total, place):

@@ -39,10 +39,16 @@ class Snapshot:
     restored in place, so references that the user holds stay valid.
 
     With `parameters=False`, parameters and their gradients are neither copied nor restored.
+    The contents of the `shallow` containers are noted, but not followed.
     """
 
     def __init__(
-        self, roots: Iterable[object], place: Place = "auto", *, parameters: bool = True
+        self,
+        roots: Iterable[object],
+        place: Place = "auto",
+        *,
+        parameters: bool = True,
+        shallow: Iterable[object] = (),
     ) -> None:
         self.random = RandomState.capture()
         self._containers: list[tuple[Any, Any]] = []
@@ -53,6 +59,8 @@ class Snapshot:
         self._tensors: list[Tensor] = []
         self._with_parameters = parameters
 
+        for container in shallow:
+            self._record(container)
         pending, seen = list(roots), set()
         while pending:
             item = pending.pop()
@@ -138,16 +146,19 @@ class Snapshot:
 
 
 def holds_state(item: object) -> bool:
-    """Whether to look inside. Data sets are too large, and libraries' objects lead everywhere."""
+    """Whether to look inside. Data sets are too large, and libraries' objects lead everywhere,
+    except for those that have a state to save, as an EMA does."""
     if isinstance(item, Dataset | DataLoader | type) or inspect.isroutine(item):
         return False
-    return isinstance(item, _STATEFUL) or (
-        hasattr(item, "__dict__") and _is_users_module(type(item).__module__)
-    )
+    if isinstance(item, _STATEFUL):
+        return True
+    kind = type(item)
+    is_saved = hasattr(kind, "state_dict") and not hasattr(kind, "__iter__")
+    return hasattr(item, "__dict__") and (is_saved or is_users_module(kind.__module__))
 
 
 @cache
-def _is_users_module(name: str) -> bool:
+def is_users_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
     if file is None:
         return name.partition(".")[0] not in sys.stdlib_module_names and not name.startswith(

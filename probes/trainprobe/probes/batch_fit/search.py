@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from trainprobe.engine.data import loaders
+from trainprobe.engine.data.counting import WrongBatchSize
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
 from trainprobe.measure import memory
@@ -132,7 +133,7 @@ class FitSearch:
                 raise
             if isinstance(error, WorkloadError) and "gave no batches" in str(error):
                 return Stop("dataset", max(self.ran) + 1)
-            if isinstance(error, WorkloadError):
+            if isinstance(error, WorkloadError) and not isinstance(error, WrongBatchSize):
                 raise
             return Stop("error", size, explain(error).cause)
 

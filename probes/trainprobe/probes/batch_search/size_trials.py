@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainprobe.engine.data.loaders import split
-from trainprobe.engine.readback import each_loss
 from trainprobe.measure.gradient_moments import GradientMoments, frozen
 from trainprobe.probes.lr_range.rules import DivergenceWatch, find_valley
 from trainprobe.probes.noise_scale.estimate import NoiseSums
@@ -56,7 +55,7 @@ class SizeTrials:
 
         def sweep(_: Reporter) -> list[float]:
             watch, losses = DivergenceWatch(4), []
-            for loss in each_loss(sized.rewind(), rates):
+            for loss in map(sized.rewind().step, rates):
                 losses.append(loss)
                 if watch.diverged(loss):
                     break

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from trainprobe.engine.data.batches import copy_to, tensors_in
+from trainprobe.engine.data.counting import is_time_first
 from trainprobe.engine.data.loaders import stated_batch_size
 from trainprobe.engine.evaluation import evaluating
 from trainprobe.engine.trainer import Trainer
@@ -57,7 +58,7 @@ def find_mixing(trainer: Trainer, batch: Any) -> Mixing | None:
 def _batch_dimension(trainer: Trainer, batch: Any) -> tuple[Tensor, int]:
     tensors = [tensor for tensor in tensors_in(batch) if tensor.dim()]
     stated = stated_batch_size(trainer.stream.source)
-    for dim in (1, 0) if _is_time_first(tensors) else (0, 1):
+    for dim in (1, 0) if is_time_first(tensors) else (0, 1):
         if not tensors or tensors[0].dim() <= dim:
             continue
         size = tensors[0].size(dim)
@@ -65,14 +66,6 @@ def _batch_dimension(trainer: Trainer, batch: Any) -> tuple[Tensor, int]:
         if size > 1 and (size == stated if stated else shared):
             return tensors[0], dim
     raise ProbeError("The batch shows no dimension along which two or more examples lie.")
-
-
-def _is_time_first(tensors: list[Tensor]) -> bool:
-    """Targets that are the inputs one row on, as in a language model fed (time, batch)."""
-    if len(tensors) < 2 or tensors[0].dim() < 2 or tensors[0].numel() != tensors[1].numel():
-        return False
-    inputs, targets = tensors[0], tensors[1].reshape(tensors[0].shape)
-    return len(inputs) > 1 and bool((inputs[1:] == targets[:-1]).all())
 
 
 def _outermost_calls(trainer: Trainer, batch: Any) -> list[_Call]:

@@ -46,7 +46,7 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
     for done, share in enumerate(shares, start=1):
         step, rate = first + done - 1, trainer.rates.own * share
         recorder.detailed = step in detailed
-        loss = float(trainer.step(rate, recorder))
+        loss = trainer.step(rate, recorder)
         clipped += recorder.gradient_norm > (clip or math.inf)
         if recorder.non_finite:
             non_finite[step] = recorder.non_finite

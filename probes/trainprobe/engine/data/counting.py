@@ -1,0 +1,130 @@
+"""How many examples a batch holds, by what its loader, its factory and the batch itself say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+
+from trainprobe.engine.data import loaders
+from trainprobe.engine.data.batches import (
+    Axis,
+    count_bytes,
+    count_examples,
+    sizes_in,
+    tensors_in,
+)
+from trainprobe.engine.data.stream import BatchStream
+from trainprobe.errors import WorkloadError
+
+# Cutting data into equal chunks gives batches of only about the size that was asked for.
+_ROUNDING = 0.1
+
+
+class WrongBatchSize(WorkloadError):
+    """The data was asked for batches of one size, and gave another."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExampleCounter:
+    #: Examples in a full batch.
+    size: int
+    #: Where batches show their count, likeliest first. With none, each counts as `size`.
+    axes: tuple[Axis, ...]
+    #: How the counts disagree, and which one is used.
+    doubt: str | None = None
+    first_bytes: int = 0
+
+    def __call__(self, batch: Any) -> int:
+        if not self.axes:
+            return self.size
+        shown = (size for axis, size in sizes_in(batch) if axis == self.axes[0])
+        return next(shown, None) or count_examples(batch)
+
+    @classmethod
+    def of(cls, stream: BatchStream, argument: int | None = None, accumulation: int = 1) -> Self:
+        """`argument` is the factory's `batch_size`, which may be that of a whole step."""
+        batches = _first_full(stream)
+        first, stated = batches[0], loaders.stated_batch_size(stream.source)
+        shown, doubt = dict(sizes_in(first)), None
+        size = stated or argument
+        axes = _axes_showing(size, batches, stream) if size else ()
+        if size and not axes and shown and (stated or not _is_batch_first(first)):
+            doubt = (
+                f"The {'loader' if stated else 'factory'}'s batch size is {size:,}, but no "
+                f"dimension of a batch is (the first is {count_examples(first):,}). Each batch "
+                f"was counted as {size:,} examples."
+            )
+        elif not size or (shown and not axes):
+            axis, doubt = _guess_axis(first)
+            size, axes = shown.get(axis, 1), (axis,)
+        if argument and argument not in (size, size * accumulation):
+            doubt = (
+                f"The factory's `batch_size` is {argument:,}, but its batches hold {size:,} "
+                "examples, and were counted so."
+            )
+        return cls(size=max(1, size), axes=axes, doubt=doubt, first_bytes=count_bytes(first))
+
+    def resized(self, stream: BatchStream, size: int) -> Self:
+        """The counter for the same data at another size. Raises unless that size really comes."""
+        batches = _first_full(stream)
+        axes = tuple(axis for axis in _axes_showing(size, batches, stream) if axis in self.axes)
+        is_all_data = stream.length == 1 and self(batches[0]) <= size
+        has_changed = not self.first_bytes or count_bytes(batches[0]) != self.first_bytes
+        if not (axes or is_all_data or (not self.axes and has_changed)):
+            raise wrong_size(size, self(batches[0]))
+        return replace(self, size=size, axes=axes or self.axes)
+
+
+def wrong_size(wanted: int, given: int) -> WrongBatchSize:
+    return WrongBatchSize(
+        f"`train` was asked for batches of {wanted:,}, but gave {given:,} examples. Give the "
+        "factory a `batch_size` argument, and build the data with it."
+    )
+
+
+def _first_full(stream: BatchStream) -> list[Any]:
+    """Two, since another dimension may equal the size by chance; but not a pass's short last."""
+    batches = list(stream.peek(2, 0))
+    return batches[:1] if stream.length == 2 else batches
+
+
+def _axes_showing(size: int, batches: Sequence[Any], stream: BatchStream) -> tuple[Axis, ...]:
+    size = min(size, loaders.rows_per_pass(stream.source) or size)
+    hits: dict[Axis, int] = {}
+    for batch in batches:
+        for rank, (axis, shown) in enumerate(sizes_in(batch)):
+            is_near = not rank and abs(shown - size) <= _ROUNDING * size
+            hits[axis] = hits.get(axis, 0) + (shown == size or is_near)
+    most = max(hits.values(), default=0)
+    return tuple(axis for axis, count in hits.items() if count == most > 0)
+
+
+def _is_batch_first(batch: Any) -> bool:
+    lengths = [len(tensor) for tensor in tensors_in(batch) if tensor.dim()]
+    return len(lengths) > 1 and len(set(lengths)) == 1
+
+
+def _guess_axis(batch: Any) -> tuple[Axis, str | None]:
+    """For a batch that nothing else speaks for; and what is odd about it."""
+    likeliest, size = next(sizes_in(batch), (Axis("batch"), 1))
+    tensors = [tensor for tensor in tensors_in(batch) if tensor.dim()]
+    if likeliest.kind != "tensor" or len(tensors) < 2 or tensors[0].is_nested:
+        return likeliest, None
+    inputs, targets = tensors[:2]
+    if is_time_first(tensors) or (size != len(targets) and inputs.shape[1:2] == targets.shape):
+        return Axis("tensor", 0, 1), None
+    if not size or len(targets) % size == 0:  # a target for each token
+        return likeliest, None
+    return likeliest, (
+        f"Nothing states the batch size, and a batch's first two tensors have {size:,} and "
+        f"{len(targets):,} rows. It was counted as {size:,} examples."
+    )
+
+
+def is_time_first(tensors: list[torch.Tensor]) -> bool:
+    """Targets that are the inputs one row on, as in a language model fed (time, batch)."""
+    if len(tensors) < 2 or tensors[0].dim() < 2 or tensors[0].numel() != tensors[1].numel():
+        return False
+    inputs, targets = tensors[0], tensors[1].reshape(tensors[0].shape)
+    return len(inputs) > 1 and bool((inputs[1:] == targets[:-1]).all())

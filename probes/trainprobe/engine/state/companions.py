@@ -1,0 +1,135 @@
+"""State beside the model that training reaches: a loss, a teacher, a critic, an EMA."""
+
+import contextlib
+import inspect
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+from torch import Tensor, nn
+from torch.amp import GradScaler
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from trainprobe.engine.state.snapshot import holds_state, is_users_module
+from trainprobe.workloads.workload import Workload
+
+_CONTAINERS = (dict, list, tuple, deque)
+# A longer container is data, and so is whatever lies further away.
+_LONGEST, _DEEPEST = 10_000, 8
+
+
+@dataclass
+class Companions:
+    """Found through the closures, globals, defaults and attributes of the workload's functions,
+    and of the hooks on its model and optimizers. Data and logs are left out."""
+
+    modules: list[nn.Module] = field(default_factory=list)
+    #: Those of `modules` that only a hook leads to.
+    hooked: list[nn.Module] = field(default_factory=list)
+    #: Tensors of the shape of a weight, as an average of it is.
+    shadows: list[Tensor] = field(default_factory=list)
+    #: Other optimizers, schedulers and scalers.
+    steppers: list[object] = field(default_factory=list)
+    #: The containers that hold any of these, and the attributes of objects that do.
+    holders: list[Any] = field(default_factory=list)
+
+    @property
+    def state(self) -> list[object]:
+        return [*self.modules, *self.shadows, *self.steppers]
+
+
+def companions_of(workload: Workload, optimizers: list[Optimizer]) -> Companions:
+    search = _Search(workload, optimizers)
+    search.visit_all([workload.loss, workload.step, workload.update, workload.score], 0)
+    called = len(search.found.modules)
+    for module in workload.model.modules():
+        search.visit_all([*module._forward_pre_hooks.values(), *module._forward_hooks.values()], 0)
+    for optimizer in optimizers:
+        while optimizer is not None:  # a shell's hooks are on the optimizer inside it
+            own = vars(optimizer)
+            search.visit_all([own.get("step")], 0)
+            for hooks in ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"):
+                search.visit_all(own.get(hooks, {}).values(), 0)
+            optimizer = own.get("optimizer")  # type: ignore[assignment]
+    search.found.hooked = search.found.modules[called:]
+    return search.found
+
+
+class _Search:
+    def __init__(self, workload: Workload, optimizers: list[Optimizer]) -> None:
+        self.found = Companions()
+        weights = [p for p in workload.model.parameters() if not nn.parameter.is_lazy(p)]
+        self._shapes = {weight.shape for weight in weights}
+        known = [workload.train, workload.val, *optimizers, *workload.model.modules(), *weights]
+        # By id: the object, so that the id stays its own, and whether it leads to any state.
+        self._seen = {id(item): (item, False) for item in known}
+
+    def visit_all(self, items: Iterable[object], depth: int) -> bool:
+        return sum(self._visit(item, depth) for item in items) > 0
+
+    def _visit(self, item: Any, depth: int) -> bool:
+        if isinstance(item, str | int | float | None) or depth > _DEEPEST:
+            return False
+        if id(item) not in self._seen:
+            self._seen[id(item)] = (item, False)
+            self._seen[id(item)] = (item, self._open(item, depth + 1))
+        return self._seen[id(item)][1]
+
+    def _open(self, item: Any, depth: int) -> bool:
+        if isinstance(item, nn.Module):
+            self.found.modules.append(item)
+        elif isinstance(item, Optimizer | LRScheduler | GradScaler):
+            self.found.steppers.append(item)
+        elif isinstance(item, Tensor):
+            if not self._is_shadow(item):
+                return False
+            self.found.shadows.append(item)
+        elif isinstance(item, _CONTAINERS):
+            values = item.values() if isinstance(item, dict) else item
+            if len(item) > _LONGEST or not self.visit_all(list(values), depth):
+                return False
+            self.found.holders += [] if isinstance(item, tuple) else [item]
+        elif holds_state(item):
+            return self._open_holder(item, depth)
+        else:
+            self.visit_all(_used_by(item), depth)
+            return False
+        return True
+
+    def _open_holder(self, item: Any, depth: int) -> bool:
+        own = list(vars(item).values())
+        self.visit_all([inspect.getattr_static(item, "__call__", None)], depth)
+        if not (self.visit_all(own, depth) or hasattr(type(item), "state_dict")):
+            return False
+        # Its counters too, and containers that are filled on the first step.
+        self.found.holders += [vars(item), *(v for v in own if isinstance(v, dict | list | deque))]
+        return True
+
+    def _is_shadow(self, tensor: Tensor) -> bool:
+        is_plain = not (nn.parameter.is_lazy(tensor) or tensor.is_nested) and tensor.is_leaf
+        return is_plain and tensor.is_floating_point() and tensor.shape in self._shapes
+
+
+def _used_by(function: object) -> Iterator[object]:
+    if isinstance(function, partial):
+        yield from (function.func, *function.args, *function.keywords.values())
+    elif inspect.ismethod(function):
+        yield from (function.__self__, function.__func__)
+    elif isinstance(function, FunctionType):
+        yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # an empty cell
+                yield cell.cell_contents
+        if is_users_module(str(function.__globals__.get("__name__"))):
+            yield from map(function.__globals__.get, _names_in(function.__code__))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):  # a lambda or a comprehension
+            yield from _names_in(constant)

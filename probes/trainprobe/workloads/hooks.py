@@ -1,0 +1,17 @@
+"""A `step` that also acts at other points of the training step, as a framework's module does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class StepHooks:
+    """The engine calls these on a workload's `step` that derives from this class."""
+
+    #: The user's hooks that cannot be run, by name.
+    not_run: Sequence[str] = ()
+
+    def before_update(self, model: Any) -> None:
+        """The gradients are whole, unscaled and not yet clipped."""
+
+    def after_update(self, model: Any) -> None:
+        """The weights have changed, and the gradients are still there."""

@@ -1,0 +1,91 @@
+"""What a module finds in place of its Trainer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class NoTrainer(AttributeError):
+    """The module asked for something that only a running Trainer has."""
+
+
+class _Silent:
+    """A logger that takes any call."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        return self
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class Plan:
+    """Stands in for `self.trainer`, for what modules ask it about the run."""
+
+    current_epoch = global_step = global_rank = local_rank = node_rank = 0
+    world_size = num_devices = num_nodes = 1
+    is_global_zero = True
+    sanity_checking = testing = predicting = fast_dev_run = False
+    logger, loggers = _Silent(), ()
+
+    def __init__(
+        self, module: Any, datamodule: Any, steps: int, batches: int | None, accumulation: int
+    ) -> None:
+        self.model = self.lightning_module = module
+        self.datamodule, self.accumulate_grad_batches = datamodule, accumulation
+        self.num_training_batches = batches or float("inf")
+        self.steps_per_epoch = batches and -(-batches // accumulation)
+        self.max_steps = self.estimated_stepping_batches = steps
+        self.max_epochs = -(-steps // (self.steps_per_epoch or steps))
+        self.optimizers: list[Any] = []
+        self.schedulers: list[Any] = []
+
+    @property
+    def training(self) -> bool:
+        return bool(self.model.training)
+
+    @property
+    def validating(self) -> bool:
+        return not self.training
+
+    def __getattr__(self, name: str) -> Any:
+        raise NoTrainer(
+            f"The module uses self.trainer.{name}, but a probe runs without a Trainer. If that is "
+            "in `configure_optimizers`, pass `optimizer=`; if in `training_step`, pass `step=`."
+        )
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        own = vars(self.model)
+        stand_ins = {
+            "optimizers": lambda *_, **__: _one_or_all(self.optimizers),
+            "lr_schedulers": lambda: _one_or_all(self.schedulers),
+            **dict.fromkeys(("log", "log_dict", "print"), _Silent()),
+        }
+        # The module may have attributes of its own by these names.
+        stand_ins = {n: v for n, v in stand_ins.items() if n not in own}
+        trainer = own["_trainer"]
+        own.update(stand_ins, _trainer=self)
+        try:
+            yield
+        finally:
+            for name, stand_in in stand_ins.items():
+                if own.get(name) is stand_in:
+                    del own[name]
+            own["_trainer"] = trainer
+
+
+def overrides(holder: Any, method: str) -> bool:
+    """Whether the user has written this hook, or left Lightning's own."""
+    function = getattr(holder, method, None)
+    own = ("core.hooks", "core.module", "core.datamodule")
+    return function is not None and not getattr(function, "__module__", "").endswith(own)
+
+
+def _one_or_all(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else items or None
