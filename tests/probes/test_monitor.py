@@ -1,5 +1,7 @@
 import math
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from torch import nn, optim
 
 import trainprobe as tp
 from tests.support.toys import batches, mlp
-from trainprobe.stats import MeanSquare, Monitor
+from trainprobe.stats import MeanSquare, Monitor, Statistic
 
 
 class Shrinking(optim.SGD):
@@ -150,3 +152,56 @@ def test_a_fused_optimizer_under_a_scaler_shows_unscaled_gradients_and_no_false_
         scaler.update()
     assert monitor.report.series["layers"]["gradient_norm"] == [5, math.inf]
     assert not monitor.report.findings
+
+
+def test_an_error_in_measuring_never_reaches_training():
+    class Broken(Statistic):
+        def measure(self, values):
+            raise RuntimeError("no such kernel")
+
+    model = mlp()
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    with Monitor(model, optimizer, every=1, stats={"broken": Broken()}) as monitor:
+        assert len(fit(model, [optimizer], 3)) == 12
+    [finding] = monitor.report.findings
+    assert finding.code == "monitor_stopped"
+    assert "no such kernel" in finding.message
+
+
+SHARDED = """
+import sys, torch
+from torch.distributed.fsdp import fully_shard
+from trainprobe.stats import MeanSquare, Monitor
+
+rank, store = int(sys.argv[1]), torch.distributed.FileStore(sys.argv[2], 2)
+torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+model = torch.nn.Linear(3, 4, bias=False)
+torch.nn.init.ones_(model.weight)
+fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+optimizer = torch.optim.SGD(model.parameters(), 0.25)
+monitor = None if rank else Monitor(model, optimizer, every=1, stats={"square": MeanSquare()})
+for _ in range(2):
+    optimizer.zero_grad()
+    model(torch.full((3,), 2.0)).sum().backward()
+    optimizer.step()
+if monitor:
+    print(monitor.report.model_dump_json())
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_one_of_two_ranks_watches_sharded_weights(tmp_path):
+    commands = ([sys.executable, "-c", SHARDED, rank, tmp_path / "store"] for rank in "01")
+    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    try:
+        printed = [rank.communicate(timeout=200)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [rank.returncode for rank in ranks] == [0, 0]
+    report = tp.Report.model_validate_json(printed[0].splitlines()[-1])
+    assert [finding.code for finding in report.findings] == ["sharded_weights"]
+    layers = report.series["layers"]
+    assert layers["weight_norm"] == pytest.approx([12**0.5, 12**0.5 / 2])
+    assert layers["gradient_norm"] == pytest.approx([2 * 12**0.5] * 2)
+    assert layers["update_ratio"] == pytest.approx([0.5, 1])

@@ -214,3 +214,20 @@ def test_the_examples_in_the_docs_run(capsys):
     page = (Path(__file__).parents[2] / "docs/statistics.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {"__name__": __name__})
     assert capsys.readouterr().out.endswith("torch.Size([16, 1])\n")
+
+
+def test_a_subclass_gives_the_rule_unless_one_is_passed():
+    class Doubling(GeneralOptimizer):
+        def on_step(self, parameter, stats, group):
+            parameter *= 2
+
+    def after_a_step(optimizer):
+        [weight] = optimizer.param_groups[0]["params"]
+        weight.grad = torch.ones(1)
+        optimizer.step()
+        return weight.item()
+
+    original = Doubling([torch.ones(1)])
+    assert after_a_step(copy.deepcopy(original)) == 2
+    assert after_a_step(original) == 2
+    assert after_a_step(Doubling([torch.ones(1)], on_step=lambda p, *_: p.add_(5))) == 6

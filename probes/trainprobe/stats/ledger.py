@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trainprobe.errors import OptionError, suggest
 from trainprobe.rates import Group
-from trainprobe.stats.tensors import dense, precise_dtype
+from trainprobe.stats.tensors import dense, local, precise_dtype
 from trainprobe.stats.vocabulary import Quantity, Statistic, check_decay
 
 
@@ -57,7 +57,7 @@ class Ledger:
         """Take in (parameter, its quantity) pairs. The wide scopes wait for `settle`."""
         wanted = {name: s for name, s in self._stats.items() if s.quantity == quantity}
         for parameter, tensor in pairs if wanted else ():
-            if not tensor.numel():
+            if not local(tensor).numel():
                 continue
             values, group = dense(tensor), self._groups[parameter]
             for name, statistic in wanted.items():
@@ -86,7 +86,7 @@ class Ledger:
             )
         entry = self._state.get(self._owner(name, parameter), {})
         if name not in entry:
-            return _start(statistic, parameter)
+            return _start(statistic, local(parameter))
         raw: Tensor = entry[name].to(parameter.device)
         left_of_start, weight = entry[f"{name}/weights"]
         if statistic.debias and weight:

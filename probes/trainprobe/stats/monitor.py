@@ -1,24 +1,30 @@
 """Statistics of any optimizer, in the user's own loop."""
 
+import contextlib
 import inspect
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from trainprobe.engine.optimizers import unwrapped
 from trainprobe.errors import OptionError, suggest
+from trainprobe.failure import explain
 from trainprobe.reporting import events
 from trainprobe.reporting.report import Report
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.stats.layers import NORM_CHARTS, gradient_state, layer_heatmap, layer_names, ratio
 from trainprobe.stats.ledger import Ledger, check_statistics
-from trainprobe.stats.tensors import Change, norms, to_host
+from trainprobe.stats.tensors import Change, local, norms, to_host
 from trainprobe.stats.vocabulary import Statistic
 from trainprobe.words import some_of
 
+log = logging.getLogger(__name__)
 _COLUMNS = ("step", "layer", "state", *NORM_CHARTS)
 
 
@@ -27,7 +33,8 @@ class Monitor:
 
     Events go to `on_event`, or else into `report`. `step` numbers the first step. `stats` are
     updated on the measured steps only. Gradients are those that the optimizer is given, so
-    after any clipping. A layer with no gradient reads NaN, and its `state` says why.
+    after any clipping. A layer with no gradient reads NaN, and its `state` says why. An error
+    in measuring stops the monitor, with a finding, and never reaches the training loop.
 
     >>> model = nn.Linear(2, 1)
     >>> optimizer = torch.optim.Adam(model.parameters())
@@ -64,10 +71,14 @@ class Monitor:
         self._norms: dict[Tensor, dict[str, Tensor]] = {}
         self._ledger: Ledger | None = None
         self._scaled = False
+        self._has_failed = False
 
         for column, (title, caption) in NORM_CHARTS.items():
             self._out.chart(column, layer_heatmap(column, title, caption))
-        before, after = torch.compiler.disable(self._before), torch.compiler.disable(self._after)
+        before, after = (
+            torch.compiler.disable(partial(self._guarded, hook))
+            for hook in (self._before, self._after)
+        )
         self._hooks = [each.register_step_pre_hook(before) for each in self._optimizers]
         self._hooks += [each.register_step_post_hook(after) for each in self._optimizers]
 
@@ -86,13 +97,27 @@ class Monitor:
             self._hooks.pop().remove()
         self._changes.clear()
         if self._stepped:
-            self._end_step()
+            self._guarded(self._end_step)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+        # The hooks stay on after a failure, since torch is walking through them.
+        if self._has_failed:
+            return
+        try:
+            work(*arguments)
+        except Exception as error:
+            self._has_failed = True
+            self._changes.clear()
+            message = f"The monitor stopped, and training goes on: {explain(error).cause}"
+            log.warning(message)
+            with contextlib.suppress(Exception):  # the listener may be what failed
+                self._out.finding("warning", "monitor_stopped", message)
 
     def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if _is_inside_step(optimizer):
@@ -131,7 +156,11 @@ class Monitor:
     def _measure(self, quantity: Any, parameters: list[Tensor], values: Sequence[Tensor]) -> None:
         assert self._ledger
         for parameter, norm in zip(parameters, norms(values), strict=True):
-            self._norms.setdefault(parameter, {})[quantity] = norm
+            if (here := local(parameter).numel()) < parameter.numel():
+                self._say_sharded()
+                norm = norm * math.sqrt(parameter.numel() / max(1, here))
+            if here or not parameter.numel():
+                self._norms.setdefault(parameter, {})[quantity] = norm
         pairs = zip(parameters, values, strict=True)
         self._ledger.observe(quantity, (pair for pair in pairs if pair[0].requires_grad))
 
@@ -173,6 +202,16 @@ class Monitor:
                 "Go back to an earlier checkpoint, and run the diagnose probe there for the cause.",
             )
 
+    def _say_sharded(self) -> None:
+        if "sharded" not in self._said:
+            self._said.add("sharded")
+            self._out.finding(
+                "note",
+                "sharded_weights",
+                "The weights are sharded, and only this rank's shard is measured. Norms are "
+                "estimates, scaled up from it to the whole layer.",
+            )
+
     def _names(self) -> dict[Tensor, str]:
         return layer_names(self._model, (p for o in self._optimizers for p in _parameters(o)))
 
@@ -208,14 +247,7 @@ def _hookable(given: Any) -> list[Optimizer]:
         raise OptionError(
             f"`optimizer` cannot be {given!r}. Give a torch.optim.Optimizer, or a list of them."
         )
-    # The wrappers of Lightning and Accelerate hand each step to the real optimizer.
-    return list(dict.fromkeys(map(_unwrapped, optimizers)))
-
-
-def _unwrapped(optimizer: Optimizer) -> Optimizer:
-    inner = vars(optimizer).get("_optimizer") or vars(optimizer).get("optimizer")
-    is_shell = isinstance(inner, Optimizer) and "param_groups" not in vars(optimizer)
-    return _unwrapped(inner) if inner and is_shell else optimizer
+    return list(dict.fromkeys(map(unwrapped, optimizers)))
 
 
 def _check(model: object, every: object, step: object, stats: Mapping[str, Statistic]) -> None:

@@ -16,17 +16,12 @@ from trainprobe.stats.vocabulary import Statistic
 UpdateRule = Callable[[Tensor, dict[str, Tensor], Group], object]
 
 
-def plain_sgd(parameter: Tensor, stats: dict[str, Tensor], group: Group) -> None:
-    assert parameter.grad is not None
-    parameter.add_(parameter.grad, alpha=-group["lr"])
-
-
 class GeneralOptimizer(Optimizer):
     """Calls `on_step(parameter, stats, group)` for each parameter that has a gradient.
 
-    The rule changes the parameter in place, and must not change `stats`. Statistics of gradients
-    and weights include this step, and those of updates end with the one before. Further keywords
-    are the groups' default settings.
+    Pass the rule, or override the method. It changes the parameter in place, and must not change
+    `stats`. Statistics of gradients and weights include this step, and those of updates end with
+    the one before. Further keywords are the groups' default settings.
 
     >>> from trainprobe.stats import MeanSquare
     >>> def rmsprop(weight, stats, group):
@@ -44,20 +39,27 @@ class GeneralOptimizer(Optimizer):
         self,
         params: ParamsT,
         stats: Mapping[str, Statistic] | None = None,
-        on_step: UpdateRule = plain_sgd,
+        on_step: UpdateRule | None = None,
         *,
         lr: float = 1e-3,
         **settings: Any,
     ) -> None:
         if not lr >= 0:
             raise OptionError(f"`lr` cannot be {lr!r}: it should be 0 or more.")
-        if not callable(on_step):
+        if on_step is not None and not callable(on_step):
             raise OptionError(
                 f"`on_step` cannot be {on_step!r}. Give a function of (parameter, stats, group), "
                 "and give the rate as `lr=`."
             )
-        self.stats, self.on_step = check_statistics(stats or {}), on_step
+        self.stats = check_statistics(stats or {})
+        if on_step is not None:
+            vars(self)["on_step"] = on_step
         super().__init__(params, {"lr": lr, **settings})
+
+    def on_step(self, parameter: Tensor, stats: dict[str, Tensor], group: Group) -> object:
+        """Plain SGD."""
+        assert parameter.grad is not None
+        return parameter.add_(parameter.grad, alpha=-group["lr"])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -90,7 +92,8 @@ class GeneralOptimizer(Optimizer):
                         self.state[parameter][name] = value.to(parameter.device, copy=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"stats": self.stats, "on_step": self.on_step}
+        own = {name: value for name, value in vars(self).items() if name in ("stats", "on_step")}
+        return super().__getstate__() | own
 
     def _ledger(self) -> Ledger:
         return Ledger(self.stats, self.param_groups, self.state)

@@ -12,8 +12,14 @@ def precise_dtype(tensor: Tensor) -> torch.dtype:
     return torch.promote_types(tensor.dtype, torch.float32)
 
 
+def local(tensor: Tensor) -> Tensor:
+    """This rank's part of a sharded tensor. To ask the others for theirs could hang, since they
+    may not be watching."""
+    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined]
+
+
 def dense(tensor: Tensor) -> Tensor:
-    tensor = tensor.detach()
+    tensor = local(tensor).detach()
     return (tensor if tensor.layout is torch.strided else tensor.to_dense()).to(
         precise_dtype(tensor)
     )
@@ -22,7 +28,7 @@ def dense(tensor: Tensor) -> Tensor:
 def norms(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Each tensor's norm, left on its device. Tensors of one kind share a kernel."""
     kinds: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
-    for index, tensor in enumerate(tensors):
+    for index, tensor in enumerate(map(local, tensors)):
         values = tensor.coalesce().values() if tensor.is_sparse else tensor
         kinds[values.device, precise_dtype(values)][index] = values
     found: dict[int, Tensor] = {}
@@ -49,11 +55,14 @@ class Change:
     def __init__(self, weights: Sequence[Tensor]) -> None:
         self.weights = list(weights)
         with torch.no_grad():
-            self._negated = torch._foreach_neg(self.weights) if self.weights else ()
+            self._negated = torch._foreach_neg(self._parts()) if self.weights else ()
 
     def finish(self) -> Sequence[Tensor]:
         """New minus old. It reuses the copy's memory, so it can be called only once."""
         if self.weights:
             with torch.no_grad():
-                torch._foreach_add_(self._negated, self.weights)
+                torch._foreach_add_(self._negated, self._parts())
         return self._negated
+
+    def _parts(self) -> list[Tensor]:
+        return list(map(local, self.weights))
