@@ -1,17 +1,21 @@
 """`LRFinder`, for scripts that were written for torch-lr-finder: change the import and run."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from torch import nn
 from torch.optim import Optimizer
 
+from trainprobe.engine.data.batches import Axis, copy_to
+from trainprobe.engine.data.counting import ExampleCounter
 from trainprobe.engine.data.loaders import why_empty
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.devices import choose_device
 from trainprobe.engine.evaluation import Evaluation
+from trainprobe.engine.randomness import RandomState
+from trainprobe.engine.start import users_state
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
@@ -20,12 +24,19 @@ from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.measure.temperature import has_own_thermometer, thermometer_for
 from trainprobe.workloads.workload import as_workload
 
-__all__ = ["LRFinder", "TrainDataLoaderIter", "ValDataLoaderIter"]
+__all__ = ["DataLoaderIter", "LRFinder", "TrainDataLoaderIter", "ValDataLoaderIter"]
 
 
-class _DataLoaderIter:
+class _TooFewPoints(OptionError, RuntimeError):
+    """torch-lr-finder raises a `RuntimeError`."""
+
+
+class DataLoaderIter:
+    """One pass over a loader, as (inputs, labels). `iter()` starts another."""
+
     def __init__(self, data_loader: Iterable[Any]) -> None:
         self.data_loader = data_loader
+        self._batches: Iterator[Any] | None = None
 
     @property
     def dataset(self) -> Any:
@@ -41,28 +52,36 @@ class _DataLoaderIter:
         return batch_data[0], batch_data[1]
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return map(self.inputs_labels_from_batch, self.data_loader)
+        self._batches = None
+        return self
+
+    def __next__(self) -> tuple[Any, Any]:
+        if self._batches is None:
+            self._batches = iter(self.data_loader)
+        return self.inputs_labels_from_batch(next(self._batches))
 
 
-class TrainDataLoaderIter(_DataLoaderIter):
-    """A training loader. With `auto_reset` it starts again when it ends."""
+class TrainDataLoaderIter(DataLoaderIter):
+    """A training loader. With `auto_reset`, `next()` starts it again when it ends."""
 
     def __init__(self, data_loader: Iterable[Any], auto_reset: bool = True) -> None:
         super().__init__(data_loader)
         self.auto_reset = auto_reset
-        self._batches: Iterator[tuple[Any, Any]] | None = None
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return map(self.inputs_labels_from_batch, self.data_loader)
 
     def __next__(self) -> tuple[Any, Any]:
-        batch = next(self._batches, None) if self._batches else None
-        if batch is None and (self._batches is None or self.auto_reset):
-            self._batches = iter(self)
-            batch = next(self._batches, None)
-        if batch is None:
-            raise StopIteration
-        return batch
+        try:
+            return super().__next__()
+        except StopIteration:
+            if not self.auto_reset:
+                raise
+        self._batches = None
+        return super().__next__()
 
 
-class ValDataLoaderIter(_DataLoaderIter):
+class ValDataLoaderIter(DataLoaderIter):
     """A validation loader. All of it is evaluated after each step."""
 
 
@@ -81,6 +100,7 @@ class LRFinder:
 
     The model and the optimizer are back as they were when `range_test` returns. `cache_dir` and
     `grad_scaler` are accepted and unused: snapshots have no name, and fp16 brings its own scaler.
+    A subclass may override `_train_batch`, `_validate` and `_move_to_device`.
     """
 
     def __init__(
@@ -103,9 +123,13 @@ class LRFinder:
         self.best_loss: float | None = None
         self._place: Place = "memory" if memory_cache else "disk"
         self._precision = _precision(amp_config or {}) if amp_backend else "fp32"
+        self._as_given = Snapshot([model, optimizer], self._place)
 
     def reset(self) -> None:
-        """There is nothing left to undo."""
+        """Put the model and the optimizer back as they were when the finder was made."""
+        generators = RandomState.capture()
+        self._as_given.restore()
+        generators.restore()
 
     def range_test(
         self,
@@ -125,19 +149,37 @@ class LRFinder:
             raise OptionError(f"`smooth_f` cannot be {smooth_f}: it should be in [0, 1).")
         train = _wrapped(train_loader, TrainDataLoaderIter)
         val = None if val_loader is None else _wrapped(val_loader, ValDataLoaderIter)
+        criterion, moves = (
+            self.criterion,
+            type(self)._move_to_device is not LRFinder._move_to_device,
+        )
+
+        def step(model: nn.Module, batch: tuple[Any, Any]) -> Any:
+            inputs, labels = self._move_to_device(*batch) if moves else batch
+            return criterion(model(inputs), labels)
+
         workload = as_workload(
-            {"model": self.model, "optimizer": self.optimizer, "train": train}
-            | {"step": lambda model, batch: self.criterion(model(batch[0]), batch[1])}
+            {"model": self.model, "optimizer": self.optimizer, "train": train, "step": step}
             | {"accumulation": accumulation_steps, "precision": self._precision}
         )
         validate(workload)
-        with Snapshot([self.model, self.optimizer, self.criterion], self._place):
+        with users_state(workload, self._place):
             device = choose_device(str(self.device), self.model)
-            trainer = Trainer(workload, device, 0, self._place, _OwnOrder(train, 0))
+            by_first_tensor = ExampleCounter(size=1, axes=(Axis("tensor"),))
+            trainer = Trainer(
+                workload, device, 0, self._place, _OwnOrder(train, 0), by_first_tensor
+            )
+            self._trainer, self._evaluation = trainer, Evaluation(trainer)
             self.model.train()
             starts = trainer.rates.per_group(trainer.rates.own) if start_lr is None else start_lr
             rates = _rising(starts, len(trainer.rates.groups), end_lr, num_iter, step_mode)
-            self._sweep(trainer, rates, val, smooth_f, diverge_th)
+
+            def measure() -> float:
+                blocking = {"non_blocking_transfer": non_blocking_transfer}
+                loss = self._train_batch(train, accumulation_steps, **blocking)
+                return float(loss if val is None else self._validate(val, **blocking))
+
+            self._sweep(rates, measure, smooth_f, diverge_th)
 
     def plot(
         self,
@@ -154,7 +196,7 @@ class LRFinder:
         kept = slice(skip_start, max(0, len(self.history["lr"]) - skip_end))
         rates, losses = self.history["lr"][kept], self.history["loss"][kept]
         if suggest_lr and len(rates) < 2:
-            raise OptionError("Too few points are left. Run `range_test` first, or skip fewer.")
+            raise _TooFewPoints("Need at least 2 points. Run `range_test` first, or skip fewer.")
         axes = ax or _pyplot().subplots()[1]
         axes.plot(rates, losses)
         axes.set(xlabel="Learning rate", ylabel="Loss", xscale="log" if log_lr else "linear")
@@ -173,16 +215,31 @@ class LRFinder:
             _pyplot().show()
         return (axes, rates[steepest]) if suggest_lr else axes
 
+    def _train_batch(
+        self, train_iter: Any, accumulation_steps: int, non_blocking_transfer: bool = True
+    ) -> float:
+        """Take one optimizer step at the rates that are set, and give its loss."""
+        rates = [float(group["lr"]) for group in self._trainer.rates.groups]
+        return self._trainer.step(rates, self._thermometer)
+
+    def _validate(self, val_iter: Any, non_blocking_transfer: bool = True) -> float:
+        return self._evaluation.mean_loss(val_iter)
+
+    def _move_to_device(self, inputs: Any, labels: Any, non_blocking: bool = True) -> Any:
+        return copy_to((inputs, labels), self._trainer.device)
+
     def _sweep(
-        self, trainer: Trainer, rates: list[list[float]], val: Any, smooth: float, limit: float
+        self, rates: list[list[float]], measure: Callable[[], float], smooth: float, limit: float
     ) -> None:
-        thermometer = thermometer_for(trainer) if has_own_thermometer(self.model) else None
-        evaluation = Evaluation(trainer)
+        # An overridden step may never come by the thermometer.
+        is_plain = type(self)._train_batch is LRFinder._train_batch
+        has_own = is_plain and has_own_thermometer(self.model)
+        thermometer = self._thermometer = thermometer_for(self._trainer) if has_own else None
         self.history = {"lr": [], "loss": []} | ({"apt": []} if thermometer else {})
         losses, self.best_loss = self.history["loss"], None
         for group_rates in rates:
-            loss = float(trainer.step(group_rates, thermometer))
-            loss = loss if val is None else evaluation.mean_loss(val)
+            self._trainer.rates.set(group_rates)
+            loss = measure()
             losses.append(smooth * loss + (1 - smooth) * losses[-1] if losses and smooth else loss)
             self.history["lr"].append(group_rates[0])
             if thermometer:
@@ -195,7 +252,7 @@ class LRFinder:
                 break
 
 
-def _wrapped(loader: Any, kind: type[_DataLoaderIter]) -> _DataLoaderIter:
+def _wrapped(loader: Any, kind: type[DataLoaderIter]) -> DataLoaderIter:
     return loader if isinstance(loader, kind) else kind(loader)
 
 

@@ -128,3 +128,47 @@ def test_a_custom_loader_iterator_moves_over_too():
         ByName([{"x": x, "y": y} for x, y in workload["train"][:3]]), end_lr=0.1, num_iter=9
     )
     assert len(finder.history["loss"]) == 9 and finder.best_loss < finder.history["loss"][0]
+
+
+def test_reset_goes_back_to_what_the_finder_was_given_but_not_in_time():
+    model, optimizer, loss, train = toy().values()
+    before, finder = (
+        digest([model, optimizer.state_dict()]),
+        compat.LRFinder(model, optimizer, loss),
+    )
+    loss(model(train[0][0]), train[0][1]).backward()
+    optimizer.step()
+    drawn = torch.rand(1)
+    finder.reset()
+    assert digest([model, optimizer.state_dict()]) == before
+    assert torch.rand(1) != drawn
+
+
+@pytest.mark.parametrize("calls_base", [False, True])
+def test_a_subclass_takes_its_own_steps(calls_base):
+    def history(package):
+        class Finder(package.LRFinder):
+            def _train_batch(self, train_iter, accumulation_steps, non_blocking_transfer=True):
+                if calls_base:
+                    return 2 * super()._train_batch(train_iter, accumulation_steps)
+                inputs, labels = self._move_to_device(*next(train_iter))
+                self.optimizer.zero_grad()
+                (loss := self.model(inputs).square().mean() + labels.sum()).backward()
+                self.optimizer.step()
+                return loss.item()
+
+            def _move_to_device(self, inputs, labels, non_blocking=True):
+                return inputs + 1, labels
+
+        model, optimizer, loss, _ = toy().values()
+        finder = Finder(model, optimizer, loss)
+        finder.range_test(loader(shuffle=False), end_lr=0.1, num_iter=8)
+        return finder.history["loss"]
+
+    assert history(compat) == pytest.approx(history(torch_lr_finder), rel=1e-4)
+
+
+def test_a_validation_iterator_ends_and_starts_again():
+    pairs = compat.ValDataLoaderIter([(1, 2, 3)])
+    assert isinstance(pairs, compat.DataLoaderIter)
+    assert [next(pairs), next(pairs, None), next(iter(pairs))] == [(1, 2), None, (1, 2)]
