@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import optim
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
 
 import trainprobe as tp
 from trainprobe import batching
@@ -139,7 +139,10 @@ def test_a_forgotten_step_is_noticed():
         (lambda: BatchSizeScheduler(range(9), lambda _: 2, by="epochs"), "mean `epoch`"),
         (lambda: BatchSizeScheduler(range(9), lambda _: 2, optimizer=sgd()), "go together"),
         (lambda: BatchSizeScheduler([], lambda _: 2), "empty"),
-        (lambda: BatchSizeScheduler(DataLoader(range(9)), lambda _: 2), "data set itself"),
+        (lambda: BatchSizeScheduler(DataLoader(range(9), None), lambda _: 2), "a `batch_size`"),
+        (lambda: BatchSizeScheduler(iter([1]), lambda _: 2), "has no length"),
+        (lambda: BatchSizeScheduler(range(9), lambda _: 2).loader, "not given a DataLoader"),
+        (lambda: BatchSizeIncreaser(range(9), sgd(), then="cosine", **GROWTH), "rate scheduler"),
         (lambda: BatchSizeScheduler(range(9), lambda _: 2).load_state_dict({}), "has no"),
         (lambda: BatchSizeIncreaser(range(9), sgd(), **GROWTH | {"maximum": 1}), "2 or more"),
         (lambda: BatchSizeIncreaser(range(9), sgd(), **GROWTH | {"factor": 0.5}), "`factor`"),
@@ -155,3 +158,67 @@ def test_a_state_from_other_data_is_refused():
     state = BatchSizeScheduler(range(9), lambda _: 2).state_dict()
     with pytest.raises(tp.OptionError, match="for 9 rows"):
         BatchSizeScheduler(range(10), lambda _: 2).load_state_dict(state)
+
+
+def epochs_of(scheduler, count):
+    passes = [[] for _ in range(count)]
+    for drawn in passes:
+        for batch in scheduler.loader:
+            drawn.append(batch)
+            scheduler.step()
+    return passes
+
+
+def test_a_loader_keeps_its_weighted_sampler_and_its_collate_function():
+    def build():
+        torch.manual_seed(0)
+        sampler = WeightedRandomSampler([0, 0, 1, 1, 1, 1], 13)
+        loader = DataLoader("abcdef", 5, sampler=sampler, collate_fn="".join, drop_last=True)
+        return loader, BatchSizeScheduler(loader, lambda epoch: 3 + epoch, by="epoch")
+
+    loader, scheduler = build()
+    before = torch.get_rng_state()
+    list(scheduler)
+    assert torch.equal(torch.get_rng_state(), before)
+    scheduler.step()
+    state, rest = scheduler.state_dict(), epochs_of(scheduler, 2)
+    assert [list(map(len, drawn)) for drawn in rest] == [[3] * 3, [4] * 3]
+    assert set("".join(rest[0] + rest[1])) == set("cdef")
+    assert len(next(iter(loader))) == 5
+
+    _, resumed = build()
+    resumed.load_state_dict(state)
+    assert epochs_of(resumed, 2) == rest
+
+
+def test_ranks_share_out_each_epoch_as_their_distributed_samplers_do():
+    for rank in (0, 1):
+        sampler = DistributedSampler(range(20), num_replicas=2, rank=rank)
+        loader = DataLoader(range(20), 2, sampler=sampler, collate_fn=list)
+        passes = epochs_of(BatchSizeIncreaser(loader, sgd(), **GROWTH), 2)
+        assert list(map(len, passes[0])) == [2, 2, 2, 4]
+        for epoch, drawn in enumerate(passes):
+            sampler.set_epoch(epoch)
+            assert list(itertools.chain(*drawn)) == list(sampler)
+
+
+@pytest.mark.parametrize(
+    ("make", "after"),
+    [
+        (lambda optimizer: optim.lr_scheduler.ExponentialLR(optimizer, 0.5), [1, 0.5, 0.25]),
+        (lambda optimizer: optim.lr_scheduler.LinearLR(optimizer, 0.5, 0, 2), [0.5, 0.25, 0]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Detected call of")
+def test_a_rate_scheduler_takes_over_at_the_cap(make, after):
+    def build():
+        optimizer = sgd()
+        return BatchSizeIncreaser(range(99), optimizer, then=make(optimizer), **GROWTH), optimizer
+
+    seen, (scheduler, optimizer) = [], build()
+    for _ in range(10):
+        seen.append((scheduler.batch_size, optimizer.param_groups[0]["lr"]))
+        scheduler.step()
+        state, (scheduler, optimizer) = copy.deepcopy(scheduler.state_dict()), build()
+        scheduler.load_state_dict(state)
+    assert seen == [(2, 1)] * 3 + [(4, 1)] * 4 + [(6, rate) for rate in after]

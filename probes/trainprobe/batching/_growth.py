@@ -2,13 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, Literal
 
 from torch.optim import Optimizer
 
+from trainprobe.batching._rows import Rows
 from trainprobe.batching._scheduler import BatchSizeScheduler, Clock
-from trainprobe.errors import OptionError
+from trainprobe.engine.schedulers import stepper_of
+from trainprobe.errors import OptionError, WorkloadError
 
 
 class BatchSizeIncreaser(BatchSizeScheduler):
@@ -16,7 +18,8 @@ class BatchSizeIncreaser(BatchSizeScheduler):
 
     What `maximum` leaves of a factor divides the rate instead, so the ratio of rate to batch size
     falls as under step decay (Smith et al. 2017, "Don't decay the learning rate, increase the
-    batch size"). `sampling` is `shuffle`, `drop_last` and `seed`.
+    batch size"). Or else `then`, a rate scheduler, takes over once the batch is at `maximum`, and
+    is stepped from there on each step or epoch. `sampling` is `shuffle`, `drop_last` and `seed`.
 
     >>> import torch
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
@@ -42,6 +45,7 @@ class BatchSizeIncreaser(BatchSizeScheduler):
         interval: int,
         maximum: int,
         by: Clock = "step",
+        then: Any = None,
         **sampling: Any,
     ) -> None:
         _check_whole(start=(start, 1), first=(first, 0), interval=(interval, 1))
@@ -54,8 +58,66 @@ class BatchSizeIncreaser(BatchSizeScheduler):
         def decay(time: int) -> float:
             return float(factor) ** -max(0, (time - first) // interval + 1)
 
-        size, rate = _shared_out(decay, start, _most_rows(dataset, maximum))
+        self._most = _most_rows(dataset, maximum)
+        size, rate = _shared_out(decay, start, self._most)
+        self._then = None if then is None else _Successor(then, optimizer)
         super().__init__(dataset, size, by=by, optimizer=optimizer, rate=rate, **sampling)
+        if self._then:  # making it may have changed the rates, as a warm-up does
+            self._first_rates = [float(g.get("initial_lr", g["lr"])) for g in self._groups]
+            self._set_rates()
+
+    def step(self) -> None:
+        """Note that one more batch has been trained on, and set the rate for the next."""
+        if self._then and self.batch_size == self._most:
+            before, self._at = self._time, self._after(self._at)
+            if self._time != before:
+                self._then.step()
+        else:
+            super().step()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last `step()`, and the state of `then`."""
+        return super().state_dict() | ({"then": self._then.state_dict()} if self._then else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass over the loader is the rest of the epoch that `state` was saved in."""
+        super().load_state_dict(state)
+        if self._then:
+            self._then.load_state_dict(state["then"])
+            self._set_rates()
+
+    def _set_rates(self) -> None:
+        if self._then and self.batch_size == self._most:
+            self._assign(self._then.rates)
+        else:
+            super()._set_rates()
+
+
+class _Successor:
+    """A rate scheduler that waits for its turn, with the rates that it last set."""
+
+    def __init__(self, scheduler: Any, optimizer: Optimizer) -> None:
+        try:
+            self._advance = stepper_of(scheduler)
+        except WorkloadError:
+            raise OptionError(
+                f"`then` is a {type(scheduler).__name__}, but must be a rate scheduler whose "
+                "step() needs no metric, as CosineAnnealingLR(optimizer, steps_left)."
+            ) from None
+        self._scheduler, self._optimizer, self._time = scheduler, optimizer, 0
+        self.rates = [float(group["lr"]) for group in optimizer.param_groups]
+
+    def step(self) -> None:
+        self._time += 1
+        self._advance(self._time)
+        self.rates = [float(group["lr"]) for group in self._optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"time": self._time, "rates": self.rates, "own": self._scheduler.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._time, self.rates = state["time"], list(state["rates"])
+        self._scheduler.load_state_dict(state["own"])
 
 
 def growth_twin(
@@ -115,9 +177,9 @@ def _shared_out(
     return size, rate
 
 
-def _most_rows(dataset: object, maximum: int) -> int:
+def _most_rows(dataset: Sized, maximum: int) -> int:
     """No batch can be larger than the data, so past that too the rate must decay."""
-    return min(maximum, len(dataset) or 1) if isinstance(dataset, Sized) else maximum
+    return min(maximum, len(Rows(dataset)))
 
 
 def _check_whole(**values: tuple[object, int]) -> None:

@@ -3,13 +3,15 @@
 import numbers
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sized
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch.optim import Optimizer
-from torch.utils.data import Sampler
+from torch.utils.data import DataLoader, Sampler
 
-from trainprobe.engine.randomness import derive
+from trainprobe.batching._rows import Rows
+from trainprobe.engine.data import loaders
 from trainprobe.errors import OptionError, suggest
 
 Clock = Literal["step", "epoch", "example"]
@@ -28,8 +30,9 @@ class _Position(NamedTuple):
 class BatchSizeScheduler(Sampler[list[int]]):
     """Batches of `size(t)` rows, where t counts the steps, epochs or examples done, from 0.
 
-    Each row comes once an epoch, so an epoch's last batch may be short, unless `drop_last`. With
-    `optimizer` and `rate`, each group's rate is its first one times `rate(t)`.
+    `dataset` is a map-style data set; or a sampler, or a DataLoader, whose sampler then draws the
+    rows. An epoch's last batch may be short, unless `drop_last`. With `optimizer` and `rate`, each
+    group's rate is its first one times `rate(t)`.
 
     >>> scheduler = BatchSizeScheduler(range(10), lambda step: 2**step, shuffle=False)
     >>> list(scheduler)
@@ -43,32 +46,37 @@ class BatchSizeScheduler(Sampler[list[int]]):
         *,
         by: Clock = "step",
         shuffle: bool = True,
-        drop_last: bool = False,
+        drop_last: bool | None = None,
         seed: int = 0,
         optimizer: Optimizer | None = None,
         rate: Callable[[int], float] | None = None,
     ) -> None:
-        if not isinstance(dataset, Sized) or isinstance(dataset, torch.utils.data.DataLoader):
-            raise OptionError(
-                f"`dataset` is a {type(dataset).__name__}. Give the map-style data set itself, "
-                "and then this scheduler to the DataLoader as its `batch_sampler`."
-            )
-        if not len(dataset):
-            raise OptionError("`dataset` is empty, so there is nothing to make batches of.")
+        self._source, self._draw = dataset, Rows(dataset, shuffle)
         if by not in get_args(Clock):
             raise OptionError(f"`by` cannot be {by!r}. {suggest(str(by), get_args(Clock))}")
         if not callable(size):
             raise OptionError(f"`size` is {size!r}, but must be a function, as `lambda step: 64`.")
         if (optimizer is None) != (rate is None):
             raise OptionError("`optimizer` and `rate` go together. Give both, or neither.")
-        self._rows, self._size, self._by = len(dataset), size, by
-        self._shuffle, self._drop_last, self._seed = shuffle, drop_last, seed
+        self._rows, self._size, self._by = len(self._draw), size, by
+        self._drop_last = self._draw.drop_last if drop_last is None else drop_last
+        self._seed = self._draw.seed_from(seed)
         self._optimizer, self._rate = optimizer, rate
         self._first_rates = [float(group["lr"]) for group in self._groups]
         self._at = _Position()
         self._drained_from: _Position | None = None
         self._size_at(self._at)
         self._set_rates()
+
+    @cached_property
+    def loader(self) -> DataLoader[Any]:
+        """The given DataLoader's copy, which takes its batches from this scheduler."""
+        if not isinstance(self._source, DataLoader):
+            raise OptionError(
+                "This scheduler was not given a DataLoader. Make one, with "
+                "DataLoader(dataset, batch_sampler=scheduler)."
+            )
+        return loaders.with_batches(loaders.plain(self._source), self)
 
     @property
     def batch_size(self) -> int:
@@ -113,17 +121,18 @@ class BatchSizeScheduler(Sampler[list[int]]):
                 "called. Call it after each optimizer step.",
                 stacklevel=2,
             )
-        order = torch.arange(self._rows)
-        if self._shuffle:
-            generator = torch.Generator().manual_seed(derive(self._seed, start.epoch))
-            order = torch.randperm(self._rows, generator=generator)
+        order = self._draw.order(self._seed, start.epoch)
         for at in self._rest_of_epoch(start):
-            yield order[at.row : at.row + self._size_at(at)].tolist()
+            yield list(order[at.row : at.row + self._size_at(at)])
         self._drained_from = start
 
     def __len__(self) -> int:
         """The batches in the current epoch, those that are done included."""
         return self._at.epoch_step + sum(1 for _ in self._rest_of_epoch(self._at))
+
+    @property
+    def _time(self) -> int:
+        return int(getattr(self._at, self._by))
 
     @property
     def _groups(self) -> list[dict[str, Any]]:
@@ -160,11 +169,13 @@ class BatchSizeScheduler(Sampler[list[int]]):
         return int(size)
 
     def _set_rates(self) -> None:
-        if self._rate is None:
-            return
-        share = self._rate(getattr(self._at, self._by))
-        for group, first in zip(self._groups, self._first_rates, strict=False):
+        if self._rate is not None:
+            share = self._rate(self._time)
+            self._assign([first * share for first in self._first_rates])
+
+    def _assign(self, rates: list[float]) -> None:
+        for group, rate in zip(self._groups, rates, strict=False):
             if isinstance(group["lr"], torch.Tensor):  # a compiled step holds on to this tensor
-                group["lr"].fill_(first * share)
+                group["lr"].fill_(rate)
             else:
-                group["lr"] = first * share
+                group["lr"] = rate
