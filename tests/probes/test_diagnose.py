@@ -78,6 +78,11 @@ def outlier(x, y):
     return x, x.mean(1)[:, :3].index_fill(0, torch.tensor(500), 100)
 
 
+def in_bf16(body, lr):
+    workload = sequences(body, lr=lr, edit=lambda x, y: (x.bfloat16(), y))
+    return changed(workload, nn.Module.bfloat16)
+
+
 BUGS = {
     "no_gradient": lambda body: sequences(body, Apply(Tensor.detach), nn.Linear(16, 3)),
     "not_in_optimizer": lambda body: changed(sequences(body), lambda m: m.append(nn.Linear(3, 3))),
@@ -91,6 +96,7 @@ BUGS = {
     "epsilon_damping": lambda body: sequences(body, loss=lambda o, y: F.cross_entropy(o, y) / 1e8),
     "lr_too_high": lambda body: sequences(body, *deep(1, nn.ReLU), lr=5.0),
     "lr_too_low": lambda body: sequences(body, lr=1e-7),
+    "updates_rounded_away": lambda body: in_bf16(body, lr=2e-5),
     "loss_spike": lambda body: sequences(body, edit=outlier, loss=F.mse_loss),
     "clipping_too_hard": lambda body: sequences(body, clip=1e-4),
     "double_softmax": lambda body: sequences(body, nn.Linear(16, 3), nn.Softmax(1)),
@@ -222,6 +228,10 @@ def test_a_rule_that_cannot_run_says_so():
     report = tp.run(workload | {"update": update}, QUICK)
     assert set(codes(report)) == {"rule_skipped"} and "could not run" in report.summary
     assert any("hides its raw gradients" in finding.message for finding in report.findings)
+
+
+def test_half_precision_weights_that_do_move_draw_no_warning():
+    assert alarms(in_bf16(transformer, lr=3e-3)) == []
 
 
 def test_every_rule_is_planted_here_and_documented():

@@ -37,6 +37,8 @@ class Evidence:
         self.refusal: WorkloadError | None = None
         #: After the run at the workload's own rate: by layer, the weights damped and touched.
         self.damped: dict[Tensor, tuple[int, int]] = {}
+        #: And the names of what the optimizers then keep for a weight.
+        self.optimizer_state: set[str] = set()
         self._trials: dict[float, Trial] = {}
         self._dead_at_end: dict[str, float] | Exception = {}
         try:
@@ -124,6 +126,8 @@ class Evidence:
         self.trial_at(self.trainer.rates.own)
         moments = SecondMoments(self.trainer.optimizers)
         self.damped = {p: moment.damped() for p in self.layers if (moment := moments.of(p))}
+        states = (state for o in self.trainer.optimizers for state in o.state.values())
+        self.optimizer_state = {str(key) for s in states if isinstance(s, dict) for key in s}
         try:
             self._dead_at_end = dead_shares(self.trainer, batches)
         except Exception as error:  # for the rule that asks to report

@@ -8,10 +8,12 @@ from trainprobe.words import number
 
 FAINTEST = 1e-4
 STEEPEST = 1e3
-MOST_DAMPED = 0.5
+MOST_DAMPED = MOST_UNMOVED = 0.5
 #: An adaptive optimizer undoes a steady scaling of its gradients, so it stands more.
 HARDEST_CLIP, HARDEST_ADAPTIVE_CLIP = 20, 100
 _FIRST_STEPS = 5
+# In the names of the state in which an optimizer keeps what rounding would lose.
+_KEEPS_REMAINDER = ("kahan", "compensation", "master")
 
 
 def vanishing_gradient(evidence: Evidence) -> str | None:
@@ -60,6 +62,24 @@ def epsilon_damping(evidence: Evidence) -> str | None:
         f"For {damped / touched:.0%} of the weights, most of them in {evidence.layers[worst]}, the "
         "root of the optimizer's second moment is below its `eps`, which then shrinks their steps. "
         "Lower `eps`, or remove whatever makes the loss so small."
+    )
+
+
+def updates_rounded_away(evidence: Evidence) -> str | None:
+    trainer = evidence.trainer
+    layers = evidence.trial_at(trainer.rates.own).unmoved if not evidence.refusal else {}
+    unmoved, pushed = np.sum([(0, 0), *layers.values()], axis=0)
+    if unmoved <= MOST_UNMOVED * pushed or not trainer.rates.own:
+        return None
+    if any(word in name for name in evidence.optimizer_state for word in _KEEPS_REMAINDER):
+        return None
+    worst = max(layers, key=lambda layer: layers[layer][0])
+    return (
+        f"The weights are in {str(worst.dtype).removeprefix('torch.')}, and {unmoved / pushed:.0%} "
+        f"of those with a gradient never changed in {len(evidence.own.losses)} steps, most of them "
+        f"in {evidence.layers[worst]}: at the rate {number(trainer.rates.own)} their updates round "
+        'away. Keep the weights in float32 and set precision="bf16", or use an optimizer with '
+        "Kahan summation or stochastic rounding."
     )
 
 

@@ -28,6 +28,7 @@ RULES = [
     Rule("vanishing_gradient", "bug", gradient.vanishing_gradient, _FADING),
     Rule("clipping_too_hard", "warning", gradient.clipping_too_hard, ("epsilon_damping", *_STALL)),
     Rule("epsilon_damping", "bug", gradient.epsilon_damping, _STALL),
+    Rule("updates_rounded_away", "warning", gradient.updates_rounded_away, _STALL),
     Rule("lr_too_high", "tuning", rate.lr_too_high, _WRECKAGE),
     Rule("non_finite_value", "bug", model.non_finite_value, ("loss_spike",)),
     Rule("lr_too_low", "tuning", rate.lr_too_low),

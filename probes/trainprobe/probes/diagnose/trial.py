@@ -21,6 +21,7 @@ Array = NDArray[np.float64]
 WARMUP_SHARE = 0.1
 # A layer's update is measured on this many of its weights, so that no second model is held.
 _SAMPLED_WEIGHTS = 2**16
+_HALF = (torch.bfloat16, torch.float16)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,9 @@ class Trial:
     #: A column for each layer. Where a layer got no gradient at all, it reads -1.
     gradients: Array
     update_ratios: Array
+    #: For each layer in half precision: of the sampled weights that had a gradient in most steps,
+    #: those that never changed, and all.
+    unmoved: dict[Tensor, tuple[int, int]]
 
     @property
     def broke(self) -> bool:
@@ -72,6 +76,7 @@ def train(context: ProbeContext, layers: list[Tensor], rate: float, steps: int) 
         batches=recorder.batches[:kept],
         gradients=np.array(recorder.gradients[:kept]),
         update_ratios=np.array(recorder.ratios[:kept]),
+        unmoved=recorder.unmoved(),
     )
 
 
@@ -85,6 +90,15 @@ class _Recorder(Observer):
         self._strays = set(layers) - set(trainer.parameters)
         self._before: list[Tensor] = []
         self._norms: dict[Tensor, Tensor] = {}
+        halves = [p for p in layers if p.dtype in _HALF and p not in self._strays]
+        self._pushes = {p: torch.zeros_like(_sample(p), dtype=torch.int32) for p in halves}
+        self._moved = {p: torch.zeros_like(_sample(p), dtype=torch.bool) for p in halves}
+
+    def unmoved(self) -> dict[Tensor, tuple[int, int]]:
+        pushed = {p: pushes > len(self.ratios) / 2 for p, pushes in self._pushes.items()}
+        return {
+            p: (int((mask & ~self._moved[p]).sum()), int(mask.sum())) for p, mask in pushed.items()
+        }
 
     def before_forward(self, batch: Any) -> None:
         for layer in self._strays:  # no optimizer clears these
@@ -95,10 +109,15 @@ class _Recorder(Observer):
         reached = {p: p.grad for p in self._layers if p.grad is not None}
         with torch.no_grad():
             self._norms = dict(zip(reached, norms(list(reached.values())), strict=True))
+        for layer in self._pushes.keys() & reached.keys():
+            self._pushes[layer] += _sample(reached[layer]) != 0
 
     def after_update(self) -> None:
         after, count = list(map(_sample, self._layers)), len(self._layers)
         changes = [new - old for new, old in zip(after, self._before, strict=True)]
+        for layer, change in zip(self._layers, changes, strict=True):
+            if layer in self._moved:
+                self._moved[layer] |= change != 0
         read = to_host([*norms(changes), *norms(after), *self._norms.values()])
         gradients = dict(zip(self._norms, read[2 * count :], strict=True))
         self.gradients.append([gradients.get(layer, -1.0) for layer in self._layers])
