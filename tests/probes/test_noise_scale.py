@@ -207,3 +207,22 @@ def test_it_holds_at_most_three_extra_copies_of_the_gradient(width, count, most)
         report = measure(workload, snapshot="disk", tolerance=1e-30)
     extra_copies = ledger.peak / (4 * width * (width + 1)) - 1
     assert report.values["batches"] == count and 1 <= round(extra_copies, 1) <= most
+
+
+def test_the_trace_keeps_both_parts_of_the_ratio():
+    workload = least_squares(2, [256] * 200)
+    trace = tp.run(workload, tp.NoiseScale(lr=1e-9, trace_steps=20, max_batches=12)).series["trace"]
+    noise, signal = np.array(trace["gradient_variance"]), np.array(trace["gradient_norm_squared"])
+    assert noise / signal == pytest.approx(trace["noise_scale"])
+    assert signal == pytest.approx([4] * 4, rel=0.3)
+
+
+@pytest.mark.parametrize(("size", "words"), [(16, "under it: twice"), (256, "over it: half")])
+def test_the_answer_says_what_it_means_for_the_own_batch(size, words):
+    report = measure(least_squares(2, [size] * 200))
+    scale = report.values["noise_scale"]
+    assert report.values["steps_multiple"] == pytest.approx(1 + scale / size)
+    assert report.values["examples_multiple"] == pytest.approx(1 + size / scale)
+    assert f"Your batch of {size} is {words}" in report.summary
+    smaller, larger = sorted([size, scale])
+    assert f"about {larger / 2 / (smaller + larger):.0%} fewer" in report.summary

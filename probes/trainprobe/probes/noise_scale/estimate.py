@@ -92,16 +92,26 @@ class NoiseSums:
 
 @dataclass
 class RunningScale:
-    """Running averages of both parts. They start with the same bias, which their ratio cancels."""
+    """Running averages of both parts, corrected for their start at zero."""
 
     decay: float = 0.8
     _noise: float = 0.0
     _signal: float = 0.0
+    _weight: float = 0.0
+
+    @property
+    def noise(self) -> float:
+        return self._noise / self._weight
+
+    @property
+    def signal(self) -> float:
+        return self._signal / self._weight
 
     def add(self, sums: NoiseSums) -> float:
         """The noise scale so far, or NaN while the signal is lost in the noise."""
         self._noise += (1 - self.decay) * (sums.noise - self._noise)
         self._signal += (1 - self.decay) * (sums.signal - self._signal)
+        self._weight += (1 - self.decay) * (1 - self._weight)
         return self._noise / self._signal if self._signal > 0 else math.nan
 
 
@@ -113,6 +123,11 @@ def _student(freedom: float) -> float:
     """
     first, second = (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96
     return _Z + first / max(1, freedom) + second / max(1, freedom) ** 2
+
+
+def steps_needed(size: float, critical: float) -> float:
+    """To reach a given loss, as a multiple of the fewest that any batch size needs."""
+    return 1 + critical / size
 
 
 def examples_needed(size: float, critical: float) -> float:

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from trainprobe.engine.data import loaders
-from trainprobe.engine.data.batches import count_examples
-from trainprobe.engine.readback import each_loss
 from trainprobe.errors import WorkloadError
 from trainprobe.measure.gradient_moments import GradientMoments, frozen, is_summed
 from trainprobe.options.noise_scale import NoiseScale
@@ -56,7 +54,7 @@ def _trace_and_measure(
         measured = _measure(options, context, out, summed)
     setting = report.Setting(
         unit=unit,
-        own_size=context.step_examples * trainer.count(first) / count_examples(first),
+        own_size=context.step_examples * context.example_count,
         trained_steps=(options.after_steps or 0) + steps,
         lr=trainer.rates.own,
         summed=summed,
@@ -73,7 +71,7 @@ def _trace(
     trainer, running = context.trainer, (RunningScale(), RunningScale())
     rates = [trainer.rates.own * share for share in context.schedule.opening(done + steps)[done:]]
     pauses = set(np.linspace(0, steps, min(_TRACE_POINTS, math.ceil(steps / 5)) + 1, dtype=int)[1:])
-    for step, loss in enumerate(each_loss(trainer, rates, pauses), start=1):
+    for step, loss in enumerate(map(trainer.step, rates), start=1):
         if not math.isfinite(loss):
             raise WorkloadError(
                 f"The loss became {loss} at step {done + step}, at the rate "
@@ -86,6 +84,10 @@ def _trace(
                 ("noise_scale", "preconditioned"), running, _sample(context, summed), strict=False
             ):
                 row[name] = average.add(sums)
+            row |= {
+                "gradient_variance": running[0].noise,
+                "gradient_norm_squared": running[0].signal,
+            }
             out.row("trace", **row)
         if step == min(pauses):  # the optimizer's state now shows whether it preconditions
             report.draw_trace(out, unit, preconditioned="preconditioned" in row)

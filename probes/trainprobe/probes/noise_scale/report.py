@@ -11,6 +11,7 @@ from trainprobe.probes.noise_scale.estimate import (
     Estimate,
     NoiseSums,
     examples_needed,
+    steps_needed,
 )
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
@@ -59,6 +60,17 @@ def draw_trace(out: Reporter, unit: str, *, preconditioned: bool = False) -> Non
         traces=[Trace(series="trace", x="step", y=y, label=y.replace("_", " ")) for y in names],
     )
     out.chart("trace", chart)
+    parts = Chart(
+        title="Both parts of the ratio",
+        caption="It mostly rises because the signal fades. A gap is a signal lost in the noise.",
+        x=Axis(title="step"),
+        y=Axis(title="squared gradient", log=True),
+        traces=[
+            Trace(series="trace", x="step", y="gradient_variance", label="noise, tr(Σ)"),
+            Trace(series="trace", x="step", y="gradient_norm_squared", label="signal, |G|²"),
+        ],
+    )
+    out.chart("parts", parts)
 
 
 def draw_convergence(out: Reporter, unit: str) -> None:
@@ -91,13 +103,17 @@ def conclude(out: Reporter, setting: Setting, measured: Measured) -> None:
     out.value("preconditioned_noise_scale", preconditioned.scale if preconditioned else None, unit)
     out.value("gradient_norm_squared", measured.plain.signal)
     out.value("gradient_variance", measured.plain.noise)
+    scale, own = estimate.scale, setting.own_size
+    out.value("steps_multiple", scale and steps_needed(own, scale))
+    out.value("examples_multiple", scale and examples_needed(own, scale))
     out.value("batches", measured.batches)
     out.value("trained_steps", setting.trained_steps)
     _draw_layers(out, unit, measured.layers)
     _explain_sample(out, setting, measured, estimate)
     if estimate.scale is None:
         bound = f"at least {number(estimate.low)} {unit}" if estimate.low else "unknown"
-        out.summary(f"Cannot tell the gradient from zero, so the noise scale is {bound}.")
+        yours = f" Your batch of {number(own)} is mostly noise." if estimate.low > own else ""
+        out.summary(f"Cannot tell the gradient from zero, so the noise scale is {bound}.{yours}")
         return
     _draw_trade_off(out, setting, estimate)
     when = "at the start, and it grows about tenfold in training"
@@ -113,8 +129,20 @@ def conclude(out: Reporter, setting: Setting, measured: Measured) -> None:
     )
     out.summary(
         f"The noise scale is {number(estimate.scale)} {unit} "
-        f"({number(estimate.low)} to {number(estimate.high)})."
+        f"({number(estimate.low)} to {number(estimate.high)}). {_meaning(own, estimate.scale)}"
     )
+
+
+def _meaning(own: float, scale: float) -> str:
+    """What the nearest step towards the noise scale would trade."""
+    other, change = (2 * own, "twice") if own <= scale else (own / 2, "half")
+    steps = steps_needed(other, scale) / steps_needed(own, scale)
+    examples = steps * other / own
+    trade = f"{1 - steps:.0%} fewer steps and {examples - 1:.0%} more examples"
+    if own > scale:
+        trade = f"{1 - examples:.0%} fewer examples and {steps - 1:.0%} more steps"
+    side = "under" if own <= scale else "over"
+    return f"Your batch of {number(own)} is {side} it: {change} that would take about {trade}."
 
 
 def _explain_sample(out: Reporter, setting: Setting, measured: Measured, found: Estimate) -> None:
@@ -182,7 +210,7 @@ def _draw_trade_off(out: Reporter, setting: Setting, estimate: Estimate) -> None
     ends = min(scale / 30, setting.own_size), max(scale * 30, setting.own_size)
     sizes = np.geomspace(*ends, 50).tolist()
     examples = [examples_needed(size, scale) for size in sizes]
-    steps = [1 + scale / size for size in sizes]
+    steps = [steps_needed(size, scale) for size in sizes]
     out.rows("trade_off", batch_size=sizes, examples=examples, steps=steps)
     chart = Chart(
         title="Steps against examples",
