@@ -70,11 +70,11 @@ def slowdown(extra_seconds: list[float], bare_seconds: float) -> str:
     return f"{1 + statistics.fmean(extra_seconds) / bare_seconds:.3f}x ± {error / bare_seconds:.3f}"
 
 
-def main() -> None:
+def main(given: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=150, help="best a multiple of 50")
     parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(given)
     if arguments.rounds < 50:
         parser.error("--rounds should be 50 or more, to hold a whole default interval")
     timings = measure(arguments.rounds, arguments.device)

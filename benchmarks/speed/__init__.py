@@ -7,12 +7,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx
 from pydantic_core import to_json
 
-from tests.support.team import Team
+if TYPE_CHECKING:
+    import httpx
 
 
 def row(what: str, measured: str, goal: str, met: bool) -> str:
@@ -32,6 +32,8 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 @contextlib.contextmanager
 def server(**settings: object) -> Iterator[Any]:
     """`trainprobe server`, with the product's own timings in place of the tests' short ones."""
+    from tests.support.team import Team  # `make test-gpu` runs without the service
+
     timings = {"lease_seconds": 30, "heartbeat_seconds": 1, "sweep_seconds": 2}
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -40,7 +42,7 @@ def server(**settings: object) -> Iterator[Any]:
         yield team
 
 
-def post(http: httpx.Client, path: str, body: object, token: str | None = None) -> Any:
+def post(http: "httpx.Client", path: str, body: object, token: str | None = None) -> Any:
     """With the encoder that trainprobe's client has: httpx's own takes as long as the server."""
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {token}"} if token else {}

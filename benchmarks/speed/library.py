@@ -14,10 +14,9 @@ import torch
 
 import trainprobe as tp
 from benchmarks.speed import row, seconds, server
-from tests.support.service import TOKEN
+from trainprobe.engine.devices import choose_device
 from trainprobe.examples import gpt
 from trainprobe.reporting.events import AnyEvent
-from trainprobe_client import track
 
 STEPS, CALLS = 100, 20_000
 
@@ -30,20 +29,22 @@ def measure() -> Iterator[str]:
     for what, command in commands.items():
         taken = seconds(partial(subprocess.run, command, capture_output=True, check=True), 9)
         yield row(what, f"{taken:.2f} s", "under 0.4 s", taken < 0.4)
-    yield _range_test()
+    yield range_test()
     yield _cached_warm_up()
     yield from _log()
 
 
-def _range_test() -> str:
+def range_test() -> str:
     workload = gpt.workload(width=32)
     model, optimizer = workload["model"], workload["optimizer"]
+    device = choose_device("auto", model)
+    model.to(device)
     probe = tp.LrRange(steps=STEPS, end_lr=1e-3, early_stop=False)
 
     def bare() -> None:
         for inputs, targets in itertools.islice(workload["train"], STEPS):
             optimizer.zero_grad()
-            (loss := workload["loss"](model(inputs), targets)).backward()
+            (loss := workload["loss"](model(inputs.to(device)), targets.to(device))).backward()
             optimizer.step()
             loss.item()
 
@@ -52,7 +53,7 @@ def _range_test() -> str:
     step = 1000 * min(theirs for _, theirs in pairs) / STEPS
     return row(
         "a range test against a bare loop",
-        f"{ratio:.2f}x ({step:.0f} ms steps)",
+        f"{ratio:.2f}x ({step:.0f} ms steps on {device})",
         "at most 1.10x",
         ratio <= 1.1,
     )
@@ -82,6 +83,9 @@ def _cached_warm_up() -> str:
 
 
 def _log() -> Iterator[str]:
+    from tests.support.service import TOKEN
+    from trainprobe_client import track
+
     with server() as team:
         for what, value in {"a float": 0.5, "a tensor": torch.ones(())}.items():
             with track(url=team.url, token=TOKEN) as run:

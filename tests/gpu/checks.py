@@ -47,6 +47,8 @@ def modules_in_globals_partials_and_hooks_go_along():
     weight = workload["model"][0].weight
     average = weight.detach().clone()
     workload["optimizer"].register_step_post_hook(lambda *_: average.lerp_(weight.detach(), 0.1))
+    pair = nn.ModuleList([workload["model"], mlp()])
+    workload["optimizer"].register_step_post_hook(lambda *_: pair[0][0].bias + pair[1][0].bias)
     assert len(curve(workload)) == RISING.steps
     assert not WEIGHTED.weight.is_cuda
     assert torch.equal(average, weight)

@@ -32,20 +32,23 @@ def describe_device(device: torch.device) -> str:
 def move_all(
     model: nn.Module, companions: Companions, optimizers: list[Optimizer], device: torch.device
 ) -> None:
-    """Copies of the weights follow the model. Beside one that was there already, they stay."""
+    """A module that is on the device, even in part, was placed on purpose and is left alone. So
+    are the copies of such a model's weights, which otherwise follow it."""
     optimizers = [*optimizers, *(o for o in companions.steppers if isinstance(o, Optimizer))]
-    has_moved = _move(model, optimizers, device)
-    for module in companions.modules:
-        if has_moved or module not in companions.hooked:
+    # Asked before any is moved, since an EMA may hold the model itself.
+    away = [
+        module
+        for module in (model, *companions.modules)
+        if not any(parameter.device == device for parameter in module.parameters())
+    ]
+    for module in away:
+        if model in away or module not in companions.hooked:
             _move(module, optimizers, device)
-    for shadow in companions.shadows if has_moved else ():
+    for shadow in companions.shadows if model in away else ():
         shadow.data = shadow.data.to(device)
 
 
-def _move(module: nn.Module, optimizers: list[Optimizer], device: torch.device) -> bool:
-    """A module that is on the device, even in part, was placed on purpose and is left alone."""
-    if any(parameter.device == device for parameter in module.parameters()):
-        return False
+def _move(module: nn.Module, optimizers: list[Optimizer], device: torch.device) -> None:
     module.to(device)
     for optimizer in optimizers:
         for group in optimizer.param_groups:
@@ -56,4 +59,3 @@ def _move(module: nn.Module, optimizers: list[Optimizer], device: torch.device) 
                 for key, value in state.items():
                     if isinstance(value, Tensor) and not (key == "step" and counts_on_host):
                         state[key] = value.to(parameter.device)
-    return True
