@@ -2,15 +2,20 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import pynvml
+
+_DRIVER = Path("/proc/driver/nvidia")
 
 
 class Gpu(NamedTuple):
     number: int
     uuid: str
     name: str
+    #: Both are 0 where NVML cannot tell, as with unified memory or MIG.
     total_gb: float
     used_gb: float
     #: How much of the last moment a kernel was running.
@@ -19,19 +24,30 @@ class Gpu(NamedTuple):
 
 def read_gpus() -> list[Gpu]:
     """Those that `CUDA_VISIBLE_DEVICES` leaves visible."""
+    return survey_gpus()[0]
+
+
+def survey_gpus() -> tuple[list[Gpu], list[str]]:
+    """The visible GPUs, and what NVML failed at. To have no driver at all is no failure."""
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []
-    gpus = []
-    try:
+    except pynvml.NVMLError as error:
+        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if error.value in absent and not _DRIVER.exists():
+            return [], []
+        return [], [
+            f"NVML cannot start ({error}). See that `nvidia-smi` works: a driver's update needs "
+            "a reboot, and a container needs NVIDIA's container toolkit."
+        ]
+    gpus: list[Gpu] = []
+    problems: list[str] = []
+    with _noting(problems, "count the GPUs"):
         for number in range(pynvml.nvmlDeviceGetCount()):
-            with contextlib.suppress(pynvml.NVMLError):  # one lost GPU must not hide the others
-                gpus.append(_read(number))
-    finally:
-        pynvml.nvmlShutdown()
+            with _noting(problems, f"read GPU {number}"):  # one lost GPU must not hide the others
+                gpus.append(_read(number, problems))
+    pynvml.nvmlShutdown()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return gpus if visible is None else [gpu for gpu in gpus if is_among(gpu, visible)]
+    return [gpu for gpu in gpus if visible is None or is_among(gpu, visible)], problems
 
 
 def is_among(gpu: Gpu, names: str) -> bool:
@@ -42,10 +58,20 @@ def is_among(gpu: Gpu, names: str) -> bool:
     )
 
 
-def _read(number: int) -> Gpu:
-    handle = pynvml.nvmlDeviceGetHandleByIndex(number)
-    memory, percent = pynvml.nvmlDeviceGetMemoryInfo(handle), 0
+def _read(number: int, problems: list[str]) -> Gpu:
+    handle, total, used, percent = pynvml.nvmlDeviceGetHandleByIndex(number), 0, 0, 0
+    with _noting(problems, f"read the memory of GPU {number}, so other users of it go unseen"):
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        total, used = memory.total, memory.used
     with contextlib.suppress(pynvml.NVMLError):  # not every GPU tells
         percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-    return Gpu(number, uuid, name, memory.total / 1e9, memory.used / 1e9, percent)
+    return Gpu(number, uuid, name, total / 1e9, used / 1e9, percent)
+
+
+@contextlib.contextmanager
+def _noting(problems: list[str], task: str) -> Iterator[None]:
+    try:
+        yield
+    except pynvml.NVMLError as error:
+        problems.append(f"NVML cannot {task} ({error}).")

@@ -23,7 +23,8 @@ pytestmark = sqlite_only
 
 def test_a_slot_waits_while_its_gpu_is_used_outside_the_queue(team):
     nvml = fake_nvml.install(team.folder / "nvml", (0, 0), (9, 0))
-    team.start_worker("--gpus", "1", variables=nvml)
+    python = fake_nvml.python_with_cuda(team.folder)
+    team.start_worker("--gpus", "1", "--python", python, variables=nvml)
     source = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'])\n" + SOURCE
     run_id = team.submit_source(source, fields={"device": "cuda", "min_gpu_memory": 20})
 
@@ -32,7 +33,8 @@ def test_a_slot_waits_while_its_gpu_is_used_outside_the_queue(team):
     eventually(lambda: "(0.5 GB, 95%)" in team.client.get(run_id).waiting.reason)
     fake_nvml.install(team.folder / "nvml", (0, 0), (0.6, 8))  # a desktop's display
 
-    assert team.client.wait(run_id).state == "succeeded"
+    run = team.client.wait(run_id)  # the GPU is not really there, and the CPU must not stand in
+    assert "Device `cuda` cannot be used" in run.failure.cause
     assert team.client.logs(run_id) == "GPU-1abc\n"
 
 

@@ -1,12 +1,17 @@
 """Stands in for `pynvml` where there is no GPU. It reads the GPUs from `gpus.json` beside it."""
 
 import json
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+NVML_ERROR_DRIVER_NOT_LOADED, NVML_ERROR_LIBRARY_NOT_FOUND = 9, 12
+
 
 class NVMLError(Exception):
-    pass
+    def __init__(self, value, words):
+        super().__init__(words)
+        self.value = value
 
 
 def _gpus():
@@ -55,3 +60,15 @@ def install(folder, *gpus):
     (folder / "draft").write_text(json.dumps(described))
     (folder / "draft").replace(folder / "gpus.json")
     return {"PYTHONPATH": str(folder)}
+
+
+def python_with_cuda(folder, error=None):
+    """An interpreter whose torch passes the worker's check of a GPU, or fails it with `error`."""
+    answer = json.dumps({"description": "Fake GPU", "memory_gb": 24})
+    check = f"echo '{error}' >&2; exit 1" if error else f"echo '{answer}'; exit"
+    python = folder / "python-with-cuda"
+    python.write_text(
+        f'#!/bin/sh\ncase "$*" in *cuda_check*) {check};; esac\nexec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    return str(python)

@@ -1,13 +1,20 @@
 """The devices of this machine, found without importing torch."""
 
+import logging
+import os
 import platform
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import BaseModel
 
 from trainprobe import OptionError
-from trainprobe_client.gpus import is_among, read_gpus
+from trainprobe_client.gpus import is_among, read_gpus, survey_gpus
 from trainprobe_common.schemas import DeviceKind
 from trainprobe_worker.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+_MIG = "MIG-"
 
 
 class Device(BaseModel):
@@ -19,27 +26,24 @@ class Device(BaseModel):
     uuid: str = ""
 
 
-def find_devices(settings: WorkerSettings) -> list[Device]:
-    """A slot for each chosen GPU. With none, and no CPU slots asked for, one for MPS or the CPU."""
-    gpus = [] if settings.gpus == "none" else read_gpus()
-    if settings.gpus not in ("all", "none"):
-        for name in settings.gpus.split(","):
-            if not any(is_among(gpu, name) for gpu in gpus):
-                there = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus) or "none"
-                raise OptionError(
-                    f"There is no GPU `{name}`. This machine has: {there}. Check --gpus."
-                )
-        gpus = [gpu for gpu in gpus if is_among(gpu, settings.gpus)]
-    devices = [
-        Device(
-            slot=f"gpu{g.number}",
-            kind="cuda",
-            description=g.name,
-            memory_gb=g.total_gb,
-            uuid=g.uuid,
-        )
-        for g in gpus
-    ]
+def find_devices(
+    settings: WorkerSettings, try_gpu: Callable[[Device], Device | str]
+) -> list[Device]:
+    """A slot for each chosen GPU. With none, and no CPU slots asked for, one for MPS or the CPU.
+
+    `try_gpu` gives the device as a job's torch sees it, or why that cannot use it. A GPU that was
+    asked for by name must work. Any other is left out, with a warning.
+    """
+    listed, problems = ([], []) if settings.gpus == "none" else _listed_gpus(settings.gpus)
+    with ThreadPoolExecutor() as threads:
+        tried = list(threads.map(try_gpu, listed))
+    devices = [device for device in tried if isinstance(device, Device)]
+    refusals = [reason for reason in tried if isinstance(reason, str)]
+    if refusals and settings.gpus != "all":
+        raise OptionError(refusals[0])
+    for problem in problems + refusals:
+        log.warning("%s", problem)
+    cpu = "CPU (the GPU is unusable)" if (problems or refusals) and not devices else "CPU"
     if (
         not devices
         and settings.gpus == "all"
@@ -47,10 +51,31 @@ def find_devices(settings: WorkerSettings) -> list[Device]:
     ):
         devices.append(Device(slot="mps", kind="mps", description="Apple GPU"))
     cpu_slots = int(not devices) if settings.cpu_slots is None else settings.cpu_slots
-    devices += [Device(slot=f"cpu{n}", kind="cpu", description="CPU") for n in range(cpu_slots)]
+    devices += [Device(slot=f"cpu{n}", kind="cpu", description=cpu) for n in range(cpu_slots)]
     if not devices:
         raise OptionError("This worker would have no slot: there is no GPU, and --cpu-slots is 0.")
     return devices
+
+
+def _listed_gpus(chosen: str) -> tuple[list[Device], list[str]]:
+    gpus, problems = survey_gpus()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "") if chosen == "all" else chosen
+    names = [name.strip() for name in named.split(",")]
+    if chosen != "all":
+        for name in names:
+            if not name.startswith(_MIG) and not any(is_among(gpu, name) for gpu in gpus):
+                there = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus) or "none"
+                why = " ".join(problems) or "Check --gpus."
+                raise OptionError(f"There is no GPU `{name}`. This machine has: {there}. {why}")
+        gpus = [gpu for gpu in gpus if is_among(gpu, chosen)]
+    found = [(f"gpu{gpu.number}", gpu.name, gpu.total_gb, gpu.uuid) for gpu in gpus]
+    instances = [name for name in names if name.startswith(_MIG)]
+    found += [(f"mig{number}", uuid, 0, uuid) for number, uuid in enumerate(instances)]
+    devices = [
+        Device(slot=slot, kind="cuda", description=name, memory_gb=memory, uuid=uuid)
+        for slot, name, memory, uuid in found
+    ]
+    return devices, problems
 
 
 def outside_use(device: Device, settings: WorkerSettings) -> str | None:
@@ -59,7 +84,7 @@ def outside_use(device: Device, settings: WorkerSettings) -> str | None:
     By memory and utilisation, since process ids differ in containers. A desktop's display stays
     under both thresholds.
     """
-    if device.kind != "cuda":
+    if device.kind != "cuda" or device.uuid.startswith(_MIG):
         return None
     gpu = next((gpu for gpu in read_gpus() if gpu.uuid == device.uuid), None)
     if gpu is None:

@@ -116,6 +116,18 @@ class JobEnvironment:
             )
         return list(kinds)
 
+    def try_gpu(self) -> Device | str:
+        """The device as a job's torch sees it, or why that cannot use it."""
+        command = [self.settings.python, "-P", "-m", "trainprobe_worker.cuda_check"]
+        asked = subprocess.run(command, capture_output=True, text=True, **self.popen_options)
+        if not asked.returncode:
+            return self.device.model_copy(update=json.loads(asked.stdout.splitlines()[-1]))
+        reason = (asked.stderr.strip().splitlines() or ["no reason given"])[-1].rstrip(".")
+        return (
+            f"{self.device.slot} ({self.device.description}) cannot be used: {reason}. Install a "
+            "build of torch for the CUDA version that `nvidia-smi` shows, or update the driver."
+        )
+
     @property
     def _home(self) -> Path:
         home = self.settings.home.absolute()

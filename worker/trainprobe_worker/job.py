@@ -52,6 +52,10 @@ def _warm_up() -> None:
 
 def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
     try:
+        if spec.device == "cuda":
+            import torch
+
+            torch.cuda.is_available()  # now the user's file cannot name another slot's GPU
         os.chdir(spec.cwd)
         probe = PROBES[spec.probe["kind"]](**spec.probe)
         tp.run(

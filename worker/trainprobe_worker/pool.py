@@ -28,8 +28,8 @@ class SlotPlan(BaseModel):
 
 def plan(settings: WorkerSettings) -> list[SlotPlan]:
     """Find the devices, and check that jobs can run at all."""
-    devices = find_devices(settings)
-    probes = JobEnvironment(settings, devices[0]).check()
+    probes = JobEnvironment(settings, Device(slot="cpu", kind="cpu", description="CPU")).check()
+    devices = find_devices(settings, lambda gpu: JobEnvironment(settings, gpu).try_gpu())
     return [SlotPlan(settings=settings, device=device, probes=probes) for device in devices]
 
 

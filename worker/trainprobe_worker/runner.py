@@ -115,7 +115,7 @@ class Runner:
         if reference:
             bundle = self._transport.request("GET", f"/bundles/{reference.digest}").content
         spec = workspace.prepare(folder, assignment, bundle)
-        spec.device = "cpu" if self.slot.kind == "cpu" else "auto"
+        spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
         self._environment.hand_over(folder)
         return Supervisor(self._spare, uplink, assignment, self._settings, self.stopping, mask).run(
             spec
