@@ -10,8 +10,11 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
 
 # Torch is most of the image, so it gets a layer that a change of code leaves alone.
 COPY constraints.txt ./
+# One of PyTorch's own builds, such as cu126 or cpu. Empty takes PyPI's.
+ARG TORCH_BUILD=
 # hadolint ignore=DL3013
-RUN pip install --constraint constraints.txt torch
+RUN pip install --constraint constraints.txt torch \
+    ${TORCH_BUILD:+"--extra-index-url=https://download.pytorch.org/whl/$TORCH_BUILD"}
 
 COPY job-requirements.txt ./
 RUN pip install --constraint constraints.txt --requirement job-requirements.txt

@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test bench lint format
+.PHONY: run test test-gpu bench lint format
 
 run: .venv/.installed  ## Start the server and a worker, and open the dashboard
 	@exec $(BIN)/trainprobe up $(ARGS)
 
 test: .venv/.installed-dev  ## Run the tests
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-gpu:  ## Check and measure on a GPU. Needs only the library's dependencies, and installs nothing
+	PYTHONPATH=probes $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu
 
 bench: .venv/.installed-dev benchmarks/.peers  ## Measure speed beside peers and baselines
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -30,23 +33,25 @@ format: .venv/.installed-dev node_modules  ## Mend what the linters can
 		echo "$$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"; done > $@
 	@echo "Wrote .env. Sign in with its ADMIN_TOKEN."
 
-$(BIN)/python:
+# Not its python: `venv` makes that first, and leaves it behind when it fails.
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "trainprobe needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv .venv || \
+		{ echo "No .venv could be made. On Debian and Ubuntu, install python3-venv."; exit 1; }
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev,postgres]'
 	@touch $@ .venv/.installed
 
 benchmarks/.peers:
-	$(PYTHON) -m venv $@
-	$@/bin/pip install --disable-pip-version-check mlflow || { rm -r $@; exit 1; }
+	$(PYTHON) -m venv $@ && $@/bin/pip install --disable-pip-version-check mlflow || \
+		{ rm -rf $@; exit 1; }
 
 node_modules: package-lock.json
-	npm ci --no-audit --no-fund
+	npm ci --no-audit --no-fund || { rm -rf $@; exit 1; }
 	@touch $@

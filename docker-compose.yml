@@ -2,7 +2,10 @@
 name: trainprobe
 
 x-image: &image
-  build: .
+  build:
+    context: .
+    args:
+      TORCH_BUILD: ${TORCH_BUILD:-}
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -58,7 +61,7 @@ services:
       <<: *server-environment
       TRAINPROBE_HOST: 0.0.0.0
       TRAINPROBE_ALLOWED_HOSTS: server,${ALLOWED_HOSTS:-}
-      FORWARDED_ALLOW_IPS: ${PROXY_ADDRESSES:-127.0.0.1}
+      FORWARDED_ALLOW_IPS: ${PROXY_ADDRESSES:-${NETWORK:-172.29.87}.1}
     ports: ["${SERVER_ADDRESS:-127.0.0.1}:8765:8765"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/readyz')"]
@@ -94,6 +97,14 @@ services:
       start_period: 30s
     depends_on:
       server: { condition: service_healthy }
+
+# A proxy on the host arrives from the gateway, which is believed only if its address is known.
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: ${NETWORK:-172.29.87}.0/24
+          gateway: ${NETWORK:-172.29.87}.1
 
 volumes:
   database:

@@ -1,6 +1,7 @@
 """Commands that run the service."""
 
 import gc
+import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -133,6 +134,13 @@ def _lasting_objects() -> Iterator[None]:
 
 
 def _stop_on_signals() -> threading.Event:
+    if platform.system() == "Windows":
+        from trainprobe import ProbeError
+
+        raise ProbeError(
+            "The server and its workers need Linux or macOS, for signals and process groups. On "
+            "Windows, start them inside WSL."
+        )
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup

@@ -41,6 +41,19 @@ def test_there_is_no_default_secret(folder):
     assert refused.returncode and "run make .env" in refused.stderr
 
 
+@pytest.mark.parametrize("chosen", ["", "NETWORK=10.9.8\nTORCH_BUILD=cu126\n"])
+def test_the_hosts_proxy_is_believed_and_torchs_build_is_passed_on(folder, chosen):
+    subprocess.run(["make", ".env"], cwd=folder, check=True)
+    with (folder / ".env").open("a") as file:
+        file.write(chosen)
+    whole = json.loads(config(folder).stdout)
+    [network] = whole["networks"]["default"]["ipam"]["config"]
+    server = whole["services"]["server"]
+    assert server["environment"]["FORWARDED_ALLOW_IPS"] == network["gateway"]
+    assert network["gateway"] == ("10.9.8.1" if chosen else "172.29.87.1")
+    assert server["build"]["args"]["TORCH_BUILD"] == ("cu126" if chosen else "")
+
+
 def test_the_very_commands_and_variables_run_a_job(folder, postgres):
     subprocess.run(["make", ".env"], cwd=folder, check=True)
     services = json.loads(config(folder).stdout)["services"]
