@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.browser",
     "tests.support.backends",
     "tests.support.team",
+    "tests.support.tracking",
 ]
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

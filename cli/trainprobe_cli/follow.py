@@ -1,5 +1,7 @@
 """Watching a run on the server to its end."""
 
+import sys
+
 import typer
 
 from trainprobe.reporting.events import Progress
@@ -40,13 +42,22 @@ def follow(client: Client, run_id: str, *, as_json: bool) -> None:
         output.say(f"The run goes on. To stop it: trainprobe cancel {run_id}")
         raise typer.Exit(130) from None
     run = client.get(run_id)
-    output.show_report(client.report(run_id), as_json=as_json)
-    if run.failure:
-        output.show_failure(run.failure)
-    elif run.state != "succeeded":
+    show_result(client, run, as_json=as_json)
+    if run.state != "succeeded" and not run.failure:
         output.fail(f"The run was {run.state}, so its report is partial.")
     if run.state != "succeeded":
         raise typer.Exit(1)
+
+
+def show_result(client: Client, run: Run, *, as_json: bool) -> None:
+    """A run may hold millions of points: only JSON has them, and it is passed on as it comes."""
+    if as_json:
+        client.write_report(run.id, sys.stdout.buffer)
+        print()
+    else:
+        output.show_report(client.report(run.id, series=False), as_json=False)
+    if run.failure:
+        output.show_failure(run.failure)
 
 
 def _watch(client: Client, run_id: str) -> None:

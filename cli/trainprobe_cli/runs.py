@@ -20,6 +20,8 @@ def list_runs(
     probe: Annotated[str | None, typer.Option(help="Only runs of this probe, or `track`.")] = None,
     group: Annotated[str | None, typer.Option(help="Only runs of this group.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only runs with this tag.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only `probe` or `tracked` runs.")] = None,
+    parent: Annotated[str | None, typer.Option(help="Only runs that came from this one.")] = None,
     limit: Annotated[int, typer.Option(help="The most to show.")] = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -32,6 +34,8 @@ def list_runs(
         "owner": owner,
         "probe": probe,
         "group": group,
+        "kind": kind,
+        "parent": parent,
     }
     page = connect().list(q=" ".join(search or ()), tag=tag, limit=limit, **filters)
     if as_json:
@@ -44,15 +48,14 @@ def list_runs(
 def show(run_id: RunId, as_json: AsJson = False) -> None:
     """Print a run's report, as far as it has got."""
     from trainprobe_cli import output
+    from trainprobe_cli.follow import show_result
 
     client = connect()
     run = client.get(run_id)
     output.say(f"{run.name} ({run.probe['kind']}): {run.state}. {client.link(run.id)}")
     if run.waiting:
         output.say(f"It is number {run.waiting.place} in the queue. {run.waiting.reason}")
-    output.show_report(client.report(run_id), as_json=as_json)
-    if run.failure:
-        output.show_failure(run.failure)
+    show_result(client, run, as_json=as_json)
 
 
 @commands.command()
@@ -163,11 +166,17 @@ def delete(
 @commands.command()
 def sync() -> None:
     """Send the points that tracked runs on this machine could not."""
-    from trainprobe_client.courier import send_abandoned
+    from trainprobe_client.sending.delivery import send_abandoned
+    from trainprobe_client.tracking import spool_folder
     from trainprobe_client.transport import Transport
     from trainprobe_common.credentials import find_credentials
 
-    outcomes = send_abandoned(Transport(find_credentials()))
-    lines = [f"{run}: {f'kept. {error}' if error else 'sent.'}" for run, error in outcomes.items()]
-    print("\n".join(lines) or "Nothing is waiting to be sent.")
-    raise typer.Exit(any(outcomes.values()))
+    results = send_abandoned(Transport(find_credentials()), spool_folder())
+    for run, result in results.items():
+        notes = [f"incomplete. {loss}" for loss in result.losses]
+        notes += [f"kept. {result.error}"] if result.error else []
+        notes += [f"dropped. {result.dropped}"] if result.dropped else []
+        print("\n".join(f"{run}: {note}" for note in notes or ["sent."]))
+    if not results:
+        print("Nothing is waiting to be sent.")
+    raise typer.Exit(any(result.error or result.losses for result in results.values()))

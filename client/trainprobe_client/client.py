@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
@@ -18,6 +18,7 @@ from trainprobe_client.publishing import publish
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import find_credentials
 from trainprobe_common.errors import ClientError, Refused, Unreachable
+from trainprobe_common.files import draft_of
 from trainprobe_common.schemas import (
     ENDED,
     Code,
@@ -95,16 +96,21 @@ class Client:
         response = self._transport.request("GET", "/runs", params=query)
         return RunPage.model_validate_json(response.content)
 
-    def report(self, run_id: str) -> Report:
-        """The report so far, with every point."""
-        response = self._transport.request("GET", _path(run_id, "/report"))
+    def report(self, run_id: str, *, series: bool = True) -> Report:
+        """The report so far: with every point, or with `series=False` none."""
+        query = {} if series else {"series": False}
+        response = self._transport.request("GET", _path(run_id, "/report"), params=query)
         return Report.model_validate_json(response.content)
+
+    def write_report(self, run_id: str, file: BinaryIO) -> None:
+        """The report as JSON, with every point, and never all in memory."""
+        self._transport.download(_path(run_id, "/report"), file)
 
     def logs(self, run_id: str) -> str:
         return self._transport.request("GET", _path(run_id, "/console")).text
 
     def cancel(self, run_id: str) -> Run:
-        """Ask a run to stop. A running one does so at its next heartbeat."""
+        """Ask a run to stop. A job does so at its next heartbeat; a tracked run ends at once."""
         response = self._transport.request("POST", _path(run_id, "/cancel"))
         return Run.model_validate_json(response.content)
 
@@ -158,10 +164,8 @@ class Client:
         query = {"format": file.suffix.removeprefix(".").lower()}
         if query["format"] not in ("csv", "json", "html"):
             raise OptionError(f"A run is exported as .csv, .json or .html, not as {file.name}.")
-        response = self._transport.request(
-            "GET", _path(run_id, "/export"), params=query, timeout=600
-        )
-        file.write_bytes(response.content)
+        with draft_of(file) as draft, draft.open("wb") as output:
+            self._transport.download(_path(run_id, "/export"), output, params=query)
 
     def publish(self, report: Report, **labels: Any) -> Run:
         """Put a local probe's report on the server. `labels` are `name`, `project` and `tags`."""

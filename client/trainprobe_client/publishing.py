@@ -7,10 +7,15 @@ from typing import Any
 
 from trainprobe import Report
 from trainprobe.reporting import events
-from trainprobe_client.batching import take_batch
-from trainprobe_client.provenance import provenance
+from trainprobe_client.capture.config import as_settings
+from trainprobe_client.capture.provenance import provenance
+from trainprobe_client.sending.batching import take_batch
+from trainprobe_client.sending.delivery import Delivery
+from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
-from trainprobe_common.protocol import EventBatch, Outcome, Segment, SegmentStart
+from trainprobe_common.errors import Refused
+from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
+from trainprobe_common.redaction import redact
 from trainprobe_common.schemas import JobEvent, checked, new_run_id
 
 _CELLS_PER_EVENT = 20_000
@@ -21,24 +26,29 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
     fields = {
         "name": report.workload.get("model"),
         "probe": report.options,
-        "params": report.params,
+        "params": as_settings(report.params),
     }
     identity = {"run_id": new_run_id(), "id": uuid.uuid4().hex, "environment": provenance()}
     start = checked(SegmentStart, fields | identity | labels)
-    segment = Segment.model_validate_json(transport.request("POST", "/segments", start).content)
-    path = f"/runs/{start.run_id}/attempts/{segment.attempt}/events"
-    pending = deque(_events_of(report))
+    spool = Spool(Header(url=transport.url, start=start))  # in memory: the caller has the report
+    pending, sequence = deque(_events_of(report)), 0
     while pending:
-        segment.sequence += 1
-        batch = EventBatch(sequence=segment.sequence, events=take_batch(pending))
+        sequence += 1
+        batch = EventBatch(sequence=sequence, events=take_batch(pending))
         if not pending:
             batch.end = Outcome(state="succeeded" if report.cost else "cancelled")
-        transport.request("POST", path, batch, token=segment.token)
+        spool.append(batch)
+    delivery = Delivery(transport, spool)
+    delivery.deliver()
+    if delivery.refusal:
+        raise Refused(422, f"Run {start.run_id} is incomplete. {delivery.refusal}")
     return start.run_id
 
 
 def _events_of(report: Report) -> Iterator[JobEvent]:
-    yield events.Started(**{name: getattr(report, name) for name in events.Setup.model_fields})
+    setup = {name: getattr(report, name) for name in events.Setup.model_fields}
+    setup |= {"params": as_settings(report.params), "options": redact(report.options)}
+    yield events.Started(**setup)
     for name, table in report.series.items():
         text, step = report.text_columns.get(name, []), max(1, _CELLS_PER_EVENT // len(table))
         for start in range(0, len(next(iter(table.values()))), step):

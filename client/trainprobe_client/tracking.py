@@ -1,115 +1,157 @@
 """Following a real training run from its own process."""
 
-import argparse
-import dataclasses
-import json
+import contextlib
 import logging
 import os
-import sys
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
-from trainprobe.failure import explain
-from trainprobe.reporting.events import AnyEvent
-from trainprobe_client.exiting import ExitWatch
-from trainprobe_client.provenance import looks_secret, provenance
-from trainprobe_client.relay import Relay
-from trainprobe_client.spool import Header, Spool
+from trainprobe.failure import Failure
+from trainprobe.home import data_folder
+from trainprobe.reporting.events import AnyEvent, Rows
+from trainprobe_client.capture import ranks
+from trainprobe_client.capture.config import as_settings
+from trainprobe_client.capture.exiting import ExitWatch
+from trainprobe_client.capture.provenance import provenance
+from trainprobe_client.capture.recorder import Recorder
+from trainprobe_client.sending.sender import EventSender
+from trainprobe_client.sending.spool import Header
 from trainprobe_client.transport import Transport
-from trainprobe_common import limits
-from trainprobe_common.credentials import find_credentials
+from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
-from trainprobe_common.protocol import Outcome, SegmentStart
-from trainprobe_common.schemas import checked, new_run_id
+from trainprobe_common.protocol import SegmentStart
+from trainprobe_common.redaction import Mask, secret_values
+from trainprobe_common.schemas import RELATIVE_STEP, checked, new_run_id
 
 log = logging.getLogger(__name__)
-_PLAIN = (float, int)
+# How long a signal's own handler is kept waiting for the server.
+_SIGNAL_SECONDS = 1
+
+
+def spool_folder() -> Path:
+    return data_folder() / "spool"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    start: SegmentStart
+    credentials: Credentials
+    mask: Mask
+    console: bool
+    exit_seconds: float
+
+    def sender(self, **options: Any) -> EventSender:
+        transport = Transport(self.credentials, timeout=10, retries=0)
+        header = Header(url=self.credentials.url, start=self.start)
+        return EventSender(transport, header, spool_folder(), **options)
 
 
 class TrackedRun:
-    """What `track` gives. On a rank other than 0 it does nothing."""
+    """What `track` gives. On a rank other than 0 it reports only a crash.
 
-    def __init__(
-        self,
-        run_id: str,
-        link: str,
-        relay: Relay | None,
-        exit_seconds: float,
-        *,
-        resumed: bool = False,
-    ) -> None:
+    A pickled or copied one keeps its `id` and `link`, and records nothing.
+    """
+
+    def __init__(self, run_id: str, link: str, plan: _Plan | None = None) -> None:
         #: Pass it as `resume=` to carry the run on from another process.
         self.id = run_id
         #: The run's page in the dashboard.
         self.link = link
-        self._relay, self._exit_seconds, self._pid = relay, exit_seconds, os.getpid()
+        self._plan, self._pid = plan, os.getpid()
+        self._recorder: Recorder | None = None
+        self._sender: EventSender | None = None
         self._monitors: list[Any] = []
-        self._step: int | None = None if resumed else 0
-        self._finished = False
-        self._exit_watch = ExitWatch(self.finish)
+        self._has_finished = False
+        if plan and not plan.start.rank:
+            self._recorder = Recorder(
+                plan.mask, is_resumed=plan.start.resumed, console=plan.console
+            )
+            self._sender = plan.sender(collect=self._recorder.collect)
+        self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
 
-    def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
+    def log(self, metrics: Mapping[Any, Any], step: Any = None) -> None:
         """Record numbers or one-element tensors, by default at the step after the last.
 
-        It waits for neither the network, the disk nor the device.
+        A nested mapping's names are joined with `/`. It waits for neither the network, the disk
+        nor the device.
         """
-        if self._relay is None:
-            if self._finished:
-                raise ClientError(
-                    f"Run {self.id} has finished. Go on with track(resume={self.id!r})."
-                )
-            return
-        if os.getpid() != self._pid:
-            self._relay = None
+        if self._has_finished:
+            raise ClientError(f"Run {self.id} has finished. Go on with track(resume={self.id!r}).")
+        if self._recorder and os.getpid() != self._pid:
+            self._recorder = None
             log.warning(
                 "trainprobe drops what a forked process logs. Log from the one that called track."
             )
-            return
-        if step is None:
-            if self._step is None:
-                log.warning("trainprobe counts a resumed run's steps from 0 again. Pass `step=`.")
-            step = self._step or 0
-        self._step = step + 1
-        values = {
-            # A copy on the device: the caller may change the tensor before it is read.
-            name: value
-            if type(value) in _PLAIN or not hasattr(value, "detach")
-            else value.detach().clone()
-            for name, value in metrics.items()
-        }
-        self._relay.points.append((step, time.time(), values))
+        if self._recorder:
+            self._recorder.metrics.add(metrics, step)
 
     def watch(self, model: Any, optimizer: Any, **options: Any) -> None:
         """Add each layer's statistics and live findings. `options` are those of `Monitor`."""
-        if relay := self._relay:
-            from trainprobe.stats import Monitor
+        if self._has_finished or not (self._recorder and (sender := self._sender)):
+            return
+        from trainprobe.stats import Monitor
 
-            stage = f"monitor {len(self._monitors) + 1}" if self._monitors else "monitor"
+        stage = f"monitor {len(self._monitors) + 1}" if self._monitors else "monitor"
+        is_relative = "step" not in options and self._recorder.metrics.is_relative
 
-            def forward(event: AnyEvent) -> None:
-                relay.events.append(event.model_copy(update={"stage": stage}))
+        def forward(event: AnyEvent) -> None:
+            event = event.model_copy(update={"stage": stage})
+            if is_relative and isinstance(event, Rows):
+                event.numbers[RELATIVE_STEP] = event.numbers.pop("step")
+            sender.send(event)
 
-            options.setdefault("step", self._step or 0)
-            self._monitors.append(Monitor(model, optimizer, on_event=forward, **options))
+        options.setdefault("step", self._recorder.metrics.next_step)
+        self._monitors.append(Monitor(model, optimizer, on_event=forward, **options))
 
     def finish(self, error: BaseException | None = None) -> None:
         """End the run: as failed for an `error`, and as cancelled for Ctrl-C. `with` calls it."""
-        relay, self._relay, self._finished = self._relay, None, True
-        self._exit_watch.close()
-        if relay is None or os.getpid() != self._pid:  # a forked child must not end it
+        plan, watch, self._has_finished = self._plan, self._exit_watch, True
+        if plan is None or watch is None:
             return
-        for monitor in self._monitors:
-            monitor.close()
-        relay.finish(_outcome(error), self._exit_seconds)
+        try:
+            if os.getpid() == self._pid:  # a forked child must not end it
+                self._end(plan, watch, error)
+        finally:
+            self._plan = None
+            watch.close()
+
+    def _end(self, plan: _Plan, watch: ExitWatch, error: BaseException | None) -> None:
+        outcome = watch.outcome(error)
+        if failure := outcome.failure:
+            rank = f"Rank {plan.start.rank}: " if plan.start.rank else ""
+            failure.cause = rank + plan.mask.whole(failure.cause)
+            failure.traceback = plan.mask.whole(failure.traceback)
+        if self._recorder:
+            self._recorder.close()
+        elif outcome.state == "failed":
+            self._sender = self._sender or plan.sender()
+        while self._monitors:
+            with contextlib.suppress(RuntimeError):  # its last step may meet a broken device
+                self._monitors.pop().close()
+        if sender := self._sender:
+            try:
+                sender.end(outcome)
+                sender.wait(plan.exit_seconds)
+            finally:
+                sender.close()
+
+    def _flush(self, signal: Failure) -> None:
+        if self._sender and self._plan:
+            signal.traceback = self._plan.mask.whole(signal.traceback)
+            self._sender.flush(signal, _SIGNAL_SECONDS)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self.finish(error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrackedRun, (self.id, self.link)
 
 
 def track(
@@ -120,76 +162,42 @@ def track(
     recipe: str | None = None,
     tags: Sequence[str] = (),
     group: str | None = None,
+    parent: str | None = None,
     resume: str | None = None,
+    console: bool = True,
     url: str | None = None,
     token: str | None = None,
     exit_seconds: float = 5,
 ) -> TrackedRun:
     """Start reporting a run. It returns at once, whether or not the server can be reached.
 
-    `config` is a mapping, a dataclass or argparse's namespace. `recipe` is the id of the checkup
-    that the settings came from, and `resume` the id of a tracked run to carry on. At the end,
+    `config` is a mapping or any object that holds settings. `recipe` is the id of the checkup
+    that the settings came from, `parent` of a run that this one came from, and `resume` of a
+    tracked run to carry on. `console=False` leaves out what the process prints. At the end,
     sending may take `exit_seconds`; what is left stays on disk for `trainprobe sync`.
     """
-    if _rank() != 0:
-        return TrackedRun(resume or "", "", None, exit_seconds)
-    credentials = find_credentials(url, token)
-    labels = {"name": name, "project": project, "group": group, "tags": tags, "recipe": recipe}
-    identity = {"run_id": resume or new_run_id(), "id": uuid.uuid4().hex}
-    start = checked(
-        SegmentStart,
-        labels | identity | {"params": _as_json(config or {}), "environment": provenance()},
-    )
-    transport = Transport(credentials, timeout=10, retries=0)
-    relay = Relay(transport, Spool.create(Header(url=credentials.url, start=start)))
-    return TrackedRun(
-        start.run_id,
-        f"{credentials.url}/runs/{start.run_id}",
-        relay,
-        exit_seconds,
-        resumed=bool(resume),
-    )
-
-
-def _rank() -> int:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    given = (os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
-    return next((int(rank) for rank in given if rank.isdigit()), 0)
-
-
-def _outcome(error: BaseException | None) -> Outcome:
-    if error is None or (type(error) is SystemExit and not error.code):
-        return Outcome(state="succeeded")
-    # Lightning turns SIGTERM into a subclass of SystemExit with no code.
-    if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
-        return Outcome(state="cancelled")
-    failure = explain(error)
-    if isinstance(error, SystemExit):
-        failure.cause = f"The process exited with sys.exit({error.code!r:.200})."
-    failure.traceback = failure.traceback[-limits.TRACEBACK_CHARACTERS :]
-    return Outcome(state="failed", failure=failure)
-
-
-def _as_json(value: Any) -> Any:
-    """What JSON cannot hold is kept as text."""
-    if isinstance(value, argparse.Namespace | SimpleNamespace):
-        value = vars(value)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {
-            str(key): "[masked]"
-            if isinstance(item, str) and looks_secret(str(key))
-            else _as_json(item)
-            for key, item in value.items()
-        }
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_as_json(item) for item in value]
-    if getattr(value, "shape", None) == ():
-        value = value.item()
+    began_at, rank = time.time(), ranks.rank()
     try:
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError):
-        return str(value)
+        credentials = find_credentials(url, token)
+    except ClientError:
+        if not rank:
+            raise
+        return TrackedRun(resume or "", "")
+    secrets = {credentials.token, *secret_values(os.environ)}
+    fields = {"name": name, "project": project, "group": group, "tags": tags, "parent": parent}
+    fields |= {"run_id": resume or new_run_id(), "id": uuid.uuid4().hex, "recipe": recipe}
+    process = {"resumed": bool(resume), "began_at": began_at, "job": ranks.job_name(), "rank": rank}
+    found = {
+        "params": as_settings(config, secrets),
+        "environment": {} if rank else provenance(secrets),
+    }
+    plan = _Plan(
+        start=checked(SegmentStart, fields | process | found),
+        credentials=credentials,
+        mask=Mask(secrets),
+        console=console,
+        exit_seconds=exit_seconds,
+    )
+    if rank:
+        return TrackedRun(resume or "", "", plan)
+    return TrackedRun(plan.start.run_id, f"{credentials.url}/runs/{plan.start.run_id}", plan)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import httpx
 from pydantic import BaseModel
@@ -12,6 +12,7 @@ from trainprobe_common.credentials import Credentials
 from trainprobe_common.errors import ClientError, Refused, Unreachable
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_DOWNLOAD_SECONDS = 600
 
 
 class Transport:
@@ -60,6 +61,10 @@ class Transport:
             self._check(response)
             yield response
 
+    def download(self, path: str, file: BinaryIO, **options: Any) -> None:
+        with self.stream(path, timeout=_DOWNLOAD_SECONDS, **options) as response:
+            file.writelines(response.iter_bytes())
+
     def close(self) -> None:
         self._http.close()
 
@@ -73,7 +78,7 @@ class Transport:
     def _translating(self) -> Iterator[None]:
         try:
             yield
-        except httpx.TransportError as error:
+        except httpx.RequestError as error:
             raise Unreachable(
                 f"The server at {self.url} did not answer ({error or type(error).__name__}). "
                 "Is it running? `trainprobe up` starts one on this machine."
@@ -85,7 +90,8 @@ class Transport:
         response.read()
         # A proxy may answer anything while the server restarts, but not in JSON.
         is_ours = "json" in response.headers.get("content-type", "")
-        if response.is_server_error or not (is_ours or response.status_code == 413):
+        may_pass = response.is_server_error or response.status_code == httpx.codes.TOO_EARLY
+        if may_pass or not (is_ours or response.status_code == 413):
             raise Unreachable(f"The server at {self.url} cannot answer now: {_reason(response)}")
         raise Refused(response.status_code, _reason(response))
 

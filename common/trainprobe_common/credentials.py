@@ -2,12 +2,11 @@
 
 import json
 import os
-import tempfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainprobe.home import data_folder
 from trainprobe_common.errors import ClientError
+from trainprobe_common.files import draft_of
 
 DEFAULT_PORT = 8765
 _FILE = "credentials.json"
@@ -57,6 +56,5 @@ def save_credentials(credentials: Credentials) -> None:
     tokens = read_saved().get("tokens", {}) | {credentials.url: credentials.token}
     folder = data_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
-        json.dump({"default": credentials.url, "tokens": tokens}, draft)
-    Path(draft.name).replace(folder / _FILE)
+    with draft_of(folder / _FILE, 0o600) as draft:
+        draft.write_text(json.dumps({"default": credentials.url, "tokens": tokens}))

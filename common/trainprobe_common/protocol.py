@@ -1,6 +1,6 @@
 """What workers and tracked processes say to the server, and what it answers."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +16,9 @@ from trainprobe_common.schemas import (
     Settings,
     Terms,
 )
+
+#: Seconds since 1970, by the sender's clock.
+Time = Annotated[float, Field(ge=0, le=1e11)]
 
 
 class Slot(BaseModel):
@@ -62,13 +65,22 @@ class SegmentStart(Labels):
     params: Settings = {}
     recipe: RunId | None = None
     environment: Settings = {}
+    resumed: bool = Field(False, description="Whether the run should be there already.")
+    began_at: Time | None = Field(None, description="Segments are ordered by this.")
+    sent_at: Time | None = Field(None, description="It shows how wrong the sender's clock is.")
+    abandoned: bool = Field(False, description="Its process is dead, and another sends for it.")
+    job: Name | None = Field(None, description="The same for all ranks of a distributed job.")
+    rank: int = Field(0, ge=0, description="Another rank joins the run of its job's rank 0.")
 
 
 class Segment(BaseModel):
+    run_id: str = Field(description="Another than was asked for, if that run has been deleted.")
     attempt: int
     token: str
     heartbeat_seconds: float
     sequence: int = Field(description="The last batch that the server has.")
+    active_at: float | None = Field(None, description="When the segment last spoke.")
+    warning: str | None = Field(None, description="For the process to print.")
 
 
 class Outcome(BaseModel):
@@ -78,6 +90,10 @@ class Outcome(BaseModel):
     failure: Failure | None = None
 
 
+class Heartbeat(BaseModel):
+    at: Time | None = None
+
+
 class EventBatch(BaseModel):
     sequence: int = Field(ge=1, lt=2**31, description="Counts from 1. A repeat is ignored.")
     spans: int = Field(
@@ -85,8 +101,11 @@ class EventBatch(BaseModel):
     )
     events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
     end: Outcome | None = None
+    at: Time | None = Field(None, description="When it was written.")
+    signal: Failure | None = Field(None, description="The cause, should the process now vanish.")
 
 
 class Receipt(BaseModel):
+    sequence: int = Field(0, description="The last batch that the server has.")
     cancel: bool = Field(description="Whether the run is to stop.")
     release: bool = Field(False, description="Whether to hand the run back: the slot is paused.")

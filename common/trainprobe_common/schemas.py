@@ -24,7 +24,7 @@ from trainprobe.examples import EXAMPLES
 from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED, AnyProbe
 from trainprobe.reporting import events
-from trainprobe.reporting.wire import Scalar, Text
+from trainprobe.reporting.wire import Numbers, Scalar, Text
 from trainprobe.workloads.script import MOST_STEPS, split_words
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import limits
@@ -32,6 +32,9 @@ from trainprobe_common import limits
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 Role = Literal["admin", "member", "viewer", "worker"]
 DeviceKind = Literal["cuda", "mps", "cpu"]
+Kind = Literal["probe", "tracked", "command", "study"]
+#: A column that stands for `step` in a resumed run, and counts from where the run had got to.
+RELATIVE_STEP = "relative_step"
 ENDED = ("succeeded", "failed", "cancelled")
 
 
@@ -46,7 +49,7 @@ def _plain_json(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
         text.encode()
     except ValueError:
         raise ValueError("it should hold only finite numbers and valid Unicode") from None
-    if "\\u0000" in text:
+    if "\\u0000" in text.replace("\\\\", ""):
         raise ValueError("it should hold no NUL character")
     if len(text) > limits.SETTINGS_CHARACTERS:
         raise ValueError(f"it should be at most {limits.SETTINGS_CHARACTERS:,} characters of JSON")
@@ -159,6 +162,9 @@ class Labels(Request):
     project: Name | None = None
     group: Name | None = Field(None, description="Runs to be compared, such as those of a grid.")
     tags: Tags = []
+    parent: RunId | None = Field(
+        None, description="The run that this one is part of, or came from."
+    )
 
 
 class Submission(Code, Terms, Labels):
@@ -223,6 +229,8 @@ class Run(BaseModel):
     tags: list[str]
     note: str
     owner: str
+    kind: Kind
+    parent: str | None
     tracked: bool = Field(description="Whether it reports from its owner's process, not a worker.")
     state: State
     cancel_requested: bool
@@ -239,7 +247,8 @@ class Run(BaseModel):
     activity: str = Field(description="What the run is doing.")
     summary: str
     values: dict[str, Scalar]
-    failure: Failure | None
+    findings: list[events.Finding] = Field(description="What the server found in a tracked run.")
+    failure: Failure | None = Field(description="Why it failed, or the signal that stopped it.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -278,8 +287,39 @@ class Console(events.BaseEvent):
     text: Text
 
 
+class Metrics(events.BaseEvent):
+    """Points of many metrics: first `counts[0]` of `names[0]`, and so on.
+
+    Each metric gets a chart. The stream gives its points as `rows` of `step`, `time` and `value`.
+    """
+
+    type: Literal["metrics"] = "metrics"
+    names: list[Text] = Field(min_length=1, max_length=limits.SERIES_PER_RUN)
+    counts: list[Annotated[int, Field(ge=1)]]
+    steps: Numbers
+    times: Numbers
+    values: Numbers
+    relative: bool = Field(False, description="The steps count from where the run had got to.")
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        lengths = {sum(self.counts), len(self.steps), len(self.times), len(self.values)}
+        if len(self.names) != len(self.counts) or len(lengths) > 1:
+            raise ValueError("each name needs a count, and each point a step, a time and a value")
+        return self
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+    @property
+    def numbers(self) -> dict[str, list[float]]:
+        step = RELATIVE_STEP if self.relative else "step"
+        return {step: self.steps, "time": self.times, "value": self.values}
+
+
 class StateChanged(events.BaseEvent):
-    """When `state` is `running`, a new attempt begins, and the report starts afresh."""
+    """When a job's `state` is `running`, a new attempt begins, and its report starts afresh."""
 
     type: Literal["state"] = "state"
     state: State
@@ -287,5 +327,5 @@ class StateChanged(events.BaseEvent):
     reason: Text = ""
 
 
-JobEvent = Annotated[events.AnyEvent | Console, Field(discriminator="type")]
+JobEvent = Annotated[events.AnyEvent | Console | Metrics, Field(discriminator="type")]
 StreamEvent = Annotated[events.AnyEvent | Console | StateChanged, Field(discriminator="type")]

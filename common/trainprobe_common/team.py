@@ -25,7 +25,9 @@ class NewUser(Request):
 
 class UserChanges(Request):
     role: Role | None = None
-    disabled: bool | None = Field(None, description="Their tokens stop working; their runs stay.")
+    disabled: bool | None = Field(
+        None, description="Their tokens stop working, and their jobs are cancelled."
+    )
 
 
 class Token(BaseModel):

@@ -2,7 +2,7 @@
 
 import secrets
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe_server.errors import StartupError
@@ -46,8 +46,13 @@ def local_token(session: Session, candidates: list[str]) -> str:
 def local_worker_token(session: Session) -> str:
     """A new token for the worker that `up` starts. The last one stops working."""
     label = "trainprobe up"
-    session.execute(delete(Token).where(Token.label == label, Token.kind == "api"))
-    return accounts.issue(session, _worker(session), label)
+    token = session.scalar(select(Token).where(Token.label == label, Token.kind == "api"))
+    if token is None or token.user.role != "worker" or token.user.disabled:
+        return accounts.issue(session, _worker(session), label)
+    # Only its secret changes, so that the last worker's attempts can still be sent.
+    secret = accounts.new_secret()
+    token.hash = accounts.hash_of(secret)
+    return secret
 
 
 def _worker(session: Session) -> User:

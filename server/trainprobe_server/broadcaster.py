@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
+from trainprobe_server.store import accounts
 from trainprobe_server.store.database import Database
 from trainprobe_server.store.models import Run
+from trainprobe_server.store.replay import Message
 
 _POLL_SECONDS = 0.2
 # A reader this far behind goes back to the database, and holds no more memory.
@@ -23,9 +24,11 @@ class Subscription:
     """One stream's place in one run."""
 
     cursor: int
+    token_id: str
+    revoked: bool = False
     news: asyncio.Event = field(default_factory=asyncio.Event)
     #: The next events, as (cursor, JSON), where a writer in this process has published them.
-    fresh: list[tuple[int, str]] = field(default_factory=list)
+    fresh: list[Message] = field(default_factory=list)
     #: Whether the database holds events that are not among those.
     behind: bool = True
 
@@ -38,6 +41,7 @@ class Broadcaster:
     """A write in this process wakes its run's streams at once.
 
     Writes through another replica are found by one query for all streams, a few times a second.
+    So are streams whose token has stopped working.
     """
 
     def __init__(self, database: Database) -> None:
@@ -51,11 +55,9 @@ class Broadcaster:
         if self._loop and run_id in self._subscriptions:
             self._loop.call_soon_threadsafe(self._mark_behind, run_id)
 
-    def publish(self, run_id: str, cursor: int, events: Sequence[BaseModel]) -> None:
-        """Like `wake`, for committed events that end at `cursor`. It spares streams a read."""
-        if self._loop and events and run_id in self._subscriptions:
-            first = cursor - len(events) + 1
-            fresh = [(at, event.model_dump_json()) for at, event in enumerate(events, first)]
+    def publish(self, run_id: str, messages: Callable[[], list[Message]]) -> None:
+        """Like `wake`, with the events that were committed. It spares streams a read."""
+        if self._loop and run_id in self._subscriptions and (fresh := messages()):
             self._loop.call_soon_threadsafe(self._offer, run_id, fresh)
 
     def close(self) -> None:
@@ -65,8 +67,8 @@ class Broadcaster:
             self.wake(run_id)
 
     @contextlib.contextmanager
-    def subscribe(self, run_id: str, cursor: int) -> Iterator[Subscription]:
-        subscription = Subscription(cursor)
+    def subscribe(self, run_id: str, cursor: int, token_id: str) -> Iterator[Subscription]:
+        subscription = Subscription(cursor=cursor, token_id=token_id)
         self._subscriptions.setdefault(run_id, set()).add(subscription)
         try:
             yield subscription
@@ -79,13 +81,21 @@ class Broadcaster:
         self._loop = asyncio.get_running_loop()
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if watched := list(self._subscriptions):
-                with contextlib.suppress(SQLAlchemyError):  # streams wait out an outage
-                    cursors = await run_in_threadpool(self._cursors, watched)
-                    for run_id in watched:
-                        self._mark_behind(run_id, cursors.get(run_id))
+            watched = {run_id: list(readers) for run_id, readers in self._subscriptions.items()}
+            readers = [reader for of_run in watched.values() for reader in of_run]
+            if not readers:
+                continue
+            with contextlib.suppress(SQLAlchemyError):  # streams wait out an outage
+                tokens = {reader.token_id for reader in readers}
+                cursors, allowed = await run_in_threadpool(self._look, list(watched), tokens)
+                for run_id in watched:
+                    self._mark_behind(run_id, cursors.get(run_id))
+                for reader in readers:
+                    if reader.token_id not in allowed:
+                        reader.revoked = True
+                        reader.news.set()
 
-    def _offer(self, run_id: str, fresh: list[tuple[int, str]]) -> None:
+    def _offer(self, run_id: str, fresh: list[Message]) -> None:
         for subscription in self._subscriptions.get(run_id, ()):
             if subscription.end == fresh[0][0] - 1 and len(subscription.fresh) < _MOST_FRESH:
                 subscription.fresh += fresh
@@ -98,7 +108,7 @@ class Broadcaster:
                 subscription.behind = True
                 subscription.news.set()
 
-    def _cursors(self, run_ids: list[str]) -> dict[str, int]:
+    def _look(self, run_ids: list[str], tokens: set[str]) -> tuple[dict[str, int], set[str]]:
         with self._database.read() as session:
             found = session.execute(select(Run.id, Run.cursor).where(Run.id.in_(run_ids)))
-            return dict(found.all())
+            return dict(found.all()), accounts.readers_among(session, tokens)

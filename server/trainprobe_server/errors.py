@@ -27,12 +27,22 @@ class Conflict(Refusal):
     status = 409
 
 
+class Gone(Refusal):
+    status = 410
+
+
 class TooLarge(Refusal):
     status = 413
 
 
 class TooMany(Refusal):
     status = 429
+
+
+class NotYet(Refusal):
+    """Clients try again, as they do when the server is away."""
+
+    status = 425
 
 
 class Invalid(Refusal):

@@ -27,7 +27,9 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/readyz", responses={503: {"description": "The database is down"}})
+@router.get(
+    "/readyz", responses={503: {"description": "The database is down, or its disk is full"}}
+)
 def readiness(services: Shared) -> JSONResponse:
     """Names what is down. With no broker runs only start later, so the server stays ready."""
     down = [] if broker.is_reachable(services.settings.broker) else ["broker"]
@@ -36,6 +38,8 @@ def readiness(services: Shared) -> JSONResponse:
             session.scalar(select(Now()))
     except SQLAlchemyError:
         return JSONResponse({"status": "down", "down": ["database", *down]}, 503)
+    if services.database.space.is_full:
+        return JSONResponse({"status": "down", "down": ["disk", *down]}, 503)
     return JSONResponse({"status": "degraded" if down else "ok", "down": down})
 
 

@@ -12,6 +12,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 from trainprobe.errors import suggest
 from trainprobe.options import PROBES
 from trainprobe_server.errors import Invalid, Refusal, Unauthenticated
+from trainprobe_server.store.space import is_disk_full
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,9 @@ async def _invalid_request(_: Request, error: RequestValidationError) -> Respons
 
 async def _database_is_away(_: Request, error: Exception) -> Response:
     log.warning("The database failed a request: %s", str(error).splitlines()[0])
+    if is_disk_full(error):
+        detail = "The database's disk is full. Make room on it, or delete some runs."
+        return JSONResponse({"detail": detail}, 507, {"Retry-After": "5"})
     detail = "The database does not answer. Try again shortly."
     return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})
 

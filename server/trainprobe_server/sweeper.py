@@ -1,4 +1,4 @@
-"""Requeuing runs whose worker has fallen silent."""
+"""What is done by the clock: expiring leases, and keeping room on the disk."""
 
 import logging
 import threading
@@ -7,7 +7,7 @@ import time
 from sqlalchemy.exc import SQLAlchemyError
 
 from trainprobe_server.services import Services
-from trainprobe_server.store import attempts
+from trainprobe_server.store import leases
 
 log = logging.getLogger(__name__)
 
@@ -18,18 +18,20 @@ def sweep(services: Services, stopping: threading.Event) -> None:
     # The wall clock, because it goes on while a laptop sleeps.
     last_success: float | None = None
     while not stopping.is_set():
+        with services.database.alone():
+            services.database.space.keep_reserve()
         try:
             with services.database.write() as session:
                 session.connection()  # waiting for the database is part of the gap
                 if last_success is None or time.time() - last_success > longest_gap:
-                    attempts.extend_leases(session, settings)
-                expired = attempts.expire_leases(session, settings)
+                    leases.extend_all(session, settings)
+                expired = leases.expire_overdue(session, settings)
             last_success = time.time()
             for run_id in expired:
                 log.warning("Run %s lost its lease", run_id, extra={"run": run_id})
                 services.changed(run_id, may_wait=True)
         except SQLAlchemyError as error:
             if last_success is not None:
-                log.warning("The database does not answer: %s", str(error).splitlines()[0])
+                log.warning("The database failed: %s", str(error).splitlines()[0])
             last_success = None
         stopping.wait(settings.sweep_seconds)

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from trainprobe import Report
 from trainprobe.reporting.events import Rows
-from trainprobe_client.batching import coalesce
+from trainprobe_client.sending.batching import coalesce
 
 cells = st.dictionaries(st.sampled_from("xyz"), st.floats().map(lambda x: [x]), min_size=1)
 any_rows = st.builds(

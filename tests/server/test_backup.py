@@ -1,20 +1,18 @@
 import contextlib
-import gzip
-import json
+import os
 import sqlite3
 
 import pytest
 
-import trainprobe as tp
 import trainprobe_migrations
 from tests.support import ROOT
 from tests.support.api import Api, rows, sqlite_only
-from tests.support.service import clean_environment, trainprobe
+from tests.support.service import COMMAND, clean_environment, trainprobe
 from trainprobe_server.errors import StartupError
 from trainprobe_server.store import backup, schema
 from trainprobe_server.store.database import Database
 
-STORED = sorted((ROOT / "tests/stored").iterdir())
+STORED = sorted((ROOT / "tests/stored").glob("format-*"))
 
 
 def everything(api):
@@ -49,30 +47,15 @@ def test_a_damaged_backup_changes_nothing(tmp_path):
     assert backup.restore(database, STORED[-1] / "backup.zip")["runs"] > 0
 
 
-def holds(found, stored):
-    """Later versions may add fields, but must keep all that was there."""
-    if isinstance(stored, dict):
-        return all(holds(found[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(found) == len(stored) and all(map(holds, found, stored))
-    return found == stored
-
-
-@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
-def test_what_each_release_stored_opens_whole(folder, backend, tmp_path):
-    url = backend.get("database_url") or f"sqlite:///{tmp_path}/old.db"
-    if backend:
-        backup.restore(Database(url), folder / "backup.zip")
-    else:
-        (tmp_path / "old.db").write_bytes(
-            gzip.decompress((folder / "trainprobe.db.gz").read_bytes())
-        )
-    with contextlib.closing(Api(database_url=url)) as api:
-        assert holds(
-            everything(api), json.loads(gzip.decompress((folder / "exports.json.gz").read_bytes()))
-        )
-    loaded = tp.Report.load(folder / "report.json").model_dump(mode="json")
-    assert holds(loaded, json.loads((folder / "report.json").read_text()))
+@sqlite_only
+def test_a_backup_that_fails_leaves_no_file(api, tmp_path):
+    api.submit(example=None, source=os.urandom(400_000).hex())
+    small_disk = ["sh", "-c", 'ulimit -f 200; exec "$@"', "sh", *COMMAND]
+    environment = clean_environment(home=api.settings.home)
+    failed = trainprobe("backup", tmp_path / "runs.zip", env=environment, command=small_disk)
+    assert failed.returncode == 1
+    assert failed.stderr.startswith("error: ")
+    assert list(tmp_path.iterdir()) == []
 
 
 @sqlite_only

@@ -1,8 +1,9 @@
 import subprocess
 
 import httpx
+import pytest
 
-from tests.support.api import bearer, sqlite_only
+from tests.support.api import Attempt, bearer, rows, sqlite_only
 from tests.support.service import COMMAND, TOKEN, clean_environment, trainprobe
 
 
@@ -59,3 +60,33 @@ def test_adding_signing_in_and_disabling_from_the_command_line(api, tmp_path):
     assert "needs the role admin or member" in trainprobe("submit", "gpt", env=own).stderr
     trainprobe("user", "disable", "new", env=admin)
     assert "unknown, revoked or expired" in trainprobe("list", env=own).stderr
+
+
+@pytest.mark.parametrize("how", ["revoked", "disabled", "demoted"])
+def test_losing_access_cuts_off_a_running_script_and_an_open_stream(api, how):
+    token = api.add_user("leaver")
+    own = bearer(token)
+    opened = api.http.post("/segments", json={"run_id": "theirs", "id": "1"}, headers=own)
+    script = Attempt(api, opened.json())
+    assert script.write(rows(x=[1])).is_success
+
+    with api.http.stream("GET", "/runs/theirs/events", headers=own, timeout=60) as stream:
+        [mine], me = (api.http.get(path, headers=own).json() for path in ("/tokens", "/me"))
+        if how == "revoked":
+            api.http.delete(f"/tokens/{mine['id']}")
+        else:
+            change = {"disabled": True} if how == "disabled" else {"role": "worker"}
+            api.http.patch(f"/users/{me['id']}", json=change)
+        stream.read()  # it ends, though the run has not
+    assert script.write(rows(x=[2])).status_code == script.heartbeat().status_code == 401
+    assert api.client.report("theirs").series["range"]["x"] == [1]
+
+
+@sqlite_only
+def test_disabling_a_user_stops_their_jobs(api):
+    token = api.add_user("leaver")
+    _, waiting, attempt = api.submit(token), api.submit(token), api.claim()
+    me = api.http.get("/me", headers=bearer(token)).json()
+    api.http.patch(f"/users/{me['id']}", json={"disabled": True})
+    assert api.state(waiting) == "cancelled"
+    assert attempt.heartbeat().json()["cancel"] is True

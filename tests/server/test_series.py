@@ -36,6 +36,7 @@ def test_rows_that_arrive_one_by_one_share_a_chunk(api):
     attempt = api.claim()
     for step in range(20):
         attempt.write(rows(x=[step]))
+    attempt.end()
     with api.database.read() as session:
         assert session.scalar(select(func.count()).select_from(Chunk)) == 1
 

@@ -1,9 +1,12 @@
 """Whatever dies, each accepted run ends exactly once, with each point once and no stray process."""
 
+import contextlib
 import signal
 import time
+from pathlib import Path
 
 import httpx
+import psutil
 from redis import Redis
 
 from tests.support import eventually, free_port
@@ -155,3 +158,47 @@ def test_endless_output_and_endless_appetite_are_both_stopped(team):
     output = team.client.logs(flood_id)
     assert "left out" in output and len(output) <= limits.CONSOLE_CHARACTERS
     assert team.points(flood_id) == team.points(hog_id) == list(range(1, 20))
+
+
+DAEMON = """\
+import subprocess, tempfile
+started = subprocess.check_output("setsid sleep 1000 >/dev/null 2>&1 & echo $!", shell=True)
+print(int(started), tempfile.mkstemp()[1])
+"""
+
+
+@sqlite_only
+def test_a_jobs_daemons_and_temporary_files_end_with_it_or_with_its_worker(team):
+    worker = team.start_worker()
+
+    def remains(run_id):
+        pid, file = team.client.logs(run_id).split()[:2]
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if is_alive(psutil.Process(int(pid))):
+                return True
+        return Path(file).exists()
+
+    finished = team.submit_source(DAEMON + SOURCE)
+    assert team.client.wait(finished).state == "succeeded"
+    assert not remains(finished)
+
+    interrupted = team.training(DAEMON + SOURCE, steps=9999)
+    assert remains(interrupted)
+    for process in (worker.process, *worker.running("trainprobe_worker.slot")):
+        process.kill()
+    eventually(lambda: not remains(interrupted))
+
+
+@sqlite_only
+def test_a_worker_that_dies_while_the_server_is_away_sends_its_result_later(team):
+    worker = team.start_worker()
+    run_id = team.training()
+    team.server.stop(signal.SIGKILL)
+    [spool] = (team.folder / "home/spool").glob("*/*.jsonl")
+    eventually(lambda: '"succeeded"' in spool.read_text())
+    for process in (worker.process, *worker.running("trainprobe_worker.slot")):
+        process.kill()
+    team.backend = team.backend | {"lease_seconds": 600}
+    team.start_server()
+    team.start_worker()
+    team.assert_whole(run_id)

@@ -89,7 +89,7 @@ def test_a_job_of_another_user_and_interpreter_cannot_read_the_supervisors_token
     if not Path(python).exists() or not all(p.stat().st_mode & 1 for p in libraries.parents):
         pytest.skip("needs a system Python of this version, and a checkout that anyone can read")
     path = os.pathsep.join(
-        map(str, [libraries, *(ROOT / n for n in ("probes", "client", "worker"))])
+        map(str, [libraries, *(ROOT / n for n in ("probes", "common", "client", "worker"))])
     )
     home = Path(tempfile.mkdtemp())
     home.chmod(0o755)

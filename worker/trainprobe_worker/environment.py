@@ -13,7 +13,7 @@ from typing import Any
 
 from trainprobe import OptionError, __version__
 from trainprobe.options import PROBES
-from trainprobe_client.provenance import looks_secret
+from trainprobe_common.redaction import secret_values
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
@@ -21,7 +21,6 @@ from trainprobe_worker.settings import WorkerSettings
 _ALWAYS = (
     "PATH HOME USER LANG LC_* TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH OMP_* MKL_* OPENBLAS_* CUDA_HOME"
 )
-_SHORTEST_SECRET = 6
 _ASK = (
     "import importlib.util, json, trainprobe, trainprobe_worker.job as job;"
     "assert importlib.util.find_spec('torch'), 'torch is not installed';"
@@ -60,6 +59,8 @@ class JobEnvironment:
         variables["CUDA_VISIBLE_DEVICES"] = self.device.uuid
         # OpenMP's threads spin for milliseconds by default, and starve the server beside them.
         variables.setdefault("GOMP_SPINCOUNT", "20000")
+        # Its default is in TMPDIR, which is emptied after each job.
+        variables.setdefault("TORCHINDUCTOR_CACHE_DIR", str(self._home / "torchinductor"))
         if self.settings.data:
             variables["TRAINPROBE_DATA"] = str(self.settings.data.absolute())
         if user := self.user:
@@ -69,10 +70,7 @@ class JobEnvironment:
     @property
     def secrets(self) -> list[str]:
         """The values to mask in what a job prints."""
-        named = [value for name, value in self.variables.items() if looks_secret(name)]
-        return [
-            value for value in (*named, self.settings.token or "") if len(value) >= _SHORTEST_SECRET
-        ]
+        return [*secret_values(self.variables), self.settings.token or ""]
 
     @property
     def popen_options(self) -> dict[str, Any]:

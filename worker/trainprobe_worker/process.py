@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 from pydantic import TypeAdapter
@@ -19,7 +20,16 @@ from trainprobe_worker.messages import JobSpec, Message
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 # Outlives a supervisor that is killed outright, whose death closes the guard's input.
-_GUARD = 'read -r _; kill -s KILL -- "-$0"'
+# It kills the job's group, and then what left the group but still has the job's TMPDIR.
+_GUARD = """
+read -r _
+kill -s KILL -- "-$0"
+for file in $(grep -lzxF "TMPDIR=$1" /proc/[0-9]*/environ); do
+    pid=${file#/proc/}
+    kill -s KILL "${pid%/environ}"
+done
+rm -rf -- "$1"
+"""
 _READ_BYTES = 65536
 
 
@@ -31,6 +41,10 @@ class JobProcess:
         self._messages, message_out = os.pipe()
         self._specs = os.fdopen(spec_out, "wb")
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
+        self.temporary_folder = Path(tempfile.mkdtemp(prefix="trainprobe-job-"))
+        environment.hand_over(self.temporary_folder)
+        options = environment.popen_options
+        options["env"]["TMPDIR"] = str(self.temporary_folder)
         fds = (spec_in, message_out, self._stacks.fileno())
         self._process = subprocess.Popen(
             [
@@ -46,14 +60,14 @@ class JobProcess:
             stderr=subprocess.STDOUT,
             pass_fds=fds,
             start_new_session=True,
-            **environment.popen_options,
+            **options,
         )
         os.close(spec_in)
         os.close(message_out)
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(self.pid)],
+            ["/bin/sh", "-c", _GUARD, str(self.pid), self.temporary_folder],
             stdin=subprocess.PIPE,
-            env={},
+            env={"PATH": os.defpath},
             start_new_session=True,
             stderr=subprocess.DEVNULL,
         )

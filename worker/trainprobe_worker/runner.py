@@ -10,19 +10,21 @@ from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
+from trainprobe_client.sending.delivery import send_abandoned
+from trainprobe_client.sending.sender import EventSender
+from trainprobe_client.sending.spool import Header
 from trainprobe_client.transport import Transport
 from trainprobe_common.broker import slot_key
-from trainprobe_common.credentials import find_credentials
+from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError, Unreachable
-from trainprobe_common.protocol import Assignment, Claim, Outcome, Slot
-from trainprobe_worker import workspace
-from trainprobe_worker.console import Mask
+from trainprobe_common.protocol import Assignment, Claim, Outcome, Segment, Slot
+from trainprobe_common.redaction import Mask
+from trainprobe_worker import orphans, workspace
 from trainprobe_worker.devices import outside_use
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.pool import SlotPlan
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.supervisor import Supervisor
-from trainprobe_worker.uplink import Uplink
 
 log = logging.getLogger(__name__)
 _LAST_SEND_SECONDS = 1.0
@@ -49,11 +51,15 @@ class Runner:
         self._folder = settings.home.resolve() / "jobs" / slot_key(self.slot)
         shutil.rmtree(self._folder, ignore_errors=True)  # what a killed worker left
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._spool_folder = settings.home / "spool" / slot_key(self.slot)
+        self._has_abandoned = True
+        orphans.adopt()
         self._spare = JobProcess(self._environment)
 
     def drain(self) -> None:
         """Notifications and the idle timer both call this; they take turns."""
         with self._busy:
+            self._send_abandoned()
             while not self.stopping.is_set() and (assignment := self._claim()):
                 self._attempt(assignment)
 
@@ -61,7 +67,13 @@ class Runner:
         """Hand back the run in progress, and end the waiting job process."""
         self.stopping.set()
         if self._busy.acquire(timeout=timeout):
-            self._spare.close()
+            self._end_job()
+
+    def _send_abandoned(self) -> None:
+        """What this slot had not sent when it was last stopped or killed."""
+        if self._has_abandoned:
+            results = send_abandoned(self._transport, self._spool_folder).values()
+            self._has_abandoned = any(isinstance(each.error, Unreachable) for each in results)
 
     def _claim(self) -> Assignment | None:
         claim = Claim(
@@ -86,12 +98,13 @@ class Runner:
         fields = {"run": assignment.run_id, "slot": self.slot.name}
         log.info("%s took run %s", self.slot.name, assignment.run_id, extra=fields)
         mask = Mask(self._environment.secrets)
-        uplink = Uplink(self._transport.url, assignment, self._settings.flush_seconds)
+        sender = self._sender_for(assignment)
         if self._spare.exit_code is not None:
-            self._replace_spare()
+            self._end_job()
+            self._spare = JobProcess(self._environment)
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         try:
-            outcome = self._execute(assignment, uplink, folder, mask)
+            outcome = self._execute(assignment, sender, folder, mask)
         except Unreachable:
             outcome = Outcome(state="released")
         except Exception as error:  # whatever went wrong, the run must end and the slot go on
@@ -102,14 +115,35 @@ class Runner:
             unpacked = f"{workspace.project_folder(folder, assignment)}{os.sep}"
             failure.cause = mask.whole(failure.cause.replace(unpacked, ""))
             failure.traceback = mask.whole(failure.traceback.replace(unpacked, ""))
-        uplink.end(outcome)
-        while not uplink.wait(_LAST_SEND_SECONDS) and not self.stopping.is_set():
-            pass
-        log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
-        self._replace_spare()
+        self._end_job()
         shutil.rmtree(folder, ignore_errors=True)
+        sender.end(outcome)
+        while not sender.wait(_LAST_SEND_SECONDS) and not self.stopping.is_set():
+            pass
+        sender.close()
+        log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
+        # Only now: importing torch beside a job would slow it and skew its timings.
+        self._spare = JobProcess(self._environment)
 
-    def _execute(self, assignment: Assignment, uplink: Uplink, folder: Path, mask: Mask) -> Outcome:
+    def _sender_for(self, assignment: Assignment) -> EventSender:
+        url = self._transport.url
+        attempt = Segment(
+            run_id=assignment.run_id,
+            attempt=assignment.attempt,
+            token=assignment.token,
+            heartbeat_seconds=assignment.heartbeat_seconds,
+            sequence=0,
+        )
+        return EventSender(
+            Transport(Credentials(url, assignment.token), timeout=10, retries=0),
+            Header(url=url, start=attempt),
+            self._spool_folder,
+            flush_seconds=self._settings.flush_seconds,
+        )
+
+    def _execute(
+        self, assignment: Assignment, sender: EventSender, folder: Path, mask: Mask
+    ) -> Outcome:
         reference = assignment.code.bundle
         bundle = None
         if reference:
@@ -117,11 +151,11 @@ class Runner:
         spec = workspace.prepare(folder, assignment, bundle)
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
         self._environment.hand_over(folder)
-        return Supervisor(self._spare, uplink, assignment, self._settings, self.stopping, mask).run(
+        return Supervisor(self._spare, sender, assignment, self._settings, self.stopping, mask).run(
             spec
         )
 
-    def _replace_spare(self) -> None:
-        """Only between runs: importing torch beside a job would slow it and skew its timings."""
+    def _end_job(self) -> None:
         self._spare.close()
-        self._spare = JobProcess(self._environment)
+        orphans.end_all()
+        shutil.rmtree(self._spare.temporary_folder, ignore_errors=True)

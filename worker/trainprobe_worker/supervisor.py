@@ -6,14 +6,15 @@ import time
 from collections.abc import Iterable
 
 from trainprobe.failure import Failure
+from trainprobe_client.capture.console import ConsoleCap
+from trainprobe_client.sending.sender import EventSender
 from trainprobe_common.protocol import Assignment, Outcome
+from trainprobe_common.redaction import Mask
 from trainprobe_common.schemas import Console
 from trainprobe_worker import crashes
-from trainprobe_worker.console import ConsoleCap, Mask
 from trainprobe_worker.messages import Done, JobSpec, Message, Ready
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
-from trainprobe_worker.uplink import Uplink
 
 _TICK_SECONDS = 0.05
 
@@ -22,13 +23,13 @@ class Supervisor:
     def __init__(
         self,
         job: JobProcess,
-        uplink: Uplink,
+        sender: EventSender,
         assignment: Assignment,
         settings: WorkerSettings,
         stopping: threading.Event,
         mask: Mask,
     ) -> None:
-        self._job, self._uplink, self._assignment = job, uplink, assignment
+        self._job, self._sender, self._assignment = job, sender, assignment
         self._settings, self._stopping = settings, stopping
         self._mask, self._console = mask, ConsoleCap()
         self._done: Done | None = None
@@ -44,8 +45,8 @@ class Supervisor:
             self._ask_to_stop()
         self._job.signal(signal.SIGKILL)
         self._forward(self._job.read_rest())
-        if ending := self._console.admit(self._mask.rest()) + self._console.ending():
-            self._uplink.send(Console(text=ending))
+        for piece in self._console.admit(self._mask.rest()) + self._console.ending():
+            self._sender.send(piece)
         return outcome
 
     def _forward(self, messages: Iterable[Message | Console]) -> None:
@@ -56,9 +57,10 @@ class Supervisor:
             elif isinstance(message, Done):
                 self._done = message
             elif not isinstance(message, Console):
-                self._uplink.send(message)
-            elif text := self._console.admit(self._mask.piece(message.text)):
-                self._uplink.send(Console(text=text))
+                self._sender.send(message)
+            else:
+                for piece in self._console.admit(self._mask.piece(message.text)):
+                    self._sender.send(piece)
 
     def _outcome(self) -> Outcome | None:
         """How the attempt ends, once that is settled."""
@@ -67,12 +69,13 @@ class Supervisor:
             self._forward(self._job.read_rest())
         if self._done:
             return _failed(self._done.failure) if self._done.failure else Outcome(state="succeeded")
-        if self._uplink.cancel_requested:
+        delivery = self._sender.delivery
+        if delivery.receipt.cancel:
             return Outcome(state="cancelled")
-        if self._stopping.is_set() or self._uplink.superseded or self._uplink.release_requested:
+        if self._stopping.is_set() or self._sender.is_dismissed or delivery.receipt.release:
             return Outcome(state="released")
-        if self._uplink.refusal:
-            return _failed(Failure(cause=self._uplink.refusal))
+        if delivery.refusal:
+            return _failed(Failure(cause=delivery.refusal))
         if exit_code is not None:
             return self._stopped(crashes.cause_of_exit(exit_code))
         return self._past_a_limit()

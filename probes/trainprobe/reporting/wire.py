@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, FiniteFloat, PlainSerializer, WithJsonSchema
 
+#: Of events and reports. Clients refuse a higher one, so it rises only if their layout changes.
 FORMAT = 1
 _SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
@@ -20,14 +21,12 @@ def spell_non_finite(column: list[float]) -> Any:
     return [x if math.isfinite(x) else _SPELLINGS[str(x)] for x in column]
 
 
-def _storable(text: object) -> object:
+def storable(text: str) -> str:
     """Replace what UTF-8 or PostgreSQL cannot hold: lone surrogates and NUL."""
-    if not isinstance(text, str):
-        return text
     return text.encode(errors="backslashreplace").decode().replace("\0", "\N{SYMBOL FOR NULL}")
 
 
-Text = Annotated[str, BeforeValidator(_storable)]
+Text = Annotated[str, BeforeValidator(lambda v: storable(v) if isinstance(v, str) else v)]
 Scalar = int | FiniteFloat | Text | None
 Numbers = Annotated[
     list[float],

@@ -6,11 +6,12 @@ from fastapi import APIRouter, Path
 from sqlalchemy import select
 
 from trainprobe_common import team
+from trainprobe_common.schemas import ENDED
 from trainprobe_server.access import Admin, Viewer
 from trainprobe_server.errors import Forbidden, NotFound
 from trainprobe_server.services import Shared
-from trainprobe_server.store import accounts
-from trainprobe_server.store.models import Token, User
+from trainprobe_server.store import accounts, lifecycle
+from trainprobe_server.store.models import Run, Token, User
 
 router = APIRouter(tags=["access"])
 
@@ -46,7 +47,14 @@ def change_user(
     services: Shared,
 ) -> team.User:
     with services.database.write() as session:
-        return _describe(accounts.change_user(session, user_id, changes))
+        user = accounts.change_user(session, user_id, changes)
+        jobs = select(Run).where(Run.owner_id == user.id, ~Run.external, Run.state.not_in(ENDED))
+        stopped = session.scalars(jobs.with_for_update(of=Run)).all() if user.disabled else []
+        for run in stopped:
+            lifecycle.cancel(session, run)
+    for run in stopped:
+        services.changed(run.id)
+    return _describe(user)
 
 
 @router.get("/tokens")
@@ -83,7 +91,7 @@ def make_token(new: team.NewToken, caller: Viewer, services: Shared) -> team.Sec
 
 @router.delete("/tokens/{token_id}", status_code=204)
 def revoke_token(token_id: str, caller: Viewer, services: Shared) -> None:
-    """Browsers that signed in with it are signed out too."""
+    """Its browsers are signed out, and its streams and tracked processes are cut off."""
     with services.database.write() as session:
         token = session.get(Token, token_id) if token_id.isalnum() else None
         if token is None or (token.user_id != caller.user_id and caller.user.role != "admin"):

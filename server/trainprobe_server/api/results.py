@@ -1,7 +1,8 @@
-"""Reading what a run has found."""
+"""Reading what a run has found. Answers are streamed, since a run may hold millions of points."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -10,7 +11,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
-from trainprobe.reporting import html
 from trainprobe.reporting.events import Rows
 from trainprobe_common.protocol import Claim
 from trainprobe_common.schemas import Attempt, RunView
@@ -19,42 +19,61 @@ from trainprobe_server.api.runs import with_queue_place
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import export, models, reports, runs
-from trainprobe_server.store.series import Window
+from trainprobe_server.store.overview import Window
+from trainprobe_server.store.stitching import series_of, shown_attempts
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
 Buckets = Annotated[int, Query(ge=1, le=5000, description="Each keeps its extremes and a NaN.")]
+Writer = Callable[[Session, models.Run], Iterable[bytes]]
 _CONSOLE_IN_VIEW = 100_000
-_MEDIA_TYPES = {"csv": "text/csv", "json": "application/json", "html": "text/html"}
+_PIECE_BYTES = 500_000
+_EXPORTS: dict[str, tuple[Writer, str]] = {
+    "csv": (export.as_csv, "text/csv"),
+    "json": (export.as_json, "application/json"),
+    "html": (export.as_html, "text/html"),
+}
 
 
-@router.get("/report")
-def get_report(run_id: str, _: Viewer, services: Shared) -> Report:
+@router.get("/report", response_model=Report)
+def get_report(
+    run_id: str,
+    _: Viewer,
+    services: Shared,
+    series: Annotated[bool, Query(description="`false` leaves the points out.")] = True,
+) -> Response:
     """The report so far, with every point."""
-    with services.database.read() as session:
-        return reports.report_of(session, runs.get(session, run_id))
+
+    def write(session: Session, run: models.Run) -> reports.Json:
+        found = series_of(session, run, shown_attempts(run)) if series else {}
+        return reports.report_json(reports.head_of(session, run), found)
+
+    return _streamed(services, run_id, write)
 
 
-@router.get("/view")
-def get_view(run_id: str, _: Viewer, services: Shared, buckets: Buckets = 1000) -> RunView:
+@router.get("/view", response_model=RunView)
+def get_view(run_id: str, _: Viewer, services: Shared, buckets: Buckets = 1000) -> Response:
     """What a page needs to draw the run, with long series thinned."""
-    with services.database.read() as session:
-        run = runs.get(session, run_id)
-        long = {
-            part.name
-            for parts in reports.current_series(session, run).values()
-            for part in parts
-            if part.length > buckets and "text" not in part.columns.values()
-        }
-        return RunView.model_construct(
+
+    def write(session: Session, run: models.Run) -> reports.Json:
+        series = series_of(session, run, shown_attempts(run))
+        each = reports.shared_buckets(buckets, series)
+        long = (
+            n for n, s in series.items() if s.length > each and "text" not in s.columns.values()
+        )
+        head = reports.head_of(session, run)
+        view = RunView.model_construct(
             run=with_queue_place(session, run),
-            report=reports.report_of(session, run, buckets),
+            report=head,
             attempts=_attempts(session, run_id),
             thinned=sorted(long),
-            console=reports.console_of(session, run, _CONSOLE_IN_VIEW),
+            console=reports.console_end(session, run, _CONSOLE_IN_VIEW),
         )
+        return reports.model_json(view, report=reports.report_json(head, series, each))
+
+    return _streamed(services, run_id, write)
 
 
-@router.get("/series")
+@router.get("/series", response_model=Rows)
 def get_series(
     run_id: str,
     name: str,
@@ -64,24 +83,24 @@ def get_series(
     x: Annotated[str | None, Query(description="With `buckets`: a column to zoom in on.")] = None,
     low: float = -math.inf,
     high: float = math.inf,
-) -> Rows:
+) -> Response:
     """One series: whole, or thinned to `buckets` where `x` lies from `low` to `high`."""
-    with services.database.read() as session:
-        parts = reports.current_series(session, runs.get(session, run_id)).get(name)
-        if parts is None:
+
+    def write(session: Session, run: models.Run) -> reports.Json:
+        named = models.Series.name == name.replace("\0", "")  # PostgreSQL's text cannot hold one
+        if (series := series_of(session, run, shown_attempts(run), named).get(name)) is None:
             raise NotFound(f"This run has no series {name!r}. Its report lists them.")
-        block = reports.stitched(session, parts, buckets, Window(x, low, high) if x else None)
-    return Rows.model_construct(
-        series=name,
-        numbers={name: cells.tolist() for name, cells in block.items() if cells.dtype != object},
-        text={name: cells.tolist() for name, cells in block.items() if cells.dtype == object},
-    )
+        return reports.series_json(name, series, buckets, Window(x, low, high) if x else None)
+
+    return _streamed(services, run_id, write)
 
 
 @router.get("/console", response_class=PlainTextResponse)
-def get_console(run_id: str, _: Viewer, services: Shared) -> str:
-    with services.database.read() as session:
-        return reports.console_of(session, runs.get(session, run_id))
+def get_console(run_id: str, _: Viewer, services: Shared) -> Response:
+    def write(session: Session, run: models.Run) -> Iterator[bytes]:
+        return map(str.encode, reports.console_pieces(session, run))
+
+    return _streamed(services, run_id, write, "text/plain")
 
 
 @router.get("/export", response_class=Response)
@@ -89,28 +108,34 @@ def export_run(
     run_id: str, _: Viewer, services: Shared, format: Literal["csv", "json", "html"] = "json"
 ) -> Response:
     """CSV and JSON hold every point. HTML is one page that needs no network."""
-    with services.database.read() as session:
-        run = runs.get(session, run_id)
-        headers = {"Content-Disposition": f'attachment; filename="{run.id}.{format}"'}
-        if format == "csv":
-            return StreamingResponse(_csv(services, run_id), 200, headers, _MEDIA_TYPES[format])
-        if format == "json":
-            content = export.as_json(session, run)
-        else:
-            content = html.page(reports.report_of(session, run, 5000).model_dump_json(), run.name)
-    return Response(content, 200, headers, _MEDIA_TYPES[format])
+    response = _streamed(services, run_id, *_EXPORTS[format])
+    response.headers["Content-Disposition"] = f'attachment; filename="{run_id}.{format}"'
+    return response
 
 
-def _csv(services: Services, run_id: str) -> Iterator[str]:
-    with services.database.read() as session:
-        yield from export.as_csv(session, runs.get(session, run_id))
+def _streamed(
+    services: Services, run_id: str, write: Writer, media_type: str = "application/json"
+) -> Response:
+    def pieces() -> Iterator[bytes]:
+        with services.database.read() as session:
+            gathered = bytearray()
+            for piece in write(session, runs.get(session, run_id)):
+                gathered += piece
+                if len(gathered) >= _PIECE_BYTES:
+                    yield bytes(gathered)
+                    gathered.clear()
+        yield bytes(gathered)
+
+    rest = pieces()
+    first = next(rest)  # while an error can still be the answer
+    if len(first) < _PIECE_BYTES:
+        return Response(first, media_type=media_type)
+    return StreamingResponse(itertools.chain([first], rest), media_type=media_type)
 
 
 def _attempts(session: Session, run_id: str) -> list[Attempt]:
     query = select(models.Attempt, models.Slot.claim).outerjoin(models.Slot)
-    found = session.execute(
-        query.where(models.Attempt.run_id == run_id).order_by(models.Attempt.number)
-    )
+    in_order = query.order_by(models.Attempt.started_at, models.Attempt.number)
     return [
         Attempt.model_validate(
             {
@@ -121,5 +146,5 @@ def _attempts(session: Session, run_id: str) -> list[Attempt]:
                 "ended_at": attempt.ended_at,
             }
         )
-        for attempt, claim in found
+        for attempt, claim in session.execute(in_order.where(models.Attempt.run_id == run_id))
     ]

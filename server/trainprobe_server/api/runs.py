@@ -9,7 +9,7 @@ from trainprobe_common.schemas import Changes, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
-from trainprobe_server.store import editing, lifecycle, models, queue, runs, search
+from trainprobe_server.store import deleting, editing, lifecycle, models, queue, runs, search
 
 router = APIRouter(tags=["runs"])
 
@@ -66,15 +66,16 @@ def change_run(run_id: str, changes: Changes, caller: Member, services: Shared) 
 @router.delete("/runs/{run_id}", status_code=204)
 def delete_run(run_id: str, caller: Member, services: Shared) -> None:
     """Delete a run that is not running, for good."""
-    with services.database.write() as session:
-        editing.remove(session, runs.own(session, run_id, caller.user))
+    deleting.delete_run(services.database, run_id, caller.user)
     services.changed(run_id)
-    services.database.free_space()
 
 
 @router.post("/runs/{run_id}/cancel")
 def cancel(run_id: str, caller: Member, services: Shared) -> Run:
-    """Stop a run and keep what it has found. One that has ended stays as it is."""
+    """Stop a run and keep what it has found. One that has ended stays as it is.
+
+    A tracked run ends at once. Its process goes on, but is no longer recorded.
+    """
     with services.database.write() as session:
         stored = runs.own(session, run_id, caller.user)
         lifecycle.cancel(session, stored)

@@ -13,11 +13,10 @@ from starlette.concurrency import run_in_threadpool
 from trainprobe_common.schemas import ENDED
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Services, Shared
-from trainprobe_server.store import journal, runs
+from trainprobe_server.store import replay, runs
 from trainprobe_server.store.models import Run
 
 router = APIRouter(tags=["results"])
-_EVENTS_PER_READ = 100
 
 
 def _existing(run_id: str, _: Viewer, services: Shared) -> str:
@@ -29,22 +28,24 @@ def _existing(run_id: str, _: Viewer, services: Shared) -> str:
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
 async def stream_events(
     run_id: Annotated[str, Depends(_existing)],
+    caller: Viewer,
     services: Shared,
-    after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
-    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+    after: Annotated[int, Query(ge=0, lt=2**53)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**53)] = None,
 ) -> AsyncIterable[ServerSentEvent]:
     """Server-Sent Events, from `Last-Event-ID` or else `after`, until the run has ended."""
     start = after if last_event_id is None else last_event_id
-    with services.broadcaster.subscribe(run_id, start) as reader:
-        while not services.broadcaster.closing:
+    with services.broadcaster.subscribe(run_id, start, caller.id) as reader:
+        while not (services.broadcaster.closing or reader.revoked):
             reader.news.clear()
             events, reader.fresh, ended = reader.fresh, [], False
             if reader.behind and not events:
                 reader.behind = False
                 with suppress(SQLAlchemyError):  # it is woken when the database is back
-                    events, ended = await run_in_threadpool(_read, services, run_id, reader.cursor)
-                if len(events) == _EVENTS_PER_READ:
-                    reader.behind, ended = True, False
+                    events, has_more, ended = await run_in_threadpool(
+                        _read, services, run_id, reader.cursor
+                    )
+                    reader.behind |= has_more
             if events:
                 reader.cursor = events[-1][0]
                 # What was published during the read may be among what was read.
@@ -57,8 +58,10 @@ async def stream_events(
                 await reader.news.wait()
 
 
-def _read(services: Services, run_id: str, cursor: int) -> tuple[list[tuple[int, str]], bool]:
+def _read(services: Services, run_id: str, cursor: int) -> tuple[list[replay.Message], bool, bool]:
+    """Some events; whether there are more; and whether they are the last that will come."""
     with services.database.read() as session:
-        state = session.scalar(select(Run.state).where(Run.id == run_id))
-        events = journal.read_after(session, run_id, cursor, _EVENTS_PER_READ)
-    return events, state is None or state in ENDED
+        run = session.execute(select(Run.state, Run.cursor).where(Run.id == run_id)).first()
+        events = replay.read_after(session, run_id, cursor)
+    has_more = bool(run and events and events[-1][0] < run.cursor)
+    return events, has_more, not has_more and (run is None or run.state in ENDED)

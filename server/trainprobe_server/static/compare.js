@@ -105,7 +105,7 @@ function show(shown) {
     return seriesSource(views.get(id), name.join("/"), views.get(id).run.cursor);
   };
   const charts = { ...(answer && { answer: answer.chart }), ...overlaidCharts(shown) };
-  board.show(charts, sourceOf, { adjustable: runs.some((run) => run.probe.kind === "track") });
+  board.show(charts, sourceOf, { adjustable: runs.some((run) => run.kind === "tracked") });
 }
 
 function differences(runs, settings, values) {

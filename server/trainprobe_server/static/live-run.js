@@ -71,7 +71,9 @@ export class LiveRun {
   }
 
   #hear(event) {
-    if (event.type === "state" || (event.type === "rows" && this.#needsRedrawing(event))) {
+    // A tracked run's summary changes with the server's findings, which are no events.
+    const isJudged = event.type === "summary" && this.run.kind === "tracked";
+    if (isJudged || event.type === "state" || this.#needsRedrawing(event)) {
       this.load();
       return;
     }
@@ -81,14 +83,15 @@ export class LiveRun {
       this.console = (this.console + event.text).slice(-CONSOLE_CHARACTERS);
     } else {
       foldEvent(this.report, event);
-      if (event.type === "rows" && this.run.probe.kind === "track" && !event.stage)
+      if (event.type === "rows" && this.run.kind === "tracked" && !event.stage)
         this.#noteLatest(event);
     }
     this.#onChange();
   }
 
   /** A resumed run may repeat steps, and then only the server knows which points to draw. */
-  #needsRedrawing({ stage, series, numbers }) {
+  #needsRedrawing({ type, stage, series, numbers }) {
+    if (type !== "rows") return false;
     this.#rowsSinceLoad += numbers.step?.length ?? 0;
     const last = this.report.series[stage ? `${stage}/${series}` : series]?.step?.at(-1);
     const repeats = this.run.tracked && this.run.attempt > 1 && numbers.step?.[0] < last;

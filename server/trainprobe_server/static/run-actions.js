@@ -10,7 +10,9 @@ export function actionsFor(run, board, reload) {
   const cancel = () => api(`${path}/cancel`, { method: "POST" }).then(reload, notifyOf);
   const mine = mayChange(run);
   return [
-    mine && !run.tracked && !hasEnded(run) && h("button", { onclick: cancel }, "Cancel"),
+    mine &&
+      !hasEnded(run) &&
+      h("button", { onclick: run.tracked ? () => end(run, reload) : cancel }, "Cancel"),
     run.code &&
       document.body.dataset.role !== "viewer" &&
       h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
@@ -26,6 +28,14 @@ export function actionsFor(run, board, reload) {
     exportMenu(run, board),
     mine && run.state !== "running" && h("button", { onclick: () => remove(run) }, "Delete"),
   ];
+}
+
+function end(run, reload) {
+  const warning = h("p", {}, "Its process goes on, but nothing more that it logs is recorded.");
+  ask("Cancel the run?", warning, "Stop recording", async () => {
+    await api(`/runs/${run.id}/cancel`, { method: "POST" });
+    reload();
+  });
 }
 
 function edit(run, reload) {

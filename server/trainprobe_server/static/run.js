@@ -13,7 +13,7 @@ import { age, part, progressBar, settingsText, stateBadge, table, throttled } fr
 const board = new Board();
 const view = new ReportView(part("report"), { element: board.element, show: showCharts });
 const live = new LiveRun(part("run").dataset.id, throttled(show));
-const isTraining = () => live.run.probe.kind === "track";
+const isTraining = () => live.run.kind === "tracked";
 const secondsBetween = (start, end) =>
   start && end && formatDuration((new Date(end) - new Date(start)) / 1000);
 
@@ -32,7 +32,8 @@ function show() {
   fillIfChanged(part("note"), run.note, () => run.note);
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
-  view.show(report, { running: run.state === "running" });
+  // A tracked run's summary repeats its gravest finding.
+  view.show(isTraining() ? { ...report, summary: "" } : report, { running: run.state === "running" });
   showConsole(live.console);
   fillIfChanged(part("setup"), [report.device, report.cost, run.environment], () => [
     isTraining() ? settingsSection("Config", run.params) : setupOf(report),
@@ -73,6 +74,7 @@ function byline(run) {
     age(run.created_at),
     took && `took ${took}`,
     recipe,
+    run.parent && h("a", { href: `/runs/${run.parent}` }, "its parent"),
   ];
   return [
     parts.filter(Boolean).flatMap((item, index) => (index ? [" · ", item] : [item])),
@@ -102,7 +104,7 @@ function progress(run) {
 function failure({ cause, traceback }) {
   return h(
     "section",
-    { class: "card stack failure", "aria-label": "Why it failed" },
+    { class: "card stack failure", "aria-label": "Why it stopped" },
     h("p", { class: "summary" }, withCode(cause)),
     traceback && h("pre", { tabindex: 0 }, traceback),
   );

@@ -139,6 +139,9 @@ function answer(run) {
     );
   if (run.state === "running" && !run.tracked)
     return [h("span", { class: "muted" }, run.activity || "Starting"), progressBar(run)];
+  const finding = run.findings.find(({ severity }) => severity !== "note");
+  if (finding && !run.failure)
+    return h("span", { class: `clamp flagged ${finding.severity}` }, withCode(finding.message));
   const latest = Object.entries(run.values)
     .slice(0, 3)
     .map(([name, value]) => `${name} ${formatValue(value)}`);

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 
 from sqlalchemy import delete, or_, select
 from sqlalchemy.exc import IntegrityError
@@ -15,6 +16,7 @@ from trainprobe_server.store.models import Token, User
 LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
 _LIFETIMES = {"link": LINK_SECONDS, "session": SESSION_SECONDS}
+_UNEXPIRED = or_(Token.expires_at.is_(None), Token.expires_at > Now())
 
 
 def new_secret() -> str:
@@ -27,9 +29,14 @@ def hash_of(secret: str) -> str:
 
 
 def find_token(session: Session, secret: str) -> Token | None:
-    alive = or_(Token.expires_at.is_(None), Token.expires_at > Now())
-    token = session.scalar(select(Token).where(Token.hash == hash_of(secret), alive))
+    token = session.scalar(select(Token).where(Token.hash == hash_of(secret), _UNEXPIRED))
     return None if token is None or token.user.disabled else token
+
+
+def readers_among(session: Session, token_ids: Iterable[str]) -> set[str]:
+    """Those of these tokens that may still read."""
+    query = select(Token.id).join(User).where(Token.id.in_(token_ids), _UNEXPIRED)
+    return set(session.scalars(query.where(~User.disabled, User.role != "worker")))
 
 
 def issue(

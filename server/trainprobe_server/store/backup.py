@@ -7,8 +7,6 @@ was, then filled, then migrated.
 import base64
 import itertools
 import json
-import shutil
-import tempfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -18,18 +16,19 @@ from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, func, ins
 
 import trainprobe_migrations as migrations
 from trainprobe import __version__
+from trainprobe_common.files import draft_of
 from trainprobe_server.errors import StartupError
 from trainprobe_server.store.database import Database
 
 _MANIFEST = "manifest.json"
-_ROWS_AT_A_TIME = {"bundles": 1}
+_ROWS_AT_A_TIME = {"bundles": 1, "pending": 10, "placements": 10}
 
 
 def backup(database: Database, file: Path) -> dict[str, int]:
     """One instant of the database, taken while it is in use. Gives the rows by table."""
     if file.exists():
         raise StartupError(f"{file} exists already. Name a new file.")
-    with database.read() as session, tempfile.NamedTemporaryFile(dir=file.parent) as draft:
+    with database.read() as session, draft_of(file, 0o600) as draft:
         connection = session.connection()
         if (revision := migrations.current_revision(connection)) is None:
             raise StartupError(f"{database.url} holds no trainprobe data. Check TRAINPROBE_HOME.")
@@ -39,8 +38,6 @@ def backup(database: Database, file: Path) -> dict[str, int]:
             }
             manifest = {"trainprobe": __version__, "schema": revision, "rows": counts}
             archive.writestr(_MANIFEST, json.dumps(manifest))
-        draft.flush()
-        shutil.copy(draft.name, file)
     return counts
 
 

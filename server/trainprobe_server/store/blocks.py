@@ -1,21 +1,21 @@
 """A block is some rows of a series, by column: how it is stored, joined and thinned."""
 
 import json
+import math
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from trainprobe.reporting.events import Rows
+from pydantic_core import from_json
 
 Block = dict[str, NDArray[Any]]
-_NUMBER = np.dtype("<f8")
+_NUMBER, _BITS = np.dtype("<f8"), np.dtype("<u8")
 
 
-def from_rows(rows: Rows) -> Block:
-    numbers = {name: np.array(cells, _NUMBER) for name, cells in rows.numbers.items()}
-    return numbers | {name: np.array(cells, object) for name, cells in rows.text.items()}
+def kinds(block: Block) -> dict[str, str]:
+    return {name: "text" if cells.dtype == object else "number" for name, cells in block.items()}
 
 
 def length(block: Block) -> int:
@@ -26,6 +26,26 @@ def pick(block: Block, rows: slice | NDArray[Any]) -> Block:
     return {name: column[rows] for name, column in block.items()}
 
 
+def split(block: Block, key: str) -> dict[int, Block]:
+    """The rows for each whole number in the column `key`, in their order and without it."""
+    order = np.argsort(block[key], kind="stable")
+    keys, starts = np.unique(block[key][order], return_index=True)
+    rest = {name: column[order] for name, column in block.items() if name != key}
+    spans = zip(keys.tolist(), starts.tolist(), [*starts[1:].tolist(), len(order)], strict=False)
+    return {int(value): pick(rest, slice(start, stop)) for value, start, stop in spans}
+
+
+def step_range(
+    block: Block, least: float | None = None, greatest: float | None = None
+) -> tuple[float, float]:
+    """The given range, widened to hold the block's steps. With none it runs from inf to -inf."""
+    low, high = math.inf if least is None else least, -math.inf if greatest is None else greatest
+    steps = block.get("step")
+    if steps is None or steps.dtype == object:
+        return low, high
+    return float(np.fmin.reduce(steps, initial=low)), float(np.fmax.reduce(steps, initial=high))
+
+
 def encode(block: Block) -> bytes:
     """A line of JSON with the names and the text, then each numeric column as doubles."""
     numbers = {name: column for name, column in block.items() if column.dtype != object}
@@ -34,9 +54,43 @@ def encode(block: Block) -> bytes:
     return b"".join([header, b"\n", *(column.tobytes() for column in numbers.values())])
 
 
+def pack(block: Block) -> bytes:
+    """Compressed. Text becomes indexes into a list of its distinct values.
+
+    A cell is kept as the difference of its bits from those above it, and bytes of equal weight
+    are kept together. Steps then take almost no room, and times and smooth values less.
+    """
+    columns, words = [], {}
+    for name, cells in block.items():
+        if cells.dtype == object:
+            index: dict[str, int] = {}
+            cells = np.array([index.setdefault(text, len(index)) for text in cells], _NUMBER)
+            words[name] = list(index)
+        columns.append(cells)
+    bits = np.array(columns, _NUMBER).view(_BITS)
+    bits[:, 1:] -= bits[:, :-1].copy()
+    planes = bits.view(np.uint8).reshape(len(columns), -1, 8).transpose(0, 2, 1)
+    header = json.dumps({"columns": list(block), "words": words}).encode()
+    return zlib.compress(header + b"\n" + planes.tobytes(), 1)
+
+
+def _unpack(data: bytes) -> Block:
+    line, _, content = zlib.decompress(data).partition(b"\n")
+    header = from_json(line)
+    planes = np.frombuffer(content, np.uint8).reshape(len(header["columns"]), 8, -1)
+    bits = planes.transpose(0, 2, 1).copy().view(_BITS)[..., 0].cumsum(axis=1, dtype=_BITS)
+    block = dict(zip(header["columns"], bits.view(_NUMBER), strict=True))
+    for name, words in header["words"].items():
+        block[name] = np.array(words, object)[block[name].astype(int)]
+    return block
+
+
 def decode(data: bytes) -> Block:
+    """What `encode` or `pack` wrote."""
+    if not data.startswith(b"{"):
+        return _unpack(data)
     line, _, doubles = data.partition(b"\n")
-    header = json.loads(line)
+    header = from_json(line)
     names = header["numbers"]
     numbers: Any = np.frombuffer(doubles, _NUMBER).reshape(len(names), -1) if names else []
     text = {name: np.array(cells, object) for name, cells in header["text"].items()}

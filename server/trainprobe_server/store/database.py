@@ -1,8 +1,11 @@
 """Connections, transactions and the clock, on SQLite and on PostgreSQL."""
 
+import math
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
@@ -13,6 +16,10 @@ from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
 from trainprobe_server.errors import StartupError
+from trainprobe_server.store.space import Space, is_disk_full
+
+_PAGES_AT_A_TIME = 250
+_BUSY_SECONDS = 30
 
 
 class Now(FunctionElement[float]):
@@ -41,11 +48,15 @@ class Database:
             self.engine = _sqlite(self.url)
             self._reader = self.engine.execution_options(read_only=True)
             # SQLite makes a second writer sleep and retry; a lock hands over at once.
-            self._turn = threading.Lock()
+            self._turn = threading.RLock()
         else:
             self.engine = _postgresql(self.url)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._turn = nullcontext()
+        self.space = Space(Path(str(self.url.database)) if self.is_sqlite else None)
+        event.listen(
+            self.engine, "handle_error", lambda e: self.space.note_error(e.original_exception)
+        )
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -58,12 +69,40 @@ class Database:
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
 
-    def free_space(self) -> None:
-        """Give deleted pages back to the file system. PostgreSQL's autovacuum reuses its own."""
-        if self.is_sqlite:
-            with self._turn, closing(self.engine.raw_connection()) as connection:
-                script = "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)"
-                connection.cursor().executescript(script)
+    def alone(self) -> AbstractContextManager[Any]:
+        """On SQLite, keeps this process's other writers out for several transactions."""
+        return self._turn
+
+    def empty_log(self) -> None:
+        """Write SQLite's log back, unless a reader still needs it, and give its room up."""
+        self._maintain("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def free_space(self, least_pages: int = 1) -> None:
+        """Give unused pages back to the file system. PostgreSQL's autovacuum reuses its own."""
+        unused = math.inf
+        # A few at a time, since moving pages takes room in the log.
+        while (
+            self.is_sqlite
+            and least_pages <= (left := self._maintain("PRAGMA freelist_count")) < unused
+        ):
+            unused = left
+            self._maintain(f"PRAGMA incremental_vacuum({_PAGES_AT_A_TIME})", script=True)
+            self.empty_log()
+
+    def _maintain(self, pragma: str, *, script: bool = False) -> int:
+        """Outside any transaction. Only a `script` runs a pragma of many steps to its end."""
+        with self._turn, closing(self.engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("PRAGMA busy_timeout=0")
+            try:
+                (cursor.executescript if script else cursor.execute)(pragma)
+                return int((cursor.fetchone() or [0])[0])
+            except sqlite3.OperationalError as error:
+                if not is_disk_full(error) and error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                return 0  # housekeeping can wait
+            finally:
+                cursor.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
 
 def _parse(text: str) -> URL:
@@ -83,7 +122,11 @@ def _parse(text: str) -> URL:
 
 def _sqlite(url: URL) -> Engine:
     engine = create_engine(
-        url, json_deserializer=from_json, connect_args={"timeout": 30}, pool_size=8, max_overflow=64
+        url,
+        json_deserializer=from_json,
+        connect_args={"timeout": _BUSY_SECONDS},
+        pool_size=8,
+        max_overflow=64,
     )
 
     @event.listens_for(engine, "connect")

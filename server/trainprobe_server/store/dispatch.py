@@ -6,12 +6,14 @@ from sqlalchemy.orm import Session
 from trainprobe_common.protocol import Assignment, Claim
 from trainprobe_common.schemas import Code
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import attempts, lifecycle, queue, runs, slots
+from trainprobe_server.store import leases, lifecycle, queue, runs, slots
 from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Attempt, Run
+from trainprobe_server.store.models import Attempt, Run, Token
 
 
-def claim(session: Session, request: Claim, settings: ServerSettings) -> Assignment | None:
+def claim(
+    session: Session, caller: Token, request: Claim, settings: ServerSettings
+) -> Assignment | None:
     slot = slots.check_in(session, request)
     same = select(Attempt).where(Attempt.claim_id == request.id, Attempt.slot_key == slot.key)
     if attempt := session.scalar(same):  # the answer to the first try was lost
@@ -22,7 +24,7 @@ def claim(session: Session, request: Claim, settings: ServerSettings) -> Assignm
         run = None if request.unavailable or slot.mode != "active" else _next_run(session, request)
     if run is None or attempt.outcome is not None:
         return None
-    token = attempts.grant(attempt, settings)
+    token = leases.grant(attempt, caller, settings)
     if run.state == "queued":
         run.owner.served_at = Now()
         lifecycle.start(session, run, attempt)

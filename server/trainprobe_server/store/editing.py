@@ -1,16 +1,10 @@
-"""Changing and deleting runs."""
-
-from sqlalchemy import delete, exists, or_
-from sqlalchemy.orm import Session
+"""Changing a run's labels and its place in the queue."""
 
 from trainprobe_common import limits
 from trainprobe_common.schemas import Changes
-from trainprobe_server.errors import Conflict, Forbidden, Invalid
+from trainprobe_server.errors import Forbidden, Invalid
 from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Bundle, Run, Tag, User
-
-# An upload comes a moment before the run that uses it.
-_UPLOAD_GRACE_SECONDS = 3600
+from trainprobe_server.store.models import Run, Tag, User
 
 
 def change(run: Run, changes: Changes, user: User) -> None:
@@ -28,16 +22,3 @@ def change(run: Run, changes: Changes, user: User) -> None:
     if len(names) > limits.TAGS_PER_RUN:
         raise Invalid("add_tags", f"A run may have {limits.TAGS_PER_RUN} tags. Remove some first")
     run.tags = [tags.get(name) or Tag(name=name) for name in names]
-
-
-def remove(session: Session, run: Run) -> None:
-    """Its events and series go with it, and so does code that no other run uses."""
-    if run.state == "running":
-        raise Conflict("This run is still running. Stop it first, and delete it once it has ended.")
-    session.delete(run)
-    session.flush()
-    unused = ~exists().where(Run.bundle_digest == Bundle.digest)
-    old = Bundle.created_at < Now() - _UPLOAD_GRACE_SECONDS
-    session.connection().execute(
-        delete(Bundle).where(unused, or_(Bundle.digest == run.bundle_digest, old))
-    )

@@ -4,49 +4,66 @@ import csv
 import io
 from collections.abc import Iterator
 
-from pydantic import BaseModel
+from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
-from trainprobe import Report
-from trainprobe_common import schemas
-from trainprobe_server.store import reports, runs, series
-from trainprobe_server.store.models import Run
+from trainprobe.reporting import html
+from trainprobe_server.store import blocks, reports, runs
+from trainprobe_server.store.models import Run, Series
+from trainprobe_server.store.series import parts_of
+from trainprobe_server.store.stitching import series_of, shown_attempts
 
-_ROWS_AT_A_TIME = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_BUCKETS_IN_HTML = 5000
+_PLACE_OF_REPORT = "\0"
 
 
-class Export(BaseModel):
-    run: schemas.Run
-    #: A job's report, or one for each segment of a tracked run.
-    reports: list[Report]
-    console: str
+def as_json(session: Session, run: Run) -> reports.Json:
+    """The run, a report for a job or for each segment of an external run, and the console."""
+
+    def each_report() -> reports.Json:
+        yield b"["
+        for index, number in enumerate(shown_attempts(run)):
+            one = range(number, number + 1)
+            yield b"," * bool(index)
+            head = reports.folded(session, run, one)
+            yield from reports.report_json(head, series_of(session, run, one))
+        yield b"]"
+
+    def console() -> reports.Json:
+        yield b'"'
+        yield from (to_json(piece)[1:-1] for piece in reports.console_pieces(session, run))
+        yield b'"'
+
+    described = iter([runs.describe(run).model_dump_json().encode()])
+    parts = {"run": described, "reports": each_report(), "console": console()}
+    return reports.object_json(parts.items())
 
 
-def as_json(session: Session, run: Run) -> str:
-    numbers = range(1, run.attempt + 1) if run.tracked else [run.attempt]
-    return Export.model_construct(
-        run=runs.describe(run),
-        reports=[reports.report_of_attempt(session, run, number) for number in numbers],
-        console=reports.console_of(session, run),
-    ).model_dump_json()
+def as_html(session: Session, run: Run) -> Iterator[bytes]:
+    before, _, after = html.page(_PLACE_OF_REPORT, run.name).partition(_PLACE_OF_REPORT)
+    series = series_of(session, run, shown_attempts(run))
+    buckets = reports.shared_buckets(_BUCKETS_IN_HTML, series)
+    yield before.encode()
+    for piece in reports.report_json(reports.head_of(session, run), series, buckets):
+        yield piece.replace(b"<", b"\\u003c")  # users' text must not end the script element
+    yield after.encode()
 
 
-def as_csv(session: Session, run: Run) -> Iterator[str]:
+def as_csv(session: Session, run: Run) -> Iterator[bytes]:
     """A line for each row of each series. A column that a series lacks is left empty."""
-    stored = [part for parts in reports.current_series(session, run).values() for part in parts]
-    columns = list(dict.fromkeys(column for part in stored for column in part.columns))
+    parts = parts_of(session, run.id, Series.attempt >= shown_attempts(run).start)
+    columns = list(dict.fromkeys(column for part in parts for column in part.series.columns))
     yield _lines([["segment", "series", *map(_inert, columns)]])
-    for part in stored:
-        for start in range(0, part.length, _ROWS_AT_A_TIME):
-            stop = min(part.length, start + _ROWS_AT_A_TIME)
-            block, blank = series.read(session, part, start, stop), [""] * (stop - start)
+    for part in parts:
+        labels = [part.series.attempt, _inert(part.series.name)]
+        for stored in part.blocks():
+            block = blocks.join([stored], part.series.columns)
+            blank = [""] * blocks.length(block)
             cells = [
                 map(_cell, block[name].tolist()) if name in block else blank for name in columns
             ]
-            yield _lines(
-                [[part.attempt, _inert(part.name), *row] for row in zip(*cells, strict=True)]
-            )
+            yield _lines([[*labels, *row] for row in zip(*cells, strict=True)])
 
 
 def _cell(value: float | str) -> object:
@@ -60,7 +77,7 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
-def _lines(rows: list[list[object]]) -> str:
+def _lines(rows: list[list[object]]) -> bytes:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(rows)
-    return buffer.getvalue()
+    return buffer.getvalue().encode()

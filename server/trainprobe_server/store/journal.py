@@ -1,8 +1,8 @@
 """Each run's numbered events. The caller holds the run's row, so numbers have no gaps."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from pydantic_core import PydanticSerializationError
 from sqlalchemy import insert, select
@@ -10,43 +10,55 @@ from sqlalchemy.orm import Session
 
 from trainprobe.reporting import events
 from trainprobe_common import limits
-from trainprobe_common.schemas import StreamEvent
+from trainprobe_common.schemas import JobEvent, Metrics, StateChanged
 from trainprobe_server.errors import Invalid, TooLarge
-from trainprobe_server.store import series
-from trainprobe_server.store.models import Event, Run, Series
+from trainprobe_server.store import pending, replay
+from trainprobe_server.store.ingest import Arrivals, is_metric
+from trainprobe_server.store.models import Event, Run
 
 _HEADLINE_VALUES = 40
+_ADD = insert(Event)
 
 
-def append(session: Session, run: Run, attempt: int, batch: Iterable[StreamEvent]) -> None:
-    records = []
+@dataclass
+class Appended:
+    """What one call added, for streams that would otherwise read it back."""
+
+    cursors: range = range(0)
+    others: list[tuple[int, str, str]] = field(default_factory=list)
+    points: Arrivals = field(default_factory=Arrivals)
+
+    def messages(self) -> list[replay.Message]:
+        rows = replay.from_pending(self.points.records, self.points.names, self.cursors)
+        return sorted([*rows, *((cursor, payload) for cursor, _, payload in self.others)])
+
+
+def append(
+    session: Session, run: Run, attempt: int, batch: Iterable[JobEvent | StateChanged]
+) -> Appended:
+    added, cursor = Appended(), run.cursor
+    # A job's latest attempt speaks for it, and for a tracked run every segment does.
+    counts = run.external or attempt == run.attempt
     for event in batch:
-        if isinstance(event, events.Rows):
-            stored = series.append(session, run.id, attempt, event)
-            payload = _pointer(event, stored)
+        if isinstance(event, events.Rows | Metrics):
+            cursor = added.points.add(event, cursor)
         else:
-            payload = _as_json(event)
-        if attempt == run.attempt:
-            _summarise(run, event)
-        if len(payload) > limits.EVENT_CHARACTERS:
-            raise TooLarge(
-                f"A `{event.type}` event may have {limits.EVENT_CHARACTERS:,} characters, "
-                f"and this one has {len(payload):,}."
-            )
-        run.cursor += 1
-        place = {"run_id": run.id, "cursor": run.cursor, "attempt": attempt}
-        records.append(place | {"type": event.type, "payload": payload})
-    if records:
-        session.connection().execute(insert(Event), records)
-
-
-def read_after(session: Session, run_id: str, cursor: int, most: int) -> list[tuple[int, str]]:
-    """The next events as (cursor, JSON)."""
-    query = select(Event.cursor, Event.type, Event.payload).where(
-        Event.run_id == run_id, Event.cursor > cursor
-    )
-    found = session.execute(query.order_by(Event.cursor).limit(most)).all()
-    return [(at, _rows(session, data) if kind == "rows" else data) for at, kind, data in found]
+            cursor += 1
+            added.others.append((cursor, event.type, _as_json(event)))
+            if counts:
+                _summarise(run, event)
+    added.points.store(session, run, attempt)
+    for chart in added.points.charts:
+        cursor += 1
+        added.others.append((cursor, chart.type, _as_json(chart)))
+    if added.others:
+        place = {"run_id": run.id, "attempt": attempt}
+        records = [place | {"cursor": c, "type": t, "payload": p} for c, t, p in added.others]
+        session.connection().execute(_ADD, records)
+    if added.points.records and run.kind == "tracked":
+        _note_latest(run, added.points)
+    added.cursors, run.cursor = range(run.cursor + 1, cursor + 1), cursor
+    return added
 
 
 def payloads(
@@ -61,51 +73,41 @@ def payloads(
         yield from ((attempt, payload) for attempt, payload in found)
 
 
-def _as_json(event: StreamEvent) -> str:
+def _as_json(event: JobEvent | StateChanged) -> str:
     try:
-        return event.model_dump_json()
+        payload = event.model_dump_json()
     except PydanticSerializationError:
         raise Invalid(
             "events", f"A `{event.type}` event is nested too deep, or is not Unicode"
         ) from None
+    if len(payload) > limits.EVENT_CHARACTERS:
+        raise TooLarge(
+            f"A `{event.type}` event may have {limits.EVENT_CHARACTERS:,} characters, "
+            f"and this one has {len(payload):,}."
+        )
+    return payload
 
 
-def _summarise(run: Run, event: StreamEvent) -> None:
+def _summarise(run: Run, event: JobEvent | StateChanged) -> None:
     match event:
         case events.Progress():
             run.progress = min(1, event.done / event.total)
             run.activity = event.label[: limits.NAME_CHARACTERS]
-        case events.Rows(stage="", numbers={"step": [*_, step], "value": [*_, value]}) if (
-            run.kind == "track"
-        ):
-            run.activity = f"step {step:,.0f}"
-            if event.series in run.values or len(run.values) < _HEADLINE_VALUES:
-                run.values = run.values | {event.series: value if math.isfinite(value) else None}
         case events.Summary(stage=""):
             run.summary = event.text[: limits.CAUSE_CHARACTERS]
         case events.Value(stage="") if len(run.values) < _HEADLINE_VALUES:
             run.values = run.values | {event.name: event.value}
 
 
-def _pointer(rows: events.Rows, stored: Series) -> str:
-    return json.dumps(
-        {
-            "id": stored.id,
-            "span": [stored.length - rows.count, stored.length],
-            "stage": rows.stage,
-            "series": rows.series,
-            "numbers": list(rows.numbers),
-            "text": list(rows.text),
-        }
-    )
-
-
-def _rows(session: Session, payload: str) -> str:
-    pointer = json.loads(payload)
-    block = series.read(session, session.get_one(Series, pointer["id"]), *pointer["span"])
-    return events.Rows.model_construct(
-        stage=pointer["stage"],
-        series=pointer["series"],
-        numbers={name: block[name].tolist() for name in pointer["numbers"]},
-        text={name: block[name].tolist() for name in pointer["text"]},
-    ).model_dump_json()
+def _note_latest(run: Run, points: Arrivals) -> None:
+    """Keeps the list live. If these points came late, `metrics.refresh` puts the newer back."""
+    values = dict(run.values)
+    for record in filter(is_metric, points.records):
+        ids, logged = record[pending.SERIES].tolist(), record["value"].tolist()
+        for series_id, value in dict(zip(ids, logged, strict=True)).items():
+            stage, name = points.names[series_id]
+            if not stage and (name in values or len(values) < _HEADLINE_VALUES):
+                values[name] = value if math.isfinite(value) else None
+        if run.state == "running":
+            run.activity = f"step {record['step'][-1]:,.0f}"
+    run.values = values

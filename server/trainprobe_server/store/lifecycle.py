@@ -3,11 +3,14 @@
     queued -> running -> succeeded | failed | cancelled
        ^---------'  its lease ran out, or its worker handed it back
 
-A job's end is final. A tracked run has the state of its latest segment: it is `lost` while that
-is silent, and `running` again when it speaks or another begins.
+A job's end is final. An external run's state follows from its segments, as `timeline` says. It is
+`lost` while the deciding one is silent, and `running` again when that speaks or another begins.
 
 Each change is committed together with the event that announces it.
 """
+
+import time
+from typing import cast
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -17,10 +20,11 @@ from trainprobe.words import counted
 from trainprobe_common import limits
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import ENDED, State, StateChanged
-from trainprobe_server.errors import Conflict
-from trainprobe_server.store import journal
+from trainprobe_server.store import compaction, journal, timeline
 from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Attempt, Run
+from trainprobe_server.store.models import Attempt, Json, Run
+
+_NO_REASON = Failure(cause="The job gave no reason.")
 
 
 def enqueue(session: Session, run: Run) -> None:
@@ -30,90 +34,122 @@ def enqueue(session: Session, run: Run) -> None:
     _enter(session, run, "queued")
 
 
+def start(session: Session, run: Run, attempt: Attempt) -> None:
+    _add(session, run, attempt)
+    run.started_at, run.progress, run.summary, run.values = Now(), None, "", {}
+    _enter(session, run, "running")
+
+
 def adopt(session: Session, run: Run) -> None:
-    """A tracked run, whose first segment starts in the same transaction."""
-    run.tracked, run.state = True, "running"
+    """An external run, whose first segment opens in the same transaction."""
+    run.external, run.state = True, "running"
     session.add(run)
     session.flush()
 
 
-def revive(session: Session, run: Run, attempt: Attempt) -> None:
-    attempt.outcome = attempt.ended_at = None
-    if attempt.number == run.attempt:
-        _enter(session, run, "running")
+def open_segment(session: Session, run: Run, segment: Attempt, *, abandoned: bool) -> None:
+    """For the first time, or again. An `abandoned` one's process is known to be dead."""
+    if is_new := segment not in session:
+        _add(session, run, segment)
+    if abandoned and segment.outcome in (None, "lost"):
+        segment.outcome, segment.ended_at = "released", segment.last_active
+    _settle(session, run, announce=is_new)
 
 
-def start(session: Session, run: Run, attempt: Attempt) -> None:
-    run.attempt += 1
-    attempt.run_id, attempt.number = run.id, run.attempt
-    session.add(attempt)
-    if not run.tracked or run.attempt == 1:
-        run.started_at, run.progress, run.summary, run.values = Now(), None, "", {}
-    _enter(session, run, "running")
+def revive(session: Session, run: Run, segment: Attempt) -> None:
+    segment.outcome = segment.ended_at = None
+    _settle(session, run)
 
 
 def cancel(session: Session, run: Run) -> None:
-    """A running job hears of it in the reply to its next heartbeat."""
+    """A running job hears of it in the reply to its next heartbeat. An external run ends now."""
     if run.state in ENDED:
         return
-    if run.tracked:
-        raise Conflict("A tracked run runs in its owner's own process. Stop it there.")
     run.cancel_requested = True
-    if run.state == "queued":
+    if run.external:
+        run.cancelled_at = time.time()
+        for segment in Attempt.of_run(session, run.id):
+            if segment.outcome in (None, "lost"):
+                segment.outcome, segment.ended_at = "released", segment.last_active
+        compaction.compact(session, run)
+        _settle(session, run)
+    elif run.state == "queued":
         _enter(session, run, "cancelled")
 
 
 def finish(session: Session, run: Run, attempt: Attempt, outcome: Outcome) -> None:
-    attempt.outcome, attempt.ended_at = outcome.state, Now()
-    if attempt.number < run.attempt:  # an older segment, ending late
-        return
-    if outcome.state == "released" and run.tracked:
-        _enter(session, run, "lost")
+    compaction.compact(session, run)
+    reason = outcome.failure or (_NO_REASON if outcome.state == "failed" else None)
+    failure = within_limits(reason) if reason else None
+    attempt.outcome = outcome.state
+    attempt.ended_at = attempt.active_at or Now()
+    if run.external:
+        attempt.failure = failure
+        _settle(session, run)
     elif outcome.state == "released":
         _retry(session, run, "Its worker handed it back.")
-    elif outcome.state == "failed":
-        _fail(session, run, outcome.failure or Failure(cause="The job gave no reason."))
     else:
-        _enter(session, run, outcome.state)
+        _enter(session, run, outcome.state, failure)
 
 
 def expire(session: Session, run: Run, attempt: Attempt, max_attempts: int) -> None:
-    attempt.outcome, attempt.ended_at = "lost", Now()
-    if run.tracked:
-        if attempt.number == run.attempt:
-            _enter(session, run, "lost")
-        return
+    compaction.compact(session, run)
+    attempt.outcome, attempt.ended_at = "lost", attempt.active_at or Now()
+    if run.external:
+        return _settle(session, run)
     lost = select(func.count()).where(Attempt.run_id == run.id, Attempt.outcome == "lost")
     losses = session.scalar(lost) or 0
     if losses < max_attempts or run.cancel_requested:
-        _retry(session, run, "Its worker fell silent.")
-    else:
-        cause = (
-            f"The worker that ran this fell silent, {counted(losses, 'time')}. Look at the "
-            "workers' logs: the job may be taking the machine down."
-        )
-        _fail(session, run, Failure(cause=cause))
+        return _retry(session, run, "Its worker fell silent.")
+    cause = (
+        f"The worker that ran this fell silent, {counted(losses, 'time')}. Look at the "
+        "workers' logs: the job may be taking the machine down."
+    )
+    return _enter(session, run, "failed", within_limits(Failure(cause=cause)))
+
+
+def within_limits(failure: Failure) -> Json:
+    """Cut, never refused: no limit may keep a run from ending."""
+    return {
+        "cause": failure.cause[: limits.CAUSE_CHARACTERS],
+        "traceback": failure.traceback[-limits.TRACEBACK_CHARACTERS :],
+    }
+
+
+def _add(session: Session, run: Run, attempt: Attempt) -> None:
+    run.attempt += 1
+    attempt.run_id, attempt.number = run.id, run.attempt
+    session.add(attempt)
+
+
+def _settle(session: Session, run: Run, *, announce: bool = False) -> None:
+    segments = Attempt.of_run(session, run.id)
+    deciding = timeline.deciding(segments)
+    states = {None: "running", "released": "lost"}
+    state = cast(State, states.get(deciding.outcome, deciding.outcome))
+    failure, ended_at = deciding.failure if deciding.outcome else None, deciding.ended_at
+    run.started_at = min(segment.started_at for segment in segments)
+    run.cancel_requested = deciding.started_at <= (run.cancelled_at or -1)
+    if run.cancel_requested:
+        state, ended_at = "cancelled", run.cancelled_at
+    if announce or (state, failure) != (run.state, run.failure):
+        _enter(session, run, state, failure)
+    run.ended_at = ended_at if state in ENDED else None
 
 
 def _retry(session: Session, run: Run, reason: str) -> None:
-    _enter(session, run, "cancelled" if run.cancel_requested else "queued", reason)
+    _enter(session, run, "cancelled" if run.cancel_requested else "queued", reason=reason)
 
 
-def _fail(session: Session, run: Run, failure: Failure) -> None:
-    # Cut, never refused: no limit may keep a run from ending.
-    cause = failure.cause[: limits.CAUSE_CHARACTERS]
-    run.failure = {"cause": cause, "traceback": failure.traceback[-limits.TRACEBACK_CHARACTERS :]}
-    _enter(session, run, "failed", cause)
-
-
-def _enter(session: Session, run: Run, state: State, reason: str = "") -> None:
-    assert run.tracked or run.state not in ENDED
-    run.state, run.activity = state, ""
+def _enter(
+    session: Session, run: Run, state: State, failure: Json | None = None, reason: str = ""
+) -> None:
+    assert run.external or run.state not in ENDED
+    run.state, run.failure, run.activity = state, failure, ""
     run.ended_at = Now() if state in ENDED else None
-    if state == "running":
-        run.failure = run.progress = None
-    if state == "succeeded":
-        run.progress = 1
+    if state in ("running", "succeeded"):
+        run.progress = 1 if state == "succeeded" else None
+    reason = failure["cause"] if failure else reason
     change = StateChanged(state=state, attempt=run.attempt, reason=reason)
     journal.append(session, run, run.attempt, [change])
     session.flush()

@@ -1,13 +1,26 @@
 """The tables. Times are seconds since 1970, by the database's clock."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    UniqueConstraint,
+    select,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from trainprobe_server.store.database import Now
 
 Json = dict[str, Any]
+_CURSOR = BigInteger().with_variant(Integer, "sqlite")
 
 
 class Base(DeclarativeBase):
@@ -81,10 +94,13 @@ class Run(Base):
     group: Mapped[str | None] = mapped_column("group_name", index=True)
     note: Mapped[str] = mapped_column(default="")
 
-    tracked: Mapped[bool] = mapped_column(default=False)
+    kind: Mapped[str]
+    parent: Mapped[str | None] = mapped_column(index=True)
+    #: Whether processes outside the queue report it, as segments. If not, it is a worker's job.
+    external: Mapped[bool] = mapped_column(default=False)
     recipe: Mapped[str | None]
     environment: Mapped[Json] = mapped_column(default=dict)
-    kind: Mapped[str]
+    probe_kind: Mapped[str]
     probe: Mapped[Json]
     params: Mapped[Json]
     seed: Mapped[int] = mapped_column(BigInteger)
@@ -102,20 +118,39 @@ class Run(Base):
 
     state: Mapped[str]
     cancel_requested: Mapped[bool] = mapped_column(default=False)
+    #: When an external run was ended on the server. Segments from before may add nothing newer.
+    cancelled_at: Mapped[float | None]
     attempt: Mapped[int] = mapped_column(default=0)
     failure: Mapped[Json | None]
     created_at: Mapped[float] = mapped_column(default=Now(), index=True)
     started_at: Mapped[float | None]
     ended_at: Mapped[float | None]
 
-    cursor: Mapped[int] = mapped_column(default=0)
+    cursor: Mapped[int] = mapped_column(_CURSOR, default=0)
     progress: Mapped[float | None]
     activity: Mapped[str] = mapped_column(default="")
     summary: Mapped[str] = mapped_column(default="")
     values: Mapped[Json] = mapped_column("headline_values", default=dict)
+    findings: Mapped[list[Json]] = mapped_column(JSON, default=list)
+
+    pending_cells: Mapped[int] = mapped_column(default=0)
+    #: Up to which event, and when, the run's `Metric`s were last brought up to date.
+    summarised_cursor: Mapped[int] = mapped_column(_CURSOR, default=0)
+    summarised_at: Mapped[float] = mapped_column(default=0)
 
     owner: Mapped[User] = relationship(lazy="joined", innerjoin=True)
     tags: Mapped[list["Tag"]] = relationship(cascade="all, delete-orphan", passive_deletes=True)
+
+
+class DeletedRun(Base):
+    """Keeps a process or a spool from bringing a run back."""
+
+    __tablename__ = "deleted_runs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    deleted_at: Mapped[float] = mapped_column(default=Now())
+    #: The id under which a process that resumes it afterwards is recorded.
+    successor: Mapped[str]
 
 
 class Tag(Base):
@@ -142,6 +177,30 @@ class Attempt(Base):
     outcome: Mapped[str | None]
     started_at: Mapped[float] = mapped_column(default=Now())
     ended_at: Mapped[float | None]
+    #: The user's or worker's token that it was granted to, and with which it stops working.
+    granted_to: Mapped[str | None]
+
+    # The rest is for segments, whose times say when they ran, and not when they were sent.
+    #: What to add to its process's times to get the server's.
+    clock_offset: Mapped[float] = mapped_column(default=0)
+    active_at: Mapped[float | None]
+    failure: Mapped[Json | None]
+    resumed: Mapped[bool] = mapped_column(default=False)
+    #: Where its relative steps count from.
+    first_step: Mapped[float | None]
+    #: Names the distributed job of which it is rank 0.
+    job: Mapped[str | None] = mapped_column(index=True)
+    #: For another rank, the number of rank 0's segment.
+    leader: Mapped[int | None]
+
+    @property
+    def last_active(self) -> float:
+        return max(self.started_at, self.active_at or 0)
+
+    @staticmethod
+    def of_run(session: Session, run_id: str) -> Sequence["Attempt"]:
+        query = select(Attempt).where(Attempt.run_id == run_id)
+        return session.scalars(query.order_by(Attempt.number)).all()
 
 
 class Slot(Base):
@@ -154,17 +213,20 @@ class Slot(Base):
     #: When it counts as gone, unless it claims again or is busy with a run.
     expires_at: Mapped[float]
     #: Cleared by a claim, so that notifications do not pile up.
-    notified: Mapped[bool] = mapped_column("rung", default=False)
+    notified: Mapped[bool] = mapped_column(default=False)
 
 
 class Event(Base):
-    """The payload of a `rows` event only points into the chunks, where the points are kept."""
+    """Every event but `rows`, which are `Pending` or have a `Placement`.
+
+    Format 1 kept those here too, with a payload that points into the chunks.
+    """
 
     __tablename__ = "events"
     __table_args__ = (Index(None, "run_id", "type", "cursor"),)
 
     run_id: Mapped[str] = _part_of_run()
-    cursor: Mapped[int] = mapped_column(primary_key=True)
+    cursor: Mapped[int] = mapped_column(_CURSOR, primary_key=True)
     attempt: Mapped[int]
     type: Mapped[str]
     payload: Mapped[str]
@@ -180,7 +242,13 @@ class Series(Base):
     name: Mapped[str]
     #: Each column's name, to `number` or `text`.
     columns: Mapped[Json]
+    stage: Mapped[str] = mapped_column(default="")
+    #: These three leave out the rows that are pending.
     length: Mapped[int] = mapped_column(BigInteger)
+    least_step: Mapped[float | None]
+    greatest_step: Mapped[float | None]
+    #: What is added to its relative steps, if it has had any.
+    step_offset: Mapped[float | None]
 
 
 class Chunk(Base):
@@ -194,3 +262,69 @@ class Chunk(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     outline: Mapped[bytes]
     data: Mapped[bytes]
+
+
+class Pending(Base):
+    """Rows of many series that are not in chunks yet. `cursor` is that of its last event."""
+
+    __tablename__ = "pending"
+
+    run_id: Mapped[str] = _part_of_run()
+    cursor: Mapped[int] = mapped_column(_CURSOR, primary_key=True)
+    data: Mapped[bytes]
+
+
+class Placement(Base):
+    """Where one compaction put the rows of each event, so that the stream can be replayed."""
+
+    __tablename__ = "placements"
+
+    run_id: Mapped[str] = _part_of_run()
+    cursor: Mapped[int] = mapped_column(_CURSOR, primary_key=True)
+    data: Mapped[bytes]
+
+
+class Metric(Base):
+    """A metric of a tracked run, over all its segments. A value that is not finite is NULL."""
+
+    __tablename__ = "metrics"
+
+    run_id: Mapped[str] = _part_of_run()
+    name: Mapped[str] = mapped_column(primary_key=True, index=True)
+    first: Mapped[float | None]
+    least: Mapped[float | None]
+    greatest: Mapped[float | None]
+    #: The point that was logged last, and its segment.
+    last: Mapped[float | None]
+    step: Mapped[float | None]
+    logged_at: Mapped[float]
+    attempt: Mapped[int]
+    #: For a loss, the first point that had diverged.
+    diverged_step: Mapped[float | None]
+    diverged_to: Mapped[str | None]
+
+
+class Param(Base):
+    """A leaf of a run's `params`, to filter and sort by. Text such as "1e-3" has both cells."""
+
+    __tablename__ = "params"
+
+    run_id: Mapped[str] = _part_of_run()
+    name: Mapped[str] = mapped_column(primary_key=True, index=True)
+    number: Mapped[float | None]
+    text: Mapped[str | None]
+
+
+class View(Base):
+    """A saved address of the runs table. `project` is empty for a view of all projects."""
+
+    __tablename__ = "views"
+    __table_args__ = (UniqueConstraint("project", "name"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project: Mapped[str]
+    name: Mapped[str]
+    query: Mapped[str]
+    owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+
+    owner: Mapped[User] = relationship(lazy="joined", innerjoin=True)

@@ -19,7 +19,7 @@ from trainprobe_server.store.models import Run, User
 
 
 class Needs(NamedTuple):
-    kind: str
+    probe: str
     queue: str
     device: str | None
     min_gpu_memory: float | None
@@ -32,18 +32,18 @@ class Needs(NamedTuple):
             return f"has a {self.device} device"
         if (self.min_gpu_memory or 0) > claim.slot.memory_gb:
             return f"has a GPU with {self.min_gpu_memory:g} GB"
-        return None if self.kind in claim.probes else f"is new enough to run {self.kind}"
+        return None if self.probe in claim.probes else f"is new enough to run {self.probe}"
 
 
 def in_order(session: Session) -> list[tuple[str, Needs]]:
     """The waiting runs' ids and needs, as they would start if no running one ended."""
     columns = (Run.id, Run.owner_id, Run.promoted_at, User.served_at)
-    needs = (Run.kind, Run.queue, Run.device, Run.min_gpu_memory)
+    needs = (Run.probe_kind, Run.queue, Run.device, Run.min_gpu_memory)
     query = select(*columns, *needs).join(User).where(Run.state == "queued")
     queued = session.execute(query.order_by(Run.priority.desc(), Run.created_at, Run.id)).all()
     if not queued:
         return []
-    jobs = select(Run.owner_id, func.count()).where(Run.state == "running", ~Run.tracked)
+    jobs = select(Run.owner_id, func.count()).where(Run.state == "running", ~Run.external)
     running = Counter(dict(session.execute(jobs.group_by(Run.owner_id)).all()))
 
     order = sorted((run for run in queued if run.promoted_at), key=lambda run: -run.promoted_at)
@@ -62,7 +62,9 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
         order.append(own[owner].popleft())
         if own[owner]:
             heapq.heappush(turns, (count + 1, latest + len(order), arrival, owner))
-    return [(run.id, Needs(run.kind, run.queue, run.device, run.min_gpu_memory)) for run in order]
+    return [
+        (run.id, Needs(run.probe_kind, run.queue, run.device, run.min_gpu_memory)) for run in order
+    ]
 
 
 def waiting(session: Session) -> dict[str, Waiting]:

@@ -1,89 +1,128 @@
-"""A run's report and console output."""
+"""A run's report and console output. JSON comes in pieces, so that no run is ever held whole."""
 
 import json
-import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
-from trainprobe.reporting.events import Event
-from trainprobe_server.store import blocks, journal, series
+from trainprobe.reporting.events import Event, Finding, Rows
+from trainprobe_server.store import blocks, journal
 from trainprobe_server.store.blocks import Block
-from trainprobe_server.store.models import Run, Series
+from trainprobe_server.store.models import Run
+from trainprobe_server.store.overview import Window, overview
+from trainprobe_server.store.stitching import Stitched, shown_attempts
 
+Json = Iterator[bytes]
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 # Few of these come in any run. Rows come from the chunks, and progress is no part of a report.
 _FOLDED = ("started", "chart", "value", "finding", "summary", "recipe", "reused", "finished")
+# A longer series is read again for each of its columns.
+_MOST_HELD_ROWS = 50_000
+_BUCKETS_IN_ALL, _FEWEST_BUCKETS = 50_000, 50
 
 
-def report_of(session: Session, run: Run, buckets: int | None = None) -> Report:
-    """With `buckets`, long series are thinned for drawing."""
-    report = _folded(session, run, range(1 if run.tracked else run.attempt, run.attempt + 1))
-    for name, parts in current_series(session, run).items():
-        _put(report, name, stitched(session, parts, buckets))
-    if run.kind == "track":
-        report.values = run.values
-    return report
-
-
-def report_of_attempt(session: Session, run: Run, number: int) -> Report:
-    report = _folded(session, run, range(number, number + 1))
-    for stored in series.of_run(session, run.id, Series.attempt == number):
-        _put(report, stored.name, series.read(session, stored))
-    return report
-
-
-def current_series(session: Session, run: Run) -> dict[str, list[Series]]:
-    """By name: a job's from its latest attempt, and a tracked run's from every segment."""
-    found: dict[str, list[Series]] = {}
-    for stored in series.of_run(
-        session, run.id, Series.attempt >= (1 if run.tracked else run.attempt)
-    ):
-        found.setdefault(stored.name, []).append(stored)
-    return found
-
-
-def stitched(
-    session: Session, parts: list[Series], buckets: int | None, window: series.Window | None = None
-) -> Block:
-    """One series from its segments. Where a later segment repeats steps, it is the one kept."""
-    columns = parts[-1].columns
-    parts = [part for part in parts if part.columns.items() <= columns.items()]
-    pieces, resumed_at = [], math.inf
-    for part in reversed(parts):
-        block = (
-            series.overview(session, part, buckets, window)
-            if buckets
-            else series.read(session, part)
-        )
-        if len(parts) > 1 and part.columns.get("step") == "number":
-            block = blocks.pick(block, block["step"] < resumed_at)
-            resumed_at = min(resumed_at, series.read(session, part, 0, 1)["step"][0])
-        pieces.append(block)
-    return blocks.join(pieces[::-1], columns)
-
-
-def _folded(session: Session, run: Run, attempts: range) -> Report:
-    report = Report(options=run.probe, params=run.params, seed=None if run.tracked else run.seed)
+def folded(session: Session, run: Run, attempts: range) -> Report:
+    """The report of these attempts, but for its series."""
+    report = Report(options=run.probe, params=run.params, seed=None if run.external else run.seed)
     for attempt, payload in journal.payloads(session, run, _FOLDED):
         if attempt in attempts:
             report.add(_EVENT.validate_json(payload))
     return report
 
 
-def _put(report: Report, name: str, block: Block) -> None:
-    report.series[name] = {column: cells.tolist() for column, cells in block.items()}
-    if text := [column for column, cells in block.items() if cells.dtype == object]:
-        report.text_columns[name] = text
+def head_of(session: Session, run: Run) -> Report:
+    """The run's report, but for its series."""
+    report = folded(session, run, shown_attempts(run))
+    if run.kind == "tracked":
+        report.values = run.values
+        report.findings[:0] = map(Finding.model_validate, run.findings)
+    return report
 
 
-def console_of(session: Session, run: Run, last: int | None = None) -> str:
-    """All attempts' output, or its `last` characters."""
+def shared_buckets(buckets: int, series: Mapping[str, Stitched]) -> int:
+    """Hundreds of charts on one page each get fewer."""
+    long = sum(each.length > _FEWEST_BUCKETS for each in series.values())
+    return min(buckets, max(_FEWEST_BUCKETS, _BUCKETS_IN_ALL // max(1, long)))
+
+
+def report_json(head: Report, series: Mapping[str, Stitched], buckets: int | None = None) -> Json:
+    """With `buckets`, long series are thinned for drawing."""
+    text = {name: _named(each, "text") for name, each in series.items()}
+    head.text_columns = {name: columns for name, columns in text.items() if columns}
+    tables = (
+        (name, _table_json(each.columns, _source(each, buckets))) for name, each in series.items()
+    )
+    return model_json(head, series=object_json(tables))
+
+
+def series_json(name: str, series: Stitched, buckets: int | None, window: Window | None) -> Json:
+    """As a `rows` event."""
+    source = _source(series, buckets, window)
+    return model_json(
+        Rows.model_construct(series=name),
+        numbers=_table_json(dict.fromkeys(_named(series, "number"), "number"), source),
+        text=_table_json(dict.fromkeys(_named(series, "text"), "text"), source),
+    )
+
+
+def model_json(model: BaseModel, **fields: Json) -> Json:
+    """The model, with these fields taken from pieces of JSON."""
+    yield model.model_dump_json(exclude=set(fields)).encode().removesuffix(b"}")
+    for name, pieces in fields.items():
+        yield b"," + to_json(name) + b":"
+        yield from pieces
+    yield b"}"
+
+
+def object_json(items: Iterable[tuple[str, Json]]) -> Json:
+    yield b"{"
+    for index, (key, pieces) in enumerate(items):
+        yield b"," * bool(index) + to_json(key) + b":"
+        yield from pieces
+    yield b"}"
+
+
+def console_pieces(session: Session, run: Run, *, newest_first: bool = False) -> Iterator[str]:
+    """All attempts' output."""
+    for _, payload in journal.payloads(session, run, ["console"], newest_first=newest_first):
+        yield json.loads(payload)["text"]
+
+
+def console_end(session: Session, run: Run, characters: int) -> str:
     pieces, total = [], 0
-    for _, payload in journal.payloads(session, run, ["console"], newest_first=True):
-        pieces.append(json.loads(payload)["text"])
-        total += len(pieces[-1])
-        if last and total >= last:
+    for piece in console_pieces(session, run, newest_first=True):
+        pieces.append(piece)
+        if (total := total + len(piece)) >= characters:
             break
-    return "".join(reversed(pieces))[-(last or 0) :]
+    return "".join(reversed(pieces))[-characters:]
+
+
+def _named(series: Stitched, kind: str) -> list[str]:
+    return [name for name, its_kind in series.columns.items() if its_kind == kind]
+
+
+def _source(
+    series: Stitched, buckets: int | None, window: Window | None = None
+) -> Callable[[], Iterable[Block]]:
+    if buckets:
+        held = overview(series, buckets, window)
+    elif series.length <= _MOST_HELD_ROWS:
+        held = blocks.join(list(series.blocks()), series.columns)
+    else:
+        return series.blocks
+    return lambda: [held]
+
+
+def _table_json(columns: Mapping[str, str], source: Callable[[], Iterable[Block]]) -> Json:
+    def column_json(name: str) -> Json:
+        yield b"["
+        for index, block in enumerate(filter(blocks.length, source())):
+            cells: list[Any] = blocks.join([block], {name: columns[name]})[name].tolist()
+            yield b"," * bool(index) + to_json(cells, inf_nan_mode="strings")[1:-1]
+        yield b"]"
+
+    return object_json((name, column_json(name)) for name in columns)

@@ -9,13 +9,15 @@ from sqlalchemy.orm import Session
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import archive, limits, schemas
 from trainprobe_server.errors import Forbidden, Invalid, NotFound, TooMany
-from trainprobe_server.store import bundles, lifecycle
+from trainprobe_server.store import bundles, lifecycle, params
 from trainprobe_server.store.models import Bundle, Run, Tag, User
 
 _SOURCE_FILE = "workload.py"
 _TERMS = list(schemas.Terms.model_fields)
 _DESCRIBED = [
-    name for name in (*schemas.Run.model_fields, *_TERMS) if name in Run.__mapper__.columns
+    name
+    for name in (*schemas.Run.model_fields, *_TERMS, "external")
+    if name in Run.__mapper__.columns
 ]
 COLUMNS = [*(getattr(Run, name).label(name) for name in _DESCRIBED), User.name.label("owner")]
 
@@ -36,16 +38,20 @@ def create(
     waiting = select(func.count()).where(Run.state == "queued", Run.owner_id == owner.id)
     if (session.scalar(waiting) or 0) >= most_queued:
         raise TooMany(f"You have {most_queued:,} runs waiting, which is the limit. Cancel some.")
+    if submission.parent and session.get(Run, submission.parent) is None:
+        raise Invalid("parent", "There is no run of that id")
     code = _stored_code(session, submission)
     run = labelled(schemas.new_run_id(), owner, submission, _name_for(code))
     run.idempotency_key = idempotency_key
-    run.kind, run.probe = submission.probe.kind, submission.probe.model_dump(mode="json")
+    run.kind, run.probe_kind = "probe", submission.probe.kind
+    run.probe = submission.probe.model_dump(mode="json")
     run.params, run.seed = submission.params, submission.seed
     run.code = code.model_dump(mode="json")
     run.bundle_digest = code.bundle.digest if code.bundle else None
     for name in _TERMS:
         setattr(run, name, getattr(submission, name))
     lifecycle.enqueue(session, run)
+    params.index(session, run)
     return run
 
 
@@ -56,6 +62,7 @@ def labelled(run_id: str, owner: User, labels: schemas.Labels, fallback_name: st
         name=labels.name or fallback_name,
         project=labels.project,
         group=labels.group,
+        parent=labels.parent,
         tags=[Tag(name=name) for name in set(labels.tags)],
     )
 
@@ -84,9 +91,10 @@ def from_row(
     fields: dict[str, Any], tags: list[str], waiting: schemas.Waiting | None
 ) -> schemas.Run:
     """From the values of `COLUMNS`. For a list, reading those is quicker than loading runs."""
-    terms = None if fields["tracked"] else {name: fields[name] for name in _TERMS}
+    terms = None if fields["external"] else {name: fields[name] for name in _TERMS}
     return schemas.Run.model_validate(
-        fields | {"tags": sorted(tags), "terms": terms, "waiting": waiting}
+        fields
+        | {"tags": sorted(tags), "terms": terms, "tracked": fields["external"], "waiting": waiting}
     )
 
 

@@ -2,11 +2,13 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
 import trainprobe_migrations as migrations
+from trainprobe_common.files import draft_of
 from trainprobe_server.errors import StartupError
 from trainprobe_server.store.database import Database
 
@@ -28,8 +30,8 @@ def migrate(database: Database) -> None:
                 if found and database.is_sqlite:
                     _copy_aside(database, found)
                 migrations.upgrade(connection)
-    except DBAPIError as error:
-        reason = str(error.orig).splitlines()[0]
+    except (DBAPIError, sqlite3.Error) as error:
+        reason = str(getattr(error, "orig", error)).splitlines()[0]
         raise StartupError(f"The database {database.url} cannot be upgraded: {reason}") from None
 
 
@@ -37,7 +39,8 @@ def _copy_aside(database: Database, revision: str) -> None:
     """An upgrade cannot be undone, but this copy still opens in the version that made it."""
     file = database.url.database
     with (
+        draft_of(Path(f"{file}.{revision}.bak"), 0o600) as draft,
         closing(sqlite3.connect(f"{file}")) as source,
-        closing(sqlite3.connect(f"{file}.{revision}.bak")) as copy,
+        closing(sqlite3.connect(draft)) as copy,
     ):
         source.backup(copy)

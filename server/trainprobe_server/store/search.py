@@ -27,7 +27,7 @@ _SORTS = {
     "created": Run.created_at,
     "name": func.lower(Run.name),
     "state": Run.state,
-    "probe": Run.kind,
+    "probe": Run.probe_kind,
     "project": func.lower(func.coalesce(Run.project, "")),
     "owner": func.lower(User.name),
 }
@@ -45,6 +45,8 @@ class RunQuery(BaseModel):
     probe: Name | None = None
     group: Name | None = None
     tag: Name | None = None
+    kind: schemas.Kind | None = None
+    parent: Name | None = None
     sort: Literal["created", "name", "state", "probe", "project", "owner"] = "created"
     order: Literal["asc", "desc"] = "desc"
     limit: int = Field(50, ge=1, le=1000)
@@ -62,7 +64,7 @@ class Choices(BaseModel):
 
 def search(session: Session, query: RunQuery) -> schemas.RunPage:
     columns = {"state": Run.state, "project": Run.project, "owner": User.name}
-    columns |= {"probe": Run.kind, "group": Run.group}
+    columns |= {"probe": Run.probe_kind, "group": Run.group, "kind": Run.kind, "parent": Run.parent}
     conditions = [
         column == value for name, column in columns.items() if (value := getattr(query, name))
     ]
@@ -93,7 +95,7 @@ def choices(session: Session) -> Choices:
     return Choices(
         project=distinct(Run.project),
         owner=distinct(User.name, User.role != "worker"),
-        probe=distinct(Run.kind),
+        probe=distinct(Run.probe_kind),
         tag=distinct(Tag.name),
     )
 
@@ -110,12 +112,14 @@ def _term(
             Run.group,
             Run.note,
             Run.summary,
-            Run.kind,
+            Run.probe_kind,
             User.name,
         )
         tagged = Run.tags.any(Tag.name.icontains(text, autoescape=True))
         return or_(tagged, *(field.icontains(text, autoescape=True) for field in fields))
-    places = (Run.params[name], Run.values[name])
+    places = [Run.params[name], Run.values[name]]
+    if len(path := name.split(".")) > 1 and all(path):
+        places.append(Run.params[tuple(path)])
     try:
         number = float(value)
     except ValueError:

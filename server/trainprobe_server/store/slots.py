@@ -34,10 +34,15 @@ def check_in(session: Session, claim: Claim) -> Slot:
     key = slot_key(claim.slot)
     slot = session.get(Slot, key, with_for_update={"key_share": True}) or Slot(key=key)
     slot.claim, slot.notified = claim.model_dump(mode="json"), False
-    slot.expires_at = Now() + 3 * claim.look_seconds + 5
+    keep_online(slot)
     session.add(slot)
     session.flush()
     return slot
+
+
+def keep_online(slot: Slot) -> None:
+    """Until its next claim is well overdue."""
+    slot.expires_at = Now() + 3 * slot.claim["look_seconds"] + 5
 
 
 def read_all(session: Session) -> list[SlotState]:

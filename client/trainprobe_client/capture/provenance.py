@@ -1,7 +1,6 @@
 """Where and how this process runs."""
 
 import platform
-import re
 import shlex
 import socket
 import sys
@@ -9,31 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from trainprobe import __version__
+from trainprobe.reporting.wire import storable
 from trainprobe_client.bundle import git_state
+from trainprobe_common.redaction import MASKED, redact_arguments
 
 _LIBRARIES = ("torch", "numpy", "lightning", "transformers")
-_SECRET_NAME = re.compile(
-    r"(?<!pad_)(?<![be]os_)(?<!unk_)token$|secret|passw(or)?d|credential|(^|[-_]|api)key$",
-    re.IGNORECASE,
-)
-_SECRET_FLAG = re.compile(
-    r"(\S*(?:token|secret|password|[-_]key)[= ])(\'[^\']*\'|\S+)", re.IGNORECASE
-)
 
 
-def looks_secret(name: str) -> bool:
-    """
-    >>> [looks_secret(name) for name in ("HF_TOKEN", "api-key", "tokenizer", "pad_token")]
-    [True, True, False, False]
-    """
-    return bool(_SECRET_NAME.search(name))
-
-
-def provenance() -> dict[str, Any]:
-    command = shlex.join(sys.orig_argv).encode(errors="backslashreplace").decode()
+def provenance(secrets: set[str] | None = None) -> dict[str, Any]:
+    """The values of the command's secret flags are added to `secrets`."""
+    arguments = redact_arguments(sys.orig_argv)
+    for given, shown in zip(sys.orig_argv, arguments, strict=True):
+        if secrets is not None and shown.endswith(MASKED):
+            secrets.add(given.removeprefix(shown.removesuffix(MASKED)))
+    # The mask is no part of the command, so it needs no quotes.
+    command = " ".join(each if MASKED in each else shlex.quote(each) for each in arguments)
     found = {
         "host": socket.gethostname(),
-        "command": _SECRET_FLAG.sub(r"\1[masked]", command[:5000]),
+        "command": storable(command[:5000]),
         "python": platform.python_version(),
         "trainprobe": __version__,
     }

@@ -1,0 +1,148 @@
+"""From what `log` is given to `metrics` events."""
+
+import hashlib
+import itertools
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from trainprobe.reporting.wire import storable
+from trainprobe_common import limits
+from trainprobe_common.schemas import Metrics
+
+log = logging.getLogger(__name__)
+_PLAIN = (float, int)
+# The rest are for the monitor and the GPUs.
+_MOST_METRICS = limits.SERIES_PER_RUN - 100
+_MOST_COMPLAINTS = 100
+_POINTS_PER_EVENT = 20_000
+_DEEPEST = 8
+
+
+class _Logged(NamedTuple):
+    #: A number, or a copy of a tensor. So are the values.
+    step: Any
+    is_relative: bool
+    at: float
+    values: dict[Any, Any]
+
+
+class MetricLog:
+    """`add` copies, in the training thread; `take` reads the copies, which may wait for a device.
+
+    A value that cannot be used draws one warning. It never stops a training run.
+    """
+
+    def __init__(self, *, is_resumed: bool) -> None:
+        #: Whether steps count from where the run had got to, which only the server knows.
+        self.is_relative = is_resumed
+        self._next_step: Any = 0
+        #: The last step that was taken, and whether it is relative.
+        self.last_step = (0.0, is_resumed)
+        self._logged: deque[_Logged] = deque()
+        self._names: dict[Any, str] = {}
+        self._complaints: set[str] = set()
+
+    @property
+    def next_step(self) -> int:
+        return max(0, int(self._next_step))
+
+    def add(self, metrics: Mapping[Any, Any], step: Any = None) -> None:
+        if step is not None and type(step) is not int:
+            step = self._copy("step", step)
+        if step is None:
+            step = self._next_step
+        else:
+            self.is_relative = False
+        self._next_step = step + 1
+        values: dict[Any, Any] = {}
+        self._flatten(metrics, None, values, _DEEPEST)
+        self._logged.append(_Logged(step, self.is_relative, time.time(), values))
+
+    def take(self) -> Iterator[Metrics]:
+        logged = [self._logged.popleft() for _ in range(len(self._logged))]
+        for is_relative, group in itertools.groupby(logged, lambda each: each.is_relative):
+            tables: dict[str, list[tuple[float, float, float]]] = {}
+            count = 0
+            for each in group:
+                count += self._tabulate(each, tables)
+                if count >= _POINTS_PER_EVENT:
+                    yield self._event(tables, is_relative)
+                    tables, count = {}, 0
+            if tables:
+                yield self._event(tables, is_relative)
+
+    def _flatten(self, metrics: Any, prefix: str | None, into: dict[Any, Any], depth: int) -> None:
+        for key, value in metrics.items():
+            name = key if prefix is None else f"{prefix}/{key}"
+            if type(value) in _PLAIN:
+                into[name] = value
+            elif depth and isinstance(value, Mapping):
+                self._flatten(value, str(name), into, depth - 1)
+            elif (copy := self._copy(name, value)) is not None:
+                into[name] = copy
+
+    def _copy(self, name: object, value: Any) -> Any:
+        """The caller may change a value before it is read. A tensor is copied on its device."""
+        try:
+            if hasattr(value, "detach") and value.numel() == 1:
+                return value.detach().clone()
+            if isinstance(value, list | tuple) and len(value) == 1:
+                return self._copy(name, value[0])
+            return float(value.item() if hasattr(value, "item") else value)
+        except Exception:  # the value's own code may raise anything
+            self._complain(f"`{name}` is left out: a {type(value).__name__} is not one number")
+            return None
+
+    def _tabulate(
+        self, logged: _Logged, tables: dict[str, list[tuple[float, float, float]]]
+    ) -> int:
+        step = self._read("step", logged.step)
+        if step is None or not math.isfinite(step):
+            self._complain("a step is no finite number, so the one after the last takes its place")
+            step = self.last_step[0] + 1
+        self.last_step = step, logged.is_relative
+        for key, value in logged.values.items():
+            number = value if type(value) is float else self._read(key, value)
+            if number is not None and (name := self._names.get(key) or self._new_name(key)):
+                tables.setdefault(name, []).append((step, logged.at, number))
+        return len(logged.values)
+
+    def _read(self, name: object, value: Any) -> float | None:
+        try:
+            return float(value)
+        except Exception as error:
+            self._complain(f"`{name}` is left out: {str(error).partition(chr(10))[0]}")
+            return None
+
+    def _new_name(self, key: object) -> str | None:
+        if len(self._names) >= _MOST_METRICS:
+            self._complain(f"a run may have {_MOST_METRICS:,} metrics, so new ones are left out")
+            return None
+        name = storable(str(key)) or "(no name)"
+        if len(name) > limits.NAME_CHARACTERS:
+            digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+            name = f"{name[: limits.NAME_CHARACTERS - 9]}…{digest}"
+        self._names[key] = name
+        return name
+
+    def _event(
+        self, tables: dict[str, list[tuple[float, float, float]]], relative: bool
+    ) -> Metrics:
+        steps, times, values = map(list, zip(*itertools.chain(*tables.values()), strict=True))
+        return Metrics(
+            names=list(tables),
+            counts=list(map(len, tables.values())),
+            steps=steps,
+            times=times,
+            values=values,
+            relative=relative,
+        )
+
+    def _complain(self, complaint: str) -> None:
+        if complaint not in self._complaints and len(self._complaints) < _MOST_COMPLAINTS:
+            self._complaints.add(complaint)
+            log.warning("trainprobe: %s.", complaint)

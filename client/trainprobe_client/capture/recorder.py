@@ -1,0 +1,50 @@
+"""All that one tracked process gathers, for its sender to collect."""
+
+import time
+
+from trainprobe_client.capture.console import ConsoleCapture
+from trainprobe_client.capture.metrics import MetricLog
+from trainprobe_client.gpus import read_gpus
+from trainprobe_common.redaction import Mask
+from trainprobe_common.schemas import JobEvent, Metrics
+
+_SAMPLE_SECONDS = 10
+
+
+class Recorder:
+    def __init__(self, mask: Mask, *, is_resumed: bool, console: bool) -> None:
+        self.metrics = MetricLog(is_resumed=is_resumed)
+        self._console = ConsoleCapture(mask) if console else None
+        self._sampled_at = 0.0
+
+    def collect(self, everything: bool) -> list[JobEvent]:
+        events: list[JobEvent] = [*self.metrics.take()]
+        if self._console:
+            events += self._console.take(everything)
+        if time.time() - self._sampled_at > _SAMPLE_SECONDS:
+            self._sampled_at = time.time()
+            events += self._gpu_use()
+        return events
+
+    def close(self) -> None:
+        if self._console:
+            self._console.close()
+
+    def _gpu_use(self) -> list[Metrics]:
+        use = {}
+        for gpu in read_gpus():
+            use[f"gpu{gpu.number} use (%)"] = float(gpu.percent)
+            use[f"gpu{gpu.number} memory (GB)"] = gpu.used_gb
+        if not use:
+            return []
+        step, is_relative = self.metrics.last_step
+        sample = Metrics(
+            stage="system",
+            names=list(use),
+            counts=[1] * len(use),
+            steps=[step] * len(use),
+            times=[self._sampled_at] * len(use),
+            values=list(use.values()),
+            relative=is_relative,
+        )
+        return [sample]

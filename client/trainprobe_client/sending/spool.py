@@ -1,0 +1,202 @@
+"""An attempt's batches on disk, from before they are sent until the server has them."""
+
+import contextlib
+import io
+import logging
+import threading
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError
+
+from trainprobe.reporting.events import Rows
+from trainprobe_common.protocol import EventBatch, Segment, SegmentStart
+from trainprobe_common.schemas import Metrics
+
+log = logging.getLogger(__name__)
+FORMAT = 2
+# What has been sent is kept up to this size, for a server that goes back to a backup.
+_KEPT_BYTES = 16_000_000
+# The file begins with this, so that it can be overwritten where there is no room to append.
+_UNSAVED = b'{"unsaved":%15d,'
+
+
+class Header(BaseModel):
+    format: int = Field(FORMAT, le=FORMAT)
+    url: str
+    #: A segment to open; or an attempt that a worker was assigned, with its token.
+    attempt: SegmentStart | Segment = Field(alias="start")
+    #: Points that found no room on the disk, and had not been sent.
+    unsaved: int = Field(0, exclude=True)
+
+
+class Spool:
+    """A file of lines of JSON: a header, then batches. Its lock says that its process lives.
+
+    Batches that the disk does not take wait in memory, and are written when it does.
+    """
+
+    def __init__(self, header: Header, path: Path | None = None) -> None:
+        self.header, self.is_closed = header, False
+        self._path = path
+        self._owner = path and FileLock(path.with_suffix(".lock"), thread_local=False)
+        self._file: IO[bytes] | None = None
+        self._overflow: deque[tuple[bytes, int]] = deque()
+        self._turn = threading.RLock()
+        # Offsets in the file: of the first batch, of the first that is not done with, of the end.
+        self._first = self._next = self._end = 0
+        self._has_warned = False
+
+    @classmethod
+    def create(cls, header: Header, folder: Path) -> Self:
+        path = folder / f"{header.attempt.run_id}-{uuid.uuid4().hex}.jsonl"
+        spool = cls(header, path)
+        line = _UNSAVED % 0 + header.model_dump_json(by_alias=True).encode()[1:] + b"\n"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            spool._lock()
+            path.touch(0o600)
+            path.write_bytes(line)
+            spool._open(len(line))
+        except OSError as error:
+            spool._warn(error)
+            with contextlib.suppress(OSError):
+                path.unlink()
+        return spool
+
+    @classmethod
+    def abandoned(cls, folder: Path, run_id: str = "*") -> Iterator[Self]:
+        """What dead processes left, in the order in which they began. Other ranks come last."""
+        found = []
+        for path in folder.glob(f"{run_id}-*.jsonl"):
+            try:
+                with path.open("rb") as file:
+                    header = Header.model_validate_json(line := file.readline())
+                place = False, path.stat().st_mtime
+                if isinstance(start := header.attempt, SegmentStart):
+                    start.began_at = start.began_at or place[1]  # format 1 does not say
+                    place = start.rank > 0, start.began_at
+                found.append((place, cls(header, path), len(line)))
+            except FileNotFoundError:  # sent just now
+                continue
+            except ValidationError:
+                log.warning("%s is no spool file that this trainprobe can read", path)
+        for _, spool, first in sorted(found, key=lambda each: each[0]):
+            try:
+                spool._lock()
+                spool._open(first)
+            except (Timeout, FileNotFoundError):  # alive, or sent just now
+                spool.close(delete=False)
+            else:
+                yield spool
+
+    @property
+    def has_unsent(self) -> bool:
+        return not self.is_closed and (self._next < self._end or bool(self._overflow))
+
+    def append(self, batch: EventBatch) -> None:
+        points = sum(event.count for event in batch.events if isinstance(event, Rows | Metrics))
+        line = batch.model_dump_json().encode() + b"\n"
+        with self._turn:
+            if not self.is_closed:
+                self._overflow.append((line, points))
+                self._save_overflow(self.header.unsaved + points)
+
+    def peek(self, size: int) -> list[bytes]:
+        """The oldest batches that are not done with: those in `size` bytes, or else one."""
+        with self._turn:
+            if not self.has_unsent:
+                return []
+            if self._file is None or self._next == self._end:
+                return _some(iter(line for line, _ in self._overflow), size)
+            self._file.seek(self._next)
+            reader = io.BufferedReader(self._file)  # type: ignore[type-var]
+            try:
+                return _some(iter(reader), size)
+            finally:
+                reader.detach()
+
+    def done_with(self, lines: list[bytes]) -> None:
+        with self._turn:
+            unsaved = self.header.unsaved
+            for line in lines if not self.is_closed else ():
+                if self._next < self._end:
+                    self._next += len(line)
+                else:
+                    unsaved -= self._overflow.popleft()[1]
+            wants_room = self._end > _KEPT_BYTES or self._overflow
+            if self._file and wants_room and self._next == self._end:
+                with contextlib.suppress(OSError):
+                    self._next = self._end = self._file.truncate(self._first)
+            self._save_overflow(unsaved)
+
+    def rewind(self) -> None:
+        """Offer every batch that is still in the file again."""
+        with self._turn:
+            self._next = self._first
+
+    def close(self, *, delete: bool) -> None:
+        with self._turn:
+            if self.is_closed:
+                return
+            if not delete:
+                self._save_overflow(self.header.unsaved)
+            self.is_closed = True
+            if self._file:
+                self._file.close()
+            self._file = None
+            if self._path and self._owner and self._owner.is_locked:
+                if delete or not self._path.exists():
+                    self._path.unlink(missing_ok=True)
+                    Path(self._owner.lock_file).unlink(missing_ok=True)
+                self._owner.release()
+
+    def _lock(self) -> None:
+        assert self._owner
+        self._owner.acquire(blocking=False)
+
+    def _open(self, first: int) -> None:
+        assert self._path
+        self._file = self._path.open("r+b", buffering=0)
+        self._first = self._next = first
+        self._end = self._file.seek(0, io.SEEK_END)
+
+    def _save_overflow(self, unsaved: int) -> None:
+        while self._file and self._overflow and self._write(self._file, self._overflow[0][0]):
+            unsaved -= self._overflow.popleft()[1]
+        if self._file and unsaved != self.header.unsaved:
+            with contextlib.suppress(OSError):
+                self._file.seek(0)
+                self._file.write(_UNSAVED % unsaved)
+        self.header.unsaved = unsaved
+
+    def _write(self, file: IO[bytes], line: bytes) -> bool:
+        try:
+            file.seek(self._end)
+            if file.write(line) != len(line):
+                raise OSError("the disk is full")
+        except OSError as error:
+            self._warn(error)
+            with contextlib.suppress(OSError):
+                file.truncate(self._end)
+            return False
+        self._end += len(line)
+        return True
+
+    def _warn(self, error: OSError) -> None:
+        if not self._has_warned:
+            log.warning("trainprobe cannot write its spool, so points wait in memory: %s", error)
+        self._has_warned = True
+
+
+def _some(lines: Iterator[bytes], size: int) -> list[bytes]:
+    taken: list[bytes] = []
+    for line in lines:
+        if (size := size - len(line)) < 0 and taken:
+            break
+        taken.append(line)
+    return taken

@@ -1,0 +1,142 @@
+"""The one rule for what is a secret, applied to settings, commands, output and tracebacks."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+MASKED = "[masked]"
+_SHORTEST_VALUE = 6
+# A bare `key` or `token` is an everyday word, so in free text it takes a long value to be a secret.
+_SHORTEST_AFTER_A_BARE_WORD = 16
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SURELY = re.compile(r"secret|passw(or)?d|passphrase|credential|authorization|cookie|apikey")
+_ENDINGS = re.compile(r"\w*token|(access|private|license)?key|auth|pass|pwd|sig|signature")
+_HARMLESS = {
+    "token": {"pad", "bos", "eos", "unk", "sep", "cls", "mask", "start", "end", "image", "per"},
+    "key": {"sort", "label", "text", "input", "target", "image", "metric", "monitor", "cache"},
+    "pass": {"forward", "backward", "first", "second", "single", "low", "high"},
+}
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false|none|null", re.IGNORECASE)
+_IN_URL = re.compile(r"(?<=://)([^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")
+_AS_USER = re.compile(r"(?<=https://)[^\s/:@]{16,500}(?=@)")
+_BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:token|key|secret|pass|pwd|credential|auth|sig|cookie))
+    (?P<name>[\w.-]{1,100})(?P<sign>["']?[ ]?[=:][ ]?|[ ](?!-))
+    (?P<value>"[^"\n]{0,2000}"|'[^'\n]{0,2000}'|[^\s&,;"')}]+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def is_secret(name: str, value: object = "text") -> bool:
+    """Whether this value of a setting, a flag or a variable is to be hidden.
+
+    >>> [is_secret(name) for name in ("HF_TOKEN", "--apikey", "db.passwd", "accessKey")]
+    [True, True, True, True]
+    >>> is_secret("tokenizer"), is_secret("pad_token"), is_secret("max_token", 512)
+    (False, False, False)
+    """
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not words or name == "PWD" or value is None or isinstance(value, bool):
+        return False
+    if _SURELY.search("".join(words)):
+        return True
+    if isinstance(value, int | float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        return False
+    is_harmless = len(words) > 1 and words[-2] in _HARMLESS.get(words[-1], ())
+    return bool(_ENDINGS.fullmatch(words[-1])) and not is_harmless
+
+
+def redact_text(text: str) -> str:
+    """
+    >>> redact_text("at postgresql://me:hunter2@db/x?api_key=abc&page=2")
+    'at postgresql://me:[masked]@db/x?api_key=[masked]&page=2'
+    """
+    text = _IN_URL.sub(rf"\1{MASKED}", text)
+    text = _BEARER.sub(MASKED, _AS_USER.sub(MASKED, text))
+    pieces, copied, searched = [], 0, 0
+    while found := _ASSIGNMENT.search(text, searched):
+        searched = found.start("value")  # a harmless value may hold a secret of its own
+        if _assigns_a_secret(found["name"], found["sign"], found["value"].strip("\"'")):
+            quote = text[searched] if text[searched] in "\"'" else ""
+            pieces += [text[copied:searched], quote, MASKED, quote]
+            copied = searched = found.end()
+    return "".join([*pieces, text[copied:]])
+
+
+def _assigns_a_secret(name: str, sign: str, value: str) -> bool:
+    if name.startswith("-"):
+        return is_secret(name, value)
+    is_bare = len(_WORD.findall(name)) == 1 and not _SURELY.search(name.lower())
+    is_long_enough = not is_bare or len(value) >= _SHORTEST_AFTER_A_BARE_WORD
+    return sign != " " and is_long_enough and is_secret(name, value)
+
+
+def redact_arguments(arguments: Sequence[str]) -> list[str]:
+    """
+    >>> redact_arguments(["--apikey", "a b", "db.password=c d", "--lr", "0.1"])
+    ['--apikey', '[masked]', 'db.password=[masked]', '--lr', '0.1']
+    """
+    redacted = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        name, sign, value = argument.partition("=")
+        follows_a_flag = before.startswith("-") and "=" not in before and argument[:2] != "--"
+        if follows_a_flag and is_secret(before, argument):
+            redacted.append(MASKED)
+        elif sign and re.fullmatch(r"[\w.+-]+", name) and is_secret(name, value):
+            redacted.append(f"{name}={MASKED}")
+        else:
+            redacted.append(redact_text(argument))
+    return redacted
+
+
+def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[str, Any]:
+    """JSON with its secrets masked at any depth. Their values are added to `found`."""
+
+    def redacted(names: list[str], value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: redacted([*names, key], item) for key, item in value.items()}
+        if isinstance(value, list):
+            if all(isinstance(item, str) for item in value):  # it may be a command
+                value = redact_arguments(value)
+            return [redacted(names, item) for item in value]
+        # All text in a section such as `credentials` is secret, whatever its own name.
+        in_section = isinstance(value, str) and any(is_secret(name, 0) for name in names)
+        if in_section or is_secret(names[-1], value):
+            if found is not None and isinstance(value, str) and is_secret(names[-1], value):
+                found.add(value)
+            return MASKED
+        return redact_text(value) if isinstance(value, str) else value
+
+    return {key: redacted([key], value) for key, value in settings.items()}
+
+
+def secret_values(variables: Mapping[str, str]) -> list[str]:
+    return [value for name, value in variables.items() if is_secret(name, value)]
+
+
+class Mask:
+    """Hides secrets in output: by the rule, and known ones wherever they stand."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        long_enough = {secret for secret in secrets if len(secret) >= _SHORTEST_VALUE}
+        self._secrets = sorted(long_enough, key=len, reverse=True)
+        self._held = ""
+
+    def whole(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASKED)
+        return redact_text(text)
+
+    def piece(self, text: str) -> str:
+        """Holds back an ending that could be the start of a known secret."""
+        text = self.whole(self._held + text)
+        starts = (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n]))
+        cut = len(text) - max(starts, default=0)
+        self._held = text[cut:]
+        return text[:cut]
+
+    def rest(self) -> str:
+        held, self._held = self._held, ""
+        return held

@@ -1,0 +1,84 @@
+"""The summary of each metric of a tracked run, for lists to show, filter and sort by.
+
+It covers every point that was logged, also those at steps that a resumed run repeated.
+"""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sqlalchemy import insert, select, update
+from sqlalchemy.orm import Session
+
+from trainprobe_server.store import findings, pending
+from trainprobe_server.store.blocks import Block
+from trainprobe_server.store.ingest import is_metric
+from trainprobe_server.store.models import Attempt, Metric, Run, Series
+
+#: How far a running run's summary may lag. A record for each point would cost more than the points.
+_LAG_SECONDS = 10
+
+
+def refresh_if_due(session: Session, run: Run) -> None:
+    if abs(time.time() - run.summarised_at) > _LAG_SECONDS:
+        refresh(session, run)
+
+
+def refresh(session: Session, run: Run) -> None:
+    if run.kind != "tracked" or not run.pending_cells or run.summarised_cursor == run.cursor:
+        return
+    tails = pending.by_series(pending.load(session, run.id, run.summarised_cursor))
+    stored = session.connection().execute(select(Metric).where(Metric.run_id == run.id))
+    before = {row["name"]: dict(row) for row in stored.mappings()}
+    after: dict[str, dict[str, Any]] = {}
+    logged = (
+        select(Series.id, Series.name, Series.attempt, Attempt.clock_offset)
+        .join(Attempt, (Attempt.run_id == Series.run_id) & (Attempt.number == Series.attempt))
+        .where(Series.run_id == run.id, Series.stage == "")
+    )
+    for series_id, name, attempt, offset in session.execute(logged.order_by(Series.id)).all():
+        if is_metric(tail := tails.get(series_id, {})):
+            summary = after.get(name) or before.get(name) or _empty(run.id, name)
+            after[name] = _with_points(summary, tail, attempt, offset)
+    if new := [summary for name, summary in after.items() if name not in before]:
+        session.connection().execute(insert(Metric), new)
+    if changed := [summary for name, summary in after.items() if name in before]:
+        session.execute(update(Metric), changed)
+    run.values = run.values | {name: after[name]["last"] for name in run.values if name in after}
+    if any(summary["diverged_to"] for summary in after.values()):
+        findings.refresh(session, run)
+    run.summarised_cursor, run.summarised_at = run.cursor, time.time()
+
+
+def _empty(run_id: str, name: str) -> dict[str, Any]:
+    return dict.fromkeys(Metric.__table__.columns.keys()) | {"run_id": run_id, "name": name}
+
+
+def _with_points(
+    summary: Mapping[str, Any], tail: Block, attempt: int, clock_offset: float
+) -> dict[str, Any]:
+    new, values = dict(summary), tail["value"]
+    if len(finite := values[np.isfinite(values)]):
+        seen = [float(finite.min()), float(finite.max())]
+        if new["first"] is None:
+            new["first"] = float(finite[0])
+        else:
+            seen += [new["least"], new["greatest"]]
+        new["least"], new["greatest"] = min(seen), max(seen)
+    at = _finite(tail["time"][-1]) if "time" in tail else None
+    at = time.time() if at is None else at + clock_offset
+    if new["attempt"] in (None, attempt) or at >= new["logged_at"]:
+        new |= {"last": _finite(values[-1]), "step": _finite(tail["step"][-1])}
+        new |= {"attempt": attempt, "logged_at": at}
+    if findings.is_loss(new["name"]):
+        diverged = findings.has_diverged(values, new["first"])
+        if diverged.any() and new["diverged_to"] is None:
+            new["diverged_step"] = _finite(tail["step"][diverged][0])
+            new["diverged_to"] = f"{values[diverged][0]:.3g}".replace("nan", "NaN")
+    return new
+
+
+def _finite(value: object) -> float | None:
+    return float(value) if isinstance(value, float) and math.isfinite(value) else None

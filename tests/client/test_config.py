@@ -1,0 +1,120 @@
+"""Any config is stored with its fields and without its secrets, and none stops training."""
+
+import argparse
+import dataclasses
+import json
+from collections import namedtuple
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import ml_collections
+import numpy as np
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
+
+from trainprobe_client.capture.config import as_settings
+from trainprobe_common.protocol import SegmentStart
+from trainprobe_common.redaction import redact_arguments, redact_text
+
+FIELDS = {"width": 5, "api_key": "hush"}
+
+
+class Plain:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        argparse.Namespace(**FIELDS),
+        dataclasses.make_dataclass("Config", FIELDS)(**FIELDS),
+        pydantic.create_model("Config", width=int, api_key=pydantic.SecretStr)(**FIELDS),
+        namedtuple("Config", FIELDS)(**FIELDS),
+        ml_collections.ConfigDict(FIELDS),
+        OmegaConf.create(FIELDS),
+        Plain(**FIELDS),
+        type("CFG", (), FIELDS),
+    ],
+    ids=lambda config: type(config).__name__,
+)
+def test_an_object_keeps_its_fields_at_any_depth(config):
+    kept = {"width": 5, "api_key": "[masked]"}
+    assert as_settings(config) == kept
+    assert as_settings({"models": [config]}) == {"models": [kept]}
+
+
+def test_a_dataclass_keeps_what_was_added_to_it():
+    config = dataclasses.make_dataclass("Config", ["lr"])(0.1)
+    config.width = 5  # as the configs of transformers do with their keywords
+    assert as_settings(config) == {"lr": 0.1, "width": 5}
+
+
+def test_values_that_json_lacks_are_kept_as_they_read():
+    shaped = dataclasses.make_dataclass("Net", [("shape", tuple, (2, 3))])()
+    config = {"day": date(2026, 1, 2), "rate": Decimal("0.1"), "mean": np.ones(2), "net": shaped}
+    assert as_settings(config) == {
+        "day": "2026-01-02",
+        "rate": "0.1",
+        "mean": [1, 1],
+        "net": {"shape": [2, 3]},
+    }
+
+
+def test_what_hydra_cannot_resolve_costs_only_itself():
+    config = OmegaConf.create({"lr": 0.1, "same": "${lr}", "path": "???", "odd": ["${nowhere}"]})
+    assert as_settings(config) == {"lr": 0.1, "same": 0.1, "path": "???", "odd": ["???"]}
+
+
+def test_too_large_a_config_loses_only_its_bulk(caplog):
+    names = {number: f"class number {number}" for number in range(5000)}
+    assert as_settings({"lr": 0.1, "model": {"id2label": names, "depth": 2}}) == {
+        "lr": 0.1,
+        "model": {"id2label": "[5,000 items, left out]", "depth": 2},
+    }
+    assert "leaves out the config's largest parts" in caplog.text
+
+
+def test_a_config_that_holds_itself():
+    config = {"lr": 0.1}
+    config["all"] = config
+    assert as_settings(config) == {"lr": 0.1, "all": "[a dict, left out]"}
+
+
+ANY_TEXT = st.text(st.characters(), max_size=8) | st.just("\\u0000") | st.just("\0é" * 40_000)
+ANY_CONFIG = st.recursive(
+    st.none() | st.floats() | st.integers() | ANY_TEXT | st.binary() | st.builds(Path),
+    lambda inner: st.lists(inner) | st.dictionaries(ANY_TEXT | st.integers(), inner),
+    max_leaves=12,
+)
+
+
+@given(ANY_CONFIG)
+def test_the_server_takes_whatever_a_config_becomes(config):
+    settings = as_settings(config)
+    start = SegmentStart(run_id="abcdef", id="1", params=settings)
+    assert json.loads(start.model_dump_json())["params"] == settings
+
+
+@pytest.mark.parametrize(
+    "name", ["apikey", "api-key", "passwd", "db.password", "HF_TOKEN", "authToken", "client_secret"]
+)
+def test_one_rule_holds_in_configs_flags_urls_and_output(name):
+    found = [
+        as_settings({name: "hush", "url": f"https://example.org/?{name}=hush&page=2"}),
+        as_settings({"command": ["train.py", f"--{name}", "hush"]}),
+        redact_arguments([f"--{name}", "hush", f"--{name}=hush", f"+{name}=hush"]),
+        redact_text(f"Namespace({name}='hush') {{'{name}': 'hush'}} redis://:hush@main"),
+    ]
+    assert "hush" not in json.dumps(found)
+
+
+def test_ordinary_settings_are_no_secrets():
+    config = {"tokenizer": "gpt2", "pad_token": "<p>", "max_tokens": 512, "sort_key": "length"}
+    config |= {"author": "me", "use_auth_token": True, "data": "s3://bucket/a@1", "keys": ["x"]}
+    assert as_settings(config) == config
+    assert redact_text(line := "token: 7, key: left, pass 3 of 5") == line

@@ -1,0 +1,123 @@
+"""What each release stored opens whole, and the last release's client still works."""
+
+import contextlib
+import gzip
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import trainprobe as tp
+from tests.support import ROOT
+from tests.support.api import Api, sqlite_only
+from tests.support.service import TOKEN, clean_environment
+from tests.support.tracking import series
+from trainprobe_server.store import backup
+from trainprobe_server.store.database import Database
+
+STORED = sorted((ROOT / "tests/stored").glob("format-*"))
+LAST_RELEASE = "9116e14"
+
+
+def holds(found, stored):
+    """Later versions may add fields, but must keep all that was there."""
+    if isinstance(stored, dict):
+        return all(holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return found == stored
+
+
+def opened(folder, backend, tmp_path):
+    """SQLite gets the database file, and PostgreSQL the backup."""
+    url = backend.get("database_url") or f"sqlite:///{tmp_path}/old.db"
+    if backend:
+        backup.restore(Database(url), folder / "backup.zip")
+    else:
+        content = gzip.decompress((folder / "trainprobe.db.gz").read_bytes())
+        (tmp_path / "old.db").write_bytes(content)
+    return contextlib.closing(Api(database_url=url, lease_seconds=600))
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_what_each_release_stored_opens_whole(folder, backend, tmp_path, make_node, monkeypatch):
+    monkeypatch.setattr("tests.support.api.TOKEN", "stored-token")
+    monkeypatch.setattr("tests.support.tracking.TOKEN", "stored-token")
+    with opened(folder, backend, tmp_path) as api:
+        runs = {run.name: run.id for run in api.client.list().runs}
+        exports = [api.http.get(f"/runs/{run_id}/export").json() for run_id in runs.values()]
+        stored = json.loads(gzip.decompress((folder / "exports.json.gz").read_bytes()))
+        assert holds(exports, stored)
+        assert api.client.get(runs["published"]).kind == "probe"
+
+        node = make_node(api)
+        node.start(runs["resumed"], resumed=True).log([None], 0).end().send()
+        assert series(api, runs["resumed"])["step"] == list(range(1301))
+        assert series(api, runs["resumed"])["value"] == [2] * 1100 + [1] * 200 + [0]
+        streamed = [e for e in api.client.stream(runs["resumed"]) if e.type == "rows"]
+        assert sum(event.count for event in streamed if event.series == "loss") == 1401
+
+        for file in (folder / "spool").iterdir():
+            moved = re.sub(r"http://127\.0\.0\.1:\d+", api.url, file.read_text())
+            (node.folder / file.name).write_text(moved)
+        synced = {api.client.get(run_id).name: run_id for run_id in node.sync()}
+        states = {name: api.state(run_id) for name, run_id in synced.items()}
+        assert states == {"cut off": "lost", "offline": "succeeded"}
+        for run_id in synced.values():
+            assert series(api, run_id)["value"] == list(range(100))
+
+    loaded = tp.Report.load(folder / "report.json").model_dump(mode="json")
+    assert holds(loaded, json.loads((folder / "report.json").read_text()))
+
+
+@pytest.fixture
+def run_old(api, tmp_path):
+    """Runs Python with the last release's packages, and a data folder of this name."""
+    archive = subprocess.run(["git", "archive", LAST_RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
+    path = os.pathsep.join(str(tmp_path / name) for name in ("cli", "client", "probes"))
+
+    def run(home, *arguments):
+        settings = clean_environment(url=api.url, token=TOKEN, home=tmp_path / home)
+        command, environment = [sys.executable, *arguments], settings | {"PYTHONPATH": path}
+        return subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
+
+    return run
+
+
+TRACK = """
+from trainprobe_client import relay, track
+with track("old", resume="oldrun", exit_seconds={wait}) as run:
+    for step in range({first}, {first} + 10):
+        run.log({{"loss": {first}}}, step=step)
+    {end}
+"""
+READ = """
+import trainprobe as tp
+from trainprobe_client import Client
+client = Client()
+print(client.cancel(client.submit("gpt", tp.LrRange()).id).state)
+for run in client.list(probe="track").runs:
+    streamed = sum(event.count for event in client.stream(run.id) if event.type == "rows")
+    print(run.state, run.values, streamed, len(client.report(run.id).series["loss"]["step"]))
+"""
+
+
+@sqlite_only
+def test_the_last_releases_client_tracks_syncs_late_submits_and_reads(api, node, run_old):
+    node.start("newrun").log(range(3)).end().send()
+    api.stop()
+    run_old("first", "-c", TRACK.format(wait=0, first=0, end="run.finish(OSError())"))
+    api.start()
+    run_old("second", "-c", TRACK.format(wait=60, first=10, end=""))
+    assert "sent" in run_old("first", "-m", "trainprobe_cli", "sync")
+    assert run_old("first", "-c", READ).splitlines() == [
+        "cancelled",
+        "succeeded {'loss': 10.0} 20 20",
+        "succeeded {'loss': 1.0} 3 3",
+    ]

@@ -1,0 +1,132 @@
+"""A tracked run's history and state, from the processes that reported it."""
+
+import math
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import eventually
+from tests.support.api import bearer, sqlite_only
+from tests.support.toys import codes
+from tests.support.tracking import RUN, series
+from trainprobe_client import Refused
+
+
+def test_a_late_sync_fills_in_the_start_and_leaves_the_end(api, make_node):
+    cut_off, second = make_node(api), make_node(api)
+    cut_off.start(name="first", params={"lr": 1, "width": 8}).log(range(100), 9).die()
+    second.start(resumed=True, params={"lr": 2}).log(range(100, 1000), 0.1).end().send()
+    assert codes(api.client.report(RUN)) == ["resumed_unknown_run"]
+
+    cut_off.sync()
+    run = api.client.get(RUN)
+    assert series(api, RUN)["step"] == list(range(1000))
+    assert (run.state, run.values, run.findings) == ("succeeded", {"loss": 0.1}, [])
+    assert (run.name, run.params) == ("first", {"lr": 2, "width": 8})
+
+
+def test_two_processes_at_once_hide_nothing_and_the_run_lasts_while_either_does(api, node):
+    trainer = node.start().log([0, 1], 1).send()
+    node.start(resumed=True).log([1], 2).end().send()
+    assert api.state(RUN) == "running"
+    trainer.log([2], 1).end("failed").send()
+    assert series(api, RUN)["value"] == [1, 1, 2, 1]
+    assert api.state(RUN) == "failed"
+
+
+def test_a_resumed_run_counts_on_from_its_last_step(api, node):
+    node.start().log([10, 20]).log([30], name="val").end().send()
+    node.start(resumed=True).log([None, None]).send().log([None]).end().send()
+    assert series(api, RUN)["step"] == [10, 20, 31, 32, 33]
+
+
+@sqlite_only
+def test_a_wrong_clock_does_not_reorder_segments(api, node, monkeypatch):
+    node.start().log([0], 1).end("failed").send()
+    slow = SimpleNamespace(time=lambda: time.time() - 3600, monotonic=time.monotonic)
+    monkeypatch.setattr("tests.support.tracking.time", slow)
+    monkeypatch.setattr("trainprobe_client.sending.delivery.time", slow)
+    node.start(resumed=True).log([0], 2).end().send()
+    assert series(api, RUN)["value"] == [2]
+    assert api.state(RUN) == "succeeded"
+
+
+def test_a_long_resumed_run_is_thinned_without_its_replaced_spike(api, node):
+    first = node.start().log(range(5000)).log([5000], 99).log(range(5001, 6000)).end("failed")
+    first.send()
+    node.start(resumed=True).log(range(4500, 9000), 2).log([9000], 50).end().send()
+    thinned = api.http.get(f"/runs/{RUN}/view?buckets=4").json()["report"]["series"]["loss"]
+    assert set(thinned["value"]) == {1, 2, 50}
+    assert thinned["step"] == sorted(thinned["step"])
+
+
+def test_a_deleted_run_stays_deleted(api, node, caplog):
+    node.start().log([0]).send().log([1]).die()
+    api.client.cancel(RUN)
+    api.client.delete(RUN)
+    assert "has been deleted" in str(node.sync()[RUN].dropped)
+    assert api.client.list().total == 0
+    assert not any(node.folder.iterdir())
+
+    node.start(resumed=True).log([2]).end().send()
+    [successor] = api.client.list().runs
+    assert f"deleted, so this one is recorded as {successor.id}" in caplog.text
+    assert successor.id != RUN
+
+
+def test_an_admin_ends_anothers_tracked_run_which_can_be_resumed(api, node):
+    process = node.start().log([0]).send().log([1])
+    admin = bearer(api.add_user("other", "admin"))
+    assert api.http.post(f"/runs/{RUN}/cancel", headers=admin).json()["state"] == "cancelled"
+    with pytest.raises(Refused, match="was cancelled"):
+        process.log([2]).send()
+    assert series(api, RUN)["step"] == [0, 1]
+    assert api.state(RUN) == "cancelled"
+
+    node.start(resumed=True).log([None]).end().send()
+    assert api.state(RUN) == "succeeded"
+
+
+@sqlite_only
+def test_a_killed_process_does_not_keep_its_finished_successor_running(make_api, make_node):
+    api = make_api(lease_seconds=3600, heartbeat_seconds=0.1)
+    node = make_node(api)
+    node.start().log([0]).send().die()
+    node.start(resumed=True).log([1]).end().send()
+    eventually(lambda: api.state(RUN) == "succeeded")
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("name", "values", "severity", "told"),
+    [
+        ("loss", [2, 1, math.nan, math.nan], "error", "`loss` went to NaN at step 2"),
+        ("val/nll", [2, 1e25], "error", "went to 1e+25 at step 1"),
+        ("loss", [2, math.inf, 3], "warning", "still worse than it began"),
+        ("loss", [2, math.inf, 1], "note", "has since recovered"),
+        ("loss", [2, 300, -5e4], None, ""),
+        ("loss_scale", [1, 2**24], None, ""),
+        ("tokens", [1, 1e25], None, ""),
+    ],
+)
+def test_a_loss_that_blew_up_is_a_finding_in_the_list(api, node, name, values, severity, told):
+    process = node.start()
+    for step, value in enumerate(values):
+        process.log([step], value, name).send()
+    process.end().send()
+    [run] = api.client.list().runs
+    assert [(f.severity, told in f.message) for f in run.findings] == [(severity, True)] * bool(
+        told
+    )
+    assert api.client.report(RUN).findings == run.findings
+    assert bool(run.summary) == (severity in ("error", "warning"))
+
+
+def test_runs_have_a_kind_and_a_parent(api, node):
+    job = api.submit()
+    node.start(parent=job).send()
+    assert [(run.id, run.kind) for run in api.client.list(parent=job).runs] == [(RUN, "tracked")]
+    assert [run.id for run in api.client.list(kind="probe").runs] == [job]
+    api.client.delete(job)
+    assert api.client.get(RUN).parent is None
