@@ -11,7 +11,18 @@ import subprocess
 import sys
 import tempfile
 
-SPEED = ("library", "memory", "monitor", "store", "size", "service", "dashboard", "load", "scaling")
+SPEED = (
+    "library",
+    "memory",
+    "monitor",
+    "store",
+    "size",
+    "table",
+    "service",
+    "dashboard",
+    "load",
+    "scaling",
+)
 ACCURACY = (
     "accuracy.score peers",
     "accuracy.score LrRange",

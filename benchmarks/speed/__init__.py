@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,15 +67,28 @@ def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None
         post(team.http, path, body, segment["token"])
 
 
-def store_runs(team: Any, count: int) -> None:
-    """Copies of one finished run, written straight into the SQLite file."""
-    store_points(team, "original", 1)
-    with (
-        contextlib.closing(sqlite3.connect(team.folder / "home/trainprobe.db")) as database,
-        database,
-    ):
-        columns = [column[1] for column in database.execute("PRAGMA table_info(runs)")]
-        changed = {"id": "'copy' || ?1", "name": "'run ' || ?1", "created_at": "created_at + ?1"}
-        selected = ", ".join(changed.get(name, name) for name in columns)
-        copy = f"INSERT INTO runs SELECT {selected} FROM runs WHERE id = 'original'"
-        database.executemany(copy, [(number,) for number in range(1, count)])
+def store_runs(team: Any, count: int, original: str | None = None) -> None:
+    """Copies of one finished run, each with metrics of its own."""
+    if original is None:
+        store_points(team, original := "original", 1)
+    copy = partial(copy_rows, team.folder / "home/trainprobe.db", count)
+    copy("id", original, "runs", name="'run ' || ?1", created_at="created_at + ?1")
+    copy("run_id", original, "params")
+    copy("run_id", original, "metrics", least="abs(random() / 1e19)")
+
+
+def copy_rows(file: Path, count: int, key: str, original: str, table: str, **changed: str) -> None:
+    """Straight into an SQLite file. `changed` has SQL for columns, with the copy's number as ?1."""
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
+        changed[key] = "'copy' || ?1"
+        selected = ", ".join(changed.get(name, f'"{name}"') for name in columns)
+        copy = f"INSERT INTO {table} SELECT {selected} FROM {table} WHERE {key} = ?2"
+        database.executemany(copy, [(number, original) for number in range(1, count)])
+
+
+def open_page(page: Any, url: str, is_ready: str) -> None:
+    """Until this JavaScript expression is true."""
+    page.goto(url, wait_until="commit")
+    while not page.evaluate(f"Boolean({is_ready})"):
+        time.sleep(0.02)

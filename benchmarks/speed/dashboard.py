@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import sync_playwright
 
-from benchmarks.speed import row, seconds, server, store_points, store_runs
+from benchmarks.speed import open_page, row, seconds, server, store_points, store_runs
 from tests.support import eventually, need_program
 from tests.support.browser import sign_in
 from tests.support.service import TOKEN
@@ -24,7 +24,7 @@ _NOTE_DELAYS = """() => {
     requestAnimationFrame(() => delays.push(...logged.map((at) => Date.now() / 1000 - at)));
   });
 }"""
-_SPIKE_IS_DRAWN = """() => document.querySelector(".scatterlayer path")
+_SPIKE_IS_DRAWN = """document.querySelector(".scatterlayer path")
   && document.querySelector(".plot").data[0].y.includes(100)"""
 
 
@@ -35,7 +35,7 @@ def measure() -> Iterator[str]:
         with track(url=team.url, token=TOKEN) as run:
             run.log({"at": time.time()})
             eventually(lambda: team.client.list().total)
-            _open(page, run.link, "() => document.querySelector('.plot')?.data?.length")
+            open_page(page, run.link, "document.querySelector('.plot')?.data?.length")
             page.evaluate(_NOTE_DELAYS)
             for _ in range(150):
                 run.log({"at": time.time()})
@@ -44,19 +44,13 @@ def measure() -> Iterator[str]:
         yield row("from `log` to the screen, median", f"{delay:.0f} ms", "250 ms", delay <= 250)
 
         store_points(team, "million", 1_000_000, spike_at=654_321)
-        drawn = seconds(partial(_open, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
+        drawn = seconds(partial(open_page, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
         yield row(
             "a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s", "2 s", drawn <= 2
         )
 
         store_runs(team, 10_000)
         listed = seconds(
-            partial(_open, page, team.url, "() => document.querySelector('tbody tr')"), 5
+            partial(open_page, page, team.url, "document.querySelector('tbody tr')"), 5
         )
         yield row("the list, with 10,000 runs", f"{listed:.2f} s", "1 s", listed <= 1)
-
-
-def _open(page: Page, url: str, is_ready: str) -> None:
-    page.goto(url, wait_until="commit")
-    while not page.evaluate(f"Boolean(({is_ready})())"):
-        time.sleep(0.02)

@@ -79,7 +79,7 @@ def _mlflow() -> dict[str, float]:
             return run_id
 
         def read() -> None:
-            query = {"run_id": stored[-1], "metric_key": "loss", "max_results": POINTS}
+            query = {"run_id": stored[-1], "metric_key": "loss", "max_results": str(POINTS)}
             assert (
                 len(http.get(f"{mlflow.API}/metrics/get-history", params=query).json()["metrics"])
                 == POINTS

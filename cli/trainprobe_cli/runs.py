@@ -12,7 +12,8 @@ commands = typer.Typer()
 @commands.command("list")
 def list_runs(
     search: Annotated[
-        list[str] | None, typer.Argument(help="Words, or tests such as width=128.")
+        list[str] | None,
+        typer.Argument(help="Words, or tests: width=128 min.val/loss<0.3."),
     ] = None,
     state: Annotated[str | None, typer.Option(help="Only runs in this state.")] = None,
     project: Annotated[str | None, typer.Option(help="Only runs of this project.")] = None,
@@ -22,11 +23,22 @@ def list_runs(
     tag: Annotated[str | None, typer.Option(help="Only runs with this tag.")] = None,
     kind: Annotated[str | None, typer.Option(help="Only `probe` or `tracked` runs.")] = None,
     parent: Annotated[str | None, typer.Option(help="Only runs that came from this one.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option("--column", "-c", help="params.NAME, or last., min. or max. of a metric."),
+    ] = None,
+    sort: Annotated[str, typer.Option(help="A column, or name, state or created.")] = "created",
+    order: Annotated[str | None, typer.Option(help="asc or desc; asc for min.NAME.")] = None,
+    group_by: Annotated[
+        list[str] | None, typer.Option(help="Show the mean and spread for each params.NAME.")
+    ] = None,
     limit: Annotated[int, typer.Option(help="The most to show.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    from trainprobe_cli.tables import print_runs
+    from trainprobe_cli import output
+    from trainprobe_cli.tables import print_groups, print_runs
+    from trainprobe_common.schemas import RunPage
 
     filters: dict[str, Any] = {
         "state": state,
@@ -37,11 +49,17 @@ def list_runs(
         "kind": kind,
         "parent": parent,
     }
-    page = connect().list(q=" ".join(search or ()), tag=tag, limit=limit, **filters)
+    filters |= {"q": " ".join(search or ()), "tag": tag, "limit": limit, "sort": sort}
+    filters |= {"order": order, "columns": [*(column or ()), *[sort] * ("." in sort)]}
+    page = connect().groups(group_by, **filters) if group_by else connect().list(**filters)
     if as_json:
         print(page.model_dump_json())
-    else:
+    elif isinstance(page, RunPage):
         print_runs(page)
+    else:
+        print_groups(page)
+    for note in page.notes:
+        output.say(note, "yellow")
 
 
 @commands.command()

@@ -6,16 +6,16 @@ from rich.table import Table
 
 from trainprobe.reporting.terminal import plain
 from trainprobe_cli import output
-from trainprobe_common.schemas import Run, RunPage
+from trainprobe_common.schemas import GroupPage, Run, RunPage, Spread
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column is what the next command needs, so it is never cut."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column(headers[0], min_width=max((len(row[0]) for row in cells), default=0))
+    table.add_column(plain(headers[0]), min_width=max((len(row[0]) for row in cells), default=0))
     for header in headers[1:]:
-        table.add_column(header, overflow="fold")
+        table.add_column(plain(header), overflow="fold")
     for row in cells:
         table.add_row(*row)
     output.out.print(table, width=None if output.out.is_terminal else 10_000, crop=False)
@@ -24,13 +24,45 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def print_runs(page: RunPage) -> None:
     if not page.runs:
         return output.say("No runs. Try: trainprobe submit lr-range fashion")
-    print_table(["id", "state", "probe", "name", "result"], map(_row, page.runs))
+    columns = list(dict.fromkeys(column for run in page.runs for column in run.cells))
+    rows = (_row(run, columns) for run in page.runs)
+    print_table(["id", "state", "probe", "name", *columns, "result"], rows)
     if page.total > len(page.runs):
         output.say(f"{len(page.runs)} of {page.total:,} runs. --limit shows more.", "dim")
     return None
 
 
-def _row(run: Run) -> list[str]:
+def print_groups(page: GroupPage) -> None:
+    if not page.groups:
+        return output.say("No runs match.")
+    rows = (
+        [
+            *(_cell(column, cell) for column, cell in group.key.items()),
+            group.runs,
+            *(_spread(spread, group.runs) for spread in group.cells.values()),
+        ]
+        for group in page.groups
+    )
+    print_table([*page.groups[0].key, "runs", *page.groups[0].cells], rows)
+    if page.total > len(page.groups):
+        output.say(f"{len(page.groups)} of {page.total:,} groups. --limit shows more.", "dim")
+    return None
+
+
+def _spread(spread: Spread, runs: int) -> str:
+    text = "-" if spread.mean is None else f"{spread.mean:.4g}"
+    text += "" if spread.deviation is None else f" ± {spread.deviation:.2g}"
+    return text + f" ({spread.count} of {runs})" * (0 < spread.count < runs)
+
+
+def _cell(column: str, cell: object) -> str:
+    """A param has all its digits."""
+    if isinstance(cell, float):
+        return f"{cell:.15g}" if column.startswith("params.") else f"{cell:.4g}"
+    return "-" if cell is None else str(cell)
+
+
+def _row(run: Run, columns: list[str]) -> list[str]:
     state = f"running {run.progress:.0%}" if run.state == "running" and run.progress else run.state
     result = (
         run.failure.cause
@@ -39,4 +71,5 @@ def _row(run: Run) -> list[str]:
         if run.waiting
         else run.summary or run.activity
     )
-    return [run.id, state, run.probe["kind"], run.name, result]
+    cells = (_cell(column, run.cells.get(column)) for column in columns)
+    return [run.id, state, run.probe["kind"], run.name, *cells, result]

@@ -1,9 +1,11 @@
 """The API as Python calls."""
 
+import itertools
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 from urllib.parse import quote
@@ -22,6 +24,7 @@ from trainprobe_common.files import draft_of
 from trainprobe_common.schemas import (
     ENDED,
     Code,
+    GroupPage,
     Run,
     RunPage,
     StreamEvent,
@@ -33,6 +36,9 @@ from trainprobe_common.schemas import (
 _PATIENCE_SECONDS = 120
 # The server speaks at least every 15 s.
 _SILENT_STREAM_SECONDS = 45
+_LONGEST_PAGE = 1000
+# Within `Client`, `list` is the method.
+_Rows = list[dict[str, Any]]
 
 
 class Client:
@@ -91,10 +97,26 @@ class Client:
 
     def list(self, *, limit: int = 50, offset: int = 0, **filters: Any) -> RunPage:
         """Runs, the newest first. `filters` are the query parameters of `GET /runs`."""
-        given = {name: value for name, value in filters.items() if value is not None}
-        query = given | {"limit": limit, "offset": offset}
-        response = self._transport.request("GET", "/runs", params=query)
-        return RunPage.model_validate_json(response.content)
+        return RunPage.model_validate_json(self._page("/runs", filters, limit, offset))
+
+    def table(self, columns: Sequence[str] = ("params.*", "last.*"), **filters: Any) -> _Rows:
+        """Every run that matches as a flat row, as `pandas.DataFrame` takes them."""
+        runs: dict[str, Run] = {}  # a run that begins meanwhile moves another to the next page
+        for offset in itertools.count(0, _LONGEST_PAGE):
+            page = self.list(columns=columns, limit=_LONGEST_PAGE, offset=offset, **filters)
+            runs |= {run.id: run for run in page.runs}
+            if offset + _LONGEST_PAGE >= page.total:
+                break
+        for note in page.notes:
+            warnings.warn(note, stacklevel=2)
+        return [run.as_row() for run in runs.values()]
+
+    def groups(
+        self, by: str | Sequence[str], *, limit: int = 50, offset: int = 0, **filters: Any
+    ) -> GroupPage:
+        """Runs grouped by params, with the mean and spread of `columns=` in each group."""
+        answer = self._page("/groups", filters | {"by": by}, limit, offset)
+        return GroupPage.model_validate_json(answer)
 
     def report(self, run_id: str, *, series: bool = True) -> Report:
         """The report so far: with every point, or with `series=False` none."""
@@ -212,6 +234,11 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _page(self, path: str, filters: dict[str, Any], limit: int, offset: int) -> bytes:
+        given = {name: value for name, value in filters.items() if value is not None}
+        query = given | {"limit": limit, "offset": offset}
+        return self._transport.request("GET", path, params=query).content
 
     def _change(self, run_id: str, **changes: Any) -> Run:
         response = self._transport.request("PATCH", _path(run_id), json=changes)

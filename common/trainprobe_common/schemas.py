@@ -253,11 +253,39 @@ class Run(BaseModel):
     started_at: datetime | None
     ended_at: datetime | None
     cursor: int = Field(description="The id of the latest event in the run's stream.")
+    cells: dict[str, Any] = Field({}, description="In a list, the `columns` that were asked for.")
+
+    def as_row(self) -> dict[str, Any]:
+        """Its labels and its `cells`, as a row of a table."""
+        labels = ("id", "name", "state", "project", "group", "tags", "owner", "created_at")
+        return {name: getattr(self, name) for name in labels} | self.cells
+
+
+Notes = Annotated[list[str], Field(description="About names that are unknown or ambiguous.")]
 
 
 class RunPage(BaseModel):
     runs: list[Run]
     total: int
+    notes: Notes = []
+
+
+class Spread(BaseModel):
+    mean: float | None
+    deviation: float | None = Field(description="The sample's standard deviation.")
+    count: int = Field(description="The runs that have a finite number here.")
+
+
+class Group(BaseModel):
+    key: dict[str, float | str | None]
+    runs: int
+    cells: dict[str, Spread]
+
+
+class GroupPage(BaseModel):
+    groups: list[Group]
+    total: int
+    notes: Notes = []
 
 
 class Attempt(BaseModel):

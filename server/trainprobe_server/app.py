@@ -17,6 +17,7 @@ from trainprobe_server.api import (
     runs,
     sessions,
     stream,
+    table,
     work,
     workers,
 )
@@ -50,7 +51,7 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(RequestGuard, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
-    for module in (work, runs, catalog, results, stream, bundles, workers, sessions, people):
+    for module in (work, runs, catalog, results, stream, table, bundles, workers, sessions, people):
         app.include_router(module.router, prefix="/api/v1")
     for module in (operations, pages, assets):
         app.include_router(module.router)

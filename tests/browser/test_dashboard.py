@@ -122,7 +122,7 @@ def test_comparing_overlays_curves_and_shows_only_what_differs(page, api):
             run.log({"loss": 9}), run.log({"loss": loss})
     sign_in(page, api.url)
     for name in ("w8", "w512"):
-        page.get_by_label(f"Compare {name}").check()
+        page.get_by_label(f"Select {name}").check()
     page.get_by_role("link", name="Compare 2").click()
     expect(page.locator("#differences th")).to_have_text(["Run", "width", "loss"])
     assert [eventually(lambda n=n: drawn(page, "loss", "y", n)) for n in (0, 1)] == [[9, 3], [9, 1]]

@@ -52,6 +52,8 @@ def test_what_each_release_stored_opens_whole(folder, backend, tmp_path, make_no
         stored = json.loads(gzip.decompress((folder / "exports.json.gz").read_bytes()))
         assert holds(exports, stored)
         assert api.client.get(runs["published"]).kind == "probe"
+        [found] = api.client.list(q="net.width=8 max.loss=2 min.loss=1").runs
+        assert found.name == "resumed"
 
         node = make_node(api)
         node.start(runs["resumed"], resumed=True).log([None], 0).end().send()

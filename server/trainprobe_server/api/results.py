@@ -1,12 +1,11 @@
 """Reading what a run has found. Answers are streamed, since a run may hold millions of points."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.responses import PlainTextResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -16,6 +15,7 @@ from trainprobe_common.protocol import Claim
 from trainprobe_common.schemas import Attempt, RunView
 from trainprobe_server.access import Viewer
 from trainprobe_server.api.runs import with_queue_place
+from trainprobe_server.api.streaming import streamed
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import export, models, reports, runs
@@ -26,7 +26,6 @@ router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
 Buckets = Annotated[int, Query(ge=1, le=5000, description="Each keeps its extremes and a NaN.")]
 Writer = Callable[[Session, models.Run], Iterable[bytes]]
 _CONSOLE_IN_VIEW = 100_000
-_PIECE_BYTES = 500_000
 _EXPORTS: dict[str, tuple[Writer, str]] = {
     "csv": (export.as_csv, "text/csv"),
     "json": (export.as_json, "application/json"),
@@ -116,21 +115,7 @@ def export_run(
 def _streamed(
     services: Services, run_id: str, write: Writer, media_type: str = "application/json"
 ) -> Response:
-    def pieces() -> Iterator[bytes]:
-        with services.database.read() as session:
-            gathered = bytearray()
-            for piece in write(session, runs.get(session, run_id)):
-                gathered += piece
-                if len(gathered) >= _PIECE_BYTES:
-                    yield bytes(gathered)
-                    gathered.clear()
-        yield bytes(gathered)
-
-    rest = pieces()
-    first = next(rest)  # while an error can still be the answer
-    if len(first) < _PIECE_BYTES:
-        return Response(first, media_type=media_type)
-    return StreamingResponse(itertools.chain([first], rest), media_type=media_type)
+    return streamed(services, lambda session: write(session, runs.get(session, run_id)), media_type)
 
 
 def _attempts(session: Session, run_id: str) -> list[Attempt]:

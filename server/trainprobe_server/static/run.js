@@ -33,7 +33,9 @@ function show() {
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
   // A tracked run's summary repeats its gravest finding.
-  view.show(isTraining() ? { ...report, summary: "" } : report, { running: run.state === "running" });
+  view.show(isTraining() ? { ...report, summary: "" } : report, {
+    running: run.state === "running",
+  });
   showConsole(live.console);
   fillIfChanged(part("setup"), [report.device, report.cost, run.environment], () => [
     isTraining() ? settingsSection("Config", run.params) : setupOf(report),

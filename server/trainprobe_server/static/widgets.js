@@ -45,7 +45,7 @@ export function table(headers, rows) {
           h(
             "tr",
             {},
-            cells.map((cell) => h("td", {}, cell)),
+            cells.map((cell) => (cell?.tagName === "TD" ? cell : h("td", {}, cell))),
           ),
         ),
       ),

@@ -1,20 +1,23 @@
-"""A run as a file, with every point of every segment."""
+"""A run as a file, with every point of every segment; and the runs table as one."""
 
 import csv
 import io
 from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from trainprobe.reporting import html
-from trainprobe_server.store import blocks, reports, runs
+from trainprobe_server.store import blocks, params, reports, runs, search
 from trainprobe_server.store.models import Run, Series
 from trainprobe_server.store.series import parts_of
 from trainprobe_server.store.stitching import series_of, shown_attempts
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _BUCKETS_IN_HTML = 5000
+_RUNS_AT_A_TIME = 500
 _PLACE_OF_REPORT = "\0"
 
 
@@ -64,6 +67,27 @@ def as_csv(session: Session, run: Run) -> Iterator[bytes]:
                 map(_cell, block[name].tolist()) if name in block else blank for name in columns
             ]
             yield _lines([[*labels, *row] for row in zip(*cells, strict=True)])
+
+
+def table_as_csv(session: Session, wanted: search.TableQuery) -> Iterator[bytes]:
+    ids = list(session.scalars(search.in_order(session, wanted)))
+
+    def pages() -> Iterator[list[dict[str, Any]]]:
+        for start in range(0, len(ids), _RUNS_AT_A_TIME):
+            some = search.describe(session, ids[start : start + _RUNS_AT_A_TIME], wanted.columns)
+            yield [run.as_row() for run in some]
+
+    # What `*` stands for is known only once every run has been seen.
+    names = list(dict.fromkeys(name for page in pages() for row in page for name in row))
+    yield _lines([list(map(_inert, names))])
+    for page in pages():
+        yield _lines([[_setting(row.get(name)) for name in names] for row in page])
+
+
+def _setting(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    return _inert(params.as_text(value)) if isinstance(value, str | list | dict) else value
 
 
 def _cell(value: float | str) -> object:

@@ -1,29 +1,19 @@
-"""Listing runs, from their summary rows alone."""
+"""Listing runs, from their summaries alone."""
 
-import math
-import operator
-import re
 from collections import defaultdict
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import ColumnElement, case, false, func, or_, select
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+from sqlalchemy import Select, asc, desc, func, select
 from sqlalchemy.orm import Session
 
 from trainprobe_common import schemas
 from trainprobe_common.schemas import Name
-from trainprobe_server.store import queue, runs
+from trainprobe_server.store import columns, query, queue, runs
+from trainprobe_server.store.columns import Column, SearchText
 from trainprobe_server.store.models import Run, Tag, User
 
-_COMPARISONS = {
-    "<=": operator.le,
-    ">=": operator.ge,
-    "<": operator.lt,
-    ">": operator.gt,
-    "=": operator.eq,
-}
-_TERM = re.compile(r'([\w./-]+)\s*(<=|>=|<|>|=)\s*(\S+)|"([^"]+)"|(\S+)')
-_SORTS = {
+_SORTS: dict[str, Any] = {
     "created": Run.created_at,
     "name": func.lower(Run.name),
     "state": Run.state,
@@ -31,14 +21,26 @@ _SORTS = {
     "project": func.lower(func.coalesce(Run.project, "")),
     "owner": func.lower(User.name),
 }
+_FILTERS = {
+    "state": Run.state,
+    "project": Run.project,
+    "owner": User.name,
+    "probe": Run.probe_kind,
+    "group": Run.group,
+    "kind": Run.kind,
+    "parent": Run.parent,
+}
+# Enough to find the columns in use, however many runs there are.
+_RUNS_FOR_COLUMNS = 300
 
 
-class RunQuery(BaseModel):
+class RunFilter(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    q: Annotated[str, Field(max_length=300, pattern=r"^[^\x00]*$")] = Field(
-        "", description="Words to find, and tests of params or values, such as `width=128 lr<0.01`."
+    q: SearchText = Field(
+        "", description="Words to find, and tests such as `params.width=128 min.val/loss<0.3`."
     )
+    id: list[Name] = Field([], max_length=1000)
     state: schemas.State | None = None
     project: Name | None = None
     owner: Name | None = None
@@ -47,8 +49,33 @@ class RunQuery(BaseModel):
     tag: Name | None = None
     kind: schemas.Kind | None = None
     parent: Name | None = None
-    sort: Literal["created", "name", "state", "probe", "project", "owner"] = "created"
-    order: Literal["asc", "desc"] = "desc"
+
+
+class TableQuery(RunFilter):
+    columns: list[Column] = Field(
+        [], max_length=100, description="Such as `params.lr`, `min.val/loss`, or `last.*` for all."
+    )
+    sort: SearchText = Field("created", description=f"A column, or: {', '.join(_SORTS)}.")
+    order: Literal["asc", "desc"] | None = Field(
+        None, description="By default `asc` for `min.NAME`, and otherwise `desc`."
+    )
+
+    @field_validator("sort")
+    @classmethod
+    def _can_be_sorted_by(cls, sort: str) -> str:
+        if sort not in _SORTS and not columns.split(sort)[0]:
+            raise ValueError(
+                "it should be `params.NAME`, `last.NAME`, `min.NAME`, `max.NAME`, or one of: "
+                + ", ".join(_SORTS)
+            )
+        return sort
+
+    @property
+    def is_ascending(self) -> bool:
+        return self.order == "asc" if self.order else self.sort.startswith("min.")
+
+
+class RunQuery(TableQuery):
     limit: int = Field(50, ge=1, le=1000)
     offset: int = Field(0, ge=0, lt=2**31)
 
@@ -62,35 +89,67 @@ class Choices(BaseModel):
     tag: list[str]
 
 
-def search(session: Session, query: RunQuery) -> schemas.RunPage:
-    columns = {"state": Run.state, "project": Run.project, "owner": User.name}
-    columns |= {"probe": Run.probe_kind, "group": Run.group, "kind": Run.kind, "parent": Run.parent}
+def matching(session: Session, wanted: RunFilter) -> Select[Any]:
+    """Selects the runs' ids."""
     conditions = [
-        column == value for name, column in columns.items() if (value := getattr(query, name))
+        column == value for name, column in _FILTERS.items() if (value := getattr(wanted, name))
     ]
-    if query.tag:
-        conditions.append(Run.tags.any(Tag.name == query.tag))
-    conditions += [_term(session, *parts) for parts in _TERM.findall(query.q)]
-    matching = select(*runs.COLUMNS).join(User).where(*conditions)
-    key = getattr(_SORTS[query.sort], query.order)()
-    page = matching.order_by(key, Run.created_at.desc(), Run.id)
-    rows = session.connection().execute(page.limit(query.limit).offset(query.offset))
+    if wanted.tag:
+        conditions.append(Run.tags.any(Tag.name == wanted.tag))
+    if wanted.id:
+        conditions.append(Run.id.in_(wanted.id))
+    conditions += [query.condition(session, term) for term in query.parse(wanted.q)]
+    return select(Run.id).select_from(Run).join(User).where(*conditions)
+
+
+def in_order(session: Session, wanted: TableQuery) -> Select[Any]:
+    """Runs that lack the column, or whose cell is NaN, come last in either order."""
+    direction = asc if wanted.is_ascending else desc
+    if wanted.sort in _SORTS:
+        keys = [direction(_SORTS[wanted.sort])]
+    else:
+        cells = columns.number(session, wanted.sort), columns.text(session, wanted.sort)
+        keys = [direction(cell).nulls_last() for cell in cells]
+    return matching(session, wanted).order_by(*keys, Run.created_at.desc(), Run.id)
+
+
+def search(session: Session, wanted: RunQuery) -> schemas.RunPage:
+    ordered = in_order(session, wanted)
+    ids = session.scalars(ordered.limit(wanted.limit).offset(wanted.offset)).all()
+    total = session.scalar(ordered.order_by(None).with_only_columns(func.count()))
+    described = describe(session, list(ids), wanted.columns)
+    return schemas.RunPage(runs=described, total=total or 0, notes=notes(session, wanted))
+
+
+def describe(session: Session, ids: list[str], wanted: list[str]) -> list[schemas.Run]:
+    """These runs in this order, with their cells in the `wanted` columns."""
+    rows = session.connection().execute(select(*runs.COLUMNS).join(User).where(Run.id.in_(ids)))
     names = list(rows.keys())
     found = {row.id: dict(zip(names, row, strict=True)) for row in rows.all()}
-    total = session.scalar(matching.with_only_columns(func.count(), maintain_column_froms=True))
     tags = defaultdict(list)
-    for run_id, tag in session.execute(select(Tag.run_id, Tag.name).where(Tag.run_id.in_(found))):
+    for run_id, tag in session.execute(select(Tag.run_id, Tag.name).where(Tag.run_id.in_(ids))):
         tags[run_id].append(tag)
+    for run_id, cells in columns.cells(session, found, wanted).items() if wanted else ():
+        found[run_id]["cells"] = cells
     some_wait = any(run["state"] == "queued" for run in found.values())
     waiting = queue.waiting(session) if some_wait else {}
-    described = [runs.from_row(run, tags[key], waiting.get(key)) for key, run in found.items()]
-    return schemas.RunPage(runs=described, total=total or 0)
+    return [runs.from_row(found[key], tags[key], waiting.get(key)) for key in ids]
+
+
+def notes(session: Session, wanted: TableQuery) -> list[str]:
+    tested = [term.name for term in query.parse(wanted.q) if isinstance(term, query.Test)]
+    return list(query.notes(session, tested + [wanted.sort] * (wanted.sort not in _SORTS)))
+
+
+def column_choices(session: Session, wanted: RunFilter) -> columns.ColumnChoices:
+    newest = matching(session, wanted).order_by(Run.created_at.desc()).limit(_RUNS_FOR_COLUMNS)
+    return columns.choices(session, newest)
 
 
 def choices(session: Session) -> Choices:
     def distinct(column: Any, *conditions: Any) -> list[str]:
-        query = select(column).where(column.is_not(None), *conditions).distinct()
-        return list(session.scalars(query.order_by(column).limit(500)))
+        found = select(column).where(column.is_not(None), *conditions).distinct()
+        return list(session.scalars(found.order_by(column).limit(500)))
 
     return Choices(
         project=distinct(Run.project),
@@ -98,39 +157,3 @@ def choices(session: Session) -> Choices:
         probe=distinct(Run.probe_kind),
         tag=distinct(Tag.name),
     )
-
-
-def _term(
-    session: Session, name: str, sign: str, value: str, phrase: str, word: str
-) -> ColumnElement[bool]:
-    if not name:
-        text = phrase or word
-        fields = (
-            Run.id,
-            Run.name,
-            Run.project,
-            Run.group,
-            Run.note,
-            Run.summary,
-            Run.probe_kind,
-            User.name,
-        )
-        tagged = Run.tags.any(Tag.name.icontains(text, autoescape=True))
-        return or_(tagged, *(field.icontains(text, autoescape=True) for field in fields))
-    places = [Run.params[name], Run.values[name]]
-    if len(path := name.split(".")) > 1 and all(path):
-        places.append(Run.params[tuple(path)])
-    try:
-        number = float(value)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        return or_(*(place.as_string() == value for place in places)) if sign == "=" else false()
-    return or_(*(_COMPARISONS[sign](_as_number(session, place), number) for place in places))
-
-
-def _as_number(session: Session, place: Any) -> Any:
-    """NULL for anything else: PostgreSQL would fail to cast it, and SQLite would sort it last."""
-    if session.get_bind().dialect.name == "sqlite":
-        return case((func.typeof(place.as_float()).in_(["integer", "real"]), place.as_float()))
-    return case((func.json_typeof(place) == "number", place.as_float()))
