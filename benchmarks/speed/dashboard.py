@@ -49,6 +49,14 @@ def measure() -> Iterator[str]:
             "a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s", "2 s", drawn <= 2
         )
 
+        ids = [f"compared{number}" for number in range(200)]
+        for run_id in ids:
+            store_points(team, run_id, 1000)
+        address = f"{team.url}/compare?runs={','.join(ids)}"
+        has_all = "document.querySelectorAll('.scatterlayer .js-line').length >= 200"
+        compared = seconds(partial(open_page, page, address, has_all), 5)
+        yield row("200 runs of 1,000 points, compared", f"{compared:.2f} s", "3 s", compared <= 3)
+
         store_runs(team, 10_000)
         listed = seconds(
             partial(open_page, page, team.url, "document.querySelector('tbody tr')"), 5

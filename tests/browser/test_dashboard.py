@@ -116,27 +116,6 @@ def test_a_long_series_shows_its_spike_and_nan_and_zooming_fetches_the_detail(pa
     eventually(lambda: drawn(page, "loss")[0] == 0 and drawn(page, "loss")[-1] < 60)
 
 
-def test_comparing_overlays_curves_and_shows_only_what_differs(page, api):
-    for width, loss in ((8, 3.0), (64, 2.0), (512, 1.0)):
-        with tracked(api, f"w{width}", config={"width": width, "depth": 2}, group="grid") as run:
-            run.log({"loss": 9}), run.log({"loss": loss})
-    sign_in(page, api.url)
-    for name in ("w8", "w512"):
-        page.get_by_label(f"Select {name}").check()
-    page.get_by_role("link", name="Compare 2").click()
-    expect(page.locator("#differences th")).to_have_text(["Run", "width", "loss"])
-    assert [eventually(lambda n=n: drawn(page, "loss", "y", n)) for n in (0, 1)] == [[9, 3], [9, 1]]
-    colours = [drawn(page, "loss", "line", n)["color"] for n in (0, 1)]
-
-    page.goto(f"{api.url}/compare?group=grid")
-    assert eventually(lambda: drawn(page, "answer")) == [8, 64, 512] and drawn(
-        page, "answer", "y"
-    ) == [3, 2, 1]
-    eventually(lambda: drawn(page, "loss"))
-    now = [drawn(page, "loss", "line", n)["color"] for n in (0, 2, 1)]
-    assert now[:2] == colours and len(set(now)) == 3
-
-
 def test_the_list_searches_sorts_and_pages_in_its_address(page, api):
     for number in range(52):
         api.submit(name=f"run {number:02}", params={"n": number})

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 
@@ -9,7 +10,7 @@ from sqlalchemy import func, select
 
 from tests.support.api import rows
 from trainprobe import Report
-from trainprobe_server.store import blocks
+from trainprobe_server.store import blocks, smoothing
 from trainprobe_server.store.models import Chunk
 
 
@@ -101,3 +102,18 @@ def test_a_long_heatmap_keeps_whole_steps_and_the_last(api):
     attempt.write(rows(step=steps) | {"text": {"layer": ["a", "b"] * 50_000}})
     view = api.http.get(f"/runs/{run_id}/view").json()["report"]["series"]["range"]
     assert view["layer"] == ["a", "b"] * 25_000 and view["step"][-2:] == [49_999] * 2
+
+
+@given(
+    st.lists(st.lists(st.floats(-1e6, 1e6) | st.just(math.nan), max_size=40), max_size=4),
+    st.floats(0.01, 0.99),
+)
+def test_the_running_average_agrees_with_a_plain_loop(pieces, decay):
+    expected, total, weight = [], 0, 0
+    for value in itertools.chain(*pieces):
+        if not math.isnan(value):
+            total, weight = decay * total + value, decay * weight + 1
+        expected.append(math.nan if math.isnan(value) else total / weight)
+    found = smoothing.with_average(({"value": np.array(p, float)} for p in pieces), decay)
+    averages = [x for block in found for x in block[smoothing.column_name(decay)]]
+    assert averages == pytest.approx(expected, abs=1e-6, nan_ok=True)

@@ -19,11 +19,15 @@ from trainprobe_server.api.streaming import streamed
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Services, Shared
 from trainprobe_server.store import export, models, reports, runs
-from trainprobe_server.store.overview import Window
+from trainprobe_server.store.overview import Thinning, Window
 from trainprobe_server.store.stitching import series_of, shown_attempts
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
 Buckets = Annotated[int, Query(ge=1, le=5000, description="Each keeps its extremes and a NaN.")]
+Smoothing = Annotated[
+    float,
+    Query(ge=0, lt=1, description="Adds `value~0.9`, say: a running average with this decay."),
+]
 Writer = Callable[[Session, models.Run], Iterable[bytes]]
 _CONSOLE_IN_VIEW = 100_000
 _EXPORTS: dict[str, tuple[Writer, str]] = {
@@ -50,11 +54,19 @@ def get_report(
 
 
 @router.get("/view", response_model=RunView)
-def get_view(run_id: str, _: Viewer, services: Shared, buckets: Buckets = 1000) -> Response:
+def get_view(
+    run_id: str,
+    _: Viewer,
+    services: Shared,
+    buckets: Buckets = 1000,
+    smoothing: Smoothing = 0,
+    brief: Annotated[bool, Query(description="Leaves out the console and `watch`.")] = False,
+) -> Response:
     """What a page needs to draw the run, with long series thinned."""
 
     def write(session: Session, run: models.Run) -> reports.Json:
-        series = series_of(session, run, shown_attempts(run))
+        wanted = [~models.Series.stage.startswith("monitor")] * (brief and run.kind == "tracked")
+        series = series_of(session, run, shown_attempts(run), *wanted)
         each = reports.shared_buckets(buckets, series)
         long = (
             n for n, s in series.items() if s.length > each and "text" not in s.columns.values()
@@ -65,9 +77,10 @@ def get_view(run_id: str, _: Viewer, services: Shared, buckets: Buckets = 1000) 
             report=head,
             attempts=_attempts(session, run_id),
             thinned=sorted(long),
-            console=reports.console_end(session, run, _CONSOLE_IN_VIEW),
+            console="" if brief else reports.console_end(session, run, _CONSOLE_IN_VIEW),
         )
-        return reports.model_json(view, report=reports.report_json(head, series, each))
+        thinning = Thinning(each, decay=smoothing)
+        return reports.model_json(view, report=reports.report_json(head, series, thinning))
 
     return _streamed(services, run_id, write)
 
@@ -82,6 +95,7 @@ def get_series(
     x: Annotated[str | None, Query(description="With `buckets`: a column to zoom in on.")] = None,
     low: float = -math.inf,
     high: float = math.inf,
+    smoothing: Smoothing = 0,
 ) -> Response:
     """One series: whole, or thinned to `buckets` where `x` lies from `low` to `high`."""
 
@@ -89,7 +103,9 @@ def get_series(
         named = models.Series.name == name.replace("\0", "")  # PostgreSQL's text cannot hold one
         if (series := series_of(session, run, shown_attempts(run), named).get(name)) is None:
             raise NotFound(f"This run has no series {name!r}. Its report lists them.")
-        return reports.series_json(name, series, buckets, Window(x, low, high) if x else None)
+        window = Window(x, low, high) if x else None
+        thinning = Thinning(buckets, window, smoothing) if buckets else None
+        return reports.series_json(name, series, thinning)
 
     return _streamed(services, run_id, write)
 

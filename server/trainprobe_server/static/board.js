@@ -18,9 +18,20 @@ export class Board {
   #cards = new Map();
   #details = new Map();
   #shown = null;
+  #onSmoothing;
   #controls = this.#makeControls();
   #grid = h("div", { class: "charts" });
   element = h("section", { class: "stack", "aria-label": "Evidence" }, this.#controls, this.#grid);
+
+  /** `onSmoothing` must fetch the thinned series again, with `smoothingQuery`. */
+  constructor(onSmoothing) {
+    this.#onSmoothing = onSmoothing;
+  }
+
+  forgetZoom(name) {
+    if (this.#cards.has(name)) this.#cards.get(name).zoom = {};
+    toAddress({ [`zoom.${name}`]: "" });
+  }
 
   /**
    * `sourceOf(series)` gives `{ table, version, runId, name, thinned, began }` for the series that
@@ -93,22 +104,29 @@ export class Board {
     const isHeatmap = described.traces.some((trace) => trace.z);
     const chart = {
       ...described,
+      traces: described.traces.map((t) => ({ ...t, isThinned: sourceOf(t.series).thinned })),
       x: unit ? { title: X_AXES.find(([key]) => key === fromAddress("x"))[1] } : described.x,
       y: fromAddress("log") && !isHeatmap ? { ...described.y, log: true, span: null } : described.y,
     };
     const version = [...tables].map(([series, table]) => [
       sourceOf(series).version,
       rowCount(table),
+      Object.keys(table ?? {}),
       table?.[chart.traces[0].x]?.[0],
     ]);
-    card.show(chart, (series) => tables.get(series), version, {
-      smoothing: Number(fromAddress("smoothing")) || 0,
-    });
+    card.show(chart, (series) => tables.get(series), version, smoothingQuery());
   }
 
   /** The rows within `bounds`, once they have arrived; and then the points that came in since. */
   #detail(source, x, [low, high]) {
-    const query = new URLSearchParams({ name: source.name, x, low, high, buckets: 1000 });
+    const query = new URLSearchParams({
+      name: source.name,
+      x,
+      low,
+      high,
+      buckets: 1000,
+      ...smoothingQuery(),
+    });
     const path = `/runs/${source.runId}/series?${query}`;
     const key = `${source.runId}/${source.name}`;
     let detail = this.#details.get(key);
@@ -131,7 +149,7 @@ export class Board {
     if (newer < 0) return detail.table;
     const joined = Object.entries(detail.table).map(([column, cells]) => [
       column,
-      cells.concat(source.table[column].slice(newer)),
+      cells.concat(source.table[column]?.slice(newer) ?? []),
     ]);
     return Object.fromEntries(joined);
   }
@@ -140,10 +158,8 @@ export class Board {
     const set = (name, read) => (event) => {
       toAddress({ [name]: read(event.target) });
       // A zoom means nothing on other axes.
-      for (const [chart, card] of ["x", "log"].includes(name) ? this.#cards : []) {
-        card.zoom = {};
-        toAddress({ [`zoom.${chart}`]: "" });
-      }
+      if (["x", "log"].includes(name))
+        for (const chart of this.#cards.keys()) this.forgetZoom(chart);
       this.#refresh();
     };
     const smoothing = {
@@ -152,6 +168,7 @@ export class Board {
       max: 0.99,
       step: 0.01,
       value: fromAddress("smoothing", 0),
+      onchange: () => this.#onSmoothing(),
     };
     const filter = {
       type: "search",
@@ -191,6 +208,11 @@ export class Board {
       h("input", { ...filter, oninput: set("charts", (input) => input.value) }),
     );
   }
+}
+
+export function smoothingQuery() {
+  const smoothing = Math.min(0.99, Number(Number(fromAddress("smoothing")).toFixed(2)));
+  return smoothing > 0 ? { smoothing } : {};
 }
 
 /** What `Board` needs to know of one series of one run. */

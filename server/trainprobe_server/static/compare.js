@@ -1,36 +1,68 @@
 // Comparing runs. The list on the left is the legend of every chart.
 
 import { fromAddress, listFromAddress, toAddress } from "./address.js";
-import { api, keepFresh, notify } from "./api.js";
-import { Board, seriesSource } from "./board.js";
-import { colourOf, colourTogether, swatch } from "./colours.js";
+import { api, keepFresh, notifyOf } from "./api.js";
+import { Board, seriesSource, smoothingQuery } from "./board.js";
+import { colourOf, colourTogether } from "./colours.js";
+import { columnLabel, isParam } from "./columns.js";
+import { differences, differing } from "./differences.js";
 import { fillIfChanged, h } from "./dom.js";
 import { readReport } from "./fold.js";
-import { formatSetting, formatValue } from "./format.js";
-import { answerChart, differing, overlaidCharts } from "./overlay.js";
-import { options, part, runLink, table } from "./widgets.js";
+import { formatValue } from "./format.js";
+import { answerChart, overlaidCharts } from "./overlay.js";
+import { parallelCoordinates } from "./parallel.js";
+import { options, part } from "./widgets.js";
 
-const MOST = 50;
-const board = new Board();
+const MOST = 200;
+const BUCKETS_IN_ALL = 10_000;
+const board = new Board(() => refresh());
 const views = new Map();
-let chosen = listFromAddress("runs").slice(0, MOST);
+const notes = new Set();
+const list = (query) => api(`/runs?${new URLSearchParams(query)}`);
+let runs = [];
+let chosen = [...new Set(listFromAddress("runs"))];
 
 part("overlay").append(board.element);
 const refresh = keepFresh(load);
-part("find").addEventListener("input", refresh);
+part("find").addEventListener("input", () => showLegend().catch(notifyOf));
 
 // One stream for each run would use up the browser's six connections, so this page polls.
 async function load() {
-  if (fromAddress("group")) {
-    const query = new URLSearchParams({ group: fromAddress("group"), order: "asc", limit: MOST });
-    choose((await api(`/runs?${query}`)).runs.map((run) => run.id));
+  await keepWithinLimit();
+  const asked = chosen;
+  const ids = asked.map((id) => ["id", id]);
+  const choices = ids.length ? await api(`/columns?${new URLSearchParams(ids)}`) : null;
+  const plotted = fromAddress("value").replace(/^(?!(last|min|max)\.)(?=.)/, "last.");
+  const main = [...(choices?.usual ?? []).filter((column) => !isParam(column)), plotted];
+  const columns = ["params.*", ...main.filter(Boolean)].map((column) => ["columns", column]);
+  const found = ids.length ? (await list([...ids, ...columns, ["limit", MOST]])).runs : [];
+  if (asked !== chosen) return;
+
+  runs = asked.flatMap((id) => found.filter((run) => run.id === id));
+  if (runs.length < asked.length) {
+    notes.add("Runs that do not exist any more are left out.");
+    choose(runs.map((run) => run.id));
   }
-  const listed = api(`/runs?${new URLSearchParams({ q: part("find").value })}`);
-  const [{ runs }] = await Promise.all([listed, ...chosen.map(loadView)]);
   colourTogether(chosen);
-  const shown = chosen.map((id) => views.get(id)).filter(Boolean);
-  showLegend([...shown.map((view) => view.run), ...runs.filter((run) => !chosen.includes(run.id))]);
-  show(shown);
+  fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
+  const answer = showSummaries(choices?.metrics ?? [], plotted);
+  await Promise.all([showLegend(), ...runs.map(loadView)]);
+  showCharts(answer);
+}
+
+async function keepWithinLimit() {
+  let total = chosen.length;
+  if (fromAddress("group")) {
+    const page = await list({ group: fromAddress("group"), order: "asc", limit: MOST });
+    choose(page.runs.map((run) => run.id));
+    total = page.total;
+  }
+  if (total <= MOST) return;
+  choose(chosen.slice(0, MOST));
+  notes.add(
+    `Only the first ${MOST} of ${formatValue(total)} runs are compared, so the best may be ` +
+      "missing. Sort them in the list of runs, and tick the ones on top.",
+  );
 }
 
 function choose(ids) {
@@ -38,25 +70,29 @@ function choose(ids) {
   toAddress({ runs: ids.join(","), group: "" });
 }
 
-async function loadView(id) {
-  const path = `/runs/${encodeURIComponent(id)}`;
-  const known = views.get(id)?.run;
-  try {
-    if (known?.ended_at || (known && (await api(path)).cursor === known.cursor)) return;
-    const view = await api(`${path}/view?buckets=500`);
-    views.set(id, { ...view, report: readReport(view.report) });
-  } catch (error) {
-    if (error.status !== 404) throw error;
-    choose(chosen.filter((other) => other !== id));
-    notify(`Run ${id} does not exist any more, and is left out.`);
-  }
+async function loadView(run) {
+  const buckets = Math.min(500, Math.ceil(BUCKETS_IN_ALL / runs.length));
+  const query = new URLSearchParams({ brief: true, buckets, ...smoothingQuery() });
+  const known = views.get(run.id);
+  const version = `${run.cursor} ${known?.thinned.length === 0 || query}`;
+  if (known?.version === version) return;
+  const view = await api(`/runs/${run.id}/view?${query}`);
+  const fetched = `${run.cursor} ${view.thinned.length === 0 || query}`;
+  views.set(run.id, { ...view, report: readReport(view.report), version: fetched });
 }
 
-function showLegend(runs) {
+async function showLegend() {
+  const q = part("find").value;
+  const others = await list({ q }).catch((error) => {
+    if (error.status !== 422) throw error;
+    return { runs: [], notes: error.problems.map(({ msg }) => `${msg}.`) };
+  });
+  if (q !== part("find").value) return;
+  const listed = [...runs, ...others.runs.filter((run) => !chosen.includes(run.id))];
   const item = (run) => {
     const on = chosen.includes(run.id);
-    const onchange = () => {
-      choose(on ? chosen.filter((id) => id !== run.id) : [...chosen, run.id]);
+    const onchange = ({ target }) => {
+      choose([...chosen.filter((id) => id !== run.id), ...(target.checked ? [run.id] : [])]);
       refresh();
     };
     const box = {
@@ -64,98 +100,82 @@ function showLegend(runs) {
       id: `tick-${run.id}`,
       checked: on,
       disabled: !on && chosen.length >= MOST,
+      style: `accent-color: ${colourOf(run.id)}`,
       onchange,
     };
     const about = h("small", {}, `${run.probe.kind} · ${run.state}`);
-    return h(
-      "li",
-      {},
-      h(
-        "label",
-        {},
-        h("input", { ...box, style: `accent-color: ${colourOf(run.id)}` }),
-        h("span", {}, run.name, about),
-      ),
-    );
+    return h("li", {}, h("label", {}, h("input", box), h("span", {}, run.name, about)));
   };
   const focused = document.activeElement.id;
-  fillIfChanged(part("legend"), [chosen, runs.map((run) => [run.id, run.name, run.state])], () =>
-    runs.map(item),
-  );
+  const shown = [chosen, others.notes, listed.map((run) => [run.id, run.name, run.state])];
+  fillIfChanged(part("legend"), shown, () => [
+    others.notes.map((note) => h("li", { class: "notes" }, note)),
+    listed.map(item),
+  ]);
   if (focused) part(focused)?.focus({ preventScroll: true });
 }
 
-function show(shown) {
-  const runs = shown.map((view) => view.run);
-  const params = differing(runs, (run) => run.params);
-  const settings = [...params, ...differing(runs, (run) => ({ ...run.probe, seed: run.seed }))];
-  const values = differing(runs, (run) => run.values);
-  fillIfChanged(part("differences"), [chosen, settings, values], () =>
-    differences(runs, settings, values),
+/** All that needs no points. Gives the chart of a metric against a param, if there can be one. */
+function showSummaries(metrics, plotted) {
+  const rows = runs.map((run) => {
+    const values = Object.entries(run.values).map(([name, value]) => [`last.${name}`, value]);
+    const { kind, ...rest } = run.probe;
+    const options = Object.entries({ probe: kind, ...rest, ...(run.code && { seed: run.seed }) });
+    const settings = options.map(([name, value]) => [`option.${name}`, value]);
+    return { run, cells: { ...run.cells, ...Object.fromEntries([...settings, ...values]) } };
+  });
+  const columns = differing(rows);
+  const table = rows.map(({ run, cells }) => [run.id, run.name, cells]);
+  fillIfChanged(part("differences"), [table, fromAddress("sort"), fromAddress("order")], () =>
+    differences(rows, columns, refresh),
   );
 
-  const answer = chooseAnswer(
-    runs,
-    params.map(([name]) => name),
+  const params = columns.filter(isParam);
+  const isNumeric = (column) => rows.some(({ cells }) => typeof cells[column] === "number");
+  const value = plotted || columns.find((c) => /^(last|min|max)\./.test(c) && isNumeric(c));
+  const param = params.find((column) => column === `params.${fromAddress("param")}`) ?? params[0];
+  const isPossible = Boolean(value && param);
+  fillIfChanged(
+    part("against"),
+    [metrics, params, value, param],
+    () => isPossible && plotControls(metrics, params, value, param),
   );
+  fillIfChanged(
+    part("parallel"),
+    [table, value],
+    () => isPossible && params.length > 1 && parallelCoordinates(rows, params, value),
+  );
+  return isPossible && answerChart(rows, param, value);
+}
+
+function plotControls(metrics, params, value, param) {
+  const select = (key, label, choices, picked) => {
+    const onchange = ({ target }) => {
+      toAddress({ [key]: target.value });
+      board.forgetZoom("answer");
+      refresh();
+    };
+    return h("label", {}, label, h("select", { onchange }, options(choices, picked)));
+  };
+  const summaries = metrics.flatMap((name) => ["last", "min", "max"].map((s) => `${s}.${name}`));
+  const values = [...new Set([value, ...summaries])].map((column) => [column, columnLabel(column)]);
+  const names = params.map(columnLabel).map((name) => [name, name]);
+  return [
+    select("value", "Plot", values, value),
+    select("param", "against", names, columnLabel(param)),
+  ];
+}
+
+function showCharts(answer) {
+  const shown = runs
+    .filter(({ id }) => views.has(id))
+    .map((run) => ({ ...views.get(run.id), run }));
   const sourceOf = (series) => {
     const [id, ...name] = series.split("/");
     if (!id)
       return { table: answer.tables[series], version: JSON.stringify(answer.tables[series]) };
-    return seriesSource(views.get(id), name.join("/"), views.get(id).run.cursor);
+    return seriesSource(views.get(id), name.join("/"), views.get(id).version);
   };
   const charts = { ...(answer && { answer: answer.chart }), ...overlaidCharts(shown) };
   board.show(charts, sourceOf, { adjustable: runs.some((run) => run.kind === "tracked") });
-}
-
-function differences(runs, settings, values) {
-  if (runs.length < 2)
-    return h("p", { class: "card muted" }, "Tick two or more runs to see how they differ.");
-  if (!settings.length && !values.length)
-    return h("p", { class: "card muted" }, "These runs' settings and values are the same.");
-  const cells = (rows, format, at) =>
-    rows.map(([, all]) => h("span", { class: "nowrap" }, all[at] == null ? "–" : format(all[at])));
-  return table(
-    ["Run", ...[...settings, ...values].map(([name]) => name)],
-    runs.map((run, at) => [
-      h("span", { class: "nowrap" }, swatch(run.id), runLink(run)),
-      ...cells(settings, formatSetting, at),
-      ...cells(values, formatValue, at),
-    ]),
-  );
-}
-
-/** The chart of an answer against a param, with the controls that choose the two. */
-function chooseAnswer(runs, params) {
-  const numeric = (run) =>
-    Object.keys(run.values).filter((name) => typeof run.values[name] === "number");
-  const choices = { value: [...new Set(runs.flatMap(numeric))], param: params };
-  const picked = (key) =>
-    choices[key].includes(fromAddress(key)) ? fromAddress(key) : choices[key][0];
-  const possible = choices.value.length > 0 && params.length > 0;
-  const select = (key, label) => {
-    const onchange = ({ target }) => {
-      toAddress({ [key]: target.value });
-      refresh();
-    };
-    return h(
-      "label",
-      {},
-      label,
-      h(
-        "select",
-        { onchange },
-        options(
-          choices[key].map((name) => [name, name]),
-          picked(key),
-        ),
-      ),
-    );
-  };
-  fillIfChanged(
-    part("against"),
-    choices,
-    () => possible && [select("value", "Plot"), select("param", "against")],
-  );
-  return possible && answerChart(runs, picked("param"), picked("value"));
 }

@@ -1,6 +1,7 @@
 // A run that keeps itself up to date: one view of it, then its events from that view's cursor.
 
 import { api, notify, notifyOf } from "./api.js";
+import { smoothingQuery } from "./board.js";
 import { emptyReport, foldEvent, readReport } from "./fold.js";
 
 const ENDED = ["succeeded", "failed", "cancelled"];
@@ -43,7 +44,7 @@ export class LiveRun {
     this.#stop();
     const load = this.#loads;
     try {
-      const view = await api(`${this.#path}/view`);
+      const view = await api(`${this.#path}/view?${new URLSearchParams(smoothingQuery())}`);
       if (load !== this.#loads) return;
       Object.assign(this, { ...view, report: readReport(view.report) });
       this.#rowsSinceLoad = 0;

@@ -1,8 +1,11 @@
-// Several runs as one set of charts and one table. `views` are the answers of /runs/{id}/view.
+// Several runs as one set of charts. `views` are the answers of /runs/{id}/view.
 
 import { colourOf } from "./colours.js";
+import { columnLabel } from "./columns.js";
 import { escapeForPlotly } from "./figure.js";
 import { formatSetting } from "./format.js";
+
+const MOST_TICKS = 12;
 
 /** A trace's series is named `RUN/series`. Heatmaps and bundles of lines cannot be overlaid. */
 export function overlaidCharts(views) {
@@ -44,48 +47,39 @@ export function overlaidCharts(views) {
   return Object.fromEntries(charts);
 }
 
-/** `[name, each run's value]` for the keys of `pick(run)` on which the runs do not agree. */
-export function differing(runs, pick) {
-  const names = new Set(runs.flatMap((run) => Object.keys(pick(run))));
-  return [...names]
-    .map((name) => [
-      name,
-      runs.map((run) => (Object.hasOwn(pick(run), name) ? pick(run)[name] : null)),
-    ])
-    .filter(([, values]) => new Set(values.map((value) => JSON.stringify(value))).size > 1);
-}
-
-/** A value against a param, with a point for each run, and the one-row tables that it draws. */
-export function answerChart(runs, param, value) {
-  const points = runs
-    .filter((run) => typeof run.values[value] === "number" && run.params[param] != null)
-    .sort((a, b) => a.params[param] - b.params[param]);
-  const numeric = points.every((run) => typeof run.params[param] === "number");
-  const x = points.map((run) =>
-    numeric ? run.params[param] : escapeForPlotly(formatSetting(run.params[param])),
+/** A metric against a param, with a point for each run, and the one-row tables that it draws. */
+export function answerChart(rows, param, value) {
+  const points = rows
+    .filter(({ cells }) => typeof cells[value] === "number" && cells[param] != null)
+    .sort((a, b) => a.cells[param] - b.cells[param]);
+  const numeric = points.every(({ cells }) => typeof cells[param] === "number");
+  const x = points.map(({ cells }) =>
+    numeric ? cells[param] : escapeForPlotly(formatSetting(cells[param])),
   );
-  const y = points.map((run) => run.values[value]);
+  const y = points.map(({ cells }) => cells[value]);
   const isWide = (all) => Math.min(...all) > 0 && Math.max(...all) >= 4 * Math.min(...all);
   const trace = { x: "x", y: "y", style: "points" };
   return {
     tables: {
       "/all": { x, y },
-      ...Object.fromEntries(points.map((run, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }])),
+      ...Object.fromEntries(
+        points.map(({ run }, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }]),
+      ),
     },
     chart: {
-      title: `${value} against ${param}`,
+      title: `${columnLabel(value)} against ${columnLabel(param)}`,
       x: {
-        title: param,
+        title: columnLabel(param),
         log: numeric && isWide(x),
         categories: !numeric,
-        ticks: numeric ? x : null,
+        ticks: numeric && new Set(x).size <= MOST_TICKS ? x : null,
       },
-      y: { title: value, log: isWide(y) },
+      y: { title: columnLabel(value), log: isWide(y) },
       legend: false,
       markers: [],
       traces: [
         { ...trace, series: "/all", style: "faint", colour: "#888888" },
-        ...points.map((run) => ({
+        ...points.map(({ run }) => ({
           ...trace,
           series: `/${run.id}`,
           label: run.name,

@@ -10,7 +10,7 @@ import { actionsFor } from "./run-actions.js";
 import { showCode } from "./run-code.js";
 import { age, part, progressBar, settingsText, stateBadge, table, throttled } from "./widgets.js";
 
-const board = new Board();
+const board = new Board(() => live.thinned.length && live.load());
 const view = new ReportView(part("report"), { element: board.element, show: showCharts });
 const live = new LiveRun(part("run").dataset.id, throttled(show));
 const isTraining = () => live.run.kind === "tracked";

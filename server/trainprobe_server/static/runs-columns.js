@@ -2,18 +2,15 @@
 
 import { allFromAddress, fromAddress } from "./address.js";
 import { api } from "./api.js";
+import { SUMMARIES, splitColumn } from "./columns.js";
 import { fill, h } from "./dom.js";
 import { ask } from "./widgets.js";
 
-export const SUMMARIES = { last: "last", min: "least", max: "greatest" };
 // An address with no column means the usual ones.
 const NONE = "none";
 const FRESH_MILLISECONDS = 5000;
 const MOST_LISTED = 100;
 let known = null;
-
-/** `[source, name]`, as `["min", "val.loss"]`. */
-export const splitColumn = (column) => column.match(/^([^.]*)\.?(.*)$/s).slice(1);
 
 /** What these runs have. A search plays no part, or columns would jump while it is typed. */
 export async function columnChoices(filters) {

@@ -1,20 +1,19 @@
 // The runs table, with a row for each run or for each group.
 
 import { addressWith, fromAddress } from "./address.js";
+import { columnHeading, columnLabel, formatCell, isParam, sortable } from "./columns.js";
 import { h, withCode } from "./dom.js";
-import { formatSetting, formatValue } from "./format.js";
-import { SUMMARIES, splitColumn } from "./runs-columns.js";
+import { formatValue } from "./format.js";
 import { age, progressBar, runLink, settingsText, stateBadge, table } from "./widgets.js";
-
-const isParam = (column) => column.startsWith("params.");
 
 export function runsTable(runs, columns, selection, go) {
   const showsMetrics = !columns.every(isParam);
   const answerOf = (run) => answer(run, showsMetrics);
   const hasProbes = runs.some((run) => run.kind !== "tracked");
-  const hasProjects = runs.some((run) => run.project) && !fromAddress("project");
+  const tells = (key) =>
+    fromAddress("sort") === key || runs.some((run) => run[key] !== runs[0][key]);
   const plain = (key, label, draw) => [
-    sortable(key, label, go),
+    sortsBy(key, label, go),
     (run) => h("td", { class: key !== "state" && key }, draw(run)),
   ];
   const parts = [
@@ -22,13 +21,13 @@ export function runsTable(runs, columns, selection, go) {
     plain("name", "Run", (run) => title(run, columns)),
     plain("state", "State", stateBadge),
     ...columns.map((column) => [
-      sortable(column, heading(column), go),
+      sortsBy(column, columnHeading(column), go),
       (run) => cell(column, formatCell(column, run.cells[column])),
     ]),
     hasProbes && plain("probe", "Probe", (run) => run.probe.kind),
     runs.some(answerOf) && ["Answer", (run) => h("td", { class: "said" }, answerOf(run))],
-    hasProjects && plain("project", "Project", (run) => run.project),
-    plain("owner", "Owner", (run) => run.owner),
+    tells("project") && plain("project", "Project", (run) => run.project),
+    tells("owner") && plain("owner", "Owner", (run) => run.owner),
     plain("created", "Created", (run) => age(run.created_at)),
   ].filter(Boolean);
   return table(
@@ -38,11 +37,11 @@ export function runsTable(runs, columns, selection, go) {
 }
 
 export function groupsTable(groups, by, columns, go) {
-  const headers = (some) => some.map((column) => sortable(column, heading(column), go));
+  const headers = (some) => some.map((column) => sortsBy(column, columnHeading(column), go));
   const row = ({ key, runs, cells }) => [
     ...by.map((column) => cell(column, formatCell(column, key[column]))),
     h("td", { class: "members" }, membersLink(key, runs)),
-    ...columns.map((column) => cell(column, spread(cells[column], runs))),
+    ...columns.map((column) => cell(column, spread(column, cells[column], runs))),
   ];
   return [
     table([...headers(by), "Runs", ...headers(columns)], groups.map(row)),
@@ -50,43 +49,20 @@ export function groupsTable(groups, by, columns, go) {
   ];
 }
 
-/** A first click puts the likely best on top. */
-function sortable(key, label, go) {
+function sortsBy(key, label, go) {
   const sort = fromAddress("sort", "created");
   const order = fromAddress("order", sort.startsWith("min.") ? "asc" : "desc");
-  const highestFirst = /^max\.|^last\..*(acc|score|reward)/i.test(key) || key === "created";
-  const ascends = key === sort ? order === "desc" : !highestFirst;
-  const onclick = () => go({ sort: key, order: ascends ? "asc" : "desc" });
-  return h(
-    "th",
-    { class: key.includes(".") && "cell", "aria-sort": key === sort && `${order}ending` },
-    h("button", { id: `sort-${encodeURIComponent(key)}`, title: key, onclick }, label),
-  );
-}
-
-function heading(column) {
-  const [source, name] = splitColumn(column);
-  return [SUMMARIES[source] && h("small", {}, `${SUMMARIES[source]} `), name];
+  return sortable(key, label, { sort, order }, go);
 }
 
 function cell(column, content) {
-  const [source, name] = splitColumn(column);
-  const label = [SUMMARIES[source], name].filter(Boolean).join(" ");
   const title = typeof content === "string" && content;
-  return h("td", { class: "cell", "data-label": label, title }, content);
+  return h("td", { class: "cell", "data-label": columnLabel(column), title }, content);
 }
 
-/** Four digits, since close runs differ in the last of them. */
-function formatCell(column, value) {
-  if (value == null) return "–";
-  if (isParam(column) || typeof value !== "number") return formatSetting(value);
-  const isPlain = Math.abs(value) >= 0.01 && Math.abs(value) < 1000 && !Number.isInteger(value);
-  return isPlain ? value.toPrecision(4) : formatValue(value);
-}
-
-function spread({ mean, deviation, count }, runs) {
+function spread(column, { mean, deviation, count }, runs) {
   return [
-    formatCell("", mean),
+    formatCell(column, mean),
     deviation != null && h("span", { class: "muted" }, ` ± ${formatValue(deviation)}`),
     count > 0 && count < runs && h("span", { class: "flagged" }, ` (${count} of ${runs})`),
   ];

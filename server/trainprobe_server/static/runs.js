@@ -2,6 +2,7 @@
 
 import { allFromAddress, fromAddress, toAddress } from "./address.js";
 import { api, keepFresh, notifyOf } from "./api.js";
+import { columnLabel, isParam } from "./columns.js";
 import { fillIfChanged, h, withCode } from "./dom.js";
 import { formatValue } from "./format.js";
 import { chooseColumns, columnChoices, shownColumns } from "./runs-columns.js";
@@ -43,7 +44,7 @@ async function load() {
   const address = location.search;
   const choices = await columnChoices(given(FILTERS));
   const [columns, by] = [shownColumns(choices), allFromAddress("by")];
-  const measured = by.length ? columns.filter((name) => !name.startsWith("params.")) : columns;
+  const measured = by.length ? columns.filter((name) => !isParam(name)) : columns;
   const query = [...given([...FILTERS, "sort", "order"]), ...measured.map((c) => ["columns", c])];
   const offset = PAGE * (Math.max(1, parseInt(fromAddress("page"), 10) || 1) - 1);
   const paged = [...query, ...by.map((name) => ["by", name]), ["limit", PAGE], ["offset", offset]];
@@ -87,7 +88,7 @@ function groupControls() {
 /** A list for each param that the runs are grouped by, and one more. */
 function groupingControls(by, params) {
   const columns = [...new Set([...by, ...params.map((name) => `params.${name}`)])];
-  const labelled = columns.map((column) => [column, column.replace(/^params\./, "")]);
+  const labelled = columns.map((column) => [column, columnLabel(column)]);
   const control = (chosen, index) => {
     const onchange = ({ target }) =>
       go({ by: [...new Set(by.toSpliced(index, 1, target.value))].filter(Boolean) });

@@ -26,6 +26,7 @@ _SCORE = re.compile(
 _USUAL_PARAMS, _USUAL_METRICS = 4, 3
 # A column that most runs lack would only take room.
 _USUAL_SHARE = 1 / 3
+_MANY_RUNS = 8
 
 
 def split(column: str) -> tuple[str, str]:
@@ -106,10 +107,10 @@ def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
     metrics = Counter(dict(session.execute(by_metric.group_by(Metric.name)).all()))
 
     differing = sorted(
-        # Text that is new in every run is a path or a name, and no setting to compare by.
-        (not numbers and values == runs, -runs, values == runs, name)
+        (-runs, values == runs, name)
         for name, runs, values, numbers in settings
-        if values > 1 and runs >= enough
+        # Text that is new in each of many runs is a path or a name, and no setting to compare by.
+        if values > 1 and runs >= enough and (numbers or values < max(runs, _MANY_RUNS))
     )
     common = sorted((name for name in metrics if metrics[name] >= enough), key=_importance)
     main = [name for name in common if findings.is_loss(name) or _SCORE.search(name.lower())]

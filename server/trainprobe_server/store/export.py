@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from trainprobe.reporting import html
 from trainprobe_server.store import blocks, params, reports, runs, search
 from trainprobe_server.store.models import Run, Series
+from trainprobe_server.store.overview import Thinning
 from trainprobe_server.store.series import parts_of
 from trainprobe_server.store.stitching import series_of, shown_attempts
 
@@ -48,7 +49,7 @@ def as_html(session: Session, run: Run) -> Iterator[bytes]:
     series = series_of(session, run, shown_attempts(run))
     buckets = reports.shared_buckets(_BUCKETS_IN_HTML, series)
     yield before.encode()
-    for piece in reports.report_json(reports.head_of(session, run), series, buckets):
+    for piece in reports.report_json(reports.head_of(session, run), series, Thinning(buckets)):
         yield piece.replace(b"<", b"\\u003c")  # users' text must not end the script element
     yield after.encode()
 

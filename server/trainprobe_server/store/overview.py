@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainprobe_server.store import blocks
+from trainprobe_server.store import blocks, smoothing
 from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.series import Part
 from trainprobe_server.store.stitching import Stitched
@@ -22,19 +22,38 @@ class Window(NamedTuple):
     low: float
     high: float
 
+    def meets(self, block: Block) -> bool:
+        cells = block.get(self.column)
+        return cells is not None and bool((cells <= self.high).any() and (cells >= self.low).any())
 
-def overview(series: Stitched, buckets: int, window: Window | None = None) -> Block:
+
+class Thinning(NamedTuple):
+    buckets: int
+    window: Window | None = None
+    #: The decay of a running average, which a metric then has as one more column.
+    decay: float = 0
+
+
+def overview(series: Stitched, thinning: Thinning) -> Block:
     if "text" in series.columns.values():
         return _some_steps(series)
+    (buckets, window, decay), columns = thinning, series.columns
     chosen = [(part, _near(part, window) if window else part.numbers) for part in series.parts]
-    if sum(len(numbers) for _, numbers in chosen) - 1 < buckets / 2:
+    is_short = sum(len(numbers) for _, numbers in chosen) - 1 < buckets / 2
+    if decay and "value" in columns and (not window or window.column in columns):
+        columns = columns | {smoothing.column_name(decay): "number"}
+        found = [
+            block if is_short and (not window or window.meets(block)) else blocks.thin(block, 1)
+            for block in smoothing.with_average(series.blocks(), decay)
+        ]
+    elif is_short:
         found = list(series.merge([part.blocks(numbers) for part, numbers in chosen]))
     elif len(chosen) == 1:
         found = list(series.parts[0].outlines(chosen[0][1]))
     else:
         merged = series.merge([_coarsely(series, part, numbers) for part, numbers in chosen])
         found = [blocks.thin(b, 1) if blocks.length(b) > 20 else b for b in merged]
-    block = blocks.join(found, series.columns)
+    block = blocks.join(found, columns)
     if window and found:
         column = block[window.column]
         left, right = column < window.low, column > window.high
@@ -46,13 +65,7 @@ def overview(series: Stitched, buckets: int, window: Window | None = None) -> Bl
 
 def _near(part: Part, window: Window) -> range:
     """The blocks that reach into the window, and one more on each side."""
-    near = [
-        number
-        for number, outline in enumerate(part.outlines())
-        if (column := outline.get(window.column)) is not None
-        and (column <= window.high).any()
-        and (column >= window.low).any()
-    ]
+    near = [number for number, outline in enumerate(part.outlines()) if window.meets(outline)]
     return part.numbers[max(0, near[0] - 1) : near[-1] + 2] if near else range(0)
 
 

@@ -13,7 +13,7 @@ from trainprobe.reporting.events import Event, Finding, Rows
 from trainprobe_server.store import blocks, journal
 from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.models import Run
-from trainprobe_server.store.overview import Window, overview
+from trainprobe_server.store.overview import Thinning, overview
 from trainprobe_server.store.stitching import Stitched, shown_attempts
 
 Json = Iterator[bytes]
@@ -49,23 +49,22 @@ def shared_buckets(buckets: int, series: Mapping[str, Stitched]) -> int:
     return min(buckets, max(_FEWEST_BUCKETS, _BUCKETS_IN_ALL // max(1, long)))
 
 
-def report_json(head: Report, series: Mapping[str, Stitched], buckets: int | None = None) -> Json:
-    """With `buckets`, long series are thinned for drawing."""
-    text = {name: _named(each, "text") for name, each in series.items()}
-    head.text_columns = {name: columns for name, columns in text.items() if columns}
-    tables = (
-        (name, _table_json(each.columns, _source(each, buckets))) for name, each in series.items()
-    )
+def report_json(
+    head: Report, series: Mapping[str, Stitched], thinning: Thinning | None = None
+) -> Json:
+    text = {name: _named(each.columns, "text") for name, each in series.items()}
+    head.text_columns = {name: list(columns) for name, columns in text.items() if columns}
+    tables = ((name, _table_json(*_source(each, thinning))) for name, each in series.items())
     return model_json(head, series=object_json(tables))
 
 
-def series_json(name: str, series: Stitched, buckets: int | None, window: Window | None) -> Json:
+def series_json(name: str, series: Stitched, thinning: Thinning | None) -> Json:
     """As a `rows` event."""
-    source = _source(series, buckets, window)
+    columns, source = _source(series, thinning)
     return model_json(
         Rows.model_construct(series=name),
-        numbers=_table_json(dict.fromkeys(_named(series, "number"), "number"), source),
-        text=_table_json(dict.fromkeys(_named(series, "text"), "text"), source),
+        numbers=_table_json(_named(columns, "number"), source),
+        text=_table_json(_named(columns, "text"), source),
     )
 
 
@@ -101,20 +100,21 @@ def console_end(session: Session, run: Run, characters: int) -> str:
     return "".join(reversed(pieces))[-characters:]
 
 
-def _named(series: Stitched, kind: str) -> list[str]:
-    return [name for name, its_kind in series.columns.items() if its_kind == kind]
+def _named(columns: Mapping[str, str], kind: str) -> dict[str, str]:
+    return {name: kind for name in columns if columns[name] == kind}
 
 
 def _source(
-    series: Stitched, buckets: int | None, window: Window | None = None
-) -> Callable[[], Iterable[Block]]:
-    if buckets:
-        held = overview(series, buckets, window)
+    series: Stitched, thinning: Thinning | None
+) -> tuple[Mapping[str, str], Callable[[], Iterable[Block]]]:
+    """The columns, and a way to read their rows any number of times."""
+    if thinning:
+        held = overview(series, thinning)
     elif series.length <= _MOST_HELD_ROWS:
         held = blocks.join(list(series.blocks()), series.columns)
     else:
-        return series.blocks
-    return lambda: [held]
+        return series.columns, series.blocks
+    return blocks.kinds(held), lambda: [held]
 
 
 def _table_json(columns: Mapping[str, str], source: Callable[[], Iterable[Block]]) -> Json:

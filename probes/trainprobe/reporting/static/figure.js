@@ -14,7 +14,7 @@ export const PALETTE = [
   "#8c7ae6",
   "#999933",
 ];
-const RAMP = [
+export const RAMP = [
   "#6a4c9c",
   "#4c5fa8",
   "#31688e",
@@ -42,10 +42,11 @@ export function escapeForPlotly(text) {
 /**
  * `tableOf(name)` gives a series' columns, and `style` holds the page's colours.
  * `smoothing`, from 0 to 1, puts a running average over each line and leaves the raw one faint.
+ * A trace that `isThinned` has none, unless its table brings one that was taken over every point.
  */
 export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, titled } = {}) {
   const lines = chart.traces.flatMap((trace) =>
-    trace.z ? [] : linesOf(trace, tableOf(trace.series)),
+    trace.z ? [] : linesOf(trace, tableOf(trace.series), smoothing),
   );
   assignColours(lines);
   const named = lines.filter((line) => line.name && line.trace.style !== "faint");
@@ -99,7 +100,7 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     };
     layout.margin.t = 70;
   }
-  const data = lines.flatMap((line) => drawLine(line, smoothing));
+  const data = lines.flatMap((line) => drawLine(line, smoothing, lines.length));
   for (const trace of chart.traces) {
     const table = tableOf(trace.series);
     if (trace.z && table?.[trace.z]) data.unshift(drawHeatmap(trace, table, chart.colour, layout));
@@ -110,16 +111,18 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
   return { data: [...data, ...nonFiniteMarks(lines, layout, style)], layout };
 }
 
-function linesOf(trace, table) {
+function linesOf(trace, table, smoothing) {
   if (!table?.[trace.x] || !table[trace.y]) return [];
   const rows = [...table[trace.x].keys()];
   // Trials arrive in any order, and their points are joined from left to right.
   if (trace.style === "points") rows.sort((a, b) => table[trace.x][a] - table[trace.x][b]);
   const lines = new Map();
+  const averages = table[`${trace.y}~${smoothing}`];
   for (const row of rows) {
     const part = trace.split ? table[trace.split][row] : "";
     if (!lines.has(part)) {
-      lines.set(part, { trace, name: [trace.label, part].filter(Boolean).join(" "), x: [], y: [] });
+      const name = [trace.label, part].filter(Boolean).join(" ");
+      lines.set(part, { trace, name, x: [], y: [], averages });
     }
     lines.get(part).x.push(table[trace.x][row]);
     lines.get(part).y.push(table[trace.y][row]);
@@ -139,7 +142,7 @@ function assignColours(lines) {
   }
 }
 
-function drawLine({ trace, name, x, y, colour }, smoothing) {
+function drawLine({ trace, name, x, y, colour, averages }, smoothing, among) {
   const draw = (values, faint) => ({
     type: "scatter",
     mode: trace.style === "points" || x.length === 1 ? "lines+markers" : "lines",
@@ -153,8 +156,10 @@ function drawLine({ trace, name, x, y, colour }, smoothing) {
     marker: { color: colour, size: 7 },
     hovertemplate: "%{x:.6~g}, %{y:.5~g}",
   });
-  if (smoothing && trace.style === "line") {
-    return [draw(y, true), draw(runningAverage(y, smoothing), false)];
+  if (smoothing && trace.style === "line" && (averages || !trace.isThinned)) {
+    const smooth = draw(runningAverage(y, smoothing, averages), false);
+    // The noise of many raw lines would bury the smooth ones.
+    return among > PALETTE.length ? [smooth] : [draw(y, true), smooth];
   }
   return [draw(y, trace.style === "faint")];
 }
@@ -203,11 +208,13 @@ function drawHeatmap(trace, table, scale, layout) {
   };
 }
 
-function runningAverage(values, decay) {
+/** It carries on from those that are `known`, for points that have arrived since. */
+function runningAverage(values, decay, known = []) {
   let [sum, weight] = [0, 0];
-  return values.map((value) => {
+  return values.map((value, row) => {
     if (!Number.isFinite(value)) return value;
     [sum, weight] = [decay * sum + value, decay * weight + 1];
+    if (Number.isFinite(known[row])) sum = known[row] * weight;
     return sum / weight;
   });
 }

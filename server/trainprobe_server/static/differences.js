@@ -1,0 +1,61 @@
+// The table of what differs between some runs. A row is `{ run, cells }`, with cells by column.
+
+import { fromAddress, toAddress } from "./address.js";
+import { swatch } from "./colours.js";
+import { columnHeading, directionOf, formatCell, isMetric, sortable } from "./columns.js";
+import { h } from "./dom.js";
+import { runLink, table } from "./widgets.js";
+
+/** The columns on which the rows do not agree: settings, and then metrics. */
+export function differing(rows) {
+  const columns = [...new Set(rows.flatMap(({ cells }) => Object.keys(cells)))];
+  const spelt = (column) => rows.map(({ cells }) => JSON.stringify(cells[column] ?? null));
+  return columns
+    .filter((column) => new Set(spelt(column)).size > 1)
+    .sort((a, b) => isMetric(a) - isMetric(b));
+}
+
+export function differences(rows, columns, onSort) {
+  if (rows.length < 2)
+    return h("p", { class: "card muted" }, "Tick two or more runs to see how they differ.");
+  if (!columns.length)
+    return h("p", { class: "card muted" }, "These runs' settings and values are the same.");
+  const sorting = { sort: fromAddress("sort"), order: fromAddress("order", "asc") };
+  const go = (changes) => {
+    toAddress(changes);
+    onSort();
+  };
+  const bests = columns.map((column) => bestOf(rows, column));
+  const cell = (cells) => (column, index) => {
+    const text = formatCell(column, cells[column]);
+    const isBest = cells[column] === bests[index];
+    return h(
+      "td",
+      { class: "cell", title: text },
+      isBest ? h("mark", { title: "The best" }, text) : text,
+    );
+  };
+  return table(
+    ["Run", ...columns.map((column) => sortable(column, columnHeading(column), sorting, go))],
+    sorted(rows, sorting).map(({ run, cells }) => [
+      h("span", { class: "nowrap" }, swatch(run.id), runLink(run)),
+      ...columns.map(cell(cells)),
+    ]),
+  );
+}
+
+function bestOf(rows, column) {
+  const direction = directionOf(column);
+  const numbers = rows.map(({ cells }) => cells[column]).filter(Number.isFinite);
+  return direction ? direction * Math.max(...numbers.map((number) => direction * number)) : NaN;
+}
+
+/** What is missing comes last in either order. */
+function sorted(rows, { sort, order }) {
+  const sign = order === "desc" ? -1 : 1;
+  return rows.toSorted(({ cells: { [sort]: a } }, { cells: { [sort]: b } }) => {
+    if (a == null || b == null) return (a == null) - (b == null);
+    const areNumbers = typeof a === "number" && typeof b === "number";
+    return sign * (areNumbers ? a - b : `${a}`.localeCompare(`${b}`, "en", { numeric: true }));
+  });
+}

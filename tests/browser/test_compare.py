@@ -1,0 +1,88 @@
+"""Several runs on one page."""
+
+import re
+import statistics
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import eventually
+from tests.support.api import sqlite_only
+from tests.support.browser import assert_accessible, drawn, sign_in
+from trainprobe_common.schemas import Metrics
+
+pytestmark = sqlite_only
+
+
+@pytest.fixture
+def grid(api, node, page):
+    for width, act, loss in ((8, "relu", 3.0), (64, "gelu", 1.0), (512, "relu", 2.0)):
+        params = {"net": {"width": width, "act": act}, "depth": 2}
+        process = node.start(f"width{width}", name=f"w{width}", params=params, group="grid")
+        process.log([0], 9).log([1], loss).end().send()
+    sign_in(page, api.url)
+
+
+def test_comparing_overlays_curves_and_shows_only_what_differs(page, api, grid):
+    for name in ("w8", "w512"):
+        page.get_by_label(f"Select {name}").check()
+    page.get_by_role("link", name="Compare 2").click()
+    expect(page.locator("#differences th")).to_have_text(["Run", "net.width", "last loss"])
+    assert [eventually(lambda n=n: drawn(page, "loss", "y", n)) for n in (0, 1)] == [[9, 3], [9, 2]]
+    colours = [drawn(page, "loss", "line", n)["color"] for n in (0, 1)]
+
+    page.goto(f"{api.url}/compare?group=grid")
+    assert eventually(lambda: drawn(page, "answer")) == [8, 64, 512]
+    assert drawn(page, "answer", "y") == [3, 1, 2]
+    eventually(lambda: drawn(page, "loss"))
+    assert [drawn(page, "loss", "line", n)["color"] for n in (0, 1)] == colours
+
+
+def test_the_table_sorts_and_marks_the_best_and_each_run_has_a_line(page, api, grid):
+    page.goto(f"{api.url}/compare?group=grid&zoom.answer=1_2~")
+    page.get_by_role("button", name="last loss").click()
+    expect(page.locator("#differences a")).to_have_text(["w64", "w512", "w8"])
+    expect(page.locator("#differences mark")).to_have_text("1")
+    expect(page.locator("#parallel polyline")).to_have_text(["w8: 3", "w512: 2", "w64: 1"])
+    assert_accessible(page)
+
+    page.get_by_role("combobox", name="Plot").select_option("max.loss")
+    eventually(lambda: drawn(page, "answer", "y") == [9, 9, 9])
+    assert "zoom" not in page.url
+
+
+def test_a_run_can_be_found_and_follows_a_rename_and_a_resume(page, api, node, grid):
+    page.goto(f"{api.url}/compare?runs=width8")
+    page.get_by_label("Find runs").fill("gelu")
+    expect(page.locator("#legend li")).to_have_count(2)
+    page.get_by_label("w64").check()
+    api.client.rename("width8", "narrow")
+    node.start("width8", resumed=True).log([None], 0.5).end().send()
+    expect(page.locator("#differences a")).to_have_text(["narrow", "w64"])
+    eventually(lambda: drawn(page, "loss", "y") == [9, 3, 0.5])
+
+
+def test_runs_that_are_left_out_are_owned_up_to(page, api, grid):
+    page.goto(f"{api.url}/compare?runs=width8,{','.join(map(str, range(250)))}")
+    expect(page.locator("#notes p")).to_have_text(
+        [re.compile("Only the first 200 of 251"), re.compile("do not exist any more")]
+    )
+
+
+@pytest.mark.parametrize("path", ["/runs/spiky1", "/compare?runs=spiky1"])
+def test_smoothing_gives_the_mean_of_the_real_points_at_any_zoom(page, api, node, path):
+    steps = list(range(30_000))
+    values = [5 * (step % 10 == 0) for step in steps]  # a mean of 0.5, and of its extremes 2.5
+    points = Metrics(names=["loss"], counts=[len(steps)], steps=steps, times=steps, values=values)
+    node.start("spiky1").write(points).end().send()
+    sign_in(page, api.url, path)
+    page.get_by_label("Smoothing").fill("0.99")
+
+    def mean():
+        return statistics.mean(eventually(lambda: drawn(page, "loss", "y", trace=1))[-100:])
+
+    assert mean() == pytest.approx(0.5, abs=0.03)
+    zoom = {"xaxis.range[0]": 20_000, "xaxis.range[1]": 20_200}
+    page.locator(".plot").evaluate("(plot, zoom) => void Plotly.relayout(plot, zoom)", zoom)
+    eventually(lambda: len(drawn(page, "loss")) == 203)
+    assert mean() == pytest.approx(0.5, abs=1e-6)
