@@ -12,6 +12,7 @@ from tests.support.api import rows, sqlite_only
 from tests.support.browser import assert_accessible, drawn, sign_in
 from tests.support.service import TOKEN
 from tests.support.toys import SOURCE, toy
+from tests.support.tracking import RUN
 from trainprobe.reporting import events
 from trainprobe_client import track
 
@@ -173,7 +174,7 @@ def test_editing_exporting_and_deleting(page, api):
     run = api.client.publish(tp.run(toy(), tp.LrRange()))
     sign_in(page, api.url, f"/runs/{run.id}")
     button(page, "Edit").click()
-    for label, text in {"Name": "Better", "Tags": "a, b", "Note": "Why"}.items():
+    for label, text in {"Name": "Better", "New tags": "a, b", "Note": "Why"}.items():
         page.get_by_role("dialog").get_by_label(label).fill(text)
     button(page, "Save").click()
     expect(page.locator("#note")).to_have_text("Why")
@@ -268,3 +269,46 @@ def test_a_saved_report_and_a_notebooks_draw_with_no_server(page, backend, tmp_p
     (tmp_path / "notebook.html").write_text(f"<link rel=icon href=data:,>{report._repr_html_()}")
     page.goto((tmp_path / "notebook.html").as_uri())
     expect(page.frame_locator("iframe").locator(".scatterlayer path").first).to_be_attached()
+
+
+def test_editing_leaves_alone_what_was_not_touched(page, api):
+    run_id = api.submit(tags=["one, whole", "old"])
+    api.client.cancel(run_id)
+    sign_in(page, api.url, f"/runs/{run_id}")
+    button(page, "Edit").click()
+    api.client.note(run_id, "Saved meanwhile")
+    page.get_by_role("dialog").get_by_label("old").uncheck()
+    button(page, "Save").click()
+    expect(page.locator("#note")).to_have_text("Saved meanwhile")
+    assert api.client.get(run_id).tags == ["one, whole"]
+
+
+def test_a_cancel_that_fails_says_so_and_can_be_tried_again(page, api):
+    sign_in(page, api.url, f"/runs/{api.submit()}")
+    page.route("**/cancel", lambda route: route.abort(), times=1)
+    button(page, "Cancel").click()
+    button(page, "Try again").click()
+    expect(page.locator("#state")).to_have_text("cancelled")
+
+
+def test_a_second_click_makes_no_second_token(page, api):
+    api.add_user("guest")
+    sign_in(page, api.url, "/account")
+    button(page, "New token for guest").click()
+    page.get_by_label("What it is for").fill("laptop")
+    button(page, "Make it").evaluate("(button) => { button.click(); button.click(); }")
+    expect(page.locator("dialog pre")).to_be_visible()
+    made = [token for token in api.http.get("/tokens").json() if token["label"] == "laptop"]
+    assert [token["user"] for token in made] == ["guest"]
+
+
+def test_a_live_run_shows_its_divergence_and_can_be_ended(page, api, node):
+    process = node.start().log([0]).send()
+    sign_in(page, api.url, f"/runs/{RUN}")
+    button(page, "Cancel").click()
+    process.log([1], float("nan")).send()
+    button(page, "Stop recording").click()
+    expect(page.locator("#state")).to_have_text("cancelled")
+    expect(page.locator(".finding.error")).to_contain_text("loss went to NaN at step 1")
+    page.goto(api.url)
+    expect(page.locator("td .flagged")).to_contain_text("loss went to NaN at step 1")

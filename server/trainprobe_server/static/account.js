@@ -2,7 +2,7 @@
 
 import { api, notify, notifyOf } from "./api.js";
 import { copyButton, fill, h } from "./dom.js";
-import { age, ask, field, options, part, table } from "./widgets.js";
+import { age, ask, enable, field, options, part, table } from "./widgets.js";
 
 const ROLES = ["member", "viewer", "admin", "worker"].map((role) => [role, role]);
 
@@ -24,7 +24,7 @@ function tokenRow(token) {
     "Whatever uses it stops working, and browsers that signed in with it are signed out.",
   );
   const revoke = () =>
-    ask(`Revoke "${token.label}"?`, warning, "Revoke it", () =>
+    ask(`Revoke ${token.user}'s token "${token.label}"?`, warning, "Revoke it", () =>
       api(`/tokens/${token.id}`, { method: "DELETE" }).then(reload),
     );
   return [
@@ -51,9 +51,18 @@ function userRow(user) {
       options(ROLES, user.role),
     ),
     h(
-      "button",
-      { onclick: () => change({ disabled: !user.disabled }) },
-      user.disabled ? "Enable" : "Disable",
+      "div",
+      { class: "actions" },
+      h(
+        "button",
+        { "aria-label": `New token for ${user.name}`, onclick: () => newToken(user.name) },
+        "New token",
+      ),
+      h(
+        "button",
+        { onclick: () => change({ disabled: !user.disabled }) },
+        user.disabled ? "Enable" : "Disable",
+      ),
     ),
   ];
 }
@@ -65,22 +74,22 @@ async function makeSecret(path, body) {
   reload();
 }
 
-part("new-token").addEventListener("click", () =>
-  ask(
-    "New token",
-    field("What it is for", h("input", { name: "label", required: true })),
-    "Make it",
-    (body) => makeSecret("/tokens", body),
-  ),
-);
-part("new-user")?.addEventListener("click", () => {
+function newToken(user) {
+  const label = field("What it is for", h("input", { name: "label", required: true }));
+  ask(user ? `New token for ${user}` : "New token", label, "Make it", (body) =>
+    makeSecret("/tokens", { ...body, user }),
+  );
+}
+
+enable("new-token", () => newToken());
+enable("new-user", () => {
   const fields = [
     field("Name", h("input", { name: "name", required: true })),
     field("Role", h("select", { name: "role" }, options(ROLES))),
   ];
   ask("Add a user", fields, "Add", (body) => makeSecret("/users", body));
 });
-part("sign-out").addEventListener("click", () =>
+enable("sign-out", () =>
   api("/session", { method: "DELETE" }).then(() => location.assign("/login"), notifyOf),
 );
 reload();

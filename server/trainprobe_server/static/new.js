@@ -95,7 +95,7 @@ async function start() {
     event.preventDefault();
     submit([...code[form.elements.from.value], params, kind, ...chosenOptions(), ...details]);
   });
-  part("submit").disabled = false;
+  part("submit")?.removeAttribute("disabled");
 }
 
 function codeFields(catalog, runs) {
@@ -175,8 +175,9 @@ async function readFile(file) {
   }
 }
 
-// The same key for the same request, so that sending again after a lost answer makes one run.
+// The same key for the same request, so that a second click, or a lost answer, makes one run.
 const keys = new Map();
+addEventListener("pageshow", () => keys.clear());
 
 async function submit(fields) {
   const body = { probe: {} };
@@ -208,7 +209,6 @@ async function send(body, fields) {
       body,
       headers: { "Idempotency-Key": keys.get(text) },
     });
-    keys.clear();
     location.assign(`/runs/${run.id}`);
   } catch (error) {
     for (const { field: path, msg } of error.problems) {

@@ -1,18 +1,14 @@
 // What a reader can do to a run.
 
-import { api, notify, notifyOf } from "./api.js";
+import { api, notify } from "./api.js";
 import { h } from "./dom.js";
 import { hasEnded } from "./live-run.js";
 import { ask, field, mayChange } from "./widgets.js";
 
 export function actionsFor(run, board, reload) {
-  const path = `/runs/${run.id}`;
-  const cancel = () => api(`${path}/cancel`, { method: "POST" }).then(reload, notifyOf);
   const mine = mayChange(run);
   return [
-    mine &&
-      !hasEnded(run) &&
-      h("button", { onclick: run.tracked ? () => end(run, reload) : cancel }, "Cancel"),
+    mine && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
     run.code &&
       document.body.dataset.role !== "viewer" &&
       h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
@@ -30,37 +26,36 @@ export function actionsFor(run, board, reload) {
   ];
 }
 
-function end(run, reload) {
-  const warning = h("p", {}, "Its process goes on, but nothing more that it logs is recorded.");
-  ask("Cancel the run?", warning, "Stop recording", async () => {
-    await api(`/runs/${run.id}/cancel`, { method: "POST" });
-    reload();
-  });
+/** A job is cancelled at a click. Only if that fails does it take a dialog. */
+function cancel(run, reload) {
+  const request = () => api(`/runs/${run.id}/cancel`, { method: "POST" }).then(reload);
+  if (run.tracked) {
+    const warning = h("p", {}, "Its process goes on, but nothing more that it logs is recorded.");
+    return ask("Cancel the run?", warning, "Stop recording", request);
+  }
+  return request().catch((error) =>
+    ask("The run was not cancelled", h("p", {}, error.message), "Try again", request),
+  );
 }
 
+/** Only what the reader changes is sent, so what someone else saved meanwhile stays. */
 function edit(run, reload) {
+  const kept = (tag, index) =>
+    h("label", {}, h("input", { type: "checkbox", name: `keep${index}`, checked: true }), tag);
   const fields = [
     field("Name", h("input", { name: "name", value: run.name, required: true })),
     field("Project", h("input", { name: "project", value: run.project })),
-    field(
-      "Tags",
-      h("input", { name: "tags", value: run.tags.join(", ") }),
-      "With commas between them.",
-    ),
+    h("div", { class: "choices" }, run.tags.map(kept)),
+    field("New tags", h("input", { name: "tags" }), "With commas between them."),
     field("Note", h("textarea", { name: "note", rows: 4 }, run.note)),
   ];
-  ask("Edit the run", fields, "Save", async ({ name, project, tags, note }) => {
-    const wanted = tags
-      .split(",")
-      .map((tag) => tag.trim())
-      .filter(Boolean);
-    const removed = run.tags.filter((tag) => !wanted.includes(tag));
+  ask("Edit the run", fields, "Save", async (typed) => {
+    const given = { name: typed.name, note: typed.note, project: typed.project.trim() || null };
+    const added = typed.tags.split(",").map((tag) => tag.trim());
     const body = {
-      name,
-      note,
-      project: project.trim() || null,
-      add_tags: wanted,
-      remove_tags: removed,
+      ...Object.fromEntries(Object.entries(given).filter(([key, value]) => value !== run[key])),
+      add_tags: added.filter(Boolean),
+      remove_tags: run.tags.filter((_, index) => !typed[`keep${index}`]),
     };
     await api(`/runs/${run.id}`, { method: "PATCH", body });
     reload();

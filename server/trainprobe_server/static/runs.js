@@ -9,7 +9,7 @@ import { chooseColumns, columnChoices, shownColumns } from "./runs-columns.js";
 import { Selection } from "./runs-selection.js";
 import { groupsTable, runsTable } from "./runs-table.js";
 import { showViews } from "./runs-views.js";
-import { options, part } from "./widgets.js";
+import { enable, options, part } from "./widgets.js";
 
 const PAGE = 50;
 const FILTERS = ["q", "state", "probe", "project", "owner", "tag", "group", "parent"];
@@ -21,7 +21,7 @@ const refresh = keepFresh(load);
 form.elements.q.value = fromAddress("q");
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => go({ [target.name]: target.value }));
-part("columns").addEventListener("click", () =>
+enable("columns", () =>
   columnChoices(given(FILTERS)).then((choices) => chooseColumns(choices, go), notifyOf),
 );
 api("/filters").then((choices) => {

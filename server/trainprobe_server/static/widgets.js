@@ -70,6 +70,12 @@ export function throttled(task) {
 
 export const part = (id) => document.getElementById(id);
 
+/** For a button that its page leaves disabled, so that no click is lost while scripts load. */
+export function enable(id, onClick) {
+  part(id)?.addEventListener("click", onClick);
+  part(id)?.removeAttribute("disabled");
+}
+
 export const runLink = (run) => h("a", { href: `/runs/${run.id}` }, run.name);
 
 export function mayChange(run) {
@@ -95,20 +101,23 @@ export function field(label, control, help) {
 /** A modal form. `act` gets its fields; what it throws is shown, and the form stays as typed. */
 export function ask(title, content, verb, act) {
   const problem = h("p", { class: "problem", role: "alert" });
+  const confirm = h("button", { class: "primary" }, verb);
   async function submit(event) {
     event.preventDefault();
+    confirm.disabled = true; // or a second click would do it twice
     try {
       await act(Object.fromEntries(new FormData(event.target)));
       dialog.close();
     } catch (error) {
       problem.textContent = error.message;
+      confirm.disabled = false;
     }
   }
   const buttons = h(
     "div",
     { class: "actions end" },
     h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
-    verb && h("button", { class: "primary" }, verb),
+    verb && confirm,
   );
   const form = h(
     "form",
