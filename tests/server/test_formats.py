@@ -104,7 +104,7 @@ import trainprobe as tp
 from trainprobe_client import Client
 client = Client()
 print(client.cancel(client.submit("gpt", tp.LrRange()).id).state)
-for run in client.list(probe="track").runs:
+for run in [run for run in client.list().runs if run.tracked]:
     streamed = sum(event.count for event in client.stream(run.id) if event.type == "rows")
     print(run.state, run.values, streamed, len(client.report(run.id).series["loss"]["step"]))
 """
@@ -113,6 +113,8 @@ for run in client.list(probe="track").runs:
 @sqlite_only
 def test_the_last_releases_client_tracks_syncs_late_submits_and_reads(api, node, run_old):
     node.start("newrun").log(range(3)).end().send()
+    script = api.submit(example=None, source="pass", script={"args": ["--epochs", "1"]})
+    assert api.client.rerun(script).code.script.args == ["--epochs", "1"]
     api.stop()
     run_old("first", "-c", TRACK.format(wait=0, first=0, end="run.finish(OSError())"))
     api.start()

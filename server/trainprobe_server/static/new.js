@@ -154,16 +154,14 @@ function codeFields(catalog, runs) {
       factory,
     ],
     earlier: [
-      new Field(
-        "code",
-        "Run",
-        h("select", {}, options(earlier)),
-        "",
-        (id) => runs.find((run) => run.id === id).code,
+      new Field("code", "Run", h("select", {}, options(earlier)), "", (id) =>
+        codeOf(runs.find((run) => run.id === id)),
       ),
     ],
   };
 }
+
+const codeOf = ({ code, script }) => ({ ...code, ...(script && { script }) });
 
 async function readFile(file) {
   if (file.size > LARGEST_FILE)

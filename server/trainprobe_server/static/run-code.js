@@ -4,7 +4,7 @@ import { api, notifyOf } from "./api.js";
 import { facts, fill, h } from "./dom.js";
 import { options } from "./widgets.js";
 
-export async function showCode(container, { example, bundle, factory, script }) {
+export async function showCode(container, { code: { example, bundle, factory }, script }) {
   if (!bundle) {
     fill(container, h("p", {}, "The built-in example ", h("code", {}, example), "."));
     return;

@@ -17,7 +17,7 @@ const isTraining = () => live.run.kind === "tracked";
 const secondsBetween = (start, end) =>
   start && end && formatDuration((new Date(end) - new Date(start)) / 1000);
 
-part("code-card").addEventListener("toggle", () => showCode(part("code"), live.run.code), {
+part("code-card").addEventListener("toggle", () => showCode(part("code"), live.run), {
   once: true,
 });
 
