@@ -17,16 +17,16 @@ class RandomState(NamedTuple):
     python: Any
     numpy: Any
     cpu: torch.Tensor
-    #: Empty if CUDA had not started, and `None` if it is left out.
+    #: Empty if CUDA had not started, and `None` if torch has none.
     cuda: list[torch.Tensor] | None
     mps: torch.Tensor | None
 
     @classmethod
-    def capture(cls, *, host_only: bool = False) -> Self:
+    def capture(cls) -> Self:
         cuda = None
-        if not host_only and torch.backends.cuda.is_built():
+        if torch.backends.cuda.is_built():
             cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        mps = not host_only and torch.backends.mps.is_available()
+        mps = torch.backends.mps.is_available()
         return cls(
             random.getstate(),
             np.random.get_state(),
@@ -50,6 +50,22 @@ class RandomState(NamedTuple):
             torch.cuda.manual_seed_all(torch.initial_seed())
         if self.mps is not None:
             torch.mps.set_rng_state(self.mps)
+
+
+class SecondGenerators:
+    """Another set of the host's generators. Each `swap` exchanges it with the global one."""
+
+    def __init__(self) -> None:
+        self._python, self._cpu = random.getstate(), torch.get_rng_state()
+        self._numpy: np.random.BitGenerator = np.random.MT19937(0)
+
+    def swap(self) -> None:
+        # NumPy's is exchanged whole, since copying its state is slow beside a small model's step.
+        others = random.getstate(), np.random.get_bit_generator(), torch.get_rng_state()
+        random.setstate(self._python)
+        np.random.set_bit_generator(self._numpy)
+        torch.set_rng_state(self._cpu)
+        self._python, self._numpy, self._cpu = others
 
 
 def seed_all(seed: int, *, host_only: bool = False) -> None:

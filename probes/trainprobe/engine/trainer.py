@@ -284,7 +284,9 @@ class Trainer:
 
     def zero_gradients(self) -> None:
         for optimizer in self.optimizers:
-            optimizer.zero_grad(set_to_none=True)
+            # Looking is far quicker than the call.
+            if any(p.grad is not None for group in optimizer.param_groups for p in group["params"]):
+                optimizer.zero_grad(set_to_none=True)
 
     def _next_loss(self, callback: StepCallback) -> tuple[list[Any], float]:
         """The next batches that give a loss, and that loss. None, if no update is left to make."""

@@ -33,6 +33,8 @@ def copy_to(batch: Any, device: torch.device | None) -> Any:
 
     It is always a copy, so that a step which changes its batch cannot change the user's data.
     """
+    if _is_flat(batch):
+        return type(batch)(_copy(tensor, device) for tensor in batch)
     return tree_map(lambda leaf: _copy(leaf, device), batch, is_leaf=_is_packed)
 
 
@@ -81,7 +83,7 @@ class OnDevice:
 
 def _leaves(batch: Any) -> Iterator[Any]:
     """It also opens the mappings, records and graphs that pytree does not know."""
-    for leaf in tree_leaves(batch):
+    for leaf in batch if _is_flat(batch) else tree_leaves(batch):
         if isinstance(leaf, Tensor):
             yield leaf
         elif isinstance(leaf, Mapping | list | tuple):
@@ -175,6 +177,11 @@ def is_finite(batch: Any) -> bool:
         for tensor in tensors_in(batch)
         if tensor.is_floating_point() and tensor.layout is torch.strided and not tensor.is_nested
     )
+
+
+def _is_flat(batch: Any) -> bool:
+    """The usual batch, for which pytree would take a noticeable share of a small model's step."""
+    return type(batch) in (list, tuple) and all(type(part) is Tensor for part in batch)
 
 
 def _is_packed(part: object) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import copy_to, count_bytes
-from trainprobe.engine.randomness import RandomState, derive, seed_all
+from trainprobe.engine.randomness import SecondGenerators, derive, seed_all
 from trainprobe.errors import WorkloadError
 
 TAPE_BYTES = 2**30
@@ -26,7 +26,7 @@ class BatchStream:
         self.order = 0
         self._seed, self._key = seed, key
         self._batches: Iterator[Any] | None = None
-        self._random: RandomState | None = None
+        self._random = SecondGenerators()
         self._tape: list[Any] = []
         self._tape_bytes = 0
         self._broken: Exception | None = None
@@ -94,10 +94,8 @@ class BatchStream:
         return has_moved
 
     def _load(self) -> Any:
-        outside = RandomState.capture(host_only=True)
+        self._random.swap()
         try:
-            if self._random:
-                self._random.restore()
             if self._batches is None:
                 self._batches = self._from_tape() if self._is_stream else self._from_loader()
             return next(self._batches)
@@ -106,8 +104,7 @@ class BatchStream:
             self._batches, self._broken = None, error if self._is_stream else None
             raise
         finally:
-            self._random = RandomState.capture(host_only=True)
-            outside.restore()
+            self._random.swap()
 
     def _open(self, *identity: int, skip: int = 0) -> Iterator[Any]:
         seed = derive(self._seed, self._key, *identity)
