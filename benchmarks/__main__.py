@@ -13,6 +13,7 @@ import tempfile
 
 SPEED = (
     "library",
+    "scripts",
     "memory",
     "monitor",
     "store",

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.random import mtrand
 
 
 class RandomState(NamedTuple):
@@ -61,9 +62,9 @@ class SecondGenerators:
 
     def swap(self) -> None:
         # NumPy's is exchanged whole, since copying its state is slow beside a small model's step.
-        others = random.getstate(), np.random.get_bit_generator(), torch.get_rng_state()
+        others = random.getstate(), mtrand.get_bit_generator(), torch.get_rng_state()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        mtrand.set_bit_generator(self._numpy)
         torch.set_rng_state(self._cpu)
         self._python, self._numpy, self._cpu = others
 

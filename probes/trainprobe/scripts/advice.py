@@ -15,6 +15,7 @@ from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.real_run import RealRun
 from trainprobe.scripts.survey import survey
 from trainprobe.words import number
+from trainprobe.workloads.rates_by_step import RatesByStep
 from trainprobe.workloads.script import Script
 
 _ACCUMULATION = r"(\w+_)?accum\w*"
@@ -132,8 +133,12 @@ class Adviser:
         return seen if arrived and examples in (None, size) else None
 
     def _differences(self, seen: RealRun) -> Iterator[Finding]:
-        own, new = _shape(self.run), _shape(seen)
-        if len(own) != len(new) or np.abs(own - new).max() > _SAME_SHAPE:
+        own, new = self.run.rates, seen.rates
+        keeps_ratios = len(own.peaks) == len(new.peaks) and all(
+            math.isclose(before * new.peak, after * own.peak, rel_tol=_SAME_SHAPE)
+            for before, after in zip(own.peaks, new.peaks, strict=True)
+        )
+        if not keeps_ratios or np.abs(_shape(own) - _shape(new)).max() > _SAME_SHAPE:
             yield Finding(
                 code="script_schedule_differs",
                 severity="warning",
@@ -157,7 +162,7 @@ class Adviser:
         )
 
 
-def _shape(run: RealRun) -> np.ndarray[Any, Any]:
-    """The rate over each tenth of the run, and each group's peak, as shares of the highest."""
-    rates = np.repeat(run.rates.highest, 10).reshape(10, -1).mean(axis=1)
-    return np.array([rate / (run.rates.peak or 1) for rate in (*rates, *run.rates.peaks)])
+def _shape(rates: RatesByStep) -> np.ndarray[Any, Any]:
+    """The rate over each tenth of the run, as a share of its peak."""
+    tenths = np.array_split(np.repeat(rates.highest, 10 if len(rates.highest) < 1000 else 1), 10)
+    return np.array([tenth.mean() / (rates.peak or 1) for tenth in tenths])

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from trainprobe.scripts.knobs import RATE, Knob
+from trainprobe.scripts.knobs import BATCH, RATE, Knob
 from trainprobe.scripts.real_run import RealRun
 
 #: A warm-up or a decay can keep a run this far from the rate that its flag names.
@@ -15,7 +15,6 @@ _OTHER = re.compile(
     r"decay|wd|eps|momentum|beta|drop|gamma|smooth|clip|norm|ratio|frac|factor|warm|step[s]|"
     r"epoch|iter|patience|loss|noise|temp|seed"
 )
-_BATCH = re.compile(r"((per_device|per_gpu|train|training|micro|mini)_)*(batch(_?size)?|bsz?)")
 
 
 def rate_knobs(run: RealRun, knobs: list[Knob], flag: str | None) -> list[Knob]:
@@ -24,7 +23,6 @@ def rate_knobs(run: RealRun, knobs: list[Knob], flag: str | None) -> list[Knob]:
         flag = flag.rstrip("=")
         named = (k for k in knobs if k.is_declared and {flag, f"--{flag}"} & set(k.flags))
         return [next(named, Knob(name=flag, value=None, flags=(flag,)))]
-    declared = [knob for knob in knobs if knob.is_declared]
 
     def rank(knob: Knob) -> int | None:
         is_named, is_equal = bool(RATE.search(knob.word)), _is_near(knob.value, run.rates.peak)
@@ -35,8 +33,10 @@ def rate_knobs(run: RealRun, knobs: list[Knob], flag: str | None) -> list[Knob]:
         # The script may scale it, by the batch size for one.
         return 3 if is_named and knob.is_declared else None
 
-    ranked = [(order, knob) for knob in declared or knobs if (order := rank(knob)) is not None]
-    return [knob for _, knob in sorted(ranked, key=lambda pair: pair[0])][:_MOST_GUESSES]
+    ranks = {knob: order for knob in knobs if (order := rank(knob)) is not None}
+    likely = sorted(ranks, key=ranks.__getitem__)
+    # Most scripts let no variable be set, and each try costs a start.
+    return [knob for knob in likely if knob.is_declared][:_MOST_GUESSES] or likely[:1]
 
 
 def tied_to(main: Knob, run: RealRun, knobs: list[Knob]) -> Iterator[Knob]:
@@ -61,7 +61,7 @@ def tied_to(main: Knob, run: RealRun, knobs: list[Knob]) -> Iterator[Knob]:
 def batch_knob(run: RealRun, knobs: list[Knob]) -> Knob | None:
     """The one flag that sets the batch size of a run whose length in examples it leaves alone."""
     found = [
-        k for k in knobs if k.is_declared and _BATCH.fullmatch(k.word) and k.value == run.batch_size
+        k for k in knobs if k.is_declared and BATCH.fullmatch(k.word) and k.value == run.batch_size
     ]
     return found[0] if len(found) == 1 and run.by_epochs else None
 

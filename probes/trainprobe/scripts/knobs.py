@@ -13,6 +13,7 @@ from trainprobe.scripts.sandbox.variables import Variables
 
 #: A name for a learning rate.
 RATE = re.compile(r"(^|_)(b?lr\d?|learn(ing)?_?rate|eta|step_?size|peak)($|_)|lr$")
+BATCH = re.compile(r"((per_device|per_gpu|train|training|micro|mini)_)*(batch(_?size)?|bsz?)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,8 @@ class Knob:
     flags: tuple[str, ...]
     #: Whether it is written as one word, `flag=value`.
     is_joined: bool = True
+    #: Whether a new one must stand before the others, as before a subcommand.
+    goes_first: bool = False
     #: For a variable, which the script may or may not let be set: the number of its scope.
     scope: int | None = None
 
@@ -59,6 +62,7 @@ class Knob:
                 words[index + (not equals)] = f"{flag}={text}" if equals else text
                 is_there = True
         new = [f"{self.flags[0]}={text}"] if self.is_joined else [self.flags[0], text]
+        end = 0 if self.goes_first else end
         return words if is_there else [*words[:end], *new, *words[end:]]
 
 
@@ -78,7 +82,8 @@ class Knobs:
         declared = dict(self._parsed)
         for value in {id(value): value for value in reversed(held)}.values():
             declared = {knob.name: knob for knob in _declared_by(value)} | declared
-        is_bare = any(re.match(r"[\w.]+=", word) for word in self._process.script.args)
+        # Beside a parser's own flags, a setting can only come as a bare `name=value`.
+        is_bare = self._parsed or any(re.match(r"[\w.]+=", w) for w in self._process.script.args)
         guessed: dict[str, Knob] = {}
         for number, scope in enumerate(variables.scopes):
             for name, value in scope.read().items():
@@ -91,6 +96,7 @@ class Knobs:
 
     def _parse(self, parse: Any, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
         result = parse(parser, *args, **kwargs)
+        takes_rest = any(a.nargs in (argparse.PARSER, argparse.REMAINDER) for a in parser._actions)
         for action in parser._actions:
             value = getattr(result[0], action.dest, None)
             is_open = value is None and action.type in (float, int)
@@ -100,8 +106,13 @@ class Knobs:
                 and (_is_number(value) or is_open)
             ):
                 flags = sorted(action.option_strings, key=lambda flag: not flag.startswith("--"))
-                knob = Knob(name=action.dest, value=value, flags=tuple(flags), is_joined=False)
-                self._parsed[action.dest] = knob
+                self._parsed[action.dest] = Knob(
+                    name=action.dest,
+                    value=value,
+                    flags=tuple(flags),
+                    is_joined=False,
+                    goes_first=takes_rest,
+                )
         return result
 
 

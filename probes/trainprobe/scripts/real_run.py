@@ -88,6 +88,7 @@ PLATEAU = "ReduceLROnPlateau follows the loss, which is not known, so it was tak
 NO_VALIDATION = Finding(
     code="script_no_validation",
     severity="note",
-    message="No validation batches were found, so trials are scored on the training data. "
-    "Evaluate on a DataLoader in the script, or give a factory a `val`.",
+    message="No validation batches were found that the training loss can score, so trials are "
+    "scored on batches of the training data, and may not show overfitting. Evaluate on a "
+    "DataLoader in the script, or give a factory a `val`.",
 )

@@ -18,9 +18,10 @@ from trainprobe.scripts.advice import Adviser
 from trainprobe.scripts.flags import batch_knob
 from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.loop.driver import Driver
-from trainprobe.scripts.real_run import RealRun
+from trainprobe.scripts.real_run import NO_VALIDATION, RealRun
 from trainprobe.scripts.sandbox.overlay import real_disk
 from trainprobe.scripts.survey import survey
+from trainprobe.scripts.validation import can_score
 from trainprobe.session import execute
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
@@ -63,6 +64,10 @@ def open_script(
             driver = Driver(script, seed, workload)
             stack.callback(driver.close)
             workload = driver.workload()
+        if workload.val is not None and not can_score(workload.train, workload.val):
+            workload.val, run.evidence["validation"] = None, "its batches are unlike training's"
+        if workload.val is None:
+            run.findings.append(NO_VALIDATION)
         workload.data_version = script.command
         own = next(workload.model.parameters()).device
         if device != "auto" and torch.device(device).type != own.type:

@@ -13,7 +13,6 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from trainprobe.engine.data.loaders import stated_batch_size
 from trainprobe.errors import WorkloadError
 from trainprobe.scripts.real_run import (
-    NO_VALIDATION,
     PLATEAU,
     Fact,
     RealRun,
@@ -205,7 +204,6 @@ def _real_run(workload: Workload, process: Process, name: str, place: str) -> Re
             **its,
             "validation": "none given" if workload.val is None else "the Trainer's",
         },
-        findings=[NO_VALIDATION] if workload.val is None else [],
     )
 
 

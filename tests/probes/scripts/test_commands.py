@@ -53,6 +53,20 @@ parser.add_argument("--speed", type=float, default=1.0)
 args = parser.parse_args()
 fit(args.blr * args.speed / 4)
 """
+SUBCOMMAND = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--lr", type=float, default=0.01)
+parser.add_subparsers().add_parser("train")
+fit(parser.parse_args().lr)
+"""
+OVERRIDES = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("overrides", nargs="*")
+config = {"lr": 0.01}
+config.update((word[:2], float(word[3:])) for word in parser.parse_args().overrides)
+fit(config["lr"])
+"""
 
 
 @pytest.mark.parametrize(
@@ -64,8 +78,10 @@ fit(args.blr * args.speed / 4)
         ([DATA, LOOP, HYDRA], "+name='a b'", "'+name=a b' optimizer.lr=0.05"),
         ([DATA, LOOP, TYPER], "", "--step-size 0.05"),
         ([DATA, LOOP, SCALED], "", "--blr 0.2"),
+        ([DATA, LOOP, SUBCOMMAND], "train", "--lr 0.05 train"),
+        ([DATA, LOOP, OVERRIDES], "", "lr=0.05"),
     ],
-    ids=["argparse", "given", "globals", "hydra", "typer", "scaled"],
+    ids=["argparse", "given", "globals", "hydra", "typer", "scaled", "subcommand", "overrides"],
 )
 def test_the_flag_that_sets_the_rate_is_found(parts, args, expected, tmp_path):
     write_tree(tmp_path, {"config.yaml": "optimizer: {eps: 0.01, lr: 0.01}"})
@@ -112,6 +128,20 @@ def test_a_floor_that_stays_behind_is_named():
         script(DATA, LOOP, GLOBALS.replace("peak, min_lr)", "peak, 0.005)")), lr=0.1
     )
     assert findings == ["script_schedule_differs"]
+
+
+def test_each_groups_flag_is_scaled_and_one_that_stays_behind_is_named():
+    groups = """
+        parser.add_argument("--body-lr", type=float, default=0.0005)
+        rates = [parser.parse_args().body_lr, args.lr]
+        groups = [{"params": model[2 * i].parameters(), "lr": rates[i]} for i in (0, 1)]
+        optimizer = torch.optim.SGD(groups)
+        """
+    source = SET_UP.replace("parse_args()", "parse_known_args()[0]")
+    recipe, findings = advise(script(source, groups, EPOCHS), lr=0.1)
+    assert (recipe.command, findings) == ("python train.py --lr 0.1 --body-lr 0.005", [])
+    fixed = groups.replace("parser.parse_args().body_lr", "0.0005")
+    assert advise(script(source, fixed, EPOCHS), lr=0.1)[1] == ["script_schedule_differs"]
 
 
 def test_the_advised_command_of_a_module_trains_better(tmp_path, monkeypatch):

@@ -106,6 +106,18 @@ for step in range(20):
         batch = next(batches := iter(train))
     learn(*batch)
 """
+CYCLING = """
+import itertools
+val = DataLoader(val.dataset, 24)
+for step, batch in zip(range(40), itertools.cycle(train)):
+    learn(*batch)
+    with torch.no_grad():
+        accuracy = (torch.cat([model(a).argmax(1) for a, _ in val]) == y[256:]).float().mean()
+"""
+LOADED_BEFOREHAND = """
+for inputs, targets in list(train) * 2:
+    learn(inputs.expand(5, 16, 8), targets[:3].expand(5, 3))
+"""
 IN_A_CLASS = """
 class Batches:
     def __init__(self, low, high):
@@ -143,14 +155,26 @@ def twin(**keys):
     ("loop", "steps", "examples", "peak", "clip", "has_val"),
     [
         (EPOCHS, 64, (16, 1), 0.01, None, True),
-        (ACCUMULATING, 32, (16, 2), 0.5, 0.3, False),
+        (ACCUMULATING, 32, (16, 2), 0.5, 0.3, True),
         (ACCELERATE, 20, (16, 2), 0.01, 0.3, True),
         (FETCHING_AHEAD, 40, (16, 1), 0.009, None, True),
         (SLICING, 32, (32, 1), 0.01, None, False),
-        (NEXT_BATCH, 20, (16, 1), 0.01, None, False),
+        (NEXT_BATCH, 20, (16, 1), 0.01, None, True),
+        (CYCLING, 40, (16, 1), 0.01, None, True),
+        (LOADED_BEFOREHAND, 32, (16, 1), 0.01, None, False),
         (IN_A_CLASS, 30, (8, 1), 0.01, None, True),
     ],
-    ids=["epochs", "accumulating", "accelerate", "ahead", "slicing", "next", "class"],
+    ids=[
+        "epochs",
+        "accumulating",
+        "accelerate",
+        "ahead",
+        "slicing",
+        "next",
+        "cycle",
+        "list",
+        "class",
+    ],
 )
 def test_a_loop_is_understood_and_outlasts_its_own_end(loop, steps, examples, peak, clip, has_val):
     target = script(loop)
@@ -316,6 +340,40 @@ def test_early_stopping_does_not_shorten_the_run_in_silence():
     )
     assert run.rates.highest == pytest.approx([0.01] * 80 + [0.001] * 80)
     assert codes(run) == ["script_length_assumed"]
+
+
+def test_a_loop_that_ends_by_the_clock_is_not_counted():
+    timed = """
+        import time
+        deadline = time.process_time() + 0.2
+        while time.process_time() < deadline or len(optimizer.state) < 9:
+            learn(x, y)
+            optimizer.state[len(optimizer.state)] = {}
+        """
+    run = real_run(script(timed))
+    assert run.steps == 10_000
+    assert "trains for a length of time" in run.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("loaders", "batches"),
+    [
+        ("train_again, val", 2),
+        ("train_again,", 2),
+        ("unlabelled,", None),
+    ],
+)
+def test_validation_data_is_chosen_by_name_and_must_suit_the_loss(loaders, batches):
+    target = script(f"""
+        train_again = DataLoader(TensorDataset(x[:256], y[:256]), 64)
+        unlabelled = DataLoader(TensorDataset(x), 64)
+        for batch in train:
+            learn(*batch)
+        with torch.no_grad():
+            [model(batch[0]) for loader in ({loaders}) for batch in loader]
+        """)
+    with opened(target) as found:
+        assert (found.workload.val and len(found.workload.val)) == batches
 
 
 def test_a_plateau_and_an_annealed_loss_are_named():

@@ -13,9 +13,9 @@ from trainprobe.errors import WorkloadError
 from trainprobe.reporting.events import Finding
 from trainprobe.scripts.loop.hand_loop import HandLoop
 from trainprobe.scripts.loop.live_loop import LiveLoop
-from trainprobe.scripts.loop.sources import Draws, Groups, Sampler, plain_loader
 from trainprobe.scripts.loop.turns import Goal
 from trainprobe.scripts.sandbox.process import Ended
+from trainprobe.scripts.sources import Draws, Groups, Sampler, plain_loader
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
 

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from trainprobe.errors import WorkloadError
 from trainprobe.scripts.loop.watcher import Handler, Real, Watcher
+from trainprobe.scripts.sources import Sampler
 from trainprobe.workloads.rates_by_step import Group, RatesByStep
 
 #: The first is often unlike the others. The second is counted, and the third is tested.
@@ -71,7 +72,11 @@ class FirstSteps(Handler):
         """The one loader or function that gives the training batches, if there is one."""
         sources = self._watcher.trained_on
         is_alone = len({id(getattr(source, "dataset", source)) for source in sources}) == 1
-        return list(sources)[-1] if is_alone and sources.total() >= STEPS - 1 else None
+        if not is_alone or sources.total() < STEPS - 1:
+            return None
+        source = list(sources)[-1]
+        # A loader that gave all of its batches beforehand cannot be made to give others.
+        return source if self.usual.batches or isinstance(source, Sampler) else None
 
     @property
     def batches_in_step(self) -> int:

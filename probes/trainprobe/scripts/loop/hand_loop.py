@@ -1,7 +1,7 @@
 """What a hand-written loop's first steps and its rehearsal say of the real run."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,24 +9,22 @@ import torch
 from trainprobe.engine.data.loaders import stated_batch_size
 from trainprobe.errors import WorkloadError
 from trainprobe.reporting.events import Finding
-from trainprobe.scripts.knobs import Knob
+from trainprobe.scripts import validation
+from trainprobe.scripts.knobs import BATCH, Knob
 from trainprobe.scripts.loop import extrapolation
 from trainprobe.scripts.loop.first_steps import ACTS, FirstSteps
 from trainprobe.scripts.loop.rehearsal import Rehearsal
 from trainprobe.scripts.loop.rewinding import Place
-from trainprobe.scripts.loop.sources import Sampler, length_of, plain_loader, without_workers
 from trainprobe.scripts.loop.watcher import Watcher
 from trainprobe.scripts.real_run import (
-    NO_VALIDATION,
     PLATEAU,
     RealRun,
     assumed_length,
     assumed_schedule,
 )
+from trainprobe.scripts.sources import Sampler, length_of, plain_loader
 from trainprobe.words import counted
 from trainprobe.workloads.defaults import ASSUMED_STEPS
-
-_SAMPLED_VALIDATION_BATCHES = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +52,13 @@ def rehearse(watcher: Watcher, first: FirstSteps, knobs: list[Knob]) -> HandLoop
     rehearsal = Rehearsal(watcher, first)
     rehearsal.run()
 
-    stated = stated_batch_size(plain_loader(source))
+    batch_size, basis = _batch_size(watcher, source, knobs)
     length = length_of(source)
     epoch = math.ceil(length / batches) if length and math.isfinite(length) else None
-    val = _validation_data(watcher, source)
+    val = validation.choose(watcher.evaluated_on, source, variables)
     run = RealRun(
         rates=first.rates,
-        batch_size=stated or (None if watcher.inputs is None else len(watcher.inputs)),
+        batch_size=batch_size,
         accumulation=batches,
         clip=next(iter(first.usual.clips), None),
         precision=watcher.precision,
@@ -70,12 +68,10 @@ def rehearse(watcher: Watcher, first: FirstSteps, knobs: list[Knob]) -> HandLoop
             "loop": f"written by hand, on batches from {_name(source)}",
             "length": "counted in a rehearsal",
             "schedule": "read at each step of the rehearsal",
-            "batch size": "the loader's" if stated else "the first dimension of the model's input",
+            "batch size": basis,
             "clipping": "from its calls of clip_grad_norm_",
             "precision": "from autocast, as the model ran",
-            "validation": f"{_name(val)}, which it evaluates on"
-            if val is not None
-            else "none seen",
+            "validation": "none seen" if val is None else _name(val),
         },
     )
     steps = _length(run, rehearsal, knobs, epoch, watcher.process.script.steps)
@@ -89,7 +85,7 @@ def rehearse(watcher: Watcher, first: FirstSteps, knobs: list[Knob]) -> HandLoop
     stopper = extrapolation.stated_steps(knobs, steps)
     is_counted = watcher.process.script.steps or (stopper and stopper.number <= steps + 1)
     run.by_epochs = bool(epoch and not is_counted and _is_whole_passes(steps, length, batches))
-    run.findings += _findings(first, rehearsal, has_val=val is not None)
+    run.findings += _findings(first, rehearsal)
     _keep_stepping_groups(run, made, first)
     for weight in first.weights:  # `val` may keep the script's variables alive
         weight.grad, weight.data = None, torch.empty(0, dtype=weight.dtype, device=weight.device)
@@ -127,6 +123,12 @@ def _length(
         why = "The script goes on with another optimizer, and only the first one's part is probed."
         run.findings.append(assumed_length(seen, why))
         return seen
+    if not looped and not stated and any(loop.reads_clock for loop in rehearsal.loops):
+        run.evidence["length"] = "assumed"
+        run.findings.append(
+            assumed_length(ASSUMED_STEPS, "The script trains for a length of time.")
+        )
+        return ASSUMED_STEPS
     if rehearsal.cut_short:
         why = f"The rehearsal {rehearsal.cut_short.rstrip('.')}, after {counted(seen, 'step')}."
     elif rehearsal.ends_on_evaluation and looped and planned and planned > seen + 1:
@@ -146,14 +148,15 @@ def _is_whole_passes(steps: int, length: Any, batches: int) -> bool:
     return any(steps % each == 0 for each in lengths) or -(steps * batches) % length < batches
 
 
-def _validation_data(watcher: Watcher, train: Any) -> Any:
-    for source in watcher.evaluated_on:
-        if isinstance(source, Sampler):
-            if source is not train:
-                return replace(source, length=_SAMPLED_VALIDATION_BATCHES)
-        elif train is not None and source.dataset is not getattr(train, "dataset", None):
-            return without_workers(plain_loader(source)) if hasattr(train, "dataset") else None
-    return None
+def _batch_size(watcher: Watcher, source: Any, knobs: list[Knob]) -> tuple[int | None, str]:
+    """With how it is known. The input's first dimension may be time, or count tokens."""
+    if stated := stated_batch_size(plain_loader(source)):
+        return stated, "the loader's"
+    shape = () if watcher.inputs is None else watcher.inputs.shape
+    for knob in knobs:
+        if BATCH.fullmatch(knob.word) and knob.value and (not shape or knob.value in shape[:2]):
+            return int(knob.value), f"from `{knob.name}`"
+    return (shape[0], "the first dimension of the model's input") if shape else (None, "not seen")
 
 
 def _name(source: Any) -> str:
@@ -165,7 +168,7 @@ def _name(source: Any) -> str:
     return f"a DataLoader of {counted(int(length), 'batch', 'batches')}" if length else "a stream"
 
 
-def _findings(first: FirstSteps, rehearsal: Rehearsal, *, has_val: bool) -> list[Finding]:
+def _findings(first: FirstSteps, rehearsal: Rehearsal) -> list[Finding]:
     findings = [assumed_schedule(PLATEAU)] if rehearsal.has_plateau else []
     if first.quirks:
         message = (
@@ -179,4 +182,4 @@ def _findings(first: FirstSteps, rehearsal: Rehearsal, *, has_val: bool) -> list
             "use the loss of its first steps. To probe the later one, turn the annealing off."
         )
         findings.append(Finding(code="script_loss_changes", severity="warning", message=message))
-    return findings if has_val else [*findings, NO_VALIDATION]
+    return findings

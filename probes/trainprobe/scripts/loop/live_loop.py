@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from trainprobe.engine.data.batches import copy_to, tensors_in
 from trainprobe.engine.randomness import seed_all
@@ -18,11 +19,11 @@ from trainprobe.scripts.loop.first_steps import STEPS, FirstSteps
 from trainprobe.scripts.loop.hand_loop import HandLoop
 from trainprobe.scripts.loop.memory import Memory
 from trainprobe.scripts.loop.rewinding import HOOK, Loops
-from trainprobe.scripts.loop.sources import Draw, plain_loader
 from trainprobe.scripts.loop.turns import Goal, Turns
 from trainprobe.scripts.loop.watcher import Watcher
 from trainprobe.scripts.refusals import before_training
 from trainprobe.scripts.sandbox.process import Ended, Process
+from trainprobe.scripts.sources import Draw, plain_loader
 from trainprobe.scripts.trainers import keep_fitting
 from trainprobe.workloads.script import Script
 
@@ -47,6 +48,7 @@ class LiveLoop:
             process = Process(script, seed, quiet=True, rewrite=self._loops.rewrite)
             stack.enter_context(process)
             process.patches.set(builtins, HOOK, self._loops.run)
+            process.patches.wrap(itertools, "cycle", _cycle)
             try:
                 self._take_over(Watcher(process, scaling=not loop.is_plain), loop)
             except Ended as end:
@@ -146,6 +148,13 @@ class LiveLoop:
         seeders = filter(None, (_seeder_of(value) for _, value in self.variables.items()))
         for index, reseed in enumerate(seeders, start=2):
             reseed(seed + index)
+
+
+def _cycle(cycle: Any, items: Any) -> Any:
+    """A fed loader never ends, so the real `cycle` would keep every batch of every trial."""
+    if not isinstance(items, DataLoader):
+        return cycle(items)
+    return itertools.chain.from_iterable(itertools.repeat(items))
 
 
 def _seeder_of(value: object) -> Callable[[int], object] | None:

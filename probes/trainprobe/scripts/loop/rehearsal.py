@@ -18,9 +18,9 @@ from trainprobe.failure import explain
 from trainprobe.scripts.loop.first_steps import FirstSteps
 from trainprobe.scripts.loop.memory import Memory
 from trainprobe.scripts.loop.rewinding import loops_around
-from trainprobe.scripts.loop.sources import length_of, plain_loader
 from trainprobe.scripts.loop.watcher import Handler, Real, Watcher
 from trainprobe.scripts.sandbox.process import Ended
+from trainprobe.scripts.sources import last_batch, length_of, plain_loader
 
 SECONDS = 20.0
 _REMEMBERED_OUTPUTS = 16
@@ -120,7 +120,8 @@ class Rehearsal(Handler):
             if position and position == length - 1:  # the last may be a short one
                 return batch
             self._batches[source] = batch
-        return copy.copy(self._batches[source])
+        batch = copy.copy(self._batches[source])
+        return last_batch(source, batch) if position == length - 1 else batch
 
     def on_schedule(self, scheduler: LRScheduler, real: Real) -> None:
         if isinstance(scheduler, ReduceLROnPlateau):

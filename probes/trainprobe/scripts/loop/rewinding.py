@@ -1,6 +1,7 @@
 """The loops around a script's training step: how long they are, and starting them over."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 #: The built-in under which a rewritten script finds `Loops.run`.
 HOOK = "__trainprobe_loop__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_CLOCK = re.compile(r"time(?!step)|elapsed|deadline|perf_counter|seconds|minutes|hours", re.I)
 Place = tuple[str, int]
 
 
@@ -22,6 +24,15 @@ class Loop:
     @property
     def place(self) -> Place:
         return self.frame.f_code.co_filename, self.node.lineno
+
+    @property
+    def reads_clock(self) -> bool:
+        """Whether a condition on which it ends speaks of time."""
+        tests = [self.node.test] if isinstance(self.node, ast.While) else []
+        for node in ast.walk(self.node):
+            if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Break | ast.Return):
+                tests.append(node.test)
+        return any(_CLOCK.search(ast.unparse(test)) for test in tests)
 
     def holds(self, frame: FrameType, line: int) -> bool:
         return frame is self.frame and self.node.lineno <= line <= (self.node.end_lineno or 0)

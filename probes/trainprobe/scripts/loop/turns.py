@@ -93,12 +93,8 @@ class Turns(Handler):
         pass
 
     def on_fetch(self, source: Any, position: int, real: Real) -> Any:
-        is_training = torch.is_grad_enabled()
-        if is_training and getattr(source, "dataset", source) is self._dataset:
-            return next(self._batches)
-        if position and not is_training:  # its own evaluation is of no use to a trial
-            raise StopIteration
-        return real()
+        is_fed = torch.is_grad_enabled() and getattr(source, "dataset", source) is self._dataset
+        return next(self._batches) if is_fed else real()
 
     def _set_mode(self, real: Real, module: nn.Module, mode: bool = True) -> Any:
         return module if self.is_evaluating else real()

@@ -18,9 +18,9 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader
 
 from trainprobe.engine.data.batches import tensors_in
-from trainprobe.scripts.loop.sources import Calls, Pass, Sampler, identity
 from trainprobe.scripts.sandbox.process import Process
 from trainprobe.scripts.sandbox.variables import Variables
+from trainprobe.scripts.sources import Calls, Pass, Sampler, identity
 
 _HALVES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 Real = Callable[[], Any]

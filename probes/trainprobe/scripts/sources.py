@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader
 
 from trainprobe.engine.data.batches import tensors_in
@@ -61,8 +62,19 @@ def length_of(source: Any) -> float | None:
         return None
 
 
-def without_workers(loader: DataLoader[Any]) -> DataLoader[Any]:
-    """For a loader of an earlier start, whose classes a new process could not find."""
+def last_batch(loader: Any, batch: Any) -> Any:
+    """A full batch, cut to the size of the loader's last one."""
+    size = getattr(loader, "batch_size", None)
+    if not (isinstance(loader, DataLoader) and size) or loader.drop_last:
+        return batch
+    left = (length_of(loader.sampler) or size) % size or size
+    return tree_map_only(Tensor, lambda t: t[: int(left)] if t.shape[:1] == (size,) else t, batch)
+
+
+def without_workers(loader: Iterable[Any]) -> Iterable[Any]:
+    """For one batch, or for a loader of an earlier start, whose classes no worker could find."""
+    if not isinstance(loader, DataLoader):
+        return loader
     clone = copy.copy(loader)
     vars(clone).update(num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0)
     return clone
