@@ -104,8 +104,9 @@ def time_steps(
         elif longest and loaders.is_indexed(source):
             candidates = loaders.fetch(source, _covering(longest, batch_size))
             batch = max(itertools.chain([batch], candidates), key=count_bytes)
+        batch = _first_step(trainer, batch)
         with trainer.changed(0, train=[batch]):
-            compute = statistics.median([_time_step(trainer) for _ in range(1 + steps)][1:])
+            compute = statistics.median([_time_step(trainer) for _ in range(steps)])
         if accumulates:  # later forward passes then run beside the gradients
             trainer.backward([batch, batch])
             trainer.zero_gradients()
@@ -134,6 +135,14 @@ def _load(trainer: Trainer, count: int) -> tuple[Any, float]:
         if largest is None or count_bytes(batch) > count_bytes(largest):
             largest = batch
     return largest, statistics.fmean(waits[workers:])
+
+
+def _first_step(trainer: Trainer, batch: Any) -> Any:
+    """Gives the batch that it was taken on: a later one, if this has nothing to learn from."""
+    with trainer.changed(0, train=itertools.chain([batch], trainer.stream)):
+        _time_step(trainer)
+        used = trainer.stream.position - 1
+        return next(trainer.stream.peek(1, used)) if used else batch
 
 
 def _time_step(trainer: Trainer) -> float:
