@@ -99,6 +99,14 @@ def test_a_loader_prepared_by_accelerate_changes_size():
     assert len(next(iter(train))[0]) == 32
 
 
+def test_an_optimizer_prepared_by_accelerate_is_known_for_what_it_is():
+    workload, probe = toy(), tp.Curvature(iterations=4)
+    shell = accelerate.Accelerator(cpu=True).prepare(workload["optimizer"])
+    report = tp.run(workload | {"optimizer": shell}, probe)
+    assert report.workload["optimizer"] == "Adam"
+    assert report.values == tp.run(workload, probe).values
+
+
 class Delegating(DataLoader):
     def __iter__(self):
         return iter(loader())
@@ -187,6 +195,13 @@ def test_a_held_out_batch_with_no_labels_is_left_out():
 )
 def test_a_batch_with_no_labels_stops_no_probe(probe, value):
     assert tp.run(with_a_masked_batch(0), probe).values[value] > 0
+
+
+@pytest.mark.parametrize("probe", [tp.BatchFit(cap=64), tp.BatchSearch(budget=0.5)])
+def test_steps_are_timed_on_a_batch_that_has_labels(probe):
+    report = tp.run(tagging(16, lambda row: 0 if row < 64 else 8, steps=200), probe)
+    assert "batches_without_loss" in codes(report)
+    assert not codes(report, "error")
 
 
 def test_the_diagnosis_blames_nothing_for_it():

@@ -9,6 +9,8 @@ from torch.optim import Optimizer
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.snapshot import Snapshot
 
+_FRAMEWORKS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
+
 
 def is_optimizer(item: object) -> bool:
     """Some wrappers, as schedulefree's, have an optimizer's interface but not its class."""
@@ -21,6 +23,12 @@ def unwrapped(optimizer: Optimizer) -> Optimizer:
     inner = vars(optimizer).get("_optimizer") or vars(optimizer).get("optimizer")
     is_shell = isinstance(inner, Optimizer) and "param_groups" not in vars(optimizer)
     return unwrapped(inner) if inner and is_shell else optimizer
+
+
+def without_framework(optimizer: Optimizer) -> Optimizer:
+    """A framework's shell only hides the kind of optimizer. Another, as Lookahead, has a rule."""
+    package = type(optimizer).__module__.partition(".")[0]
+    return unwrapped(optimizer) if package in _FRAMEWORKS else optimizer
 
 
 def with_modes(optimizers: Iterable[Optimizer]) -> list[Any]:

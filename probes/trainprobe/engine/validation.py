@@ -2,12 +2,13 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from trainprobe.engine.optimizers import is_optimizer
+from trainprobe.engine.optimizers import is_optimizer, without_framework
 from trainprobe.engine.schedules import SHAPES
 from trainprobe.errors import WorkloadError, suggest
 from trainprobe.workloads.workload import Workload
@@ -18,8 +19,8 @@ _WRAPPERS = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"
 
 
 def optimizers_of(workload: Workload) -> list[Optimizer]:
-    given = workload.optimizer
-    return list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+    given: Any = workload.optimizer
+    return list(map(without_framework, given if isinstance(given, list | tuple) else [given]))
 
 
 def validate(workload: Workload) -> None:
