@@ -161,3 +161,37 @@ def test_the_remedy_for_a_missing_trainer_works():
         probed(module, loader())
     report = probed(module, loader(), optimizer=optim.SGD(module.parameters(), 0.1))
     assert len(report.series["warm_up"]["loss"]) == STEPS
+
+
+class Timed(Plain):
+    def on_train_epoch_start(self):
+        self.scale = 1 + self.current_epoch
+
+    def training_step(self, batch, batch_idx):
+        self.log("lr", self.trainer.lr_scheduler_configs[0].scheduler.get_last_lr()[0])
+        offset = batch_idx + self.global_step / 10 + len(self.trainer.train_dataloader)
+        return self.scale * super().training_step(batch, batch_idx) + offset
+
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        self.scale += batch_idx / self.global_step
+
+
+def test_time_passes_as_under_the_trainer():
+    module, train = Timed(), loader(count=96, shuffle=False)
+    assert probed(module, train).series["warm_up"]["loss"] == fitted(module, train)
+
+
+@pytest.mark.parametrize(
+    ("probe", "value"),
+    [
+        (tp.LrRange(loss="val", steps=30, start_lr=1e-3, val_batches=1), "lr"),
+        (tp.BatchFit(cap=64), "max_batch_size"),
+        (tp.Curvature(iterations=4), "sharpness"),
+    ],
+)
+def test_a_step_may_skip_batches_by_their_index(probe, value):
+    def step(self, batch, batch_idx):
+        return Plain.training_step(self, batch, batch_idx) if batch_idx % 5 else None
+
+    workload = tp.Workload.from_lightning(module_with(training_step=step), loader(), loader())
+    assert tp.run(workload, probe).values[value] > 0

@@ -297,6 +297,7 @@ class Trainer:
                 callback.before_forward(batches[0])
                 return [], math.nan
             if self.workload.update is None:
+                self.hooks.before_batches(len(batches))
                 loss = self.backward(batches, callback)
             else:
                 callback.before_forward(batches[0])

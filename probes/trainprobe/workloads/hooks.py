@@ -10,6 +10,9 @@ class StepHooks:
     #: The user's hooks that cannot be run, by name.
     not_run: Sequence[str] = ()
 
+    def before_batches(self, count: int) -> None:
+        """The next `count` calls of the step train. Any others only measure."""
+
     def before_update(self, model: Any) -> None:
         """The gradients are whole, unscaled and not yet clipped."""
 

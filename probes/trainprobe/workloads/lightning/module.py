@@ -1,6 +1,7 @@
 """The keys of a workload, from a module's own hooks."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from torch.optim import Optimizer
@@ -21,8 +22,8 @@ def describe(module: Any, train: Any, val: Any, keys: dict[str, Any]) -> dict[st
     datamodule = keys.pop("datamodule", None) or (train if hasattr(train, "setup") else None)
     steps = keys.get("steps") or ASSUMED_STEPS
 
-    def plan_for(steps: int, batches: int | None) -> Plan:
-        return Plan(module, datamodule, steps, batches, keys.get("accumulation") or 1)
+    def plan_for(steps: int, train: Any) -> Plan:
+        return Plan(module, datamodule, steps, train, keys.get("accumulation") or 1)
 
     with plan_for(steps, None).attached():
         for holder in filter(None, (datamodule, module)):
@@ -34,8 +35,7 @@ def describe(module: Any, train: Any, val: Any, keys: dict[str, Any]) -> dict[st
             train = _loader(datamodule, module, "train_dataloader")
             val = _loader(datamodule, module, "val_dataloader") if val is None else val
     train, val = as_one(train, val)
-    batches = _length(train)
-    plan = plan_for(steps, batches)
+    plan = plan_for(steps, train)
     if (given := keys.get("optimizer")) is None:
         _configure(plan)
     else:
@@ -48,7 +48,7 @@ def describe(module: Any, train: Any, val: Any, keys: dict[str, Any]) -> dict[st
         "train": train,
         "val": val,
         "step": None if keys.get("loss") else TrainingStep(plan),
-        "schedule": (lambda _, n: _Stepper(plan_for(n, batches))) if has_shape else "constant",
+        "schedule": (lambda _, n: _Stepper(plan_for(n, train))) if has_shape else "constant",
     } | keys
 
 
@@ -56,11 +56,12 @@ class _Stepper:
     """Steps the module's first scheduler as the Trainer would: by default, once an epoch."""
 
     def __init__(self, plan: Plan) -> None:
-        config = _configure(plan)[0]
-        self._plan, self._scheduler = plan, config["scheduler"]
+        _configure(plan)
+        config = plan.lr_scheduler_configs[0]
+        self._plan, self._scheduler = plan, config.scheduler
         self.optimizer = self._scheduler.optimizer
-        interval = 1 if config.get("interval") == "step" else plan.steps_per_epoch
-        self._every = interval and interval * config.get("frequency", 1)
+        interval = 1 if config.interval == "step" else plan.steps_per_epoch
+        self._every = interval and interval * config.frequency
 
     def step(self) -> None:
         plan = self._plan
@@ -76,15 +77,8 @@ def _loader(datamodule: Any, module: Any, method: str) -> Any:
     return next((getattr(holder, method)() for holder in holders), None)
 
 
-def _length(train: Any) -> int | None:
-    try:
-        return len(train)
-    except TypeError:
-        return None
-
-
-def _configure(plan: Plan) -> list[Mapping[str, Any]]:
-    """Fills in the plan, from any of the forms that Lightning allows. Gives scheduler settings."""
+def _configure(plan: Plan) -> None:
+    """Fills in the plan, from any of the forms that Lightning allows."""
     with plan.attached():
         pending = [plan.model.configure_optimizers()]
     configs: list[Mapping[str, Any]] = []
@@ -100,5 +94,5 @@ def _configure(plan: Plan) -> list[Mapping[str, Any]]:
                 plan.optimizers.append(item)
             case _ if item is not None:
                 configs.append({"scheduler": item})
-    plan.schedulers = [config["scheduler"] for config in configs]
-    return configs
+    defaults = {"interval": "epoch", "frequency": 1}
+    plan.lr_scheduler_configs = [SimpleNamespace(**{**defaults, **config}) for config in configs]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -32,18 +33,26 @@ class Plan:
     is_global_zero = True
     sanity_checking = testing = predicting = fast_dev_run = False
     logger, loggers = _Silent(), ()
+    # The Trainer's defaults.
+    log_every_n_steps, limit_train_batches = 50, 1.0
 
     def __init__(
-        self, module: Any, datamodule: Any, steps: int, batches: int | None, accumulation: int
+        self, module: Any, datamodule: Any, steps: int, train: Any, accumulation: int
     ) -> None:
         self.model = self.lightning_module = module
         self.datamodule, self.accumulate_grad_batches = datamodule, accumulation
+        self.train_dataloader, batches = train, _length(train)
         self.num_training_batches = batches or float("inf")
         self.steps_per_epoch = batches and -(-batches // accumulation)
         self.max_steps = self.estimated_stepping_batches = steps
         self.max_epochs = -(-steps // (self.steps_per_epoch or steps))
         self.optimizers: list[Any] = []
-        self.schedulers: list[Any] = []
+        self.lr_scheduler_configs: list[SimpleNamespace] = []
+        self.callback_metrics: dict[str, Any] = {}
+
+    @property
+    def schedulers(self) -> list[Any]:
+        return [config.scheduler for config in self.lr_scheduler_configs]
 
     @property
     def training(self) -> bool:
@@ -85,6 +94,13 @@ def overrides(holder: Any, method: str) -> bool:
     function = getattr(holder, method, None)
     own = ("core.hooks", "core.module", "core.datamodule")
     return function is not None and not getattr(function, "__module__", "").endswith(own)
+
+
+def _length(train: Any) -> int | None:
+    try:
+        return len(train)
+    except TypeError:
+        return None
 
 
 def _one_or_all(items: list[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,9 +11,8 @@ from torch.utils._pytree import tree_map_only
 from trainprobe.workloads.hooks import StepHooks
 from trainprobe.workloads.lightning.plan import NoTrainer, Plan, overrides
 
-# It is kept on the module, so that a return to the starting point takes it back.
-_HAS_STARTED = "_trainprobe_has_started"
-_OPENING = ("on_fit_start", "on_train_start", "on_train_epoch_start")
+# They are kept on the module, so that a return to the starting point takes them back.
+_EPOCH, _BATCHES = "_trainprobe_epoch", "_trainprobe_batches"
 # These are given a part of the step that the engine keeps to itself.
 _OUT_OF_REACH = ("backward", "configure_gradient_clipping", "optimizer_step", "optimizer_zero_grad")
 
@@ -21,27 +21,33 @@ class TrainingStep(StepHooks):
     def __init__(self, plan: Plan) -> None:
         self._plan, self._module = plan, plan.model
         self._takes_index = len(inspect.signature(plan.model.training_step).parameters) > 1
-        self._last: tuple[Any, Any] = (None, None)
+        self._last: tuple[Any, Any, int] = (None, None, 0)
+        self._to_train: Iterator[int] = iter(())
         self.not_run: list[str] = [name for name in _OUT_OF_REACH if overrides(plan.model, name)]
 
     def __call__(self, model: Any, batch: Any) -> Any:
         is_training = model.training and torch.is_grad_enabled()
+        number = next(self._to_train, None)
         with self._plan.attached():
-            if _HAS_STARTED not in vars(model):
-                vars(model)[_HAS_STARTED] = True
-                for name in _OPENING:
-                    self._call(name)
+            index = self._go_to(number)
             batch = self._transferred(batch)
             if is_training:
-                self._call("on_train_batch_start", batch, 0)
-            result = model.training_step(*(batch, 0)[: 1 + self._takes_index])
+                self._call("on_train_batch_start", batch, index)
+            result = model.training_step(*(batch, index)[: 1 + self._takes_index])
+            if result is None and number is None and self._takes_index:
+                result = model.training_step(batch, 1)  # it may skip by the index alone
             if result is None:  # a skipped batch, like one with no labels: no loss, no gradient
                 return torch.full((), math.nan, requires_grad=True)
             if is_training:
                 outputs = result if isinstance(result, dict) else {"loss": result}
                 self._call("on_before_backward", outputs.get("loss"))
-                self._last = (outputs, batch)
+                self._last = (outputs, batch, index)
         return result
+
+    def before_batches(self, count: int) -> None:
+        first = vars(self._module).get(_BATCHES, 0)
+        vars(self._module)[_BATCHES] = first + count
+        self._to_train = iter(range(first, first + count))
 
     def before_update(self, model: Any) -> None:
         with self._plan.attached():
@@ -50,11 +56,29 @@ class TrainingStep(StepHooks):
                 self._call("on_before_optimizer_step", optimizer)
 
     def after_update(self, model: Any) -> None:
-        (outputs, batch), self._last = self._last, (None, None)
+        (outputs, batch, index), self._last = self._last, (None, None, 0)
         with self._plan.attached():
             for optimizer in self._plan.optimizers:
                 self._call("on_before_zero_grad", optimizer)
-            self._call("on_train_batch_end", outputs, batch, 0)
+            self._plan.global_step += 1
+            self._call("on_train_batch_end", outputs, batch, index)
+
+    def _go_to(self, number: int | None) -> int:
+        """Set the plan's clock to this batch of the run, and give its index in the epoch.
+
+        A batch that is only measured comes at the time of the last one trained, with index 0.
+        """
+        plan, own = self._plan, vars(self._module)
+        time = max(0, own.get(_BATCHES, 0) - 1) if number is None else number
+        plan.current_epoch, index = map(int, divmod(time, plan.num_training_batches))
+        plan.global_step = time // plan.accumulate_grad_batches
+        if _EPOCH not in own:
+            self._call("on_fit_start")
+            self._call("on_train_start")
+        if own.get(_EPOCH) != plan.current_epoch:
+            own[_EPOCH] = plan.current_epoch
+            self._call("on_train_epoch_start")
+        return 0 if number is None else index
 
     def _call(self, name: str, *arguments: Any) -> None:
         if name not in self.not_run and overrides(self._module, name):
