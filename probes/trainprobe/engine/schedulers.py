@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import WorkloadError
@@ -34,30 +35,47 @@ class Rehearsal:
     @cached_property
     def shares(self) -> list[float]:
         """The rate over its peak, at even intervals through the run."""
-        rates, error = self._rates()
-        epochs = self._epochs if self._epochs and 1 < self._epochs <= self._steps / 4 else None
-        if error and not (epochs and abs(len(rates) - epochs) <= 2):
-            raise error
+        rates, rebounds = self._rates()
         if not (peak := max(rates)) > 0:
             raise WorkloadError("`schedule` keeps the rate at 0 throughout. Check its arguments.")
-        alive = max(step for step, rate in enumerate(rates, start=1) if rate >= _DEAD * peak)
+        epochs = self._epochs if self._epochs and 1 < self._epochs <= self._steps / 4 else None
         # A framework's adapter steps it as the real run does.
         is_exact = getattr(self._make, "__module__", "").startswith("trainprobe.")
-        if is_exact or not (error or alive < len(rates) / 2 or _ends_with(rates, epochs)):
+        if len(rates) < self._steps:
+            ended: int | None = len(rates)
+            epochs = epochs if epochs and abs(len(rates) - epochs) <= 2 else None
+        else:
+            ended = None if is_exact else self._early_end(rates, epochs, rebounds)
+        if ended is None:
             return [rate / peak for rate in rates]
-        ended = alive if alive < len(rates) / 2 else epochs
-        rates = rates[: epochs or alive]
+        rates = rates[: epochs or ended]
         reading = f"it was stepped once in each of {counted(epochs or 0, 'epoch')}"
         self.doubt = (
             f"Stepped at every step, `schedule` has run its course by step {ended:,} of "
-            f"{self._steps:,}, so it seems meant for epochs. Here "
+            f"{self._steps:,}, so it seems meant for epochs, or for a shorter run. Here "
             f"{reading if epochs else 'that course was stretched over the run'}. To be sure, "
             "build it from its `steps` argument, in optimizer steps."
         )
         return [rate / (max(rates) or peak) for rate in rates]
 
-    def _rates(self) -> tuple[list[float], ValueError | None]:
-        """At each step; and the error of a scheduler that refused to go past its own end."""
+    def _early_end(self, rates: list[float], epochs: int | None, rebounds: bool) -> int | None:
+        """The step by which it has run its course, if that is too soon for one meant for steps."""
+        peak = max(rates)
+        alive = max(step for step, rate in enumerate(rates, start=1) if rate >= _DEAD * peak)
+        if alive < len(rates) / 2:
+            return alive
+        top = next(step for step, rate in enumerate(rates) if rate >= peak * (1 - 1e-6))
+        floor = min(rates[top:]) + 1e-9 * peak
+        bottom = next(step for step in range(top, len(rates)) if rates[step] <= floor)
+        is_final = rebounds or max(rates[bottom:]) <= floor
+        if epochs:
+            is_soon = abs(bottom - epochs) <= 1 or (is_final and bottom <= 2 * epochs)
+        else:
+            is_soon = is_final and self._epochs is None and bottom <= len(rates) / 10
+        return bottom + 1 if is_soon and bottom > top else None
+
+    def _rates(self) -> tuple[list[float], bool]:
+        """At each step, up to one that it refuses; and whether it climbs again past its end."""
         rates: list[float] = []
         with self._scheduler() as scheduler:
             advance = stepper_of(scheduler)
@@ -66,10 +84,13 @@ class Rehearsal:
                 try:
                     if step:
                         advance(step)
-                except ValueError as error:
-                    return rates, error
+                except ValueError:
+                    if step == 1:  # it has no course at all
+                        raise
+                    break
                 rates.append(max(float(group["lr"]) for group in groups))
-        return rates, None
+        last = getattr(scheduler, "_schedulers", [scheduler])[-1]
+        return rates, isinstance(last, CosineAnnealingLR)
 
     @contextmanager
     def _scheduler(self) -> Iterator[Any]:
@@ -101,13 +122,3 @@ def stepper_of(scheduler: Any) -> Callable[[int], object]:
             'follow step by step. Return a scheduler, or use schedule="constant".'
         )
     return lambda time: scheduler.step(*[time] * len(needed))
-
-
-def _ends_with(rates: list[float], epochs: int | None) -> bool:
-    """Whether its whole fall takes as many steps as the run has epochs, or fewer and is final."""
-    top = next(step for step, rate in enumerate(rates) if rate >= max(rates) * (1 - 1e-6))
-    floor = min(rates[top:]) + 1e-9 * rates[top]
-    bottom = next(step for step in range(top, len(rates)) if rates[step] <= floor)
-    if not epochs or bottom == top:
-        return False
-    return abs(bottom - epochs) <= 1 or (bottom < epochs and max(rates[bottom:]) <= floor)

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from statistics import fmean
 
 from torch.optim import Optimizer
 
@@ -78,4 +79,7 @@ class Schedule:
         if self._rehearsal is None:
             return named_shape(self.name, step, steps)
         shares = self._rehearsal.shares
-        return shares[(2 * step + 1) * len(shares) // (2 * steps)]
+        if steps >= len(shares):
+            return shares[(2 * step + 1) * len(shares) // (2 * steps)]
+        # Single samples of a schedule that cycles could all fall on its peaks, or in its troughs.
+        return fmean(shares[step * len(shares) // steps : (step + 1) * len(shares) // steps])
