@@ -1,6 +1,7 @@
 """Optimizers with modes, schedulers of other kinds, losses that raise, state beside the model."""
 
 import copy
+import dataclasses
 import functools
 import math
 
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn, optim
 from torch.optim import lr_scheduler
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import trainprobe as tp
 from tests.support.toys import ToldTheTime, batches, codes, mlp, toy
@@ -62,7 +64,9 @@ def test_a_scheduler_that_is_told_the_time(t_in_epochs):
     [
         (lambda o, _: lr_scheduler.StepLR(o, 1, 0.7), 0.7**5),
         (lambda o, _: lr_scheduler.MultiStepLR(o, [4, 8]), 0.1),
+        (lambda o, _: lr_scheduler.MultiStepLR(o, [4, 13]), 0.1),
         (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 10), 0.5),
+        (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 15), 0.75),
         (lambda o, _: lr_scheduler.OneCycleLR(o, 1, 10, anneal_strategy="linear"), 4 / 7),
         (lambda o, _: ToldTheTime(o, 10), 0.5),
     ],
@@ -73,10 +77,26 @@ def test_a_scheduler_meant_for_epochs_is_stepped_by_epoch(make, halfway):
     assert "each of 10 epochs" in doubt
 
 
-def test_with_epochs_of_unknown_length_its_course_is_stretched():
-    shape, doubt = rehearsed(lambda o, _: ToldTheTime(o, 10), epochs=None)
-    assert shape[500] == pytest.approx(0.5)
+@pytest.mark.parametrize(
+    ("make", "halfway"),
+    [
+        (lambda o, _: ToldTheTime(o, 10), 0.5),
+        (lambda o, _: lr_scheduler.MultiStepLR(o, [30, 80]), 0.1),
+        (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 90), 0.5),
+        (lambda o, _: lr_scheduler.OneCycleLR(o, 1, 10, anneal_strategy="linear"), 4 / 7),
+    ],
+)
+def test_with_epochs_of_unknown_length_its_course_is_stretched(make, halfway):
+    shape, doubt = rehearsed(make, epochs=None)
+    assert shape[500] == pytest.approx(halfway, rel=1e-3)
     assert "stretched" in doubt
+
+
+def test_a_short_trial_of_a_cycling_schedule_has_its_mean_rate():
+    def cycling(optimizer, _):
+        return lr_scheduler.CyclicLR(optimizer, 0, 0.01, 50, cycle_momentum=False)
+
+    assert Schedule(cycling, 1000, toy()["optimizer"]).compressed(5) == pytest.approx([0.5] * 5)
 
 
 @pytest.mark.parametrize(
@@ -88,8 +108,9 @@ def test_with_epochs_of_unknown_length_its_course_is_stretched():
         lambda o, _: lr_scheduler.CosineAnnealingWarmRestarts(o, 5),
     ],
 )
-def test_a_scheduler_meant_for_steps_is_left_in_peace(make):
-    assert rehearsed(make)[1] is None
+@pytest.mark.parametrize("epochs", [10, None])
+def test_a_scheduler_meant_for_steps_is_left_in_peace(make, epochs):
+    assert rehearsed(make, epochs)[1] is None
 
 
 def test_the_report_names_a_scheduler_meant_for_epochs():
@@ -167,6 +188,34 @@ def test_an_average_of_the_weights_is_put_back(kind, reached_by, monkeypatch):
     tp.run(workload | {"step": step}, SHORT)
     assert digest(vars(average)) == before
     assert len(log) == SHORT.steps
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    state: dict
+
+
+@pytest.mark.parametrize("hook_on", ["every optimizer", "a weight", "a module's backward pass"])
+def test_an_average_behind_any_hook_is_put_back_with_its_buffers(hook_on):
+    workload = toy(lambda: mlp(nn.BatchNorm1d(32)))
+    model = workload["model"]
+    average = Slotted(copy.deepcopy(model.state_dict()))
+    flat = nn.utils.parameters_to_vector(model.parameters()).detach()
+
+    def update(*_):
+        flat.mul_(0.9)
+        for name, value in model.state_dict().items():
+            average.state[name].copy_(value)
+
+    register = {
+        "every optimizer": register_optimizer_step_post_hook,
+        "a weight": model[0].weight.register_post_accumulate_grad_hook,
+        "a module's backward pass": model[-1].register_full_backward_hook,
+    }[hook_on]
+    before = digest([average.state, flat])
+    with register(update):
+        tp.run(workload, SHORT)
+    assert digest([average.state, flat]) == before
 
 
 def test_each_trial_starts_from_the_same_teacher(tmp_path):

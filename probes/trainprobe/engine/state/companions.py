@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.amp import GradScaler
 from torch.optim import Optimizer
@@ -20,6 +22,11 @@ from trainprobe.workloads.workload import Workload
 _CONTAINERS = (dict, list, tuple, deque)
 # A longer container is data, and so is whatever lies further away.
 _LONGEST, _DEEPEST = 10_000, 8
+_HOOK_TABLES = (
+    *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+    *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
+    *("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks"),
+)
 
 
 @dataclass
@@ -30,7 +37,7 @@ class Companions:
     modules: list[nn.Module] = field(default_factory=list)
     #: Those of `modules` that only a hook leads to.
     hooked: list[nn.Module] = field(default_factory=list)
-    #: Tensors of the shape of a weight, as an average of it is.
+    #: Tensors of the shape of a weight, or of all in one row, as an average of them is.
     shadows: list[Tensor] = field(default_factory=list)
     #: Other optimizers, schedulers and scalers.
     steppers: list[object] = field(default_factory=list)
@@ -46,17 +53,25 @@ def companions_of(workload: Workload, optimizers: list[Optimizer]) -> Companions
     search = _Search(workload, optimizers)
     search.visit_all([workload.loss, workload.step, workload.update, workload.score], 0)
     called = len(search.found.modules)
-    for module in workload.model.modules():
-        search.visit_all([*module._forward_pre_hooks.values(), *module._forward_hooks.values()], 0)
-    for optimizer in optimizers:
-        while optimizer is not None:  # a shell's hooks are on the optimizer inside it
-            own = vars(optimizer)
-            search.visit_all([own.get("step")], 0)
-            for hooks in ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"):
-                search.visit_all(own.get(hooks, {}).values(), 0)
-            optimizer = own.get("optimizer")  # type: ignore[assignment]
+    search.visit_all(_hooks(workload.model, optimizers), 0)
     search.found.hooked = search.found.modules[called:]
     return search.found
+
+
+def _hooks(model: nn.Module, optimizers: list[Optimizer]) -> Iterator[object]:
+    owners: list[Any] = [*model.modules(), *model.parameters(), sys.modules[Optimizer.__module__]]
+    for optimizer in optimizers:
+        while optimizer is not None:  # a shell's hooks are on the optimizer inside it
+            owners.append(optimizer)
+            yield vars(optimizer).get("step")
+            optimizer = vars(optimizer).get("optimizer")  # type: ignore[assignment]
+    for owner in owners:
+        if isinstance(owner, Tensor):
+            tables = [owner._backward_hooks, owner._post_accumulate_grad_hooks]
+        else:
+            tables = [vars(owner).get(name) for name in _HOOK_TABLES]
+        for table in filter(None, tables):
+            yield from table.values()
 
 
 class _Search:
@@ -64,6 +79,8 @@ class _Search:
         self.found = Companions()
         weights = [p for p in workload.model.parameters() if not nn.parameter.is_lazy(p)]
         self._shapes = {weight.shape for weight in weights}
+        self._shapes.add(torch.Size([sum(weight.numel() for weight in weights)]))
+        self._buffers = [name for name, _ in workload.model.named_buffers()]
         known = [workload.train, workload.val, *optimizers, *workload.model.modules(), *weights]
         # By id: the object, so that the id stays its own, and whether it leads to any state.
         self._seen = {id(item): (item, False) for item in known}
@@ -93,6 +110,9 @@ class _Search:
             if len(item) > _LONGEST or not self.visit_all(list(values), depth):
                 return False
             self.found.holders += [] if isinstance(item, tuple) else [item]
+            if isinstance(item, dict):  # a copy of the state dict has the buffers too
+                named = (item[name] for name in self._buffers if isinstance(item.get(name), Tensor))
+                self.found.shadows += [tensor for tensor in named if not self._is_shadow(tensor)]
         elif holds_state(item):
             return self._open_holder(item, depth)
         else:
@@ -126,6 +146,8 @@ def _used_by(function: object) -> Iterator[object]:
                 yield cell.cell_contents
         if is_users_module(str(function.__globals__.get("__name__"))):
             yield from map(function.__globals__.get, _names_in(function.__code__))
+    elif is_users_module(type(function).__module__):
+        yield from (getattr(function, name, None) for name in getattr(function, "__slots__", ()))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
