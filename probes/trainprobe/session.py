@@ -112,6 +112,7 @@ def open_context(
         schedule = Schedule(workload.schedule, built.own_steps, trainer.optimizers[0], built.epochs)
         schedule = schedule.lasting(workload.steps or schedule.steps)
         [first] = trainer.stream.peek(1)
+        in_first = examples(first) if examples.is_uneven else examples.size
         if probe.after_steps:
             rates = [trainer.rates.own * share for share in schedule.opening(probe.after_steps)]
             trials = warm_up(trials, out, rates)
@@ -121,7 +122,7 @@ def open_context(
             start=stack.enter_context(closing(StartingPoint(trainer))),
             position=trainer.stream.position,
             batch_size=examples.size,
-            example_count=max(1, trainer.count(first)) / examples.size,
+            example_count=max(1, trainer.count(first)) / in_first,
             schedule=schedule,
             cache=trials,
             out=out,

@@ -87,6 +87,15 @@ def test_counts_that_disagree_draw_a_warning(factory, size):
     assert "batch_size_unclear" in codes(report, "warning")
 
 
+@pytest.mark.parametrize("form", [lambda loader: loader, list, iter])
+def test_batches_of_many_sizes_are_taken_at_their_mean(form):
+    sampler = [range(size) for size in (4, 8, 16, 52) * 3 + (1,)]
+    train = DataLoader(TensorDataset(*rows()), batch_sampler=sampler)
+    report = tp.run(toy(train=form(train)), FOUR_STEPS)
+    assert (report.workload["batch_size"], report.cost.trained_examples) == (20, 80)
+    assert "from 4 to 52" in report.findings[-1].message
+
+
 def test_a_factory_may_state_the_size_of_a_whole_step():
     report = tp.run(lambda batch_size=64: toy(train=loader(16), accumulation=4), FOUR_STEPS)
     assert "batch_size_unclear" not in codes(report)

@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 
 import trainprobe as tp
 from tests.support.contract import Contract
-from tests.support.toys import batches, codes, mlp, toy
+from tests.support.toys import batches, codes, loader, mlp, toy
 from trainprobe.probes.diagnose.rules import RULES
 
 QUICK = tp.Diagnose(steps=30)
@@ -237,3 +237,18 @@ def test_half_precision_weights_that_do_move_draw_no_warning():
 def test_every_rule_is_planted_here_and_documented():
     page = (Path(__file__).parents[2] / "docs/probes/diagnose.md").read_text()
     assert {r.code for r in RULES} == set(BUGS) <= set(re.findall(r"^\| `(\w+)`", page, re.M))
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_time_first_batches_with_as_many_steps_as_examples(batch_first):
+    class Recurrent(nn.GRU):
+        def forward(self, inputs):
+            return super().forward(inputs)[0][-1]
+
+    def collate(examples):
+        inputs, targets = torch.utils.data.default_collate(examples)
+        return inputs.T[..., None], targets
+
+    train = loader(8, collate_fn=collate)
+    workload = toy(lambda: Recurrent(1, 3, batch_first=batch_first), train=train)
+    assert ("examples_mixed" in codes(tp.run(workload, tp.Diagnose(steps=20)))) == batch_first

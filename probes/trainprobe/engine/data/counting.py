@@ -1,7 +1,9 @@
 """How many examples a batch holds, by what its loader, its factory and the batch itself say."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -15,10 +17,13 @@ from trainprobe.engine.data.batches import (
     tensors_in,
 )
 from trainprobe.engine.data.stream import BatchStream
+from trainprobe.engine.randomness import seeded
 from trainprobe.errors import WorkloadError
 
 # Cutting data into equal chunks gives batches of only about the size that was asked for.
 _ROUNDING = 0.1
+# How many batches are looked at for their mean size: as lists of indices, or loaded.
+_MOST_LISTED, _MOST_LOADED = 10_000, 32
 
 
 class WrongBatchSize(WorkloadError):
@@ -31,6 +36,8 @@ class ExampleCounter:
     size: int
     #: Where batches show their count, likeliest first. With none, each counts as `size`.
     axes: tuple[Axis, ...]
+    #: Whether batches have no one size, as under a budget of tokens. `size` is then their mean.
+    is_uneven: bool = False
     #: How the counts disagree, and which one is used.
     doubt: str | None = None
     first_bytes: int = 0
@@ -46,7 +53,7 @@ class ExampleCounter:
         """`argument` is the factory's `batch_size`, which may be that of a whole step."""
         batches = _first_full(stream)
         first, stated = batches[0], loaders.stated_batch_size(stream.source)
-        shown, doubt = dict(sizes_in(first)), None
+        shown, doubt, is_uneven = dict(sizes_in(first)), None, False
         size = stated or argument
         axes = _axes_showing(size, batches, stream) if size else ()
         if size and not axes and shown and (stated or not _is_batch_first(first)):
@@ -58,12 +65,24 @@ class ExampleCounter:
         elif not size or (shown and not axes):
             axis, doubt = _guess_axis(first)
             size, axes = shown.get(axis, 1), (axis,)
-        if argument and argument not in (size, size * accumulation):
+            if sizes := _uneven_sizes(stream, axis, batches):
+                size, is_uneven = round(fmean(sizes)), True
+                doubt = (
+                    f"Batches hold from {min(sizes):,} to {max(sizes):,} examples. Their mean, "
+                    f"{size:,}, was taken for the batch size."
+                )
+        if argument and not is_uneven and argument not in (size, size * accumulation):
             doubt = (
                 f"The factory's `batch_size` is {argument:,}, but its batches hold {size:,} "
                 "examples, and were counted so."
             )
-        return cls(size=max(1, size), axes=axes, doubt=doubt, first_bytes=count_bytes(first))
+        return cls(
+            size=max(1, size),
+            axes=axes,
+            is_uneven=is_uneven,
+            doubt=doubt,
+            first_bytes=count_bytes(first),
+        )
 
     def resized(self, stream: BatchStream, size: int) -> Self:
         """The counter for the same data at another size. Raises unless that size really comes."""
@@ -87,6 +106,23 @@ def _first_full(stream: BatchStream) -> list[Any]:
     """Two, since another dimension may equal the size by chance; but not a pass's short last."""
     batches = list(stream.peek(2, 0))
     return batches[:1] if stream.length == 2 else batches
+
+
+def _uneven_sizes(stream: BatchStream, axis: Axis, first: list[Any]) -> list[int]:
+    """The sizes of a pass's batches but for its last, which may be short; none if all are alike."""
+
+    def sizes_of(batches: Iterable[Any]) -> list[int]:
+        return [dict(sizes_in(batch)).get(axis, 1) for batch in batches]
+
+    source, sizes = stream.source, sizes_of(first)
+    if loaders.is_indexed(source):
+        with seeded(0):
+            sizes = [len(rows) for rows in islice(source.batch_sampler or (), _MOST_LISTED)][:-1]
+    elif isinstance(source, list | tuple):
+        sizes = sizes_of(source[: -1 : 1 + len(source) // _MOST_LOADED])
+    elif len(set(sizes)) > 1:
+        sizes = sizes_of(stream.peek(_MOST_LOADED, 0))[:-1]
+    return sizes if sizes and max(sizes) > (1 + _ROUNDING) * min(sizes) + 1 else []
 
 
 def _axes_showing(size: int, batches: Sequence[Any], stream: BatchStream) -> tuple[Axis, ...]:

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import copy_to, tensors_in
 from trainprobe.engine.data.counting import is_time_first
-from trainprobe.engine.data.loaders import stated_batch_size
+from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.evaluation import evaluating
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import ProbeError
@@ -57,8 +58,8 @@ def find_mixing(trainer: Trainer, batch: Any) -> Mixing | None:
 
 def _batch_dimension(trainer: Trainer, batch: Any) -> tuple[Tensor, int]:
     tensors = [tensor for tensor in tensors_in(batch) if tensor.dim()]
-    stated = stated_batch_size(trainer.stream.source)
-    for dim in (1, 0) if is_time_first(tensors) else (0, 1):
+    stated = loaders.stated_batch_size(trainer.stream.source)
+    for dim in (1, 0) if is_time_first(tensors) or _keeps_its_rows(trainer, tensors) else (0, 1):
         if not tensors or tensors[0].dim() <= dim:
             continue
         size = tensors[0].size(dim)
@@ -66,6 +67,17 @@ def _batch_dimension(trainer: Trainer, batch: Any) -> tuple[Tensor, int]:
         if size > 1 and (size == stated if stated else shared):
             return tensors[0], dim
     raise ProbeError("The batch shows no dimension along which two or more examples lie.")
+
+
+def _keeps_its_rows(trainer: Trainer, tensors: list[Tensor]) -> bool:
+    """Whether a square input has as many rows in a smaller batch, so that they are not examples."""
+    source = trainer.stream.source
+    if not tensors or not loaders.is_indexed(source) or not loaders.is_resizable(source):
+        return False
+    if not (rows := len(tensors[0])) > 1 or tensors[0].shape[:2] != (rows, rows):
+        return False
+    [smaller] = BatchStream(loaders.resized(source, rows - 1), trainer.seed).peek(1)
+    return next(tensor for tensor in tensors_in(smaller) if tensor.dim()).size(0) == rows
 
 
 def _outermost_calls(trainer: Trainer, batch: Any) -> list[_Call]:
