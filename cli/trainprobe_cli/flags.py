@@ -1,17 +1,11 @@
 """From a probe's options class to command-line flags, and back."""
 
-import ast
 import inspect
-import itertools
-import json
-import math
-import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from trainprobe import OptionError
 from trainprobe.examples import EXAMPLES
 from trainprobe.options import MAX_SEED, PROBES, Probe
 from trainprobe.options.fields import OptionField, fields_of
@@ -24,7 +18,6 @@ WorkloadArgument = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, max=MAX_SEED, metavar="N", help="Seeds everything.")]
 UseCache = Annotated[bool, typer.Option(help="Reuse and keep warm-ups and finished trials.")]
-_LARGEST_GRID = 500
 _METAVARS = {"integer": "N", "number": "NUMBER", "string": "TEXT"}
 
 
@@ -53,62 +46,6 @@ def build_probe(probe: type[Probe], flags: dict[str, Any]) -> Probe:
         if field.single and field.many and len(options.get(field.name, ())) == 1:
             [options[field.name]] = options[field.name]
     return probe(**options)
-
-
-def parse_params(pairs: list[str] | None) -> dict[str, Any]:
-    params = {}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        name = name.strip().replace("-", "_")
-        if not equals or not name.isidentifier():
-            raise OptionError(f"`{pair}` is not NAME=VALUE. Write it as in --param width=256.")
-        params[name] = parse_value(text)
-    return params
-
-
-def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
-    """Each combination of the values in `width=128,256` and the like."""
-    values = [
-        [parse_params([f"{name}{equals}{value}"]) for value in _split_outside_brackets(text)]
-        for name, equals, text in (axis.partition("=") for axis in axes)
-    ]
-    if (count := math.prod(map(len, values))) > _LARGEST_GRID:
-        raise OptionError(
-            f"This grid has {count:,} runs, and the limit is {_LARGEST_GRID}. Trim it."
-        )
-    return [{k: v for part in cell for k, v in part.items()} for cell in itertools.product(*values)]
-
-
-def _split_outside_brackets(text: str) -> list[str]:
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "([{") - (character in ")]}")
-        if character == "," and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return parts
-
-
-def parse_value(text: str) -> Any:
-    """A JSON or Python literal is read as one, and anything else stays text."""
-    for read in (json.loads, ast.literal_eval):
-        try:
-            value = read(text.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(value, float) and not math.isfinite(value):
-            return text
-        if isinstance(value, tuple) and text.strip().startswith("("):
-            return list(value)
-        if isinstance(value, bool | int | float | str | list | dict | None):
-            return value
-    if re.fullmatch(r"\s*[-+]?\d+(,\d+)+\s*", text):
-        raise OptionError(
-            f"`{text}` could be one number or several. Write a decimal with a point, "
-            "and a list in brackets, as in [128,256]."
-        )
-    return text
 
 
 def _flag(field: OptionField) -> inspect.Parameter:

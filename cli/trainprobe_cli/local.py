@@ -16,8 +16,9 @@ from trainprobe.reporting.events import AnyEvent
 from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, connect
-from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_params
+from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
+from trainprobe_common.params import parse_params
 
 
 def run(

@@ -41,7 +41,7 @@ def check(
     from trainprobe.dry_run import dry_run
     from trainprobe.failure import explain
     from trainprobe_cli import output
-    from trainprobe_cli.flags import parse_params
+    from trainprobe_common.params import parse_params
 
     target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     sys.argv[1:] = []  # the user's file may read them

@@ -1,5 +1,6 @@
 """Commands on runs that the server has."""
 
+import itertools
 from typing import Annotated, Any
 
 import typer
@@ -91,11 +92,24 @@ def logs(
 
 
 @commands.command()
-def cancel(run_id: RunId) -> None:
-    """Stop a run, and keep what it has found."""
-    run = connect().cancel(run_id)
-    outcome = {"running": "is stopping", "cancelled": "is cancelled"}.get(run.state)
-    print(f"Run {run.id} {outcome or f'had already {run.state}'}.")
+def cancel(
+    run_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN...", help="The runs' ids.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(help="Every unfinished run of this group, such as a grid.")
+    ] = None,
+) -> None:
+    """Stop runs, and keep what they have found."""
+    if not (run_ids or group):
+        raise typer.BadParameter("Give a run's id, or --group.")
+    client = connect()
+    stopped = client.cancel_group(group) if group else None
+    for run in itertools.chain(stopped.runs if stopped else (), map(client.cancel, run_ids or ())):
+        outcome = {"running": "is stopping", "cancelled": "is cancelled"}.get(run.state)
+        print(f"Run {run.id} {outcome or f'had already {run.state}'}.")
+    for note in stopped.notes if stopped else ():
+        print(note)
 
 
 @commands.command()
@@ -118,8 +132,8 @@ def rerun(
     as_json: AsJson = False,
 ) -> None:
     """Submit a run's code again, with changes."""
-    from trainprobe_cli.flags import parse_params
     from trainprobe_cli.follow import announce
+    from trainprobe_common.params import parse_params
 
     client = connect()
     options = parse_params(option)

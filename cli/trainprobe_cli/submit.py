@@ -12,12 +12,13 @@ from trainprobe.words import counted, size
 from trainprobe.workloads.script import Script
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Detach, Params, Project, RunName
-from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument, parse_grid, parse_params
+from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.follow import announce, follow_group
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 from trainprobe_client import Client
 from trainprobe_client.bundle import gather
-from trainprobe_client.schemas import RunPage, Terms, new_run_id
+from trainprobe_client.schemas import RunPage, Terms
+from trainprobe_common.params import parse_grid, parse_params
 
 
 def _terms(metavar: str, help: str) -> Any:
@@ -72,14 +73,12 @@ def submit(
             run = client.submit(code, probe, params=params, **details)
             announce(client, run, detach=detach, as_json=as_json)
             return
-        details["group"] = group = f"grid-{new_run_id()[:6]}"
-        runs = []
-        for cell in cells:
-            label = " ".join([name or Path(workload).name, *(f"{k}={v}" for k, v in cell.items())])
-            details["name"] = label
-            runs.append(client.submit(code, probe, params=params | cell, **details))
+        details["name"] = name or Path(workload).name
+        runs = client.submit_grid(code, probe, cells, params=params, **details)
+        group = runs[0].group
         server = client.link("").removesuffix("/runs/")
         output.say(f"{counted(len(runs), 'run')}: {server}/compare?group={group}")
+        output.say(f"To stop them all: trainprobe cancel --group {group}", "dim")
         if not detach:
             follow_group(client, runs, as_json=as_json)
         else:

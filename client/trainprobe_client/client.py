@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from trainprobe import OptionError, Report, Script
 from trainprobe.examples import EXAMPLES
@@ -24,6 +24,7 @@ from trainprobe_common.files import draft_of
 from trainprobe_common.schemas import (
     ENDED,
     Code,
+    Grid,
     GroupPage,
     Run,
     RunPage,
@@ -39,6 +40,7 @@ _SILENT_STREAM_SECONDS = 45
 _LONGEST_PAGE = 1000
 # Within `Client`, `list` is the method.
 _Rows = list[dict[str, Any]]
+_Runs = list[Run]
 
 
 class Client:
@@ -67,12 +69,22 @@ class Client:
 
         `details` are the other fields of `POST /runs`, such as `name` and `project`.
         """
-        code = workload if isinstance(workload, Code) else self.upload(workload)
-        fields = dict(code) | details | {"probe": probe, "params": params or {}, "seed": seed}
-        submission = checked(Submission, fields)
-        once = {"Idempotency-Key": uuid.uuid4().hex}
-        response = self._transport.request("POST", "/runs", submission, headers=once)
-        return Run.model_validate_json(response.content)
+        submission = self._submission(workload, probe, params, details | {"seed": seed})
+        return Run.model_validate_json(self._post_once("/runs", submission))
+
+    def submit_grid(
+        self,
+        workload: str | os.PathLike[str] | Script | Code,
+        probe: Probe,
+        cells: Sequence[Mapping[str, Any]],
+        *,
+        params: Mapping[str, Any] | None = None,
+        **details: Any,
+    ) -> _Runs:
+        """As `submit`, with a run for each cell's params, in one group. All are queued, or none."""
+        run = self._submission(workload, probe, params, details)
+        grid = checked(Grid, {"run": run, "cells": cells})
+        return RunPage.model_validate_json(self._post_once("/grids", grid)).runs
 
     def upload(
         self, workload: str | os.PathLike[str] | Script, say: Callable[[str], None] | None = None
@@ -136,6 +148,11 @@ class Client:
         response = self._transport.request("POST", _path(run_id, "/cancel"))
         return Run.model_validate_json(response.content)
 
+    def cancel_group(self, group: str) -> RunPage:
+        """Stop the group's unfinished runs, and give them. Its `notes` tell of any that go on."""
+        response = self._transport.request("POST", "/cancellations", json={"group": group})
+        return RunPage.model_validate_json(response.content)
+
     def rename(self, run_id: str, name: str) -> Run:
         return self._change(run_id, name=name)
 
@@ -170,6 +187,7 @@ class Client:
         same: dict[str, Any] = dict(run.terms) | {
             "name": run.name,
             "project": run.project,
+            "tags": run.tags,
             "seed": run.seed,
         }
         return self.submit(
@@ -234,6 +252,20 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _submission(
+        self,
+        workload: str | os.PathLike[str] | Script | Code,
+        probe: Probe,
+        params: Mapping[str, Any] | None,
+        details: dict[str, Any],
+    ) -> Submission:
+        code = workload if isinstance(workload, Code) else self.upload(workload)
+        return checked(Submission, dict(code) | details | {"probe": probe, "params": params or {}})
+
+    def _post_once(self, path: str, body: BaseModel) -> bytes:
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        return self._transport.request("POST", path, body, headers=once).content
 
     def _page(self, path: str, filters: dict[str, Any], limit: int, offset: int) -> bytes:
         given = {name: value for name, value in filters.items() if value is not None}

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -29,6 +30,7 @@ from trainprobe.reporting.wire import Numbers, Scalar, Text
 from trainprobe.workloads.script import MOST_STEPS, split_words
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import limits
+from trainprobe_common.params import parse_text
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 Role = Literal["admin", "member", "viewer", "worker"]
@@ -59,10 +61,18 @@ def _plain_json(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return settings
 
 
-def _as_words(given: object) -> object:
-    if len(str(given)) > limits.SETTINGS_CHARACTERS:
-        raise ValueError(f"it should be at most {limits.SETTINGS_CHARACTERS:,} characters")
-    return split_words(given) if isinstance(given, str) else given
+def _or_text(read: Callable[[str], object], kind: Any) -> BeforeValidator:
+    """Lets a field also be given as people type it."""
+
+    def validate(given: object) -> object:
+        if len(str(given)) > limits.SETTINGS_CHARACTERS:
+            raise ValueError(f"it should be at most {limits.SETTINGS_CHARACTERS:,} characters")
+        try:
+            return read(given) if isinstance(given, str) else given
+        except OptionError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+
+    return BeforeValidator(validate, json_schema_input_type=kind | str)
 
 
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
@@ -129,7 +139,7 @@ class ScriptCall(Request):
     )
     args: Annotated[
         list[Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]],
-        BeforeValidator(_as_words, json_schema_input_type=list[str] | str),
+        _or_text(split_words, list[str]),
     ] = Field([], description="The script's arguments: a list, or one text as a shell reads it.")
     lr_flag: Name | None = Field(None, description="The flag that sets its rate, if not found.")
     steps: int | None = Field(
@@ -183,7 +193,9 @@ class Submission(Code, Terms, Labels):
         None, max_length=limits.SOURCE_CHARACTERS, description="The text of a workload file."
     )
     probe: AnyProbe
-    params: Settings = Field({}, description="Keyword arguments for the factory.")
+    params: Annotated[Settings, _or_text(parse_text, dict[str, JsonValue])] = Field(
+        {}, description="Keyword arguments for the factory: an object, or text as in `a=8 b=tanh`."
+    )
     seed: int = Field(0, ge=0, le=MAX_SEED)
 
     @field_validator("example")
@@ -207,6 +219,15 @@ class Submission(Code, Terms, Labels):
         if self.script and (self.example or self.params or self.factory != DEFAULT_FACTORY):
             raise ValueError("a script takes its own `args`, and no example, factory or params")
         return self
+
+
+class Grid(Request):
+    """Runs that differ only in some params. They share a group, which is made if none is given."""
+
+    run: Submission
+    cells: list[Settings] = Field(
+        min_length=1, max_length=limits.GRID_RUNS, description="Each run's own params."
+    )
 
 
 class Changes(Request):

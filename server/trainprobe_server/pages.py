@@ -1,27 +1,21 @@
 """The dashboard's pages. They are shells: their scripts draw what the API answers."""
 
-from functools import cache
 from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, JSONResponse
-from jinja2 import Environment, PackageLoader
 
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Shared
 from trainprobe_server.store.models import Run, Token
+from trainprobe_server.templating import render
 
 router = APIRouter(include_in_schema=False)
 
 
-@cache
-def _templates() -> Environment:
-    return Environment(loader=PackageLoader("trainprobe_server"), autoescape=True)
-
-
 def _page(name: str, caller: Token | None, status: int = 200, **context: Any) -> HTMLResponse:
     user = caller and caller.user
-    html = _templates().get_template(f"{name}.html").render(page=name, user=user, **context)
+    html = render(name, page=name, user=user, **context)
     return HTMLResponse(html, status, {"Cache-Control": "no-store"})
 
 

@@ -1,5 +1,6 @@
 """Errors as answers. `detail` is a sentence, or for a 422 a list that names each field."""
 
+import itertools
 import logging
 from typing import Any
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 
 from trainprobe.errors import suggest
 from trainprobe.options import PROBES
+from trainprobe.options.base import most_telling
 from trainprobe_server.errors import Invalid, Refusal, Unauthenticated
 from trainprobe_server.store.space import is_disk_full
 
@@ -54,7 +56,8 @@ async def _database_is_away(_: Request, error: Exception) -> Response:
 
 
 def _unprocessable(problems: list[dict[str, Any]]) -> Response:
-    return JSONResponse({"detail": [_describe(problem) for problem in problems]}, 422)
+    by_field = itertools.groupby(map(_describe, problems), lambda problem: problem["field"])
+    return JSONResponse({"detail": [most_telling(list(same)) for _, same in by_field]}, 422)
 
 
 def _describe(problem: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from trainprobe_server.api.sessions import link_path
 from trainprobe_server.errors import StartupError
 from trainprobe_server.services import Services
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import accounts, runs
+from trainprobe_server.store import accounts, submitting
 from trainprobe_server.store.models import Run
 from trainprobe_worker import pool
 from trainprobe_worker.settings import WorkerSettings
@@ -56,7 +56,7 @@ def _welcome(session: Session, secret: str, *, example: bool) -> str:
     path = link_path(accounts.issue(session, token.user, "link", kind="link", parent=token))
     if example and not session.scalar(select(exists(Run))):
         submission = Submission(example="fashion", probe=Checkup())
-        run = runs.create(session, token.user, submission, None, most_queued=1)
+        run = submitting.submit(session, token.user, submission, None, limit=1)
         path += f"&next=/runs/{run.id}"
     return path
 

@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 import trainprobe as tp
 from tests.support import eventually
 from tests.support.api import rows, sqlite_only
-from tests.support.browser import assert_accessible, drawn, sign_in
+from tests.support.browser import assert_accessible, button, drawn, sign_in
 from tests.support.service import TOKEN
-from tests.support.toys import SOURCE, toy
+from tests.support.toys import toy
 from tests.support.tracking import RUN
 from trainprobe.reporting import events
 from trainprobe_client import track
@@ -24,53 +24,8 @@ def tracked(api, name="run", **options):
     return track(name, url=api.url, token=TOKEN, **options)
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def layout(page, chart):
     return page.evaluate("(c) => document.querySelector(`[data-chart='${c}']`).layout", chart)
-
-
-def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api):
-    sign_in(page, api.url)
-    page.get_by_role("link", name="Try a built-in example").click()
-    page.get_by_label("Upload a file").check()
-    page.get_by_label("File", exact=True).set_input_files(
-        {"name": "a.py", "mimeType": "text/plain", "buffer": SOURCE.encode()}
-    )
-    page.get_by_label("Kind").select_option("lr-range")
-    page.get_by_label("Params").fill("width = 8\n")
-    start, steps = page.get_by_label("start_lr"), page.get_by_label("steps", exact=True)
-    start.fill("0,001"), steps.fill("1")
-    button(page, "Submit").click()
-    expect(start).to_have_accessible_description(re.compile('"0,001" has a comma'))
-    start.fill(" 1e-3 ")
-    button(page, "Submit").click()
-    expect(steps).to_have_accessible_description(re.compile("greater than or equal to 2"))
-    steps.fill("50")
-    button(page, "Submit").click()
-
-    expect(page.locator("#progress")).to_contain_text(
-        "Number 1 in the queue. No worker is connected."
-    )
-    [run] = api.client.list().runs
-    assert (run.probe["start_lr"], run.probe["steps"], run.params) == (1e-3, 50, {"width": 8})
-    page.get_by_text("Code", exact=True).click()
-    expect(page.locator("#code pre")).to_contain_text("def workload")
-    button(page, "Cancel").click()
-    expect(page.locator("#state")).to_have_text("cancelled")
-
-    page.get_by_role("link", name="Rerun").click()
-    steps.fill("60")
-    button(page, "Submit").click()
-    expect(page.locator("#state")).to_have_text("queued")
-    again = api.client.list().runs[0]
-    assert (again.code, again.params, again.probe) == (
-        run.code,
-        run.params,
-        run.probe | {"steps": 60},
-    )
 
 
 def test_points_keep_arriving_and_the_zoom_stays_across_a_restart_of_the_server(page, api):

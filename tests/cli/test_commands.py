@@ -11,7 +11,8 @@ from tests.support import write_tree
 from tests.support.service import trainprobe
 from tests.support.toys import source_with
 from trainprobe.options import PROBES
-from trainprobe_cli.flags import build_probe, parse_grid, parse_params, parse_value
+from trainprobe_cli.flags import build_probe
+from trainprobe_common.params import parse_grid, parse_params, parse_text, parse_value
 
 
 def test_run_keeps_the_users_prints_out_of_the_json(tmp_path):
@@ -80,6 +81,21 @@ def test_params_are_read_as_literals_or_as_text():
 @given(st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | st.text())
 def test_a_literal_is_read_back(value):
     assert parse_value(json.dumps(value)) == value
+
+
+@given(
+    st.lists(st.integers() | st.text() | st.lists(st.text(), max_size=2), max_size=4),
+    st.sampled_from([" ", ", ", ",", "\r\n", " -p ", " \\\n --param "]),
+    st.sampled_from([json.dumps, repr]),
+)
+def test_typed_params_are_read_back_however_they_are_set_apart(values, between, spell):
+    params = {f"p{place}": value for place, value in enumerate(values)}
+    assert parse_text(between.join(f"{k}={spell(v)}" for k, v in params.items())) == params
+
+
+def test_typed_text_keeps_its_spaces_and_nested_tuples_become_lists():
+    typed = "\ufeffprompt = it's a dog\nshapes=((1, 2), (3, 4)) n=10_000,"
+    assert parse_text(typed) == {"prompt": "it's a dog", "shapes": [[1, 2], [3, 4]], "n": 10_000}
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ POLICY = {
     "GET /openapi.json": READERS,
     "GET /static/{name}": READERS | {"worker"},
     "POST /api/v1/runs": WRITERS,
+    "POST /api/v1/grids": WRITERS,
+    "POST /api/v1/cancellations": WRITERS,
     "GET /api/v1/runs": READERS,
     "GET /api/v1/runs/{run_id}": READERS,
     "GET /api/v1/runs/{run_id}/report": READERS,

@@ -25,6 +25,8 @@ RANGE = '"probe": {"kind": "lr-range"}'
             "above",
         ),
         ('"probe": {"kind": "lr-range", "stpes": 9}, "example": "gpt"', "probe.stpes", "`steps`?"),
+        ('"probe": {"kind": "lr-range", "start_lr": [1, 0]}', "probe.start_lr", "greater than 0"),
+        (RANGE + ', "example": "gpt", "params": "lr=0,001"', "params", "with a point"),
         ('"probe": {"kind": "lr-rnage"}, "example": "gpt"', "probe", "lr-range"),
         (RANGE + ', "example": "gtp"', "example", "`gpt`"),
         (RANGE + ', "example": "gpt", "source": ""', "body", "exactly one"),

@@ -63,7 +63,7 @@ def test_an_export_has_every_point_and_no_formula(api, tmp_path):
         api.client.export(run_id, tmp_path / name)
 
     with (tmp_path / "run.csv").open(newline="") as file:
-        lines = list(csv.reader(file))
+        lines = [line[:5] for line in csv.reader(file)]
     assert lines[:3] == [
         ["segment", "series", "x", "'@who", "y"],
         ["1", "'=cmd()", "-1.5", "'+1", ""],
@@ -130,6 +130,8 @@ def test_a_grid_and_the_verbs_from_the_command_line(api, tmp_path):
     exported = json.loads((tmp_path / "out.json").read_text())["run"]
     assert (exported["name"], exported["tags"], exported["note"]) == ("new", ["a", "b"], "hm")
     assert api.client.get(again).probe["end_lr"] == 1 and api.client.list().total == 4
+    cli("cancel", "--group", runs[0].group, again)
+    assert api.client.list(state="cancelled").total == 4
 
 
 def test_metrics_count_runs_slots_and_requests(api):

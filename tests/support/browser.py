@@ -57,3 +57,7 @@ def drawn(page, chart, axis="x", trace=0):
     """The values that Plotly has on screen."""
     script = "([c, a, t]) => document.querySelector(`[data-chart='${c}']`)?.data?.[t]?.[a] ?? []"
     return page.evaluate(script, [chart, axis, trace])
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)

@@ -1,6 +1,7 @@
 """The options that every probe has."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -46,9 +47,14 @@ class Probe(BaseModel):
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
+def most_telling(problems: Sequence[Any]) -> Any:
+    """Of one option's problems. Each of its forms objects, but most only to the value's type."""
+    return min(problems, key=lambda problem: problem["type"].endswith("_type"))
+
+
 def _explain(probe: type[Probe], error: ValidationError) -> str:
-    problem = error.errors()[0]
-    name = str(problem["loc"][0])
+    name = str(error.errors()[0]["loc"][0])
+    problem = most_telling([each for each in error.errors() if each["loc"][0] == name])
     if problem["type"] == "extra_forbidden":
         return f"{probe.__name__} has no option `{name}`. {suggest(name, probe.model_fields)}"
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -17,7 +17,8 @@ def plotly_script() -> Path:
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
 
 
-def page(report_json: str, title: str) -> str:
+def page(report_json: str, title: str, preface: str = "") -> str:
+    """`preface` is HTML that stands above the report."""
     scripts = "\n".join((_STATIC / f"{name}.js").read_text("utf-8") for name in _MODULES)
     data = report_json.replace("<", "\\u003c")  # users' text must not end the script element
     return f"""<!doctype html>
@@ -30,7 +31,7 @@ def page(report_json: str, title: str) -> str:
 <style>{(_STATIC / "report.css").read_text("utf-8")}</style>
 </head>
 <body>
-<main class="stack"><h1>{escape(title)}</h1></main>
+<main class="stack"><h1>{escape(title)}</h1>{preface}</main>
 <script id="report" type="application/json">{data}</script>
 <script>{plotly_script().read_text("utf-8")}</script>
 <script type="module">{_IMPORT.sub("", scripts)}</script>

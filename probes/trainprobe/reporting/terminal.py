@@ -41,8 +41,11 @@ def print_report(report: "Report", console: Console | None = None) -> None:
         parts = [what + f" ({n} times)" * (n > 1) for what, n in Counter(report.reused).items()]
         findings.add_row(Text("cache", "green"), plain(f"Reused {', '.join(parts)}."))
     stages = Table.grid(padding=(0, 2))
+    spoken = [*report.charts, *report.values, *(finding.stage for finding in report.findings)]
     for stage, summary in report.stages.items():
-        stages.add_row(plain(stage, "dim"), plain(summary or "Not run."))
+        has_begun = any(f"{name}/".startswith(f"{stage}/") for name in spoken)
+        unanswered = "It has no answer yet, or was cut short." if has_begun else "Not run."
+        stages.add_row(plain(stage, "dim"), plain(summary or unanswered))
     for table in (stages, findings) if report.recipe else (stages, values, findings):
         if table.row_count:
             console.print(table, "")

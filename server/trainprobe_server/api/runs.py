@@ -2,14 +2,24 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Body, Header, Query, Response
 from sqlalchemy.orm import Session
 
-from trainprobe_common.schemas import Changes, Name, Run, RunPage, Submission
+from trainprobe.words import counted
+from trainprobe_common.schemas import Changes, Grid, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
-from trainprobe_server.store import deleting, editing, lifecycle, models, queue, runs, search
+from trainprobe_server.store import (
+    deleting,
+    editing,
+    lifecycle,
+    models,
+    queue,
+    runs,
+    search,
+    submitting,
+)
 
 router = APIRouter(tags=["runs"])
 
@@ -26,13 +36,28 @@ def submit(
     idempotency_key: Annotated[Name | None, Header()] = None,
 ) -> Run:
     """Queue a probe. Requests with the same `Idempotency-Key` make one run."""
-    most_queued = services.settings.max_queued_per_user
+    limit = services.settings.max_queued_per_user
     with services.database.write() as session:
-        run = runs.describe(
-            runs.create(session, caller.user, submission, idempotency_key, most_queued)
-        )
+        stored = submitting.submit(session, caller.user, submission, idempotency_key, limit)
+        run = runs.describe(stored)
     services.changed(run.id, may_wait=True)
     return run
+
+
+@router.post("/grids", status_code=201)
+def submit_grid(
+    grid: Grid,
+    caller: Member,
+    services: Shared,
+    idempotency_key: Annotated[Name | None, Header()] = None,
+) -> RunPage:
+    """Queue a run for each cell: all of them, or none."""
+    limit = services.settings.max_queued_per_user
+    with services.database.write() as session:
+        stored = submitting.submit_grid(session, caller.user, grid, idempotency_key, limit)
+        made = list(map(runs.describe, stored))
+    services.changed(made[0].id, may_wait=True)
+    return RunPage(runs=made, total=len(made))
 
 
 @router.get("/runs", response_model=RunPage)
@@ -82,3 +107,21 @@ def cancel(run_id: str, caller: Member, services: Shared) -> Run:
         run = runs.describe(stored)
     services.changed(run_id)
     return run
+
+
+@router.post("/cancellations")
+def cancel_group(
+    group: Annotated[Name, Body(embed=True)], caller: Member, services: Shared
+) -> RunPage:
+    """Stop a group's unfinished runs, and give them. A member stops only their own."""
+    with services.database.write() as session:
+        mine, others = runs.unfinished_in(session, group, caller.user)
+        for stored in mine:
+            lifecycle.cancel(session, stored)
+        stopped = list(map(runs.describe, mine))
+    for run in stopped:
+        services.changed(run.id)
+    notes = [f"Left alone: {counted(others, 'run')} of other users."] * bool(others)
+    if not (stopped or others):
+        notes.append("Every run of this group has ended already.")
+    return RunPage(runs=stopped, total=len(stopped), notes=notes)

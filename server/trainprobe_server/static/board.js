@@ -54,23 +54,9 @@ export class Board {
     this.element.hidden = !Object.keys(charts).length;
   }
 
-  /** All the charts in one PNG. */
-  async picture() {
-    const cards = [...this.#cards.values()].filter((card) => card.element.isConnected).slice(0, 24);
-    if (!cards.length) return null;
-    const [columns, width, height] = [Math.min(2, cards.length), 800, 460];
-    const canvas = h("canvas", {
-      width: 2 * width * columns,
-      height: 2 * height * Math.ceil(cards.length / columns),
-    });
-    for (const [index, card] of cards.entries()) {
-      const image = h("img", { src: await card.picture(width, height) });
-      await image.decode();
-      canvas
-        .getContext("2d")
-        .drawImage(image, (index % columns) * 2 * width, Math.floor(index / columns) * 2 * height);
-    }
-    return canvas.toDataURL("image/png");
+  /** The cards that are on the page. */
+  get cards() {
+    return [...this.#cards.values()].filter((card) => card.element.isConnected);
   }
 
   #refresh() {

@@ -1,13 +1,13 @@
 // Form fields that read what people type, and say beside themselves what is wrong with it.
 
-import { h, withCode } from "./dom.js";
+import { fill, h, withCode } from "./dom.js";
 import { formatSetting } from "./format.js";
 import { options } from "./widgets.js";
 
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 const COMMA_IN_NUMBER = /^[-+]?\d+(,\d+)+(e[-+]?\d+)?$/i;
 
-export function readNumber(typed) {
+function readNumber(typed) {
   const text = typed
     .trim()
     .replaceAll("−", "-")
@@ -21,36 +21,6 @@ export function readNumber(typed) {
     throw new Error(`"${text}" is not a number. Write it as 0.001 or 1e-3.`);
   }
   return Number(text);
-}
-
-/** Lines of `name=value`. A value is a number, JSON, True, False or None, or else text. */
-export function readParams(typed) {
-  const literal = (text) => {
-    if (NUMBER.test(text) || COMMA_IN_NUMBER.test(text)) return readNumber(text);
-    try {
-      return JSON.parse(
-        new Map([
-          ["True", "true"],
-          ["False", "false"],
-          ["None", "null"],
-        ]).get(text) ?? text,
-      );
-    } catch {
-      return text;
-    }
-  };
-  const pair = (line) => {
-    const match = /^\s*([\p{L}_][\p{L}\d_]*)\s*=(.*)$/u.exec(line);
-    if (!match)
-      throw new Error(`"${line.trim()}" is not name=value. Write one a line, as in width=256.`);
-    return [match[1], literal(match[2].trim())];
-  };
-  return Object.fromEntries(
-    typed
-      .split(/\r?\n/)
-      .filter((line) => line.trim())
-      .map(pair),
-  );
 }
 
 export class Field {
@@ -77,7 +47,7 @@ export class Field {
   }
 
   complain(message = "") {
-    this.problem.textContent = message;
+    fill(this.problem, message && withCode(message));
     this.control.setAttribute("aria-invalid", Boolean(message));
     if (message) this.element.closest("details")?.setAttribute("open", "");
   }

@@ -3,11 +3,11 @@
 import { fromAddress } from "./address.js";
 import { api, notifyOf } from "./api.js";
 import { fill, h } from "./dom.js";
-import { Field, optionField, readParams } from "./fields.js";
-import { formatAge } from "./format.js";
+import { keepDraft } from "./draft.js";
+import { Field, optionField } from "./fields.js";
+import { codeFields, sourceOf } from "./new-code.js";
 import { options, part } from "./widgets.js";
 
-const LARGEST_FILE = 1_000_000;
 const DETAILS = [
   { name: "name", type: "string" },
   { name: "project", type: "string" },
@@ -35,9 +35,11 @@ async function start() {
     api("/runs?limit=100"),
     rerun && api(`/runs/${encodeURIComponent(rerun)}`),
   ]);
+  const source = await sourceOf(earlier);
   const code = codeFields(
     catalog,
     [earlier, ...runs.filter((run) => run.id !== rerun)].filter((run) => run?.code),
+    source,
   );
   const typedParams = Object.entries(earlier?.params ?? {}).map(
     ([name, value]) => `${name}=${JSON.stringify(value)}`,
@@ -46,8 +48,7 @@ async function start() {
     "params",
     "Params",
     h("textarea", { rows: 2, placeholder: "width=256" }, typedParams.join("\n")),
-    "Arguments for the factory, one a line.",
-    readParams,
+    "Arguments for the factory, as in `width=256 betas=(0.9, 0.95)`.",
   );
   const kinds = Object.keys(catalog.probes).map((name) => [name, name]);
   const kind = new Field(
@@ -58,6 +59,9 @@ async function start() {
   const details = DETAILS.map((option) =>
     optionField(option.name, option, { ...earlier, ...earlier?.terms }[option.name]),
   );
+  const tagLines = h("textarea", { rows: 2 }, earlier?.tags?.join("\n"));
+  const lines = (text) => text.split("\n").filter((line) => line.trim());
+  details.splice(2, 0, new Field("tags", "tags", tagLines, "One a line.", lines));
   // Kept for each probe, so that switching back and forth loses nothing that was typed.
   const byKind = Object.entries(catalog.probes).map(([name, probe]) => [
     name,
@@ -84,100 +88,42 @@ async function start() {
     fill(part("common"), elementsOf(chosenOptions((option) => option.common)));
   }
 
-  if (earlier) form.elements.from.value = "earlier";
+  if (earlier) form.elements.from.value = source ? "paste" : "earlier";
+  const groups = [
+    ...Object.entries({ ...code, run: [params, kind, ...details] }),
+    ...byKind.map(([name, all]) => [name, all.map(({ field }) => field)]),
+  ];
+  const controls = groups
+    .flatMap(([group, fields]) => fields.map(({ path, control }) => [`${group} ${path}`, control]))
+    .filter(([, control]) => control.type !== "file");
+  const noteSent = keepDraft(form, new Map([["from", form.elements.from], ...controls]));
   fill(part("probe"), kind.element);
   fill(part("details"), elementsOf(details));
   showCode();
   showOptions();
   form.querySelector("fieldset").addEventListener("change", showCode);
   kind.control.addEventListener("change", showOptions);
-  form.addEventListener("submit", (event) => {
+  // Nothing that is filled in stays out of sight.
+  for (const fold of form.querySelectorAll("details")) {
+    fold.open ||= [...fold.querySelectorAll(".field :is(input, textarea)")].some((c) => c.value);
+  }
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    submit([...code[form.elements.from.value], params, kind, ...chosenOptions(), ...details]);
+    const from = code[form.elements.from.value];
+    const fields = [...from, params, kind, ...chosenOptions(), ...details];
+    const body = await read(fields);
+    if (body.script && body.source)
+      body.script.path = from[0].control.files?.[0].name ?? earlier?.script?.path;
+    part("problem").textContent = "";
+    const run = !focusProblem() && (await send(body, fields));
+    if (!run) return;
+    noteSent();
+    location.assign(`/runs/${run.id}`);
   });
   part("submit")?.removeAttribute("disabled");
 }
 
-function codeFields(catalog, runs) {
-  const examples = Object.entries(catalog.examples).map(([name, purpose]) => [
-    name,
-    `${name}: ${purpose}`,
-  ]);
-  const factory = new Field(
-    "factory",
-    "Factory",
-    h("input", { placeholder: "workload" }),
-    "The function that returns the workload. A training script needs none.",
-    (text) => text.trim(),
-  );
-  const script = [
-    new Field(
-      "script.args",
-      "Script's arguments",
-      h("input", { placeholder: "--epochs 10", spellcheck: "false" }),
-      "As on its command line, if the file is an ordinary training script.",
-    ),
-    optionField("script.lr_flag", {
-      name: "lr_flag",
-      type: "string",
-      help: "The script's flag that sets the rate, if it is not found.",
-    }),
-    optionField("script.steps", {
-      name: "run_steps",
-      type: "integer",
-      help: "The optimizer steps of the script's real run, if they are not found.",
-    }),
-  ];
-  const editor = h("textarea", {
-    rows: 14,
-    spellcheck: "false",
-    placeholder:
-      "def workload():\n    ...\n    return dict(model=model, optimizer=optimizer, train=loader, loss=loss)",
-  });
-  const chooser = h("input", { type: "file", accept: ".py" });
-  const earlier = runs.map((run) => [
-    run.id,
-    `${run.name} (${run.owner}, ${formatAge(run.created_at)})`,
-  ]);
-  return {
-    example: [new Field("example", "Example", h("select", {}, options(examples)))],
-    paste: [new Field("source", "Code", editor), ...script, factory],
-    upload: [
-      new Field(
-        "source",
-        "File",
-        chooser,
-        "One Python file. For a whole project, use `trainprobe submit`.",
-        () => readFile(chooser.files[0]),
-      ),
-      ...script,
-      factory,
-    ],
-    earlier: [
-      new Field("code", "Run", h("select", {}, options(earlier)), "", (id) =>
-        codeOf(runs.find((run) => run.id === id)),
-      ),
-    ],
-  };
-}
-
-const codeOf = ({ code, script }) => ({ ...code, ...(script && { script }) });
-
-async function readFile(file) {
-  if (file.size > LARGEST_FILE)
-    throw new Error("The file is over 1 MB. Send it with `trainprobe submit`.");
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
-  } catch {
-    throw new Error("The file is not UTF-8 text. Save it as UTF-8, and choose it again.");
-  }
-}
-
-// The same key for the same request, so that a second click, or a lost answer, makes one run.
-const keys = new Map();
-addEventListener("pageshow", () => keys.clear());
-
-async function submit(fields) {
+async function read(fields) {
   const body = { probe: {} };
   for (const field of fields) {
     try {
@@ -193,21 +139,22 @@ async function submit(fields) {
       field.complain(error.message);
     }
   }
-  if (body.script) body.script.path ??= fields[0].control.files?.[0]?.name;
-  part("problem").textContent = "";
-  if (!focusProblem()) await send(body, fields);
+  return body;
 }
+
+// The same key for the same request, so that a second click, or a lost answer, makes one run.
+const keys = new Map();
+addEventListener("pageshow", () => keys.clear());
 
 async function send(body, fields) {
   const text = JSON.stringify(body);
   if (!keys.has(text)) keys.set(text, crypto.getRandomValues(new Uint32Array(4)).join("-"));
   try {
-    const run = await api("/runs", {
+    return await api("/runs", {
       method: "POST",
       body,
       headers: { "Idempotency-Key": keys.get(text) },
     });
-    location.assign(`/runs/${run.id}`);
   } catch (error) {
     for (const { field: path, msg } of error.problems) {
       fields
@@ -215,6 +162,7 @@ async function send(body, fields) {
         ?.complain(`${msg[0].toUpperCase()}${msg.slice(1)}.`);
     }
     if (!focusProblem()) part("problem").textContent = error.message;
+    return null;
   }
 }
 

@@ -1,11 +1,13 @@
 // What a reader can do to a run.
 
-import { api, notify } from "./api.js";
+import { api } from "./api.js";
 import { h } from "./dom.js";
 import { hasEnded } from "./live-run.js";
+import { pictureOf } from "./picture.js";
 import { ask, field, mayChange } from "./widgets.js";
 
-export function actionsFor(run, board, reload) {
+export function actionsFor(live, board) {
+  const [run, reload] = [live.run, () => live.load()];
   const mine = mayChange(run);
   return [
     mine && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
@@ -21,7 +23,7 @@ export function actionsFor(run, board, reload) {
       "Compare",
     ),
     mine && h("button", { onclick: () => edit(run, reload) }, "Edit"),
-    exportMenu(run, board),
+    exportMenu(live, board),
     mine && run.state !== "running" && h("button", { onclick: () => remove(run) }, "Delete"),
   ];
 }
@@ -70,7 +72,8 @@ function remove(run) {
   });
 }
 
-function exportMenu(run, board) {
+function exportMenu(live, board) {
+  const { run } = live;
   const link = (format) =>
     h(
       "a",
@@ -78,9 +81,8 @@ function exportMenu(run, board) {
       format.toUpperCase(),
     );
   const png = async () => {
-    const href = await board.picture();
-    if (href) h("a", { href, download: `${run.id}.png` }).click();
-    else notify("This run has no chart to save.");
+    const href = await pictureOf(live.run, live.report, board.cards);
+    h("a", { href, download: `${run.id}.png` }).click();
   };
   const items = h(
     "div",

@@ -28,7 +28,7 @@ function show() {
   fillIfChanged(part("name"), run.name, () => run.name);
   fillIfChanged(part("state"), [run.state, run.cancel_requested], () => stateBadge(run));
   fillIfChanged(part("byline"), labels, () => byline(run));
-  fillIfChanged(part("actions"), labels, () => actionsFor(run, board, () => live.load()));
+  fillIfChanged(part("actions"), labels, () => actionsFor(live, board));
   fillIfChanged(part("note"), run.note, () => run.note);
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));

@@ -9,16 +9,20 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
+from trainprobe import Report
 from trainprobe.reporting import html
 from trainprobe_server.store import blocks, params, reports, runs, search
 from trainprobe_server.store.models import Run, Series
 from trainprobe_server.store.overview import Thinning
 from trainprobe_server.store.series import parts_of
 from trainprobe_server.store.stitching import series_of, shown_attempts
+from trainprobe_server.templating import render
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _BUCKETS_IN_HTML = 5000
 _RUNS_AT_A_TIME = 500
+# A spreadsheet's cell holds 32,767.
+_CELL_CHARACTERS = 32_000
 _PLACE_OF_REPORT = "\0"
 
 
@@ -45,7 +49,8 @@ def as_json(session: Session, run: Run) -> reports.Json:
 
 
 def as_html(session: Session, run: Run) -> Iterator[bytes]:
-    before, _, after = html.page(_PLACE_OF_REPORT, run.name).partition(_PLACE_OF_REPORT)
+    page = html.page(_PLACE_OF_REPORT, run.name, render("export", run=runs.describe(run)))
+    before, _, after = page.partition(_PLACE_OF_REPORT)
     series = series_of(session, run, shown_attempts(run))
     buckets = reports.shared_buckets(_BUCKETS_IN_HTML, series)
     yield before.encode()
@@ -55,10 +60,17 @@ def as_html(session: Session, run: Run) -> Iterator[bytes]:
 
 
 def as_csv(session: Session, run: Run) -> Iterator[bytes]:
-    """A line for each row of each series. A column that a series lacks is left empty."""
+    """A line for each row of each series. A column that a series lacks is left empty.
+
+    What there is to say of the whole run stands in more columns of the first line, so that every
+    line is still a point.
+    """
     parts = parts_of(session, run.id, Series.attempt >= shown_attempts(run).start)
     columns = list(dict.fromkeys(column for part in parts for column in part.series.columns))
-    yield _lines([["segment", "series", *map(_inert, columns)]])
+    outcome = _outcome(run, reports.head_of(session, run))
+    yield _lines([["segment", "series", *map(_inert, columns), *outcome]])
+    said = list(map(_inert, outcome.values()))
+    nothing = [""] * len(said)
     for part in parts:
         labels = [part.series.attempt, _inert(part.series.name)]
         for stored in part.blocks():
@@ -67,7 +79,26 @@ def as_csv(session: Session, run: Run) -> Iterator[bytes]:
             cells = [
                 map(_cell, block[name].tolist()) if name in block else blank for name in columns
             ]
-            yield _lines([[*labels, *row] for row in zip(*cells, strict=True)])
+            rows = enumerate(zip(*cells, strict=True))
+            yield _lines([[*labels, *row, *(nothing if at else said)] for at, row in rows])
+            said = nothing
+    if said is not nothing:
+        yield _lines([[*[""] * (2 + len(columns)), *said]])
+
+
+def _outcome(run: Run, report: Report) -> dict[str, str]:
+    recipe = report.recipe
+    settings = recipe and [f"{s.name}={s.value}: {s.reason}" for s in recipe.settings]
+    steps = recipe and [*recipe.edits, recipe.command or ("" if recipe.edits else recipe.code)]
+    lines = {
+        "run_state": [run.state],
+        "run_cause": [run.failure["cause"]] if run.failure else [],
+        "run_answer": [report.summary],
+        "run_recipe": [*(settings or ()), *(steps or ())],
+        "run_values": [f"{name}={value}" for name, value in report.values.items()],
+        "run_findings": [f"{each.severity}: {each.message}" for each in report.findings],
+    }
+    return {name: "\n".join(filter(None, text))[:_CELL_CHARACTERS] for name, text in lines.items()}
 
 
 def table_as_csv(session: Session, wanted: search.TableQuery) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ import { fill, h } from "./dom.js";
 import { buildFigure, PLOT_CONFIG } from "./figure.js";
 
 /** Plotly needs plain colours, and only a property that is in use resolves `light-dark()`. */
-function pageStyle() {
+export function pageStyle() {
   const swatch = document.body.appendChild(h("span", { hidden: true }));
   const style = { font: getComputedStyle(swatch).fontFamily };
   for (const name of ["surface", "text", "muted", "line", "grid", "accent", "answer", "danger"]) {

@@ -44,7 +44,14 @@ export class ReportView {
     fillIfChanged(this.#findings, findings, () =>
       findings.toSorted((a, b) => rank(a) - rank(b)).map(findingItem),
     );
-    fillIfChanged(this.#stages, [stages, running], () => stageItems(stages, running));
+    const spoken = [
+      ...Object.keys({ ...report.charts, ...values }),
+      ...findings.map((f) => f.stage),
+    ];
+    const begun = Object.keys(stages).filter((stage) =>
+      spoken.some((name) => `${name}/`.startsWith(`${stage}/`)),
+    );
+    fillIfChanged(this.#stages, [stages, begun, running], () => stageItems(stages, begun, running));
     this.charts.show(report);
   }
 }
@@ -112,18 +119,18 @@ function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }
 }
 
 /** A stage with no summary yet is to come, and the first of those is under way. */
-function stageItems(stages, running) {
+function stageItems(stages, begun, running) {
   const present = running && Object.keys(stages).find((stage) => !stages[stage]);
+  const unanswered = (stage) => {
+    if (running) return stage === present ? "Running…" : "";
+    return begun.includes(stage) ? "Cut short before its answer." : "Not run.";
+  };
   return Object.entries(stages).map(([stage, summary]) =>
     h(
       "li",
       { class: summary ? "done" : stage === present ? "present" : "" },
       h("strong", {}, stage),
-      h(
-        "span",
-        {},
-        summary ? withCode(summary) : stage === present ? "Running…" : running ? "" : "Not run.",
-      ),
+      h("span", {}, summary ? withCode(summary) : unanswered(stage)),
     ),
   );
 }

@@ -1,0 +1,92 @@
+"""Params as people type them, on the command line or in the form."""
+
+import ast
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from trainprobe import OptionError
+from trainprobe_common import limits
+
+_QUOTED = r"""(?<!\w)(?:"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)"""
+_FLAG = r"(?:(?:-p|--param)\s++)?"
+_BETWEEN_PAIRS = rf"(?<![\s,;])[\s,;]++{_FLAG}(?=[^\W\d][\w-]*+\s*+=)"
+
+
+def parse_params(pairs: Iterable[str] | None) -> dict[str, Any]:
+    params = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals or not name.isidentifier():
+            raise OptionError(f"`{pair}` is not NAME=VALUE. Write it as in width=256.")
+        params[name] = parse_value(text)
+    return params
+
+
+def parse_text(text: str) -> dict[str, Any]:
+    r"""Any number of pairs a line.
+
+    >>> parse_text("a=8 act=tanh\nbetas = (0.9, 0.95), note='b=1 c=2'")
+    {'a': 8, 'act': 'tanh', 'betas': [0.9, 0.95], 'note': 'b=1 c=2'}
+    """
+    lines = (line.strip().rstrip("\\,; ") for line in text.lstrip("\ufeff").split("\n"))
+    pairs = (pair for line in lines for pair in _split(f" {line}", _BETWEEN_PAIRS))
+    parts = (pair.strip().partition("=") for pair in pairs if pair.strip())
+    return parse_params(name + equals + value.strip() for name, equals, value in parts)
+
+
+def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
+    """Each combination of the values in `width=128,256` and the like."""
+    values = [
+        [parse_params([f"{name}{equals}{value}"]) for value in _split(text, ",")]
+        for name, equals, text in (axis.partition("=") for axis in axes)
+    ]
+    if (count := math.prod(map(len, values))) > limits.GRID_RUNS:
+        raise OptionError(
+            f"This grid has {count:,} runs, and the limit is {limits.GRID_RUNS}. Trim it."
+        )
+    return [{k: v for part in cell for k, v in part.items()} for cell in itertools.product(*values)]
+
+
+def parse_value(text: str) -> Any:
+    """A JSON or Python literal is read as one, and anything else stays text."""
+    for read in (json.loads, ast.literal_eval):
+        try:
+            value = read(text.strip())
+            if isinstance(value, tuple) and not text.strip().startswith("("):
+                break
+            value = _with_lists(value)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if isinstance(value, float) and not math.isfinite(value):
+            return text
+        if isinstance(value, bool | int | float | str | list | dict | None):
+            return value
+    if re.fullmatch(r"\s*[-+]?\d+(,\d+)+([eE][-+]?\d+)?\s*", text):
+        raise OptionError(
+            f"`{text}` could be one number or several. Write a decimal with a point, "
+            "and a list in brackets, as in [128,256]."
+        )
+    return text
+
+
+def _with_lists(value: Any) -> Any:
+    """JSON has no tuples."""
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return list(map(_with_lists, value)) if isinstance(value, list | tuple) else value
+
+
+def _split(text: str, separator: str) -> Iterator[str]:
+    """At each separator that stands outside quotes and brackets."""
+    start = depth = 0
+    for found in re.finditer(rf"{_QUOTED}|([(\[{{])|([)\]}}])|({separator})", text):
+        depth += bool(found[1]) - bool(found[2])
+        if found[3] and not depth:
+            yield text[start : found.start()]
+            start = found.end()
+    yield text[start:]

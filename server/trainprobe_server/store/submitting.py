@@ -1,0 +1,115 @@
+"""Queueing a run, or a grid of them."""
+
+from pathlib import PurePosixPath
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from trainprobe import OptionError
+from trainprobe.words import counted
+from trainprobe.workloads.targets import DEFAULT_FACTORY
+from trainprobe_common import archive, limits, schemas
+from trainprobe_server.errors import Invalid, TooMany
+from trainprobe_server.store import bundles, lifecycle, params, runs
+from trainprobe_server.store.models import Bundle, Run, User
+
+_SOURCE_FILE = "workload.py"
+
+
+def submit(
+    session: Session, owner: User, submission: schemas.Submission, key: str | None, limit: int
+) -> Run:
+    """`key` makes it safe to repeat. `limit` is the most runs that one user may have waiting."""
+    if earlier := _earlier(session, owner, [key]):
+        return earlier[0]
+    _check_room(session, owner, 1, limit)
+    return _enqueue(session, owner, submission, _stored_code(session, submission), key)
+
+
+def submit_grid(
+    session: Session, owner: User, grid: schemas.Grid, key: str | None, limit: int
+) -> list[Run]:
+    keys = [key and f"{key}\n{place}" for place in range(len(grid.cells))]  # no header has a "\n"
+    if earlier := _earlier(session, owner, keys):
+        return earlier
+    _check_room(session, owner, len(keys), limit)
+    code, shared = _stored_code(session, grid.run), dict(grid.run)
+    shared["group"] = grid.run.group or f"grid-{schemas.new_run_id()[:6]}"
+    made = []
+    for cell, own_key in zip(grid.cells, keys, strict=True):
+        words = [grid.run.name or _name_for(code), *(f"{k}={v}" for k, v in cell.items())]
+        name = " ".join(" ".join(words).split())[: limits.NAME_CHARACTERS]
+        try:
+            own = {"name": name, "params": grid.run.params | cell}
+            submission = schemas.checked(schemas.Submission, shared | own)
+        except OptionError as error:
+            raise Invalid("cells", str(error)) from None
+        made.append(_enqueue(session, owner, submission, code, own_key))
+    return made
+
+
+def _earlier(session: Session, owner: User, keys: list[str | None]) -> list[Run]:
+    # Holding the owner's row makes a retry wait for the request that it repeats.
+    session.get(User, owner.id, with_for_update={"key_share": True})
+    same = select(Run).where(Run.owner_id == owner.id, Run.idempotency_key.in_(keys))
+    return sorted(session.scalars(same), key=lambda run: keys.index(run.idempotency_key))
+
+
+def _check_room(session: Session, owner: User, wanted: int, limit: int) -> None:
+    mine = select(func.count()).where(Run.state == "queued", Run.owner_id == owner.id)
+    if (waiting := session.scalar(mine) or 0) + wanted > limit:
+        raise TooMany(
+            f"You have {counted(waiting, 'run')} waiting, and {wanted:,} more would pass the limit "
+            f"of {limit:,}, so nothing was queued. Cancel some, or submit fewer."
+        )
+
+
+def _enqueue(
+    session: Session,
+    owner: User,
+    submission: schemas.Submission,
+    code: schemas.Code,
+    key: str | None,
+) -> Run:
+    if submission.parent and session.get(Run, submission.parent) is None:
+        raise Invalid("parent", "There is no run of that id")
+    run = runs.labelled(schemas.new_run_id(), owner, submission, _name_for(code))
+    run.idempotency_key = key
+    run.kind, run.probe_kind = "probe", submission.probe.kind
+    run.probe = submission.probe.model_dump(mode="json")
+    run.params, run.seed = submission.params, submission.seed
+    run.code = code.model_dump(mode="json")
+    run.bundle_digest = code.bundle.digest if code.bundle else None
+    for name in schemas.Terms.model_fields:
+        setattr(run, name, getattr(submission, name))
+    lifecycle.enqueue(session, run)
+    params.index(session, run)
+    return run
+
+
+def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Code:
+    reference = submission.bundle
+    if submission.source is not None:
+        content = archive.pack([(_SOURCE_FILE, submission.source.encode())])
+        digest = bundles.put(session, content, archive.digest_of(content)).digest
+        reference = schemas.BundleRef(digest=digest, file=_SOURCE_FILE)
+    elif reference:
+        bundle = session.get(Bundle, reference.digest)
+        if bundle is None:
+            raise Invalid("bundle.digest", "No such bundle: PUT it to /api/v1/bundles first")
+        if reference.file not in bundle.files:
+            raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
+    return schemas.Code(
+        example=submission.example,
+        bundle=reference,
+        factory=submission.factory,
+        script=submission.script,
+    )
+
+
+def _name_for(code: schemas.Code) -> str:
+    if code.bundle is None:
+        return code.example or ""
+    factory = "" if code.factory == DEFAULT_FACTORY else f":{code.factory}"
+    file = (code.script and code.script.path) or code.bundle.file
+    return (PurePosixPath(file).name + factory)[: limits.NAME_CHARACTERS]

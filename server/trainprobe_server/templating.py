@@ -1,0 +1,15 @@
+"""The server's HTML templates. They escape all that they are given."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+
+@cache
+def _templates() -> Environment:
+    return Environment(loader=PackageLoader("trainprobe_server"), autoescape=True)
+
+
+def render(name: str, /, **context: Any) -> str:
+    return _templates().get_template(f"{name}.html").render(**context)
