@@ -29,7 +29,7 @@ services:
       interval: 5s
       retries: 12
 
-  # It carries only doorbells, so it keeps nothing.
+  # It carries only notices of waiting runs, so it keeps nothing.
   redis:
     image: redis:8
     restart: unless-stopped

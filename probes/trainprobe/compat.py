@@ -118,7 +118,11 @@ class LRFinder:
         if amp_backend not in (None, "torch"):
             raise OptionError(f'`amp_backend` cannot be {amp_backend!r}. Use "torch", or None.')
         self.model, self.optimizer, self.criterion = model, optimizer, criterion
-        self.device = device or next(model.parameters()).device
+        self.model_device = next(model.parameters()).device
+        self.device = device or self.model_device
+        # A subclass's own step may read these.
+        self.amp_backend, self.amp_config, self.grad_scaler = amp_backend, amp_config, grad_scaler
+        self.memory_cache, self.cache_dir = memory_cache, cache_dir
         self.history: dict[str, list[float]] = {"lr": [], "loss": []}
         self.best_loss: float | None = None
         self._place: Place = "memory" if memory_cache else "disk"

@@ -172,3 +172,12 @@ def test_a_validation_iterator_ends_and_starts_again():
     pairs = compat.ValDataLoaderIter([(1, 2, 3)])
     assert isinstance(pairs, compat.DataLoaderIter)
     assert [next(pairs), next(pairs, None), next(iter(pairs))] == [(1, 2), None, (1, 2)]
+
+
+def test_a_subclass_finds_the_attributes_that_it_was_written_for():
+    model, optimizer, loss, _ = toy().values()
+    options = {"amp_backend": "torch", "amp_config": {"device_type": "cpu"}}
+    theirs = vars(torch_lr_finder.LRFinder(model, optimizer, loss, **options))
+    ours = vars(compat.LRFinder(model, optimizer, loss, **options))
+    del theirs["state_cacher"]
+    assert {name: ours[name] for name in theirs} == theirs
