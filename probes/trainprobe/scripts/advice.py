@@ -41,11 +41,10 @@ class Adviser:
         rate, edits = values.get("lr") or self.run.rates.peak, list(self._edits(recipe))
         others, missing = self._other_changes(values)
         examples = values.get("batch_size") if others else None
-        for changes in self._attempts(rate) if not missing else ():
-            script = self._changed(changes + others)
-            if seen := self.run if script == self.script else self._start(script, rate, examples):
-                done = recipe.model_copy(update={"command": script.command, "edits": edits})
-                return done, list(self._differences(seen))
+        if not missing and (proof := self._prove(rate, others, examples)):
+            changes, seen = proof
+            update = {"command": self._changed(changes).command, "edits": edits}
+            return recipe.model_copy(update=update), list(self._differences(seen))
         place = self.run.optimizer_place
         needed = [
             f"Set the peak rate to {number(rate)}. The optimizer is made in {place}.",
@@ -59,17 +58,30 @@ class Adviser:
     def describe_flag(self) -> str:
         """Which flags set the rate, as shown by a start at twice the script's own."""
         rate = float(f"{2 * self.run.rates.peak:.3g}")
-        for changes in self._attempts(rate):
-            if changes and self._start(self._changed(changes), rate, None):
-                names = ", with ".join(knob.flags[0] for knob, _ in changes)
-                return f"{names} (the rate arrived when the script was started so)"
+        if (proof := self._prove(rate, [], None)) and proof[0]:
+            names = ", with ".join(knob.flags[0] for knob, _ in proof[0])
+            return f"{names} (the rate arrived when the script was started so)"
         return self._why_none([])
+
+    def _prove(
+        self, rate: float, others: Changes, examples: int | None
+    ) -> tuple[Changes, RealRun] | None:
+        """The changes with which the script does what is meant, and the run that it then makes."""
+        for attempt in self._attempts(rate):
+            changes = attempt + others
+            seen = self._start(self._changed(changes)) if changes else self.run
+            if seen and self._is_as_meant(seen, rate, examples):
+                return changes, seen
+            # Each try costs a start, and a script that ignored one guess will ignore the next.
+            if seen and attempt and not attempt[0][0].is_declared:
+                break
+        return None
 
     def _attempts(self, rate: float) -> Iterator[Changes]:
         if f"{rate:.3g}" == f"{self.run.rates.peak:.3g}":
             yield []
             return
-        for main in flags.rate_knobs(self.run, self.knobs, self.script.lr_flag):
+        for main in flags.rate_knobs(self.run, self.knobs, self.script):
             tied = [
                 (knob, f"{knob.number * rate / self.run.rates.peak:.3g}")
                 for knob in flags.tied_to(main, self.run, self.knobs)
@@ -119,18 +131,20 @@ class Adviser:
             args = knob.set(args, text)
         return replace(self.script, args=args)
 
-    def _start(self, script: Script, rate: float, examples: int | None) -> RealRun | None:
-        """What the changed command would do, if that is what was meant."""
+    def _start(self, script: Script) -> RealRun | None:
+        """What the changed command would do, unless the script refuses it."""
         try:
             with seeded(self.seed), survey(script, self.seed, quiet=True) as started:
-                seen = started.run
+                return started.run
         except ProbeError:
             return None
+
+    def _is_as_meant(self, seen: RealRun, rate: float, examples: int | None) -> bool:
         size = (seen.batch_size or 0) * seen.accumulation
         is_nearer = abs(seen.rates.peak - rate) <= abs(self.run.rates.peak - rate) / 2
         has_moved = is_nearer or f"{rate:.3g}" == f"{self.run.rates.peak:.3g}"
         arrived = has_moved and math.isclose(seen.rates.peak, rate, rel_tol=flags.TOLERANCE)
-        return seen if arrived and examples in (None, size) else None
+        return arrived and examples in (None, size)
 
     def _differences(self, seen: RealRun) -> Iterator[Finding]:
         own, new = self.run.rates, seen.rates

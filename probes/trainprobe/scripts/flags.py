@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from trainprobe.scripts.knobs import BATCH, RATE, Knob
 from trainprobe.scripts.real_run import RealRun
+from trainprobe.workloads.script import Script
 
 #: A warm-up or a decay can keep a run this far from the rate that its flag names.
 TOLERANCE = 0.05
@@ -17,10 +18,9 @@ _OTHER = re.compile(
 )
 
 
-def rate_knobs(run: RealRun, knobs: list[Knob], flag: str | None) -> list[Knob]:
+def rate_knobs(run: RealRun, knobs: list[Knob], script: Script) -> list[Knob]:
     """Those that may set the peak rate, the likeliest first. Only a start can tell."""
-    if flag:
-        flag = flag.rstrip("=")
+    if flag := (script.lr_flag or "").rstrip("="):
         named = (k for k in knobs if k.is_declared and {flag, f"--{flag}"} & set(k.flags))
         return [next(named, Knob(name=flag, value=None, flags=(flag,)))]
 
@@ -35,8 +35,9 @@ def rate_knobs(run: RealRun, knobs: list[Knob], flag: str | None) -> list[Knob]:
 
     ranks = {knob: order for knob in knobs if (order := rank(knob)) is not None}
     likely = sorted(ranks, key=ranks.__getitem__)
-    # Most scripts let no variable be set, and each try costs a start.
-    return [knob for knob in likely if knob.is_declared][:_MOST_GUESSES] or likely[:1]
+    declared = [knob for knob in likely if knob.is_declared]
+    guessed = sorted(likely, key=lambda knob: not knob.is_in(script.args))
+    return (declared or guessed)[:_MOST_GUESSES]
 
 
 def tied_to(main: Knob, run: RealRun, knobs: list[Knob]) -> Iterator[Knob]:

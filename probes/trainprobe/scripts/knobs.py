@@ -29,6 +29,8 @@ class Knob:
     goes_first: bool = False
     #: For a variable, which the script may or may not let be set: the number of its scope.
     scope: int | None = None
+    #: For a number that stands alone among the arguments: its index.
+    place: int | None = None
 
     @property
     def is_declared(self) -> bool:
@@ -45,6 +47,9 @@ class Knob:
     def number(self) -> float:
         return self.value or 0
 
+    def is_in(self, args: Sequence[str]) -> bool:
+        return self.place is not None or any(w.partition("=")[0] in self.flags for w in args)
+
     def set(self, args: Sequence[str], text: str) -> list[str]:
         """The arguments with this value: where the flag stands already, or else at the end.
 
@@ -55,6 +60,8 @@ class Knob:
         ['--epochs', '3', '--lr', '0.5']
         """
         words, is_there = list(args), False
+        if self.place is not None:
+            return [*words[: self.place], text, *words[self.place + 1 :]]
         end = words.index("--") if "--" in words else len(words)
         for index, word in enumerate(args[:end]):
             flag, equals, _ = word.partition("=")
@@ -79,20 +86,30 @@ class Knobs:
         variables = Variables(self._process.own_frames())
         held = [value for frame in self._process.frames() for value in frame.f_locals.values()]
         held += [value for _, value in variables.items()]
+        held.append(getattr(sys.modules.get("absl.flags"), "FLAGS", None))
         declared = dict(self._parsed)
         for value in {id(value): value for value in reversed(held)}.values():
             declared = {knob.name: knob for knob in _declared_by(value)} | declared
-        # Beside a parser's own flags, a setting can only come as a bare `name=value`.
-        is_bare = self._parsed or any(re.match(r"[\w.]+=", w) for w in self._process.script.args)
         guessed: dict[str, Knob] = {}
-        for number, scope in enumerate(variables.scopes):
-            for name, value in scope.read().items():
-                if _is_number(value):
-                    flags = (name if is_bare else f"--{name}",)
-                    guessed.setdefault(
-                        name, Knob(name=name, value=value, flags=flags, scope=number)
-                    )
+        for knob in (*self._guess(variables), *_written_in(self._process.script.args)):
+            guessed.setdefault(knob.flags[0], knob)
         return [*declared.values(), *guessed.values()]
+
+    def _guess(self, variables: Variables) -> list[Knob]:
+        """Each variable, spelled as the script's other settings are."""
+        args = self._process.script.args
+        # Beside a parser's own flags, a setting usually comes as a bare `name=value`.
+        is_bare = self._parsed or any(re.match(r"[\w.]+=", word) for word in args)
+        is_bare = is_bare and not any(re.match(r"--\w+\.", word) for word in args)
+        knobs = []
+        for scope, name, value, holder in variables.settings():
+            is_yacs = isinstance(holder, dict) and type(holder).__name__ == "CfgNode"
+            flags = (name if is_bare or is_yacs else f"--{name}",)
+            knobs.append(
+                Knob(name=name, value=value, flags=flags, is_joined=not is_yacs, scope=scope)
+            )
+        # A variable that repeats a nested setting was most likely read from it.
+        return sorted(knobs, key=lambda knob: "." not in knob.name)
 
     def _parse(self, parse: Any, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
         result = parse(parser, *args, **kwargs)
@@ -100,11 +117,10 @@ class Knobs:
         for action in parser._actions:
             value = getattr(result[0], action.dest, None)
             is_open = value is None and action.type in (float, int)
-            if (
-                action.option_strings
-                and action.nargs in (None, "?")
-                and (_is_number(value) or is_open)
-            ):
+            value = value[0] if type(value) is list and len(value) == 1 else value
+            value = _fraction(value) if type(value) is str else value
+            is_single = action.nargs in (None, "?", "+", "*", 1)
+            if action.option_strings and is_single and (_is_number(value) or is_open):
                 flags = sorted(action.option_strings, key=lambda flag: not flag.startswith("--"))
                 self._parsed[action.dest] = Knob(
                     name=action.dest,
@@ -128,12 +144,39 @@ def _declared_by(holder: object) -> Iterator[Knob]:
         for name, value in _numbers_in(config.as_dict()):
             flags = (f"--{name}", f"--{name.replace('.init_args', '')}")
             yield Knob(name=name, value=value, flags=flags)
+    elif "FlagValues" in kinds:  # Abseil's, where a flag may hold a whole ConfigDict
+        given = {name: found[name].value for name in found}
+        given = {n: v.to_dict() if hasattr(v, "to_dict") else v for n, v in given.items()}
+        for name, value in _numbers_in(given):
+            yield Knob(name=name, value=value, flags=(f"--{name}",))
     elif "Context" in kinds:
         with suppress(AttributeError):  # it is not Click's or Typer's
             for option in found.command.params:
                 if _is_number(value := found.params.get(option.name)) and option.opts[0][0] == "-":
                     flags = tuple(sorted(option.opts, key=len, reverse=True))
                     yield Knob(name=option.name, value=value, flags=flags, is_joined=False)
+
+
+def _written_in(args: Sequence[str]) -> Iterator[Knob]:
+    """The fractions among the arguments, whatever it is that reads them."""
+    for index, (before, word) in enumerate(zip(["", *args], args, strict=False)):
+        flag, _, text = word.rpartition("=")
+        if (value := _fraction(text)) is None:
+            continue
+        if flag := flag or (before if re.fullmatch(r"-+[a-zA-Z][\w.-]*", before) else ""):
+            yield Knob(name=flag, value=value, flags=(flag,), scope=-1)
+        else:
+            name = f"argument {index + 1}"
+            yield Knob(name=name, value=value, flags=(name,), scope=-1, place=index)
+
+
+def _fraction(text: str) -> float | None:
+    """
+    >>> [_fraction(text) for text in ("1e-3", ".5", "12", "nan", "v1.0")]
+    [0.001, 0.5, None, None, None]
+    """
+    is_number = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text, re.IGNORECASE)
+    return float(text) if is_number and not text.isdigit() else None
 
 
 def _numbers_in(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

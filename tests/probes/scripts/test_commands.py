@@ -67,6 +67,28 @@ config = {"lr": 0.01}
 config.update((word[:2], float(word[3:])) for word in parser.parse_args().overrides)
 fit(config["lr"])
 """
+NESTED = """
+from types import SimpleNamespace as Node
+
+config = Node(seed=0, trainer=Node(rates={"peak": 0.01}))
+for word in sys.argv[1:]:
+    assert word.startswith("--trainer.rates.peak=")
+    config.trainer.rates["peak"] = float(word.partition("=")[2])
+lr = config.trainer.rates["peak"]
+fit(lr)
+"""
+KEYWORDS = """
+def main(eta=0.01):
+    config = {"optimizer": {"lr": float(eta)}}
+    fit(config["optimizer"]["lr"])
+
+main(**dict(word[2:].split("=") for word in sys.argv[1:]))
+"""
+LISTED = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--lr", nargs="+", default=["1e-2"])
+fit(float(parser.parse_args().lr[0]))
+"""
 
 
 @pytest.mark.parametrize(
@@ -80,8 +102,16 @@ fit(config["lr"])
         ([DATA, LOOP, SCALED], "", "--blr 0.2"),
         ([DATA, LOOP, SUBCOMMAND], "train", "--lr 0.05 train"),
         ([DATA, LOOP, OVERRIDES], "", "lr=0.05"),
+        ([DATA, LOOP, NESTED], "", "--trainer.rates.peak=0.05"),
+        ([DATA, LOOP, KEYWORDS], "", "--eta=0.05"),
+        ([DATA, LOOP, LISTED], "", "--lr 0.05"),
+        ([DATA, LOOP, "fit(float(sys.argv[2]))"], "0.5 1e-2 3", "0.5 0.05 3"),
+        ([DATA, LOOP, "fit(float(sys.argv[2]))"], "-r 0.01", "-r 0.05"),
     ],
-    ids=["argparse", "given", "globals", "hydra", "typer", "scaled", "subcommand", "overrides"],
+    ids=[
+        *("argparse", "given", "globals", "hydra", "typer", "scaled", "subcommand", "overrides"),
+        *("nested", "second-guess", "listed", "positional", "read-by-hand"),
+    ],
 )
 def test_the_flag_that_sets_the_rate_is_found(parts, args, expected, tmp_path):
     write_tree(tmp_path, {"config.yaml": "optimizer: {eps: 0.01, lr: 0.01}"})

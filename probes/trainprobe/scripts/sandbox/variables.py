@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from types import FrameType, SimpleNamespace
 from typing import Any
 
@@ -12,7 +12,8 @@ from torch.optim import Optimizer
 
 from trainprobe.scripts.sandbox.isolation import is_users
 
-_LARGEST_DICT = 200
+_LARGEST_DICT, _DEEPEST = 200, 4
+_RECORDS = ("dict", "CfgNode", "EasyDict", "AttrDict", "Munch")
 Numbers = list[dict[str, Any]]
 
 
@@ -39,6 +40,7 @@ class Variables:
         modules = {id(frame.f_globals): frame.f_globals for frame in frames}
         functions = [frame for frame in frames if frame.f_locals is not frame.f_globals]
         self.scopes = [*map(Scope, modules.values()), *map(Scope, reversed(functions))]
+        self._plain = len(self.scopes)
         held = {id(value): _attributes(value) for _, value in self.items()}
         self.scopes += [Scope(found) for found in held.values() if found]
         self._counted = [(scope, keys) for scope in self.scopes if (keys := _numbers_in(scope))]
@@ -46,6 +48,27 @@ class Variables:
     def items(self) -> Iterator[tuple[str, Any]]:
         for scope in self.scopes:
             yield from (item for item in list(scope.read().items()) if item[0][:2] != "__")
+
+    def settings(self) -> Iterator[tuple[int, str, float, object]]:
+        """Each number: its scope's index, its dotted name there, and what holds it."""
+        seen: set[int] = set()
+
+        def walk(members: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float, object]]:
+            if id(members) in seen or prefix.count(".") > _DEEPEST:
+                return
+            seen.add(id(members))
+            for name, value in list(members.items()):
+                if type(value) in (int, float):
+                    yield prefix + name, value, members
+                elif not name.startswith("_") and (inner := _attributes(value)):
+                    yield from walk(inner, f"{prefix}{name}.")
+
+        for index, scope in enumerate(self.scopes):
+            members = scope.read()
+            if index < self._plain:  # what it holds is a scope of its own
+                yield from ((index, name, members[name], members) for name in _numbers_in(scope))
+            else:
+                yield from ((index, *found) for found in walk(members, ""))
 
     def replace(self, old: object, new: object) -> None:
         for scope in self.scopes:
@@ -67,7 +90,7 @@ def _numbers_in(scope: Scope) -> list[str]:
 
 
 def _attributes(value: object) -> dict[str, Any] | None:
-    if type(value) is dict:
+    if isinstance(value, dict) and type(value).__name__ in _RECORDS:
         is_record = len(value) <= _LARGEST_DICT and all(type(key) is str for key in value)
         return value if is_record else None
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
