@@ -25,6 +25,7 @@ SPEED = (
     "scaling",
 )
 ACCURACY = (
+    "corpus.score",
     "accuracy.score peers",
     "accuracy.score LrRange",
     "accuracy.score LrSearch",

@@ -7,16 +7,19 @@ Run it in an environment of its own, made from `peers-requirements.txt` beside t
 
 import contextlib
 import io
+import itertools
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from benchmarks.accuracy.grading import Answers
 from benchmarks.accuracy.suites import SEEDS, Factory, Suite, Workload, parser_for
 from benchmarks.accuracy.sweep import batch_loss
 
@@ -120,7 +123,7 @@ def ask(peer: Callable[[Workload], Picks], factory: Factory, seed: int) -> Picks
     except ImportError as error:  # from a late import, such as a workload's
         raise SystemExit(f"{error}. Install peers-requirements.txt first.") from None
     except Exception as error:
-        print(f"{factory.__name__}, {peer.__name__}, seed {seed}: {error!r}"[:200])
+        print(f"{factory}, {peer.__name__}, seed {seed}: {error!r}"[-200:])
         return {}
 
 
@@ -136,23 +139,24 @@ def require_peers() -> None:
             ) from None
 
 
-def main() -> None:
-    arguments = parser_for(__doc__).parse_args()
+def ask_all(factories: dict[str, Factory], seeds: Sequence[int] = SEEDS) -> dict[str, Answers]:
+    """Each finder's answers about each workload."""
     require_peers()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    suite = Suite(arguments.suite)
-    table, factories = suite.read("peers"), suite.factories(arguments.only)
+    table: dict[str, Answers] = defaultdict(lambda: {n: [None] * len(seeds) for n in factories})
     for name, factory in factories.items():
-        for row in table.values():
-            row.pop(name, None)
-        for peer in (torch_lr_finder, lightning, ignite, fastai):
-            for seed in SEEDS:
-                for finder, lr in ask(peer, factory, seed).items():
-                    answers = table.setdefault(finder, {}).setdefault(name, [None] * len(SEEDS))
-                    answers[seed] = None if lr is None else float(f"{float(lr):.3g}")
-    unanswered = {name: [None] * len(SEEDS) for name in factories}
-    suite.write("peers", {finder: unanswered | row for finder, row in table.items()})
+        for peer, seed in itertools.product((torch_lr_finder, lightning, ignite, fastai), seeds):
+            for finder, lr in ask(peer, factory, seed).items():
+                table[finder][name][seed] = None if lr is None else float(f"{float(lr):.3g}")
+    return table
+
+
+def main() -> None:
+    arguments = parser_for(__doc__).parse_args()
+    suite = Suite(arguments.suite)
+    stored, asked = suite.read("peers"), ask_all(suite.factories(arguments.only))
+    suite.write("peers", {peer: stored.get(peer, {}) | asked[peer] for peer in stored | asked})
 
 
 if __name__ == "__main__":

@@ -17,6 +17,17 @@ def number(value: float) -> str:
     return f"{float(mantissa):g}e{int(exponent)}" if exponent else mantissa
 
 
+def chance(probability: float) -> str:
+    """To the nearest 5%, and never a certainty.
+
+    >>> chance(0.62), chance(0.999), chance(0.01)
+    ('about 60%', 'over 95%', 'under 5%')
+    """
+    if not 0.05 <= probability <= 0.95:
+        return "over 95%" if probability > 0.5 else "under 5%"
+    return f"about {round(probability * 20) / 20:.0%}"
+
+
 def size(byte_count: float) -> str:
     """
     >>> size(512), size(1_500), size(50_000_000)

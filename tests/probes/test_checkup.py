@@ -23,19 +23,16 @@ def checkup(workload=None, **options):
 
 
 def test_the_rate_is_searched_at_the_chosen_batch_size_within_the_budget():
-    report = checkup(lr=1e-5)
+    report = checkup(toy(train=loader(count=8192), steps=2000), lr=1e-5)
     values = report.values
     assert list(report.stages) == ["diagnose", "fit", "batch", "rate", "compare"]
     assert all(report.stages.values()) and "lr_too_low" in codes(report)
-    assert values["batch_size"] * values["steps"] == pytest.approx(32_000, rel=0.01)
+    assert values["batch_size"] * values["steps"] == pytest.approx(64_000, rel=0.01)
     assert values["rate/trial_steps"] * values["rate/extrapolation"] == pytest.approx(
         values["steps"]
     )
-    assert (
-        values["compare/recipe_loss"] < values["compare/your_loss"]
-        and "Train with" in report.summary
-    )
-    assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 1.4 * 32_000
+    assert values["compare/recipe_loss"] < values["compare/your_loss"]
+    assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 64_000
     assert report.recipe.seconds > 0 and report.recipe.memory_bytes > 0
 
 
@@ -62,15 +59,50 @@ def test_the_pasted_lines_train_at_the_recipes_rates(schedule):
             losses[-1].backward()
             optimizer.step()
             pasted["scheduler"].step()
-    shape = [named_shape(report.values["schedule"], step, steps) for step in range(steps)]
-    expected = torch.tensor(shape)[:, None] * torch.tensor([0.5, 1]) * report.values["lr"]
+    # A run with no decay is given one.
+    peak = report.values["decayed_lr" if schedule == "constant" else "lr"]
+    shape = [named_shape(schedule.replace("constant", "cosine"), s, steps) for s in range(steps)]
+    expected = torch.tensor(shape)[:, None] * torch.tensor([0.5, 1]) * peak
     assert torch.allclose(torch.tensor(rates), expected, rtol=0.01)
     assert torch.stack(losses[-20:]).mean() < 0.2
 
 
 def test_good_settings_are_called_as_good():
     best = checkup(keep_batch_size=True).values["lr"]
-    assert "did as well" in checkup(keep_batch_size=True, lr=best).summary
+    report = checkup(keep_batch_size=True, lr=best)
+    assert report.summary.startswith("Keep your settings") and report.values["lr"] == best
+
+
+def test_only_a_recipe_that_was_trained_in_full_is_said_to_be_better():
+    short, whole = (checkup(lr=1e-5, keep_batch_size=True, verify=each) for each in (False, True))
+    assert "predicted" in short.summary and "Trained in full" not in short.summary
+    assert "Trained in full, it ended at a lower loss" in whole.summary
+    assert max(whole.series["compare/curves"]["examples"]) == 32_000
+
+
+def test_a_recipe_that_loses_over_the_whole_run_is_withdrawn():
+    def step(model, batch):
+        """Its best weights move away late in the run, where only a low rate stays behind."""
+        model.age += torch.is_grad_enabled()
+        goal = 30.0 if model.age > 500 and torch.is_grad_enabled() else 1.0
+        return (model.weight - goal).pow(2).sum()
+
+    workload = toy(lambda: nn.Linear(8, 1, bias=False), loss=None, step=step, steps=1000)
+    workload["model"].register_buffer("age", torch.tensor(0))
+    report = checkup(workload, verify=True, ignore_bugs=True)
+    assert report.values["rate/lr"] > 0.02 and report.values["lr"] == 0.01
+    assert report.summary.startswith("Keep your settings: trained in full, they beat")
+
+
+def test_a_run_too_long_to_verify_says_so():
+    report = checkup(toy(train=loader(), steps=10**8), verify=True, max_steps=400)
+    assert "too_long_to_verify" in codes(report) and "Trained in full" not in report.summary
+
+
+def test_the_batch_search_is_skipped_where_it_could_change_nothing():
+    report = checkup()
+    assert report.stages["batch"].startswith("Skipped") and report.values["batch_size"] == 32
+    assert not any(name.startswith("batch/") for name in report.series)
 
 
 def test_a_bug_stops_it_early():

@@ -6,7 +6,6 @@ import torch
 from torch import optim
 
 from trainprobe.measure.gains import rehearse_gains
-from trainprobe.probes.lr_search.verdict import gain_correction
 
 
 def made(kind, **options):
@@ -24,7 +23,7 @@ def made(kind, **options):
     ],
 )
 def test_the_gains_follow_the_closed_form(optimizer, gain):
-    expected = [0.02 * gain(step) for step in range(1, 51)]
+    expected = [gain(step) for step in range(1, 51)]
     assert rehearse_gains([optimizer], 50) == pytest.approx(expected, rel=1e-3)
 
 
@@ -42,11 +41,3 @@ def test_there_are_none_for_a_used_optimizer_or_one_that_needs_more():
     used.step()
     for optimizer in (used, made(optim.LBFGS), made(optim.SparseAdam)):
         assert rehearse_gains([optimizer], 5) == []
-
-
-def test_large_first_steps_raise_the_answer_and_small_ones_lower_it():
-    def shift(kind, trial_steps):
-        return gain_correction(rehearse_gains([made(kind)], 1000), trial_steps, 1000)
-
-    assert shift(optim.RAdam, 50) < -0.5 and shift(optim.RMSprop, 50) > 0.4
-    assert shift(optim.Adam, 50) == pytest.approx(0, abs=0.01) and shift(optim.Adagrad, 1000) == 0

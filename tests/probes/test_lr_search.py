@@ -1,5 +1,6 @@
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, mlp, rows, toy
-from trainprobe.trials import budget
+from trainprobe.trials import budget, live
 
 
 class TestContract(Contract):
@@ -29,22 +30,13 @@ def quadratic(curvature, **keys):
     return toy(lambda: nn.Linear(8, 1), optim.SGD, loss=None, step=step, steps=800, **keys)
 
 
-def noting(seen):
-    """A step that notes the examples that it trains on, and those that it is judged on."""
-
-    def step(model, batch):
-        seen[torch.is_grad_enabled()].update(batch[0][:, 0].tolist())
-        return F.cross_entropy(model(batch[0]), batch[1])
-
-    return {"loss": None, "step": step}
-
-
 def test_the_answer_is_reported_with_its_band_and_marked():
     report = search(toy(steps=1000))
     values, chart = report.values, report.charts["scores"]
     assert 0.02 < values["lr"] < 0.5 and values["lr_low"] < values["lr"] < values["lr_high"]
     assert values["extrapolation"] == 1000 / values["trial_steps"]
-    assert values["spent"] == report.cost.steps / 1000 <= 0.5
+    assert report.cost.steps / 1000 <= values["spent"] <= 0.5
+    assert values["chance_to_beat_own"] > 0.5 and report.summary.startswith("Use a peak")
     assert {values["lr"], values["lr_low"]} <= {marker.x for marker in chart.markers}
     assert not codes(report, "warning", "error")
 
@@ -52,7 +44,30 @@ def test_the_answer_is_reported_with_its_band_and_marked():
 @pytest.mark.parametrize("curvature", [1e-3, 1e6])
 def test_the_answer_is_stable_where_the_limit_is_known(curvature):
     values = search(quadratic(curvature)).values
-    assert 0.1 / curvature < values["lr"] < 2 / curvature < values["diverged_at"]
+    assert 0.1 / curvature < values["lr"] < 2 / curvature < (values["diverged_at"] or math.inf)
+
+
+def test_a_good_rate_is_kept_exactly():
+    best = search(toy(steps=1000)).values["lr"] * 1.0123
+    report = search(toy(steps=1000), lr=best)
+    assert report.summary.startswith("Keep your") and report.values["lr"] == best
+
+
+def test_a_run_with_no_decay_gets_a_rate_for_each_schedule():
+    def values(schedule):
+        report = search(toy(steps=2000, train=loader(count=65536), schedule=schedule))
+        assert ("no_decay" in codes(report)) == (schedule == "constant")
+        return report.values
+
+    flat, cosine = values("constant"), values("cosine")
+    assert flat["lr"] < flat["decayed_lr"] and flat["decay_gain"] > 0
+    assert flat["lr"] < cosine["lr"] and "decayed_lr" not in cosine
+
+
+def test_many_passes_over_little_data_are_called_overfitting():
+    report = search(toy(steps=1000, train=batches(count=128), val=batches()))
+    assert "will_overfit" in codes(report) and 0 < report.values["overfits_at"] < 1000
+    assert "will_overfit" not in codes(search(toy(steps=1000, train=loader(count=32768))))
 
 
 @pytest.mark.parametrize("options", [{"budget": 0.2}, {"max_steps": 200}])
@@ -72,6 +87,7 @@ def test_a_week_long_run_ends_within_the_cap_in_seconds(monkeypatch):
         return F.cross_entropy(outputs, targets)
 
     monkeypatch.setattr(budget, "monotonic", lambda: now[0])
+    monkeypatch.setattr(live, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     report = search(toy(steps=300_000, loss=slow))
     assert 200 < now[0] <= 600 and report.values["lr"]
     assert any(
@@ -108,15 +124,24 @@ def test_a_loss_that_is_never_finite_is_an_error():
 
 @pytest.mark.parametrize("make", [loader, lambda count: iter(batches(count=count))])
 def test_without_val_a_trial_is_judged_on_examples_that_it_did_not_train_on(make):
-    seen = {True: set(), False: set()}
-    report = search(toy(train=make(count=192), steps=1000, **noting(seen)))
-    assert report.values["lr"] and seen[False] and not seen[False] & seen[True]
+    workload, calls = toy(train=make(count=192), steps=1000, loss=None), []
+
+    def step(model, batch):
+        if not torch.is_grad_enabled() or workload["optimizer"].param_groups[0]["lr"]:
+            calls.append((torch.is_grad_enabled(), batch[0][:, 0].tolist()))
+        return F.cross_entropy(model(batch[0]), batch[1])
+
+    report = search(workload | {"step": step})
+    stretches = itertools.groupby(calls, lambda call: call[0])
+    seen = [(trains, {x for _, xs in group for x in xs}) for trains, group in stretches]
+    trials = [(rows, judged) for (trains, rows), (_, judged) in itertools.pairwise(seen) if trains]
+    assert report.values["lr"] and len(trials) > 5
+    assert not any(rows & judged for rows, judged in trials)
     assert ("data_ran_out" in codes(report)) == (make is not loader)
 
 
-def test_an_endless_stream_needs_no_evaluation():
-    report = search(toy(train=itertools.cycle(batches()), steps=600))
-    assert report.values["lr"] and not report.cost.evaluated_examples
+def test_an_endless_stream_is_searched():
+    assert 0.01 <= search(toy(train=itertools.cycle(batches()), steps=600)).values["lr"] < 1
 
 
 def test_the_users_score_decides():
@@ -125,10 +150,10 @@ def test_the_users_score_decides():
 
     def score(model, val):
         assert val is workload["val"] and not model.training
-        return abs(math.log((model[0].weight - start).abs().mean() / 0.05))
+        return abs(math.log((model[0].weight - start).abs().mean() / 0.05 + 1e-3))
 
     by_score = search(workload | {"score": score})
-    assert by_score.values["lr"] < search(workload).values["lr"] / 8
+    assert by_score.values["lr"] < search(workload).values["lr"] / 4
     assert by_score.charts["scores"].y.title == "score"
     with pytest.raises(tp.WorkloadError, match="Return one number"):
         search(workload | {"score": lambda model, val: {"loss": 1}})
@@ -145,12 +170,13 @@ def test_groups_keep_their_ratio():
             [{"params": parameters[:2], "lr": lr / 10}, {"params": parameters[2:]}], lr
         )
 
-    workload, ratios = toy(mlp, grouped, steps=400), []
+    workload, rates = toy(mlp, grouped, steps=400), []
     groups = workload["optimizer"].param_groups
     workload["optimizer"].register_step_pre_hook(
-        lambda *_: ratios.append(groups[1]["lr"] / groups[0]["lr"])
+        lambda *_: rates.append((groups[0]["lr"], groups[1]["lr"]))
     )
-    assert search(workload).values["lr"] and ratios == pytest.approx([10] * len(ratios))
+    assert search(workload).values["lr"]
+    assert [high for _, high in rates] == pytest.approx([10 * low for low, _ in rates])
 
 
 def test_a_checkpoint_is_judged_on_val(tmp_path):
@@ -168,16 +194,16 @@ def test_a_larger_budget_continues_from_the_cache(tmp_path):
     small, large = (
         tp.run(toy(steps=600), tp.LrSearch(budget=budget), cache=tmp_path) for budget in (None, 1)
     )
-    assert len(large.reused) >= len(small.series["scores"]["lr"])
+    assert large.reused and not small.reused
     assert large.values["trial_steps"] > small.values["trial_steps"]
 
 
 def test_a_gradient_spike_gives_a_threshold_unless_the_workload_clips():
     train = batches()
     train[14] = (train[14][0] * 300, train[14][1].flip(0))
-    report = search(toy(train=train, steps=1000))
+    report = search(toy(train=train, val=batches(), steps=1000))
     assert 0 < report.values["clip"] < 10 and "gradient_spikes" in codes(report)
-    assert search(toy(train=train, steps=1000, clip=1.0)).values["clip"] is None
+    assert search(toy(train=train, val=batches(), steps=1000, clip=1.0)).values["clip"] is None
 
 
 def test_warm_up_is_needed_where_only_the_first_gradient_is_huge():

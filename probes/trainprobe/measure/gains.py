@@ -18,7 +18,8 @@ _LONGEST_REHEARSAL = 2048
 
 
 def rehearse_gains(optimizers: list[Optimizer], steps: int) -> list[float]:
-    """The size of each of the first steps under a constant gradient, in the highest rate's group.
+    """How far each of the first steps moves a weight, for each unit of rate, under a constant
+    gradient of 1. That is in the highest rate's group.
 
     There are none if the optimizer is past its start, or will not step a stand-in weight.
     """
@@ -38,14 +39,19 @@ def _rehearse(optimizer: Optimizer, group: dict[str, Any], steps: int) -> list[f
     weight = torch.zeros(2, 2, device=group["params"][0].device, requires_grad=True)
     # Made as unpickling would, so that it shares no state or hook with the real one.
     twin = object.__new__(type(optimizer))
-    groups = [group | {"params": [weight], "lr": float(group["lr"]) or 1e-3}]
+    rate = float(group["lr"]) or 1e-3
+    groups = [group | {"params": [weight], "lr": rate}]
     twin.__setstate__(
         {"defaults": dict(optimizer.defaults), "state": defaultdict(dict), "param_groups": groups}
     )
-    sizes = []
-    for _ in range(steps):
+    sizes: list[float] = []
+    while len(sizes) < steps and not _has_settled(sizes):
         weight.grad = torch.ones_like(weight)
         twin.step()
-        sizes.append(weight.detach().norm())
+        sizes.append(float(weight.detach().abs().mean()) / rate)
         weight.detach().zero_()
-    return torch.stack(sizes).tolist()
+    return sizes + sizes[-1:] * (steps - len(sizes))
+
+
+def _has_settled(sizes: list[float]) -> bool:
+    return len(sizes) >= 16 and math.isclose(sizes[-1], sizes[len(sizes) // 2], rel_tol=1e-3)

@@ -23,4 +23,7 @@ class Checkup(Probe):
         description="GPUs in the real run. Your batch is taken as the global one.",
     )
     keep_batch_size: bool = Field(False, description="Tune the rest at your own batch size.")
+    verify: bool = Field(
+        False, description="Also train the recipe and your settings in full: two more runs."
+    )
     ignore_bugs: bool = Field(False, description="Tune even if a bug is found.")

@@ -6,7 +6,7 @@ from trainprobe.options.base import Probe
 
 
 class LrSearch(Probe):
-    """The peak learning rate for the real run, checked by short trainings."""
+    """The peak learning rate for the real run, from short trainings, and how sure that is."""
 
     kind: Literal["lr-search"] = "lr-search"
     budget: float | None = Field(

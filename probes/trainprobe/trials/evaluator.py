@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from trainprobe.engine.data.loaders import length_of
 from trainprobe.trials.context import ProbeContext
-from trainprobe.trials.trial import last_quarter
+from trainprobe.trials.trial import second_half
 
 Basis = Literal["score", "validation loss", "held-out loss", "training loss"]
 #: At most one part in this many of `train` is held out.
@@ -45,7 +45,7 @@ class Evaluator:
     def scores(self, context: ProbeContext, losses: list[float]) -> list[float]:
         """Of the model as it now is, whose training gave `losses`. Empty unless all are finite."""
         if self.basis == "training loss":
-            scores = last_quarter(losses)
+            scores = second_half(losses)
         elif self.basis == "score":
             scores = [context.evaluation.score(self._data, self._count)]
         else:

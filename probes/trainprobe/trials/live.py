@@ -2,14 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from trainprobe.engine.data.loaders import split
-from trainprobe.engine.readback import loss_blocks
 from trainprobe.engine.schedules import named_shape
 from trainprobe.engine.trainer import StepCallback
 from trainprobe.reporting.reporter import Reporter
@@ -52,7 +52,10 @@ class _Stopped(Exception):
 
 
 class LiveRunner:
-    """A budget of `examples` and `seconds`. After a trial, the model is as that trial left it."""
+    """A budget of `examples` and `seconds`. After a trial, the model is as that trial left it.
+
+    `observer` makes one for each trial that is given none.
+    """
 
     def __init__(
         self,
@@ -60,10 +63,11 @@ class LiveRunner:
         examples: float = math.inf,
         seconds: float = math.inf,
         curves: Curves | None = _TRIALS,
+        observer: Callable[[], Observer] = Observer,
     ) -> None:
         self.budget = Budget(context.trainer.usage, examples, seconds, context.example_count)
         self.can = context.trainer.can
-        self._context, self._curves = context, curves
+        self._context, self._curves, self._observer = context, curves, observer
         self._evaluators: dict[int, Evaluator] = {}
 
     def evaluator(self, examples: int) -> Evaluator:
@@ -77,7 +81,7 @@ class LiveRunner:
         return spec.examples + self.evaluator(spec.score_examples).cost
 
     def run(self, spec: TrialSpec, label: str, observer: Observer | None = None) -> TrialResult:
-        context, observer = self._context, observer or Observer()
+        context, observer = self._context, observer or self._observer()
         rates, basis = self._rates(spec), self.evaluator(spec.score_examples).basis
         key = [spec, rates, basis, label, repr(self._curves), type(observer).__name__]
         work = partial(self._train, spec, rates, label, observer)
@@ -124,9 +128,7 @@ class LiveRunner:
         with self._set_up(spec, out) as context, ExitStack() as phases:
             for multiple, steps in spec.growth or [(1, len(rates))]:
                 context = phases.enter_context(context.resized(*self._split(spec, multiple)))
-                done = len(losses)
-                pauses = {step - done for step in observer.pauses}
-                for loss, taken in self._steps(context, rates[done:][:steps], observer, pauses):
+                for loss, taken in self._steps(context, rates[len(losses) :][:steps], observer):
                     losses.append(loss)
                     seconds.append(taken)
                     self._show(out, label, losses, len(rates), spec.examples)
@@ -149,16 +151,18 @@ class LiveRunner:
         return vars(result)
 
     def _steps(
-        self, context: ProbeContext, rates: list[float], observer: Observer, pauses: set[int]
+        self, context: ProbeContext, rates: list[float], observer: Observer
     ) -> Iterator[tuple[float, float]]:
         """Each step's loss and seconds, up to the first loss that is not finite."""
-        for index, block in enumerate(loss_blocks(context.trainer, rates, observer, pauses)):
+        for index, rate in enumerate(rates):
+            began = time.perf_counter()
+            loss = context.trainer.step(rate, observer)
+            seconds = time.perf_counter() - began
             if index:  # the first step also pays for compiling, and for starting the loader
-                self.budget.record_pace(len(block.losses) * context.step_examples, block.seconds)
-            for loss in block.losses:
-                yield loss, block.seconds / len(block.losses)
-                if not math.isfinite(loss):
-                    return
+                self.budget.record_pace(context.step_examples, seconds)
+            yield loss, seconds
+            if not math.isfinite(loss):
+                return
 
     def _show(
         self, out: Reporter, label: str, losses: list[float], steps: int, examples: int

@@ -8,14 +8,20 @@ from trainprobe.trials.trial import TrialResult, TrialSpec
 
 
 class RecordedRunner:
-    """Charges a budget of `examples` what each result of the `table` cost to train."""
+    """Charges a budget of `examples` what each result of the `table` cost to train.
 
-    def __init__(self, table: Callable[[TrialSpec], TrialResult], examples: float) -> None:
-        self._table, self._usage = table, Usage()
+    Its trials were scored in whole batches of `score_batch` examples.
+    """
+
+    def __init__(
+        self, table: Callable[[TrialSpec], TrialResult], examples: float, score_batch: int = 1
+    ) -> None:
+        self._table, self._score_batch, self._usage = table, score_batch, Usage()
         self.budget = Budget(self._usage, examples)
 
     def cost(self, spec: TrialSpec) -> float:
-        return spec.examples + spec.score_examples / 3
+        batches = spec.score_examples and max(1, round(spec.score_examples / self._score_batch))
+        return spec.examples + batches * self._score_batch / 3
 
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
         result = self._table(spec)

@@ -72,6 +72,6 @@ class TrialRunner(Protocol):
         """`label` names it in charts and in the progress bar."""
 
 
-def last_quarter(losses: list[float]) -> list[float]:
+def second_half(losses: list[float]) -> list[float]:
     """The scores of a trial that has no held-out examples."""
-    return losses[-max(1, len(losses) // 4) :]
+    return losses[len(losses) // 2 :]

@@ -11,7 +11,6 @@ import torch
 from trainprobe.caching.digest import digest
 from trainprobe.caching.state_diff import StateDiff
 from trainprobe.caching.trial_cache import TrialCache
-from trainprobe.engine.readback import loss_blocks
 from trainprobe.errors import WorkloadError
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
@@ -37,16 +36,14 @@ def warm_up(cache: TrialCache, out: Reporter, rates: list[float]) -> TrialCache:
         out.rows("warm_up", step=steps, lr=rates[: len(losses)], loss=losses)
         out.reused(f"{counted(len(losses), 'step')} of warm-up")
     saved_at = time.monotonic()
-    for block, _ in loss_blocks(trainer, rates[len(losses) :]):
-        for loss in block:
-            rate = rates[len(losses)]
-            losses.append(loss)
-            out.row("warm_up", step=len(losses), lr=rate, loss=loss)
-            if not math.isfinite(loss):
-                raise WorkloadError(
-                    f"The loss became {loss} at step {len(losses)} of the warm-up, at the rate "
-                    f"{number(rate)}. Lower `lr`, or set after_steps=0."
-                )
+    for rate in rates[len(losses) :]:
+        losses.append(loss := trainer.step(rate))
+        out.row("warm_up", step=len(losses), lr=rate, loss=loss)
+        if not math.isfinite(loss):
+            raise WorkloadError(
+                f"The loss became {loss} at step {len(losses)} of the warm-up, at the rate "
+                f"{number(rate)}. Lower `lr`, or set after_steps=0."
+            )
         out.progress(len(losses), len(rates), "Warming up")
         if len(losses) == len(rates) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
             states.save(losses)

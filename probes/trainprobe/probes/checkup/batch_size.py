@@ -33,6 +33,24 @@ class BatchChoice:
         return share // passes, passes
 
 
+def why_not_search(context: ProbeContext, fit: Fit) -> str | None:
+    """The search is for growing the batch. This says why it could not, whatever it found."""
+    own, sizes = context.step_examples, _sizes(context, fit)
+    if context.schedule.steps < 2 * _FEWEST_STEPS:
+        return f"a batch twice the size would leave the run under {_FEWEST_STEPS} steps"
+    if not (line := fit.step_time) or max(sizes, default=own) <= own:
+        return "no larger batch runs"
+    if line.at(own) / own < _LEAST_SPEEDUP * line.at(max(sizes)) / max(sizes):
+        return "a larger batch takes nearly as long for each example"
+    return None
+
+
+def _sizes(context: ProbeContext, fit: Fit) -> list[int]:
+    own = context.step_examples
+    most = min(fit.max_batch_size, max(own, context.run_examples // _FEWEST_STEPS))
+    return [size for power in range(-3, 6) if (size := round(own * 2.0**power)) <= most]
+
+
 def choose_batch(
     context: ProbeContext, fit: Fit | None, advice: Advice | None, world_size: int
 ) -> BatchChoice:
@@ -49,9 +67,8 @@ def choose_batch(
             """To the same loss."""
             return run_seconds(own, critical, line) / run_seconds(size, critical, line)
 
-        most = min(fit.max_batch_size, max(own, context.run_examples // _FEWEST_STEPS))
-        sizes = [round(own * 2.0**power) for power in range(-3, 6)]
-        fair = [s for s in sizes if max(2, world_size) <= s <= most and waste(s) <= _MOST_WASTE]
+        sizes = _sizes(context, fit)
+        fair = [s for s in sizes if s >= max(2, world_size) and waste(s) <= _MOST_WASTE]
         best = max(fair, key=speedup, default=own)
         known = f"The critical size is about {number(round(critical))}"
         reason, confidence = f"Yours. {known}, and no safe change saves much time.", "medium"

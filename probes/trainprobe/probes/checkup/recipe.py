@@ -6,9 +6,10 @@ from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.checkup.batch_size import BatchChoice
 from trainprobe.probes.lr_search.probe import Result
-from trainprobe.reporting.events import Recipe, Setting
+from trainprobe.probes.lr_search.report import band, decay_gain, why_kept
+from trainprobe.reporting.events import Confidence, Recipe, Setting
 from trainprobe.trials.context import ProbeContext
-from trainprobe.words import number
+from trainprobe.words import chance, number
 
 # The shapes of `schedules.SHAPES`, as source text.
 _DECAYS = {
@@ -19,22 +20,39 @@ _DECAYS = {
 }
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What the stages have settled. The comparison may still change the rate and the schedule."""
+    """What the stages have settled."""
 
+    #: The peak for the workload's own `schedule`.
     lr: float
+    #: The peak for a cosine decay, if the recipe adds one.
+    decayed_lr: float | None
     batch: BatchChoice
     search: Result
     clip: float | None
     schedule: str
     world_size: int
     steps: int
+    #: The search's answer blew up when it was tried again, or lost to the user's over a whole run.
     was_lowered: bool = False
+    was_rejected: bool = False
 
     @property
     def warmup_steps(self) -> int | None:
-        return max(1, round(WARMUP_SHARE * self.steps)) if self.schedule in _DECAYS else None
+        return _warmup_steps(self.steps) if self.schedule in _DECAYS else None
+
+    @property
+    def confidence(self) -> Confidence:
+        return "low" if self.was_lowered else self.search.verdict.confidence or "low"
+
+    def is_unchanged(self, context: ProbeContext) -> bool:
+        own = (context.trainer.rates.own, None, context.step_examples)
+        return (self.lr, self.decayed_lr, self.batch.total) == own
+
+
+def _warmup_steps(steps: int) -> int:
+    return max(1, round(WARMUP_SHARE * steps))
 
 
 def recipe_of(
@@ -50,9 +68,9 @@ def recipe_of(
     return Recipe(
         stage=context.out.stage,
         settings=[
-            _rate(plan),
+            _rate(plan, context),
             *_batch(plan, context),
-            *_schedule(plan, context),
+            *_schedule(plan),
             _clip(plan, context),
         ],
         code=_code(plan, context, weight_decay),
@@ -61,17 +79,30 @@ def recipe_of(
     )
 
 
-def _rate(plan: Plan) -> Setting:
-    verdict = plan.search.verdict
+def _rate(plan: Plan, context: ProbeContext) -> Setting:
+    verdict, odds = plan.search.verdict, plan.search.verdict.chance_to_beat_own
+    if plan.was_rejected:
+        reason = "Yours. Over a whole run, the search's answer did no better."
+        return Setting(name="lr", value=plan.lr, reason=reason, confidence="medium")
     if plan.was_lowered:
         reason = "A quarter of the search's answer, which blew up when it was tried again."
         return Setting(name="lr", value=plan.lr, reason=reason, confidence="low")
-    reason = f"The peak rate, from trials of {verdict.trial_steps:,} steps at this batch size."
+    is_own_size = plan.batch.total == context.step_examples
+    if verdict.is_kept:
+        scaled = "" if is_own_size else ", scaled by the square root of the batch size"
+        reason = f"Yours{scaled}: {why_kept(verdict)}."
+    else:
+        reason = f"The peak rate, predicted from trials of {verdict.trial_steps:,} steps."
+        reason += (
+            f" The chance that it beats yours is {chance(odds)}." if odds and is_own_size else ""
+        )
     if verdict.lr_low and verdict.lr_high:
-        reason += f" From {number(verdict.lr_low)} to {number(verdict.lr_high)} is near the best."
+        reason += f" {band(verdict.lr_low, verdict.lr_high)}"
     if verdict.diverged_at:
         reason += f" A trial at {number(verdict.diverged_at)} blew up."
-    return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
+    if plan.decayed_lr:
+        reason = f"For your own schedule, with no decay. {reason}"
+    return Setting(name="lr", value=plan.lr, reason=reason, confidence=plan.confidence)
 
 
 def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
@@ -107,13 +138,14 @@ def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
     ]
 
 
-def _schedule(plan: Plan, context: ProbeContext) -> list[Setting]:
-    kept = plan.schedule == context.schedule.name
-    reason = (
-        "The workload's, or else the default. Every trial followed it."
-        if kept
-        else "It beat your constant rate on the same examples."
-    )
+def _schedule(plan: Plan) -> list[Setting]:
+    if plan.decayed_lr:
+        reason = (
+            f"Warm up for {_warmup_steps(plan.steps):,} steps to a peak of "
+            f"{number(plan.decayed_lr)}, and decay to 0. {decay_gain()}"
+        )
+        return [Setting(name="schedule", value="cosine", reason=reason, confidence="medium")]
+    reason = "The workload's, or else the default. Every trial followed it."
     settings = [Setting(name="schedule", value=plan.schedule, reason=reason, confidence="medium")]
     if plan.warmup_steps:
         reason = {
@@ -135,7 +167,7 @@ def _clip(plan: Plan, context: ProbeContext) -> Setting:
     if context.trainer.workload.clip is not None:
         reason = "Yours. Every trial used it."
     elif plan.clip is None:
-        reason = "No spike of the gradient was seen in the best trial."
+        reason = "Yours." if plan.was_rejected else "The gradient did not spike in the best trial."
     else:
         reason = "The gradient spiked in the best trial. This leaves most steps alone."
     return Setting(name="clip", value=plan.clip, reason=reason, confidence="medium")
@@ -144,11 +176,12 @@ def _clip(plan: Plan, context: ProbeContext) -> Setting:
 def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
     per_device, passes = plan.batch.split(plan.world_size)
     several = len(context.trainer.optimizers) > 1
-    rates = ", ".join(f"{rate:.3g}" for rate in context.trainer.rates.per_group(plan.lr))
+    schedule, peak = ("cosine", plan.decayed_lr) if plan.decayed_lr else (plan.schedule, plan.lr)
+    rates = ", ".join(f"{rate:.3g}" for rate in context.trainer.rates.per_group(peak))
     groups = (
         "[g for o in optimizers for g in o.param_groups]" if several else "optimizer.param_groups"
     )
-    lines = ["import math"] * (plan.schedule == "cosine") + ["import torch", ""]
+    lines = ["import math"] * (schedule == "cosine") + ["import torch", ""]
     lines.append(
         f"batch_size, steps = {per_device}, {plan.steps}"
         + "  # on each GPU" * (plan.world_size > 1)
@@ -163,14 +196,14 @@ def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
     ]
     if weight_decay is not None:
         lines.append(f"# The rate was found with weight_decay={weight_decay:g}.")
-    if not (rising := plan.warmup_steps):
+    if schedule not in _DECAYS:
         return "\n".join([*lines, "# Then make your own scheduler, with this rate as its peak."])
-    scheduler = "torch.optim.lr_scheduler.LambdaLR"
+    rising, scheduler = _warmup_steps(plan.steps), "torch.optim.lr_scheduler.LambdaLR"
     lines += [
         "",
         "def shape(step):",
         f"    done = (step - {rising}) / {max(1, plan.steps - rising)}",
-        f"    return (step + 1) / {rising} if step < {rising} else {_DECAYS[plan.schedule]}",
+        f"    return (step + 1) / {rising} if step < {rising} else {_DECAYS[schedule]}",
         "",
         f"schedulers = [{scheduler}(o, shape) for o in optimizers]  # step them after each step"
         if several

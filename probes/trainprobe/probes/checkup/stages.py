@@ -26,8 +26,11 @@ class Stages:
         self._said: set[tuple[str, str]] = set()
         self._furthest = 0
         self._listener_failed = False
-        for name in shares:
-            context.out.within(name).summary("")  # so that a page can show what is to come
+
+    def announce(self, *names: str) -> None:
+        """So that a page can show what is to come."""
+        for name in names:
+            self.sum_up(name, "")
 
     def run(
         self, name: str, context: ProbeContext, work: Callable[[ProbeContext], Answer]

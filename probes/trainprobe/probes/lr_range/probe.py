@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainprobe.engine.readback import each_loss
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.measure.temperature import Thermometer, thermometer_for
 from trainprobe.options.lr_range import LrRange
+from trainprobe.probes.lr_model.facts import RunFacts, facts_of
+from trainprobe.probes.lr_range.first_guess import first_guess
 from trainprobe.probes.lr_range.rules import DivergenceWatch, Valley, familiar_picks, find_valley
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
@@ -30,6 +31,7 @@ class Sweep(NamedTuple):
 
 def run(options: LrRange, context: ProbeContext) -> None:
     rates = _rates(options, context)
+    facts = facts_of(context)
     context.out.chart("range", _chart(options, span=(rates[0], rates[-1])))
     if options.apt:
         context.out.chart("apt", _layer_chart())
@@ -40,7 +42,7 @@ def run(options: LrRange, context: ProbeContext) -> None:
         sweeps.append(
             Sweep(*context.cache.remember("a range test", [options, repeat], context.out, sweep))
         )
-    _conclude(options, context.out, rates, sweeps)
+    _conclude(options, context.out, facts, rates, sweeps)
     if options.apt:
         context.out.value("apt_source", thermometer_for(context.trainer).source)
 
@@ -70,10 +72,8 @@ def _sweep(
     losses: list[float] = []
     average, decay = 0.0, options.smoothing
     thermometer = thermometer_for(trainer) if options.apt and not repeat else None
-    # What is measured after each step needs the model as that step left it.
-    one_by_one = (float(trainer.step(rate, thermometer)) for rate in rates)
-    steps = one_by_one if held_out or thermometer else each_loss(trainer, rates)
-    for step, (rate, loss) in enumerate(zip(rates, steps, strict=True), start=1):
+    for step, rate in enumerate(rates, start=1):
+        loss = trainer.step(rate, thermometer)
         losses.append(context.evaluation.mean_loss(held_out) if held_out else loss)
         average = decay * average + (1 - decay) * losses[-1]
         row = {"step": step, "lr": rate, "loss": losses[-1]}
@@ -102,13 +102,15 @@ def _record_details(
         out.rows("apt", lr=[rate] * len(layers), layer=list(layers), apt=list(layers.values()))
 
 
-def _conclude(options: LrRange, out: Reporter, rates: list[float], sweeps: list[Sweep]) -> None:
+def _conclude(
+    options: LrRange, out: Reporter, facts: RunFacts, rates: list[float], sweeps: list[Sweep]
+) -> None:
     def trimmed(sweep: Sweep) -> tuple[list[float], list[float]]:
         kept = slice(options.skip_start, max(0, len(sweep.losses) - options.skip_end))
         return rates[kept], sweep.losses[kept]
 
     valleys = [find_valley(*trimmed(sweep)) for sweep in sweeps]
-    found = sorted(valley.suggestion for valley in valleys if valley)
+    found = sorted(first_guess(facts, valley, rates) for valley in valleys if valley)
     lr = statistics.median_low(found) if 2 * len(found) >= len(sweeps) else None
     picks = familiar_picks(*trimmed(sweeps[0])) if lr and valleys[0] else {}
     diverged_at = min((s.diverged_at for s in sweeps if s.diverged_at), default=None)
@@ -151,10 +153,11 @@ def _explain_answer(out: Reporter, lr: float, valley: Valley, rates: list[float]
     out.finding(
         "note",
         "unchecked_rate",
-        "One curve can only say so much: this rate is read off it, and not checked by training. "
-        "The lr-search probe (LrSearch) does check.",
+        "This is a first guess: it is read off one curve, and adjusted for the real run's length, "
+        "schedule and optimizer. The lr-search probe (LrSearch) is right more often, and says "
+        "how sure it is.",
     )
-    out.summary(f"Try a peak learning rate of {number(lr)}.")
+    out.summary(f"Try a peak learning rate of {number(lr)}, as a first guess.")
 
 
 def _explain_no_answer(options: LrRange, out: Reporter, rates: list[float], sweep: Sweep) -> None:

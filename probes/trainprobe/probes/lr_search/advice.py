@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from trainprobe.probes.lr_search.bench import TrainingBench
-from trainprobe.probes.lr_search.round import Outcome
+from torch import Tensor, nn
+
+from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
 WarmUp = Literal["needed", "optional"]
@@ -21,21 +23,46 @@ class Clip(NamedTuple):
     spike: float
 
 
-def check_warm_up(bench: TrainingBench, lr: float, steps: int, best: Outcome) -> WarmUp | None:
-    """Start at the full rate. If that throws the loss up, see whether a ramp prevents it."""
+class GradientNorms(Observer):
+    """Each step's, before any clipping."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self._parameters = parameters
+        self._norms: list[Tensor] = []
+
+    def after_backward(self) -> None:
+        gradients = (p.grad for p in self._parameters if p.grad is not None)
+        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
+        self._norms.append(nn.utils.get_total_norm(dense))
+
+    def measured(self) -> list[float]:
+        return [float(norm) for norm in self._norms]
+
+
+def check_warm_up(
+    runner: LiveRunner, lr: float, steps: int, step_examples: int, best: Sequence[float]
+) -> WarmUp | None:
+    """Start at the full rate. If that throws the loss up, see whether a ramp prevents it.
+
+    `best` is the losses of the best trial, which give the scale of a fall and of noise.
+    """
     steps = min(steps, _LONGEST_START)
 
-    def overshoot(rates: list[float], how: str) -> float:
-        trial = bench.train(lr, steps, rates, f"{number(lr)}, {how}")
-        return max(trial.losses) - trial.losses[0] if trial.marks else math.inf
+    def overshoot(shares: list[float], how: str) -> float | None:
+        spec = TrialSpec(examples=steps * step_examples, lr=lr, schedule=tuple(shares))
+        if not runner.budget.affords(runner.cost(spec)):
+            return None
+        trial = runner.run(spec, f"{number(lr)}, {how}")
+        return math.inf if trial.state == "diverged" else max(trial.losses) - trial.losses[0]
 
-    if not bench.affords(steps, 2, reserve=True):
+    late = best[len(best) // 2 :]
+    harmless = max((best[0] - statistics.fmean(late)) / 2, 4 * statistics.pstdev(late))
+    if (cold := overshoot([1.0] * steps, "no warm-up")) is None:
         return None
-    cold = overshoot([1.0] * steps, "no warm-up")
-    if cold <= max(best.fall / 2, 4 * best.noise):
+    if cold <= harmless:
         return "optional"
     ramped = overshoot([(step + 1) / steps for step in range(steps)], "warming up")
-    return "needed" if ramped < cold / 2 else None
+    return "needed" if ramped is not None and ramped < cold / 2 else None
 
 
 def clip_for(norms: Sequence[float]) -> Clip | None:

@@ -1,123 +1,171 @@
-"""The search's charts and words."""
+"""The search's values and words."""
 
-from collections.abc import Sequence
-
-from trainprobe.probes.lr_search.round import Outcome, Round
-from trainprobe.probes.lr_search.verdict import FAR, Verdict
-from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
+from trainprobe.probes.lr_model.model import shipped_model
+from trainprobe.probes.lr_search.advice import Clip, WarmUp
+from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.verdict import Verdict
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.words import counted, number
+from trainprobe.trials.context import ProbeContext
+from trainprobe.words import chance, counted, number
 
-TRIALS_CHART = Chart(
-    title="Each trial's training loss",
-    caption="Every trial runs the whole schedule, compressed, from the same weights and batches.",
-    x=Axis(title="step"),
-    y=Axis(title="loss", clip_divergence=True),
-    traces=[Trace(series="trials", x="step", y="loss", split="trial")],
-)
+# A real run that is this many times as long as the trials gets a note.
+_FAR = 128
 
 
-def scores_chart(series: str, basis: str = "loss", markers: Sequence[Marker] = ()) -> Chart:
-    return Chart(
-        title="Final loss against peak learning rate",
-        caption="The longest trials decide. One that was stopped early has no point.",
-        x=Axis(title="peak learning rate", log=True),
-        y=Axis(title=basis, clip_divergence=True),
-        traces=[Trace(series=series, x="lr", y="score", split="length", style="points")],
-        markers=list(markers),
-    )
+def publish(
+    context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None, spent: float
+) -> None:
+    out, steps = context.out, verdict.trial_steps
+    for name in ("lr", "lr_low", "lr_high", "diverged_at", "confidence", "chance_to_beat_own"):
+        out.value(name, getattr(verdict, name))
+    if verdict.decayed_lr:
+        out.value("decayed_lr", verdict.decayed_lr)
+        out.value("decay_gain", shipped_model().decay.gains[1])
+    if verdict.overfits_at:
+        out.value("overfits_at", verdict.overfits_at, "steps")
+    out.value("warm_up", warm_up)
+    out.value("clip", clip and clip.threshold)
+    out.value("trial_steps", steps, "steps")
+    out.value("extrapolation", steps and max(1.0, context.schedule.steps / steps), "x")
+    out.value("spent", spent, "runs")
 
 
-def draw_conclusion(out: Reporter, verdict: Verdict, rounds: list[Round], basis: str) -> None:
-    """The live chart joins trials in the order that they ran. This one has them by rate."""
-    for trials in rounds:
-        for power, trial in sorted(trials.trials.items()):
-            out.row("scores", **score_row(power, trials.steps, trial))
-    out.chart("scores", scores_chart("scores", basis, _markers(verdict)))
+def band(low: float, high: float) -> str:
+    return f"The best probably lies from {number(low)} to {number(high)}."
 
 
-def score_row(power: int, steps: int, trial: Outcome) -> dict[str, float | str]:
-    return {
-        "length": counted(steps, "step"),
-        "steps": steps,
-        "lr": 2.0**power,
-        "score": trial.score,
-    }
+def why_kept(verdict: Verdict) -> str:
+    if verdict.forecast is None or (odds := verdict.chance_to_beat_own) is None:
+        return "the trials were too short to show a better one"
+    if verdict.confidence == "high":
+        return "it is very likely within 2x of the best"
+    best = number(2**verdict.forecast.answer)
+    if best == number(verdict.lr or 0):
+        return "it is the best guess"
+    return f"the best guess, {best}, is not likely enough to beat it ({chance(odds)})"
 
 
-def _markers(verdict: Verdict) -> list[Marker]:
-    markers = []
-    if verdict.lr and verdict.lr_low:
-        markers.append(Marker(label=f"use {number(verdict.lr)}", x=verdict.lr, role="answer"))
-        markers.append(Marker(label="", x=verdict.lr_low, until=verdict.lr_high, role="answer"))
-    if verdict.diverged_at:
-        markers.append(Marker(label="blew up", x=verdict.diverged_at, role="danger"))
-    return markers
-
-
-def explain(out: Reporter, verdict: Verdict, rounds: list[Round], limit: str) -> None:
+def explain(out: Reporter, verdict: Verdict, search: Search, limit: str) -> None:
     """`limit` names the option that held the search back."""
-    if verdict.doubt:
-        _explain_doubt(out, verdict, rounds, limit)
-    if not (verdict.lr and verdict.lr_low and verdict.lr_high):
+    if not (verdict.lr and verdict.lr_low and verdict.lr_high and verdict.trial_steps):
+        _explain_no_reading(out, verdict, search, limit)
         return
-    band = f"{number(verdict.lr_low)} to {number(verdict.lr_high)}"
-    if verdict.extrapolation and verdict.extrapolation > FAR:
+    likely = band(verdict.lr_low, verdict.lr_high)
+    if (reading := search.reading()) and (reading.is_coarse or reading.open_side):
+        out.finding(
+            "warning" if verdict.confidence == "low" else "note",
+            "budget_too_small",
+            "The budget ran out before the trials had tried a rate close by on each side of the "
+            f"best. Raise `{limit}`; with a cache, finished trials are not repeated.",
+        )
+    if (times := round(search.facts.steps / verdict.trial_steps)) > _FAR:
         out.finding(
             "note",
             "long_extrapolation",
-            f"The real run is {number(round(verdict.extrapolation))} times as long as the longest "
-            "trial. The best rate can move either way with length, so the band was widened. "
-            f"Raise `{limit}` for longer trials.",
+            f"The real run is {number(times)} times as long as the longest trial, so the answer "
+            f"rests more on prediction than usual. Raise `{limit}` for longer trials.",
         )
-    elif verdict.confidence == "medium":
+    if verdict.is_kept:
+        out.summary(
+            f"Keep your learning rate of {number(verdict.lr)}: {why_kept(verdict)}. {likely}"
+        )
+        return
+    verb = "Unsure: try" if verdict.confidence == "low" else "Use"
+    odds = verdict.chance_to_beat_own
+    beats = (
+        f" The chance that it beats your {number(search.facts.own_lr)} is {chance(odds)}."
+        if odds
+        else ""
+    )
+    out.summary(f"{verb} a peak learning rate of {number(verdict.lr)}.{beats} {likely}")
+
+
+def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, limit: str) -> None:
+    powers = [power for rung in search.rungs for power in rung.trials]
+    if not powers:
+        out.finding("warning", "budget_too_small", f"Not one trial fitted. Raise `{limit}`.")
+        out.summary("Cannot tell: the budget is too small for a trial.")
+        return
+    span = f"{number(2.0 ** min(powers))} to {number(2.0 ** max(powers))}"
+    if not any(rung.has_survivor for rung in search.rungs):
+        out.finding(
+            "error",
+            "every_trial_diverged",
+            f"At every rate from {span}, the loss or the score was not finite. Check that both "
+            "are finite before any training; if they are, start lower with `lr`.",
+        )
+        out.summary("Cannot tell: every trial blew up.")
+        return
+    out.finding(
+        "warning",
+        "nothing_learned",
+        f"At rates from {span}, no trial of up to {counted(verdict.trial_steps or 0, 'step')} "
+        "lowered the loss by more than its noise. The model may be trained already, the labels may "
+        "carry no signal, or gradients may not reach the weights. If it is only slow to start, "
+        f"raise `{limit}`.",
+    )
+    if verdict.lr is None:
+        out.summary("Cannot tell: no trial lowered the loss.")
+    elif verdict.is_kept:
+        out.summary(f"Keep your learning rate of {number(verdict.lr)}: {why_kept(verdict)}.")
+    else:
+        out.summary(
+            f"Unsure: try a peak learning rate of {number(verdict.lr)}. No trial lowered the loss, "
+            f"and one at {number(verdict.diverged_at or 0)} raised it."
+        )
+
+
+def decay_gain() -> str:
+    low, _, high = shipped_model().decay.gains
+    return f"In recorded runs, that typically lowered the final loss by {low:.0%} to {high:.0%}."
+
+
+def advise(
+    context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None
+) -> None:
+    out = context.out
+    if not verdict.lr:
+        return
+    if verdict.decayed_lr:
         out.finding(
             "note",
-            "rates_tie",
-            f"Several rates tied within the noise, so the band is wide: {band}. Any should do; "
-            f"raise `{limit}` to tell them apart.",
+            "no_decay",
+            f"The rate never decays. Consider a warm-up and a cosine decay to 0, from a peak of "
+            f"{number(verdict.decayed_lr)}. {decay_gain()} Without it, use {number(verdict.lr)}.",
         )
-    verb = "Unsure: try" if verdict.doubt else "Use"
-    out.summary(f"{verb} a peak learning rate of {number(verdict.lr)} (near-best: {band}).")
+    if verdict.overfits_at:
+        passes = context.run_examples / ((context.trainer.stream.length or 1) * context.batch_size)
+        out.finding(
+            "note",
+            "will_overfit",
+            f"The run makes {passes:,.0f} passes over data that the model could learn by heart, so "
+            "it is likely to overfit unless the rate is kept low, as this answer is. In recorded "
+            "runs like it, a higher rate had its lowest validation loss near step "
+            f"{verdict.overfits_at:,}. Watch that loss, and stop when it turns up.",
+        )
+    if warm_up == "needed":
+        has_one = context.schedule.opening(1)[0] < 0.5
+        out.finding(
+            "note" if has_one else "warning",
+            "warm_up_needed",
+            f"Starting at the rate {number(verdict.lr)} at once threw the loss up, and a ramp to "
+            "it did so far less. "
+            + ("Keep the schedule's warm-up." if has_one else "Add a warm-up to `schedule`."),
+        )
+    if clip:
+        out.finding(
+            "note",
+            "gradient_spikes",
+            f"In the best trial, the gradient's norm leapt to {number(round(clip.spike))} times "
+            f"its recent level. Set clip={number(clip.threshold)}, which leaves nine steps in ten "
+            "alone.",
+        )
 
 
-def _explain_doubt(out: Reporter, verdict: Verdict, rounds: list[Round], limit: str) -> None:
-    powers = [power for trials in rounds for power in trials.trials] or [0]
-    span = f"{number(2.0 ** min(powers))} to {number(2.0 ** max(powers))}"
-    steps = counted(verdict.trial_steps or 0, "step")
-    match verdict.doubt:
-        case "no_trials":
-            message = f"Not one trial fitted. Raise `{limit}`."
-            out.finding("warning", "budget_too_small", message)
-            out.summary("Cannot tell: the budget is too small for a trial.")
-        case "all_diverged":
-            out.finding(
-                "error",
-                "every_trial_diverged",
-                f"At every rate from {span}, the loss or the score was not finite. Check that both "
-                "are finite before any training; if they are, start lower with `lr`.",
-            )
-            out.summary("Cannot tell: every trial blew up.")
-        case "nothing_learned":
-            out.finding(
-                "warning",
-                "nothing_learned",
-                f"From {span}, no trial of up to {steps} lowered the loss by more than its noise. "
-                "The model may be trained already, the labels may carry no signal, or gradients "
-                f"may not reach the weights. If it is only slow to start, raise `{limit}`.",
-            )
-            out.summary("Cannot tell: no trial lowered the loss.")
-        case "faint":
-            out.finding(
-                "warning",
-                "weak_signal",
-                f"In {steps} the loss fell by little more than it varies from batch to batch, so "
-                f"the ranking is unsure. Raise `{limit}` for longer trials.",
-            )
-        case "scouts" | "unbracketed":
-            out.finding(
-                "warning",
-                "budget_too_small",
-                "The budget ran out before longer trials had tried a rate on each side of the "
-                f"best. Raise `{limit}`; with a cache, finished trials are not repeated.",
-            )
+def note_costly_score(out: Reporter, basis: str, limit: str) -> None:
+    out.finding(
+        "warning",
+        "score_too_costly",
+        f"`score` on all of `val` costs far more than a trial, so the {basis} ranked them "
+        f"instead. Pass a smaller `val`, or raise `{limit}`.",
+    )

@@ -1,0 +1,125 @@
+"""A recorded workload as a table of trials, and as the truth that an answer is graded by."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from benchmarks.accuracy.grading import Truth, landmarks
+from benchmarks.accuracy.suites import SEEDS
+from benchmarks.corpus.record import RECORDINGS, Arrays
+from benchmarks.corpus.workloads import Entry, entries
+from trainprobe.options.lr_range import LrRange
+from trainprobe.probes.lr_model.facts import RunFacts
+from trainprobe.probes.lr_model.features import Reading
+from trainprobe.probes.lr_range.first_guess import reading_of
+from trainprobe.probes.lr_range.rules import find_valley
+from trainprobe.probes.lr_search.search import PLANNED_SHARE, RESERVE, Search
+from trainprobe.trials.recorded import RecordedRunner
+from trainprobe.trials.trial import TrialResult, TrialSpec, second_half
+
+SCORE_BATCH = 256
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recording:
+    entry: Entry
+    facts: RunFacts
+    arrays: Arrays
+    #: The losses of a default range test, for each of some seeds.
+    range_tests: list[list[float]]
+
+    @property
+    def run_examples(self) -> int:
+        return self.facts.steps * self.facts.step_examples
+
+    @property
+    def lengths(self) -> list[int]:
+        """Those of the trials."""
+        return sorted(int(name.split("/")[0]) for name in self.arrays if "/powers" in name)[:-1]
+
+    @cached_property
+    def truth(self) -> Truth:
+        powers, scores = (
+            self.arrays[f"{self.facts.steps}/{name}"] for name in ("powers", "scores")
+        )
+        losses = [
+            [x if math.isfinite(x) else None for x in row] for row in scores.mean(2, float).tolist()
+        ]
+        return {
+            "loss_by_log2_lr": dict(zip(map(str, powers), losses, strict=True)),
+            "untrained": float(self.arrays["untrained"].mean()),
+            "own_lr": self.facts.own_lr,
+        }
+
+    @cached_property
+    def tied(self) -> tuple[float, float]:
+        """The powers between which the best rate lies, given the sweep's spacing and noise."""
+        lowest, highest, _ = landmarks(self.truth)
+        return lowest - 0.5, highest + 0.5
+
+    @property
+    def best_power(self) -> float:
+        return sum(self.tied) / 2
+
+    @cached_property
+    def turning_point(self) -> float | None:
+        """At twice the best rate, the share of the run after which the validation loss was lowest,
+        if it then rose by 1%."""
+        steps = self.facts.steps
+        row = np.abs(self.arrays[f"{steps}/powers"] - round(self.best_power) - 1).argmin()
+        curve = self.arrays[f"{steps}/validation"][row].mean(0)
+        has_turned = curve[-2:].min() > curve.min() + 0.01 * abs(curve.min())
+        return float(curve.argmin() + 1) / len(curve) if has_turned else None
+
+    @cached_property
+    def range_readings(self) -> list[Reading]:
+        options = LrRange()
+        rates = np.geomspace(options.start_lr, options.end_lr, options.steps).tolist()
+        valleys = (find_valley(rates[: len(losses)], losses) for losses in self.range_tests)
+        return [reading_of(valley, rates) for valley in valleys if valley]
+
+    def searches(self, budget: float | None) -> list[Search]:
+        """The search, replayed for each seed."""
+        planned = self.run_examples * (budget or PLANNED_SHARE)
+        most = planned if budget else RESERVE * planned
+        tables = (partial(self._look_up, seed) for seed in SEEDS)
+        runners = (RecordedRunner(table, most, SCORE_BATCH) for table in tables)
+        searches = [Search(runner, self.facts, planned) for runner in runners]
+        for search in searches:
+            search.run()
+        return searches
+
+    def _look_up(self, seed: int, spec: TrialSpec) -> TrialResult:
+        """A rate below those recorded gives the lowest one's result. One above them diverges."""
+        batches = spec.score_examples and max(1, round(spec.score_examples / SCORE_BATCH))
+        wanted = spec.examples / self.facts.step_examples
+        steps = min(self.lengths, key=lambda length: abs(math.log(length / wanted)))
+        powers, power = self.arrays[f"{steps}/powers"], math.log2(spec.lr or 1e-30)
+        row = np.abs(powers - power).argmin()
+        losses = self.arrays[f"{steps}/curve"][row, seed].tolist()
+        recorded = self.arrays[f"{steps}/scores"][row] if spec.lr else self.arrays["untrained"]
+        scores = recorded[seed, :batches].tolist()
+        cost = spec.examples + len(scores) * SCORE_BATCH / 3
+        if power > powers[-1] or not all(map(math.isfinite, losses + scores)):
+            return TrialResult(state="diverged", losses=losses, cost=cost)
+        scores = scores or second_half(losses)
+        return TrialResult(state="complete", losses=losses, scores=scores, cost=cost)
+
+
+def recordings(*, is_test: bool) -> list[Recording]:
+    """Those of the families that are kept out of the fit, or of the others."""
+    found = []
+    for entry in entries():
+        path = RECORDINGS / f"{entry.name}.json"
+        if entry.family.is_test == is_test and path.exists():
+            described = json.loads(path.read_text())
+            with np.load(path.with_suffix(".npz")) as file:
+                arrays = dict(file)
+            facts, range_tests = RunFacts(**described["facts"]), described["range_tests"]
+            found.append(
+                Recording(entry=entry, facts=facts, arrays=arrays, range_tests=range_tests)
+            )
+    return found

@@ -1,0 +1,157 @@
+"""The search and its forecast, on trials in closed form."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import optim
+
+from tests.support.toys import batches, mlp, toy
+from trainprobe.options import Probe
+from trainprobe.probes.lr_model.facts import RunFacts, facts_of
+from trainprobe.probes.lr_model.features import Reading
+from trainprobe.probes.lr_model.forecast import Forecast
+from trainprobe.probes.lr_model.model import shipped_model
+from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.verdict import decide
+from trainprobe.session import open_context
+from trainprobe.trials.recorded import RecordedRunner
+from trainprobe.trials.trial import TrialResult
+
+PLAIN = RunFacts(
+    own_lr=1e-3,
+    steps=4096,
+    step_examples=64,
+    passes=1,
+    weights_per_example=0.1,
+    weight_size=0.1,
+    mean_share=0.5,
+    last_share=0,
+    weight_decay=0,
+    is_adaptive=False,
+    has_batch_norm=False,
+    gains=(),
+)
+RUN = PLAIN.steps * PLAIN.step_examples
+READING = Reading(steps=128, centre=-6, progress=0.6)
+
+
+def searched(best, *, cliff=math.inf, own=1e-3, scale=1.0, share=0.25):
+    """The loss falls most at the power `best`, and is NaN from `cliff`."""
+
+    def table(spec):
+        power, cost = math.log2(spec.lr or 1e-99), spec.examples + spec.score_examples / 3
+        if power >= cliff:
+            return TrialResult(state="diverged", losses=[math.nan], cost=cost)
+        distance = power - best
+        fall = 2**distance * (1 - distance * math.log(2)) if distance < 0 else 1 - distance**2 / 12
+        scores = scale * (3 - 2 * fall + np.random.default_rng(0).normal(0, 0.01, 4))
+        return TrialResult(state="complete", losses=[3 * scale], scores=scores.tolist(), cost=cost)
+
+    search = Search(RecordedRunner(table, 2 * share * RUN), replace(PLAIN, own_lr=own), share * RUN)
+    search.run()
+    return search
+
+
+def verdict(best, **options):
+    return decide(shipped_model(), searched(best, **options))
+
+
+def forecast(facts=PLAIN, reading=READING):
+    return Forecast.of(shipped_model(), shipped_model().search, facts, reading)
+
+
+def measured_facts(workload):
+    keys = {"seed": 0, "device": "cpu", "cache": None, "emit": lambda _: None}
+    with open_context(workload, Probe(kind="facts"), {}, **keys) as context:
+        return facts_of(context)
+
+
+@given(st.floats(-20, 2), st.integers(-14, -4))
+def test_the_valley_is_found_from_any_start(best, own):
+    reading = searched(best, cliff=best + 5, own=2.0**own).reading()
+    assert abs(reading.centre - best) < 0.5 and not reading.is_coarse
+
+
+@given(st.floats(-14, 0), st.integers(-40, 40))
+def test_the_losss_scale_changes_nothing(best, power):
+    assert verdict(best, scale=2.0**power).lr == pytest.approx(verdict(best).lr, rel=1e-2)
+
+
+@given(st.integers(-14, 0), st.integers(-2, 2), st.integers(-14, 0))
+def test_the_answer_keeps_its_distance_from_a_blow_up(best, gap, own):
+    assert verdict(best, cliff=best + gap, own=2.0**own).lr <= 2.0 ** (best + gap - 1)
+
+
+@given(st.floats(-14, 0), st.floats(0.01, 1))
+def test_the_budget_holds_and_the_band_holds_the_answer(best, share):
+    search = searched(best, share=share)
+    found = decide(shipped_model(), search)
+    assert search.spent <= 2 * share * RUN and found.lr_low < found.lr < found.lr_high
+
+
+@given(st.floats(-14, 0))
+def test_the_users_rate_changes_only_if_a_gain_is_likely(own):
+    found = verdict(-7, own=2.0**own)
+    assert found.lr == 2.0**own if found.is_kept else found.chance_to_beat_own > 0.5
+    assert found.is_kept or abs(own - found.forecast.answer) > 0.25
+    assert not found.is_kept or abs(own - found.forecast.answer) < 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"steps": 2**20},
+        {"last_share": 1, "mean_share": 1},
+        {"weight_decay": 0.5},
+        {"passes": 50, "weights_per_example": 10},
+    ],
+)
+def test_length_no_decay_weight_decay_and_passes_each_lower_the_answer(change):
+    assert forecast(replace(PLAIN, **change)).answer < forecast().answer - 0.2
+
+
+def test_what_the_trials_cannot_show_widens_the_forecast():
+    for change in ({"steps": 2**26}, {"passes": 50, "weights_per_example": 10}):
+        unsure = forecast(replace(PLAIN, **change))
+        assert unsure.chance_of_hit(unsure.answer) < forecast().chance_of_hit(forecast().answer)
+
+
+def test_the_answer_leans_low_and_towards_the_users_rate():
+    plain = forecast()
+    assert plain.answer <= plain.location and plain.chances.sum() == pytest.approx(1)
+    low, high = (plain.given_own(2 ** (plain.location + side)) for side in (-1.5, 1.5))
+    assert low.answer < high.answer
+    assert plain.given_own(1e-30).answer == plain.answer
+
+
+def test_large_first_steps_raise_the_answer_and_small_ones_lower_it():
+    def answer(kind):
+        gains = measured_facts(toy(mlp, kind, steps=1000)).gains
+        return forecast(replace(PLAIN, steps=1000, gains=gains), replace(READING, steps=32)).answer
+
+    assert answer(optim.RAdam) + 0.5 < answer(optim.Adam) < answer(optim.RMSprop) - 0.5
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "decay", "is_adaptive"),
+    [
+        (optim.AdamW, {}, 0.1, True),
+        (optim.Adam, {}, 0, True),
+        (optim.SGD, {"momentum": 0.9}, 1.0, False),
+    ],
+)
+def test_the_facts_are_read_from_the_workload(kind, options, decay, is_adaptive):
+    def make(weights, lr):
+        return kind(weights, lr, weight_decay=0.1, **options)
+
+    def drop(optimizer, steps):
+        return torch.optim.lr_scheduler.StepLR(optimizer, steps // 2, 0.1)
+
+    facts = measured_facts(toy(mlp, make, steps=640, train=batches(count=1024), schedule=drop))
+    assert (facts.weight_decay, facts.is_adaptive) == (pytest.approx(decay), is_adaptive)
+    assert (facts.passes, facts.mean_share, facts.last_share) == pytest.approx((20, 0.55, 0.1))
