@@ -13,9 +13,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn, optim
+from torch.utils.data import DataLoader, IterableDataset
 
 import trainprobe as tp
-from tests.support.toys import batches, codes, loader, mlp, toy
+from tests.support.toys import batches, codes, loader, mlp, rows, toy
 from trainprobe.caching.store import Cache
 from trainprobe.engine.data import stream
 from trainprobe.engine.state import backup
@@ -129,6 +130,41 @@ def test_score_is_charged_for_all_that_it_reads():
         assert runner.cost(spec) == pytest.approx(320 + 256 / 3)
         assert runner.run(spec, "").cost == pytest.approx(320 + 256 / 3)
         assert not runner.budget.affords(600)
+
+
+class Streamed(IterableDataset):
+    def __iter__(self):
+        return zip(*rows(512), strict=True)
+
+
+VALS = {
+    "a stream": lambda: DataLoader(Streamed(), 32),
+    "an iterator": lambda: iter(batches(32, 512)),
+    "an endless one": lambda: itertools.cycle(batches(32, 512)),
+    "shuffled": lambda: loader(32, 512, generator=torch.Generator()),
+}
+
+
+@pytest.mark.parametrize("form", VALS)
+def test_score_reads_the_same_of_any_val_and_is_charged_for_it(form):
+    seen = []
+
+    def score(model, val):
+        seen.append(torch.cat([x for x, _ in itertools.islice(val, 16)]))
+        return 1.0
+
+    spec = TrialSpec(examples=320, score_examples=64)
+    with runner_of(toy(val=VALS[form](), score=score), examples=10_000) as runner:
+        costs = [runner.cost(spec), runner.run(spec, "").cost, runner.run(spec, "").cost]
+        assert runner.budget.spent == pytest.approx(640 + sum(map(len, seen)) / 3)
+    assert costs == pytest.approx([320 + 512 / 3] * 3)
+    assert all(torch.equal(each, seen[0]) for each in seen)
+
+
+def test_a_stream_too_long_for_the_budget_is_scored_by_its_first_losses():
+    workload = toy(val=VALS["an endless one"](), score=lambda model, val: sum(1 for _ in val))
+    with runner_of(workload, examples=10_000) as runner:
+        assert runner.evaluator(64).basis == "validation loss"
 
 
 def test_the_budget_is_in_examples_whatever_the_workload_counts():

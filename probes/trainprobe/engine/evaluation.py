@@ -1,13 +1,14 @@
 """The model's loss and score on held-out data, with no trace left on training."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
 import torch
 
-from trainprobe.engine.data.batches import OnDevice, is_finite
+from trainprobe.engine.data.batches import is_finite, moved_to, passed_through
+from trainprobe.engine.data.loaders import generators_of
 from trainprobe.engine.optimizers import evaluation_weights
 from trainprobe.engine.randomness import derive, seed_all
 from trainprobe.engine.trainer import Trainer
@@ -51,19 +52,42 @@ class Evaluation:
         losses = self.losses(batches)
         return sum(losses) / len(losses) if losses else math.nan
 
-    def score(self, data: Iterable[Any], examples: int) -> float:
-        """The workload's own `score` of some data, which is charged as that many examples."""
-        trainer = self._trainer
-        trainer.charge_evaluation(examples)
-        if trainer.has_blown_up():
+    def score(self, batches: list[Any] | None, examples: int) -> float:
+        """The workload's own `score` of these batches, or of `val`, charged as so many examples."""
+        self._trainer.charge_evaluation(examples)
+        return self._score(self._trainer.all_of_val if batches is None else lambda: batches)
+
+    def read_by_score(self, most: float) -> int:
+        """How much `score` reads of a `val` with no length, which is ended once past `most`."""
+        trainer, read = self._trainer, 0
+
+        def counted(batches: Iterable[Any]) -> Iterator[Any]:
+            nonlocal read
+            for batch in batches:
+                read += trainer.count(batch)
+                yield batch
+                if read > most:
+                    return
+
+        def data() -> Iterable[Any]:
+            nonlocal read
+            read = 0
+            return passed_through(trainer.all_of_val(), counted)
+
+        self._score(data)
+        trainer.charge_evaluation(read)
+        return read
+
+    def _score(self, data: Callable[[], Iterable[Any]]) -> float:
+        if self._trainer.has_blown_up():
             return math.nan
         try:
-            score = self._score(data, on_device=self._scores_on_device is not False)
+            score = self._call_score(data(), on_device=self._scores_on_device is not False)
         except (TypeError, RuntimeError) as error:
             # A `score` that moves the inputs by itself may count on finding the targets at home.
             if self._scores_on_device is not None or "device" not in str(error):
                 raise
-            score, self._scores_on_device = self._score(data, on_device=False), False
+            score, self._scores_on_device = self._call_score(data(), on_device=False), False
         self._scores_on_device = self._scores_on_device is not False
         try:
             return float(score)
@@ -72,11 +96,13 @@ class Evaluation:
                 f"`score` returned a {type(score).__name__}. Return one number; lower is better."
             ) from None
 
-    def _score(self, data: Iterable[Any], *, on_device: bool) -> Any:
+    def _call_score(self, data: Iterable[Any], *, on_device: bool) -> Any:
         trainer, score = self._trainer, self._trainer.workload.score
         assert score is not None
+        for generator in generators_of(data):
+            generator.manual_seed(derive(trainer.seed, "evaluation"))
         if on_device and trainer.device.type != "cpu":
-            data = OnDevice(data, trainer.device)
+            data = moved_to(data, trainer.device)
         with evaluating(trainer, self._mode or "plain"):
             return trainer.nan_if_refused(lambda: score(trainer.model, data))
 

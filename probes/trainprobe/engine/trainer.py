@@ -1,7 +1,8 @@
 """The training step."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -277,6 +278,13 @@ class Trainer:
     def first_of_val(self, count: int) -> list[Any]:
         """The same validation batches on every call; fewer if one pass has fewer."""
         return list(self._val.peek(count, 0)) if self._val else []
+
+    def all_of_val(self) -> Iterable[Any]:
+        """`val` itself; or, for an iterator, a new one that starts at its first batch."""
+        assert self._val
+        if not isinstance(self._val.source, Iterator):
+            return self._val.source
+        return (copy_to(batch, None) for batch in self._val.peek(sys.maxsize, 0))
 
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = _HALF.get(self.workload.precision)

@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
 from typing import Any, Literal
 
 from trainprobe.engine.data.loaders import length_of
@@ -25,7 +24,7 @@ class Evaluator:
         self.basis: Basis = "training loss"
         #: The positions in `train` that trials must leave out.
         self.reserved = range(0)
-        self._data: Iterable[Any] = ()
+        self._batches: list[Any] | None = None
         self._count = 0
         trainer, workload = context.trainer, context.trainer.workload
         if examples and (trainer.can.evaluation or workload.score):
@@ -33,12 +32,15 @@ class Evaluator:
             batches = _first_of_val(context, examples) if has_val else self._hold(context, examples)
             count = sum(map(trainer.count, batches))
             whole = count * (length_of(workload.val) or len(batches)) // max(1, len(batches))
-            if workload.score and whole <= most * context.example_count:
+            most *= context.example_count
+            if workload.score and has_val and length_of(workload.val) is None:
+                whole = context.evaluation.read_by_score(most) or whole
+            if workload.score and whole <= most:
                 self.basis, self._count = "score", whole
-                self._data = batches if workload.val is None else workload.val
+                self._batches = None if has_val else batches
             elif batches and trainer.can.evaluation:
                 self.basis = "validation loss" if has_val else "held-out loss"
-                self._data, self._count = batches, count
+                self._batches, self._count = batches, count
         #: Of scoring one trial, in examples trained.
         self.cost = self._count / context.example_count / 3
 
@@ -47,9 +49,9 @@ class Evaluator:
         if self.basis == "training loss":
             scores = second_half(losses)
         elif self.basis == "score":
-            scores = [context.evaluation.score(self._data, self._count)]
+            scores = [context.evaluation.score(self._batches, self._count)]
         else:
-            scores = context.evaluation.losses(self._data)
+            scores = context.evaluation.losses(self._batches or ())
         return scores if all(map(math.isfinite, scores)) else []
 
     def _hold(self, context: ProbeContext, examples: int) -> list[Any]:

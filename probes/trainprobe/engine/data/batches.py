@@ -6,7 +6,7 @@ import math
 import pickle
 import sys
 from collections import UserDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 # The label that torch's losses and Hugging Face's models pass over.
 _MASKED = -100
+_Stage = Callable[[Iterable[Any]], Iterator[Any]]
 
 
 class Axis(NamedTuple):
@@ -62,20 +63,27 @@ def _copy(leaf: Any, device: torch.device | None) -> Any:
     return leaf
 
 
-class OnDevice:
-    """A source of batches that gives them on a device, and is otherwise the source itself."""
+def moved_to(source: Iterable[Any], device: torch.device) -> Iterable[Any]:
+    return passed_through(source, lambda batches: (copy_to(batch, device) for batch in batches))
 
-    def __init__(self, source: Any, device: torch.device) -> None:
-        self._source, self._device = source, device
+
+def passed_through(source: Iterable[Any], stage: _Stage) -> Iterable[Any]:
+    """A source whose batches pass through `stage`, and that is otherwise the source itself."""
+    return stage(source) if isinstance(source, Iterator) else _Staged(source, stage)
+
+
+class _Staged:
+    def __init__(self, source: Any, stage: _Stage) -> None:
+        self._source, self._stage = source, stage
 
     def __iter__(self) -> Iterator[Any]:
-        return (copy_to(batch, self._device) for batch in self._source)
+        return self._stage(self._source)
 
     def __len__(self) -> int:
         return len(self._source)
 
     def __getitem__(self, index: Any) -> Any:
-        return copy_to(self._source[index], self._device)
+        return next(self._stage([self._source[index]]))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)
