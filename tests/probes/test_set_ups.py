@@ -47,6 +47,10 @@ def test_a_schedule_free_optimizer_is_switched_as_in_a_plain_loop(make):
     assert "schedule_free_with_decay" in codes(report)
 
 
+def by_epoch(share):
+    return lambda optimizer, _: lr_scheduler.LambdaLR(optimizer, share)
+
+
 def rehearsed(make, epochs=10):
     schedule = Schedule(make, 1000, toy()["optimizer"], epochs)
     return schedule.compressed(1000), schedule.doubt
@@ -69,6 +73,9 @@ def test_a_scheduler_that_is_told_the_time(t_in_epochs):
         (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 15), 0.75),
         (lambda o, _: lr_scheduler.OneCycleLR(o, 1, 10, anneal_strategy="linear"), 4 / 7),
         (lambda o, _: ToldTheTime(o, 10), 0.5),
+        (by_epoch(lambda epoch: (1 - epoch / 10) ** 0.9), 0.5**0.9),
+        (by_epoch(lambda epoch: torch.tensor(1 - epoch / 10).sqrt().item()), 0.5**0.5),
+        (by_epoch(lambda epoch: ([1] * 5 + [0.2] * 5)[epoch]), 0.2),
     ],
 )
 def test_a_scheduler_meant_for_epochs_is_stepped_by_epoch(make, halfway):

@@ -1,6 +1,7 @@
 """Stepping a user's scheduler through the real run, to learn its shape."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -84,11 +85,15 @@ class Rehearsal:
                 try:
                     if step:
                         advance(step)
-                except ValueError:
+                except (ValueError, IndexError, ZeroDivisionError):
                     if step == 1:  # it has no course at all
                         raise
                     break
-                rates.append(max(float(group["lr"]) for group in groups))
+                # Past its end, a polynomial decay takes a root of a negative number.
+                now = [complex(group["lr"]) for group in groups]
+                if step > 1 and any(rate.imag or math.isnan(rate.real) for rate in now):
+                    break
+                rates.append(max(rate.real for rate in now))
         last = getattr(scheduler, "_schedulers", [scheduler])[-1]
         return rates, isinstance(last, CosineAnnealingLR)
 
