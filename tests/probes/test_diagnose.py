@@ -189,6 +189,11 @@ def test_a_late_nan_is_traced_and_not_blamed_on_the_rate():
     assert "step 12 (batch 12), first from `sqrt` in `0`" in message(workload, "non_finite_value")
 
 
+def test_adam_on_float16_weights_is_blamed_and_not_a_layer():
+    workload = toy(lambda: mlp().half(), train=[(x.half(), y) for x, y in batches()])
+    assert "`eps` of 1e-8 is 0" in message(workload, "non_finite_value")
+
+
 def test_a_cause_leads_and_its_symptom_is_a_note():
     workload = toy(mlp, optim.SGD, loss=lambda out, y: (out - 1).pow(2).sum())
     report = tp.run(workload, tp.Diagnose(steps=30, lr=1.0))

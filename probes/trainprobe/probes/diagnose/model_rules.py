@@ -2,15 +2,18 @@
 
 from contextlib import suppress
 
+import numpy as np
 import torch
 
+from trainprobe.engine.data.batches import is_finite
 from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.probes.diagnose.mixing import find_mixing
 from trainprobe.probes.diagnose.tracing import NonFiniteOrigins, place, traced_loss
 from trainprobe.probes.diagnose.trial import rate_at
-from trainprobe.words import counted, some_of
+from trainprobe.words import counted, number, some_of
 
 MOST_DEAD = 0.75
+_UPDATE = "the optimizer's update"
 
 
 def non_finite_at_once(evidence: Evidence) -> str | None:
@@ -25,18 +28,35 @@ def non_finite_value(evidence: Evidence) -> str | None:
     step, origin = len(run.losses) - 1, None
     with suppress(Exception):  # the fact matters even if the place cannot be found
         origin = _origin(evidence, step)
+    fact = f"Training met NaN or infinity at step {step} (batch {run.batches[step]})"
+    if origin == _UPDATE and (epsilon := _lost_epsilon(evidence)):
+        return (
+            f"{fact}, first from {origin}. The weights are in float16, where its `eps` of "
+            f"{number(epsilon)} is 0, so it divides by 0. Keep the weights in float32, and set "
+            '`precision="fp16"`.'
+        )
     return (
-        f"Training met NaN or infinity at step {step} (batch {run.batches[step]})"
-        f"{f', first from {origin}' if origin else ''}. Look there for a log, root or division "
-        "that reaches 0 or below, or an overflow, and clamp its input."
+        f"{fact}{f', first from {origin}' if origin else ''}. Look there for a log, root or "
+        "division that reaches 0 or below, or an overflow, and clamp its input."
     )
+
+
+def _lost_epsilon(evidence: Evidence) -> float | None:
+    for group in evidence.trainer.rates.groups:
+        epsilon, types = group.get("eps"), {weight.dtype for weight in group["params"]}
+        if isinstance(epsilon, float) and torch.float16 in types and not np.float16(epsilon):
+            return epsilon
+    return None
 
 
 def _origin(evidence: Evidence, step: int) -> str | None:
     """Train up to the step again, and go through it operation by operation."""
     trainer = evidence.rewound()
+    began_finite = is_finite(trainer.parameters)
     for earlier in range(step):
         trainer.step(rate_at(earlier, evidence.steps, trainer.rates.own))
+    if began_finite and not is_finite(trainer.parameters):
+        return _UPDATE
     for _ in range(trainer.workload.accumulation):
         origins = NonFiniteOrigins()
         loss = traced_loss(trainer, trainer.next_batch(), origins)
