@@ -1,8 +1,11 @@
 """An exception as its user wants to read it: one line of cause, and their own traceback."""
 
+import re
 import sys
 import sysconfig
 import traceback
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,7 +14,7 @@ from trainprobe.errors import ProbeError
 from trainprobe.reporting.wire import Text
 
 _LONGEST_CAUSE = 600
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_PYTHONS_OWN = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 class Failure(BaseModel):
@@ -50,6 +53,20 @@ def is_ours(filename: str) -> bool:
 def is_library(filename: str) -> bool:
     """Whether a file belongs to Python or to an installed package."""
     return filename.startswith(_LIBRARIES) or "site-packages" in filename
+
+
+def _installed_elsewhere() -> Iterator[str]:
+    """Packages on the path in a folder of another name, as `pip install --target` leaves them."""
+    for folder in sys.path:
+        if not (folder.startswith(_PYTHONS_OWN) or "site-packages" in folder):
+            for record in Path(folder).absolute().glob("*.dist-info/RECORD"):
+                with suppress(OSError):
+                    files = record.read_text(errors="replace").splitlines()
+                    tops = {re.sub(r"(?<=/).*|,.*", "", file) for file in files if file}
+                    yield from (f"{record.parent.parent}/{top}" for top in tops)
+
+
+_LIBRARIES = (*_PYTHONS_OWN, *_installed_elsewhere())
 
 
 def _cause(error: BaseException, place: str) -> str:

@@ -3,7 +3,9 @@
 import http.server
 import logging
 import os
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -146,6 +148,21 @@ def test_a_download_is_kept_and_a_prepared_file_is_read_back(tmp_path, server):
     assert len(heard) == 1
 
 
+def test_the_cache_of_a_library_is_kept_wherever_that_is_installed(tmp_path):
+    """A package of the user's own may have a library's name, and its files are no cache."""
+    saver = "def save(name): open(name, 'w').close()"
+    files = {"datasets/cache.py": saver, "evaluate/own.py": saver}
+    files |= {"datasets/__init__.py": "", "evaluate/__init__.py": ""}
+    write_tree(tmp_path / "lib", files | {"datasets-1.dist-info/RECORD": "datasets/cache.py,,"})
+    saves = "from datasets import cache; cache.save('a')\nfrom evaluate import own; own.save('b')"
+    script(saves + EPOCHS)
+    probe = "import trainprobe as tp; tp.run('train.py', tp.LrRange(steps=3))"
+    subprocess.run(
+        [sys.executable, "-c", probe], env=os.environ | {"PYTHONPATH": "lib"}, check=True
+    )
+    assert [path.name for path in tmp_path.glob("?")] == ["a"]
+
+
 @pytest.mark.parametrize(
     ("package", "lines"),
     [
@@ -182,7 +199,9 @@ ACTIONS = {
     "read": lambda path, _: Path(path).read_text(),
     "mkdir": lambda path, _: Path(path).mkdir(),
     "unlink": lambda path, _: Path(path).is_file() and Path(path).unlink(),
-    "rmtree": lambda path, _: Path(path).is_dir() and __import__("shutil").rmtree(path),
+    "rmtree": lambda path, _: Path(path).is_dir() and shutil.rmtree(path),
+    "copy": lambda path, other: Path(other).is_dir() or shutil.copy2(path, other),
+    "space": lambda path, _: shutil.disk_usage(path).total,
     "replace": lambda path, other: (
         Path(path).is_file() and not Path(other).is_dir() and Path(path).replace(other)
     ),

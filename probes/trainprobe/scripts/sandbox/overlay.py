@@ -78,16 +78,16 @@ class Overlay:
             patches.wrap_named(name, self._open)
         actions = {
             self._open_descriptor: ["open"],
-            self._look: ["stat", "lstat", "access", "chdir"],
+            self._look: ["stat", "lstat", "access", "chdir", "statvfs", "listxattr", "getxattr"],
             self._list: ["listdir"],
             self._scan: ["scandir"],
             self._make_folder: ["mkdir"],
             self._remove: ["remove", "unlink", "rmdir"],
-            self._edit: ["chmod", "utime", "truncate"],
+            self._edit: ["chmod", "utime", "truncate", "chown", "setxattr"],
         }
         for action, names in actions.items():
-            for name in names:
-                patches.wrap(os, name, partial(self._on_path, action))
+            for name in names:  # some are Linux's alone
+                patches.wrap_named(f"os:{name}", partial(self._on_path, action))
         patches.wrap(shutil, "rmtree", partial(self._on_path, self._remove))
         for name in ("rename", "replace", "link", "symlink"):
             patches.wrap(os, name, partial(self._copy, name))
