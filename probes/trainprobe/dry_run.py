@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trainprobe.options import Probe
 from trainprobe.scripts.session import open_script
+from trainprobe.scripts.sources import Draw
 from trainprobe.session import open_context
 from trainprobe.words import counted, duration, number, size
 from trainprobe.workloads.script import Script, as_script
@@ -49,7 +50,7 @@ def _one_step(target: object, params: dict[str, Any], device: str) -> dict[str, 
             "train": counted(length, "batch", "batches") if length else "a stream",
             "batch": _shape(batch),
             "val batch": _shape(val[0]) if val else "none",
-            "output": outputs[0] if outputs else "none: `step` calls the model's parts",
+            "output": outputs[-1] if outputs else "none: `step` calls the model's parts",
             "loss": number(loss),
             "step": f"{duration(seconds)} on {trainer.device}, in {workload.precision}",
             "real run": f"{context.schedule.steps:,} steps{assumed}, "
@@ -69,4 +70,4 @@ def _shape(value: Any) -> str:
         return "{" + ", ".join(f"{key}: {_shape(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple) and len(value) <= 6:
         return f"({', '.join(map(_shape, value))})"
-    return type(value).__name__
+    return "drawn by the script itself" if isinstance(value, Draw) else type(value).__name__

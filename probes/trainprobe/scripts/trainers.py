@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -152,8 +153,16 @@ def _lightning(trainer: Any, process: Process) -> Described:
         run.findings.append(assumed_length(steps, "The Trainer has no limit to its steps."))
     if any(config.reduce_on_plateau for config in trainer.lr_scheduler_configs):
         run.findings.append(assumed_schedule(PLATEAU))
-    _note_early_stopping(run, trainer.callbacks, process)
+    _note_early_stopping(run, [c for c in trainer.callbacks if _may_act(c, trainer)], process)
     return workload, run
+
+
+def _may_act(callback: Any, trainer: Any) -> bool:
+    """Templates ship an EarlyStopping whose patience outlasts the run."""
+    limits = (getattr(callback, f"{kind}_threshold", None) for kind in ("stopping", "divergence"))
+    is_by_epoch = trainer.val_check_batch >= trainer.num_training_batches
+    outlasts = 0 < (trainer.max_epochs or 0) <= getattr(callback, "patience", 0)
+    return not (is_by_epoch and outlasts) or any(limit is not None for limit in limits)
 
 
 @dataclass(kw_only=True)
@@ -176,7 +185,8 @@ def _lightning_rates(trainer: Any, steps: int) -> RatesByStep:
         for config in trainer.lr_scheduler_configs if step < steps else ():
             every = config.frequency * (1 if config.interval == "step" else epoch)
             if step % every == 0 and not isinstance(config.scheduler, ReduceLROnPlateau):
-                module.lr_scheduler_step(config.scheduler, None)
+                with warnings.catch_warnings(action="ignore"):  # that no optimizer has stepped
+                    module.lr_scheduler_step(config.scheduler, None)
     return rates
 
 

@@ -125,6 +125,13 @@ def test_a_trainer_with_no_end_or_several_processes_says_so():
         real_run(script(DATA, LIGHTNING, FIT.replace("max_epochs=3", "devices=2")))
 
 
+@pytest.mark.parametrize(("patience", "found"), [(1, ["script_length_assumed"]), (3, [])])
+def test_early_stopping_is_named_only_if_it_can_shorten_the_run(patience, found):
+    stopper = f"callbacks=lightning.pytorch.callbacks.EarlyStopping('loss', patience={patience})"
+    target = script(DATA, LIGHTNING, FIT.replace("**keys", f"**keys, {stopper}"))
+    assert codes(real_run(target)) == found
+
+
 def test_a_trainer_in_a_notebook_is_probed_and_left_as_it_was(monkeypatch):
     target = script(HUGGING_FACE, "", args=ARGUMENTS)
     monkeypatch.setattr(sys, "argv", [target.path, *target.args])

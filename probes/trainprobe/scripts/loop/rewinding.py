@@ -90,9 +90,12 @@ class Loops:
     def rewind(self) -> None:
         self._rewinds += 1
 
-    def rewrite(self, tree: ast.Module, file: str) -> ast.Module:
+    def rewrite(self, source: bytes, file: str) -> ast.Module | bytes:
         """`for x in items` becomes `for x in HOOK(lambda: items, depth)`."""
-        for node in ast.walk(tree) if any(file == own for own, _ in self._places) else ():
+        if all(file != own for own, _ in self._places):
+            return source  # which compiles faster than its tree
+        tree = ast.parse(source, file)
+        for node in ast.walk(tree):
             if isinstance(node, ast.For) and (place := (file, node.lineno)) in self._places:
                 text = f"{HOOK}(lambda: {ast.unparse(node.iter)}, {self._places.index(place)})"
                 call = ast.parse(text, mode="eval").body

@@ -23,7 +23,7 @@ from trainprobe.scripts.sandbox.patches import Patches
 from trainprobe.workloads.script import Script
 
 _DEVICES = ("cpu", "cuda", "mps")
-Rewrite = Callable[[ast.Module, str], ast.Module]
+Rewrite = Callable[[bytes, str], ast.Module | bytes]
 
 
 class Ended(Exception):
@@ -143,9 +143,9 @@ class Process:
         return None
 
     def _compile(self, file: str) -> CodeType:
-        tree = ast.parse(Path(file).read_bytes(), file)
-        tree = self._rewrite(tree, file) if self._rewrite else tree
-        return compile(tree, file, "exec", dont_inherit=True)
+        source = Path(file).read_bytes()
+        code = self._rewrite(source, file) if self._rewrite else source
+        return compile(code, file, "exec", dont_inherit=True)
 
     def _code_of_module(self, read: Any, loader: SourceFileLoader, name: str) -> Any:
         return self._compile(loader.path) if is_users(loader.path) else read(loader, name)
