@@ -1,5 +1,6 @@
 """Answers about recorded workloads, graded."""
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -43,10 +44,13 @@ def figures(answers: list[Answer]) -> dict[str, float]:
     bands = [(a.recording.truth, a.verdict.lr_low, a.verdict.lr_high) for a in answers]
     if given := [(truth, low, high) for truth, low, high in bands if low and high]:
         high = [answer.is_hit for answer in answers if answer.verdict.confidence == "high"]
+        sure = [a.is_hit for a in answers if a.verdict.confidence in ("high", "medium")]
         found |= {
             "kept": statistics.fmean(answer.verdict.is_kept for answer in answers),
             "high": len(high) / len(answers),
-            "high hits": sum(high) / max(1, len(high)),
+            "high hits": statistics.fmean(high) if high else math.nan,
+            "not low": len(sure) / len(answers),
+            "not low hits": statistics.fmean(sure) if sure else math.nan,
             "band": sum(band_holds(*band) for band in given) / len(answers),
             "band width": statistics.median(high / low for _, low, high in given),
             "cost": statistics.fmean(answer.cost for answer in answers),

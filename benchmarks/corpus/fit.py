@@ -8,11 +8,12 @@ It prints how the fit does on each of those families when that family is left ou
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special, stats
 
-from benchmarks.accuracy.grading import landmarks, mean_losses
+from benchmarks.accuracy.grading import mean_losses
 from benchmarks.corpus.answers import Answer, figures, search_answer
 from benchmarks.corpus.replay import Recording, recordings
 from trainprobe.probes.lr_model.features import Reading, about_the_run, features
@@ -24,6 +25,7 @@ from trainprobe.probes.lr_model.forecast import (
 )
 from trainprobe.probes.lr_model.model import (
     MODEL_FILE,
+    Calibration,
     Decay,
     Overfitting,
     RateModel,
@@ -41,7 +43,8 @@ _SHIFT = (*_OF_LENGTH, "longer_batch", "no_decay", "large_steps", "batch_norm", 
 _SPREAD = ("constant", "longer", "overtraining", "progress", "flatness")
 # Each weight's prior is a standard normal, against each workload's evidence counted once.
 _PENALTY = 0.5
-_HIGH_HITS = 0.9
+# "High" promises nine hits in ten, which only a fair share of the answers can show.
+_HIGH_HITS, _FEWEST_HIGH = 0.9, 0.1
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Case:
     recording: Recording
     searches: dict[float | None, list[Search]]
 
-    @property
+    @cached_property
     def readings(self) -> list[Reading]:
         found = (search.reading() for row in self.searches.values() for search in row)
         return [reading for reading in found if reading]
@@ -63,6 +66,12 @@ def replayed(recording: Recording) -> Case:
 
 def _named(names: Sequence[str], values: Iterable[float]) -> Weights:
     return {name: round(float(value), 3) for name, value in zip(names, values, strict=True)}
+
+
+def _logistic(x: Sequence[Sequence[float]], outcomes: Sequence[bool]) -> list[float]:
+    signed = np.array(x) * np.where(outcomes, 1, -1)[:, None]
+    found = optimize.minimize(lambda w: -special.log_expit(signed @ w).sum(), np.zeros(len(x[0])))
+    return [round(float(weight), 3) for weight in found.x]
 
 
 def fit_regression(
@@ -107,8 +116,8 @@ def fit_valley(corpus: list[Recording]) -> ValleyShape:
     def errors(weights: Floats) -> Floats:
         return np.asarray(lost_share(distance, *np.exp(weights.reshape(2, -1) @ x)) - lost_shares)
 
-    found = optimize.least_squares(errors, [2, 0, 2, 0]).x
-    return ValleyShape(below=_named(names, found[:2]), above=_named(names, found[2:]))
+    found = optimize.least_squares(errors, [2, 0, -1, 0]).x
+    return ValleyShape(log_width=_named(names, found[:2]), log_skew=_named(names, found[2:]))
 
 
 def fit_decay(model: RateModel, cases: list[Case]) -> Decay:
@@ -126,25 +135,22 @@ def fit_decay(model: RateModel, cases: list[Case]) -> Decay:
 
 
 def fit_overfitting(corpus: list[Recording]) -> Overfitting:
-    """A logistic regression."""
     names, turns = ("constant", "memorising"), [each.turning_point for each in corpus]
-    x = np.array([[about_the_run(each.facts)[name] for name in names] for each in corpus])
-    signs = np.array([1 if turn else -1 for turn in turns])
-    found = optimize.minimize(lambda w: -special.log_expit(signs * (x @ w)).sum(), np.zeros(2))
+    x = [[about_the_run(each.facts)[name] for name in names] for each in corpus]
+    weights = _logistic(x, [turn is not None for turn in turns])
     median = statistics.median(turn for turn in turns if turn)
-    return Overfitting(log_odds=_named(names, found.x), turning_point=median)
+    return Overfitting(log_odds=_named(names, weights), turning_point=median)
 
 
 def fit(cases: list[Case]) -> RateModel:
-    """No answer of this model has high confidence: `calibrated` settles which may."""
+    """It is not calibrated yet."""
     corpus = [case.recording for case in cases]
     searched = [(case.recording, case.readings) for case in cases]
     model = RateModel(
         search=fit_regression(searched, (*_SHIFT, "open_side", "coarse"), _SPREAD),
         range_test=fit_regression([(r, r.range_readings) for r in corpus], _SHIFT, ["constant"]),
         valley=fit_valley(corpus),
-        tie=round(statistics.fmean(r.best_power - landmarks(r.truth)[0] for r in corpus), 3),
-        high_confidence=1,
+        calibration=Calibration(),
         decay=Decay(shift=0, gains=(0, 0, 0)),
         overfitting=fit_overfitting(corpus),
     )
@@ -158,31 +164,34 @@ def left_out(cases: list[Case]) -> Iterator[tuple[RateModel, Case]]:
         yield from ((model, case) for case in cases if case.recording.entry.family == family)
 
 
-def calibrated(model: RateModel, answers: list[Answer]) -> RateModel:
-    surest = sorted(answers, key=lambda answer: -answer.chance_of_hit)
-    hits = np.cumsum([answer.is_hit for answer in surest]) / np.arange(1, len(surest) + 1)
-    least = min(
-        (a.chance_of_hit for a, h in zip(surest, hits, strict=True) if h >= _HIGH_HITS), default=1
-    )
-    return model.model_copy(update={"high_confidence": round(least, 3)})
+def fit_calibration(answers: list[Answer]) -> Calibration:
+    """From the answers of models that are not calibrated, whose chances are plain masses."""
+    surest = sorted((a for a in answers if a.chance_of_hit), key=lambda a: -a.chance_of_hit)
+    masses, hits = [a.chance_of_hit for a in surest], [a.is_hit for a in surest]
+    intercept, slope = _logistic([[1, special.logit(mass)] for mass in masses], hits)
+    scaling = Calibration(intercept=intercept, slope=slope)
+    counts = range(round(_FEWEST_HIGH * len(hits)), len(hits))
+    most = max((n for n in counts if sum(hits[:n]) >= _HIGH_HITS * n), default=0)
+    return scaling.model_copy(update={"high": scaling.chance(masses[most - 1]) if most else 1})
 
 
 def main() -> None:
     cases = [replayed(recording) for recording in recordings(is_test=False)]
     folds = list(left_out(cases))
 
-    def answers(budget: float | None, high: float) -> list[Answer]:
+    def answers(budget: float | None, calibration: Calibration) -> list[Answer]:
         return [
-            search_answer(model.model_copy(update={"high_confidence": high}), case.recording, each)
+            search_answer(model.model_copy(update={"calibration": calibration}), case.recording, s)
             for model, case in folds
-            for each in case.searches[budget]
+            for s in case.searches[budget]
         ]
 
-    model = calibrated(fit(cases), answers(None, 1))
+    calibration = fit_calibration(answers(None, Calibration()))
+    model = fit(cases).model_copy(update={"calibration": calibration})
     MODEL_FILE.write_text(model.model_dump_json(indent=2) + "\n")
     print(f"{len(cases)} workloads, each with its family left out of the fit:")
     for budget in BUDGETS:
-        print(f"budget {budget or 'default'}:", figures(answers(budget, model.high_confidence)))
+        print(f"budget {budget or 'default'}:", figures(answers(budget, calibration)))
 
 
 if __name__ == "__main__":

@@ -93,14 +93,17 @@ class Recording:
         return searches
 
     def _look_up(self, seed: int, spec: TrialSpec) -> TrialResult:
-        """A rate below those recorded gives the lowest one's result. One above them diverges."""
+        """A rate above those recorded diverges. Below them, a trial's gain shrinks with its rate,
+        unless batch norm's statistics, which move at any rate, may have made that gain."""
         batches = spec.score_examples and max(1, round(spec.score_examples / SCORE_BATCH))
         wanted = spec.examples / self.facts.step_examples
         steps = min(self.lengths, key=lambda length: abs(math.log(length / wanted)))
         powers, power = self.arrays[f"{steps}/powers"], math.log2(spec.lr or 1e-30)
         row = np.abs(powers - power).argmin()
         losses = self.arrays[f"{steps}/curve"][row, seed].tolist()
-        recorded = self.arrays[f"{steps}/scores"][row] if spec.lr else self.arrays["untrained"]
+        recorded, untrained = self.arrays[f"{steps}/scores"][row], self.arrays["untrained"]
+        if power < powers[0] and not self.facts.has_batch_norm:
+            recorded = untrained + (recorded - untrained) * 2 ** (power - powers[0])
         scores = recorded[seed, :batches].tolist()
         cost = spec.examples + len(scores) * SCORE_BATCH / 3
         if power > powers[-1] or not all(map(math.isfinite, losses + scores)):

@@ -26,9 +26,13 @@ _NEAREST, _FARTHEST = 3, 10
 _SLOPE_SPREAD = 0.2
 
 
-def lost_share(distance: Floats, below: Floats | float, above: Floats | float) -> Floats:
-    """The share of a run's gain that a rate loses, this many doublings above the best."""
-    return -np.expm1(-np.square(distance / np.where(distance < 0, below, above)))
+def lost_share(distance: Floats, width: Floats | float, skew: Floats | float) -> Floats:
+    """The share of a run's gain that a rate loses, this many doublings above the best.
+
+    It is a parabola near the best, and further off, steeper above than below.
+    """
+    bent = np.minimum(skew * distance, 50)
+    return -np.expm1(-2 * (np.expm1(bent) - bent) / np.square(skew * width))
 
 
 def log_density(distance: Floats, spread: Floats | float) -> Floats:
@@ -50,8 +54,8 @@ class Forecast:
     model: RateModel
     location: float
     spread: float
-    #: The valley's, below and above the best rate.
-    widths: tuple[float, float]
+    #: The valley's width and skew.
+    shape: tuple[float, float]
     #: The highest rate that is safe to advise.
     ceiling: float = math.inf
     #: The workload's own rate, if it is to count as evidence.
@@ -65,10 +69,10 @@ class Forecast:
         # A trial as long as the run needs no shift.
         shift = weighted_sum(regression.shift, known) * min(1, known["longer"] / _NEAREST)
         unknown = _SLOPE_SPREAD * max(0, known["longer"] - _FARTHEST)
-        sides = model.valley.below, model.valley.above
-        below, above = (math.exp(weighted_sum(side, known)) for side in sides)
+        logarithms = model.valley.log_width, model.valley.log_skew
+        width, skew = (math.exp(weighted_sum(each, known)) for each in logarithms)
         return cls(
-            widths=(below, above),
+            shape=(width, skew),
             model=model,
             location=reading.centre + shift,
             spread=math.hypot(math.exp(weighted_sum(regression.log_spread, known)), unknown),
@@ -108,12 +112,14 @@ class Forecast:
 
     def chance_of_hit(self, power: float) -> float:
         """That it is within 2x of a best rate."""
-        reach = 1 + self.model.tie
-        below = np.interp([power - reach, power + reach], self.powers, self.chances.cumsum())
+        return self.model.calibration.chance(self.mass_near(power))
+
+    def mass_near(self, power: float) -> float:
+        below = np.interp([power - 1, power + 1], self.powers, self.chances.cumsum())
         return float(below[1] - below[0])
 
     def chance_to_beat(self, power: float, other: float) -> float:
         return float(self.chances[self._lost(power) < self._lost(other)].sum())
 
     def _lost(self, power: Floats | float) -> Floats:
-        return lost_share(power - self.powers, *self.widths)
+        return lost_share(power - self.powers, *self.shape)

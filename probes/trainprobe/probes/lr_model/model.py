@@ -21,10 +21,10 @@ class Regression(BaseModel):
 
 
 class ValleyShape(BaseModel):
-    """The logarithm of the doublings from the best rate at which most of a run's gain is lost."""
+    """Of the real run's loss against its rate: see `lost_share`."""
 
-    below: Weights
-    above: Weights
+    log_width: Weights
+    log_skew: Weights
 
 
 class Decay(BaseModel):
@@ -44,14 +44,24 @@ class Overfitting(BaseModel):
     turning_point: float
 
 
+class Calibration(BaseModel):
+    """Platt scaling, from a forecast's mass near its answer to the hits in families left out."""
+
+    intercept: float = 0
+    slope: float = 1
+    #: The least chance from which answers hit nine times in ten. It is 1 if there is none.
+    high: float = 1
+
+    def chance(self, mass: float) -> float:
+        odds = math.exp(self.intercept) * mass**self.slope
+        return float(odds / (odds + max(1 - mass, 1e-9) ** self.slope))
+
+
 class RateModel(BaseModel):
     search: Regression
     range_test: Regression
     valley: ValleyShape
-    #: The mean doublings from the middle of the rates that tie for best to the outermost.
-    tie: float
-    #: The least chance of a hit at which answers hit nine times in ten, in families left out.
-    high_confidence: float
+    calibration: Calibration
     decay: Decay
     overfitting: Overfitting
 

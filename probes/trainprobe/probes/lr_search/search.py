@@ -19,6 +19,8 @@ _FEWEST_STEPS = 4
 _LOWEST_POWER, _HIGHEST_POWER = -60, 30
 _FALLBACK_RATE = 1e-3
 _MOST_TRIALS = 16
+# Batch norm's running statistics move the score at any rate, for about this many steps.
+_SETTLING_STEPS = 32
 # With its coarse trials and its scoring, a search costs about this many of its longest trials.
 _PLANNED_TRIALS = 7.5
 # The variance, in doublings squared, that spending the whole plan would have to take away.
@@ -102,11 +104,7 @@ class Search:
 
     def _explore(self, steps: int, cost: float) -> None:
         """Add a rung of this length."""
-        known, spec = self.reading(), self.spec(steps)
-        # Training losses are compared batch by batch, so they need a whole trial at the rate 0.
-        examples = self.facts.step_examples if spec.score_examples else spec.examples
-        still = spec.model_copy(update={"examples": examples, "lr": 0.0})
-        untrained = self._runner.run(still, "no training")
+        known, untrained = self.reading(), self._runner.run(self._still(steps), "no training")
         rung = Rung(steps=steps, stride=1 if known else 2, untrained=untrained)
         power: int | None = round(known.centre if known else self._first_guess())
         while power is not None and self._runner.budget.affords(cost):
@@ -119,6 +117,14 @@ class Search:
             power = self._next_power(rung, cost) if len(rung.trials) < _MOST_TRIALS else None
         if rung.trials:
             self.rungs.append(rung)
+
+    def _still(self, steps: int) -> TrialSpec:
+        """The baseline for trials of this length, at the rate 0. It is as long as they are where
+        training losses are compared, batch by batch."""
+        spec, length = self.spec(steps), steps
+        if spec.score_examples:
+            length = min(steps, _SETTLING_STEPS) if self.facts.has_batch_norm else 1
+        return spec.model_copy(update={"examples": length * self.facts.step_examples, "lr": 0.0})
 
     def _first_guess(self) -> float:
         """After coarse trials that learned nothing, well below the rates that did harm."""

@@ -78,7 +78,7 @@ def with_decay(facts: RunFacts) -> RunFacts:
 
 
 def _confidence(model: RateModel, chance_of_hit: float) -> Confidence:
-    if chance_of_hit >= model.high_confidence:
+    if chance_of_hit >= model.calibration.high:
         return "high"
     return "medium" if chance_of_hit >= _MEDIUM_CONFIDENCE else "low"
 
