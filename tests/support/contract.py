@@ -88,9 +88,10 @@ class Contract:
         before = state_of(workload)
 
         def on_event(event):
-            progress.extend([event] * (event.type == "progress"))
-            if len(progress) == 3:
-                raise KeyboardInterrupt
+            if event.type == "progress":
+                progress.append(event)
+                if len(progress) == 3:  # only once, or swallowing the first would go unseen
+                    raise KeyboardInterrupt
 
         with pytest.raises(KeyboardInterrupt):
             tp.run(workload, self.probe, on_event=on_event)
