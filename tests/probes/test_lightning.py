@@ -99,7 +99,7 @@ def test_hooks_run_as_under_the_trainer_and_leave_no_trace():
 
 def test_hooks_that_cannot_run_are_named():
     module = module_with(
-        optimizer_step=lambda *_: None, on_train_start=lambda self: self.trainer.strategy
+        optimizer_step=lambda *_: None, on_train_start=lambda self: self.trainer.accelerator
     )
     finding = probed(module, loader()).findings[-1]
     assert finding.code == "hooks_not_run"
@@ -156,11 +156,21 @@ def test_the_modules_own_way_to_step_its_scheduler_is_used():
 
 
 def test_the_remedy_for_a_missing_trainer_works():
-    module = module_with(configure_optimizers=lambda self: self.trainer.strategy)
+    module = module_with(configure_optimizers=lambda self: self.trainer.accelerator)
     with pytest.raises(AttributeError, match="pass `optimizer=`"):
         probed(module, loader())
     report = probed(module, loader(), optimizer=optim.SGD(module.parameters(), 0.1))
     assert len(report.series["warm_up"]["loss"]) == STEPS
+
+
+def test_gathering_across_devices_acts_as_on_one():
+    def step(self, batch, batch_idx):
+        self.trainer.strategy.barrier()
+        logits = self.all_gather(self.net(batch[0]), sync_grads=True)
+        return F.cross_entropy(logits, self.trainer.strategy.broadcast(batch[1]))
+
+    module, train = module_with(training_step=step), loader(shuffle=False)
+    assert probed(module, train).series["warm_up"]["loss"] == fitted(module, train)
 
 
 class Timed(Plain):

@@ -25,6 +25,24 @@ class _Silent:
         return False
 
 
+class _OneDevice:
+    """A strategy with nobody to exchange anything with."""
+
+    global_rank = local_rank = 0
+    world_size, is_global_zero = 1, True
+
+    def all_gather(self, value: Any, *_: Any, **__: Any) -> Any:
+        return value
+
+    broadcast = reduce = all_gather
+
+    def barrier(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        raise _needs_trainer(f"strategy.{name}")
+
+
 class Plan:
     """Stands in for `self.trainer`, for what modules ask it about the run."""
 
@@ -33,6 +51,7 @@ class Plan:
     is_global_zero = True
     sanity_checking = testing = predicting = fast_dev_run = False
     logger, loggers = _Silent(), ()
+    strategy = _OneDevice()
     # The Trainer's defaults.
     log_every_n_steps, limit_train_batches = 50, 1.0
 
@@ -63,10 +82,7 @@ class Plan:
         return not self.training
 
     def __getattr__(self, name: str) -> Any:
-        raise NoTrainer(
-            f"The module uses self.trainer.{name}, but a probe runs without a Trainer. If that is "
-            "in `configure_optimizers`, pass `optimizer=`; if in `training_step`, pass `step=`."
-        )
+        raise _needs_trainer(name)
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -94,6 +110,13 @@ def overrides(holder: Any, method: str) -> bool:
     function = getattr(holder, method, None)
     own = ("core.hooks", "core.module", "core.datamodule")
     return function is not None and not getattr(function, "__module__", "").endswith(own)
+
+
+def _needs_trainer(name: str) -> NoTrainer:
+    return NoTrainer(
+        f"The module uses self.trainer.{name}, but a probe runs without a Trainer. If that is "
+        "in `configure_optimizers`, pass `optimizer=`; if in `training_step`, pass `step=`."
+    )
 
 
 def _length(train: Any) -> int | None:
