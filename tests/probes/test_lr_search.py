@@ -47,6 +47,30 @@ def test_the_answer_is_stable_where_the_limit_is_known(curvature):
     assert 0.1 / curvature < values["lr"] < 2 / curvature < (values["diverged_at"] or math.inf)
 
 
+class Drifting(nn.Module):
+    """Each training pass moves the outputs in evaluation, as a running statistic does."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("passes", torch.zeros(()))
+
+    def forward(self, outputs):
+        self.passes += self.training
+        return outputs if self.training else self.passes * torch.eye(3)[0].expand_as(outputs)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_batch_norms_statistics_are_not_taken_for_harm_done_by_the_rate(seed):
+    keys = {"steps": 320, "train": loader(count=256), "val": batches()}
+    workload = toy(lambda: mlp(nn.BatchNorm1d(32)), **keys)
+    assert 1e-3 < tp.run(workload, tp.LrSearch(lr=1e-5), seed=seed).values["lr"] < 1
+
+
+def test_harm_that_no_rate_avoids_gives_no_rate():
+    workload = toy(lambda: nn.Sequential(mlp(), Drifting()), train=loader(count=64), val=batches())
+    assert search(workload).values["lr"] is None
+
+
 def test_a_good_rate_is_kept_exactly():
     best = search(toy(steps=1000)).values["lr"] * 1.0123
     report = search(toy(steps=1000), lr=best)

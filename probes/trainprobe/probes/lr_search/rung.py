@@ -74,7 +74,7 @@ class Rung:
         """
         scores = {power: trial.score for power, trial in self.trials.items()} | (imagined or {})
         powers, values = np.array(sorted(scores.items())).T
-        excess = np.minimum((values - values.min()) / self._softness, 1 / _SOFTNESS)
+        excess = np.minimum(values - values.min(), self._softness / _SOFTNESS) / self._softness
         grid = np.arange(powers[0], powers[-1] + 0.01, 0.25)
         weights = np.exp(-np.interp(grid, powers, excess))
         return float(np.average(grid, weights=weights))

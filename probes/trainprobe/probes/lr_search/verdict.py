@@ -84,12 +84,13 @@ def _confidence(model: RateModel, chance_of_hit: float) -> Confidence:
 
 
 def _without_reading(search: Search) -> Verdict:
-    """If some rate did harm, the model at least answers to the rate, and may only be slow."""
+    """If only the higher rates did harm, the model at least answers to the rate, and may only be slow."""
     own, last = search.facts.own_lr, search.rungs[-1] if search.rungs else None
     if last is None:
         return Verdict(lr=None)
     unsure = Verdict(lr=None, diverged_at=_finite_rate(last.ruinous), trial_steps=last.steps)
-    if not last.has_survivor or last.ruinous == math.inf:
+    # Where even the lowest rate did harm, the rate may not be the cause.
+    if not min(min(rung.trials) for rung in search.rungs) < last.ruinous < math.inf:
         return unsure
     is_kept = 0 < own <= 2 ** (last.ruinous - MARGIN)
     lr = own if is_kept else _rounded(last.ruinous - 2 * MARGIN)
