@@ -86,3 +86,24 @@ def test_smoothing_gives_the_mean_of_the_real_points_at_any_zoom(page, api, node
     page.locator(".plot").evaluate("(plot, zoom) => void Plotly.relayout(plot, zoom)", zoom)
     eventually(lambda: len(drawn(page, "loss")) == 203)
     assert mean() == pytest.approx(0.5, abs=1e-6)
+
+
+def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
+    steps = list(range(5000))
+    for seed, (lr, peak) in enumerate([(0.1, 4), (0.1, 6), (0.2, 20), (0.2, 20)]):
+        values = [peak * (step % 10 == 0) for step in steps]  # a mean of a tenth of the peak
+        points = Metrics(names=["loss"], counts=[5000], steps=steps, times=steps, values=values)
+        params = {"lr": lr, "seed": seed}
+        node.start(f"seeded{seed}", params=params, group="seeds").write(points).end().send()
+    node.start("seeded3", resumed=True).log([5000], float("nan")).end().send()
+    sign_in(page, api.url, "/compare?group=seeds")
+    page.get_by_role("group", name="Group by").get_by_label("lr").check()
+    expect(page.locator("#groups > span")).to_have_text(["lr=0.1 (2)", "lr=0.2 (2)"])
+    page.locator("[data-chart=loss]").scroll_into_view_if_needed()
+    eventually(lambda: drawn(page, "loss", "name") == "lr=0.1 (2)")
+
+    assert drawn(page, "loss", "y")[1:200] == pytest.approx([0.5] * 199)
+    band = {round(value, 3) for value in drawn(page, "loss", "y", trace=2)[1:200]}
+    assert band == {round(0.5 - statistics.stdev([0.4, 0.6]), 3)}
+    assert drawn(page, "loss", trace=4)[-1] == 5000  # the cross for one run's NaN
+    assert_accessible(page)

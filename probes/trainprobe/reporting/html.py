@@ -7,7 +7,17 @@ from pathlib import Path
 
 _STATIC = Path(__file__).parent / "static"
 # In the order of their imports. Joined into one script, they need no import statements.
-_MODULES = ("dom", "format", "fold", "axes", "figure", "chart-card", "report-view", "saved")
+_MODULES = (
+    "dom",
+    "format",
+    "fold",
+    "axes",
+    "averages",
+    "figure",
+    "chart-card",
+    "report-view",
+    "saved",
+)
 _IMPORT = re.compile(r"^import [^;]+;$", re.MULTILINE)
 
 

@@ -61,6 +61,7 @@ def get_view(
     buckets: Buckets = 1000,
     smoothing: Smoothing = 0,
     brief: Annotated[bool, Query(description="Leaves out the console and `watch`.")] = False,
+    means: Annotated[bool, Query(description="A metric's buckets keep their means.")] = False,
 ) -> Response:
     """What a page needs to draw the run, with long series thinned."""
 
@@ -79,7 +80,7 @@ def get_view(
             thinned=sorted(long),
             console="" if brief else reports.console_end(session, run, _CONSOLE_IN_VIEW),
         )
-        thinning = Thinning(each, decay=smoothing)
+        thinning = Thinning(each, decay=smoothing, means=means)
         return reports.model_json(view, report=reports.report_json(head, series, thinning))
 
     return _streamed(services, run_id, write)

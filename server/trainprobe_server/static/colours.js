@@ -5,8 +5,9 @@ import { PALETTE } from "./figure.js";
 
 let places = new Map();
 
-export function colourTogether(ids) {
-  places = new Map(ids.map((id, place) => [id, place]));
+/** Each of `groups` is a list of ids that share a colour. */
+export function colourTogether(groups) {
+  places = new Map(groups.flatMap((ids, place) => ids.map((id) => [id, place])));
 }
 
 export const colourOf = (id) => PALETTE[(places.get(id) ?? 0) % PALETTE.length];

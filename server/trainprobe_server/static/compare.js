@@ -1,9 +1,10 @@
 // Comparing runs. The list on the left is the legend of every chart.
 
-import { fromAddress, listFromAddress, toAddress } from "./address.js";
+import { allFromAddress, fromAddress, listFromAddress, toAddress } from "./address.js";
 import { api, keepFresh, notifyOf } from "./api.js";
+import { bandedCharts, groupsOf } from "./bands.js";
 import { Board, seriesSource, smoothingQuery } from "./board.js";
-import { colourOf, colourTogether } from "./colours.js";
+import { colourOf, colourTogether, swatch } from "./colours.js";
 import { columnLabel, isParam } from "./columns.js";
 import { differences, differing } from "./differences.js";
 import { fillIfChanged, h } from "./dom.js";
@@ -20,6 +21,7 @@ const views = new Map();
 const notes = new Set();
 const list = (query) => api(`/runs?${new URLSearchParams(query)}`);
 let runs = [];
+let groups = new Map();
 let chosen = [...new Set(listFromAddress("runs"))];
 
 part("overlay").append(board.element);
@@ -43,9 +45,11 @@ async function load() {
     notes.add("Runs that do not exist any more are left out.");
     choose(runs.map((run) => run.id));
   }
-  colourTogether(chosen);
+  const rows = runs.map(rowOf);
+  groups = groupsOf(rows, allFromAddress("by"));
+  colourTogether(groups.size ? [...groups.values()] : chosen.map((id) => [id]));
   fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
-  const answer = showSummaries(choices?.metrics ?? [], plotted);
+  const answer = showSummaries(rows, choices?.metrics ?? [], plotted);
   await Promise.all([showLegend(), ...runs.map(loadView)]);
   showCharts(answer);
 }
@@ -72,7 +76,12 @@ function choose(ids) {
 
 async function loadView(run) {
   const buckets = Math.min(500, Math.ceil(BUCKETS_IN_ALL / runs.length));
-  const query = new URLSearchParams({ brief: true, buckets, ...smoothingQuery() });
+  const query = new URLSearchParams({
+    brief: true,
+    buckets,
+    means: groups.size > 0,
+    ...smoothingQuery(),
+  });
   const known = views.get(run.id);
   const version = `${run.cursor} ${known?.thinned.length === 0 || query}`;
   if (known?.version === version) return;
@@ -107,7 +116,12 @@ async function showLegend() {
     return h("li", {}, h("label", {}, h("input", box), h("span", {}, run.name, about)));
   };
   const focused = document.activeElement.id;
-  const shown = [chosen, others.notes, listed.map((run) => [run.id, run.name, run.state])];
+  const shown = [
+    chosen.map(colourOf),
+    chosen,
+    others.notes,
+    listed.map((run) => [run.id, run.name, run.state]),
+  ];
   fillIfChanged(part("legend"), shown, () => [
     others.notes.map((note) => h("li", { class: "notes" }, note)),
     listed.map(item),
@@ -115,17 +129,18 @@ async function showLegend() {
   if (focused) part(focused)?.focus({ preventScroll: true });
 }
 
+function rowOf(run) {
+  const values = Object.entries(run.values).map(([name, value]) => [`last.${name}`, value]);
+  const { kind, ...rest } = run.probe;
+  const options = Object.entries({ probe: kind, ...rest, ...(run.code && { seed: run.seed }) });
+  const settings = options.map(([name, value]) => [`option.${name}`, value]);
+  return { run, cells: { ...run.cells, ...Object.fromEntries([...settings, ...values]) } };
+}
+
 /** All that needs no points. Gives the chart of a metric against a param, if there can be one. */
-function showSummaries(metrics, plotted) {
-  const rows = runs.map((run) => {
-    const values = Object.entries(run.values).map(([name, value]) => [`last.${name}`, value]);
-    const { kind, ...rest } = run.probe;
-    const options = Object.entries({ probe: kind, ...rest, ...(run.code && { seed: run.seed }) });
-    const settings = options.map(([name, value]) => [`option.${name}`, value]);
-    return { run, cells: { ...run.cells, ...Object.fromEntries([...settings, ...values]) } };
-  });
+function showSummaries(rows, metrics, plotted) {
   const columns = differing(rows);
-  const table = rows.map(({ run, cells }) => [run.id, run.name, cells]);
+  const table = rows.map(({ run, cells }) => [run.id, run.name, colourOf(run.id), cells]);
   fillIfChanged(part("differences"), [table, fromAddress("sort"), fromAddress("order")], () =>
     differences(rows, columns, refresh),
   );
@@ -144,6 +159,12 @@ function showSummaries(metrics, plotted) {
     part("parallel"),
     [table, value],
     () => isPossible && params.length > 1 && parallelCoordinates(rows, params, value),
+  );
+  const mayGroup = params.length > 0 && runs.some((run) => run.kind === "tracked");
+  const offered = [...new Set([...(mayGroup ? params : []), ...allFromAddress("by")])];
+  fillIfChanged(part("grouping"), offered, () => offered.length > 0 && groupControls(offered));
+  fillIfChanged(part("groups"), [...groups], () =>
+    [...groups].map(([label, ids]) => h("span", {}, swatch(ids[0]), `${label} (${ids.length})`)),
   );
   return isPossible && answerChart(rows, param, value);
 }
@@ -166,6 +187,19 @@ function plotControls(metrics, params, value, param) {
   ];
 }
 
+function groupControls(params) {
+  const box = (param) => {
+    const onchange = ({ target }) => {
+      const others = allFromAddress("by").filter((each) => each !== param);
+      toAddress({ by: [...others, target.checked && param] });
+      refresh();
+    };
+    const checked = allFromAddress("by").includes(param);
+    return h("label", {}, h("input", { type: "checkbox", checked, onchange }), columnLabel(param));
+  };
+  return [h("span", { class: "muted" }, "Average the runs that share"), params.map(box)];
+}
+
 function showCharts(answer) {
   const shown = runs
     .filter(({ id }) => views.has(id))
@@ -176,6 +210,11 @@ function showCharts(answer) {
       return { table: answer.tables[series], version: JSON.stringify(answer.tables[series]) };
     return seriesSource(views.get(id), name.join("/"), views.get(id).version);
   };
-  const charts = { ...(answer && { answer: answer.chart }), ...overlaidCharts(shown) };
-  board.show(charts, sourceOf, { adjustable: runs.some((run) => run.kind === "tracked") });
+  const overlaid = overlaidCharts(shown);
+  const banded = groups.size ? bandedCharts(overlaid, groups, sourceOf) : null;
+  board.show(
+    { ...(answer && { answer: answer.chart }), ...(banded?.charts ?? overlaid) },
+    (series) => banded?.sources.get(series) ?? sourceOf(series),
+    { adjustable: runs.some((run) => run.kind === "tracked") },
+  );
 }

@@ -32,12 +32,16 @@ class Thinning(NamedTuple):
     window: Window | None = None
     #: The decay of a running average, which a metric then has as one more column.
     decay: float = 0
+    #: Whether a metric's bucket keeps its mean, and not its extremes.
+    means: bool = False
 
 
 def overview(series: Stitched, thinning: Thinning) -> Block:
     if "text" in series.columns.values():
         return _some_steps(series)
-    (buckets, window, decay), columns = thinning, series.columns
+    (buckets, window, decay, means), columns = thinning, series.columns
+    if means and columns.keys() == {"step", "time", "value"} and series.length > buckets:
+        return _means(series, buckets, decay)
     chosen = [(part, _near(part, window) if window else part.numbers) for part in series.parts]
     is_short = sum(len(numbers) for _, numbers in chosen) - 1 < buckets / 2
     if decay and "value" in columns and (not window or window.column in columns):
@@ -61,6 +65,26 @@ def overview(series: Stitched, thinning: Thinning) -> Block:
         outside = (left & np.append(left[1:], False)) | (right & np.append(False, right[:-1]))
         block = blocks.pick(block, ~outside)
     return blocks.thin(block, buckets)
+
+
+def _means(series: Stitched, buckets: int, decay: float) -> Block:
+    """The first and the last point stay as they are, so that the line keeps its length."""
+    width = -(-series.length // buckets)
+    found = smoothing.with_average(series.blocks(), decay) if decay else series.blocks()
+    sums: dict[str, np.ndarray] = {}
+    ends: list[Block] = []
+    seen = 0
+    for block in filter(blocks.length, found):
+        places = np.arange(seen, seen := seen + blocks.length(block)) // width
+        for name, column in block.items():
+            sums[name] = sums.get(name, 0) + np.bincount(places, column, buckets)
+        ends = [
+            ends[0] if ends else blocks.pick(block, np.array([0])),
+            blocks.pick(block, np.array([-1])),
+        ]
+    counts = np.diff([*range(0, seen, width), seen])
+    inner = {name: total[: len(counts)] / counts for name, total in sums.items()}
+    return blocks.join([*ends[:1], inner, *ends[1:]], blocks.kinds(inner))
 
 
 def _near(part: Part, window: Window) -> range:

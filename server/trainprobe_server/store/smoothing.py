@@ -12,7 +12,7 @@ def column_name(decay: float) -> str:
 
 
 def with_average(blocks: Iterable[Block], decay: float) -> Iterator[Block]:
-    """Each finite value weighs `decay` times as much as the next, as in `static/figure.js`.
+    """Each finite value weighs `decay` times as much as the next, as in `static/averages.js`.
 
     >>> [block] = with_average([{"value": np.array([0, np.nan, 3])}], 0.5)
     >>> block["value~0.5"].tolist()

@@ -1,5 +1,6 @@
 // From a chart's description and a report's series to a Plotly figure. It knows no probe.
 
+import { runningAverage } from "./averages.js";
 import { extentOf, logTicks, rangeBelowDivergence } from "./axes.js";
 import { formatNumber } from "./format.js";
 
@@ -24,7 +25,7 @@ export const RAMP = [
   "#6dcd59",
   "#b4de2c",
 ];
-const MOST_IN_LEGEND = 6;
+const MOST_IN_LEGEND = 10;
 
 export const PLOT_CONFIG = {
   displaylogo: false,
@@ -101,6 +102,7 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     layout.margin.t = 70;
   }
   const data = lines.flatMap((line) => drawLine(line, smoothing, lines.length));
+  data.push(...lines.filter((line) => line.band).map(drawBand));
   for (const trace of chart.traces) {
     const table = tableOf(trace.series);
     if (trace.z && table?.[trace.z]) data.unshift(drawHeatmap(trace, table, chart.colour, layout));
@@ -122,7 +124,14 @@ function linesOf(trace, table, smoothing) {
     const part = trace.split ? table[trace.split][row] : "";
     if (!lines.has(part)) {
       const name = [trace.label, part].filter(Boolean).join(" ");
-      lines.set(part, { trace, name, x: [], y: [], averages });
+      lines.set(part, {
+        trace,
+        name,
+        x: [],
+        y: [],
+        averages,
+        band: trace.band?.map((c) => table[c]),
+      });
     }
     lines.get(part).x.push(table[trace.x][row]);
     lines.get(part).y.push(table[trace.y][row]);
@@ -156,12 +165,27 @@ function drawLine({ trace, name, x, y, colour, averages }, smoothing, among) {
     marker: { color: colour, size: 7 },
     hovertemplate: "%{x:.6~g}, %{y:.5~g}",
   });
-  if (smoothing && trace.style === "line" && (averages || !trace.isThinned)) {
+  if (smoothing && trace.style === "line" && !trace.isSmooth && (averages || !trace.isThinned)) {
     const smooth = draw(runningAverage(y, smoothing, averages), false);
     // The noise of many raw lines would bury the smooth ones.
     return among > PALETTE.length ? [smooth] : [draw(y, true), smooth];
   }
   return [draw(y, trace.style === "faint")];
+}
+
+function drawBand({ x, band: [low, high], colour }) {
+  const rows = [...x.keys()].filter((row) => Number.isFinite(high[row] - low[row]));
+  const back = rows.toReversed();
+  return {
+    type: "scatter",
+    mode: "none",
+    x: [...rows, ...back].map((row) => x[row]),
+    y: [...rows.map((row) => low[row]), ...back.map((row) => high[row])],
+    fill: "toself",
+    fillcolor: `${colour}33`,
+    hoverinfo: "skip",
+    showlegend: false,
+  };
 }
 
 /** With hundreds of rows, Plotly labels only some; hovering and zooming name the rest. */
@@ -206,17 +230,6 @@ function drawHeatmap(trace, table, scale, layout) {
       ),
     },
   };
-}
-
-/** It carries on from those that are `known`, for points that have arrived since. */
-function runningAverage(values, decay, known = []) {
-  let [sum, weight] = [0, 0];
-  return values.map((value, row) => {
-    if (!Number.isFinite(value)) return value;
-    [sum, weight] = [decay * sum + value, decay * weight + 1];
-    if (Number.isFinite(known[row])) sum = known[row] * weight;
-    return sum / weight;
-  });
 }
 
 function axisOf(axis, style, extent = []) {
