@@ -47,7 +47,8 @@ def post(http: "httpx.Client", path: str, body: object, token: str | None = None
     """With the encoder that trainprobe's client has: httpx's own takes as long as the server."""
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {token}"} if token else {}
-    return http.post(path, content=to_json(body), headers=headers).raise_for_status().json()
+    answer = http.post(path, content=to_json(body), headers=headers, timeout=120)
+    return answer.raise_for_status().json()
 
 
 def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None:

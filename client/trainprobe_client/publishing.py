@@ -58,7 +58,8 @@ def _events_of(report: Report) -> Iterator[JobEvent]:
     yield from (events.Drawing(name=name, chart=chart) for name, chart in report.charts.items())
     for key, value in report.values.items():
         stage, _, name = key.rpartition("/")
-        yield events.Value(stage=stage, name=name, value=value, unit=report.units.get(key, ""))
+        unit, label, help = (t.get(key, "") for t in (report.units, report.labels, report.help))
+        yield events.Value(stage=stage, name=name, value=value, unit=unit, label=label, help=help)
     yield from report.findings
     yield from (events.Reused(what=what) for what in report.reused)
     for stage, summary in (report.stages | {"": report.summary}).items():

@@ -30,6 +30,7 @@ from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.usage import Usage
 from trainprobe.options import Probe
 from trainprobe.reporting import events
+from trainprobe.reporting.labels import with_labels
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.reporting.wire import Scalar
 from trainprobe.trials.context import ProbeContext
@@ -103,7 +104,7 @@ def open_context(
         emit(_started(probe, params, trainer))
         trainer.zero_gradients()
         trainer.begin(0)
-        out = Reporter(emit)
+        out = Reporter(with_labels(emit, probe.labels))
         key = fingerprint(trainer, params, project or targets.project_of(target)) if cache else ""
         if key is None:
             why = "The project has too many files to tell whether its code changed"

@@ -40,8 +40,9 @@ def test_comparing_overlays_curves_and_shows_only_what_differs(page, api, grid):
 
 def test_the_table_sorts_and_marks_the_best_and_each_run_has_a_line(page, api, grid):
     page.goto(f"{api.url}/compare?group=grid&zoom.answer=1_2~")
-    page.get_by_role("button", name="last loss").click()
     expect(page.locator("#differences a")).to_have_text(["w64", "w512", "w8"])
+    page.get_by_role("button", name="last loss").click()
+    expect(page.locator("#differences a")).to_have_text(["w8", "w512", "w64"])
     expect(page.locator("#differences mark")).to_have_text("1")
     expect(page.locator("#parallel polyline")).to_have_text(["w8: 3", "w512: 2", "w64: 1"])
     assert_accessible(page)

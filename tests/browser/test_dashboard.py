@@ -183,9 +183,10 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
     probe = api.client.publish(report, tags=["t"]).id
     with tracked(api) as run:
         run.log({"loss": 1})
-    failed = api.submit()
-    api.claim().end("failed", failure={"cause": "Why", "traceback": "Where"})
-    api.submit()
+    failed, failure = api.submit(), {"cause": "Why", "traceback": "Where"}
+    api.claim(device="NVIDIA H100 80GB HBM3").end("failed", failure=failure)
+    for _ in range(2):
+        api.submit(name="a_long_name_for_a_run_with_no_spaces_in_it")
 
     page.goto(f"{api.url}/login")
     assert_accessible(page)
@@ -208,6 +209,8 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
         page.locator(loaded).first.wait_for(state="attached")
         assert_accessible(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+        for control in page.locator("td button").all():
+            assert control.evaluate("(b) => b.getBoundingClientRect().right") <= width, path
 
 
 def test_a_saved_report_and_a_notebooks_draw_with_no_server(page, backend, tmp_path):
@@ -246,7 +249,7 @@ def test_a_cancel_that_fails_says_so_and_can_be_tried_again(page, api):
     expect(page.locator("#state")).to_have_text("cancelled")
 
 
-def test_a_second_click_makes_no_second_token(page, api):
+def test_an_admin_makes_one_token_for_another_and_sees_whose_it_is(page, api):
     api.add_user("guest")
     sign_in(page, api.url, "/account")
     button(page, "New token for guest").click()
@@ -255,6 +258,9 @@ def test_a_second_click_makes_no_second_token(page, api):
     expect(page.locator("dialog pre")).to_be_visible()
     made = [token for token in api.http.get("/tokens").json() if token["label"] == "laptop"]
     assert [token["user"] for token in made] == ["guest"]
+    button(page, "Close").click()
+    page.get_by_role("row").filter(has_text="laptop").get_by_role("button").click()
+    expect(page.get_by_role("dialog")).to_contain_text("guest's token")
 
 
 def test_a_live_run_shows_its_divergence_and_can_be_ended(page, api, node):

@@ -47,9 +47,8 @@ def evidence(critical=100, line=StepTime(1.0, 0.01), most=10_000, limit="memory"
 
     def trial(size, examples, noise=None):
         score = examples_needed(size, critical) / examples
-        return SizeTrial(
-            size=size, rate=0.01 * size**0.5, score=score, seconds=0, noise_scale=noise
-        )
+        unused = {"seconds": 0, "examples": examples, "losses": []}
+        return SizeTrial(size=size, rate=0.01 * size**0.5, score=score, noise_scale=noise, **unused)
 
     half, whole = trial(4, 4500), trial(4, 9000, noise=critical)
     tuned = [trial(64, 9000), trial(256, 9000)]

@@ -256,3 +256,14 @@ def test_a_workload_with_its_own_update_is_searched():
         return loss
 
     assert 0.01 < search(workload | {"update": update}).values["lr"] < 1
+
+
+def test_the_deciding_trials_have_the_first_chart_and_each_length_has_its_curves():
+    report = search(toy(steps=1000))
+    [trace] = report.charts["scores"].traces
+    assert report.charts["scores"].leads
+    assert set(report.series[trace.series]["steps"]) == {report.values["trial_steps"]}
+    shaded = [chart for chart in report.charts.values() if chart.traces[0].shade]
+    lengths = [max(report.series[chart.traces[0].series]["step"]) for chart in shaded]
+    assert lengths[0] == report.values["trial_steps"]
+    assert sorted(lengths) == sorted(set(report.series["scores"]["steps"]))

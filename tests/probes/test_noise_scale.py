@@ -217,7 +217,9 @@ def test_the_trace_keeps_both_parts_of_the_ratio():
     assert signal == pytest.approx([4] * 4, rel=0.3)
 
 
-@pytest.mark.parametrize(("size", "words"), [(16, "under it: twice"), (256, "over it: half")])
+@pytest.mark.parametrize(
+    ("size", "words"), [(16, "under that; one twice"), (256, "over that; one half")]
+)
 def test_the_answer_says_what_it_means_for_the_own_batch(size, words):
     report = measure(least_squares(2, [size] * 200))
     scale = report.values["noise_scale"]

@@ -105,7 +105,8 @@ class Contract:
         assert tp.Report.model_validate_json(text).model_dump_json() == text
         assert report.summary
         assert report.cost.trained_examples
+        assert report.labels.keys() == report.help.keys() == report.values.keys()
         for chart in report.charts.values():
             for trace in chart.traces:
-                columns = {trace.x, trace.y, trace.z, trace.split} - {None}
+                columns = {trace.x, trace.y, trace.z, trace.split, trace.shade} - {None}
                 assert columns <= report.series[trace.series].keys()

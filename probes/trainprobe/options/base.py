@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from trainprobe.errors import OptionError, suggest
+from trainprobe.reporting.labels import Labels
 
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 PathText = Annotated[
@@ -36,6 +37,9 @@ class Probe(BaseModel):
     snapshot: Literal["auto", "memory", "disk"] = Field(
         "auto", description="Where to keep copies of the model's state; auto picks by size."
     )
+
+    #: Of the values that it reports.
+    labels: ClassVar[Labels] = {}
 
     def __init__(self, /, **options: Any) -> None:
         try:

@@ -1,8 +1,9 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from trainprobe.options.base import Probe
+from trainprobe.reporting.labels import Label, Labels
 
 
 class BatchFit(Probe):
@@ -20,3 +21,20 @@ class BatchFit(Probe):
     scan_batches: int = Field(
         50, ge=1, le=1_000_000, description="Batches to look through for the longest inputs."
     )
+
+    labels: ClassVar[Labels] = {
+        "max_batch_size": Label(
+            "Largest batch", "The largest size that trained, with a margin of memory."
+        ),
+        "limit": Label(
+            "Limited by",
+            "What ended the search: memory, the dataset, an error, time, or a cap on sizes.",
+        ),
+        "peak_memory": Label("Memory there", "The most that a step took at the largest batch."),
+        "saturation_batch_size": Label(
+            "Full speed from", "The smallest batch that trains within a tenth of the best speed."
+        ),
+        "examples_per_second": Label("Best speed", "The fastest training at any size that fits."),
+        "step_overhead": Label("Fixed time a step", "What a step takes whatever its batch size."),
+        "example_time": Label("Time an example", "What each further example adds to a step."),
+    }

@@ -1,8 +1,20 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from trainprobe.options.base import Probe
+from trainprobe.reporting.labels import Label, Labels
+
+_PLANS = {
+    "decay": "the usual run, which lowers the rate",
+    "hybrid": "the run that first grows the batch, and then lowers the rate",
+    "growth": "the run that grows the batch in place of lowering the rate",
+}
+_OUTCOMES = {
+    "score": ("final loss", "last held-out loss, or the workload's own score,"),
+    "updates": ("steps", "optimizer steps"),
+    "seconds": ("time", "training time"),
+}
 
 
 class BatchSchedule(Probe):
@@ -38,3 +50,17 @@ class BatchSchedule(Probe):
     tolerance: float = Field(
         0.01, ge=0, le=1, description="Scores match within this share of the decaying run's fall."
     )
+
+    labels: ClassVar[Labels] = {
+        "schedule": Label(
+            "Best plan",
+            "The plan with the fewest steps that matched the usual run: growth (of the batch), "
+            "hybrid, or decay (of the rate).",
+        ),
+        "max_batch_size": Label("Largest batch", "The size that the batch grew to."),
+        **{
+            f"{plan}_{name}": Label(f"{plan.capitalize()}: {title}", f"The {meaning} of {run}.")
+            for plan, run in _PLANS.items()
+            for name, (title, meaning) in _OUTCOMES.items()
+        },
+    }

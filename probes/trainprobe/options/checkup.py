@@ -1,8 +1,13 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from trainprobe.options.base import Probe
+from trainprobe.options.batch_fit import BatchFit
+from trainprobe.options.batch_search import BatchSearch
+from trainprobe.options.diagnose import Diagnose
+from trainprobe.options.lr_search import LrSearch
+from trainprobe.reporting.labels import Label, Labels, of_stage
 
 
 class Checkup(Probe):
@@ -27,3 +32,29 @@ class Checkup(Probe):
         False, description="Also train the recipe and your settings in full: two more runs."
     )
     ignore_bugs: bool = Field(False, description="Tune even if a bug is found.")
+
+    labels: ClassVar[Labels] = {
+        "lr": Label(
+            "Peak learning rate", "The rate to train with, at the top of the workload's schedule."
+        ),
+        "decayed_lr": LrSearch.labels["decayed_lr"],
+        "batch_size": Label("Batch size", "The examples in each optimizer step, over all GPUs."),
+        "per_gpu_batch_size": Label(
+            "Batch in each pass", "What one forward and backward pass takes on each GPU."
+        ),
+        "accumulation": Label("Passes a step", "The passes whose gradients add up to one step."),
+        "steps": Label("Steps", "The optimizer steps that cover the real run's examples."),
+        "warmup_steps": Label("Warm-up steps", "The steps over which the rate rises to its peak."),
+        "schedule": Label("Schedule", "The course of the rate that the peak was found for."),
+        "clip": Label("Clip at", "The threshold for the gradient's norm, if there should be one."),
+        "compare/recipe_loss": Label(
+            "Loss with the recipe", "Where the recipe ended in the comparison."
+        ),
+        "compare/your_loss": Label(
+            "Loss with your settings", "Where your settings ended, on the same examples."
+        ),
+        **of_stage("diagnose", Diagnose.labels),
+        **of_stage("fit", BatchFit.labels),
+        **of_stage("batch", BatchSearch.labels),
+        **of_stage("rate", LrSearch.labels),
+    }

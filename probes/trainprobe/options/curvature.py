@@ -1,8 +1,9 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from trainprobe.options.base import Probe
+from trainprobe.reporting.labels import Label, Labels
 
 
 class Curvature(Probe):
@@ -14,3 +15,22 @@ class Curvature(Probe):
     tolerance: float = Field(
         0.01, gt=0, lt=1, description="Stop once the residual is this share of the sharpness."
     )
+
+    labels: ClassVar[Labels] = {
+        "sharpness": Label(
+            "Sharpness",
+            "The loss's greatest curvature in any direction: the top eigenvalue of its Hessian.",
+        ),
+        "hessian": Label(
+            "Hessian",
+            "Plain, or preconditioned: scaled as an optimizer such as Adam scales its steps.",
+        ),
+        "stability_limit": Label(
+            "Unstable above",
+            "The learning rate above which that curvature makes the optimizer oscillate and grow.",
+        ),
+        "one_step_limit": Label(
+            "One step hurts above",
+            "The learning rate above which a single step raises the loss on its own batches.",
+        ),
+    }

@@ -1,8 +1,9 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from trainprobe.options.base import Probe, Rate
+from trainprobe.reporting.labels import Label, Labels
 
 
 class LrRange(Probe):
@@ -32,6 +33,34 @@ class LrRange(Probe):
     skip_end: int = Field(0, ge=0, description="Last points to leave out of the reading.")
     repeats: int = Field(1, ge=1, le=100, description="Curves to draw, each with its own seed.")
     apt: bool = Field(False, description="Also measure the activation-pattern temperature.")
+
+    labels: ClassVar[Labels] = {
+        "lr": Label("Peak learning rate", "A first guess for the real run, read off the curve."),
+        "lr_low": Label("Lowest guess", "The lowest answer among the repeats."),
+        "lr_high": Label("Highest guess", "The highest answer among the repeats."),
+        "steepest": Label(
+            "Steepest fall",
+            "The rate at which the loss fell fastest, which some other finders suggest.",
+        ),
+        "valley": Label(
+            "Valley rule", "The middle of the longest descent, which some other finders suggest."
+        ),
+        "slide": Label(
+            "Slide rule",
+            "The start of the last straight stretch of the curve, which some other finders "
+            "suggest.",
+        ),
+        "minimum": Label(
+            "Minimum / 10",
+            "A tenth of the rate with the lowest loss, which some other finders suggest.",
+        ),
+        "diverged_at": Label("Blew up at", "The first rate at which the loss rose for good."),
+        "apt_source": Label(
+            "Flips counted by",
+            "Who counted the units whose sign a step flipped: hooks on the activations, or the "
+            "model itself.",
+        ),
+    }
 
     @field_validator("end_lr")
     @classmethod

@@ -1,8 +1,9 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from trainprobe.options.base import Probe
+from trainprobe.reporting.labels import Label, Labels
 
 
 class NoiseScale(Probe):
@@ -22,3 +23,31 @@ class NoiseScale(Probe):
     max_batches: int = Field(
         500, ge=12, le=1_000_000, description="The most batches to sample at frozen weights."
     )
+
+    labels: ClassVar[Labels] = {
+        "noise_scale": Label(
+            "Noise scale", "The batch size at which a gradient is half signal and half noise."
+        ),
+        "noise_scale_low": Label("At least", "The low end of the noise scale's 95% interval."),
+        "noise_scale_high": Label("At most", "The high end of the noise scale's 95% interval."),
+        "preconditioned_noise_scale": Label(
+            "As the optimizer sees it",
+            "The noise scale of gradients scaled as an optimizer such as Adam scales them.",
+        ),
+        "gradient_norm_squared": Label(
+            "Signal", "The squared length of the mean gradient over all data."
+        ),
+        "gradient_variance": Label(
+            "Noise", "The variance of one example's gradient, summed over the weights."
+        ),
+        "steps_multiple": Label(
+            "Your steps",
+            "The steps that your batch size needs, over the fewest that any size needs.",
+        ),
+        "examples_multiple": Label(
+            "Your examples",
+            "The examples that your batch size needs, over the fewest that any size needs.",
+        ),
+        "batches": Label("Batches sampled", "The batches whose gradients gave the estimate."),
+        "trained_steps": Label("Measured at step", "How far the model had trained by then."),
+    }

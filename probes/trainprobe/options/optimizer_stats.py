@@ -1,8 +1,9 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from trainprobe.options.base import Probe
+from trainprobe.reporting.labels import Label, Labels
 
 
 class OptimizerStats(Probe):
@@ -19,3 +20,16 @@ class OptimizerStats(Probe):
     channels: list[str] = Field(
         [], max_length=16, description="Layers to chart by channel: names, or patterns with *."
     )
+
+    labels: ClassVar[Labels] = {
+        "update_ratio": Label(
+            "Update-to-weight ratio",
+            "The last step's length over the weights' length, in the median layer.",
+        ),
+        "clipped_share": Label(
+            "Steps clipped", "The share of steps whose gradient was over the clipping threshold."
+        ),
+        "non_finite_gradients": Label(
+            "NaN or infinite gradients", "How many such entries the gradients held, over all steps."
+        ),
+    }

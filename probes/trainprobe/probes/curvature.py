@@ -87,7 +87,7 @@ def _sharpness(options: Curvature, landscape: Landscape, out: Reporter) -> float
     else:
         reason = "" if math.isfinite(value) else "they are NaN or infinite"
     if reason:
-        message = f"Second derivatives cannot be had ({reason}), so go by `one_step_limit`."
+        message = f"Second derivatives cannot be had ({reason}), so go by the one-step limit."
         out.finding("note", "no_second_derivative", message)
         return None
     out.chart("lanczos", _lanczos_chart())
@@ -95,8 +95,8 @@ def _sharpness(options: Curvature, landscape: Landscape, out: Reporter) -> float
         out.finding(
             "warning",
             "sharpness_unsettled",
-            f"After {counted(done, 'iteration')}, the sharpness is {number(value)} with a residual "
-            f"of {number(residual)}, and the true one may be higher. Raise `iterations`.",
+            f"After {counted(done, 'iteration')}, the sharpness is {number(value)}, give or take "
+            f"{number(residual)}, and the true one may be higher. Raise `iterations`.",
         )
     return value
 
@@ -140,10 +140,12 @@ def _one_step_limit(landscape: Landscape, out: Reporter) -> float | None:
 
 
 def _conclude(out: Reporter, own: float, limit: float | None, rises_at: float | None) -> None:
-    parts = [f"the stability limit is a rate of {number(limit)}"] if limit else []
+    parts = [f"training is unstable at learning rates above {number(limit)}"] if limit else []
     if rises_at:
-        parts.append(f"one step raises the loss from {number(rises_at)}")
-        marks = {"stability limit": limit, "loss rises": rises_at, "own rate": own}
+        parts.append(
+            f"a single step makes the loss worse at learning rates above {number(rises_at)}"
+        )
+        marks = {"unstable": limit, "one step hurts": rises_at, "yours": own}
         out.chart("one_step", _one_step_chart(marks))
     if not parts:
         out.summary("Cannot tell: neither limit could be measured.")
@@ -153,7 +155,7 @@ def _conclude(out: Reporter, own: float, limit: float | None, rises_at: float | 
         "bounds_not_advice",
         "These limits bound stability at the present weights, and do not give the best rate. "
         "Sharpness changes in training, so a warmed-up run may well exceed them. The lr-search "
-        "probe (LrSearch) finds the rate.",
+        "probe finds the rate.",
     )
     out.summary(f"At these weights, {', and '.join(parts)}.")
 
@@ -161,8 +163,8 @@ def _conclude(out: Reporter, own: float, limit: float | None, rises_at: float | 
 def _lanczos_chart() -> Chart:
     return Chart(
         title="Estimate of the sharpness",
-        caption="It approaches the top eigenvalue from below, and should have levelled off.",
-        x=Axis(title="Hessian-vector products"),
+        caption="The estimate rises towards the true value, and should have levelled off.",
+        x=Axis(title="iteration"),
         y=Axis(title="sharpness"),
         traces=[Trace(series="lanczos", x="iteration", y="sharpness", style="points")],
     )
@@ -176,8 +178,13 @@ def _one_step_chart(marks: dict[str, float | None]) -> Chart:
         y=Axis(title="loss", clip_divergence=True),
         traces=[Trace(series="one_step", x="lr", y="loss", style="points")],
         markers=[
-            Marker(label=label, x=rate, role="reference" if label == "own rate" else "danger")
+            Marker(
+                label=f"{label} {number(rate)}",
+                x=rate,
+                role="reference" if label == "yours" else "danger",
+            )
             for label, rate in marks.items()
             if rate
         ],
+        leads=True,
     )

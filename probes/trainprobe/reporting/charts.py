@@ -14,13 +14,15 @@ class Axis(BaseModel):
     log: bool = False
     span: tuple[FiniteFloat, FiniteFloat] | None = None
     clip_divergence: bool = False
+    unit: Literal["bytes"] | None = None
 
 
 class Trace(BaseModel):
     """Two columns of a series. `split` names a text column, and draws a line for each value.
 
     With `z`, the trace is a heatmap of that column, and `y` may be text. Its colours follow the
-    chart's `colour` axis.
+    chart's `colour` axis, as do lines with a `shade`, which names a column of numbers. Points whose
+    `y` is text each have a row.
     """
 
     series: Text
@@ -29,6 +31,7 @@ class Trace(BaseModel):
     z: Text | None = None
     label: Text = ""
     split: Text | None = None
+    shade: Text | None = None
     style: Literal["line", "faint", "points"] = "line"
     second_axis: bool = False
 
@@ -51,3 +54,5 @@ class Chart(BaseModel):
     colour: Axis | None = None
     traces: list[Trace]
     markers: list[Marker] = []
+    #: It shows the answer, and so stands before the charts that were drawn on the way there.
+    leads: bool = False

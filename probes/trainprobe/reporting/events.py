@@ -88,6 +88,8 @@ class Value(BaseEvent):
     name: Text
     value: Scalar
     unit: Text = ""
+    label: Text = ""
+    help: Text = ""
 
 
 class Finding(BaseEvent):

@@ -29,6 +29,8 @@ class Report(events.Setup):
     summary: str = ""
     values: dict[str, Scalar] = {}
     units: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    help: dict[str, str] = {}
     findings: list[events.Finding] = []
     recipe: events.Recipe | None = None
     stages: dict[str, str] = Field({}, description="Each nested stage's own summary.")
@@ -55,9 +57,7 @@ class Report(events.Setup):
                     update={"traces": traces}
                 )
             case events.Value():
-                self.values[event.qualify(event.name)] = event.value
-                if event.unit:
-                    self.units[event.qualify(event.name)] = event.unit
+                self._set_value(event)
             case events.Finding():
                 self.findings.append(event)
             case events.Summary() if event.stage:
@@ -124,6 +124,14 @@ class Report(events.Setup):
 
     def _repr_html_(self) -> str:
         return html.frame(self.model_dump_json(), self._title)
+
+    def _set_value(self, event: events.Value) -> None:
+        name = event.qualify(event.name)
+        self.values[name] = event.value
+        about = (self.units, event.unit), (self.labels, event.label), (self.help, event.help)
+        for table, text in about:
+            if text:
+                table[name] = text
 
     def _append(self, rows: events.Rows) -> None:
         """Columns stay equally long: what a row leaves out is NaN, or empty text."""

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Scalar
-from trainprobe.words import duration, number, size
+from trainprobe.words import chance, duration, number, size
 
 if TYPE_CHECKING:
     from trainprobe.reporting.report import Report
@@ -32,11 +32,13 @@ def print_report(report: "Report", console: Console | None = None) -> None:
     console = console or Console()
     values = Table.grid(padding=(0, 2))
     for name, value in report.values.items():
-        values.add_row(plain(name, "dim"), _shown(value), plain(report.units.get(name, "")))
+        shown = _with_unit(value, report.units.get(name, ""))
+        label = report.labels.get(name)
+        values.add_row(plain(label or name), shown, plain(name if label else "", "dim"))
     findings = Table.grid(padding=(0, 2))
     for finding in report.findings:
-        label = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
-        findings.add_row(label, plain(f"{finding.message} ({finding.code})"))
+        severity = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
+        findings.add_row(severity, plain(f"{finding.message} ({finding.code})"))
     if report.reused:
         parts = [what + f" ({n} times)" * (n > 1) for what, n in Counter(report.reused).items()]
         findings.add_row(Text("cache", "green"), plain(f"Reused {', '.join(parts)}."))
@@ -57,6 +59,14 @@ def print_report(report: "Report", console: Console | None = None) -> None:
 
 def _shown(value: Scalar, style: str = "") -> Text:
     return plain(number(value) if isinstance(value, int | float) else value or "-", style)
+
+
+def _with_unit(value: Scalar, unit: str) -> Text:
+    if not isinstance(value, int | float):
+        return _shown(value)
+    known = {"bytes": size, "seconds": duration, "share": lambda share: f"{share:.0%}"}
+    known |= {"chance": chance, "x": lambda times: f"{number(times)}x"}
+    return plain(known[unit](value) if unit in known else f"{number(value)} {unit}".strip())
 
 
 def _print_recipe(recipe: events.Recipe, console: Console) -> None:

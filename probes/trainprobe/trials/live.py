@@ -131,7 +131,7 @@ class LiveRunner:
                 for loss, taken in self._steps(context, rates[len(losses) :][:steps], observer):
                     losses.append(loss)
                     seconds.append(taken)
-                    self._show(out, label, losses, len(rates), spec.examples)
+                    self._show(out, label, losses, rates, spec.examples)
                     if len(losses) in observer.pauses or not math.isfinite(loss):
                         observer.on_pause(context, losses, seconds)
                     if len(losses) < len(rates) and self.budget.is_overdue:
@@ -165,9 +165,9 @@ class LiveRunner:
                 return
 
     def _show(
-        self, out: Reporter, label: str, losses: list[float], steps: int, examples: int
+        self, out: Reporter, label: str, losses: list[float], rates: list[float], examples: int
     ) -> None:
-        step, budget = len(losses), self.budget
+        step, steps, budget = len(losses), len(rates), self.budget
         if budget.total < math.inf:
             done = round(budget.spent)
             out.progress(done, max(1, done, round(budget.total)), f"Training {label}")
@@ -179,4 +179,4 @@ class LiveRunner:
             if step % stride == 0 or step == steps or not math.isfinite(losses[-1]):
                 loss = sum(losses[-stride:]) / len(losses[-stride:])
                 seen, name = examples * step / steps, {curves.label: label}
-                out.row(curves.series, **name, step=step, examples=seen, loss=loss)
+                out.row(curves.series, **name, step=step, examples=seen, loss=loss, lr=max(rates))

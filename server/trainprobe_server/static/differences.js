@@ -6,6 +6,8 @@ import { columnHeading, directionOf, formatCell, isMetric, sortable } from "./co
 import { h } from "./dom.js";
 import { runLink, table } from "./widgets.js";
 
+const ROWS_IN_SIGHT = 7;
+
 /** The columns on which the rows do not agree: settings, and then metrics. */
 export function differing(rows) {
   const columns = [...new Set(rows.flatMap(({ cells }) => Object.keys(cells)))];
@@ -20,7 +22,9 @@ export function differences(rows, columns, onSort) {
     return h("p", { class: "card muted" }, "Tick two or more runs to see how they differ.");
   if (!columns.length)
     return h("p", { class: "card muted" }, "These runs' settings and values are the same.");
-  const sorting = { sort: fromAddress("sort"), order: fromAddress("order", "asc") };
+  // A long table scrolls, so the best comes first unless the reader says otherwise.
+  const sort = fromAddress("sort") || (columns.find(directionOf) ?? "");
+  const sorting = { sort, order: fromAddress("order", directionOf(sort) > 0 ? "desc" : "asc") };
   const go = (changes) => {
     toAddress(changes);
     onSort();
@@ -35,13 +39,15 @@ export function differences(rows, columns, onSort) {
       isBest ? h("mark", { title: "The best" }, text) : text,
     );
   };
-  return table(
+  const drawn = table(
     ["Run", ...columns.map((column) => sortable(column, columnHeading(column), sorting, go))],
     sorted(rows, sorting).map(({ run, cells }) => [
       h("span", { class: "nowrap" }, swatch(run.id), runLink(run)),
       ...columns.map(cell(cells)),
     ]),
   );
+  const more = `${rows.length} runs. The table scrolls.`;
+  return [drawn, rows.length > ROWS_IN_SIGHT && h("p", { class: "muted" }, more)];
 }
 
 function bestOf(rows, column) {

@@ -2,8 +2,7 @@
 
 import { colourOf } from "./colours.js";
 import { columnLabel } from "./columns.js";
-import { escapeForPlotly } from "./figure.js";
-import { formatSetting } from "./format.js";
+import { escapeForPlotly, formatSetting } from "./format.js";
 
 const MOST_TICKS = 12;
 

@@ -3,7 +3,7 @@
 
 import { columnLabel, directionOf, formatCell } from "./columns.js";
 import { h } from "./dom.js";
-import { RAMP } from "./figure.js";
+import { ramped } from "./shades.js";
 
 const [GAP, LEFT, TOP, HEIGHT] = [150, 10, 34, 220];
 const [MOST_AXES, MOST_TICKS, LONGEST_LABEL] = [12, 8, 17];
@@ -24,7 +24,7 @@ export function parallelCoordinates(all, differing, metric) {
   const ranked = rows.toSorted((a, b) => direction * (a.cells[metric] - b.cells[metric]));
   const line = ({ run, cells }, rank) => {
     const points = columns.map((c, at) => `${x(at)},${y(axes[at].place(cells[c] ?? null))}`);
-    const stroke = RAMP[Math.round((rank / Math.max(1, rows.length - 1)) * (RAMP.length - 1))];
+    const stroke = ramped(rank / Math.max(1, rows.length - 1));
     const title = svg("title", {}, `${run.name}: ${formatCell(metric, cells[metric])}`);
     return svg("polyline", { points: points.join(" "), stroke }, title);
   };

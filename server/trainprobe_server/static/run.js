@@ -41,9 +41,6 @@ function show() {
     isTraining() ? settingsSection("Config", run.params) : setupOf(report),
     settingsSection("Process", run.environment),
     settingsSection("Terms", run.terms),
-    !isTraining() &&
-      Object.keys(report.stages).length > 0 &&
-      settingsSection("Every value", report.values),
   ]);
   part("code-card").hidden = !run.code;
   fillIfChanged(part("attempts"), live.attempts, () => attempts(live.attempts));

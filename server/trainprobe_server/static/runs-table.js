@@ -57,7 +57,8 @@ function sortsBy(key, label, go) {
 
 function cell(column, content) {
   const title = typeof content === "string" && content;
-  return h("td", { class: "cell", "data-label": columnLabel(column), title }, content);
+  const kind = content === formatCell(column, null) ? "cell absent" : "cell";
+  return h("td", { class: kind, "data-label": columnLabel(column), title }, content);
 }
 
 function spread(column, { mean, deviation, count }, runs) {

@@ -17,10 +17,11 @@ _NEARLY = 0.9
 _BECAUSE: dict[Limit, str] = {
     "memory": "fit in memory, with a margin",
     "dataset": "run, and the data has no more",
-    "cap": "run; `cap` kept larger ones from being tried",
+    "cap": "run; larger ones were not tried",
     "time": "run; there was no time to try larger ones",
     "error": "run; larger ones raise an error",
 }
+_FAILURES = {"memory": "out of memory", "error": "fails"}
 
 
 @dataclass(frozen=True)
@@ -81,21 +82,21 @@ def _conclude(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) ->
     out.value("limit", fit.limit)
     out.value("peak_memory", fit.peak_memory, "bytes")
     out.value("saturation_batch_size", saturated, "examples")
-    out.value("examples_per_second", max(speeds.values()))
+    out.value("examples_per_second", max(speeds.values()), "examples a second")
     out.value("step_overhead", line.overhead if line else None, "seconds")
     out.value("example_time", line.per_example if line else None, "seconds")
     _explain_limit(options, context, fit, stop)
     _check_loader(out, min(usable, key=lambda timing: abs(timing.batch_size - context.batch_size)))
     markers = [
         Marker(label=f"largest {fit.max_batch_size:,}", x=fit.max_batch_size, role="answer"),
-        Marker(label="yours", x=context.batch_size),
+        Marker(label=f"yours {context.batch_size:,}", x=context.batch_size),
     ]
-    if fit.limit in ("memory", "error"):
-        markers.append(Marker(label=fit.limit, x=stop.size, role="danger"))
+    if fit.limit in _FAILURES:
+        markers.append(Marker(label=_FAILURES[fit.limit], x=stop.size, role="danger"))
     _draw(out, "sizes", markers)
     out.summary(
         f"Batches of up to {fit.max_batch_size:,} {_BECAUSE[fit.limit]}. "
-        f"Speed is within a tenth of its best at {saturated:,}."
+        f"Batches of {saturated:,} already train at 90% of the best speed or more."
     )
 
 
@@ -128,7 +129,7 @@ def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Sto
             "note",
             "memory_limit",
             f"A batch of {stop.size:,} does not fit ({stop.reason}). The largest batch is rarely "
-            "the best one: the batch-search probe (BatchSearch) finds that.",
+            "the best one: the batch-search probe finds that.",
         )
 
 
@@ -155,7 +156,7 @@ def _draw(out: Reporter, series: str, markers: Sequence[Marker] = ()) -> None:
         caption="Past the size at which speed levels off, a larger batch only takes more memory.",
         x=sizes,
         y=Axis(title="examples per second"),
-        second_y=Axis(title="peak memory (bytes)"),
+        second_y=Axis(title="peak memory", unit="bytes"),
         traces=[trace("examples_per_second", "speed"), trace("peak_memory", "memory", True)],
         markers=list(markers),
     )

@@ -87,7 +87,7 @@ def _largest_multiple(options: BatchSchedule, context: ProbeContext, shares: lis
     if largest == 1:
         raise OptionError(
             f"The schedule never decays by a factor of {factor} for long enough to grow the batch "
-            'instead. Use shape="stepwise", more `steps`, or a smaller `factor`.'
+            "instead. Set `shape` to stepwise, raise `steps`, or lower `factor`."
         )
     return largest
 
@@ -100,7 +100,7 @@ def _most_in_batch(context: ProbeContext, multiple: int) -> int | None:
         context.out.finding(
             "note",
             "grown_by_accumulation",
-            f"{error} Batches were grown by accumulation, which saves updates but little time.",
+            f"{error} Batches were grown by accumulation, which saves steps but little time.",
         )
         return None
     search = FitSearch(context, lambda _: None, steps=1, max_seconds=_FIT_SECONDS)
@@ -173,25 +173,28 @@ def _conclude(
     if best == "decay":
         out.summary("Keep decaying the rate: growing the batch ended with a worse score.")
         return
-    chosen, how = outcomes[best], "Growing the batch" if best == "growth" else "The hybrid"
+    chosen, how = outcomes[best], "" if best == "growth" else " part of the way"
     out.summary(
-        f"{how} matched decaying the rate ({number(chosen.score)} against {number(decay.score)}) "
-        f"in {chosen.updates / decay.updates:.0%} of the updates."
+        f"Growing the batch{how} matched decaying the rate (a final loss of "
+        f"{number(chosen.score)} against {number(decay.score)}), with "
+        f"{1 - chosen.updates / decay.updates:.0%} fewer optimizer steps."
     )
 
 
 def _draw(out: Reporter) -> None:
     captions = {
-        "examples": "If the curves coincide, the larger batches have cost nothing in data.",
+        "examples": "Decay lowers the rate, growth raises the batch size instead, and hybrid does "
+        "some of each. If the curves coincide, the larger batches have cost nothing in data.",
         "updates": "A curve that ends further left needs fewer optimizer steps.",
-        "seconds": "Fewer updates save time only where a larger batch is faster for each example.",
+        "seconds": "Fewer steps save time only where a larger batch is faster for each example.",
     }
     for x, caption in captions.items():
+        across = "optimizer steps" if x == "updates" else x
         chart = Chart(
-            title=f"Loss against {x}",
+            title=f"Loss against {across}",
             caption=caption,
-            x=Axis(title=x),
-            y=Axis(title="held-out loss, or the workload's score", clip_divergence=True),
+            x=Axis(title=across),
+            y=Axis(title="held-out loss or score", clip_divergence=True),
             traces=[Trace(series="runs", x=x, y="score", split="run")],
         )
         out.chart(x, chart)

@@ -59,6 +59,7 @@ def run(
     evidence = Evidence(examples, half, whole, tuned, _step_time(fit, trials), fit, largest)
     advice = advise(evidence, context.step_examples, context.run_examples)
     report.conclude(context, evidence, advice)
+    report.draw_by_size(context.out, trials.done)
     return advice
 
 

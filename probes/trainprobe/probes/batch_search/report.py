@@ -6,24 +6,36 @@ import numpy as np
 
 from trainprobe.probes.batch_search.advice import Advice, Evidence
 from trainprobe.probes.batch_search.critical_size import run_seconds
+from trainprobe.probes.batch_search.size_trials import SizeTrial
 from trainprobe.probes.noise_scale.estimate import examples_needed
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
+from trainprobe.reporting.trial_curves import RATE_COLOURS, TrialCurve, draw_curves
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number
 
 _SIZES = Axis(title="batch size", log=True)
+_COMPRESSED = "Each runs the real run's whole schedule, compressed into fewer examples."
 
 
 def draw_trials(out: Reporter) -> None:
     chart = Chart(
         title="The trials",
-        caption="Each is the real run's schedule, compressed into a few examples.",
+        caption=_COMPRESSED,
         x=Axis(title="examples"),
         y=Axis(title="loss", clip_divergence=True),
-        traces=[Trace(series="trials", x="examples", y="loss", split="trial")],
+        traces=[Trace(series="trials", x="examples", y="loss", split="trial", shade="lr")],
+        colour=RATE_COLOURS,
     )
     out.chart("trials", chart)
+
+
+def draw_by_size(out: Reporter, trials: list[SizeTrial]) -> None:
+    groups: dict[str, list[TrialCurve]] = {}
+    for trial in sorted(trials, key=lambda trial: (trial.size, trial.examples)):
+        title = f"Trials with batches of {trial.size:,}, on {trial.examples:,} examples"
+        groups.setdefault(title, []).append(TrialCurve(trial.rate, trial.losses))
+    draw_curves(out, "trials", groups, _COMPRESSED)
 
 
 def conclude(context: ProbeContext, evidence: Evidence, advice: Advice | None) -> None:
@@ -31,14 +43,14 @@ def conclude(context: ProbeContext, evidence: Evidence, advice: Advice | None) -
     if advice is None:
         _explain_no_answer(context.out, evidence)
         return
-    _draw_sizes(context.out, evidence)
     _draw_trade_off(context, advice)
+    _draw_sizes(context.out, evidence)
     _explain_answer(context, advice)
     parts = f" ({advice.accumulation} x {advice.micro_batch_size:,})" * (advice.accumulation > 1)
     context.out.summary(
         f"Use batches of {advice.batch_size:,}{parts} for {counted(advice.steps, 'step')}, at a "
-        f"peak rate near {number(advice.lr)}. The critical size is about "
-        f"{number(round(advice.critical.size))}."
+        f"peak rate near {number(advice.lr)}. The critical size, past which a larger batch "
+        f"mostly wastes data, is about {number(round(advice.critical.size))}."
     )
 
 
@@ -47,15 +59,17 @@ def _record_values(context: ProbeContext, evidence: Evidence, advice: Advice | N
     critical = advice.critical if advice else None
     for name in ("batch_size", "micro_batch_size"):
         out.value(name, getattr(advice, name, None), "examples")
-    for name in ("accumulation", "lr", "steps", "extra_examples", "speedup"):
+    for name in ("accumulation", "lr", "steps"):
         out.value(name, getattr(advice, name, None))
+    out.value("extra_examples", advice and advice.extra_examples, "share")
+    out.value("speedup", advice and advice.speedup, "x")
     out.value("critical_batch_size", critical.size if critical else None, "examples")
     out.value("critical_low", critical.low if critical else None, "examples")
     out.value("critical_high", critical.high if critical else None, "examples")
     out.value("confidence", critical.confidence if critical else None)
     out.value("trial_critical_batch_size", evidence.trial_critical, "examples")
     out.value("trial_noise_scale", evidence.whole.noise_scale, "examples")
-    out.value("extrapolation", context.run_examples / evidence.examples)
+    out.value("extrapolation", context.run_examples / evidence.examples, "x")
     out.value("step_overhead", line.overhead if line else None, "seconds")
     out.value("example_time", line.per_example if line else None, "seconds")
 
@@ -91,10 +105,10 @@ def _explain_answer(context: ProbeContext, advice: Advice) -> None:
         "note",
         "extrapolated",
         f"The trials were {number(context.run_examples / evidence.examples)} times shorter than "
-        f"the real run, and the critical size was taken to grow as the power {critical.growth:.2f} "
-        f"of that: it should lie from {number(round(critical.low))} to "
-        f"{number(round(critical.high))}. A larger `budget` narrows this. The lr-search probe can "
-        "check the rate at the new size.",
+        f"the real run, and a longer run has a larger critical size. Taking it to grow as "
+        f"length to the power {critical.growth:.2f}, it should lie from "
+        f"{number(round(critical.low))} to {number(round(critical.high))}. A larger `budget` "
+        "narrows this. The lr-search probe can check the rate at the new size.",
     )
     if critical.confidence == "low":
         by_trials, by_noise = (
@@ -104,8 +118,9 @@ def _explain_answer(context: ProbeContext, advice: Advice) -> None:
         out.finding(
             "warning",
             "weak_evidence",
-            f"For the short run, the trials gave {by_trials} and the noise scale gave {by_noise}, "
-            "which leaves the interval wide. Raise `budget`, or compare a few seeds.",
+            f"As the short run's critical size, the trials' losses gave {by_trials} and the "
+            f"gradients' noise gave {by_noise}, which leaves the range wide. Raise `budget`, or "
+            "compare a few seeds.",
         )
     if not context.trainer.can.raw_gradients:
         out.finding(
@@ -140,17 +155,16 @@ def _draw_sizes(out: Reporter, evidence: Evidence) -> None:
         score=[trial.score for trial in trials],
         on_half=[evidence.half.score] * len(trials),
     )
-    estimates = {"trials": evidence.trial_critical, "noise scale": evidence.whole.noise_scale}
+    reached = Trace(series="sizes", x="batch_size", y="score", style="points", label="each size")
+    half = f"batches of {evidence.half.size:,} on half the data"
     chart = Chart(
-        title=f"Tuned score after {evidence.examples:,} examples",
-        caption="The lines cross at the short run's critical size plus twice the small batch.",
+        title=f"Measured: each size's loss after {evidence.examples:,} examples",
+        caption="Each size has its own best rate. One that ends above the flat line wastes over "
+        "half of its data. In the real run, which is longer, that happens at a larger size.",
         x=_SIZES,
-        y=Axis(title="score (lower is better)"),
-        traces=[
-            Trace(series="sizes", x="batch_size", y="score", label="all examples", style="points"),
-            Trace(series="sizes", x="batch_size", y="on_half", label="small batch on half"),
-        ],
-        markers=[Marker(label=label, x=size) for label, size in estimates.items() if size],
+        y=Axis(title="final loss or score"),
+        traces=[reached, Trace(series="sizes", x="batch_size", y="on_half", label=half)],
+        leads=True,
     )
     out.chart("sizes", chart)
 
@@ -165,16 +179,20 @@ def _draw_trade_off(context: ProbeContext, advice: Advice) -> None:
         seconds = [run_seconds(size, critical.size, line) for size in [own, *sizes]]
         columns["time"] = [each / seconds[0] for each in seconds[1:]]
     context.out.rows("trade_off", batch_size=sizes, **columns)
+    verb = "soonest at" if context.out.stage else "use"  # a checkup makes its own choice
     chart = Chart(
-        title="What the real run would take",
-        caption="To reach the same loss, as multiples of what the workload's own size takes.",
+        title="Predicted: what the real run would take",
+        caption="The examples and the time that each size needs to reach your run's loss. The "
+        "band is where the critical size probably lies.",
         x=_SIZES,
-        y=Axis(title="multiple of now", log=True),
+        y=Axis(title="times what your size takes", log=True),
         traces=[Trace(series="trade_off", x="batch_size", y=name, label=name) for name in columns],
         markers=[
-            Marker(label=f"use {advice.batch_size:,}", x=advice.batch_size, role="answer"),
-            Marker(label="yours", x=own),
-            Marker(label="critical", x=critical.low, until=critical.high),
+            Marker(label=f"{verb} {advice.batch_size:,}", x=advice.batch_size, role="answer"),
+            Marker(label=f"yours {own:,}", x=own),
+            Marker(label=f"critical {number(round(critical.size))}", x=critical.size),
+            Marker(label="", x=critical.low, until=critical.high),
         ],
+        leads=True,
     )
     context.out.chart("trade_off", chart)

@@ -29,6 +29,8 @@ class SizeTrial:
     rate: float
     score: float
     seconds: float
+    examples: int
+    losses: list[float]
     noise_scale: float | None
 
 
@@ -99,6 +101,8 @@ class SizeTrials:
                 rate=rate,
                 score=result.score,
                 seconds=result.seconds,
+                examples=examples,
+                losses=result.losses,
                 noise_scale=result.measured if result.scores else None,
             )
         )

@@ -63,8 +63,8 @@ def _report(
     context.out.value("recipe_loss", recipe.score)
     context.out.value("your_loss", yours.score)
     ours, theirs = (number(s.score) if s.scores else "a blow-up" for s in (recipe, yours))
-    reached = f"the recipe reached {ours}, and your settings {theirs}"
-    reached = f"your settings reached {theirs}" if recipe is yours else reached
+    reached = f"the recipe's loss reached {ours}, and that of your settings {theirs}"
+    reached = f"the loss reached {theirs} with your settings" if recipe is yours else reached
     summary = f"{'Over the whole run' if is_whole else f'After {examples:,} examples'} {reached}."
     if not recipe.scores:
         remedy = "Run the lr-search probe with a larger `budget`."

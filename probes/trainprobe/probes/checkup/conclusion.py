@@ -14,7 +14,7 @@ from trainprobe.words import number
 _EVIDENCE: dict[Winner | None, str] = {
     "recipe": "Trained in full, it ended at a lower loss than your settings.",
     "tie": "Trained in full, it ended as well as your settings, in fewer steps.",
-    None: "That is predicted from short trials; `verify` trains it in full.",
+    None: "That is predicted from short trials; the `verify` option trains it in full.",
 }
 
 

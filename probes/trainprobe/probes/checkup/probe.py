@@ -18,6 +18,7 @@ from trainprobe.probes.checkup.conclusion import conclude, give_no_recipe
 from trainprobe.probes.checkup.recipe import Plan
 from trainprobe.probes.checkup.stages import Stages
 from trainprobe.probes.diagnose import probe as diagnose
+from trainprobe.probes.diagnose.rules import in_words
 from trainprobe.probes.lr_search import probe as lr_search
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import duration, number
@@ -37,7 +38,7 @@ def run(options: Checkup, context: ProbeContext) -> None:
     verdicts = stages.run("diagnose", context, partial(diagnose.run, length)) or []
     bugs = [verdict.code for verdict in verdicts if verdict.kind == "bug"]
     if bugs and not options.ignore_bugs:
-        give_no_recipe(context, f"Stopped early: tuning is pointless until {bugs[0]} is mended.")
+        give_no_recipe(context, f"Stopped early. Mend this before tuning: {in_words(bugs[0])}.")
         return
 
     fit = stages.run("fit", context, partial(batch_fit.run, _fit_options(options, context, steps)))

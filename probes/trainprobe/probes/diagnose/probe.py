@@ -3,7 +3,7 @@
 from trainprobe.options.diagnose import Diagnose
 from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.probes.diagnose.rule import Verdict, judge
-from trainprobe.probes.diagnose.rules import RULES
+from trainprobe.probes.diagnose.rules import RULES, in_words
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted
@@ -32,7 +32,8 @@ def run(options: Diagnose, context: ProbeContext) -> list[Verdict]:
     alarms = [verdict.code for verdict in verdicts if verdict.kind != "note"]
     context.out.value("problems", len(alarms))
     if alarms:
-        context.out.summary(f"Found {counted(len(alarms), 'problem')}. Start with {alarms[0]}.")
+        found = counted(len(alarms), "problem") + ". Start with this one" * (len(alarms) > 1)
+        context.out.summary(f"Found {found}: {in_words(alarms[0])}.")
     else:
         caveat = ", though some rules could not run" if verdicts else ""
         context.out.summary(f"Found nothing wrong in {options.steps:,} steps{caveat}.")

@@ -11,6 +11,27 @@ _FADING = ("no_gradient", "vanishing_gradient", "epsilon_damping", *_STALL)
 _WRECKAGE = ("non_finite_value", "dead_units", "loss_spike")
 _BLOW_UP = ("lr_too_high", "clipping_too_hard", *_WRECKAGE, *_FADING)
 
+_IN_WORDS = {
+    "broadcast_target": "the targets' shape does not match the output's",
+    "clipping_too_hard": "clipping cuts nearly every step",
+    "dead_units": "many units never fire",
+    "double_softmax": "softmax is applied twice",
+    "epsilon_damping": "the optimizer's epsilon shrinks its steps",
+    "examples_mixed": "the examples of a batch leak into each other",
+    "exploding_gradient": "the gradient explodes",
+    "loss_spike": "the loss spikes",
+    "lr_too_high": "the learning rate is too high",
+    "lr_too_low": "the learning rate is too low",
+    "no_gradient": "some layers get no gradient",
+    "non_finite_input": "the data holds NaN or infinity",
+    "non_finite_value": "training produces NaN or infinity",
+    "not_in_optimizer": "the optimizer lacks some layers",
+    "unscaled_input": "the inputs are not scaled",
+    "unshuffled_data": "the data is not shuffled",
+    "updates_rounded_away": "half precision rounds the updates away",
+    "vanishing_gradient": "the gradient vanishes",
+}
+
 #: Of several rules with one code, the first that finds something speaks.
 RULES = [
     Rule("non_finite_input", "bug", data.non_finite_input),
@@ -36,3 +57,14 @@ RULES = [
     Rule("dead_units", "warning", model.dead_after_training),
     Rule("loss_spike", "warning", rate.loss_spike),
 ]
+
+
+def in_words(code: str) -> str:
+    """For a headline.
+
+    >>> in_words("double_softmax")
+    'softmax is applied twice (double_softmax)'
+    >>> {rule.code for rule in RULES} == _IN_WORDS.keys()
+    True
+    """
+    return f"{_IN_WORDS[code]} ({code})"

@@ -21,7 +21,7 @@ from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
-_PICKS = {"steepest": "steepest", "valley": "valley", "slide": "slide", "minimum": "minimum / 10"}
+_PICKS = ("steepest", "valley", "slide", "minimum")
 
 
 class Sweep(NamedTuple):
@@ -66,7 +66,7 @@ def _sweep(
 ) -> Sweep:
     trainer = context.trainer
     if options.loss == "val" and trainer.workload.val is None:
-        raise WorkloadError('loss="val" needs validation data. Add `val` to the workload.')
+        raise WorkloadError("A `loss` of val needs validation data. Add `val` to the workload.")
     held_out = trainer.first_of_val(options.val_batches) if options.loss == "val" else None
     watch, diverged_at = DivergenceWatch(options.stop_factor), None
     losses: list[float] = []
@@ -115,7 +115,7 @@ def _conclude(
     picks = familiar_picks(*trimmed(sweeps[0])) if lr and valleys[0] else {}
     diverged_at = min((s.diverged_at for s in sweeps if s.diverged_at), default=None)
 
-    markers = [Marker(label=_PICKS[name], x=rate) for name, rate in picks.items()]
+    markers = [Marker(label=options.labels[n].title.lower(), x=rate) for n, rate in picks.items()]
     out.value("lr", lr)
     if len(sweeps) > 1:
         out.value("lr_low", lr and found[0])
@@ -124,7 +124,7 @@ def _conclude(
         out.value(name, picks.get(name))
     out.value("diverged_at", diverged_at)
     if diverged_at:
-        markers.append(Marker(label="diverged", x=diverged_at, role="danger"))
+        markers.append(Marker(label="blew up", x=diverged_at, role="danger"))
     if lr:
         markers.insert(0, Marker(label=f"suggested {number(lr)}", x=lr, role="answer"))
         if found[0] < found[-1]:
@@ -154,7 +154,7 @@ def _explain_answer(out: Reporter, lr: float, valley: Valley, rates: list[float]
         "note",
         "unchecked_rate",
         "This is a first guess: it is read off one curve, and adjusted for the real run's length, "
-        "schedule and optimizer. The lr-search probe (LrSearch) is right more often, and says "
+        "schedule and optimizer. The lr-search probe is right more often, and says "
         "how sure it is.",
     )
     out.summary(f"Try a peak learning rate of {number(lr)}, as a first guess.")
@@ -171,7 +171,7 @@ def _explain_no_answer(options: LrRange, out: Reporter, rates: list[float], swee
     else:
         remedy = (
             "The model may be trained already, the labels may carry no signal, or the batches may "
-            'be too noisy. Try more `steps`, loss="val", or the lr-search probe.'
+            "be too noisy. Raise `steps`, set `loss` to val, or try the lr-search probe."
         )
     span = f"{number(rates[0])} to {number(rates[len(sweep.losses) - 1])}"
     out.finding("warning", "loss_never_fell", f"From {span}, the loss never fell. {remedy}")
@@ -188,10 +188,13 @@ def _chart(
     if options.repeats > 1:
         traces.append(Trace(series="repeats", x="lr", y="smoothed", split="seed"))
     if options.apt:
-        traces.append(Trace(series="range", x="lr", y="apt", label="APT", second_axis=True))
+        traces.append(
+            Trace(series="range", x="lr", y="apt", label="units flipped", second_axis=True)
+        )
     return Chart(
         title="Loss against learning rate",
-        caption="Good rates lie where the loss has fallen, and well before it climbs again.",
+        caption="Good rates lie where the loss has fallen, and well before it climbs again. Grey "
+        "lines mark what other finders would pick.",
         x=Axis(title="learning rate", log=options.mode == "exponential", span=span),
         y=Axis(title="validation loss" if options.loss == "val" else "loss", clip_divergence=True),
         second_y=Axis(title="share of units flipped") if options.apt else None,
@@ -206,5 +209,5 @@ def _layer_chart() -> Chart:
         caption="The share of ReLU-like units whose sign on the same batch the step flipped.",
         x=Axis(title="learning rate", log=True),
         y=Axis(title="share of units flipped"),
-        traces=[Trace(series="apt", x="lr", y="apt", split="layer")],
+        traces=[Trace(series="apt", x="lr", y="apt", label="layer", split="layer")],
     )

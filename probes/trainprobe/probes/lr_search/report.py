@@ -16,11 +16,12 @@ def publish(
     context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None, spent: float
 ) -> None:
     out, steps = context.out, verdict.trial_steps
-    for name in ("lr", "lr_low", "lr_high", "diverged_at", "confidence", "chance_to_beat_own"):
+    for name in ("lr", "lr_low", "lr_high", "diverged_at", "confidence"):
         out.value(name, getattr(verdict, name))
+    out.value("chance_to_beat_own", verdict.chance_to_beat_own, "chance")
     if verdict.decayed_lr:
         out.value("decayed_lr", verdict.decayed_lr)
-        out.value("decay_gain", shipped_model().decay.gains[1])
+        out.value("decay_gain", shipped_model().decay.gains[1], "share")
     if verdict.overfits_at:
         out.value("overfits_at", verdict.overfits_at, "steps")
     out.value("warm_up", warm_up)
@@ -42,7 +43,7 @@ def why_kept(verdict: Verdict) -> str:
     best = number(2**verdict.forecast.answer)
     if best == number(verdict.lr or 0):
         return "it is the best guess"
-    return f"the best guess, {best}, is not likely enough to beat it ({chance(odds)})"
+    return f"the best guess, {best}, has too small a chance of beating it ({chance(odds)})"
 
 
 def explain(out: Reporter, verdict: Verdict, search: Search, limit: str) -> None:
@@ -150,15 +151,15 @@ def advise(
             "warm_up_needed",
             f"Starting at the rate {number(verdict.lr)} at once threw the loss up, and a ramp to "
             "it did so far less. "
-            + ("Keep the schedule's warm-up." if has_one else "Add a warm-up to `schedule`."),
+            + ("Keep the schedule's warm-up." if has_one else "Add a warm-up to the schedule."),
         )
     if clip:
         out.finding(
             "note",
             "gradient_spikes",
             f"In the best trial, the gradient's norm leapt to {number(round(clip.spike))} times "
-            f"its recent level. Set clip={number(clip.threshold)}, which leaves nine steps in ten "
-            "alone.",
+            f"its recent level. Clip that norm at {number(clip.threshold)}, which leaves nine "
+            "steps in ten alone.",
         )
 
 

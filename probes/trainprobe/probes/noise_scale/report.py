@@ -19,6 +19,7 @@ from trainprobe.words import counted, number
 
 # A noise scale above this share of the data says as much about the sample as about the task.
 _SHARE_OF_DATA = 0.1
+_LINES = {"noise_scale": "noise scale", "preconditioned": "as the optimizer sees it"}
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,12 @@ def draw_trace(out: Reporter, unit: str, *, preconditioned: bool = False) -> Non
         caption="Running averages from a few batches at each point. It rises as the loss falls.",
         x=Axis(title="step"),
         y=Axis(title=unit, log=True),
-        traces=[Trace(series="trace", x="step", y=y, label=y.replace("_", " ")) for y in names],
+        traces=[Trace(series="trace", x="step", y=y, label=_LINES[y]) for y in names],
     )
     out.chart("trace", chart)
     parts = Chart(
-        title="Both parts of the ratio",
-        caption="It mostly rises because the signal fades. A gap is a signal lost in the noise.",
+        title="The noise and the signal",
+        caption="The noise scale is their ratio. A gap is a signal too faint to measure.",
         x=Axis(title="step"),
         y=Axis(title="squared gradient", log=True),
         traces=[
@@ -76,7 +77,7 @@ def draw_trace(out: Reporter, unit: str, *, preconditioned: bool = False) -> Non
 def draw_convergence(out: Reporter, unit: str) -> None:
     chart = Chart(
         title="The estimate as batches are added",
-        caption="The faint lines are its 95% interval.",
+        caption="The faint lines are its 95% interval. At a cross, it had no upper end yet.",
         x=Axis(title="batches", log=True),
         y=Axis(title=unit, log=True),
         traces=[
@@ -104,8 +105,8 @@ def conclude(out: Reporter, setting: Setting, measured: Measured) -> None:
     out.value("gradient_norm_squared", measured.plain.signal)
     out.value("gradient_variance", measured.plain.noise)
     scale, own = estimate.scale, setting.own_size
-    out.value("steps_multiple", scale and steps_needed(own, scale))
-    out.value("examples_multiple", scale and examples_needed(own, scale))
+    out.value("steps_multiple", scale and steps_needed(own, scale), "x")
+    out.value("examples_multiple", scale and examples_needed(own, scale), "x")
     out.value("batches", measured.batches)
     out.value("trained_steps", setting.trained_steps)
     _draw_layers(out, unit, measured.layers)
@@ -124,12 +125,13 @@ def conclude(out: Reporter, setting: Setting, measured: Measured) -> None:
         "note",
         "only_a_guide",
         f"This was measured {when}. It is a guide: in its own paper it lies from 20 times under "
-        "to 8 times over the critical batch size. The batch-search probe (BatchSearch) measures "
+        "to 8 times over the critical batch size. The batch-search probe measures "
         "that by training.",
     )
     out.summary(
         f"The noise scale is {number(estimate.scale)} {unit} "
-        f"({number(estimate.low)} to {number(estimate.high)}). {_meaning(own, estimate.scale)}"
+        f"({number(estimate.low)} to {number(estimate.high)}): a gradient from that many is half "
+        f"noise. {_meaning(own, estimate.scale)}"
     )
 
 
@@ -142,7 +144,8 @@ def _meaning(own: float, scale: float) -> str:
     if own > scale:
         trade = f"{1 - examples:.0%} fewer examples and {steps - 1:.0%} more steps"
     side = "under" if own <= scale else "over"
-    return f"Your batch of {number(own)} is {side} it: {change} that would take about {trade}."
+    yours = f"Your batch of {number(own)} is {side} that"
+    return f"{yours}; one {change} as large would take about {trade}."
 
 
 def _explain_sample(out: Reporter, setting: Setting, measured: Measured, found: Estimate) -> None:
@@ -196,10 +199,10 @@ def _draw_layers(out: Reporter, unit: str, layers: dict[str, NoiseSums]) -> None
         out.row("layers", index=index, layer=layer, **_cells(sums.estimate()))
     chart = Chart(
         title="The noise scale by layer",
-        caption="A gap is a layer whose mean gradient cannot be told from zero.",
-        x=Axis(title="layer, in the optimizer's order"),
-        y=Axis(title=unit, log=True),
-        traces=[Trace(series="layers", x="index", y="noise_scale", split="layer", style="points")],
+        caption="A layer has no dot if its mean gradient cannot be told from zero.",
+        x=Axis(title=f"noise scale ({unit})", log=True),
+        y=Axis(title="layer"),
+        traces=[Trace(series="layers", x="noise_scale", y="layer", style="points")],
     )
     out.chart("layers", chart)
 
@@ -214,9 +217,10 @@ def _draw_trade_off(out: Reporter, setting: Setting, estimate: Estimate) -> None
     out.rows("trade_off", batch_size=sizes, examples=examples, steps=steps)
     chart = Chart(
         title="Steps against examples",
-        caption="What each size needs to reach one loss. At the noise scale, twice of both.",
+        caption="What each size needs to reach the same loss. A batch as large as the noise scale "
+        "needs twice the fewest steps, and twice the fewest examples.",
         x=Axis(title=f"batch size ({setting.unit})", log=True),
-        y=Axis(title="multiple of the fewest", log=True),
+        y=Axis(title="times the fewest", log=True),
         traces=[
             Trace(series="trade_off", x="batch_size", y=name, label=name)
             for name in ("steps", "examples")
@@ -224,7 +228,8 @@ def _draw_trade_off(out: Reporter, setting: Setting, estimate: Estimate) -> None
         markers=[
             Marker(label=f"noise scale {number(scale)}", x=scale, role="answer"),
             Marker(label="", x=max(estimate.low, ends[0]), until=estimate.high, role="answer"),
-            Marker(label="yours", x=setting.own_size),
+            Marker(label=f"yours {number(setting.own_size)}", x=setting.own_size),
         ],
+        leads=True,
     )
     out.chart("trade_off", chart)

@@ -5,14 +5,21 @@ from trainprobe.stats.layers import NORM_CHARTS, layer_heatmap
 
 _SIZE = "gradient size, as a power of ten"
 _LAYER_CHARTS = NORM_CHARTS | {
-    "signal_to_noise": ("Gradient signal-to-noise", "Low: noise, which a larger batch would cut."),
+    "signal_to_noise": (
+        "Gradient signal-to-noise",
+        "A dark layer's gradient is mostly noise, which a larger batch would cut.",
+    ),
     "distance": ("Distance from the start", "A layer that stays dark has hardly been trained."),
 }
 _MOMENT_CHARTS = {
-    "moment_over_epsilon": ("Second moment's root over epsilon", "Below 1, epsilon shrinks steps."),
+    "moment_over_epsilon": (
+        "Typical gradient over epsilon",
+        "Adam divides a step by the typical gradient plus its epsilon, so below 1, epsilon "
+        "is shrinking the steps.",
+    ),
     "gradient_over_moment": (
-        "Fresh gradient over the second moment's root",
-        "About 1 is usual. Far above, the moment is stale, and a loss spike may follow.",
+        "New gradient over the typical one",
+        "About 1 is usual. Far above, Adam's running estimate lags, and a loss spike may follow.",
     ),
 }
 

@@ -56,7 +56,7 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
             details.add(step, recorder)
         out.progress(done, options.steps, "Training")
 
-    out.value("clipped_share", clipped / options.steps)
+    out.value("clipped_share", clipped / options.steps, "share")
     out.value("non_finite_gradients", sum(non_finite.values()))
     if non_finite:
         step, count = next(iter(non_finite.items()))

@@ -2,6 +2,14 @@
 
 import { formatNumber } from "./format.js";
 
+/** With hundreds of rows, Plotly labels only some; hovering and zooming name the rest. */
+export const NAMED_ROWS = {
+  type: "category",
+  autorange: "reversed",
+  nticks: 20,
+  tickfont: { size: 11 },
+};
+
 /** The lowest and highest finite value; on a log axis, of the positive ones. */
 export function extentOf(columns, log) {
   let [low, high] = [Infinity, -Infinity];
@@ -17,7 +25,7 @@ export function extentOf(columns, log) {
 /** Whole labels at round values, such as 2e-4, where Plotly would print a bare small "2". */
 export function logTicks([low, high]) {
   const decades = Math.log10(high / low);
-  if (!(decades > 0.6)) return {};
+  if (!(decades > 0.6)) return { nticks: 5 };
   const multiples =
     decades > 3.5 ? [1] : decades > 2 ? [1, 3] : decades > 1 ? [1, 2, 5] : [1, 1.5, 2, 3, 5, 7];
   const stride = Math.ceil(decades / 9);

@@ -1,8 +1,9 @@
 // From a chart's description and a report's series to a Plotly figure. It knows no probe.
 
 import { runningAverage } from "./averages.js";
-import { extentOf, logTicks, rangeBelowDivergence } from "./axes.js";
-import { formatNumber } from "./format.js";
+import { extentOf, logTicks, NAMED_ROWS, rangeBelowDivergence } from "./axes.js";
+import { escapeForPlotly } from "./format.js";
+import { drawHeatmap, ramped, shadeLines } from "./shades.js";
 
 /** Okabe and Ito's colours, which stay apart in each kind of colour blindness. */
 export const PALETTE = [
@@ -15,17 +16,6 @@ export const PALETTE = [
   "#8c7ae6",
   "#999933",
 ];
-export const RAMP = [
-  "#6a4c9c",
-  "#4c5fa8",
-  "#31688e",
-  "#26828e",
-  "#1f9e89",
-  "#35b779",
-  "#6dcd59",
-  "#b4de2c",
-];
-const MOST_IN_LEGEND = 10;
 
 export const PLOT_CONFIG = {
   displaylogo: false,
@@ -34,11 +24,6 @@ export const PLOT_CONFIG = {
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
   toImageButtonOptions: { format: "png", scale: 2 },
 };
-
-/** Plotly reads tags and entities in any text that it draws. */
-export function escapeForPlotly(text) {
-  return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-}
 
 /**
  * `tableOf(name)` gives a series' columns, and `style` holds the page's colours.
@@ -50,8 +35,10 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     trace.z ? [] : linesOf(trace, tableOf(trace.series), smoothing),
   );
   assignColours(lines);
-  const named = lines.filter((line) => line.name && line.trace.style !== "faint");
-  const showlegend = named.length > 1 && named.length <= MOST_IN_LEGEND && chart.legend !== false;
+  const shaded = lines.filter((line) => line.trace.shade);
+  const colourBars = shaded.length ? shadeLines(shaded, chart.colour) : [];
+  const named = lines.filter(({ name, trace }) => name && trace.style !== "faint" && !trace.shade);
+  const showlegend = named.length > 1 && chart.legend !== false;
   const main = lines.filter((line) => !line.trace.second_axis).map((line) => line.y);
   const across = [...lines.map((line) => line.x), chart.markers.map((marker) => marker.x)];
   const inView = (axis, range, columns) =>
@@ -73,7 +60,8 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     },
     modebar: { bgcolor: style.surface, color: style.muted, activecolor: style.accent },
     showlegend,
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    // A long legend scrolls.
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.25 },
     xaxis: axisOf(chart.x, style, xExtent),
     yaxis: axisOf(chart.y, style, yExtent),
     ...markersOf(chart, style, xExtent),
@@ -92,6 +80,7 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     const range = rangeBelowDivergence(main);
     if (range) Object.assign(layout.yaxis, { range, autorange: false });
   }
+  if (lines.some((line) => line.hasRows)) Object.assign(layout.yaxis, NAMED_ROWS);
   if (titled) {
     layout.title = {
       text: escapeForPlotly(chart.title),
@@ -110,14 +99,16 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
   for (const [axis, range] of Object.entries(zoom)) {
     Object.assign(layout[`${axis}axis`] ?? {}, { range: [...range], autorange: false });
   }
-  return { data: [...data, ...nonFiniteMarks(lines, layout, style)], layout };
+  return { data: [...data, ...colourBars, ...nonFiniteMarks(lines, layout, style)], layout };
 }
 
 function linesOf(trace, table, smoothing) {
   if (!table?.[trace.x] || !table[trace.y]) return [];
   const rows = [...table[trace.x].keys()];
+  const hasRows = typeof table[trace.y][0] === "string";
   // Trials arrive in any order, and their points are joined from left to right.
-  if (trace.style === "points") rows.sort((a, b) => table[trace.x][a] - table[trace.x][b]);
+  if (trace.style === "points" && !hasRows)
+    rows.sort((a, b) => table[trace.x][a] - table[trace.x][b]);
   const lines = new Map();
   const averages = table[`${trace.y}~${smoothing}`];
   for (const row of rows) {
@@ -130,11 +121,13 @@ function linesOf(trace, table, smoothing) {
         x: [],
         y: [],
         averages,
+        hasRows,
+        shade: table[trace.shade]?.[row],
         band: trace.band?.map((c) => table[c]),
       });
     }
     lines.get(part).x.push(table[trace.x][row]);
-    lines.get(part).y.push(table[trace.y][row]);
+    lines.get(part).y.push(hasRows ? escapeForPlotly(table[trace.y][row]) : table[trace.y][row]);
   }
   return [...lines.values()];
 }
@@ -144,17 +137,18 @@ function assignColours(lines) {
   const count = lines.filter((line) => line.trace.style !== "faint").length;
   let index = 0;
   for (const line of lines) {
-    const ramped = RAMP[Math.min(RAMP.length - 1, Math.floor((index * RAMP.length) / count))];
     line.colour =
-      line.trace.colour ?? (count > PALETTE.length ? ramped : PALETTE[index % PALETTE.length]);
+      line.trace.colour ??
+      (count > PALETTE.length ? ramped(index / (count - 1)) : PALETTE[index % PALETTE.length]);
     if (line.trace.style !== "faint") index++;
   }
 }
 
-function drawLine({ trace, name, x, y, colour, averages }, smoothing, among) {
+function drawLine({ trace, name, x, y, colour, averages, hasRows }, smoothing, among) {
+  const joined = trace.style === "points" || x.length === 1 ? "lines+markers" : "lines";
   const draw = (values, faint) => ({
     type: "scatter",
-    mode: trace.style === "points" || x.length === 1 ? "lines+markers" : "lines",
+    mode: hasRows ? "markers" : joined,
     name: escapeForPlotly(name),
     showlegend: Boolean(name) && !faint,
     x,
@@ -163,7 +157,7 @@ function drawLine({ trace, name, x, y, colour, averages }, smoothing, among) {
     opacity: faint ? 0.42 : 1,
     line: { color: colour, width: faint ? 1 : 2 },
     marker: { color: colour, size: 7 },
-    hovertemplate: "%{x:.6~g}, %{y:.5~g}",
+    hovertemplate: hasRows ? "%{y}: %{x:.5~g}" : "%{x:.6~g}, %{y:.5~g}",
   });
   if (smoothing && trace.style === "line" && !trace.isSmooth && (averages || !trace.isThinned)) {
     const smooth = draw(runningAverage(y, smoothing, averages), false);
@@ -188,55 +182,12 @@ function drawBand({ x, band: [low, high], colour }) {
   };
 }
 
-/** With hundreds of rows, Plotly labels only some; hovering and zooming name the rest. */
-function drawHeatmap(trace, table, scale, layout) {
-  const places = (cells) => new Map([...new Set(cells)].map((cell, index) => [cell, index]));
-  const [columns, rows] = [places(table[trace.x]), places(table[trace.y])];
-  const grid = () => Array.from(rows, () => Array(columns.size).fill(null));
-  const [z, customdata] = [grid(), grid()];
-  table[trace.z].forEach((value, index) => {
-    const [row, column] = [rows.get(table[trace.y][index]), columns.get(table[trace.x][index])];
-    const shade = scale?.log ? Math.log10(value) : value;
-    z[row][column] = Number.isFinite(shade) ? shade : null;
-    customdata[row][column] = value;
-  });
-  const named = typeof table[trace.y][0] === "string";
-  const rowsAxis = { type: "category", autorange: "reversed", nticks: 20, tickfont: { size: 11 } };
-  Object.assign(layout.yaxis, { showgrid: false }, named && rowsAxis);
-  layout.xaxis.showgrid = false;
-  const shades = z.flat().filter((shade) => shade !== null);
-  const [low, high] = scale?.span?.map(scale.log ? Math.log10 : Number) ?? [
-    shades.reduce((a, b) => Math.min(a, b), Infinity),
-    shades.reduce((a, b) => Math.max(a, b), -Infinity),
-  ];
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => low + share * (high - low));
-  return {
-    type: "heatmap",
-    x: [...columns.keys()],
-    y: [...rows.keys()].map((row) => (named ? escapeForPlotly(row) : row)),
-    z,
-    customdata,
-    ...(low < high && { zmin: low, zmax: high }),
-    colorscale: "Viridis",
-    hoverongaps: false,
-    hovertemplate: "%{y}, %{x}: %{customdata:.3~g}<extra></extra>",
-    colorbar: {
-      title: { text: escapeForPlotly(scale?.title ?? ""), side: "right" },
-      thickness: 10,
-      outlinewidth: 0,
-      tickvals: ticks,
-      ticktext: ticks.map((tick) =>
-        formatNumber(Number((scale?.log ? 10 ** tick : tick).toPrecision(2))),
-      ),
-    },
-  };
-}
-
 function axisOf(axis, style, extent = []) {
   const scale = axis.log ? Math.log10 : Number;
   return {
     title: { text: escapeForPlotly(axis.title), standoff: 10 },
     type: axis.categories ? "category" : axis.log ? "log" : "linear",
+    nticks: 9,
     ...(axis.log && !axis.ticks && logTicks(extent)),
     ...(axis.ticks && { tickvals: axis.ticks }),
     ...(axis.span ? { range: axis.span.map(scale) } : { autorange: true }),
@@ -246,17 +197,19 @@ function axisOf(axis, style, extent = []) {
     minexponent: axis.log ? 3 : 4,
     separatethousands: true,
     minorloglabels: "complete",
-    nticks: 9,
     gridcolor: style.grid,
     linecolor: style.line,
     zeroline: false,
+    ...(axis.unit === "bytes" && { tickformat: "~s", ticksuffix: "B" }),
   };
 }
 
 /** A line has only a gap where its value is NaN or infinite, so crosses mark those places. */
 function nonFiniteMarks(lines, layout, style) {
   const x = lines.flatMap((line) =>
-    line.trace.second_axis ? [] : line.x.filter((_, row) => !Number.isFinite(line.y[row])),
+    line.trace.second_axis || line.hasRows
+      ? []
+      : line.x.filter((_, row) => !Number.isFinite(line.y[row])),
   );
   if (!x.length) return [];
   layout.yaxis3 = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true };
@@ -308,7 +261,7 @@ function markersOf(chart, style, extent) {
       yanchor: "top",
       yshift: -17 * row,
       showarrow: false,
-      bgcolor: style.surface,
+      bgcolor: style.surface.replace(/^rgb\((.*)\)$/, "rgba($1, 0.7)"),
       font: { color: colours[marker.role], weight: marker.role === "answer" ? 600 : 400 },
     }));
   return { shapes, annotations };

@@ -9,6 +9,8 @@ export function emptyReport() {
     reused: [],
     values: table(),
     units: table(),
+    labels: table(),
+    help: table(),
     stages: table(),
     charts: table(),
     series: table(),
@@ -50,6 +52,8 @@ export function foldEvent(report, event) {
     case "value":
       report.values[qualify(event.name)] = event.value;
       if (event.unit) report.units[qualify(event.name)] = event.unit;
+      if (event.label) report.labels[qualify(event.name)] = event.label;
+      if (event.help) report.help[qualify(event.name)] = event.help;
       break;
     case "finding":
       report.findings.push(event);

@@ -29,7 +29,14 @@ export function formatBytes(bytes) {
   return bytes < 1e9 ? `${formatNumber(bytes / 1e6)} MB` : `${formatNumber(bytes / 1e9)} GB`;
 }
 
+/** As `trainprobe.words.chance` gives it. */
+export function formatChance(chance) {
+  if (chance < 0.05 || chance > 0.95) return chance > 0.5 ? "over 95%" : "under 5%";
+  return `about ${5 * Math.round(20 * chance)}%`;
+}
+
 export function formatDuration(seconds) {
+  if (seconds > 0 && seconds < 0.1) return `${formatNumber(1000 * seconds)} ms`;
   if (seconds < 10) return `${Math.max(0, seconds).toFixed(1)} s`;
   if (seconds < 100) return `${Math.round(seconds)} s`;
   if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
@@ -43,4 +50,9 @@ export function formatAge(time) {
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ago`;
   if (seconds < 86400) return `${Math.floor(seconds / 3600)} h ago`;
   return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
+}
+
+/** Plotly reads tags and entities in any text that it draws. */
+export function escapeForPlotly(text) {
+  return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }

@@ -3,6 +3,7 @@
 import { ChartCard } from "./chart-card.js";
 import { copyButton, facts, fillIfChanged, h, withCode } from "./dom.js";
 import { formatBytes, formatDuration, formatSetting, formatValue } from "./format.js";
+import { valuesOf } from "./values.js";
 
 const SEVERITIES = ["error", "warning", "note"];
 
@@ -30,13 +31,11 @@ export class ReportView {
   }
 
   show(report, { running = false } = {}) {
-    const { summary, recipe, values, units, findings, stages, reused } = report;
+    const { summary, recipe, values, findings, stages, reused } = report;
     const own = Object.keys(values).filter((name) => !(name.split("/")[0] in stages));
     fillIfChanged(this.#answer, [summary, recipe, values, reused.length], () => [
       summary && h("p", { class: "summary" }, withCode(summary)),
-      recipe
-        ? recipeOf(recipe)
-        : facts(own.map((name) => [name, withUnit(values[name], units[name])])),
+      recipe ? recipeOf(recipe) : valuesOf(report, own),
       reused.length > 0 &&
         h("p", { class: "muted" }, `From the cache: ${[...new Set(reused)].join(", ")}.`),
     ]);
@@ -59,7 +58,8 @@ export class ReportView {
 /** The latest stage first: it is the one under way, and in the end the nearest to the answer. */
 export function chartsInOrder({ charts, stages }) {
   const stage = ([name]) => Object.keys(stages).indexOf(name.split("/")[0]);
-  return Object.entries(charts).sort((a, b) => stage(b) - stage(a));
+  const leads = ([, chart]) => Number(chart.leads ?? false);
+  return Object.entries(charts).sort((a, b) => stage(b) - stage(a) || leads(b) - leads(a));
 }
 
 /** The options in force, and what they were applied to. */
@@ -75,7 +75,15 @@ export function setupOf(report) {
     Environment: { device: report.device, ...report.versions },
     Cost: cost,
   };
-  return Object.entries(parts).map(([title, settings]) => settingsSection(title, settings));
+  // The answer shows only those that are no stage's, and none beside a recipe.
+  const ofStages = Object.keys(report.stages).map((stage) => {
+    const names = Object.keys(report.values).filter((name) => name.startsWith(`${stage}/`));
+    return (
+      names.length > 0 && [h("h2", {}, `Found by the ${stage} stage`), valuesOf(report, names)]
+    );
+  });
+  const sections = Object.entries(parts).map(([title, all]) => settingsSection(title, all));
+  return [...ofStages, ...sections];
 }
 
 export function settingsSection(title, settings) {
@@ -86,11 +94,6 @@ export function settingsSection(title, settings) {
       facts(known.map(([name, value]) => [name, formatSetting(value)])),
     ]
   );
-}
-
-function withUnit(value, unit) {
-  if (unit === "bytes" && value != null) return formatBytes(value);
-  return [formatValue(value), unit && value != null && h("small", {}, ` ${unit}`)];
 }
 
 function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }) {
