@@ -126,6 +126,9 @@ def test_it_keeps_to_its_budget_whatever_the_workloads_own_rate():
     assert again.values["critical_batch_size"] == values["critical_batch_size"]
     scores = report.series["scores"]
     assert len(set(scores["batch_size"])) > 1 and len(set(scores["lr"])) > 2
+    [critical] = [m for m in report.charts["trade_off"].markers if "critical" in m.label]
+    assert critical.x == values["critical_batch_size"]
+    assert report.summary.endswith(f"{critical.label.split()[-1]}.")
 
 
 def test_trials_that_do_not_fit_are_accumulated():

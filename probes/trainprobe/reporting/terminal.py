@@ -18,6 +18,13 @@ from trainprobe.words import chance, duration, number, size
 if TYPE_CHECKING:
     from trainprobe.reporting.report import Report
 
+_IN_UNITS: dict[str, Callable[[float], str]] = {
+    "bytes": size,
+    "seconds": duration,
+    "chance": chance,
+    "share": "{:.0%}".format,
+    "x": lambda times: f"{number(times)}x",
+}
 _SEVERITY_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold red"}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -64,9 +71,8 @@ def _shown(value: Scalar, style: str = "") -> Text:
 def _with_unit(value: Scalar, unit: str) -> Text:
     if not isinstance(value, int | float):
         return _shown(value)
-    known = {"bytes": size, "seconds": duration, "share": lambda share: f"{share:.0%}"}
-    known |= {"chance": chance, "x": lambda times: f"{number(times)}x"}
-    return plain(known[unit](value) if unit in known else f"{number(value)} {unit}".strip())
+    words = _IN_UNITS.get(unit)
+    return plain(words(value) if words else f"{number(value)} {unit}".strip())
 
 
 def _print_recipe(recipe: events.Recipe, console: Console) -> None:

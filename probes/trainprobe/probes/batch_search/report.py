@@ -61,8 +61,8 @@ def _record_values(context: ProbeContext, evidence: Evidence, advice: Advice | N
         out.value(name, getattr(advice, name, None), "examples")
     for name in ("accumulation", "lr", "steps"):
         out.value(name, getattr(advice, name, None))
-    out.value("extra_examples", advice and advice.extra_examples, "share")
-    out.value("speedup", advice and advice.speedup, "x")
+    out.value("extra_examples", advice.extra_examples if advice else None, "share")
+    out.value("speedup", advice.speedup if advice else None, "x")
     out.value("critical_batch_size", critical.size if critical else None, "examples")
     out.value("critical_low", critical.low if critical else None, "examples")
     out.value("critical_high", critical.high if critical else None, "examples")
