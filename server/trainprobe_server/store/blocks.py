@@ -123,6 +123,9 @@ def thin(block: Block, buckets: int) -> Block:
     for column in block.values():
         if column.dtype == object:
             continue
+        if buckets == 1 and np.isfinite(column).all():  # a short cut for chunks' outlines
+            kept.append(np.array([column.argmin(), column.argmax()]))
+            continue
         # Padding repeats the last row, and so never wins against it.
         grid = np.append(column, np.full(-count % width, column[-1])).reshape(-1, width)
         finite = np.isfinite(grid)

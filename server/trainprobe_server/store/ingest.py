@@ -1,6 +1,8 @@
 """From a batch's `rows` and `metrics` events to pending points, in a fixed number of queries."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -27,10 +29,18 @@ _KNOWN = select(Series.name, Series.id, cast(Series.columns, Text), Series.step_
 
 
 class _Known(NamedTuple):
-    name: str
-    id: int
-    columns: str
-    step_offset: float | None
+    """Series, by column: an object for each would cost more than its point does."""
+
+    names: Sequence[str] = ()
+    ids: Sequence[int] = ()
+    columns: Sequence[str] = ()
+    step_offsets: Sequence[float | None] = ()
+
+    def only(self, names: list[str]) -> "_Known":
+        """In their order."""
+        place = dict(zip(self.names, itertools.count()))
+        places = [place[name] for name in names]
+        return _Known(*([column[at] for at in places] for column in self))
 
 
 @dataclass
@@ -78,23 +88,25 @@ class Arrivals:
         if not self._groups:
             return
         known = _known(session, run, attempt)
-        if new := [name for name in self._stages if name not in known]:
-            self._create(session, run, attempt, new, len(known))
+        had = set(known.names)
+        if new := [name for name in self._stages if name not in had]:
+            self._create(session, run, attempt, new, len(had))
             known = _known(session, run, attempt)
         for columns, group in self._groups.items():
             block = {
                 name: np.array(group.cells[name], object if kind == "text" else float)
                 for name, kind in columns
             }
-            found = [known[name] for name in group.names]
+            found = known.only(group.names)
             if (RELATIVE_STEP, "number") in columns:
                 offsets = _step_offsets(session, run, attempt, found)
                 block["step"] = block.pop(RELATIVE_STEP) + np.repeat(offsets, group.counts)
             _declare_columns(session, found, tuple(blocks.kinds(block).items()))
-            block[pending.SERIES] = np.repeat([float(each.id) for each in found], group.counts)
+            block[pending.SERIES] = np.repeat(np.array(found.ids, float), group.counts)
             block[pending.CURSOR] = np.repeat(np.array(group.cursors, float), group.counts)
             self.records.append(block)
-        self.names = {known[name].id: (stage, name) for name, stage in self._stages.items()}
+            stages = map(self._stages.__getitem__, group.names)
+            self.names.update(zip(found.ids, zip(stages, group.names, strict=True), strict=True))
         pending.add(session, run, self.records)
 
     def _create(self, session: Session, run: Run, attempt: int, new: list[str], had: int) -> None:
@@ -122,9 +134,9 @@ def unqualified(stage: str, name: str) -> str:
     return name.removeprefix(f"{stage}/") if stage else name
 
 
-def _known(session: Session, run: Run, attempt: int) -> dict[str, _Known]:
+def _known(session: Session, run: Run, attempt: int) -> _Known:
     found = session.connection().execute(_KNOWN, {"run": run.id, "attempt": attempt})
-    return {row[0]: _Known._make(row) for row in found.all()}
+    return _Known(*zip(*found.all(), strict=True))
 
 
 def _metric_chart(stage: str, qualified: str) -> Drawing:
@@ -139,8 +151,9 @@ def _has_columns(stored: str, columns: Columns) -> bool:
     return set(columns) <= set(from_json(stored).items())
 
 
-def _declare_columns(session: Session, found: list[_Known], columns: Columns) -> None:
-    lacking = [each.id for each in found if not _has_columns(each.columns, columns)]
+def _declare_columns(session: Session, found: _Known, columns: Columns) -> None:
+    short = {stored for stored in set(found.columns) if not _has_columns(stored, columns)}
+    lacking = [each for each, has in zip(found.ids, found.columns, strict=True) if has in short]
     for stored in session.scalars(select(Series).where(Series.id.in_(lacking))) if lacking else ():
         for name, kind in columns:
             if stored.columns.get(name, kind) != kind:
@@ -156,13 +169,13 @@ def _declare_columns(session: Session, found: list[_Known], columns: Columns) ->
         session.flush()
 
 
-def _step_offsets(session: Session, run: Run, attempt: int, found: list[_Known]) -> list[float]:
+def _step_offsets(session: Session, run: Run, attempt: int, found: _Known) -> list[float]:
     """Where a resumed run carries on: after its last logged step, and after the series' own.
 
     Each is settled once, so that points of an earlier segment that come late shift nothing.
     """
-    if all(each.step_offset is not None for each in found):
-        return [each.step_offset or 0 for each in found]
+    if None not in found.step_offsets:
+        return [offset or 0 for offset in found.step_offsets]
     segments = {each.number: each for each in Attempt.of_run(session, run.id)}
     own = segments[attempt]
     ends: dict[str, float] = {}
@@ -176,9 +189,9 @@ def _step_offsets(session: Session, run: Run, attempt: int, found: list[_Known])
     if own.first_step is None:
         own.first_step = logged
     offsets = {}
-    for stored in session.scalars(select(Series).where(Series.id.in_([k.id for k in found]))):
+    for stored in session.scalars(select(Series).where(Series.id.in_(found.ids))):
         if stored.step_offset is None:
             stored.step_offset = max(own.first_step, ends.get(stored.name, 0) * bool(stored.stage))
         offsets[stored.id] = stored.step_offset
     session.flush()
-    return [offsets[each.id] for each in found]
+    return [offsets[each] for each in found.ids]
