@@ -20,6 +20,15 @@ from trainprobe.scripts.sandbox.isolation import is_users
 _NO_FUNCTION = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
+class OwnBatches:
+    """Training data that the script batches by itself."""
+
+    why_fixed = (
+        "The script makes or groups its batches in its own way, so their size cannot be changed. "
+        "That needs one DataLoader and a plain step, or a factory with a `batch_size` argument."
+    )
+
+
 class Pass:
     """Stands in for a loader's iterator. `fetch` decides what the script gets from it."""
 
@@ -81,7 +90,7 @@ def without_workers(loader: Iterable[Any]) -> Iterable[Any]:
 
 
 @dataclass(kw_only=True, eq=False)
-class Sampler:
+class Sampler(OwnBatches):
     """A function of the script's that gives a batch, such as `get_batch("train")`."""
 
     function: Callable[..., Any]
@@ -164,7 +173,7 @@ class Draw:
 
 
 @dataclass(kw_only=True)
-class Draws:
+class Draws(OwnBatches):
     batch_size: int
 
     def __iter__(self) -> Iterator[Draw]:
@@ -173,7 +182,7 @@ class Draws:
 
 
 @dataclass(kw_only=True)
-class Groups:
+class Groups(OwnBatches):
     """Batches by the step, for a loop that accumulates in its own way."""
 
     batches: Iterable[Any]

@@ -22,6 +22,7 @@ from trainprobe.scripts.real_run import (
 )
 from trainprobe.scripts.sandbox.isolation import LIGHTNING, ONE_PROCESS, is_users
 from trainprobe.scripts.sandbox.process import Process
+from trainprobe.scripts.sources import OwnBatches
 from trainprobe.workloads import hugging_face
 from trainprobe.workloads.defaults import ASSUMED_STEPS
 from trainprobe.workloads.rates_by_step import RatesByStep
@@ -166,7 +167,7 @@ def _may_act(callback: Any, trainer: Any) -> bool:
 
 
 @dataclass(kw_only=True)
-class _Combined:
+class _Combined(OwnBatches):
     """Several loaders, combined as the Trainer does it."""
 
     loaders: Any

@@ -72,7 +72,8 @@ def resized(source: object, batch_size: int) -> DataLoader[Any]:
     """The loader at another batch size, with its sampler, collate function and workers."""
     if not is_resizable(source):
         raise WorkloadError(
-            f"The batch size of `train` (a {type(source).__name__}) cannot be changed. Give the "
+            getattr(source, "why_fixed", None)
+            or f"The batch size of `train` (a {type(source).__name__}) cannot be changed. Give the "
             "factory a `batch_size` argument, or use a DataLoader that does its own batching."
         )
     old = cast("BatchSampler", source.batch_sampler)
