@@ -66,8 +66,8 @@ class ProbeContext:
     def require_gradients(self, purpose: str) -> None:
         if not self.trainer.can.raw_gradients:
             raise WorkloadError(
-                f"{purpose} needs raw gradients, which the workload's own `update` hides. "
-                "Give `loss` or `step` in its place."
+                f"{purpose} needs raw gradients, which a script or a workload hides if it takes "
+                "its own step. In a factory, give `loss` or `step` in place of `update`."
             )
 
     @contextmanager

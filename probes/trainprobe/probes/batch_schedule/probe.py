@@ -48,8 +48,8 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
     levels = int(math.log(max(1, largest), options.factor) + 1e-9)
     if not levels:
         raise WorkloadError(
-            f"No batch of {options.factor * context.batch_size:,} can be had, and a workload's own "
-            "`update` cannot accumulate. Lower `batch_size`, or let the factory take one."
+            f"No batch of {options.factor * context.batch_size:,} can be had, and training that "
+            "takes its own step cannot accumulate. Lower `batch_size`, or let a factory take one."
         )
     caps = {"decay": 0, "hybrid": max(1, levels // 2), "growth": levels}
     _draw(context.out)

@@ -126,8 +126,8 @@ def _explain_answer(context: ProbeContext, advice: Advice) -> None:
         out.finding(
             "note",
             "no_raw_gradients",
-            "The workload's own `update` hides its gradients, so the noise scale was not "
-            "measured, and the answer rests on the trials alone.",
+            "The training takes its own step, which hides its gradients, so the noise scale was "
+            "not measured, and the answer rests on the trials alone.",
         )
     if context.step_examples > critical.size:
         out.finding(

@@ -70,7 +70,7 @@ class Evidence:
     def gradients(self) -> dict[Tensor, Array]:
         """Each layer's gradient norm at each finite step, and -1 where it had none."""
         if not self.trainer.can.raw_gradients:
-            raise ProbeError("The workload's own `update` hides its raw gradients.")
+            raise ProbeError("The training takes its own step, which hides its raw gradients.")
         table = self.own.gradients[: -1 if self.own.broke else None]
         return dict(zip(self.layers, table.T, strict=True))
 
