@@ -99,7 +99,7 @@ def test_the_users_rate_changes_only_if_a_gain_is_likely(own):
     found = verdict(-7, own=2.0**own)
     assert found.lr == 2.0**own if found.is_kept else found.chance_to_beat_own > 0.5
     assert found.is_kept or abs(own - found.forecast.answer) > 0.25
-    assert not found.is_kept or abs(own - found.forecast.answer) < 2
+    assert not found.is_kept or abs(own - found.forecast.answer) < 3
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,20 @@ def test_what_the_trials_cannot_show_widens_the_forecast():
     for change in ({"steps": 2**26}, {"passes": 50, "weights_per_example": 10}):
         unsure = forecast(replace(PLAIN, **change))
         assert unsure.chance_of_hit(unsure.answer) < forecast().chance_of_hit(forecast().answer)
+
+
+@pytest.mark.parametrize(("at_own", "is_kept"), [(1.01, False), (0.999, True)])
+def test_with_no_clear_gain_a_rate_that_raised_the_loss_is_not_kept(at_own, is_kept):
+    def table(spec):
+        score = {2**-12: 0.99, 2**-10: at_own}.get(spec.lr, 2 if spec.lr > 2**-10 else 1)
+        scores = [score - 0.1, score + 0.1] if spec.lr else [1, 1]
+        return TrialResult(state="complete", losses=[1], scores=scores, cost=spec.examples)
+
+    search = Search(RecordedRunner(table, RUN / 2), PLAIN, RUN / 4)
+    search.run()
+    found = decide(shipped_model(), search)
+    assert found.is_kept == is_kept
+    assert found.lr == 1e-3 if is_kept else found.lr < 2**-12
 
 
 def test_the_answer_leans_low_and_towards_the_users_rate():

@@ -119,11 +119,12 @@ def test_a_week_long_run_ends_within_the_cap_in_seconds(monkeypatch):
     )
 
 
-def test_no_time_or_no_budget_gives_no_answer():
+def test_no_time_or_no_budget_leaves_the_users_rate():
     for option, value in {"max_seconds": 1e-9, "budget": 1e-3}.items():
         report = search(toy(steps=400), **{option: value})
         [finding] = report.findings
-        assert report.values["lr"] is None and finding.code == "budget_too_small"
+        assert (report.values["lr"], report.values["confidence"]) == (1e-2, "low")
+        assert finding.code == "budget_too_small"
         assert f"`{option}`" in finding.message
 
 

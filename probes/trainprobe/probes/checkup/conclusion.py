@@ -31,9 +31,12 @@ def conclude(
         summary = f"Keep your settings, with the learning rate of {number(plan.lr)}: {reason}."
     else:
         verb = "Unsure: try" if plan.confidence == "low" and not winner else "Train with"
-        summary = f"{verb} {_described(plan)}, for {plan.steps:,} steps. {_EVIDENCE[winner]}"
-        if plan.decayed_lr:
+        plain = _described(plan if winner else replace(plan, decayed_lr=None))
+        summary = f"{verb} {plain}, for {plan.steps:,} steps. {_EVIDENCE[winner]}"
+        if plan.decayed_lr and winner:
             summary += f" Without the decay, use a rate of {number(plan.lr)}."
+        elif plan.decayed_lr:
+            summary += f" Better, add a cosine decay, and only then use {number(plan.decayed_lr)}."
 
     out, (per_device, passes) = context.out, plan.batch.split(plan.world_size)
     out.value("lr", plan.lr)

@@ -32,7 +32,7 @@ def lost_share(distance: Floats, width: Floats | float, skew: Floats | float) ->
     It is a parabola near the best, and further off, steeper above than below.
     """
     bent = np.minimum(skew * distance, 50)
-    return -np.expm1(-2 * (np.expm1(bent) - bent) / np.square(skew * width))
+    return np.asarray(-np.expm1(-2 * (np.expm1(bent) - bent) / np.square(skew * width)))
 
 
 def log_density(distance: Floats, spread: Floats | float) -> Floats:

@@ -58,6 +58,8 @@ def run(
         on_trial=partial(charts.draw_trial, out, "attempts"),
     )
     search.run()
+    if not search.spent:  # no trial fitted, but a workload that cannot train should still say so
+        runner.run(TrialSpec(examples=context.step_examples, lr=0.0), "one step")
     verdict = decide(shipped_model(), search)
 
     warm_up = clip = basis = None

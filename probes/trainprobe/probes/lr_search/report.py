@@ -36,6 +36,8 @@ def band(low: float, high: float) -> str:
 
 
 def why_kept(verdict: Verdict) -> str:
+    if verdict.trial_steps is None:
+        return "the budget is too small to test it, or any other"
     if verdict.forecast is None or (odds := verdict.chance_to_beat_own) is None:
         return "the trials were too short to show a better one"
     if verdict.confidence == "high":
@@ -85,7 +87,8 @@ def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, limit: 
     powers = [power for rung in search.rungs for power in rung.trials]
     if not powers:
         out.finding("warning", "budget_too_small", f"Not one trial fitted. Raise `{limit}`.")
-        out.summary("Cannot tell: the budget is too small for a trial.")
+        keep = f"Keep your learning rate of {number(verdict.lr)}" if verdict.lr else "Cannot tell"
+        out.summary(f"{keep}: {why_kept(verdict)}.")
         return
     span = f"{number(2.0 ** min(powers))} to {number(2.0 ** max(powers))}"
     if not any(rung.has_survivor for rung in search.rungs):
@@ -111,8 +114,8 @@ def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, limit: 
         out.summary(f"Keep your learning rate of {number(verdict.lr)}: {why_kept(verdict)}.")
     else:
         out.summary(
-            f"Unsure: try a peak learning rate of {number(verdict.lr)}. No trial lowered the loss, "
-            f"and one at {number(verdict.diverged_at or 0)} raised it."
+            f"Unsure: try a peak learning rate of {number(verdict.lr)}. No trial clearly "
+            f"lowered the loss, and one at {number(verdict.diverged_at or 0)} raised it."
         )
 
 

@@ -7,11 +7,14 @@ from trainprobe.probes.lr_model.facts import RunFacts
 from trainprobe.probes.lr_model.features import Reading, about_the_run
 from trainprobe.probes.lr_model.forecast import MARGIN, Forecast
 from trainprobe.probes.lr_model.model import RateModel, weighted_sum
+from trainprobe.probes.lr_search.rung import Rung
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.reporting.events import Confidence
 
-#: A change must be this likely to beat the user's own rate: three to one.
-WORTH_CHANGING = 0.75
+#: A change must be this likely to beat the user's own rate, as the forecast has it.
+WORTH_CHANGING = 0.85
+# A rate within this many doublings of one that ruined a trial is not kept.
+_TOO_NEAR = 0.5
 _BAND_MASS = 0.8
 _MEDIUM_CONFIDENCE = 2 / 3
 
@@ -46,7 +49,7 @@ def decide(model: RateModel, search: Search) -> Verdict:
     is_kept = False
     if own is not None:
         chance = forecast.chance_to_beat(power, own)
-        is_kept = chance < WORTH_CHANGING and own < reading.ruinous - 1
+        is_kept = chance < WORTH_CHANGING and own < reading.ruinous - _TOO_NEAR
         power = own if is_kept else power
     low, high = forecast.interval(_BAND_MASS)
     hit = forecast.chance_of_hit(power)
@@ -84,17 +87,26 @@ def _confidence(model: RateModel, chance_of_hit: float) -> Confidence:
 
 
 def _without_reading(search: Search) -> Verdict:
-    """If only the higher rates did harm, the model at least answers to the rate, and may only be slow."""
+    """Where only the higher rates did harm, the model answers to the rate, and may only be slow."""
     own, last = search.facts.own_lr, search.rungs[-1] if search.rungs else None
     if last is None:
-        return Verdict(lr=None)
+        return Verdict(lr=own, is_kept=True, confidence="low") if own else Verdict(lr=None)
     unsure = Verdict(lr=None, diverged_at=_finite_rate(last.ruinous), trial_steps=last.steps)
     # Where even the lowest rate did harm, the rate may not be the cause.
     if not min(min(rung.trials) for rung in search.rungs) < last.ruinous < math.inf:
         return unsure
     is_kept = 0 < own <= 2 ** (last.ruinous - MARGIN)
     lr = own if is_kept else _rounded(last.ruinous - 2 * MARGIN)
+    if is_kept and _has_done_worse(last, math.log2(own)):
+        is_kept, lr = False, _rounded(last.best - 1)
     return replace(unsure, lr=lr, is_kept=is_kept, confidence="low")
+
+
+def _has_done_worse(rung: Rung, power: float) -> bool:
+    """Than no training, while a lower rate did better. That proves nothing, but is all there is."""
+    nearest = min(rung.trials, key=lambda tried: abs(tried - power))
+    scores = rung.trials[rung.best].score, rung.untrained.score, rung.trials[nearest].score
+    return rung.best < nearest < power + 1 and scores[0] < scores[1] < scores[2]
 
 
 def _rounded(power: float) -> float:
