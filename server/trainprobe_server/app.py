@@ -12,6 +12,7 @@ from trainprobe_server import assets, operations, pages, problems
 from trainprobe_server.api import (
     bundles,
     catalog,
+    curves,
     people,
     results,
     runs,
@@ -51,7 +52,8 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(RequestGuard, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
-    for module in (work, runs, catalog, results, stream, table, bundles, workers, sessions, people):
+    busiest = (work, runs, catalog, results, stream, table, curves)
+    for module in (*busiest, bundles, workers, sessions, people):
         app.include_router(module.router, prefix="/api/v1")
     for module in (operations, pages, assets):
         app.include_router(module.router)

@@ -42,6 +42,7 @@ POLICY = {
     "GET /metrics": READERS,
     "GET /api/v1/catalog": READERS,
     "GET /api/v1/filters": READERS,
+    "GET /api/v1/curves": READERS,
     "GET /api/v1/columns": READERS,
     "GET /api/v1/groups": READERS,
     "GET /api/v1/table": READERS,

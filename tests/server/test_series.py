@@ -117,3 +117,18 @@ def test_the_running_average_agrees_with_a_plain_loop(pieces, decay):
     found = smoothing.with_average(({"value": np.array(p, float)} for p in pieces), decay)
     averages = [x for block in found for x in block[smoothing.column_name(decay)]]
     assert averages == pytest.approx(expected, abs=1e-6, nan_ok=True)
+
+
+def test_many_runs_curves_come_in_one_answer(api, node):
+    node.start("short1").log(range(3)).end().send()
+    node.start("longer").log(range(500)).end().send()
+    asked = {"id": ["short1", "longer", "missing", "\0"], "buckets": 10}
+    curves = api.http.get("/curves", params=asked).json()
+    assert {name: each["thinned"] for name, each in curves.items()} == {
+        "short1": [],
+        "longer": ["loss"],
+    }
+    view = api.http.get("/runs/longer/view?buckets=10").json()
+    assert curves["longer"]["report"] == view["report"]
+    assert curves["longer"]["cursor"] == view["run"]["cursor"]
+    assert api.http.get("/curves", params={"id": ["short1"] * 201}).status_code == 422

@@ -60,27 +60,21 @@ def get_view(
     services: Shared,
     buckets: Buckets = 1000,
     smoothing: Smoothing = 0,
-    brief: Annotated[bool, Query(description="Leaves out the console and `watch`.")] = False,
-    means: Annotated[bool, Query(description="A metric's buckets keep their means.")] = False,
 ) -> Response:
     """What a page needs to draw the run, with long series thinned."""
 
     def write(session: Session, run: models.Run) -> reports.Json:
-        wanted = [~models.Series.stage.startswith("monitor")] * (brief and run.kind == "tracked")
-        series = series_of(session, run, shown_attempts(run), *wanted)
+        series = series_of(session, run, shown_attempts(run))
         each = reports.shared_buckets(buckets, series)
-        long = (
-            n for n, s in series.items() if s.length > each and "text" not in s.columns.values()
-        )
         head = reports.head_of(session, run)
         view = RunView.model_construct(
             run=with_queue_place(session, run),
             report=head,
             attempts=_attempts(session, run_id),
-            thinned=sorted(long),
-            console="" if brief else reports.console_end(session, run, _CONSOLE_IN_VIEW),
+            thinned=reports.thinned(series, each),
+            console=reports.console_end(session, run, _CONSOLE_IN_VIEW),
         )
-        thinning = Thinning(each, decay=smoothing, means=means)
+        thinning = Thinning(each, decay=smoothing)
         return reports.model_json(view, report=reports.report_json(head, series, thinning))
 
     return _streamed(services, run_id, write)

@@ -50,7 +50,7 @@ async function load() {
   colourTogether(groups.size ? [...groups.values()] : chosen.map((id) => [id]));
   fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
   const answer = showSummaries(rows, choices?.metrics ?? [], plotted);
-  await Promise.all([showLegend(), ...runs.map(loadView)]);
+  await Promise.all([showLegend(), loadViews()]);
   showCharts(answer);
 }
 
@@ -74,20 +74,20 @@ function choose(ids) {
   toAddress({ runs: ids.join(","), group: "" });
 }
 
-async function loadView(run) {
+/** Fetches the runs that have changed, and those that were thinned in another way. */
+async function loadViews() {
   const buckets = Math.min(500, Math.ceil(BUCKETS_IN_ALL / runs.length));
-  const query = new URLSearchParams({
-    brief: true,
-    buckets,
-    means: groups.size > 0,
-    ...smoothingQuery(),
-  });
-  const known = views.get(run.id);
-  const version = `${run.cursor} ${known?.thinned.length === 0 || query}`;
-  if (known?.version === version) return;
-  const view = await api(`/runs/${run.id}/view?${query}`);
-  const fetched = `${run.cursor} ${view.thinned.length === 0 || query}`;
-  views.set(run.id, { ...view, report: readReport(view.report), version: fetched });
+  const query = new URLSearchParams({ buckets, means: groups.size > 0, ...smoothingQuery() });
+  const versionOf = (cursor, view) => `${cursor} ${view?.thinned.length === 0 || query}`;
+  const stale = runs.filter(
+    ({ id, cursor }) => views.get(id)?.version !== versionOf(cursor, views.get(id)),
+  );
+  if (!stale.length) return;
+  const ids = new URLSearchParams(stale.map(({ id }) => ["id", id]));
+  for (const [id, view] of Object.entries(await api(`/curves?${query}&${ids}`))) {
+    const version = versionOf(view.cursor, view);
+    views.set(id, { ...view, run: { id }, report: readReport(view.report), version });
+  }
 }
 
 async function showLegend() {

@@ -1,4 +1,4 @@
-// Several runs as one set of charts. `views` are the answers of /runs/{id}/view.
+// Several runs as one set of charts. `views` are the answers of /curves, each with its `run`.
 
 import { colourOf } from "./colours.js";
 import { columnLabel } from "./columns.js";

@@ -49,6 +49,12 @@ def shared_buckets(buckets: int, series: Mapping[str, Stitched]) -> int:
     return min(buckets, max(_FEWEST_BUCKETS, _BUCKETS_IN_ALL // max(1, long)))
 
 
+def thinned(series: Mapping[str, Stitched], buckets: int) -> list[str]:
+    """Those of which zooming in shows more."""
+    plain = {name: each for name, each in series.items() if "text" not in each.columns.values()}
+    return sorted(name for name, each in plain.items() if each.length > buckets)
+
+
 def report_json(
     head: Report, series: Mapping[str, Stitched], thinning: Thinning | None = None
 ) -> Json:
