@@ -22,7 +22,7 @@ RUN pip install --constraint constraints.txt --requirement job-requirements.txt
 COPY . .
 # The server runs as `trainprobe`. A worker's supervisor runs as root, to start jobs as `job`.
 # hadolint ignore=DL3013
-RUN pip install --constraint constraints.txt ".[postgres]" \
+RUN pip install --constraint constraints.txt ".[postgres,s3]" \
     && useradd --uid 10001 --user-group trainprobe \
     && useradd --uid 10002 --user-group job \
     && install -d -o trainprobe -g trainprobe /var/lib/trainprobe

@@ -62,6 +62,9 @@ services:
       TRAINPROBE_HOST: 0.0.0.0
       TRAINPROBE_ALLOWED_HOSTS: server,${ALLOWED_HOSTS:-}
       FORWARDED_ALLOW_IPS: ${PROXY_ADDRESSES:-${NETWORK:-172.29.87}.1}
+      TRAINPROBE_PUBLIC_URL: ${PUBLIC_URL:-http://localhost:8765}
+    env_file: [{ path: server.env, required: false }]
+    volumes: ["files:/var/lib/trainprobe"]
     ports: ["${SERVER_ADDRESS:-127.0.0.1}:8765:8765"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/readyz')"]
@@ -79,6 +82,7 @@ services:
     # What it takes to start jobs as another user, give them their folders, end them, and tidy up.
     user: "0"
     cap_add: [SETUID, SETGID, CHOWN, KILL, DAC_OVERRIDE]
+    stop_grace_period: 130s # a launched job saves, and that is stored
     shm_size: 8gb # DataLoader workers pass batches through it
     environment:
       TRAINPROBE_URL: http://server:8765
@@ -108,4 +112,5 @@ networks:
 
 volumes:
   database:
+  files:
   worker:

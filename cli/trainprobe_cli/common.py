@@ -21,6 +21,21 @@ Project = Annotated[
 ]
 
 
+Tags = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A tag for the run.")]
+
+
+def term(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Where and when")
+
+
+Queue = Annotated[str | None, term("NAME", "Only workers that serve this queue.")]
+DeviceKind = Annotated[str | None, term("cuda|mps|cpu", "Only this kind of device.")]
+MinGpuMemory = Annotated[float | None, term("GB", "Only a GPU with this much.")]
+TimeLimit = Annotated[float | None, term("SECONDS", "Fail the job after this long.")]
+MemoryLimit = Annotated[float | None, term("GB", "Fail it past this much host memory.")]
+Priority = Annotated[int | None, term("N", "Higher goes first, among your own runs.")]
+
+
 def connect() -> "Client":
     from trainprobe_client import Client
 

@@ -9,6 +9,7 @@ from trainprobe_cli.service import load_settings
 
 if TYPE_CHECKING:
     from trainprobe_server.store.database import Database
+    from trainprobe_server.store.file_store import FileStore
 
 commands = typer.Typer()
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="A zip file.")]
@@ -26,19 +27,30 @@ def migrate() -> None:
 
 
 @commands.command()
-def backup(file: Archive) -> None:
-    """Write the whole database to one file. The server may be running."""
+def backup(
+    file: Archive,
+    files: Annotated[bool, typer.Option(help="Take the runs' files too.")] = True,
+) -> None:
+    """Write the whole database and the runs' files to one file. The server may be running."""
     from trainprobe_server.store import backup
 
-    print(f"Wrote {backup.backup(_database(), file)['runs']:,} runs to {file}.")
+    rows = backup.backup(_database(), file, _file_store() if files else None)
+    print(f"Wrote {rows['runs']:,} runs to {file}.")
 
 
 @commands.command()
 def restore(file: Archive) -> None:
-    """Fill an empty database, SQLite or PostgreSQL, from a backup."""
+    """Fill an empty database, SQLite or PostgreSQL, and the file storage from a backup."""
     from trainprobe_server.store import backup
 
-    print(f"Restored {backup.restore(_database(), file)['runs']:,} runs.")
+    print(f"Restored {backup.restore(_database(), file, _file_store())['runs']:,} runs.")
+
+
+def _file_store() -> "FileStore":
+    from trainprobe_server.settings import ServerSettings
+    from trainprobe_server.store.file_store import FileStore
+
+    return FileStore(load_settings(ServerSettings).files)
 
 
 def _database() -> "Database":

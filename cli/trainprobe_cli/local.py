@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,7 @@ from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, conn
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 from trainprobe_common.params import parse_params
+from trainprobe_common.stored_files import stored_at
 
 
 def run(
@@ -54,6 +56,7 @@ def run(
         with (
             _printing_to_stderr() if as_json else nullcontext(),
             progress_bar(output.err, "Loading") as follow,
+            _with_local_checkpoint(probe, follow) as probe,
         ):
 
             def on_event(event: AnyEvent) -> None:
@@ -82,6 +85,17 @@ def run(
         published = client.publish(report, name=name or Path(workload).name, project=project)
         output.say(f"Published as {client.link(published.id)}")
     raise typer.Exit(status)
+
+
+@contextmanager
+def _with_local_checkpoint(probe: Probe, follow: Callable[[AnyEvent], None]) -> Iterator[Probe]:
+    """A checkpoint that a run has stored is fetched for as long as the probe needs it."""
+    if not (stored := stored_at(probe.checkpoint)):
+        yield probe
+        return
+    with tempfile.TemporaryDirectory() as folder, connect() as client:
+        file = client.download(*stored, folder, on_progress=follow)
+        yield probe.model_copy(update={"checkpoint": str(file)})
 
 
 @contextmanager

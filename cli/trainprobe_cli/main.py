@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from trainprobe_cli import access, cache, database, prepare, runs, service, slots
+from trainprobe_cli import (
+    access,
+    alerts,
+    cache,
+    database,
+    files,
+    launch,
+    prepare,
+    runs,
+    service,
+    slots,
+)
 from trainprobe_cli.probe_group import probe_group
 
 app = typer.Typer(
@@ -44,9 +55,12 @@ for name, purpose in {
     app.add_typer(probe_group(name), name=name, help=purpose, rich_help_panel="Probe")
 app.add_typer(cache.commands, name="cache", rich_help_panel="Probe")
 app.add_typer(slots.commands, name="slots", rich_help_panel="Service")
+app.add_typer(alerts.commands, name="alerts", rich_help_panel="Service")
 _PANELS = {
     prepare: "Probe",
+    launch: "Runs",
     runs: "Runs",
+    files: "Runs",
     service: "Service",
     database: "Service",
     access: "Access",

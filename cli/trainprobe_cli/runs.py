@@ -22,7 +22,9 @@ def list_runs(
     probe: Annotated[str | None, typer.Option(help="Only runs of this probe, or `track`.")] = None,
     group: Annotated[str | None, typer.Option(help="Only runs of this group.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only runs with this tag.")] = None,
-    kind: Annotated[str | None, typer.Option(help="Only `probe` or `tracked` runs.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="Only `probe`, `tracked` or `command` runs.")
+    ] = None,
     parent: Annotated[str | None, typer.Option(help="Only runs that came from this one.")] = None,
     column: Annotated[
         list[str] | None,
@@ -197,18 +199,24 @@ def delete(
 
 @commands.command()
 def sync() -> None:
-    """Send the points that tracked runs on this machine could not."""
+    """Send the points and files that tracked runs on this machine could not."""
+    from trainprobe_client.files.saving import send_left_behind
     from trainprobe_client.sending.delivery import send_abandoned
     from trainprobe_client.tracking import spool_folder
     from trainprobe_client.transport import Transport
     from trainprobe_common.credentials import find_credentials
 
-    results = send_abandoned(Transport(find_credentials()), spool_folder())
+    transport = Transport(find_credentials())
+    results = send_abandoned(transport, spool_folder())
     for run, result in results.items():
         notes = [f"incomplete. {loss}" for loss in result.losses]
         notes += [f"kept. {result.error}"] if result.error else []
         notes += [f"dropped. {result.dropped}"] if result.dropped else []
         print("\n".join(f"{run}: {note}" for note in notes or ["sent."]))
-    if not results:
+    files = dict(send_left_behind(transport, spool_folder()))
+    for run, problem in files.items():
+        print(f"{run}: files kept. {problem}" if problem else f"{run}: files sent.")
+    if not (results or files):
         print("Nothing is waiting to be sent.")
-    raise typer.Exit(any(result.error or result.losses for result in results.values()))
+    has_failed = any(result.error or result.losses for result in results.values())
+    raise typer.Exit(has_failed or any(files.values()))

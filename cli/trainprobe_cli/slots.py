@@ -6,7 +6,7 @@ import typer
 
 from trainprobe_cli.common import call
 
-commands = typer.Typer(help="Show the slots and the queue; pause, drain or resume slots.")
+commands = typer.Typer(help="Show the slots and the queue; pause, drain, resume or reserve slots.")
 Which = Annotated[
     str, typer.Argument(metavar="SLOT", help="worker/slot, or a worker for all its slots.")
 ]
@@ -24,7 +24,7 @@ def _show(context: typer.Context) -> None:
         [
             f"{s.worker}/{s.name}",
             s.device,
-            s.mode,
+            s.mode + ", probes only" * s.probes_only,
             f"{s.run.id} of {s.run.owner}" if s.run else s.idle_because,
         ]
         for s in workers.slots
@@ -41,22 +41,34 @@ def _show(context: typer.Context) -> None:
 @commands.command()
 def pause(which: Which) -> None:
     """Hand the present run back to the queue, and take no more."""
-    _set_mode(which, "paused")
+    _change(which, "is paused", mode="paused")
 
 
 @commands.command()
 def drain(which: Which) -> None:
     """Finish the present run, and take no more."""
-    _set_mode(which, "draining")
+    _change(which, "is draining", mode="draining")
 
 
 @commands.command()
 def resume(which: Which) -> None:
     """Take runs again."""
-    _set_mode(which, "active")
+    _change(which, "is active", mode="active")
 
 
-def _set_mode(which: str, mode: str) -> None:
+@commands.command()
+def reserve(which: Which) -> None:
+    """Keep it for probes: it takes no launched run."""
+    _change(which, "is kept for probes", probes_only=True)
+
+
+@commands.command()
+def unreserve(which: Which) -> None:
+    """Let it take launched runs again."""
+    _change(which, "takes any run", probes_only=False)
+
+
+def _change(which: str, outcome: str, **changes: object) -> None:
     from trainprobe.errors import OptionError, suggest
 
     slots = {f"{slot['worker']}/{slot['name']}": slot for slot in call("GET", "/workers")["slots"]}
@@ -64,5 +76,5 @@ def _set_mode(which: str, mode: str) -> None:
     if not chosen:
         raise OptionError(f"There is no slot `{which}`. {suggest(which, slots)}")
     for name in chosen:
-        call("PATCH", f"/slots/{slots[name]['key']}", json={"mode": mode})
-        print(f"{name} is {mode}.")
+        call("PATCH", f"/slots/{slots[name]['key']}", json=changes)
+        print(f"{name} {outcome}.")

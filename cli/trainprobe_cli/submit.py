@@ -11,7 +11,20 @@ from trainprobe.reporting.terminal import plain
 from trainprobe.words import counted, size
 from trainprobe.workloads.script import Script
 from trainprobe_cli import output
-from trainprobe_cli.common import AsJson, Detach, Params, Project, RunName
+from trainprobe_cli.common import (
+    AsJson,
+    Detach,
+    DeviceKind,
+    MemoryLimit,
+    MinGpuMemory,
+    Params,
+    Priority,
+    Project,
+    Queue,
+    RunName,
+    Tags,
+    TimeLimit,
+)
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.follow import announce, follow_group
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
@@ -19,10 +32,6 @@ from trainprobe_client import Client
 from trainprobe_client.bundle import gather
 from trainprobe_client.schemas import RunPage, Terms
 from trainprobe_common.params import parse_grid, parse_params
-
-
-def _terms(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="Where and when")
 
 
 def submit(
@@ -36,17 +45,13 @@ def submit(
     seed: Seed = 0,
     name: RunName = None,
     project: Project = None,
-    tag: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="A tag for the run.")
-    ] = None,
-    queue: Annotated[str, _terms("NAME", "Only workers that serve this queue.")] = "default",
-    device: Annotated[str | None, _terms("cuda|mps|cpu", "Only this kind of device.")] = None,
-    min_gpu_memory: Annotated[float | None, _terms("GB", "Only a GPU with this much.")] = None,
-    time_limit: Annotated[float | None, _terms("SECONDS", "Fail the job after this long.")] = None,
-    memory_limit: Annotated[
-        float | None, _terms("GB", "Fail it past this much host memory.")
-    ] = None,
-    priority: Annotated[int, _terms("N", "Higher goes first, among your own runs.")] = 0,
+    tag: Tags = None,
+    queue: Queue = "default",
+    device: DeviceKind = None,
+    min_gpu_memory: MinGpuMemory = None,
+    time_limit: TimeLimit = None,
+    memory_limit: MemoryLimit = None,
+    priority: Priority = 0,
     detach: Detach = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would be uploaded, and stop.")

@@ -32,12 +32,15 @@ class Bundle:
     sizes: dict[str, int]
 
     @classmethod
-    def around(cls, file: Path, root: Path | None = None) -> "Bundle":
-        """The project that holds this file. Nothing is read yet."""
-        root = root or project_root(file)
-        paths = {file, *itertools.islice(project_files(root), limits.BUNDLE_FILES + 1)}
+    def around(cls, file: Path | None, root: Path | None = None) -> "Bundle":
+        """The project that holds this file, or else the working folder. Nothing is read yet."""
+        root = root or project_root(file or Path.cwd().resolve() / "any")
+        paths = {
+            *filter(None, [file]),
+            *itertools.islice(project_files(root), limits.BUNDLE_FILES + 1),
+        }
         sizes = {path.relative_to(root).as_posix(): path.stat().st_size for path in sorted(paths)}
-        return cls(root, file.relative_to(root).as_posix(), sizes)
+        return cls(root, file.relative_to(root).as_posix() if file else "", sizes)
 
     def __str__(self) -> str:
         total = size(sum(self.sizes.values()))

@@ -8,30 +8,34 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
-from urllib.parse import quote
 
 from pydantic import BaseModel, TypeAdapter
 
 from trainprobe import OptionError, Report, Script
 from trainprobe.examples import EXAMPLES
 from trainprobe.options import PROBES, Probe
-from trainprobe_client.bundle import gather
+from trainprobe_client.bundle import Bundle, gather
+from trainprobe_client.files.downloading import OnProgress, download, latest_files
+from trainprobe_client.files.uploading import Uploader
 from trainprobe_client.publishing import publish
-from trainprobe_client.transport import Transport
+from trainprobe_client.transport import Transport, run_path
 from trainprobe_common.credentials import find_credentials
 from trainprobe_common.errors import ClientError, Refused, Unreachable
 from trainprobe_common.files import draft_of
 from trainprobe_common.schemas import (
     ENDED,
+    BundleRef,
     Code,
     Grid,
     GroupPage,
+    Launch,
     Run,
     RunPage,
     StreamEvent,
     Submission,
     checked,
 )
+from trainprobe_common.stored_files import FileChanges, StoredFile
 
 # How long a stream keeps trying while the server is away, as it is during an upgrade.
 _PATIENCE_SECONDS = 120
@@ -41,6 +45,7 @@ _LONGEST_PAGE = 1000
 # Within `Client`, `list` is the method.
 _Rows = list[dict[str, Any]]
 _Runs = list[Run]
+_Files = list[StoredFile]
 
 
 class Client:
@@ -93,19 +98,54 @@ class Client:
         if isinstance(workload, str) and workload in EXAMPLES:
             return Code(example=workload)
         bundle, code = gather(workload)
-        path = f"/bundles/{bundle.reference.digest}"
-        if say:
-            say(f"Uploading {bundle}")
-        try:
-            self._transport.request("GET", f"{path}/files")
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
-            self._transport.request("PUT", path, content=bundle.content, timeout=300)
-        return code.model_copy(update={"bundle": bundle.reference})
+        return code.model_copy(update={"bundle": self._put_bundle(bundle, say)})
+
+    def launch(
+        self,
+        command: Sequence[str] | str = (),
+        *,
+        recipe: str | None = None,
+        say: Callable[[str], None] | None = None,
+        **details: Any,
+    ) -> Run:
+        """Queue a command with the working folder's project, or a checkup's `recipe` with its code.
+
+        `details` are the other fields of `POST /launches`, such as `gpus`, `watch` and `project`.
+        """
+        words = command if isinstance(command, str) else [str(word) for word in command]
+        request = checked(Launch, {"command": words, "recipe": recipe} | details)
+        if not (request.bundle or request.repeat or (recipe and self.get(recipe).code)):
+            request.bundle = self._put_bundle(Bundle.around(None), say)
+        body = request.model_dump_json(exclude_unset=True).encode()  # the rest may be inherited
+        return Run.model_validate_json(self._post_once("/launches", body))
+
+    def files(self, run_id: str) -> _Files:
+        """The run's files, by name. Of an image that was saved at several steps, the latest."""
+        return latest_files(self._transport, run_id)
+
+    def download(
+        self,
+        run_id: str,
+        path: str = "",
+        to: str | os.PathLike[str] = ".",
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> Path:
+        """Fetch a file, a folder or by default everything, and give its path.
+
+        A file goes into `to` if that is a folder, and otherwise takes that name. A download that
+        was cut short carries on.
+        """
+        return download(self._transport, run_id, path, Path(to), on_progress)
+
+    def delete_files(self, run_id: str, *paths: str) -> None:
+        """Delete some of a run's files, for good."""
+        if unknown := set(paths) - {file.path for file in self.files(run_id)}:
+            raise ClientError(f"Run {run_id} has no file `{min(unknown)}`. Nothing was deleted.")
+        Uploader(self._transport, run_id).commit(FileChanges(remove=list(paths)))
 
     def get(self, run_id: str) -> Run:
-        return Run.model_validate_json(self._transport.request("GET", _path(run_id)).content)
+        return Run.model_validate_json(self._transport.request("GET", run_path(run_id)).content)
 
     def list(self, *, limit: int = 50, offset: int = 0, **filters: Any) -> RunPage:
         """Runs, the newest first. `filters` are the query parameters of `GET /runs`."""
@@ -133,19 +173,19 @@ class Client:
     def report(self, run_id: str, *, series: bool = True) -> Report:
         """The report so far: with every point, or with `series=False` none."""
         query = {} if series else {"series": False}
-        response = self._transport.request("GET", _path(run_id, "/report"), params=query)
+        response = self._transport.request("GET", run_path(run_id, "/report"), params=query)
         return Report.model_validate_json(response.content)
 
     def write_report(self, run_id: str, file: BinaryIO) -> None:
         """The report as JSON, with every point, and never all in memory."""
-        self._transport.download(_path(run_id, "/report"), file)
+        self._transport.download(run_path(run_id, "/report"), file)
 
     def logs(self, run_id: str) -> str:
-        return self._transport.request("GET", _path(run_id, "/console")).text
+        return self._transport.request("GET", run_path(run_id, "/console")).text
 
     def cancel(self, run_id: str) -> Run:
         """Ask a run to stop. A job does so at its next heartbeat; a tracked run ends at once."""
-        response = self._transport.request("POST", _path(run_id, "/cancel"))
+        response = self._transport.request("POST", run_path(run_id, "/cancel"))
         return Run.model_validate_json(response.content)
 
     def cancel_group(self, group: str) -> RunPage:
@@ -183,6 +223,12 @@ class Client:
             raise ClientError(
                 f"Run {run_id} ran in its owner's process, so the server has no code for it."
             )
+        if run.kind == "command":
+            if options or params or "seed" in details:
+                raise OptionError(
+                    "A launched run has no options, params or seed. Launch a new one."
+                )
+            return self.launch(repeat=run_id, **details)
         probe = PROBES[run.probe["kind"]](**run.probe | dict(options or {}))
         same: dict[str, Any] = dict(run.terms) | {
             "name": run.name,
@@ -196,7 +242,7 @@ class Client:
 
     def delete(self, run_id: str) -> None:
         """Delete a run that is not running, for good."""
-        self._transport.request("DELETE", _path(run_id))
+        self._transport.request("DELETE", run_path(run_id))
 
     def export(self, run_id: str, path: str | os.PathLike[str]) -> None:
         """Write a `.csv` or `.json` file with every point, or an `.html` page."""
@@ -205,7 +251,7 @@ class Client:
         if query["format"] not in ("csv", "json", "html"):
             raise OptionError(f"A run is exported as .csv, .json or .html, not as {file.name}.")
         with draft_of(file) as draft, draft.open("wb") as output:
-            self._transport.download(_path(run_id, "/export"), output, params=query)
+            self._transport.download(run_path(run_id, "/export"), output, params=query)
 
     def publish(self, report: Report, **labels: Any) -> Run:
         """Put a local probe's report on the server. `labels` are `name`, `project` and `tags`."""
@@ -242,7 +288,7 @@ class Client:
 
     def link(self, run_id: str) -> str:
         """The run's page in the dashboard."""
-        return self._transport.url + _path(run_id)
+        return self._transport.url + run_path(run_id)
 
     def close(self) -> None:
         self._transport.close()
@@ -263,7 +309,19 @@ class Client:
         code = workload if isinstance(workload, Code) else self.upload(workload)
         return checked(Submission, dict(code) | details | {"probe": probe, "params": params or {}})
 
-    def _post_once(self, path: str, body: BaseModel) -> bytes:
+    def _put_bundle(self, bundle: Bundle, say: Callable[[str], None] | None) -> BundleRef:
+        path = f"/bundles/{bundle.reference.digest}"
+        if say:
+            say(f"Uploading {bundle}")
+        try:
+            self._transport.request("GET", f"{path}/files")
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            self._transport.request("PUT", path, content=bundle.content, timeout=300)
+        return bundle.reference
+
+    def _post_once(self, path: str, body: BaseModel | bytes) -> bytes:
         once = {"Idempotency-Key": uuid.uuid4().hex}
         return self._transport.request("POST", path, body, headers=once).content
 
@@ -273,12 +331,12 @@ class Client:
         return self._transport.request("GET", path, params=query).content
 
     def _change(self, run_id: str, **changes: Any) -> Run:
-        response = self._transport.request("PATCH", _path(run_id), json=changes)
+        response = self._transport.request("PATCH", run_path(run_id), json=changes)
         return Run.model_validate_json(response.content)
 
     def _messages(self, run_id: str, after: int) -> Iterator[tuple[int, bytes]]:
         """Server-Sent Events as (id, data). A keep-alive has no data."""
-        path, query = _path(run_id, "/events"), {"after": after}
+        path, query = run_path(run_id, "/events"), {"after": after}
         with self._transport.stream(path, params=query, timeout=_SILENT_STREAM_SECONDS) as response:
             pending = b""
             # Not `iter_lines`, which also splits at the Unicode line breaks in users' text.
@@ -287,7 +345,3 @@ class Client:
                 for message in messages:
                     fields = dict(line.partition(b": ")[::2] for line in message.split(b"\n"))
                     yield int(fields.get(b"id", 0)), fields.get(b"data", b"")
-
-
-def _path(run_id: str, rest: str = "") -> str:
-    return f"/runs/{quote(run_id, safe='')}{rest}"

@@ -12,20 +12,26 @@ from typing import Any, Self
 
 from trainprobe.failure import Failure
 from trainprobe.home import data_folder
-from trainprobe.reporting.events import AnyEvent, Rows
+from trainprobe.reporting.events import AnyEvent, Finding, Rows
+from trainprobe.reporting.wire import storable
 from trainprobe_client.capture import ranks
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.exiting import ExitWatch
 from trainprobe_client.capture.provenance import provenance
 from trainprobe_client.capture.recorder import Recorder
+from trainprobe_client.files.outbox import Outbox
+from trainprobe_client.files.saving import FileSender, SavedFiles, outbox_of
+from trainprobe_client.sending.launched import Job, JobSender
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.sending.spool import Header
 from trainprobe_client.transport import Transport
+from trainprobe_common import limits
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import SegmentStart
 from trainprobe_common.redaction import Mask, secret_values
-from trainprobe_common.schemas import RELATIVE_STEP, checked, new_run_id
+from trainprobe_common.schemas import ALERT, RELATIVE_STEP, Config, checked, new_run_id
+from trainprobe_common.stored_files import NOT_KEPT
 
 log = logging.getLogger(__name__)
 # How long a signal's own handler is kept waiting for the server.
@@ -39,15 +45,30 @@ def spool_folder() -> Path:
 @dataclass(frozen=True, kw_only=True)
 class _Plan:
     start: SegmentStart
-    credentials: Credentials
+    #: Whom it reports to: a server, or the worker that launched this process.
+    to: Credentials | Job
     mask: Mask
     console: bool
     exit_seconds: float
 
-    def sender(self, **options: Any) -> EventSender:
-        transport = Transport(self.credentials, timeout=10, retries=0)
-        header = Header(url=self.credentials.url, start=self.start)
-        return EventSender(transport, header, spool_folder(), **options)
+    def sender(self, **options: Any) -> EventSender | JobSender:
+        if isinstance(self.to, Job):
+            return JobSender(self.to, **options)
+        header = Header(url=self.to.url, start=self.start)
+        return EventSender(
+            Transport(self.to, timeout=10, retries=0), header, spool_folder(), **options
+        )
+
+    def recorder(self) -> Recorder:
+        is_alone = not isinstance(self.to, Job)  # a worker records the console and the GPUs itself
+        console = self.console and is_alone
+        return Recorder(self.mask, is_resumed=self.start.resumed, console=console, gpus=is_alone)
+
+    @property
+    def outbox(self) -> Outbox:
+        if isinstance(self.to, Job):
+            return Outbox(self.to.outbox)
+        return outbox_of(spool_folder(), self.start.run_id)
 
 
 class TrackedRun:
@@ -63,14 +84,19 @@ class TrackedRun:
         self.link = link
         self._plan, self._pid = plan, os.getpid()
         self._recorder: Recorder | None = None
-        self._sender: EventSender | None = None
+        self._sender: EventSender | JobSender | None = None
+        self._files: SavedFiles | None = None
+        self._file_sender: FileSender | None = None
         self._monitors: list[Any] = []
         self._has_finished = False
         if plan and not plan.start.rank:
-            self._recorder = Recorder(
-                plan.mask, is_resumed=plan.start.resumed, console=plan.console
-            )
-            self._sender = plan.sender(collect=self._recorder.collect)
+            self._recorder = recorder = plan.recorder()
+            self._sender = plan.sender(collect=recorder.collect)
+            self._files = SavedFiles(plan.outbox, lambda: recorder.metrics.present_step)
+            if isinstance(plan.to, Job):
+                self._sender.send(
+                    Config(params=plan.start.params, environment=plan.start.environment)
+                )
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
 
     def log(self, metrics: Mapping[Any, Any], step: Any = None) -> None:
@@ -79,8 +105,7 @@ class TrackedRun:
         A nested mapping's names are joined with `/`. It waits for neither the network, the disk
         nor the device.
         """
-        if self._has_finished:
-            raise ClientError(f"Run {self.id} has finished. Go on with track(resume={self.id!r}).")
+        self._check_open()
         if self._recorder and os.getpid() != self._pid:
             self._recorder = None
             log.warning(
@@ -88,6 +113,34 @@ class TrackedRun:
             )
         if self._recorder:
             self._recorder.metrics.add(metrics, step)
+
+    def save(
+        self, path: str | os.PathLike[str], name: str | None = None, *, step: float | None = None
+    ) -> None:
+        """Keep a file or a folder with the run, as it is now, and again at the end if it changes.
+
+        It is copied at once, and sent in the background. `name` is by default its path from the
+        working folder. An image is kept for each `step`, by default the last that was logged.
+        """
+        self._check_open()
+        if not (self._files and (plan := self._plan)):
+            return
+        self._files.save(Path(path), name, step)
+        sender = self._sender
+        if isinstance(sender, EventSender) and isinstance(plan.to, Credentials):
+            self._file_sender = self._file_sender or FileSender(
+                plan.outbox,
+                Transport(plan.to, retries=0),
+                lambda: sender.delivery.run_id,
+                lambda why: sender.send(Finding(code=NOT_KEPT, severity="warning", message=why)),
+            )
+
+    def alert(self, message: str) -> None:
+        """Send a message to wherever this run's alerts go, and show it on the run's page."""
+        self._check_open()
+        if self._sender and self._plan:
+            text = self._plan.mask.whole(storable(str(message)))[: limits.CAUSE_CHARACTERS]
+            self._sender.send(Finding(code=ALERT, severity="note", message=text))
 
     def watch(self, model: Any, optimizer: Any, **options: Any) -> None:
         """Add each layer's statistics and live findings. `options` are those of `Monitor`."""
@@ -119,6 +172,10 @@ class TrackedRun:
             self._plan = None
             watch.close()
 
+    def _check_open(self) -> None:
+        if self._has_finished:
+            raise ClientError(f"Run {self.id} has finished. Go on with track(resume={self.id!r}).")
+
     def _end(self, plan: _Plan, watch: ExitWatch, error: BaseException | None) -> None:
         outcome = watch.outcome(error)
         if failure := outcome.failure:
@@ -132,10 +189,14 @@ class TrackedRun:
         while self._monitors:
             with contextlib.suppress(RuntimeError):  # its last step may meet a broken device
                 self._monitors.pop().close()
+        if self._files and outcome.state == "succeeded":  # otherwise one may be half written
+            self._files.save_changed()
         if sender := self._sender:
             try:
                 sender.end(outcome)
                 sender.wait(plan.exit_seconds)
+                if self._file_sender:
+                    self._file_sender.close(plan.exit_seconds)
             finally:
                 sender.close()
 
@@ -175,29 +236,35 @@ def track(
     that the settings came from, `parent` of a run that this one came from, and `resume` of a
     tracked run to carry on. `console=False` leaves out what the process prints. At the end,
     sending may take `exit_seconds`; what is left stays on disk for `trainprobe sync`.
+
+    Inside a launched job it reports to that job's run, whose labels stay as they were launched.
     """
     began_at, rank = time.time(), ranks.rank()
     try:
-        credentials = find_credentials(url, token)
+        to = (None if url else Job.present()) or find_credentials(url, token)
     except ClientError:
         if not rank:
             raise
         return TrackedRun(resume or "", "")
-    secrets = {credentials.token, *secret_values(os.environ)}
+    secrets, is_resumed = set(secret_values(os.environ)), bool(resume)
+    if isinstance(to, Job):
+        run_id, link, is_resumed = to.run_id, to.link, to.attempt > 1
+    else:
+        run_id = resume or new_run_id()
+        link = f"{to.url}/runs/{run_id}"
+        secrets.add(to.token)
     fields = {"name": name, "project": project, "group": group, "tags": tags, "parent": parent}
-    fields |= {"run_id": resume or new_run_id(), "id": uuid.uuid4().hex, "recipe": recipe}
-    process = {"resumed": bool(resume), "began_at": began_at, "job": ranks.job_name(), "rank": rank}
+    fields |= {"run_id": run_id, "id": uuid.uuid4().hex, "recipe": recipe}
+    process = {"resumed": is_resumed, "began_at": began_at, "job": ranks.job_name(), "rank": rank}
     found = {
         "params": as_settings(config, secrets),
         "environment": {} if rank else provenance(secrets),
     }
     plan = _Plan(
         start=checked(SegmentStart, fields | process | found),
-        credentials=credentials,
+        to=to,
         mask=Mask(secrets),
         console=console,
         exit_seconds=exit_seconds,
     )
-    if rank:
-        return TrackedRun(resume or "", "", plan)
-    return TrackedRun(plan.start.run_id, f"{credentials.url}/runs/{plan.start.run_id}", plan)
+    return TrackedRun(resume or "", "", plan) if rank else TrackedRun(run_id, link, plan)

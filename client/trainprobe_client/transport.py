@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
@@ -13,6 +14,10 @@ from trainprobe_common.errors import ClientError, Refused, Unreachable
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DOWNLOAD_SECONDS = 600
+
+
+def run_path(run_id: str, rest: str = "") -> str:
+    return f"/runs/{quote(run_id, safe='')}{rest}"
 
 
 class Transport:

@@ -21,3 +21,10 @@ EVENT_CHARACTERS = 200_000
 SERIES_PER_RUN = 2_000
 COLUMNS_PER_SERIES = 200
 CONSOLE_CHARACTERS = 5_000_000
+
+#: A stored file is cut into pieces of this size, each named by its SHA-256.
+PIECE_BYTES = 8_000_000
+#: Of all the files that are stored together, so 400 GB.
+PIECES_AT_ONCE = 50_000
+FILES_PER_RUN = 10_000
+FILE_NAME_CHARACTERS = 500

@@ -39,9 +39,22 @@ class Claim(BaseModel):
     id: Name = Field(description="A retry with the same id gets the same run.")
     slot: Slot
     version: Name
-    probes: list[Name] = Field(max_length=200, description="The kinds that the worker can run.")
+    probes: list[Name] = Field(
+        max_length=200, description="The kinds that the worker can run, and `command`."
+    )
     unavailable: Name | None = Field(None, description="Why the slot wants no run just now.")
     look_seconds: float = Field(3, gt=0, le=1e6, description="When it will look again by itself.")
+
+
+class Command(BaseModel):
+    """What a launched job runs."""
+
+    words: list[str]
+    watch: bool
+    #: The names of the machine's other slots that it has as well.
+    other_slots: list[str]
+    #: Since the run's first attempt began.
+    seconds_before: float
 
 
 class Assignment(BaseModel):
@@ -54,6 +67,7 @@ class Assignment(BaseModel):
     seed: int
     code: Code
     terms: Terms
+    command: Command | None = None
 
 
 class SegmentStart(Labels):

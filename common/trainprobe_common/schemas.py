@@ -36,6 +36,10 @@ State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 Role = Literal["admin", "member", "viewer", "worker"]
 DeviceKind = Literal["cuda", "mps", "cpu"]
 Kind = Literal["probe", "tracked", "command", "study"]
+#: The kinds of run that log metrics.
+TRAINING = ("tracked", "command")
+#: The code of a finding that is also sent to the run's owner.
+ALERT = "alert"
 #: A column that stands for `step` in a resumed run, and counts from where the run had got to.
 RELATIVE_STEP = "relative_step"
 ENDED = ("succeeded", "failed", "cancelled")
@@ -87,6 +91,10 @@ RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z]{6,40}$")]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Settings = Annotated[dict[str, JsonValue], AfterValidator(_plain_json)]
 Tags = Annotated[list[Name], Field(max_length=limits.TAGS_PER_RUN)]
+Words = Annotated[
+    list[Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]],
+    _or_text(split_words, list[str]),
+]
 Priority = Annotated[
     int, Field(ge=-1000, le=1000, description="Higher goes first, among the owner's own runs.")
 ]
@@ -126,7 +134,7 @@ class Origin(Request):
 
 class BundleRef(Request):
     digest: Digest = Field(description="The SHA-256 of a zip file that was put to /bundles.")
-    file: PathText = Field(description="The workload file's path in the bundle.")
+    file: PathText = Field(description="The workload file's path in the bundle, if it has one.")
     git: Git | None = None
     origin: Origin | None = None
 
@@ -137,10 +145,9 @@ class ScriptCall(Request):
     path: PathText | None = Field(
         None, description="What the advised command calls the file, or a name for `python -m`."
     )
-    args: Annotated[
-        list[Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]],
-        _or_text(split_words, list[str]),
-    ] = Field([], description="The script's arguments: a list, or one text as a shell reads it.")
+    args: Words = Field(
+        [], description="The script's arguments: a list, or one text as a shell reads it."
+    )
     lr_flag: Name | None = Field(None, description="The flag that sets its rate, if not found.")
     steps: int | None = Field(
         None, ge=1, le=MOST_STEPS, description="The real run's steps, if not found."
@@ -218,6 +225,26 @@ class Submission(Code, Terms, Labels):
             raise ValueError("give exactly one of `example`, `source` and `bundle`")
         if self.script and (self.example or self.params or self.factory != DEFAULT_FACTORY):
             raise ValueError("a script takes its own `args`, and no example, factory or params")
+        return self
+
+
+class Launch(Terms, Labels):
+    """A command to run with a project's code. With `recipe` or `repeat`, both may be left out."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"command": "python -V"}]})
+
+    command: Words = Field([], description="A list, or one text. It is not run by a shell.")
+    bundle: BundleRef | None = None
+    recipe: RunId | None = Field(None, description="A checkup of a script, for its command.")
+    repeat: RunId | None = Field(None, description="An earlier launch, to run again as it was.")
+    gpus: int = Field(1, ge=1, le=256, description="The slots to take together, on one machine.")
+    watch: bool = Field(False, description="Record the loss, rate and layers of any script.")
+    stop_on_divergence: bool = Field(False, description="Cancel it if its loss stays diverged.")
+
+    @model_validator(mode="after")
+    def _has_a_command(self) -> Self:
+        if not (self.command or self.recipe or self.repeat):
+            raise ValueError("give a `command`, or the `recipe` of a checkup")
         return self
 
 
@@ -384,8 +411,16 @@ class Metrics(events.BaseEvent):
         return {step: self.steps, "time": self.times, "value": self.values}
 
 
+class Config(events.BaseEvent):
+    """What `track` was given inside a launched job. It changes the run, and is not streamed."""
+
+    type: Literal["config"] = "config"
+    params: Settings = {}
+    environment: Settings = {}
+
+
 class StateChanged(events.BaseEvent):
-    """When a job's `state` is `running`, a new attempt begins, and its report starts afresh."""
+    """When a probe's `state` is `running`, a new attempt begins, and its report starts afresh."""
 
     type: Literal["state"] = "state"
     state: State
@@ -393,5 +428,5 @@ class StateChanged(events.BaseEvent):
     reason: Text = ""
 
 
-JobEvent = Annotated[events.AnyEvent | Console | Metrics, Field(discriminator="type")]
+JobEvent = Annotated[events.AnyEvent | Console | Metrics | Config, Field(discriminator="type")]
 StreamEvent = Annotated[events.AnyEvent | Console | StateChanged, Field(discriminator="type")]

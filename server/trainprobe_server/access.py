@@ -42,6 +42,9 @@ class Roles:
         self.roles = roles
 
     async def __call__(self, token: Annotated[Token, Depends(authenticate)]) -> Token:
+        return self.admit(token)
+
+    def admit(self, token: Token) -> Token:
         if token.user.role not in self.roles:
             raise Forbidden(
                 f"This needs the role {' or '.join(self.roles)}, and {token.user.name} has the "

@@ -9,10 +9,13 @@ from fastapi import FastAPI
 
 from trainprobe import __version__
 from trainprobe_server import assets, operations, pages, problems
+from trainprobe_server.alerting import deliver_alerts
 from trainprobe_server.api import (
+    alerts,
     bundles,
     catalog,
     curves,
+    files,
     people,
     results,
     runs,
@@ -25,14 +28,15 @@ from trainprobe_server.api import (
 from trainprobe_server.guard import RequestGuard
 from trainprobe_server.observing import Observer
 from trainprobe_server.services import Services
-from trainprobe_server.sweeper import sweep
+from trainprobe_server.sweeper import discard_pieces, sweep
 
 
 def create_app(services: Services) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stopping = threading.Event()
-        threading.Thread(target=sweep, args=(services, stopping), daemon=True).start()
+        for task in (sweep, discard_pieces, deliver_alerts):
+            threading.Thread(target=task, args=(services, stopping), daemon=True).start()
         threading.Thread(target=services.notifier.serve, daemon=True).start()
         polling = asyncio.create_task(services.broadcaster.poll())
         yield
@@ -52,8 +56,8 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(RequestGuard, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
-    busiest = (work, runs, catalog, results, stream, table, curves)
-    for module in (*busiest, bundles, workers, sessions, people):
+    busiest = (work, runs, catalog, results, stream, table, curves, files)
+    for module in (*busiest, bundles, workers, sessions, people, alerts):
         app.include_router(module.router, prefix="/api/v1")
     for module in (operations, pages, assets):
         app.include_router(module.router)

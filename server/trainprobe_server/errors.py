@@ -45,6 +45,10 @@ class NotYet(Refusal):
     status = 425
 
 
+class Unavailable(Refusal):
+    status = 503
+
+
 class Invalid(Refusal):
     """A field that is well formed but cannot be used. It is answered like a validation error."""
 

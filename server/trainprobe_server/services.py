@@ -8,12 +8,14 @@ from trainprobe_server.broadcaster import Broadcaster
 from trainprobe_server.notifier import Notifier
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.database import Database
+from trainprobe_server.store.file_store import FileStore
 from trainprobe_server.throttle import Throttle
 
 
 class Services:
     def __init__(self, settings: ServerSettings, database: Database) -> None:
         self.settings, self.database = settings, database
+        self.files = FileStore(settings.files)
         self.sign_ins = Throttle()
         self.broadcaster = Broadcaster(database)
         self.notifier = Notifier(database, settings)

@@ -1,3 +1,5 @@
+import socket
+
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from trainprobe_common.credentials import DEFAULT_PORT
@@ -15,6 +17,19 @@ class ServerSettings(SharedSettings):
     max_attempts: PositiveInt = 3
     max_queued_per_user: PositiveInt = 2000
     worker_token: str | None = None
+    files_url: str | None = None
+    files_gb_per_user: PositiveFloat = 100
+    public_url: str | None = None
+
+    @property
+    def link_base(self) -> str:
+        """Where a link in an alert leads."""
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        return (self.public_url or f"http://{host}:{self.port}").rstrip("/")
+
+    @property
+    def files(self) -> str:
+        return self.files_url or str(self.home.absolute() / "files")
 
     @property
     def database(self) -> str:

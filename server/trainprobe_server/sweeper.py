@@ -1,15 +1,17 @@
-"""What is done by the clock: expiring leases, and keeping room on the disk."""
+"""What is done by the clock: expiring leases, keeping room on the disk, and discarding pieces."""
 
 import logging
 import threading
 import time
+from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from trainprobe_server.services import Services
-from trainprobe_server.store import leases
+from trainprobe_server.store import leases, pieces
 
 log = logging.getLogger(__name__)
+_DISCARD_SECONDS = 60
 
 
 def sweep(services: Services, stopping: threading.Event) -> None:
@@ -35,3 +37,10 @@ def sweep(services: Services, stopping: threading.Event) -> None:
                 log.warning("The database failed: %s", str(error).splitlines()[0])
             last_success = None
         stopping.wait(settings.sweep_seconds)
+
+
+def discard_pieces(services: Services, stopping: threading.Event) -> None:
+    """In a thread of its own, since slow storage must not hold up the leases."""
+    while not stopping.wait(_DISCARD_SECONDS):
+        with suppress(SQLAlchemyError):  # `sweep` reports it
+            pieces.discard_due(services.database, services.files)

@@ -8,7 +8,7 @@ from tests.support.api import bearer, rows
 from tests.support.service import TOKEN
 
 
-@schemathesis.serializer("application/zip")
+@schemathesis.serializer("application/zip", "application/octet-stream")
 def as_bytes(_context, value):
     return getattr(value, "data", None) or repr(value).encode()
 

@@ -48,7 +48,13 @@ class Api:
         assert response.status_code == 201, response.text
         return response.json()["id"]
 
-    def claim(self, id=None, probes=tuple(PROBES), unavailable=None, **slot):
+    def launch(self, token=TOKEN, **fields):
+        body = {"command": "python train.py"} | fields
+        response = self.http.post("/launches", json=body, headers=bearer(token))
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def claim(self, id=None, probes=(*PROBES, "command"), unavailable=None, **slot):
         slot = {"worker": "node", "name": "cpu0", "device": "CPU"} | slot
         body = {"id": id or uuid.uuid4().hex, "slot": slot, "version": "0", "probes": probes}
         body["unavailable"] = unavailable
@@ -67,7 +73,7 @@ class Attempt:
     def __init__(self, api, assignment):
         self.run_id, self.number, self.token = map(assignment.get, ("run_id", "attempt", "token"))
         self.path = f"/runs/{self.run_id}/attempts/{self.number}"
-        self._http, self._sequence = api.http, 0
+        self._http, self._sequence, self.command = api.http, 0, assignment.get("command")
 
     def heartbeat(self):
         return self._http.post(f"{self.path}/heartbeat", headers=bearer(self.token))

@@ -14,6 +14,11 @@ import pytest
 from tests.support import eventually, free_port, need_program
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Postgres:
     def __init__(self, durable=False):
         self._fsync = "on" if durable else "off"
@@ -64,16 +69,50 @@ class Redis:
 
     def start(self):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
-
-        def listens():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-        eventually(listens)
+        eventually(lambda: listens(self.port))
 
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """SeaweedFS's S3 server. Gives the variables that lead to it."""
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    flags = [f"-{name}.port={port}" for name, port in ports.items()]
+    flags += [f"-{name}.port.grpc={free_port()}" for name in ports]
+    local = [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=20",
+    ]
+    folder = tmp_path_factory.mktemp("s3")
+    variables = {
+        "AWS_ACCESS_KEY_ID": "for-the-tests",
+        "AWS_SECRET_ACCESS_KEY": "for-the-tests-too",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    command = [
+        need_program("weed"),
+        "server",
+        "-s3",
+        "-dir=.",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+        *local,
+        *flags,
+    ]
+    with (folder / "log").open("wb") as log:
+        server = subprocess.Popen(command, cwd=folder, stderr=log, env=os.environ | variables)
+    try:
+        eventually(lambda: listens(ports["s3"]))
+        yield variables
+    finally:
+        server.kill()
+        server.wait()
 
 
 @pytest.fixture(scope="session")

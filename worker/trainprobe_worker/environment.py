@@ -86,10 +86,10 @@ class JobEnvironment:
                     os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
 
     def check(self) -> list[str]:
-        """The kinds of probe that jobs can run here. Raises if they can run none."""
+        """The kinds of job that can run here. Raises if they can run none."""
         python, user = self.settings.python, self.user
         if python == sys.executable and not user:
-            return list(PROBES)
+            return [*PROBES, "command"]
         try:
             if user:
                 self._home.mkdir(parents=True, exist_ok=True)
@@ -112,7 +112,7 @@ class JobEnvironment:
             raise OptionError(
                 f"{python} has trainprobe {version}. Install {__version__} there, as here."
             )
-        return list(kinds)
+        return [*kinds, "command"]
 
     def try_gpu(self) -> Device | str:
         """The device as a job's torch sees it, or why that cannot use it."""

@@ -1,4 +1,4 @@
-"""The job process: it imports torch ahead of time, runs one spec, and ends."""
+"""The job process: it imports torch ahead of time, runs one probe or becomes one command."""
 
 import contextlib
 import faulthandler
@@ -10,7 +10,7 @@ import sys
 from dataclasses import replace
 from typing import BinaryIO
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 import trainprobe as tp
 from trainprobe.failure import Failure, explain
@@ -18,7 +18,10 @@ from trainprobe.options import PROBES
 from trainprobe.workloads.script import as_script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common.schemas import ScriptCall
-from trainprobe_worker.messages import Done, JobSpec, Ready
+from trainprobe_worker.launched.starting import become
+from trainprobe_worker.messages import CommandSpec, Done, JobSpec, Ready
+
+_SPEC: TypeAdapter[JobSpec | CommandSpec] = TypeAdapter(JobSpec | CommandSpec)
 
 
 def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
@@ -31,7 +34,8 @@ def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
     with os.fdopen(spec_fd, "rb") as specs, os.fdopen(message_fd, "wb") as messages:
         _send(messages, Ready())
         if line := specs.readline():
-            failure = _run(JobSpec.model_validate_json(line), messages)
+            spec = _SPEC.validate_json(line)
+            failure = _run(spec, messages) if isinstance(spec, JobSpec) else become(spec)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError, ValueError):  # the user's code may close them
                     stream.flush()

@@ -25,6 +25,15 @@ class JobSpec(BaseModel):
     missing_file_hint: str = ""
 
 
+class CommandSpec(BaseModel):
+    """The job process becomes this command."""
+
+    words: list[str]
+    cwd: str
+    variables: dict[str, str]
+    watch: bool
+
+
 class Ready(BaseModel):
     """Torch is imported, and the job waits for its spec."""
 

@@ -14,8 +14,13 @@ from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
-#: How long a slot has to hand back its run.
+#: How long a slot has to hand back a probe.
 STOP_SECONDS = 1.6
+
+
+def command_stop_seconds(settings: WorkerSettings) -> float:
+    """A launched job has time to save, and its slot as long again to store that."""
+    return STOP_SECONDS + 2 * settings.save_seconds
 
 
 class SlotPlan(BaseModel):
@@ -24,13 +29,18 @@ class SlotPlan(BaseModel):
     settings: WorkerSettings
     device: Device
     probes: list[str]
+    #: All of the machine's, since a command may take several.
+    devices: list[Device] = []
 
 
 def plan(settings: WorkerSettings) -> list[SlotPlan]:
     """Find the devices, and check that jobs can run at all."""
     probes = JobEnvironment(settings, Device(slot="cpu", kind="cpu", description="CPU")).check()
     devices = find_devices(settings, lambda gpu: JobEnvironment(settings, gpu).try_gpu())
-    return [SlotPlan(settings=settings, device=device, probes=probes) for device in devices]
+    return [
+        SlotPlan(settings=settings, device=device, probes=probes, devices=devices)
+        for device in devices
+    ]
 
 
 def serve(plans: list[SlotPlan], stopping: threading.Event) -> None:
@@ -46,7 +56,7 @@ def serve(plans: list[SlotPlan], stopping: threading.Event) -> None:
                     _ask_to_stop(slots[index])
                     slots[index] = _start(plan)
     finally:
-        deadline = time.monotonic() + STOP_SECONDS + 0.2
+        deadline = time.monotonic() + command_stop_seconds(plans[0].settings) + 0.2
         for slot in slots:
             _ask_to_stop(slot)
         for slot in slots:

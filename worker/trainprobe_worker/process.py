@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 
 from trainprobe_common.schemas import Console
 from trainprobe_worker.environment import JobEnvironment
-from trainprobe_worker.messages import JobSpec, Message
+from trainprobe_worker.messages import CommandSpec, JobSpec, Message
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 # Outlives a supervisor that is killed outright, whose death closes the guard's input.
@@ -88,7 +88,7 @@ class JobProcess:
         """Negative for a signal, and `None` while the job runs."""
         return self._process.poll()
 
-    def start(self, spec: JobSpec) -> None:
+    def start(self, spec: JobSpec | CommandSpec) -> None:
         with contextlib.suppress(BrokenPipeError), self._specs:  # a dead job is noticed later
             self._specs.write(spec.model_dump_json().encode() + b"\n")
 
@@ -130,11 +130,16 @@ class JobProcess:
                     total += max(0, child.memory_info().rss - job.memory_info().rss)
         return total / 1e9
 
-    def signal(self, number: signal.Signals) -> None:
-        strays = []
-        with contextlib.suppress(psutil.Error):  # descendants that left the group
+    def family(self) -> list[psutil.Process]:
+        """It and its descendants."""
+        with contextlib.suppress(psutil.Error):
             if self.exit_code is None:
-                strays = psutil.Process(self.pid).children(recursive=True)
+                job = psutil.Process(self.pid)
+                return [job, *job.children(recursive=True)]
+        return []
+
+    def signal(self, number: signal.Signals) -> None:
+        strays = self.family()[1:]  # they may have left the group
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
         for stray in strays:

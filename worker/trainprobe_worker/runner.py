@@ -1,5 +1,6 @@
 """A slot's work: claim a run, see it through, and claim again until none is left."""
 
+import contextlib
 import logging
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
+from trainprobe_client.files.downloading import download
 from trainprobe_client.sending.delivery import send_abandoned
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.sending.spool import Header
@@ -19,10 +21,13 @@ from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError, Unreachable
 from trainprobe_common.protocol import Assignment, Claim, Outcome, Segment, Slot
 from trainprobe_common.redaction import Mask
+from trainprobe_common.stored_files import stored_at
 from trainprobe_worker import orphans, workspace
 from trainprobe_worker.devices import outside_use
 from trainprobe_worker.environment import JobEnvironment
-from trainprobe_worker.pool import SlotPlan
+from trainprobe_worker.launched.launch import Launch
+from trainprobe_worker.launched.supervisor import CommandSupervisor
+from trainprobe_worker.pool import SlotPlan, command_stop_seconds
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.supervisor import Supervisor
 
@@ -52,7 +57,7 @@ class Runner:
         shutil.rmtree(self._folder, ignore_errors=True)  # what a killed worker left
         self._folder.mkdir(parents=True, exist_ok=True)
         self._spool_folder = settings.home / "spool" / slot_key(self.slot)
-        self._has_abandoned = True
+        self._has_abandoned, self._has_command = True, False
         orphans.adopt()
         self._spare = JobProcess(self._environment)
 
@@ -66,6 +71,8 @@ class Runner:
     def close(self, timeout: float) -> None:
         """Hand back the run in progress, and end the waiting job process."""
         self.stopping.set()
+        if self._has_command:
+            timeout = command_stop_seconds(self._settings)
         if self._busy.acquire(timeout=timeout):
             self._end_job()
 
@@ -98,7 +105,8 @@ class Runner:
         fields = {"run": assignment.run_id, "slot": self.slot.name}
         log.info("%s took run %s", self.slot.name, assignment.run_id, extra=fields)
         mask = Mask(self._environment.secrets)
-        sender = self._sender_for(assignment)
+        sender, self._has_command = self._sender_for(assignment), bool(assignment.command)
+        sender.delivery.must_be_whole = not self._has_command
         if self._spare.exit_code is not None:
             self._end_job()
             self._spare = JobProcess(self._environment)
@@ -121,6 +129,7 @@ class Runner:
         while not sender.wait(_LAST_SEND_SECONDS) and not self.stopping.is_set():
             pass
         sender.close()
+        self._has_command = False
         log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
         # Only now: importing torch beside a job would slow it and skew its timings.
         self._spare = JobProcess(self._environment)
@@ -148,12 +157,27 @@ class Runner:
         bundle = None
         if reference:
             bundle = self._transport.request("GET", f"/bundles/{reference.digest}").content
+        watching = self._spare, sender, assignment, self._settings, self.stopping, mask
+        if assignment.command:
+            attempt = Transport(Credentials(self._transport.url, assignment.token), retries=0)
+            launch = Launch(
+                assignment=assignment,
+                command=assignment.command,
+                plan=self._plan,
+                supervisor=CommandSupervisor(*watching),
+                sender=sender,
+                reader=self._transport,
+                writer=attempt,
+            )
+            with contextlib.closing(attempt):
+                return launch.run(folder, bundle)
         spec = workspace.prepare(folder, assignment, bundle)
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
+        if stored := stored_at(spec.probe.get("checkpoint")):
+            place = Path(tempfile.mkdtemp(dir=folder))
+            spec.probe["checkpoint"] = str(download(self._transport, *stored, place, sender.send))
         self._environment.hand_over(folder)
-        return Supervisor(self._spare, sender, assignment, self._settings, self.stopping, mask).run(
-            spec
-        )
+        return Supervisor(*watching).run(spec)
 
     def _end_job(self) -> None:
         self._spare.close()

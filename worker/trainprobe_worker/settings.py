@@ -23,3 +23,5 @@ class WorkerSettings(SharedSettings):
     flush_seconds: PositiveFloat = 0.2
     silence_seconds: PositiveFloat = 900
     kill_seconds: PositiveFloat = 3
+    save_seconds: PositiveFloat = 60
+    output_seconds: PositiveFloat = 60

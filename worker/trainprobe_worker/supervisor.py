@@ -12,11 +12,11 @@ from trainprobe_common.protocol import Assignment, Outcome
 from trainprobe_common.redaction import Mask
 from trainprobe_common.schemas import Console
 from trainprobe_worker import crashes
-from trainprobe_worker.messages import Done, JobSpec, Message, Ready
+from trainprobe_worker.messages import CommandSpec, Done, JobSpec, Message, Ready
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
 
-_TICK_SECONDS = 0.05
+TICK_SECONDS = 0.05
 
 
 class Supervisor:
@@ -37,15 +37,14 @@ class Supervisor:
         self._began: float | None = None
         self._heard = self._weighed = 0.0
 
-    def run(self, spec: JobSpec) -> Outcome:
+    def run(self, spec: JobSpec | CommandSpec) -> Outcome:
         self._job.start(spec)
         while (outcome := self._outcome()) is None:
-            self._forward(self._job.read(_TICK_SECONDS))
-        if outcome.state == "cancelled":
-            self._ask_to_stop()
+            self._forward(self._job.read(TICK_SECONDS))
+        self._ask_to_stop(outcome)
         self._job.signal(signal.SIGKILL)
         self._forward(self._job.read_rest())
-        for piece in self._console.admit(self._mask.rest()) + self._console.ending():
+        for piece in self._console.admit(self._last_text()) + self._console.ending():
             self._sender.send(piece)
         return outcome
 
@@ -59,8 +58,14 @@ class Supervisor:
             elif not isinstance(message, Console):
                 self._sender.send(message)
             else:
-                for piece in self._console.admit(self._mask.piece(message.text)):
-                    self._sender.send(piece)
+                self._print(message.text)
+
+    def _print(self, text: str) -> None:
+        for piece in self._console.admit(self._mask.piece(text)):
+            self._sender.send(piece)
+
+    def _last_text(self) -> str:
+        return self._mask.rest()
 
     def _outcome(self) -> Outcome | None:
         """How the attempt ends, once that is settled."""
@@ -74,11 +79,14 @@ class Supervisor:
             return Outcome(state="cancelled")
         if self._stopping.is_set() or self._sender.is_dismissed or delivery.receipt.release:
             return Outcome(state="released")
-        if delivery.refusal:
+        if delivery.refusal and delivery.must_be_whole:
             return _failed(Failure(cause=delivery.refusal))
         if exit_code is not None:
-            return self._stopped(crashes.cause_of_exit(exit_code))
-        return self._past_a_limit()
+            return self._exited(exit_code)
+        return self._past_a_limit() or self._hanging()
+
+    def _exited(self, code: int) -> Outcome:
+        return self._stopped(crashes.cause_of_exit(code))
 
     def _past_a_limit(self) -> Outcome | None:
         if self._began is None:
@@ -96,7 +104,10 @@ class Supervisor:
                 f"The job passed its time limit of {time_limit:g} s",
                 "Raise --time-limit, or ask for fewer steps.",
             )
-        if now - self._heard > self._settings.silence_seconds:
+        return None
+
+    def _hanging(self) -> Outcome | None:
+        if self._began and time.monotonic() - self._heard > self._settings.silence_seconds:
             return self._stopped(
                 f"The job was silent for {self._settings.silence_seconds:g} s and seems to hang",
                 "If it is only slow, print progress, or raise TRAINPROBE_SILENCE_SECONDS.",
@@ -106,13 +117,15 @@ class Supervisor:
     def _stopped(self, cause: str, remedy: str = "") -> Outcome:
         return _failed(crashes.with_stack(cause, self._job.stack(), remedy))
 
-    def _ask_to_stop(self) -> None:
+    def _ask_to_stop(self, outcome: Outcome) -> None:
+        if outcome.state != "cancelled":
+            return
         self._job.signal(signal.SIGTERM)
         deadline = time.monotonic() + self._settings.kill_seconds
         while self._job.exit_code is None and time.monotonic() < deadline:
             if self._stopping.is_set():
                 return
-            self._forward(self._job.read(_TICK_SECONDS))
+            self._forward(self._job.read(TICK_SECONDS))
 
 
 def _failed(failure: Failure) -> Outcome:

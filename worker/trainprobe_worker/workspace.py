@@ -26,32 +26,51 @@ def project_folder(workspace: Path, assignment: Assignment) -> Path:
 
 
 def prepare(workspace: Path, assignment: Assignment, bundle: bytes | None) -> JobSpec:
-    """Unpack the code, and say how to run it."""
+    """Unpack the code, and say how to probe it."""
     code, project = assignment.code, project_folder(workspace, assignment)
-    project.mkdir()
     spec = JobSpec(
         target=code.example or "",
-        cwd=str(project),
+        cwd=str(unpack(workspace, assignment, bundle)),
         probe=assignment.probe,
         params=assignment.params,
         seed=assignment.seed,
         cache=assignment.terms.cache,
     )
-    if code.bundle is None or bundle is None:
-        return spec
+    if code.bundle:
+        spec.target = f"{project / code.bundle.file}:{code.factory}"
+        spec.script, spec.file = code.script, code.bundle.file
+        spec.missing_file_hint = "" if _is_at_home(code.bundle.origin) else _REMOTE_HINT
+    return spec
+
+
+def unpack(workspace: Path, assignment: Assignment, bundle: bytes | None) -> Path:
+    """Gives the folder to start in."""
+    project = project_folder(workspace, assignment)
+    project.mkdir()
+    if assignment.code.bundle is None or bundle is None:
+        return project
     archive.unpack(bundle, project)
     (project / ".git").mkdir(exist_ok=True)  # marks the root, for imports and for the cache's key
-    spec.target = f"{project / code.bundle.file}:{code.factory}"
-    spec.script, spec.file = code.script, code.bundle.file
-    origin = code.bundle.origin
-    at_home = bool(origin and origin.machine == machine_id() and os.access(origin.root, os.R_OK))
-    if origin:
-        if at_home:
-            _link_what_was_left_out(Path(origin.root), project)
-        spec.cwd = str(_where_the_user_stood(origin, project, at_home))
-    if not at_home:
-        spec.missing_file_hint = _REMOTE_HINT
-    return spec
+    if (origin := assignment.code.bundle.origin) is None:
+        return project
+    if at_home := _is_at_home(origin):
+        _link_what_was_left_out(Path(origin.root), project)
+    return _where_the_user_stood(origin, project, at_home)
+
+
+def relocated(word: str, workspace: Path, assignment: Assignment) -> str:
+    """A word that names an uploaded file from outside the project must name the job's copy."""
+    origin = assignment.code.bundle.origin if assignment.code.bundle else None
+    if origin and (word.startswith("/") or not Path(origin.cwd).is_relative_to(origin.root)):
+        named = Path(os.path.normpath(Path(origin.cwd, word)))
+        if named.is_relative_to(origin.root):
+            copy = project_folder(workspace, assignment) / named.relative_to(origin.root)
+            return str(copy) if os.path.isfile(copy) else word  # noqa: PTH113 - any length will do
+    return word
+
+
+def _is_at_home(origin: Origin | None) -> bool:
+    return bool(origin and origin.machine == machine_id() and os.access(origin.root, os.R_OK))
 
 
 def _where_the_user_stood(origin: Origin, project: Path, at_home: bool) -> Path:

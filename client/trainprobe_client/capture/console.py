@@ -40,6 +40,27 @@ class ConsoleCap:
         return _events(gap + self._tail)
 
 
+class Lines:
+    """Gives text back in whole lines, so that no secret is cut in two, and with only the last
+    state of a line that a progress bar redraws. One thread may add while another takes."""
+
+    def __init__(self) -> None:
+        self._written: deque[str] = deque()
+        self._unfinished, self._since = "", 0.0
+        self.add = self._written.append
+
+    def take(self, everything: bool) -> str:
+        fresh = "".join([self._written.popleft() for _ in range(len(self._written))])
+        if not self._unfinished:
+            self._since = time.monotonic()
+        *lines, self._unfinished = map(_last_drawn, (self._unfinished + fresh).split("\n"))
+        text = "".join(f"{line}\n" for line in lines)
+        is_overdue = not lines and time.monotonic() - self._since > _UNFINISHED_LINE_SECONDS
+        if everything or is_overdue or len(self._unfinished) > _EVENT_CHARACTERS:
+            text, self._unfinished = text + self._unfinished, ""
+        return text
+
+
 class ConsoleCapture:
     """What this process writes to `sys.stdout` and `sys.stderr`, which still gets there."""
 
@@ -51,7 +72,7 @@ class ConsoleCapture:
 
     def take(self, everything: bool) -> list[Console]:
         is_last = self._is_closed and not self._has_ended
-        text = "".join(tee.take(everything) for tee in self._tees)
+        text = "".join(tee.lines.take(everything) for tee in self._tees)
         events = self._cap.admit(self._mask.whole(text)) if text else []
         self._has_ended |= is_last
         return events + self._cap.ending() if is_last else events
@@ -68,27 +89,14 @@ class _Tee:
     def __init__(self, stream: Any) -> None:
         self._stream, self._write = stream, stream.write
         self._pid: int | None = os.getpid()
-        self._written: deque[str] = deque()
-        self._unfinished, self._since = "", 0.0
+        self.lines = Lines()
         with contextlib.suppress(AttributeError):
             stream.write = self
 
     def __call__(self, text: Any, /) -> Any:
         if self._pid == os.getpid() and isinstance(text, str):
-            self._written.append(text)
+            self.lines.add(text)
         return self._write(text)
-
-    def take(self, everything: bool) -> str:
-        """Whole lines, so that no secret is cut in two."""
-        fresh = "".join([self._written.popleft() for _ in range(len(self._written))])
-        if not self._unfinished:
-            self._since = time.monotonic()
-        *lines, self._unfinished = map(_last_drawn, (self._unfinished + fresh).split("\n"))
-        text = "".join(f"{line}\n" for line in lines)
-        is_overdue = not lines and time.monotonic() - self._since > _UNFINISHED_LINE_SECONDS
-        if everything or is_overdue or len(self._unfinished) > _EVENT_CHARACTERS:
-            text, self._unfinished = text + self._unfinished, ""
-        return text
 
     def close(self) -> None:
         self._pid = None

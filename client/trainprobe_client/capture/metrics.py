@@ -50,6 +50,11 @@ class MetricLog:
     def next_step(self) -> int:
         return max(0, int(self._next_step))
 
+    @property
+    def present_step(self) -> tuple[float, bool]:
+        """The last that was logged, and whether it is relative."""
+        return max(0, self.next_step - 1), self.is_relative
+
     def add(self, metrics: Mapping[Any, Any], step: Any = None) -> None:
         if step is not None and type(step) is not int:
             step = self._copy("step", step)

@@ -1,5 +1,6 @@
 """All that one tracked process gathers, for its sender to collect."""
 
+import math
 import time
 
 from trainprobe_client.capture.console import ConsoleCapture
@@ -12,10 +13,10 @@ _SAMPLE_SECONDS = 10
 
 
 class Recorder:
-    def __init__(self, mask: Mask, *, is_resumed: bool, console: bool) -> None:
+    def __init__(self, mask: Mask, *, is_resumed: bool, console: bool, gpus: bool) -> None:
         self.metrics = MetricLog(is_resumed=is_resumed)
         self._console = ConsoleCapture(mask) if console else None
-        self._sampled_at = 0.0
+        self._sampled_at = 0.0 if gpus else math.inf
 
     def collect(self, everything: bool) -> list[JobEvent]:
         events: list[JobEvent] = [*self.metrics.take()]

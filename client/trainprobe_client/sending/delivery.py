@@ -46,6 +46,10 @@ class Delivery:
         self.refusal: str | None = None
         self._transport, self._spool, self._abandoned = transport, spool, abandoned
         self._attempt = spool.header.attempt
+        #: A probe's answer cannot be trusted without all its results, so a refusal fails it.
+        self.must_be_whole = isinstance(self._attempt, Segment)
+        #: What the server calls the run, once it has answered.
+        self.run_id: str | None = None
         self._segment: Segment | None = None
         if isinstance(self._attempt, Segment) and not abandoned:
             self._segment = self._attempt.model_copy()
@@ -102,7 +106,7 @@ class Delivery:
             self._post(segment, "heartbeat", None)
         if segment.sequence < self._accepted:
             self._spool.rewind()
-        self._segment = segment
+        self._segment, self.run_id = segment, segment.run_id
         return segment
 
     def _send_joined(self, batches: list[EventBatch]) -> None:
@@ -145,8 +149,7 @@ class Delivery:
                 self._remember(self.refusal)
 
     def _with_refusal(self, batch: EventBatch) -> EventBatch:
-        """A probe's answer cannot be trusted without all its results."""
-        if self.refusal and batch.end and isinstance(self._attempt, Segment):
+        if self.refusal and batch.end and self.must_be_whole:
             failed = Outcome(state="failed", failure=Failure(cause=self.refusal))
             return batch.model_copy(update={"end": failed})
         return batch

@@ -50,6 +50,8 @@ def _load(content: Mapping[str, Any], trainer: Trainer, path: str) -> None:
 
 
 def _read(file: Path) -> Mapping[str, Any]:
+    if str(file).startswith("run:"):
+        raise WorkloadError(f"{file} is on the server. Submit the probe, or use `Client.download`.")
     if not file.is_file():
         raise WorkloadError(
             f"There is no checkpoint {file}. It must be a file on the machine that runs the probe."

@@ -6,15 +6,17 @@ from fastapi import APIRouter, Body, Header, Query, Response
 from sqlalchemy.orm import Session
 
 from trainprobe.words import counted
-from trainprobe_common.schemas import Changes, Grid, Name, Run, RunPage, Submission
+from trainprobe_common.schemas import Changes, Grid, Launch, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
 from trainprobe_server.store import (
     deleting,
     editing,
+    launching,
     lifecycle,
     models,
+    pieces,
     queue,
     runs,
     search,
@@ -60,6 +62,21 @@ def submit_grid(
     return RunPage(runs=made, total=len(made))
 
 
+@router.post("/launches", status_code=201)
+def launch(
+    request: Launch,
+    caller: Member,
+    services: Shared,
+    idempotency_key: Annotated[Name | None, Header()] = None,
+) -> Run:
+    """Queue a command, such as the real training run."""
+    limit = services.settings.max_queued_per_user
+    with services.database.write() as session:
+        run = runs.describe(launching.launch(session, caller.user, request, idempotency_key, limit))
+    services.changed(run.id, may_wait=True)
+    return run
+
+
 @router.get("/runs", response_model=RunPage)
 def list_runs(query: Annotated[search.RunQuery, Query()], _: Viewer, services: Shared) -> Response:
     """Runs, by default the newest first."""
@@ -90,8 +107,9 @@ def change_run(run_id: str, changes: Changes, caller: Member, services: Shared) 
 
 @router.delete("/runs/{run_id}", status_code=204)
 def delete_run(run_id: str, caller: Member, services: Shared) -> None:
-    """Delete a run that is not running, for good."""
+    """Delete a run that is not running, and its files, for good."""
     deleting.delete_run(services.database, run_id, caller.user)
+    pieces.discard_due(services.database, services.files, run_id)
     services.changed(run_id)
 
 

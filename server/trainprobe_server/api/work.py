@@ -68,7 +68,7 @@ def write_events(
         appended = attempts.write(session, run, attempt, batch, services.settings)
         receipt = attempts.receipt(session, run, attempt)
     if batch.end:
-        services.changed(run_id, may_wait=run.state == "queued")
+        services.changed(run_id, may_wait=run.state == "queued" or run.slots > 1)
         services.database.free_space(least_pages=_PAGES_WORTH_FREEING)  # pending points left them
     else:
         services.broadcaster.publish(run_id, appended.messages)

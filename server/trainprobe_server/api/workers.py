@@ -31,12 +31,13 @@ def get_workers(_: Viewer, services: Shared) -> Workers:
 
 @router.patch("/slots/{key}", status_code=204)
 def change_slot(key: str, changes: SlotChanges, _: Admin, services: Shared) -> None:
-    """Pause, drain or resume a slot. It stays so when its worker restarts."""
+    """Pause, drain, resume or reserve a slot. It stays so when its worker restarts."""
     with services.database.write() as session:
         slot = session.get(Slot, key) if key.isprintable() else None
         if slot is None:
             raise NotFound("There is no such slot. `trainprobe slots` shows them.")
-        slot.mode = changes.mode
+        for name, value in changes.model_dump(exclude_none=True).items():
+            setattr(slot, name, value)
     services.notifier.notify()
 
 
@@ -48,5 +49,6 @@ def _status(session: Session, slot: slots.SlotState, any_waits: bool) -> SlotSta
         dict(slot.claim.slot)
         | {"key": slot.key, "version": slot.claim.version, "mode": slot.mode, "online": slot.online}
         | {"run": slot.run_id and runs.describe(runs.get(session, slot.run_id))}
+        | {"probes_only": slot.probes_only}
         | {"idle_because": None if slot.run_id else idle}
     )

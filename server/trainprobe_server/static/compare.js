@@ -12,7 +12,7 @@ import { readReport } from "./fold.js";
 import { formatValue } from "./format.js";
 import { answerChart, overlaidCharts } from "./overlay.js";
 import { parallelCoordinates } from "./parallel.js";
-import { options, part } from "./widgets.js";
+import { isTraining, options, part } from "./widgets.js";
 
 const MOST = 200;
 const BUCKETS_IN_ALL = 10_000;
@@ -160,7 +160,7 @@ function showSummaries(rows, metrics, plotted) {
     [table, value],
     () => isPossible && params.length > 1 && parallelCoordinates(rows, params, value),
   );
-  const mayGroup = params.length > 0 && runs.some((run) => run.kind === "tracked");
+  const mayGroup = params.length > 0 && runs.some(isTraining);
   const offered = [...new Set([...(mayGroup ? params : []), ...allFromAddress("by")])];
   fillIfChanged(part("grouping"), offered, () => offered.length > 0 && groupControls(offered));
   fillIfChanged(part("groups"), [...groups], () =>
@@ -215,6 +215,6 @@ function showCharts(answer) {
   board.show(
     { ...(answer && { answer: answer.chart }), ...(banded?.charts ?? overlaid) },
     (series) => banded?.sources.get(series) ?? sourceOf(series),
-    { adjustable: runs.some((run) => run.kind === "tracked") },
+    { adjustable: runs.some(isTraining) },
   );
 }

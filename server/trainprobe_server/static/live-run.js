@@ -3,6 +3,7 @@
 import { api, notify, notifyOf } from "./api.js";
 import { smoothingQuery } from "./board.js";
 import { emptyReport, foldEvent, readReport } from "./fold.js";
+import { isTraining } from "./widgets.js";
 
 const ENDED = ["succeeded", "failed", "cancelled"];
 const RETRY_MILLISECONDS = 700;
@@ -73,7 +74,7 @@ export class LiveRun {
 
   #hear(event) {
     // A tracked run's summary changes with the server's findings, which are no events.
-    const isJudged = event.type === "summary" && this.run.kind === "tracked";
+    const isJudged = event.type === "summary" && isTraining(this.run);
     if (isJudged || event.type === "state" || this.#needsRedrawing(event)) {
       this.load();
       return;
@@ -84,8 +85,7 @@ export class LiveRun {
       this.console = (this.console + event.text).slice(-CONSOLE_CHARACTERS);
     } else {
       foldEvent(this.report, event);
-      if (event.type === "rows" && this.run.kind === "tracked" && !event.stage)
-        this.#noteLatest(event);
+      if (event.type === "rows" && isTraining(this.run) && !event.stage) this.#noteLatest(event);
     }
     this.#onChange();
   }
@@ -95,8 +95,8 @@ export class LiveRun {
     if (type !== "rows") return false;
     this.#rowsSinceLoad += numbers.step?.length ?? 0;
     const last = this.report.series[stage ? `${stage}/${series}` : series]?.step?.at(-1);
-    const repeats = this.run.tracked && this.run.attempt > 1 && numbers.step?.[0] < last;
-    return repeats || (this.run.tracked && this.#rowsSinceLoad > MOST_LIVE_ROWS);
+    const repeats = isTraining(this.run) && this.run.attempt > 1 && numbers.step?.[0] < last;
+    return repeats || (isTraining(this.run) && this.#rowsSinceLoad > MOST_LIVE_ROWS);
   }
 
   #noteLatest({ series, numbers: { step, value } }) {

@@ -4,15 +4,19 @@ import { api } from "./api.js";
 import { h } from "./dom.js";
 import { hasEnded } from "./live-run.js";
 import { pictureOf } from "./picture.js";
+import { launchButton, relaunchButton } from "./run-launch.js";
 import { ask, field, mayChange } from "./widgets.js";
 
 export function actionsFor(live, board) {
   const [run, reload] = [live.run, () => live.load()];
   const mine = mayChange(run);
+  const mayRun = run.code && document.body.dataset.role !== "viewer";
   return [
     mine && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
-    run.code &&
-      document.body.dataset.role !== "viewer" &&
+    mayRun && live.report.recipe?.command && launchButton(run, live.report.recipe.command),
+    mayRun && run.kind === "command" && relaunchButton(run),
+    mayRun &&
+      run.kind === "probe" &&
       h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
     h(
       "a",
@@ -65,7 +69,7 @@ function edit(run, reload) {
 }
 
 function remove(run) {
-  const warning = h("p", {}, `${run.name} and all its points will be gone for good.`);
+  const warning = h("p", {}, `${run.name} and all its points and files will be gone for good.`);
   ask("Delete the run?", warning, "Delete for good", async () => {
     await api(`/runs/${run.id}`, { method: "DELETE" });
     location.assign("/");

@@ -4,7 +4,7 @@ import { api, notifyOf } from "./api.js";
 import { facts, fill, h } from "./dom.js";
 import { options } from "./widgets.js";
 
-export async function showCode(container, { code: { example, bundle, factory }, script }) {
+export async function showCode(container, { code: { example, bundle, factory }, script, probe }) {
   if (!bundle) {
     fill(container, h("p", {}, "The built-in example ", h("code", {}, example), "."));
     return;
@@ -16,6 +16,8 @@ export async function showCode(container, { code: { example, bundle, factory }, 
   };
   try {
     const files = Object.keys(await api(`${path}/files`)).map((name) => [name, name]);
+    const named = files.find(([name]) => probe.command?.includes(name)) ?? files[0];
+    const first = bundle.file || named?.[0];
     const onchange = ({ target }) => open(target.value).catch(notifyOf);
     const commit =
       bundle.git?.commit &&
@@ -23,19 +25,19 @@ export async function showCode(container, { code: { example, bundle, factory }, 
     fill(
       container,
       facts([
-        script ? ["arguments", script.args.join(" ")] : ["factory", factory],
+        script ? ["arguments", script.args.join(" ")] : ["factory", bundle.file && factory],
         ["commit", commit],
         ["files", files.length],
       ]),
       h(
         "div",
         { class: "toolbar" },
-        h("select", { "aria-label": "File", onchange }, options(files, bundle.file)),
+        h("select", { "aria-label": "File", onchange }, options(files, first)),
         h("a", { class: "button", href: `/api/v1${path}`, download: "code.zip" }, "Download all"),
       ),
       text,
     );
-    await open(bundle.file);
+    if (first) await open(first);
   } catch (error) {
     notifyOf(error);
   }

@@ -8,12 +8,23 @@ import { hasEnded, LiveRun } from "./live-run.js";
 import { chartsInOrder, ReportView, settingsSection, setupOf } from "./report-view.js";
 import { actionsFor } from "./run-actions.js";
 import { showCode } from "./run-code.js";
-import { age, part, progressBar, settingsText, stateBadge, table, throttled } from "./widgets.js";
+import { FilesView } from "./run-files.js";
+import { launchesOf } from "./run-launch.js";
+import {
+  age,
+  isTraining,
+  part,
+  progressBar,
+  settingsText,
+  stateBadge,
+  table,
+  throttled,
+} from "./widgets.js";
 
 const board = new Board(() => live.thinned.length && live.load());
 const view = new ReportView(part("report"), { element: board.element, show: showCharts });
 const live = new LiveRun(part("run").dataset.id, throttled(show));
-const isTraining = () => live.run.kind === "tracked";
+const files = new FilesView(part("files"), part("run").dataset.id);
 const secondsBetween = (start, end) =>
   start && end && formatDuration((new Date(end) - new Date(start)) / 1000);
 
@@ -23,7 +34,7 @@ part("code-card").addEventListener("toggle", () => showCode(part("code"), live.r
 
 function show() {
   const { run, report } = live;
-  const labels = [run.state, run.name, run.project, run.tags, run.note];
+  const labels = [run.state, run.name, run.project, run.tags, run.note, report.recipe?.command];
   document.title = `${run.name} · trainprobe`;
   fillIfChanged(part("name"), run.name, () => run.name);
   fillIfChanged(part("state"), [run.state, run.cancel_requested], () => stateBadge(run));
@@ -33,31 +44,35 @@ function show() {
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
   // A tracked run's summary repeats its gravest finding.
-  view.show(isTraining() ? { ...report, summary: "" } : report, {
+  view.show(isTraining(live.run) ? { ...report, summary: "" } : report, {
     running: run.state === "running",
   });
+  fillIfChanged(part("launches"), report.recipe?.command, () => report.recipe && launchesOf(run));
+  if (isTraining(run)) files.follow(run);
   showConsole(live.console);
   fillIfChanged(part("setup"), [report.device, report.cost, run.environment], () => [
-    isTraining() ? settingsSection("Config", run.params) : setupOf(report),
+    isTraining(live.run) ? settingsSection("Config", run.params) : setupOf(report),
+    run.kind === "command" &&
+      settingsSection("Launch", { ...run.probe, command: run.probe.command.join(" ") }),
     settingsSection("Process", run.environment),
     settingsSection("Terms", run.terms),
   ]);
-  part("code-card").hidden = !run.code;
+  part("code-card").hidden = !(run.code?.bundle || run.code?.example);
   fillIfChanged(part("attempts"), live.attempts, () => attempts(live.attempts));
 }
 
 function showCharts(report) {
   const inOwnColour = (chart) =>
-    isTraining() && chart.traces.length === 1 && !chart.traces[0].split
+    isTraining(live.run) && chart.traces.length === 1 && !chart.traces[0].split
       ? { ...chart, traces: [{ ...chart.traces[0], colour: colourOf(live.run.id) }] }
       : chart;
   // The user's own metrics come before what was gathered beside them.
-  const isGathered = ([name]) => isTraining() && /^(monitor[ \d]*|system)\//.test(name);
+  const isGathered = ([name]) => isTraining(live.run) && /^(monitor[ \d]*|system)\//.test(name);
   const charts = chartsInOrder(report).sort((a, b) => isGathered(a) - isGathered(b));
   board.show(
     Object.fromEntries(charts.map(([name, chart]) => [name, inOwnColour(chart)])),
     (name) => seriesSource(live, name, live.generation),
-    { adjustable: isTraining() },
+    { adjustable: isTraining(live.run) },
   );
 }
 
@@ -68,12 +83,14 @@ function byline(run) {
   const parts = [
     run.probe.kind,
     run.project,
-    !isTraining() && settingsText(run.params),
+    !isTraining(live.run) && settingsText(run.params),
     run.owner,
     age(run.created_at),
     took && `took ${took}`,
     recipe,
-    run.parent && h("a", { href: `/runs/${run.parent}` }, "its parent"),
+    run.parent &&
+      run.parent !== run.recipe &&
+      h("a", { href: `/runs/${run.parent}` }, "its parent"),
   ];
   return [
     parts.filter(Boolean).flatMap((item, index) => (index ? [" · ", item] : [item])),
@@ -95,7 +112,7 @@ function progress(run) {
   return h(
     "div",
     { class: "progress" },
-    !run.tracked && progressBar(run),
+    !run.tracked && !isTraining(run) && progressBar(run),
     h("span", { class: "muted" }, withCode(activity)),
   );
 }

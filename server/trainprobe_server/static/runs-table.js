@@ -4,12 +4,20 @@ import { addressWith, fromAddress } from "./address.js";
 import { columnHeading, columnLabel, formatCell, isParam, sortable } from "./columns.js";
 import { h, withCode } from "./dom.js";
 import { formatValue } from "./format.js";
-import { age, progressBar, runLink, settingsText, stateBadge, table } from "./widgets.js";
+import {
+  age,
+  isTraining,
+  progressBar,
+  runLink,
+  settingsText,
+  stateBadge,
+  table,
+} from "./widgets.js";
 
 export function runsTable(runs, columns, selection, go) {
   const showsMetrics = !columns.every(isParam);
   const answerOf = (run) => answer(run, showsMetrics);
-  const hasProbes = runs.some((run) => run.kind !== "tracked");
+  const hasProbes = runs.some((run) => !isTraining(run));
   const tells = (key) =>
     fromAddress("sort") === key || runs.some((run) => run[key] !== runs[0][key]);
   const plain = (key, label, draw) => [
@@ -97,13 +105,13 @@ function answer(run, showsMetrics) {
     const place = `Number ${run.waiting.place} in the queue. `;
     return h("span", { class: "muted" }, place, withCode(run.waiting.reason));
   }
-  if (run.state === "running" && !run.tracked)
+  if (run.state === "running" && run.kind === "probe" && !run.tracked)
     return [h("span", { class: "muted" }, run.activity || "Starting"), progressBar(run)];
   const finding = run.findings.find(({ severity }) => severity !== "note");
   if (finding && !run.failure)
     return h("span", { class: `clamp flagged ${finding.severity}` }, withCode(finding.message));
   const latest = Object.entries(run.values)
-    .slice(0, showsMetrics && run.kind === "tracked" ? 0 : 3)
+    .slice(0, showsMetrics && isTraining(run) ? 0 : 3)
     .map(([name, value]) => `${name} ${formatValue(value)}`);
   const text =
     run.failure?.cause || run.summary || [run.activity, ...latest].filter(Boolean).join(" · ");

@@ -3,13 +3,17 @@
 import { h } from "./dom.js";
 import { formatAge, formatSetting } from "./format.js";
 
+/** Whether it logs metrics, as a probe does not. */
+export const isTraining = (run) => run.kind === "tracked" || run.kind === "command";
+
 export function stateBadge(run) {
   const label = run.state === "running" && run.cancel_requested ? "stopping" : run.state;
   return h("span", { class: `state ${run.state}` }, label);
 }
 
 export function progressBar(run) {
-  return h("progress", { max: 1, value: run.progress, "aria-label": "Progress" });
+  const value = run.kind === "command" ? null : run.progress;
+  return h("progress", { max: 1, value, "aria-label": "Progress" });
 }
 
 export function age(time) {

@@ -39,12 +39,16 @@ function patchButton(label, title, path, body) {
 
 function slotRow(slot) {
   const { run, mode } = slot;
-  const set = (label, title, wanted) =>
-    patchButton(label, title, `/slots/${slot.key}`, { mode: wanted });
+  const set = (label, title, body) => patchButton(label, title, `/slots/${slot.key}`, body);
   const controls = [
-    mode !== "active" && set("Resume", "Take runs again", "active"),
-    mode === "active" && set("Drain", "Finish the present run, and take no more", "draining"),
-    mode !== "paused" && set("Pause", "Hand the present run back, and take no more", "paused"),
+    mode !== "active" && set("Resume", "Take runs again", { mode: "active" }),
+    mode === "active" &&
+      set("Drain", "Finish the present run, and take no more", { mode: "draining" }),
+    mode !== "paused" &&
+      set("Pause", "Hand the present run back, and take no more", { mode: "paused" }),
+    slot.probes_only
+      ? set("Unreserve", "Take launched runs too", { probes_only: false })
+      : set("Reserve", "Keep it for probes", { probes_only: true }),
   ];
   const [tone, state] = !slot.online
     ? ["lost", "offline"]
@@ -56,7 +60,7 @@ function slotRow(slot) {
   return [
     [
       h("strong", {}, `${slot.worker}/${slot.name}`),
-      h("small", {}, `serves ${slot.queues.join(", ")}`),
+      h("small", {}, `serves ${slot.queues.join(", ")}`, slot.probes_only && ", probes only"),
     ],
     slot.device + (slot.memory_gb ? `, ${Math.round(slot.memory_gb)} GB` : ""),
     h("span", { class: `state ${tone}` }, state),

@@ -51,11 +51,11 @@ def write(
 
 
 def receipt(session: Session, run: Run, attempt: Attempt) -> Receipt:
-    slot = session.get(Slot, attempt.slot_key) if attempt.slot_key else None
+    keys = filter(None, [attempt.slot_key, *attempt.other_slot_keys])
     return Receipt(
         sequence=attempt.sequence,
         cancel=run.cancel_requested,
-        release=bool(slot and slot.mode == "paused"),
+        release=any(session.get_one(Slot, key).mode == "paused" for key in keys),
     )
 
 

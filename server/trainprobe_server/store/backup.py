@@ -1,4 +1,4 @@
-"""Backups: a zip file with a manifest and each table as lines of JSON.
+"""Backups: a zip file with a manifest, each table as lines of JSON, and the runs' files.
 
 It restores into either database, and into any later version: the schema is first built as it
 was, then filled, then migrated.
@@ -9,26 +9,46 @@ import itertools
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, func, insert, inspect, select
+from sqlalchemy import (
+    JSON,
+    Connection,
+    LargeBinary,
+    MetaData,
+    Table,
+    func,
+    insert,
+    inspect,
+    select,
+    update,
+)
 
 import trainprobe_migrations as migrations
 from trainprobe import __version__
 from trainprobe_common.files import draft_of
 from trainprobe_server.errors import StartupError
-from trainprobe_server.store.database import Database
+from trainprobe_server.store.database import Database, Now
+from trainprobe_server.store.file_store import FileStore
+from trainprobe_server.store.models import Piece
 
 _MANIFEST = "manifest.json"
-_ROWS_AT_A_TIME = {"bundles": 1, "pending": 10, "placements": 10}
+_ROWS_AT_A_TIME = {"bundles": 1, "pending": 10, "placements": 10, "files": 10}
+_IN_USE = select(Piece.name).where(Piece.discard_at.is_(None))
+_LONGEST_SECONDS = 24 * 3600
 
 
-def backup(database: Database, file: Path) -> dict[str, int]:
-    """One instant of the database, taken while it is in use. Gives the rows by table."""
+def backup(database: Database, file: Path, store: FileStore | None = None) -> dict[str, int]:
+    """One instant of the database, taken while it is in use, and with a `store` its files too.
+
+    Gives the rows by table.
+    """
     if file.exists():
         raise StartupError(f"{file} exists already. Name a new file.")
-    with database.read() as session, draft_of(file, 0o600) as draft:
+    with _holding_pieces(database), database.read() as session, draft_of(file, 0o600) as draft:
         connection = session.connection()
         if (revision := migrations.current_revision(connection)) is None:
             raise StartupError(f"{database.url} holds no trainprobe data. Check TRAINPROBE_HOME.")
@@ -36,12 +56,14 @@ def backup(database: Database, file: Path) -> dict[str, int]:
             counts = {
                 table.name: _dump(connection, table, archive) for table in _tables(connection)
             }
+            if store and Piece.__tablename__ in counts:
+                _dump_pieces(connection, store, archive)
             manifest = {"trainprobe": __version__, "schema": revision, "rows": counts}
             archive.writestr(_MANIFEST, json.dumps(manifest))
     return counts
 
 
-def restore(database: Database, file: Path) -> dict[str, int]:
+def restore(database: Database, file: Path, store: FileStore | None = None) -> dict[str, int]:
     """Into an empty database, in one transaction."""
     try:
         with zipfile.ZipFile(file) as archive, database.engine.begin() as connection:
@@ -59,9 +81,41 @@ def restore(database: Database, file: Path) -> dict[str, int]:
             for table in _tables(connection):
                 _load(connection, table, archive)
             migrations.upgrade(connection)
+            if store:
+                _load_pieces(connection, store, archive)
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
         raise StartupError(f"{file} is damaged, or no backup: {error}. Nothing changed.") from None
     return dict(manifest["rows"])
+
+
+@contextmanager
+def _holding_pieces(database: Database) -> Iterator[None]:
+    """A checkpoint may be replaced before the backup gets to it."""
+
+    def hold(seconds: float) -> None:
+        with database.engine.begin() as connection:
+            if inspect(connection).has_table(Piece.__tablename__):
+                connection.execute(update(Piece).values(held_until=Now() + seconds))
+
+    hold(_LONGEST_SECONDS)
+    try:
+        yield
+    finally:
+        hold(0)
+
+
+def _dump_pieces(connection: Connection, store: FileStore, archive: zipfile.ZipFile) -> None:
+    for name in connection.scalars(_IN_USE).all():
+        archive.writestr(f"files/{name}", store.read(name), zipfile.ZIP_STORED)
+
+
+def _load_pieces(connection: Connection, store: FileStore, archive: zipfile.ZipFile) -> None:
+    connection.execute(update(Piece).values(held_until=0))
+    connection.execute(update(Piece).where(Piece.discard_at.is_not(None)).values(is_stored=False))
+    packed = set(archive.namelist())
+    for name in connection.scalars(_IN_USE).all():
+        if f"files/{name}" in packed and "/" not in name:
+            store.write(name, archive.read(f"files/{name}"))
 
 
 def _tables(connection: Connection) -> list[Table]:

@@ -13,6 +13,7 @@ from trainprobe_server.store.models import (
     Chunk,
     DeletedRun,
     Event,
+    Piece,
     Run,
     Series,
     User,
@@ -54,6 +55,7 @@ def _remove(session: Session, run: Run) -> None:
     old = Bundle.created_at < Now() - _UPLOAD_GRACE_SECONDS
     connection = session.connection()
     connection.execute(delete(Bundle).where(unused, or_(Bundle.digest == run.bundle_digest, old)))
+    connection.execute(update(Piece).where(Piece.run_id == run.id).values(discard_at=0))
     connection.execute(update(Run).where(Run.parent == run.id).values(parent=None))
 
 

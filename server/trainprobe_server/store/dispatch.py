@@ -3,12 +3,12 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trainprobe_common.protocol import Assignment, Claim
+from trainprobe_common.protocol import Assignment, Claim, Command
 from trainprobe_common.schemas import Code
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import leases, lifecycle, queue, runs, slots
 from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Attempt, Run, Token
+from trainprobe_server.store.models import Attempt, Run, Slot, Token
 
 
 def claim(
@@ -21,7 +21,7 @@ def claim(
         session.refresh(attempt)
     else:
         attempt = Attempt(claim_id=request.id, slot_key=slot.key)
-        run = None if request.unavailable or slot.mode != "active" else _next_run(session, request)
+        run, attempt.other_slot_keys = _next_run(session, slot.key)
     if run is None or attempt.outcome is not None:
         return None
     token = leases.grant(attempt, caller, settings)
@@ -38,14 +38,41 @@ def claim(
         seed=run.seed,
         code=Code.model_validate(run.code),
         terms=runs.terms_of(run),
+        command=_command(session, run, attempt) if run.command else None,
     )
 
 
-def _next_run(session: Session, request: Claim) -> Run | None:
-    """Safe on PostgreSQL by the row lock, and on SQLite because writers begin immediately."""
-    for run_id, needs in queue.in_order(session):
-        if needs.unmet_by(request) is None:
-            still_queued = select(Run).where(Run.id == run_id, Run.state == "queued")
-            if run := session.scalar(still_queued.with_for_update(skip_locked=True, of=Run)):
-                return run
-    return None
+def _next_run(session: Session, key: str) -> tuple[Run | None, list[str]]:
+    """With the other slots that it takes. Safe on PostgreSQL by the row locks, and on SQLite
+    because writers begin immediately."""
+    order = queue.in_order(session)
+    states = slots.read_all(session) if order else []
+    own = next((slot for slot in states if slot.key == key), None)
+    if own is None or own.unavailable or own.is_lent:
+        return None, []
+    for run_id, needs in order:
+        if needs.unmet_by(own):
+            continue
+        others: list[str] = []
+        if needs.slots > 1:
+            machines = needs.machines(states)
+            machine = next((group for group in machines if own in group), [])
+            others = [slot.key for slot in machine if slot.is_free and slot is not own]
+            if len(others) < needs.slots - 1:
+                if machines and machine is machines[0]:
+                    break  # the machine that is nearest to having room keeps its slots free
+                continue
+        still_queued = select(Run).where(Run.id == run_id, Run.state == "queued")
+        if run := session.scalar(still_queued.with_for_update(skip_locked=True, of=Run)):
+            return run, others[: needs.slots - 1]
+    return None, []
+
+
+def _command(session: Session, run: Run, attempt: Attempt) -> Command:
+    others = (session.get_one(Slot, key) for key in attempt.other_slot_keys)
+    return Command(
+        words=run.command or [],
+        watch=run.probe["watch"],
+        other_slots=[slot.claim["slot"]["name"] for slot in others],
+        seconds_before=attempt.started_at - (run.started_at or 0),
+    )

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe.reporting.events import Finding, Severity, Summary
-from trainprobe_server.store import journal, timeline
+from trainprobe_server.store import alerts, journal, timeline
 from trainprobe_server.store.models import Attempt, Metric, Run
 
 _LOSS = re.compile(r"loss|perplexity|cross.?entropy|(?<![a-z])(nll|b?ce|r?mse|mae|ppl)(?![a-z])")
@@ -41,10 +41,22 @@ def has_diverged(losses: ArrayLike, first: float | None) -> NDArray[np.bool_]:
 
 def refresh(session: Session, run: Run) -> None:
     found = [each for each in (_divergence(session, run), _unknown_start(session, run)) if each]
+    if grave := next((each for each in found if each.severity == "error"), None):
+        _act_on_divergence(session, run, grave)
     if (stored := [finding.model_dump() for finding in found]) != run.findings:
         run.findings = stored
         headline = next((finding.message for finding in found if finding.severity != "note"), "")
         journal.append(session, run, run.attempt, [Summary(text=headline)])
+
+
+def _act_on_divergence(session: Session, run: Run, finding: Finding) -> None:
+    """One bad batch must not stop a run, so that takes a second look at later points."""
+    before = next((each for each in run.findings if each["code"] == finding.code), None)
+    if before is None or before["severity"] != "error":
+        alerts.announce(session, run, "diverged", "has diverged", finding.message)
+    elif run.probe.get("stop_on_divergence") and not run.cancel_requested:
+        run.cancel_requested = True
+        run.failure = {"cause": f"It was stopped, as asked. {finding.message}", "traceback": ""}
 
 
 def _divergence(session: Session, run: Run) -> Finding | None:

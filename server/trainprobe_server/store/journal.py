@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 
 from trainprobe.reporting import events
 from trainprobe_common import limits
-from trainprobe_common.schemas import JobEvent, Metrics, StateChanged
+from trainprobe_common.redaction import redact
+from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateChanged
 from trainprobe_server.errors import Invalid, TooLarge
-from trainprobe_server.store import pending, replay
+from trainprobe_server.store import alerts, params, pending, replay
 from trainprobe_server.store.ingest import Arrivals, is_metric
 from trainprobe_server.store.models import Event, Run
 
@@ -37,16 +38,23 @@ def append(
     session: Session, run: Run, attempt: int, batch: Iterable[JobEvent | StateChanged]
 ) -> Appended:
     added, cursor = Appended(), run.cursor
-    # A job's latest attempt speaks for it, and for a tracked run every segment does.
-    counts = run.external or attempt == run.attempt
+    counts = run.carries_on or attempt == run.attempt
     for event in batch:
         if isinstance(event, events.Rows | Metrics):
             cursor = added.points.add(event, cursor)
+        elif isinstance(event, Config):
+            run.params, run.environment = (
+                run.params | redact(event.params),
+                redact(event.environment),
+            )
+            params.index(session, run)
         else:
             cursor += 1
             added.others.append((cursor, event.type, _as_json(event)))
             if counts:
                 _summarise(run, event)
+            if isinstance(event, events.Finding) and event.code == ALERT:
+                alerts.announce(session, run, "custom", "says", event.message)
     added.points.store(session, run, attempt)
     for chart in added.points.charts:
         cursor += 1
@@ -55,7 +63,7 @@ def append(
         place = {"run_id": run.id, "attempt": attempt}
         records = [place | {"cursor": c, "type": t, "payload": p} for c, t, p in added.others]
         session.connection().execute(_ADD, records)
-    if added.points.records and run.kind == "tracked":
+    if added.points.records and run.is_training:
         _note_latest(run, added.points)
     added.cursors, run.cursor = range(run.cursor + 1, cursor + 1), cursor
     return added

@@ -20,7 +20,7 @@ from trainprobe.words import counted
 from trainprobe_common import limits
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import ENDED, State, StateChanged
-from trainprobe_server.store import compaction, journal, timeline
+from trainprobe_server.store import alerts, compaction, journal, timeline
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Json, Run
 
@@ -36,7 +36,8 @@ def enqueue(session: Session, run: Run) -> None:
 
 def start(session: Session, run: Run, attempt: Attempt) -> None:
     _add(session, run, attempt)
-    run.started_at, run.progress, run.summary, run.values = Now(), None, "", {}
+    if run.attempt == 1 or not run.carries_on:
+        run.started_at, run.summary, run.values = Now(), "", {}
     _enter(session, run, "running")
 
 
@@ -89,7 +90,8 @@ def finish(session: Session, run: Run, attempt: Attempt, outcome: Outcome) -> No
     elif outcome.state == "released":
         _retry(session, run, "Its worker handed it back.")
     else:
-        _enter(session, run, outcome.state, failure)
+        is_cancelled = outcome.state == "cancelled"  # perhaps by the server, which then said why
+        _enter(session, run, outcome.state, failure or (run.failure if is_cancelled else None))
 
 
 def expire(session: Session, run: Run, attempt: Attempt, max_attempts: int) -> None:
@@ -100,6 +102,9 @@ def expire(session: Session, run: Run, attempt: Attempt, max_attempts: int) -> N
     lost = select(func.count()).where(Attempt.run_id == run.id, Attempt.outcome == "lost")
     losses = session.scalar(lost) or 0
     if losses < max_attempts or run.cancel_requested:
+        if run.is_training and not run.cancel_requested:
+            sequel = "Its worker fell silent. The run is queued, to carry on from its stored files."
+            alerts.announce(session, run, "lost", "lost its worker", sequel)
         return _retry(session, run, "Its worker fell silent.")
     cause = (
         f"The worker that ran this fell silent, {counted(losses, 'time')}. Look at the "
@@ -145,7 +150,10 @@ def _enter(
     session: Session, run: Run, state: State, failure: Json | None = None, reason: str = ""
 ) -> None:
     assert run.external or run.state not in ENDED
+    is_news = state != run.state
     run.state, run.failure, run.activity = state, failure, ""
+    if is_news:
+        alerts.announce_state(session, run)
     run.ended_at = Now() if state in ENDED else None
     if state in ("running", "succeeded"):
         run.progress = 1 if state == "succeeded" else None

@@ -27,7 +27,7 @@ def refresh_if_due(session: Session, run: Run) -> None:
 
 
 def refresh(session: Session, run: Run) -> None:
-    if run.kind != "tracked" or not run.pending_cells or run.summarised_cursor == run.cursor:
+    if not run.is_training or not run.pending_cells or run.summarised_cursor == run.cursor:
         return
     tails = pending.by_series(pending.load(session, run.id, run.summarised_cursor))
     stored = session.connection().execute(select(Metric).where(Metric.run_id == run.id))

@@ -17,6 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
+from trainprobe_common.schemas import TRAINING
 from trainprobe_server.store.database import Now
 
 Json = dict[str, Any]
@@ -113,6 +114,9 @@ class Run(Base):
     device: Mapped[str | None]
     min_gpu_memory: Mapped[float | None]
     priority: Mapped[int] = mapped_column(default=0)
+    #: A launched run's words, with their secrets. `probe` has them masked, for showing.
+    command: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    slots: Mapped[int] = mapped_column(default=1)
     #: When an admin put it first.
     promoted_at: Mapped[float | None]
 
@@ -140,6 +144,15 @@ class Run(Base):
 
     owner: Mapped[User] = relationship(lazy="joined", innerjoin=True)
     tags: Mapped[list["Tag"]] = relationship(cascade="all, delete-orphan", passive_deletes=True)
+
+    @property
+    def is_training(self) -> bool:
+        return self.kind in TRAINING
+
+    @property
+    def carries_on(self) -> bool:
+        """Whether each attempt adds to the last, where a probe's starts afresh."""
+        return self.external or self.is_training
 
 
 class DeletedRun(Base):
@@ -171,6 +184,7 @@ class Attempt(Base):
     claim_id: Mapped[str] = mapped_column(index=True)
     token_hash: Mapped[str]
     slot_key: Mapped[str | None] = mapped_column(ForeignKey("slots.key"))
+    other_slot_keys: Mapped[list[str]] = mapped_column(JSON, default=list)
     sequence: Mapped[int] = mapped_column(default=0)
     console_characters: Mapped[int] = mapped_column(default=0)
     lease_expires_at: Mapped[float]
@@ -210,6 +224,7 @@ class Slot(Base):
     #: The slot's latest claim, which describes it.
     claim: Mapped[Json]
     mode: Mapped[str] = mapped_column(default="active")
+    probes_only: Mapped[bool] = mapped_column(default=False)
     #: When it counts as gone, unless it claims again or is busy with a run.
     expires_at: Mapped[float]
     #: Cleared by a claim, so that notifications do not pile up.
@@ -313,6 +328,72 @@ class Param(Base):
     name: Mapped[str] = mapped_column(primary_key=True, index=True)
     number: Mapped[float | None]
     text: Mapped[str | None]
+
+
+class File(Base):
+    """A file of a run. An image has a record for each step at which it was saved."""
+
+    __tablename__ = "files"
+    __table_args__ = (Index(None, "run_id", "path"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
+    path: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    step: Mapped[float | None]
+    pieces: Mapped[list[str]] = mapped_column(JSON)
+    saved_at: Mapped[float] = mapped_column(default=Now())
+
+
+class Piece(Base):
+    """An object in the file store. Its record comes first and goes last, so none is forgotten."""
+
+    __tablename__ = "pieces"
+    __table_args__ = (Index(None, "run_id", "digest"),)
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str]
+    owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"), index=True)
+    digest: Mapped[str]
+    size: Mapped[int]
+    is_stored: Mapped[bool] = mapped_column(default=False)
+    #: Set while no file needs it.
+    discard_at: Mapped[float | None] = mapped_column(index=True)
+    #: A backup that is under way needs it.
+    held_until: Mapped[float] = mapped_column(default=0)
+
+
+class Destination(Base):
+    """Where alerts go: about one user's runs, or about everyone's."""
+
+    __tablename__ = "destinations"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    user_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"))
+    label: Mapped[str]
+    url: Mapped[str]
+    events: Mapped[list[str]] = mapped_column(JSON)
+    #: Until when a server is sending to it, or it is left alone after a failure.
+    busy_until: Mapped[float] = mapped_column(default=0)
+    failures: Mapped[int] = mapped_column(default=0)
+    problem: Mapped[str | None]
+    delivered_at: Mapped[float | None]
+
+    user: Mapped[User | None] = relationship()
+
+
+class Alert(Base):
+    """A message that waits to be delivered. It is committed with the change that it tells of."""
+
+    __tablename__ = "alerts"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    destination_id: Mapped[int] = mapped_column(
+        ForeignKey("destinations.id", ondelete="CASCADE"), index=True
+    )
+    run_id: Mapped[str | None]
+    title: Mapped[str]
+    body: Mapped[str]
 
 
 class View(Base):

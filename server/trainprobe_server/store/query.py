@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, and_, false, func, or_, select
 from sqlalchemy.orm import Session
 
+from trainprobe_common.schemas import TRAINING
 from trainprobe_server.errors import Invalid
 from trainprobe_server.store import columns, params
 from trainprobe_server.store.models import Metric, Param, Run, Tag, User
@@ -128,7 +129,7 @@ def _meanings(name: str) -> list[str]:
 
 def _is_a_value(session: Session, column: str) -> bool:
     cells = columns.number(session, column), columns.text(session, column)
-    query = select(Run.id).where(Run.kind != "tracked", or_(*(c.is_not(None) for c in cells)))
+    query = select(Run.id).where(Run.kind.not_in(TRAINING), or_(*(c.is_not(None) for c in cells)))
     return session.scalar(query.limit(1)) is not None
 
 

@@ -27,7 +27,7 @@ _BUCKETS_IN_ALL, _FEWEST_BUCKETS = 50_000, 50
 
 def folded(session: Session, run: Run, attempts: range) -> Report:
     """The report of these attempts, but for its series."""
-    report = Report(options=run.probe, params=run.params, seed=None if run.external else run.seed)
+    report = Report(options=run.probe, params=run.params, seed=None if run.carries_on else run.seed)
     for attempt, payload in journal.payloads(session, run, _FOLDED):
         if attempt in attempts:
             report.add(_EVENT.validate_json(payload))
@@ -37,7 +37,7 @@ def folded(session: Session, run: Run, attempts: range) -> Report:
 def head_of(session: Session, run: Run) -> Report:
     """The run's report, but for its series."""
     report = folded(session, run, shown_attempts(run))
-    if run.kind == "tracked":
+    if run.is_training:
         report.values = run.values
         report.findings[:0] = map(Finding.model_validate, run.findings)
     return report

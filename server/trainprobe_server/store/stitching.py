@@ -89,8 +89,8 @@ def _take_below(waiting: dict[int, Block], step: float) -> dict[int, Block]:
 
 
 def shown_attempts(run: Run) -> range:
-    """A job's report is its latest attempt's, and an external run's is that of every segment."""
-    return range(1 if run.external else run.attempt, run.attempt + 1)
+    """A queued probe's report is its latest attempt's. Any other run's is that of them all."""
+    return range(1 if run.carries_on else run.attempt, run.attempt + 1)
 
 
 def series_of(

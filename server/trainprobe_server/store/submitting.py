@@ -1,4 +1,4 @@
-"""Queueing a run, or a grid of them."""
+"""Queueing a probe, or a grid of them."""
 
 from pathlib import PurePosixPath
 
@@ -9,8 +9,9 @@ from trainprobe import OptionError
 from trainprobe.words import counted
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import archive, limits, schemas
-from trainprobe_server.errors import Invalid, TooMany
-from trainprobe_server.store import bundles, lifecycle, params, runs
+from trainprobe_common.stored_files import stored_at
+from trainprobe_server.errors import Invalid, NotFound, TooMany
+from trainprobe_server.store import bundles, files, lifecycle, params, runs
 from trainprobe_server.store.models import Bundle, Run, User
 
 _SOURCE_FILE = "workload.py"
@@ -20,9 +21,9 @@ def submit(
     session: Session, owner: User, submission: schemas.Submission, key: str | None, limit: int
 ) -> Run:
     """`key` makes it safe to repeat. `limit` is the most runs that one user may have waiting."""
-    if earlier := _earlier(session, owner, [key]):
+    if earlier := already_made(session, owner, [key]):
         return earlier[0]
-    _check_room(session, owner, 1, limit)
+    check_room(session, owner, 1, limit)
     return _enqueue(session, owner, submission, _stored_code(session, submission), key)
 
 
@@ -30,9 +31,9 @@ def submit_grid(
     session: Session, owner: User, grid: schemas.Grid, key: str | None, limit: int
 ) -> list[Run]:
     keys = [key and f"{key}\n{place}" for place in range(len(grid.cells))]  # no header has a "\n"
-    if earlier := _earlier(session, owner, keys):
+    if earlier := already_made(session, owner, keys):
         return earlier
-    _check_room(session, owner, len(keys), limit)
+    check_room(session, owner, len(keys), limit)
     code, shared = _stored_code(session, grid.run), dict(grid.run)
     shared["group"] = grid.run.group or f"grid-{schemas.new_run_id()[:6]}"
     made = []
@@ -48,14 +49,14 @@ def submit_grid(
     return made
 
 
-def _earlier(session: Session, owner: User, keys: list[str | None]) -> list[Run]:
+def already_made(session: Session, owner: User, keys: list[str | None]) -> list[Run]:
     # Holding the owner's row makes a retry wait for the request that it repeats.
     session.get(User, owner.id, with_for_update={"key_share": True})
     same = select(Run).where(Run.owner_id == owner.id, Run.idempotency_key.in_(keys))
     return sorted(session.scalars(same), key=lambda run: keys.index(run.idempotency_key))
 
 
-def _check_room(session: Session, owner: User, wanted: int, limit: int) -> None:
+def check_room(session: Session, owner: User, wanted: int, limit: int) -> None:
     mine = select(func.count()).where(Run.state == "queued", Run.owner_id == owner.id)
     if (waiting := session.scalar(mine) or 0) + wanted > limit:
         raise TooMany(
@@ -71,20 +72,42 @@ def _enqueue(
     code: schemas.Code,
     key: str | None,
 ) -> Run:
-    if submission.parent and session.get(Run, submission.parent) is None:
-        raise Invalid("parent", "There is no run of that id")
-    run = runs.labelled(schemas.new_run_id(), owner, submission, _name_for(code))
-    run.idempotency_key = key
+    try:
+        if stored := stored_at(submission.probe.checkpoint):
+            files.find(session, *stored)
+    except (OptionError, NotFound) as error:
+        raise Invalid("probe.checkpoint", str(error).removesuffix(".")) from None
+    run = new_job(session, owner, submission, code, _name_for(code), key)
     run.kind, run.probe_kind = "probe", submission.probe.kind
     run.probe = submission.probe.model_dump(mode="json")
     run.params, run.seed = submission.params, submission.seed
-    run.code = code.model_dump(mode="json")
-    run.bundle_digest = code.bundle.digest if code.bundle else None
-    for name in schemas.Terms.model_fields:
-        setattr(run, name, getattr(submission, name))
     lifecycle.enqueue(session, run)
     params.index(session, run)
     return run
+
+
+def new_job(
+    session: Session,
+    owner: User,
+    request: schemas.Submission | schemas.Launch,
+    code: schemas.Code,
+    fallback_name: str,
+    key: str | None,
+) -> Run:
+    if request.parent and session.get(Run, request.parent) is None:
+        raise Invalid("parent", "There is no run of that id")
+    run = runs.labelled(schemas.new_run_id(), owner, request, fallback_name)
+    run.idempotency_key, run.code = key, code.model_dump(mode="json")
+    run.bundle_digest = code.bundle.digest if code.bundle else None
+    for name in schemas.Terms.model_fields:
+        setattr(run, name, getattr(request, name))
+    return run
+
+
+def uploaded(session: Session, reference: schemas.BundleRef) -> Bundle:
+    if (bundle := session.get(Bundle, reference.digest)) is None:
+        raise Invalid("bundle.digest", "No such bundle: PUT it to /api/v1/bundles first")
+    return bundle
 
 
 def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Code:
@@ -93,12 +116,8 @@ def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Co
         content = archive.pack([(_SOURCE_FILE, submission.source.encode())])
         digest = bundles.put(session, content, archive.digest_of(content)).digest
         reference = schemas.BundleRef(digest=digest, file=_SOURCE_FILE)
-    elif reference:
-        bundle = session.get(Bundle, reference.digest)
-        if bundle is None:
-            raise Invalid("bundle.digest", "No such bundle: PUT it to /api/v1/bundles first")
-        if reference.file not in bundle.files:
-            raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
+    elif reference and reference.file not in uploaded(session, reference).files:
+        raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
     return schemas.Code(
         example=submission.example,
         bundle=reference,

@@ -1,0 +1,105 @@
+"""What `run.save` does in a tracked process."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from trainprobe import ProbeError
+from trainprobe_client.files.outbox import Outbox
+from trainprobe_client.files.uploading import Signature, Uploader, files_in
+from trainprobe_client.transport import Transport
+from trainprobe_common.errors import ClientError, Unreachable
+
+log = logging.getLogger(__name__)
+_RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 0.5, 30
+
+
+def outbox_of(spool_folder: Path, run_id: str) -> Outbox:
+    return Outbox(spool_folder / "files" / run_id)
+
+
+def send_left_behind(transport: Transport, spool_folder: Path) -> Iterator[tuple[str, str | None]]:
+    """Each run whose files were waiting, and why they still are, if they are."""
+    for outbox in map(Outbox, sorted(spool_folder.glob("files/*"))):
+        if outbox.entries:
+            try:
+                outbox.send(Uploader(transport, outbox.folder.name))
+                yield outbox.folder.name, None
+            except ClientError as error:
+                yield outbox.folder.name, f"{error} They stay in {outbox.folder}."
+
+
+class SavedFiles:
+    """Remembers what was saved, so that what has changed since is saved again at the end."""
+
+    def __init__(self, outbox: Outbox, step: Callable[[], tuple[float, bool]]) -> None:
+        self._outbox, self._step = outbox, step
+        self._saved: dict[str, tuple[Path, object]] = {}
+
+    def save(self, path: Path, name: str | None = None, step: float | None = None) -> None:
+        path, here = Path(path).resolve(), Path.cwd().resolve()
+        is_below = path != here and path.is_relative_to(here)
+        name = name or (path.relative_to(here).as_posix() if is_below else path.name)
+        at, is_relative = self._step() if step is None else (step, False)
+        state = _state(path)
+        self._outbox.put(path, name, at, relative=is_relative)
+        self._saved[name] = path, state
+
+    def save_changed(self) -> None:
+        for name, (path, state) in list(self._saved.items()):
+            try:
+                if _state(path) not in (None, state):
+                    self.save(path, name)
+            except (OSError, ProbeError) as error:  # the run must end all the same
+                log.warning("trainprobe could not save %s again: %s", name, error)
+
+
+class FileSender:
+    """A thread that empties the outbox. `run_id` is `None` until the server knows the run."""
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        transport: Transport,
+        run_id: Callable[[], str | None],
+        on_refusal: Callable[[str], None],
+    ) -> None:
+        self._outbox, self._transport = outbox, transport
+        self._run_id, self._on_refusal = run_id, on_refusal
+        self._closed, self._moved_at = threading.Event(), 0.0
+        threading.Thread(target=self._send, name="trainprobe_files", daemon=True).start()
+
+    def close(self, patience: float) -> None:
+        """Wait for as long as pieces keep going out."""
+        self._note_piece()
+        while self._outbox.entries and time.monotonic() - self._moved_at < patience:
+            time.sleep(0.02)
+        self._closed.set()
+        if self._outbox.entries:
+            log.warning("trainprobe could not send every file. `trainprobe sync` sends the rest.")
+
+    def _note_piece(self) -> None:
+        self._moved_at = time.monotonic()
+
+    def _send(self) -> None:
+        pause, has_complained = 0.0, False
+        while not self._closed.wait(pause):
+            pause = _RETRY_SECONDS
+            try:
+                if run_id := self._run_id():
+                    self._outbox.send(Uploader(self._transport, run_id, on_piece=self._note_piece))
+            except Unreachable:
+                continue
+            except (ClientError, OSError) as error:
+                if not has_complained:
+                    self._on_refusal(f"Saved files wait on their machine's disk. {error}")
+                pause, has_complained = _RETRY_REFUSED_SECONDS, True
+        self._transport.close()
+
+
+def _state(path: Path) -> object:
+    if path.is_dir():
+        return files_in(path)
+    return Signature.of(path.stat()) if path.exists() else None

@@ -1,0 +1,84 @@
+"""Where alerts go. Only an admin says, since the server will call those addresses."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from trainprobe_common import team
+from trainprobe_server.access import Admin, Viewer
+from trainprobe_server.alerting import service_at
+from trainprobe_server.errors import Invalid, NotFound
+from trainprobe_server.services import Shared
+from trainprobe_server.store import alerts
+from trainprobe_server.store.models import Alert, Destination, User
+
+router = APIRouter(prefix="/destinations", tags=["alerts"])
+Id = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+@router.get("")
+def list_destinations(caller: Viewer, services: Shared) -> list[team.Destination]:
+    """Those that hear of the caller's runs; for an admin, all."""
+    query, is_admin = select(Destination).order_by(Destination.id), caller.user.role == "admin"
+    if not is_admin:
+        query = query.where(
+            or_(Destination.user_id.is_(None), Destination.user_id == caller.user_id)
+        )
+    with services.database.read() as session:
+        return [_describe(session, each, is_admin=is_admin) for each in session.scalars(query)]
+
+
+@router.post("", status_code=201)
+def add_destination(new: team.NewDestination, _: Admin, services: Shared) -> team.Destination:
+    url = new.url.strip()
+    if not url.isprintable() or service_at(url) is None:
+        examples = "mailtos://user:password@host?to=me@host, slack://A/B/C or jsons://host/path"
+        raise Invalid("url", f"Apprise cannot read this address. It takes such as {examples}")
+    with services.database.write() as session:
+        user = session.scalar(select(User).where(User.name == new.user)) if new.user else None
+        if new.user and user is None:
+            raise NotFound(f"There is no user {new.user!r}. `trainprobe user list` shows them.")
+        destination = Destination(url=url, label=new.label, events=new.events, user=user)
+        session.add(destination)
+        session.flush()
+        return _describe(session, destination, is_admin=True)
+
+
+@router.post("/{destination_id}/test", status_code=202)
+def test_destination(destination_id: Id, _: Admin, services: Shared) -> None:
+    """Send it a message now, after any that wait."""
+    with services.database.write() as session:
+        destination = _get(session, destination_id)
+        if destination.problem:
+            destination.busy_until = 0
+        text = {"title": "A test from trainprobe", "body": "Alerts will arrive here."}
+        session.add(Alert(destination_id=destination.id, **text))
+
+
+@router.delete("/{destination_id}", status_code=204)
+def remove_destination(destination_id: Id, _: Admin, services: Shared) -> None:
+    with services.database.write() as session:
+        session.delete(_get(session, destination_id))
+
+
+def _get(session: Session, destination_id: int) -> Destination:
+    if destination := session.get(Destination, destination_id):
+        return destination
+    raise NotFound("There is no such destination. `trainprobe alerts` shows them.")
+
+
+def _describe(session: Session, destination: Destination, *, is_admin: bool) -> team.Destination:
+    """A failure's own words may name the host."""
+    fields = {
+        name: getattr(destination, name) for name in ("id", "label", "events", "delivered_at")
+    }
+    problem = destination.problem and (destination.problem if is_admin else "It does not answer.")
+    return team.Destination(
+        **fields,
+        service=destination.url.partition(":")[0],
+        user=destination.user.name if destination.user else None,
+        waiting=alerts.waiting(session, destination),
+        problem=problem,
+    )

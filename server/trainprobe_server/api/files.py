@@ -1,0 +1,145 @@
+"""A run's files. They travel in pieces, so that a transfer is checked, and can be resumed."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
+
+from trainprobe_common import limits
+from trainprobe_common.schemas import Digest
+from trainprobe_common.stored_files import FileChanges, StoredFile, image_type
+from trainprobe_server.access import Bearer, Roles, ViewerOrWorker, authenticate
+from trainprobe_server.errors import Invalid, NotFound
+from trainprobe_server.services import Shared
+from trainprobe_server.store import files, leases, pieces, runs
+from trainprobe_server.store.models import Piece, Run
+
+router = APIRouter(prefix="/runs/{run_id}", tags=["files"])
+_OCTETS = "application/octet-stream"
+_BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
+# Whatever a file holds, a browser that is led to it runs none of it.
+_INERT = {"Content-Security-Policy": "sandbox"}
+
+
+def _writer(
+    run_id: str, request: Request, bearer: Bearer, services: Shared
+) -> Callable[[Session], Run]:
+    """Admits the run's owner, an admin, and the worker that has the run. Gives a way to lock it."""
+    secret = bearer.credentials if bearer else ""
+
+    def as_worker(session: Session) -> Run:
+        if run := leases.launched_by(session, secret, run_id):
+            return run
+        raise NotFound("This attempt is over.")
+
+    with services.database.write() as session:
+        if leases.launched_by(session, secret, run_id):
+            return as_worker
+    caller = Roles("admin", "member").admit(authenticate(request, bearer, services))
+    return lambda session: runs.own(session, run_id, caller.user)
+
+
+Writer = Annotated[Callable[[Session], Run], Depends(_writer)]
+
+
+@router.get("/files")
+def list_files(
+    run_id: str,
+    _: ViewerOrWorker,
+    services: Shared,
+    with_pieces: Annotated[bool, Query(alias="pieces")] = False,
+) -> list[StoredFile]:
+    """By name. An image is there once for each step at which it was saved, the latest last."""
+    with services.database.read() as session:
+        stored = files.of_run(session, runs.get(session, run_id).id)
+        found = (StoredFile.model_validate(file, from_attributes=True) for file in stored)
+        return [file if with_pieces else file.model_copy(update={"pieces": []}) for file in found]
+
+
+@router.patch("/files", status_code=204)
+def change_files(changes: FileChanges, lock: Writer, services: Shared) -> None:
+    """Add files whose pieces have been put, and delete others."""
+    with services.database.write() as session:
+        run = lock(session)
+        files.change(session, run, changes, at_once=not changes.add)
+    if not changes.add:
+        pieces.discard_due(services.database, services.files, run.id)
+
+
+@router.get("/pieces")
+def list_pieces(lock: Writer, services: Shared) -> list[Digest]:
+    """Those that need not be put again."""
+    with services.database.write() as session:
+        return list(pieces.of_run(session, lock(session).id))
+
+
+@router.put("/pieces/{digest}", status_code=204, openapi_extra={"requestBody": _BYTES})
+async def put_piece(digest: Digest, request: Request, lock: Writer, services: Shared) -> None:
+    """Store up to 8,000,000 bytes under their SHA-256."""
+
+    def store(content: bytes) -> None:
+        if (actual := hashlib.sha256(content).hexdigest()) != digest:
+            raise Invalid("digest", f"The body's SHA-256 is {actual}. Send the piece again")
+        quota = round(services.settings.files_gb_per_user * 1e9)
+        with services.database.write() as session:
+            name = pieces.reserve(session, lock(session), digest, len(content), quota)
+        services.files.write(name, content)
+        with services.database.write() as session:
+            pieces.confirm(session, lock(session), name, digest)
+
+    await run_in_threadpool(store, await request.body())
+
+
+@router.get("/pieces/{digest}", response_class=Response, responses={200: _BYTES})
+def get_piece(run_id: str, digest: Digest, _: ViewerOrWorker, services: Shared) -> Response:
+    with services.database.read() as session:
+        here = select(Piece.name).filter_by(run_id=runs.get(session, run_id).id, digest=digest)
+        if (name := session.scalar(here.where(Piece.is_stored).limit(1))) is None:
+            raise NotFound("That file has been replaced or deleted meanwhile. Download it again.")
+    return Response(services.files.read(name), media_type=_OCTETS, headers=_INERT)
+
+
+@router.get("/file", response_class=Response, responses={200: _BYTES})
+def get_file(
+    run_id: str,
+    path: str,
+    _: ViewerOrWorker,
+    services: Shared,
+    version: int | None = None,
+    wanted: Annotated[str, Header(alias="Range")] = "",
+    unchanged: Annotated[str | None, Header(alias="If-Range")] = None,
+) -> Response:
+    """One file whole, or a `Range` of it. `version` is the `id` of an earlier image."""
+    with services.database.read() as session:
+        file, held = files.find(session, run_id, path, version), pieces.of_run(session, run_id)
+        names = [held[digest].name for digest in file.pieces]
+    tag = f'"{hashlib.sha256(str(file.pieces).encode()).hexdigest()}"'
+    span = _span(wanted, file.size) if unchanged in (None, tag) else None
+    start, stop = span or (0, file.size)
+
+    def content() -> Iterator[bytes]:
+        for first in range(start - start % limits.PIECE_BYTES, stop, limits.PIECE_BYTES):
+            piece = services.files.read(names[first // limits.PIECE_BYTES])
+            yield piece[max(0, start - first) : stop - first]
+
+    shown = "inline" if image_type(path) else "attachment"
+    headers = _INERT | {"ETag": tag, "Accept-Ranges": "bytes", "Content-Length": str(stop - start)}
+    headers["Content-Disposition"] = f"{shown}; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
+    if span:
+        headers["Content-Range"] = f"bytes {start}-{stop - 1}/{file.size}"
+    return StreamingResponse(content(), 206 if span else 200, headers, image_type(path) or _OCTETS)
+
+
+def _span(header: str, size: int) -> tuple[int, int] | None:
+    """HTTP lets a server answer any other range with the whole file."""
+    if found := re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", header):
+        start, stop = int(found[1]), min(size, int(found[2] or size) + 1)
+        return (start, stop) if start < stop else None
+    return None

@@ -1,0 +1,77 @@
+"""Alerts that wait to be sent. Each is committed with the change that it tells of, so once."""
+
+from sqlalchemy import delete, exists, func, or_, select
+from sqlalchemy.orm import Session
+
+from trainprobe_common import limits
+from trainprobe_common.team import AlertEvent
+from trainprobe_server.store.database import Now
+from trainprobe_server.store.models import Alert, Destination, Run
+
+#: A destination that has this many waiting gets no more, until it has taken some.
+MOST_WAITING = 1000
+#: Only a server that died while sending lets it run out.
+SENDING_SECONDS = 300
+_LONGEST_PAUSE_SECONDS = 900
+_SILENT = "Its process has fallen silent. It may have died, or lost the network."
+
+
+def announce_state(session: Session, run: Run) -> None:
+    cause = run.failure["cause"] if run.failure else ""
+    if run.external and not run.is_training:  # a published report is no news to its owner
+        return
+    if run.state == "succeeded":
+        latest = (f"{k} = {v:.4g}" for k, v in run.values.items() if isinstance(v, float))
+        announce(session, run, "finished", "has finished", run.summary or "\n".join(latest))
+    elif run.state == "lost":
+        announce(session, run, "lost", "is lost", cause or _SILENT)
+    elif run.state == "failed":
+        announce(session, run, "failed", "has failed", cause)
+    elif run.state == "cancelled" and cause:  # and so not by its owner
+        announce(session, run, "failed", "was stopped", cause)
+
+
+def announce(session: Session, run: Run, event: AlertEvent, verb: str, body: str) -> None:
+    hears = or_(Destination.user_id.is_(None), Destination.user_id == run.owner_id)
+    # The lock keeps a destination from being deleted before its alert is committed.
+    listening = select(Destination).where(hears).with_for_update(read=True, key_share=True)
+    for destination in session.scalars(listening).all():
+        if event in destination.events and waiting(session, destination) < MOST_WAITING:
+            text = {"title": f"{run.name} {verb}", "body": body[: limits.CAUSE_CHARACTERS]}
+            session.add(Alert(destination_id=destination.id, run_id=run.id, **text))
+
+
+def waiting(session: Session, destination: Destination) -> int:
+    return session.scalar(select(func.count()).where(Alert.destination_id == destination.id)) or 0
+
+
+def due(session: Session) -> list[int]:
+    """The destinations that have an alert, and that no server is sending to."""
+    has_one = exists().where(Alert.destination_id == Destination.id)
+    idle = select(Destination.id).where(has_one, Destination.busy_until < Now())
+    return list(session.scalars(idle))
+
+
+def take(session: Session, destination_id: int) -> tuple[Destination, Alert] | None:
+    """Its oldest alert, which no other server will now send."""
+    idle = select(Destination).filter_by(id=destination_id).where(Destination.busy_until < Now())
+    destination = session.scalar(idle.with_for_update(key_share=True))
+    oldest = select(Alert).filter_by(destination_id=destination_id).order_by(Alert.id).limit(1)
+    if destination is None or (alert := session.scalar(oldest)) is None:
+        return None
+    destination.busy_until = Now() + SENDING_SECONDS
+    return destination, alert
+
+
+def settle(session: Session, alert: Alert, problem: str | None) -> None:
+    """After a failure the pause doubles. The alert stays, and so do those behind it."""
+    if (destination := session.get(Destination, alert.destination_id)) is None:
+        return
+    destination.problem = problem
+    if problem:
+        destination.failures += 1
+        pause = min(2 ** min(destination.failures, 20), _LONGEST_PAUSE_SECONDS)
+        destination.busy_until = Now() + pause
+    else:
+        destination.failures, destination.busy_until, destination.delivered_at = 0, 0, Now()
+        session.execute(delete(Alert).where(Alert.id == alert.id))

@@ -1,0 +1,50 @@
+"""Where the pieces of files lie: a folder, or whatever else fsspec reaches by a URL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import fsspec
+
+from trainprobe_common.redaction import redact_text
+from trainprobe_server.errors import StartupError, Unavailable
+
+
+class FileStore:
+    def __init__(self, url: str) -> None:
+        try:
+            self._system, self._root = fsspec.url_to_fs(url)
+        except (ImportError, ValueError) as error:
+            raise StartupError(
+                f"TRAINPROBE_FILES_URL cannot be used: {error}. It takes a folder, or "
+                's3://bucket/prefix with the `s3` extra: pip install ".[s3]" in the checkout.'
+            ) from None
+        self._is_made = False
+
+    def write(self, name: str, content: bytes) -> None:
+        with _explained("write"):
+            if not self._is_made:
+                self._system.makedirs(self._root, exist_ok=True)
+                self._is_made = True
+            self._system.pipe_file(self._path(name), content)
+
+    def read(self, name: str) -> bytes:
+        with _explained("read"):
+            return bytes(self._system.cat_file(self._path(name)))
+
+    def remove(self, name: str) -> None:
+        with _explained("delete"), suppress(FileNotFoundError):
+            self._system.rm_file(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+
+@contextmanager
+def _explained(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each kind of storage has errors of its own
+        raise Unavailable(
+            f"The server could not {verb} a file: {redact_text(str(error))}. An admin should "
+            "check that its storage (TRAINPROBE_FILES_URL) can be reached, and has room."
+        ) from None

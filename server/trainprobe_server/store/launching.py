@@ -1,0 +1,63 @@
+"""Queueing a command."""
+
+import shlex
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from trainprobe_common import limits
+from trainprobe_common.redaction import redact_arguments
+from trainprobe_common.schemas import Code, Launch
+from trainprobe_server.errors import Forbidden, Invalid
+from trainprobe_server.store import lifecycle, reports, runs, submitting
+from trainprobe_server.store.models import Run, User
+
+_OPTIONS = {"gpus", "watch", "stop_on_divergence"}
+
+
+def launch(session: Session, owner: User, request: Launch, key: str | None, limit: int) -> Run:
+    """`key` makes it safe to repeat. `limit` is the most runs that one user may have waiting."""
+    if earlier := submitting.already_made(session, owner, [key]):
+        return earlier[0]
+    submitting.check_room(session, owner, 1, limit)
+    inherited = _as_before(runs.get(session, request.repeat), owner) if request.repeat else {}
+    if request.recipe:
+        inherited |= _as_advised(session, runs.get(session, request.recipe), request)
+    given = {name: value for name, value in request if name in request.model_fields_set}
+    request = Launch(**inherited | {k: v for k, v in given.items() if v not in (None, [])})
+    if request.bundle:
+        submitting.uploaded(session, request.bundle)
+
+    shown = redact_arguments(request.command)
+    name = " ".join(shlex.join(shown).split())[: limits.NAME_CHARACTERS]
+    run = submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
+    run.kind = run.probe_kind = "command"
+    run.probe = {"kind": "command", "command": shown} | request.model_dump(include=_OPTIONS)
+    run.command, run.slots, run.recipe = request.command, request.gpus, request.recipe
+    run.params, run.seed = {}, 0
+    lifecycle.enqueue(session, run)
+    return run
+
+
+def _as_before(run: Run, user: User) -> dict[str, Any]:
+    if run.command is None:
+        raise Invalid("repeat", "That run was not launched, so it has no command")
+    if run.command != run.probe["command"] and run.owner_id != user.id:
+        raise Forbidden(f"That command holds a secret of {run.owner.name}'s. Launch your own.")
+    same = {name: getattr(run, name) for name in ("name", "command", "recipe", "parent")}
+    return _setting_of(run) | same | {name: run.probe[name] for name in _OPTIONS}
+
+
+def _as_advised(session: Session, checkup: Run, request: Launch) -> dict[str, Any]:
+    recipe = reports.head_of(session, checkup).recipe
+    if not (request.command or (recipe and recipe.command)):
+        cause = "advises no command" if recipe else "has no recipe"
+        raise Invalid("recipe", f"That run {cause}. Check up a script, or give the command too")
+    # A probe's limits of time and memory are not the real run's.
+    setting = _setting_of(checkup) | {"time_limit": None, "memory_limit": None}
+    return setting | {"command": (recipe and recipe.command) or [], "parent": checkup.id}
+
+
+def _setting_of(run: Run) -> dict[str, Any]:
+    labels = {"project": run.project, "tags": [tag.name for tag in run.tags]}
+    return dict(runs.terms_of(run)) | labels | {"bundle": (run.code or {}).get("bundle")}

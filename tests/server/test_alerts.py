@@ -1,0 +1,104 @@
+import socket
+
+import pytest
+
+from tests.support import eventually
+from tests.support.api import bearer, sqlite_only
+from trainprobe_client import track
+
+
+def send_to(api, url, **fields):
+    answer = api.http.post("/destinations", json={"url": url, "label": "chat"} | fields)
+    assert answer.status_code == 201, answer.text
+    return answer.json()["id"]
+
+
+def states(api, **options):
+    return api.http.get("/destinations", **options).json()
+
+
+def losses(*values, first=0):
+    steps = list(range(first, first + len(values)))
+    points = {"steps": steps, "times": steps, "values": values}
+    return {"type": "metrics", "names": ["loss"], "counts": [len(values)]} | points
+
+
+def test_each_event_is_told_once_by_two_servers(make_api, webhook):
+    make_api(public_url="https://probe.example")
+    api = make_api(public_url="https://probe.example")
+    send_to(api, webhook.url)
+    for number in range(5):
+        api.launch(name=f"run {number}")
+        attempt = api.claim()
+        for _ in range(2):  # the answer to the first was lost
+            attempt.write(sequence=1, end={"state": "failed", "failure": {"cause": "It broke."}})
+    eventually(lambda: not states(api)[0]["waiting"])
+    assert webhook.titles() == [f"run {number} has failed" for number in range(5)]
+    link = f"https://probe.example/runs/{attempt.run_id}"
+    assert webhook.messages[-1]["message"].split() == ["It", "broke.", link]
+
+
+def test_an_alert_waits_out_a_dead_endpoint_and_a_restart(api, webhook):
+    webhook.status, member = 500, api.add_user("ann")
+    number = send_to(api, webhook.url)
+    api.launch(name="gpt")
+    api.claim().end()
+    assert "500" in eventually(lambda: states(api)[0]["problem"])
+    assert states(api, headers=bearer(member))[0]["problem"] == "It does not answer."
+    assert "a-secret-path" not in str(states(api))
+    api.stop()
+    webhook.status = 200
+    api.start()
+    api.http.post(f"/destinations/{number}/test")
+    eventually(lambda: not states(api)[0]["waiting"])
+    assert webhook.titles() == ["gpt has finished", "A test from trainprobe"]
+
+
+@sqlite_only
+def test_an_endpoint_that_hangs_delays_no_other(api, mailbox):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        send_to(api, f"json://127.0.0.1:{silent.getsockname()[1]}?rto=200")
+        send_to(api, mailbox.url)
+        with track("<b>naïve</b>", url=api.url, token=api.add_user("ann")) as run:
+            run.alert("Accuracy fell. password=hunter22")
+        eventually(lambda: len(mailbox) == 2)
+    assert [mail["Subject"] for mail in mailbox] == [
+        "<b>naïve</b> says",
+        "<b>naïve</b> has finished",
+    ]
+    assert "Accuracy fell. password=[masked]" in mailbox[0].get_body(["plain"]).get_content()
+
+
+@sqlite_only
+def test_a_destination_hears_only_its_user_and_its_events(make_api, webhook):
+    api = make_api(lease_seconds=1)
+    ann = api.add_user("ann")
+    send_to(api, webhook.url, user="ann", events=["lost"])
+    for token, name in ((api.add_user("bob"), "bob's"), (ann, "ann's")):
+        api.launch(token, name=name)
+        api.claim(name=name)
+    eventually(webhook.titles)
+    api.claim().end(), api.claim().end()
+    eventually(lambda: not states(api)[0]["waiting"])
+    assert webhook.titles() == ["ann's lost its worker"]
+
+
+@sqlite_only
+@pytest.mark.parametrize(("later", "is_stopped"), [("NaN", True), (0.5, False)])
+def test_a_run_is_stopped_only_if_it_stays_diverged(api, webhook, monkeypatch, later, is_stopped):
+    monkeypatch.setattr("trainprobe_server.store.metrics._LAG_SECONDS", 0)
+    send_to(api, webhook.url, events=["diverged"])
+    run_id, attempt = api.launch(name="gpt", stop_on_divergence=True), api.claim()
+    assert not attempt.write(losses(2, 1, "NaN")).json()["cancel"]
+    assert attempt.write(losses(later, first=3)).json()["cancel"] == is_stopped
+    attempt.end("cancelled" if is_stopped else "succeeded")
+    assert ("went to NaN at step 2" in str(api.client.get(run_id).failure)) == is_stopped
+    eventually(lambda: not states(api)[0]["waiting"])
+    assert webhook.titles() == ["gpt has diverged"]
+
+
+@sqlite_only
+def test_an_address_that_apprise_cannot_read_is_refused_unquoted(api):
+    answer = api.http.post("/destinations", json={"url": "slak://hunter2", "label": "chat"})
+    assert answer.status_code == 422
+    assert "hunter2" not in answer.text

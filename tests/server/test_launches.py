@@ -1,0 +1,117 @@
+"""Launched runs in the queue. Tests play the slots."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.api import bearer, sqlite_only
+from trainprobe_client import Refused
+
+
+def announce(api, *names, worker="node"):
+    assert not any(api.claim(name=name, worker=worker) for name in names)
+
+
+def change_slot(api, name, **changes):
+    key = next(
+        slot["key"] for slot in api.http.get("/workers").json()["slots"] if slot["name"] == name
+    )
+    assert api.http.patch(f"/slots/{key}", json=changes).is_success
+
+
+def test_a_large_run_takes_slots_of_one_machine_and_gives_them_all_back(api):
+    announce(api, "a", "b", "c")
+    announce(api, "lone", worker="other")
+    large, small = api.launch(gpus=2), api.submit()
+    assert api.claim(name="lone", worker="other").run_id == small
+    attempt, waiting = api.claim(name="a"), api.submit()
+    assert (attempt.run_id, attempt.command["other_slots"]) == (large, ["b"])
+    assert api.claim(name="b") is None
+    change_slot(api, "b", mode="paused")
+    assert attempt.heartbeat().json()["release"]
+    attempt.end()
+    change_slot(api, "b", mode="active")
+    assert api.claim(name="b").run_id == waiting
+
+
+def test_slots_that_claim_at_once_never_share(api):
+    announce(api, *"abcd")
+    for _ in range(4):
+        api.launch(gpus=2)
+    with ThreadPoolExecutor(4) as threads:
+        claims = dict(
+            zip("abcd", threads.map(lambda name: api.claim(name=name), "abcd"), strict=True)
+        )
+    taken = [
+        slot
+        for name, each in claims.items()
+        if each
+        for slot in (name, *each.command["other_slots"])
+    ]
+    assert len(taken) == len(set(taken)) >= 2
+
+
+@sqlite_only
+def test_a_stream_of_small_runs_cannot_starve_a_large_one(api):
+    ann, bob = api.add_user("ann"), api.add_user("bob")
+    api.launch(ann)
+    api.claim(name="lone", worker="other")  # so Bob, with nothing running, would always go first
+    running = [(api.submit(bob), api.claim(name=name))[1] for name in "ab"]
+    large, small = api.launch(ann, gpus=2), api.submit(bob)
+    running[0].end()
+    assert api.claim(name="a") is None
+    assert "has 1 so far" in api.client.get(large).waiting.reason
+    assert "held for a run ahead" in api.client.get(small).waiting.reason
+    running[1].end()
+    assert api.claim(name="b").run_id == large
+
+
+@sqlite_only
+def test_a_run_too_large_for_any_machine_holds_nothing_up(api):
+    announce(api, "a", "b")
+    large, small = api.launch(gpus=3), api.submit()
+    assert api.claim(name="a").run_id == small
+    assert api.client.get(large).waiting.reason == "No machine has 3 slots that could run it."
+
+
+@sqlite_only
+def test_a_reserved_slot_and_an_older_worker_take_only_probes(api):
+    announce(api, "a")
+    change_slot(api, "a", probes_only=True)
+    launched, probe = api.launch(), api.submit()
+    assert "not kept for probes" in api.client.get(launched).waiting.reason
+    assert api.claim(name="a").run_id == probe
+    assert api.claim(name="old", probes=["lr-range"]) is None
+
+
+@sqlite_only
+def test_a_secret_in_a_command_reaches_only_the_worker(api):
+    run_id = api.launch(api.add_user("ann"), command="python train.py --api-key hunter2 --lr 1")
+    assert "hunter2" not in api.http.get(f"/runs/{run_id}/view").text
+    assert "hunter2" in api.claim().command["words"]
+    with pytest.raises(Refused, match="holds a secret of ann's"):
+        api.client.rerun(run_id)
+
+
+@sqlite_only
+def test_a_rerun_keeps_the_command_and_terms(api):
+    first = api.client.get(api.launch(gpus=2, watch=True, queue="big", tags=["x"], time_limit=5))
+    again = api.client.rerun(first.id, project="other")
+    assert (again.probe, again.terms, again.tags) == (first.probe, first.terms, ["x"])
+    assert again.project == "other"
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({}, "give a `command`"),
+        ({"command": "a 'b"}, "No closing"),
+        ({"recipe": None}, "no recipe"),
+    ],
+)
+def test_a_bad_launch_is_refused(api, body, words):
+    body = {name: value or api.submit() for name, value in body.items()}
+    answer = api.http.post("/launches", json=body, headers=bearer(api.add_user("ann")))
+    assert answer.status_code == 422
+    assert words in answer.text

@@ -1,0 +1,159 @@
+"""Launched runs, on real workers."""
+
+import json
+import signal
+
+import pytest
+import torch
+
+import trainprobe as tp
+from tests.support import eventually, write_tree
+from tests.support.api import sqlite_only
+from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.toys import SOURCE
+
+#: It knows nothing of trainprobe but the folder. Launched afresh, it hangs after its first save.
+TRAIN = """
+import argparse, os, time, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--lr", type=float, default=1e-4)
+args = parser.parse_args()
+torch.manual_seed(0)
+x = torch.randn(8192, 8)
+data = torch.utils.data.TensorDataset(x, (x[:, :3] - x[:, 3:6]).argmax(1))
+loader = torch.utils.data.DataLoader(data, 32, shuffle=True)
+model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.ReLU(), torch.nn.Linear(16, 3))
+optimizer = torch.optim.Adam(model.parameters(), args.lr)
+file, first = os.path.join(os.environ.get("TRAINPROBE_OUTPUT", "."), "model.pt"), 0
+if os.path.exists(file):
+    state = torch.load(file)
+    model.load_state_dict(state["model"])
+    first = state["epochs"]
+for epoch in range(first, 2):
+    for inputs, targets in loader:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(inputs), targets).backward()
+        optimizer.step()
+    torch.save({"model": model.state_dict(), "epochs": epoch + 1, "first": first}, file)
+    if os.environ.get("TRAINPROBE_ATTEMPT") == "1":
+        time.sleep(600)
+"""
+RANKS = """
+import torch, torch.distributed as dist
+from trainprobe_client import track
+dist.init_process_group("gloo")
+with track(config={"lr": 0.5}) as run:
+    dist.all_reduce(total := torch.ones(1))
+    run.log({"ranks": total})
+    open("note.txt", "w").write("hello")
+    run.save("note.txt")
+dist.destroy_process_group()
+"""
+SAVES_WHEN_TOLD = """
+import os, pathlib, signal, sys, time
+file = pathlib.Path(sys.argv[1], "count")
+count = int(file.read_text()) if file.exists() else 0
+def save(*_):
+    time.sleep(2)
+    file.write_text(str(count + 1))
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("at", count)
+time.sleep(600)
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_tree(tmp_path / "project", {"train.py": TRAIN}))
+    return tmp_path / "project"
+
+
+def test_the_whole_loop(team, project, webhook):
+    client, env = team.client, clean_environment(url=team.url, token=TOKEN)
+    first = team.start_worker("--name", "first", output_seconds=0.5)
+    body = {"url": webhook.url, "label": "chat", "events": ["finished"]}
+    checkup = client.wait(client.submit("train.py", tp.Checkup()).id)
+    advised = client.report(checkup.id).recipe.command
+    team.http.post("/api/v1/destinations", json=body)
+
+    run_id = trainprobe("launch", "--recipe", checkup.id, "--watch", "-d", env=env).stdout.strip()
+    eventually(lambda: client.files(run_id) and client.get(run_id).activity == "step 255", 120)
+    for process in first.family():
+        process.kill()
+    team.start_worker("--name", "second")
+    run = client.wait(run_id, 120)
+
+    assert (run.state, run.attempt, run.recipe, run.name) == ("succeeded", 2, checkup.id, advised)
+    assert [each.id for each in client.list(parent=checkup.id).runs] == [run_id]
+    series = client.report(run_id).series
+    assert series["watch/loss"]["step"] == list(range(512))
+    assert series["watch/loss"]["value"][256] < series["watch/loss"]["value"][0] / 2
+    assert set(series["watch/lr"]["value"]) == {float(advised.split()[-1])}
+    assert "0.weight" in series["monitor/layers"]["layer"]
+    state = torch.load(client.download(run_id, "model.pt", project))
+    assert (state["first"], state["epochs"]) == (1, 2)
+    assert eventually(webhook.titles) == [f"{advised} has finished"]
+
+
+@sqlite_only
+def test_torchrun_takes_two_slots_and_tracks_into_the_same_run(team, project):
+    write_tree(project, {"ranks.py": RANKS})
+    team.start_worker("--cpu-slots", "2")
+    command = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 ranks.py"
+    run = team.client.wait(team.client.launch(command, gpus=2).id, 180)
+    assert (run.state, run.values, run.params) == ("succeeded", {"ranks": 2}, {"lr": 0.5})
+    assert [file.path for file in team.client.files(run.id)] == ["note.txt"]
+    assert team.client.list(q="max.ranks=2").total == team.client.list().total == 1
+
+
+@sqlite_only
+def test_a_job_saves_when_paused_when_its_worker_stops_and_when_cancelled(team, project):
+    write_tree(project, {"job.py": SAVES_WHEN_TOLD})
+    client, worker = team.client, team.start_worker(silence_seconds=0.1)
+    run_id = client.launch(["sh", "-c", "python job.py {output}; true"]).id
+
+    def reaches(count):
+        eventually(lambda: f"at {count}" in client.logs(run_id))
+
+    reaches(0)
+    slot = f"/api/v1/slots/{team.http.get('/api/v1/workers').json()['slots'][0]['key']}"
+    team.http.patch(slot, json={"mode": "paused"})
+    eventually(lambda: client.get(run_id).state == "queued")
+    team.http.patch(slot, json={"mode": "active"})
+    reaches(1)
+    worker.stop(signal.SIGTERM)
+    team.start_worker()
+    reaches(2)
+    client.cancel(run_id)
+    assert client.wait(run_id).state == "cancelled"
+    assert client.download(run_id, "count").read_text() == "3"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["./fails.sh"], "exited with status 3. Its last line: no data"),
+        (["pyton", "x"], "`pyton` cannot be started"),
+        (
+            ["python", "-c", "import trainprobe_client as c; c.track(); 1 / 0"],
+            "1. ZeroDivisionError",
+        ),
+    ],
+)
+def test_a_command_that_ends_badly_says_why(laptop, project, command, cause):
+    write_tree(project, {"fails.sh": "#!/bin/sh\necho no data\nexit 3"})
+    run = laptop.client.wait(laptop.client.launch(command).id)
+    assert run.state == "failed"
+    assert cause in run.failure.cause
+
+
+def test_a_probe_starts_from_a_stored_file(laptop, project):
+    save = "import sys, torch, work; m = work.workload()['model']; m[2].bias.data[0] = 99"
+    write_tree(project, {"work.py": SOURCE})
+    words = ["python", "-c", f"{save}; torch.save(m.state_dict(), sys.argv[1])", "{output}/m.pt"]
+    started = trainprobe("launch", "-d", "--json", "--", *words, env=laptop.env)
+    run_id = laptop.client.wait(json.loads(started.stdout)["id"]).id
+    assert "m.pt" in trainprobe("files", run_id, env=laptop.env).stdout
+    probe = laptop.client.submit("work.py", tp.LrRange(steps=3, checkpoint=f"run:{run_id}/m.pt"))
+    assert laptop.client.report(laptop.client.wait(probe.id).id).series["range"]["loss"][0] > 30
