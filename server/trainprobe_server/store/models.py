@@ -129,6 +129,8 @@ class Run(Base):
     created_at: Mapped[float] = mapped_column(default=Now(), index=True)
     started_at: Mapped[float | None]
     ended_at: Mapped[float | None]
+    #: Its last sign of life, if what reports it sends no heartbeat.
+    heard_at: Mapped[float | None]
 
     cursor: Mapped[int] = mapped_column(_CURSOR, default=0)
     progress: Mapped[float | None]
@@ -206,6 +208,8 @@ class Attempt(Base):
     job: Mapped[str | None] = mapped_column(index=True)
     #: For another rank, the number of rank 0's segment.
     leader: Mapped[int | None]
+    #: If it was imported, how much of its source has been read. Only the importer understands it.
+    bookmark: Mapped[Json | None]
 
     @property
     def last_active(self) -> float:
@@ -394,6 +398,23 @@ class Alert(Base):
     run_id: Mapped[str | None]
     title: Mapped[str]
     body: Mapped[str]
+
+
+class Experiment(Base):
+    """A project that MLflow's client has made. It expects to find one that has no run yet."""
+
+    __tablename__ = "experiments"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+
+
+class RecentWrite(Base):
+    """Points from MLflow's client. Its requests have no numbers, so a retry is known by this."""
+
+    __tablename__ = "recent_writes"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    received_at: Mapped[float] = mapped_column(default=Now())
 
 
 class View(Base):
