@@ -3,8 +3,9 @@
 import json
 import platform
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,12 +58,13 @@ def execute(
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
+    known_bugs: Sequence[str] = (),
 ) -> None:
     began = time.perf_counter()
     with open_context(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
     ) as context:
-        probes.run(probe, context)
+        probes.run(probe, replace(context, known_bugs=known_bugs))
         report_on_set_up(context.trainer, context.schedule, context.out)
     usage = context.trainer.usage
     cost = events.Cost(

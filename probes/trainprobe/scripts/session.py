@@ -122,6 +122,7 @@ def execute_script(
             cache=cache,
             emit=relay,
             project=script.project(),
+            known_bugs=[each.code for each in opened.run.findings if each.severity == "error"],
         )
     for event in held:
         if isinstance(event, events.Recipe):

@@ -1,6 +1,6 @@
 """What a probe is handed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,6 +35,8 @@ class ProbeContext:
     train_at: Callable[[int], Iterable[Any]]
     #: The workload built anew, with these params of its factory changed.
     rebuilt: Callable[[Mapping[str, Any]], AbstractContextManager["ProbeContext"]]
+    #: The codes of bugs that were reported before the probe began, and that no trial would show.
+    known_bugs: Sequence[str] = ()
 
     @property
     def step_examples(self) -> int:

@@ -233,19 +233,36 @@ def test_a_loop_that_changes_its_gradients_takes_its_own_steps(loop):
         tp.run(script(loop), tp.NoiseScale())
 
 
-def test_gradients_that_are_never_cleared_are_named():
-    run = real_run(
-        script(
-            DATA,
-            """
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for _ in range(20):
-            F.cross_entropy(model(x), y).backward()
-            optimizer.step()
-        """,
-        )
-    )
-    assert "does not clear its gradients" in run.findings[0].message
+NEVER_CLEARING = """
+for _ in range(60):
+    F.cross_entropy(model(x), y).backward()
+    optimizer.step()
+"""
+CLEARING_OPTIMIZER = """
+class Clearing(torch.optim.SGD):
+    def step(self):
+        super().step()
+        self.zero_grad()
+optimizer = Clearing(model.parameters(), 0.1)
+"""
+
+
+def test_gradients_that_are_never_cleared_end_a_checkup():
+    report = tp.run(script(NEVER_CLEARING), tp.Checkup())
+    assert report.recipe is None
+    assert "the gradients are never cleared" in report.summary
+    assert report.values["diagnose/problems"] == 1
+    assert codes(report).count("script_gradients_pile_up") == 1
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [NEVER_CLEARING + "    model[0].zero_grad()", CLEARING_OPTIMIZER + NEVER_CLEARING],
+    ids=["some", "own-optimizer"],
+)
+def test_gradients_that_may_pile_up_are_only_a_warning(loop):
+    finding = real_run(script(loop)).findings[0]
+    assert (finding.code, finding.severity) == ("script_gradients_pile_up", "warning")
 
 
 def test_two_optimizers_with_losses_of_their_own_both_train():
@@ -267,6 +284,7 @@ def test_two_optimizers_with_losses_of_their_own_both_train():
         workload.update(workload.model, next(iter(workload.train)))
         assert not any(map(torch.equal, before, workload.model.parameters()))
         assert len(before) == 6
+        assert "script_gradients_pile_up" not in codes(found.run)
         assert [o.param_groups[0]["lr"] for o in workload.optimizer] == [0.01, 0.005]
 
 

@@ -36,7 +36,7 @@ def run(options: Checkup, context: ProbeContext) -> None:
 
     length = Diagnose(steps=round(min(150, max(50, SHARES["diagnose"] * steps))))
     verdicts = stages.run("diagnose", context, partial(diagnose.run, length)) or []
-    bugs = [verdict.code for verdict in verdicts if verdict.kind == "bug"]
+    bugs = [*context.known_bugs, *(each.code for each in verdicts if each.kind == "bug")]
     if bugs and not options.ignore_bugs:
         give_no_recipe(context, f"Stopped early. Mend this before tuning: {in_words(bugs[0])}.")
         return

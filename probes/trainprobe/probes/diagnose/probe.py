@@ -29,7 +29,7 @@ def run(options: Diagnose, context: ProbeContext) -> list[Verdict]:
 
     for verdict in verdicts:
         context.out.finding(verdict.severity, verdict.code, verdict.message)
-    alarms = [verdict.code for verdict in verdicts if verdict.kind != "note"]
+    alarms = [*context.known_bugs, *(each.code for each in verdicts if each.kind != "note")]
     context.out.value("problems", len(alarms))
     if alarms:
         found = counted(len(alarms), "problem") + ". Start with this one" * (len(alarms) > 1)

@@ -26,6 +26,7 @@ _IN_WORDS = {
     "non_finite_input": "the data holds NaN or infinity",
     "non_finite_value": "training produces NaN or infinity",
     "not_in_optimizer": "the optimizer lacks some layers",
+    "script_gradients_pile_up": "the gradients are never cleared",
     "unscaled_input": "the inputs are not scaled",
     "unshuffled_data": "the data is not shuffled",
     "updates_rounded_away": "half precision rounds the updates away",
@@ -64,7 +65,7 @@ def in_words(code: str) -> str:
 
     >>> in_words("double_softmax")
     'softmax is applied twice (double_softmax)'
-    >>> {rule.code for rule in RULES} == _IN_WORDS.keys()
+    >>> {rule.code for rule in RULES} <= _IN_WORDS.keys()
     True
     """
     return f"{_IN_WORDS[code]} ({code})"

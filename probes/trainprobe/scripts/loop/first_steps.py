@@ -19,6 +19,7 @@ STEPS = 3
 _MOST_PASSES_WITHOUT_OPTIMIZER, _MOST_PASSES_IN_A_STEP = 50, 5000
 # Enough to set off any clipping that the script does in its own way.
 _AMPLIFICATION = 2.0**16
+_CHANGES_GRADIENTS = "changes its gradients before a step"
 NO_OPTIMIZER = (
     "The script computes gradients, but steps no torch.optim.Optimizer, so there is no rate to "
     "set. Update the weights with one: torch.optim.SGD does what `p -= lr * p.grad` does."
@@ -50,10 +51,12 @@ class FirstSteps(Handler):
         self.rates = RatesByStep()
         #: What the script does beyond a plain step, as the end of a sentence.
         self.quirks: dict[str, None] = {}
+        #: The first optimizer's weights that held an old gradient at each `backward` of a step.
+        self.uncleared: set[Tensor] = set()
         self._watcher, self._testing = watcher, testing
         self._buffers: dict[Tensor, Tensor] = {}
         self._gradients = self._weights = torch.empty(0)
-        self._fetched = 0
+        self._fetched, self._has_cleared_none = 0, False
 
     @property
     def usual(self) -> Step:
@@ -84,6 +87,14 @@ class FirstSteps(Handler):
             return self.usual.backwards
         return self.usual.batches or math.ceil(self._watcher.trained_on.total() / STEPS)
 
+    @property
+    def surely_never_clears(self) -> bool:
+        """The script may overwrite its gradients, and an optimizer of its own may clear them."""
+        optimizer = self.optimizers[0]
+        is_stock = type(optimizer).__module__.startswith("torch.optim.")
+        may_clear = optimizer._optimizer_step_post_hooks or _CHANGES_GRADIENTS in self.quirks
+        return is_stock and not may_clear and self._has_cleared_none
+
     @torch.no_grad()
     def undo(self) -> None:
         for buffer, value in self._buffers.items():
@@ -105,9 +116,10 @@ class FirstSteps(Handler):
             watcher.process.pause(WorkloadError(ACTS if watcher.acts else NO_OPTIMIZER))
         if loss.numel() != 1:
             self.quirks["calls backward on more than one number"] = None
-        if self._is_tested and step.backwards == 1 and self._norms().any():
-            self.quirks["does not clear its gradients between steps"] = None
-        elif self._is_tested and step.backwards > 1:
+        if self._is_tested and step.backwards == 1:
+            self.uncleared = self._with_gradients()
+        elif self._is_tested:
+            self.uncleared &= self._with_gradients()
             self._check_gradients()
         real()
         if self._is_tested:
@@ -150,6 +162,7 @@ class FirstSteps(Handler):
         weights = _norms(self.weights) if self._testing else self._weights
         if self._is_tested:
             self._check_gradients()
+            self._has_cleared_none = self.uncleared == self._with_gradients()
             if not _is_same(weights, self._weights):
                 self.quirks["changes the weights outside of its optimizer"] = None
         self._weights = weights
@@ -161,12 +174,16 @@ class FirstSteps(Handler):
     def _all_gradients(self) -> list[Tensor]:
         return [weight.grad for weight in self.weights if weight.grad is not None]
 
+    def _with_gradients(self) -> set[Tensor]:
+        weights = (w for group in self.optimizers[0].param_groups for w in group["params"])
+        return {w for w in weights if w.grad is not None and w.grad.detach().norm() != 0}
+
     def _norms(self) -> Tensor:
         return _norms(self._all_gradients())
 
     def _check_gradients(self) -> None:
         if not _is_same(self._norms(), self._gradients):
-            self.quirks["changes its gradients before a step"] = None
+            self.quirks[_CHANGES_GRADIENTS] = None
 
 
 def _norms(tensors: Iterable[Tensor]) -> Tensor:

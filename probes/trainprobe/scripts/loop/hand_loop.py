@@ -170,6 +170,8 @@ def _name(source: Any) -> str:
 
 def _findings(first: FirstSteps, rehearsal: Rehearsal) -> list[Finding]:
     findings = [assumed_schedule(PLATEAU)] if rehearsal.has_plateau else []
+    if first.uncleared:
+        findings.append(_uncleared(first))
     if first.quirks:
         message = (
             f"The script {' and '.join(first.quirks)}. So it takes each step itself, and what "
@@ -183,3 +185,15 @@ def _findings(first: FirstSteps, rehearsal: Rehearsal) -> list[Finding]:
         )
         findings.append(Finding(code="script_loss_changes", severity="warning", message=message))
     return findings
+
+
+def _uncleared(first: FirstSteps) -> Finding:
+    is_sure = first.surely_never_clears
+    some = f"seems not to clear the gradients of {counted(len(first.uncleared), 'parameter')}"
+    seen = f"The script {'never clears its gradients' if is_sure else some}"
+    return Finding(
+        code="script_gradients_pile_up",
+        severity="error" if is_sure else "warning",
+        message=f"{seen}, so each step adds to all that came before. Call optimizer.zero_grad() "
+        "in each step. The trials do clear them, so no answer holds until the script does.",
+    )
