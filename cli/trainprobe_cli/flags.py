@@ -9,6 +9,7 @@ import typer
 from trainprobe.examples import EXAMPLES
 from trainprobe.options import MAX_SEED, PROBES, Probe
 from trainprobe.options.fields import OptionField, fields_of
+from trainprobe_cli.script_flags import ScriptCommand
 
 WorkloadArgument = Annotated[
     str,
@@ -35,7 +36,7 @@ def probe_command(kind: str, action: Callable[..., None]) -> Any:
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False)
-    app.command(kind, help=inspect.getdoc(probe))(command)
+    app.command(kind, cls=ScriptCommand, help=inspect.getdoc(probe))(command)
     return typer.main.get_command(app)
 
 

@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 from trainprobe_cli.common import Device, Params
-from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
+from trainprobe_cli.script_flags import (
+    IsModule,
+    LrFlag,
+    RunSteps,
+    ScriptArguments,
+    ScriptCommand,
+    target_of,
+)
 
 commands = typer.Typer()
 
@@ -27,7 +34,7 @@ def init(file: Annotated[Path, typer.Argument(help="A new file.")] = Path("workl
     print(f"Wrote {file}. Put your model and data in it, then run: trainprobe check {file}")
 
 
-@commands.command()
+@commands.command(cls=ScriptCommand)
 def check(
     workload: Annotated[str, typer.Argument(metavar="FILE", help="train.py or train.py:factory.")],
     args: ScriptArguments = None,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from trainprobe import Script
@@ -24,6 +25,19 @@ LrFlag = Annotated[
 RunSteps = Annotated[
     int | None, _about_script(min=1, metavar="N", help="The real run's steps, if not found.")
 ]
+
+
+class ScriptCommand(TyperCommand):
+    """A flag that is unknown here is most likely the script's."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            if type(error).__name__ == "NoSuchOption":  # Typer does not export the class
+                said = error.format_message()
+                ctx.fail(f"{said}. A script's own arguments go after `--`: train.py -- --epochs 3")
+            raise
 
 
 def target_of(

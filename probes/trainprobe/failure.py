@@ -34,6 +34,8 @@ def explain(error: BaseException) -> Failure:
     if len(cause) > _LONGEST_CAUSE:
         cause = cause[:_LONGEST_CAUSE] + "…"
     says_it_all = isinstance(error, ProbeError) and not own and not error.__cause__
+    if isinstance(error, ProbeError) and trace.__cause__ and not own:  # `cause` has its words
+        says_it_all, trace = isinstance(error.__cause__, SystemExit), trace.__cause__
     return Failure(cause=cause, traceback="" if says_it_all else "".join(trace.format()))
 
 

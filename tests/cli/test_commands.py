@@ -37,6 +37,7 @@ def test_a_dry_run_lists_the_upload_and_needs_no_server(tmp_path):
         ("run lr-rnage gpt", "Did you mean `lr-range`?"),
         ("run lr-range gpt --end-lr 0,1", "`end_lr` cannot be '0,1'"),
         ("submit lr-range gpt", "trainprobe up"),
+        ("run train.py --epochs 3", "--epochs. A script's own arguments go after"),
         ("submit lr-range nonesuch.py --dry-run", "There is no file nonesuch.py"),
     ],
 )

@@ -8,6 +8,7 @@ import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, mlp, toy
 from trainprobe.engine.schedules import SHAPES, named_shape
+from trainprobe.words import number
 
 
 class TestContract(Contract):
@@ -73,6 +74,14 @@ def test_good_settings_are_called_as_good():
     assert report.summary.startswith("Keep your settings") and report.values["lr"] == best
 
 
+def test_a_good_rate_with_no_decay_is_kept_unless_a_decay_is_added():
+    flat = toy(train=loader(count=8192), steps=400, schedule="constant")
+    best = checkup(flat).values["lr"]
+    summary = checkup(flat, lr=best).summary
+    assert "a cosine decay, from a peak" in summary
+    assert summary.endswith(f"With no decay, keep your rate of {number(best)}.")
+
+
 def test_only_a_recipe_that_was_trained_in_full_is_said_to_be_better():
     short, whole = (checkup(lr=1e-5, keep_batch_size=True, verify=each) for each in (False, True))
     assert "predicted" in short.summary and "Trained in full" not in short.summary
@@ -94,8 +103,10 @@ def test_a_recipe_that_loses_over_the_whole_run_is_withdrawn():
     assert report.summary.startswith("Keep your settings: trained in full, they beat")
 
 
-def test_a_run_too_long_to_verify_says_so():
-    report = checkup(toy(train=loader(), steps=10**8), verify=True, max_steps=400)
+@pytest.mark.parametrize("is_resizable", [True, False])
+def test_a_run_too_long_to_verify_says_so(is_resizable):
+    train = loader() if is_resizable else list(loader())
+    report = checkup(toy(train=train, steps=10**8), verify=True, max_steps=400)
     assert "too_long_to_verify" in codes(report) and "Trained in full" not in report.summary
 
 
@@ -119,6 +130,8 @@ def test_a_bug_stops_it_early():
 def test_a_stage_that_cannot_run_is_reported_and_the_rest_go_on():
     report = checkup(toy(steps=400))  # a list of batches has only one size
     assert "stage_failed" in codes(report) and report.values["batch_size"] == 32 and report.recipe
+    [note] = (finding.message for finding in report.findings if finding.code == "stage_failed")
+    assert note.startswith("No other batch size was tried, so yours stays. The batch size of")
 
 
 def test_a_workload_that_cannot_train_fails_with_its_own_error():

@@ -89,7 +89,7 @@ def _print_recipe(recipe: events.Recipe, console: Console) -> None:
     console.print(table, "")
     needs = [
         recipe.seconds and duration(recipe.seconds),
-        recipe.memory_bytes and size(recipe.memory_bytes),
+        recipe.memory_bytes and f"{size(recipe.memory_bytes)} of memory",
     ]
     if known := [need for need in needs if need]:
         console.print(f"The real run should take about {' and '.join(known)}.\n", highlight=False)

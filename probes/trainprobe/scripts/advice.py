@@ -9,7 +9,7 @@ import numpy as np
 
 from trainprobe.engine.randomness import seeded
 from trainprobe.errors import ProbeError
-from trainprobe.reporting.events import Finding, Recipe
+from trainprobe.reporting.events import Finding, Recipe, Setting
 from trainprobe.scripts import flags
 from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.real_run import RealRun
@@ -21,8 +21,7 @@ from trainprobe.workloads.script import Script
 _ACCUMULATION = r"(\w+_)?accum\w*"
 #: A larger gap between two schedules, as a share of their peaks, is worth a warning.
 _SAME_SHAPE = 0.1
-# The settings that the command takes care of, or that follow from those.
-_IN_COMMAND = {"lr", "batch_size", "per_gpu_batch_size", "accumulation", "steps"}
+_FIXED_BATCH = "Yours. It is tuned only if a flag sets it and the run lasts a number of epochs."
 Changes = list[tuple[Knob, str]]
 
 
@@ -38,7 +37,10 @@ class Adviser:
     def advise(self, recipe: Recipe) -> tuple[Recipe, list[Finding]]:
         """The recipe with its `command` and `edits`. No command is better than a wrong one."""
         values: dict[str, Any] = {setting.name: setting.value for setting in recipe.settings}
-        rate, edits = values.get("lr") or self.run.rates.peak, list(self._edits(recipe))
+        rate = values.get("lr") or self.run.rates.peak
+        edits = list(filter(None, map(self._edit_for, recipe.settings)))
+        settings = [self._explained(each) for each in recipe.settings if not self._edit_for(each)]
+        recipe = recipe.model_copy(update={"settings": settings})
         others, missing = self._other_changes(values)
         examples = values.get("batch_size") if others else None
         if not missing and (proof := self._prove(rate, others, examples)):
@@ -115,15 +117,19 @@ class Adviser:
             f"Take {total:,} examples a step, for {values['steps']:,} steps.",
         ]
 
-    def _edits(self, recipe: Recipe) -> Iterator[str]:
-        own = {"clip": self.run.clip, "schedule": "custom"}
-        for setting in recipe.settings:
-            is_new = setting.value is not None and setting.value != own.get(setting.name)
-            if is_new and setting.name not in _IN_COMMAND:
-                value = (
-                    setting.value if isinstance(setting.value, str) else number(setting.value or 0)
-                )
-                yield f"{setting.name} = {value}: {setting.reason}"
+    def _edit_for(self, setting: Setting) -> str | None:
+        """Advice that no flag gives. It leaves the settings, which then describe the command."""
+        if setting.name == "schedule" and setting.value != "custom":
+            return f"Add a {setting.value} decay, which takes another rate. {setting.reason}"
+        if setting.name == "clip" and setting.value not in (None, self.run.clip):
+            return f"Clip the gradient's norm at {setting.value}. {setting.reason}"
+        return None
+
+    def _explained(self, setting: Setting) -> Setting:
+        is_own = setting.value == (self.run.batch_size or 1) * self.run.accumulation
+        if setting.name == "batch_size" and is_own and not flags.batch_knob(self.run, self.knobs):
+            return setting.model_copy(update={"reason": _FIXED_BATCH})
+        return setting
 
     def _changed(self, changes: Changes) -> Script:
         args = self.script.args

@@ -143,7 +143,8 @@ def test_advice_with_no_flag_is_set_apart():
     settings = {"lr": 0.05, "batch_size": 32, "steps": 32, "schedule": "custom", "clip": 2.0}
     recipe, _ = advise(script(EPOCHS), weight_decay=0.1, **settings)
     assert recipe.command == "python train.py --lr 0.05 --weight-decay 0.1 --batch-size 32"
-    assert recipe.edits == ["clip = 2: Why."]
+    assert recipe.edits == ["Clip the gradient's norm at 2.0. Why."]
+    assert "clip" not in [setting.name for setting in recipe.settings]
 
 
 def test_a_rate_for_a_batch_size_that_no_flag_sets_gives_no_command():
@@ -199,6 +200,18 @@ def test_check_says_what_it_found_and_how():
     done = CliRunner().invoke(app, shlex.split("check -- python train.py --epochs 3"))
     assert "48 steps (counted in a rehearsal)" in done.output
     assert "rate flag  --lr (the rate arrived" in done.output
+
+
+def test_a_script_that_fails_shows_only_its_own_traceback():
+    script("1 / 0")
+    raised, exited = (
+        CliRunner().invoke(app, ["check", "train.py", "--", flag]).output
+        for flag in ("--epochs=1", "--bad")
+    )
+    assert "1 / 0" in raised
+    assert raised.count("took no training step") == 1
+    assert "unrecognized arguments: --bad" in exited
+    assert "Traceback" not in exited
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainprobe as tp
-from tests.support.scripts import DATA, EPOCHS, codes, curve, opened, real_run, script
+from tests.support.scripts import EPOCHS, codes, curve, opened, real_run, script
 from trainprobe.scripts.loop import rehearsal
 
 ACCUMULATING = """
@@ -422,10 +422,15 @@ def test_a_run_too_long_to_rehearse_is_worked_out(monkeypatch):
     assert real_run(script(endless, steps=77_000)).steps == 77_000
 
 
-def test_the_set_up_is_paid_three_times_in_a_checkup(capfd):
+def test_a_checkup_pays_the_set_up_three_times_and_gives_each_advice_once(capfd):
     report = tp.run(script("os.write(2, b'<start>')" + SLICING, args="--epochs 50"), tp.Checkup())
     assert report.recipe.command.startswith("python train.py --epochs 50 --lr ")
     assert capfd.readouterr().err.count("<start>") == 3
+    assert report.model_dump_json().count("In recorded runs") == 1
+    assert report.recipe.edits[0].startswith("Add a cosine decay")
+    reasons = {setting.name: setting.reason for setting in report.recipe.settings}
+    assert "schedule" not in reasons
+    assert "only if a flag sets it" in reasons["batch_size"]
 
 
 @pytest.mark.parametrize(

@@ -29,14 +29,20 @@ def conclude(
     elif plan.is_unchanged(context):
         reason = why_kept(plan.search.verdict)
         summary = f"Keep your settings, with the learning rate of {number(plan.lr)}: {reason}."
+    elif plan.decayed_lr and not winner and replace(plan, decayed_lr=None).is_unchanged(context):
+        verb = "Unsure: try" if plan.confidence == "low" else "Add"
+        summary = (
+            f"{verb} a cosine decay, from a peak learning rate of {number(plan.decayed_lr)}. "
+            f"{_EVIDENCE[None]} With no decay, keep your rate of {number(plan.lr)}."
+        )
     else:
         verb = "Unsure: try" if plan.confidence == "low" and not winner else "Train with"
         plain = _described(plan if winner else replace(plan, decayed_lr=None))
         summary = f"{verb} {plain}, for {plan.steps:,} steps. {_EVIDENCE[winner]}"
         if plan.decayed_lr and winner:
-            summary += f" Without the decay, use a rate of {number(plan.lr)}."
+            summary += f" With no decay, use {number(plan.lr)}, which was not trained in full."
         elif plan.decayed_lr:
-            summary += f" Better, add a cosine decay, and only then use {number(plan.decayed_lr)}."
+            summary += f" If you add a cosine decay, as advised, use {number(plan.decayed_lr)}."
 
     out, (per_device, passes) = context.out, plan.batch.split(plan.world_size)
     out.value("lr", plan.lr)

@@ -4,6 +4,7 @@ import math
 from contextlib import nullcontext
 from functools import partial
 
+from trainprobe.measure.timing import time_steps
 from trainprobe.options.batch_fit import BatchFit
 from trainprobe.options.batch_search import BatchSearch
 from trainprobe.options.checkup import Checkup
@@ -84,7 +85,7 @@ def _choose_batch(
     options: Checkup, context: ProbeContext, stages: Stages, fit: Fit | None, steps: float
 ) -> BatchChoice:
     is_fixed = options.keep_batch_size or fit is None
-    reason = why_not_search(context, fit) if fit and not is_fixed else "the size stays as it is"
+    reason = why_not_search(context, fit) if fit and not is_fixed else "your batch size is kept"
     if reason:
         stages.sum_up("batch", f"Skipped: {reason}.")
         return choose_batch(context, fit, None, options.world_size)
@@ -92,8 +93,10 @@ def _choose_batch(
     advice = stages.run("batch", context, partial(batch_search.run, share, fit=fit))
     batch = choose_batch(context, fit, advice, options.world_size)
     if advice:  # the search's own advice is for a run that may grow longer, and this one may not
-        critical = number(round(advice.critical.size))
-        stages.sum_up("batch", f"The critical size is about {critical}. Chose {batch.total:,}.")
+        critical = advice.critical
+        size, low, high = (number(round(n)) for n in (critical.size, critical.low, critical.high))
+        found = f"The critical size is about {size}, and probably from {low} to {high}."
+        stages.sum_up("batch", f"{found} Chose {batch.total:,}.")
     return batch
 
 
@@ -131,6 +134,10 @@ def _search_rate(
 
 
 def _has_time_to_verify(options: Checkup, context: ProbeContext, step_seconds: float) -> bool:
+    if not step_seconds:  # the fit stage timed no other size
+        context.rewind()
+        timing = time_steps(context, context.batch_size, 2, None)
+        step_seconds = timing.seconds * context.trainer.workload.accumulation
     if (seconds := 2 * context.schedule.steps * step_seconds) <= options.max_seconds:
         return True
     context.out.finding(

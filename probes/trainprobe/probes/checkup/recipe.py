@@ -145,7 +145,8 @@ def _schedule(plan: Plan) -> list[Setting]:
             f"{number(plan.decayed_lr)}, and decay to 0. {decay_gain()}"
         )
         return [Setting(name="schedule", value="cosine", reason=reason, confidence="medium")]
-    reason = "The workload's, or else the default. Every trial followed it."
+    whose = "Yours, or else the default" if plan.schedule == "cosine" else "Yours"
+    reason = f"{whose}. Every trial followed it."
     settings = [Setting(name="schedule", value=plan.schedule, reason=reason, confidence="medium")]
     if plan.warmup_steps:
         reason = {
@@ -166,6 +167,9 @@ def _schedule(plan: Plan) -> list[Setting]:
 def _clip(plan: Plan, context: ProbeContext) -> Setting:
     if context.trainer.workload.clip is not None:
         reason = "Yours. Every trial used it."
+    elif not context.trainer.can.raw_gradients:
+        reason = "Not tested: the training takes its own step, which hides its gradients."
+        return Setting(name="clip", value=None, reason=reason, confidence="low")
     elif plan.clip is None:
         reason = "Yours." if plan.was_rejected else "The gradient did not spike in the best trial."
     else:

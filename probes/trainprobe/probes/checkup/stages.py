@@ -15,6 +15,16 @@ from trainprobe.trials.context import ProbeContext
 
 Answer = TypeVar("Answer")
 _PROGRESS_UNITS = 1000
+#: What the user goes without when a stage fails.
+_LOST = {
+    "diagnose": "The set-up was not searched for bugs.",
+    "fit": "No other batch size was tried, so yours stays.",
+    "batch": "Batch sizes were not compared, so yours stays.",
+    "rate": "No learning rate was found.",
+    "compare": "The recipe was not tried beside your settings.",
+}
+# A stage's advice that the checkup gives in its own words, and may overrule.
+_SUPERSEDED = {"no_decay", "extrapolated"}
 
 
 class Stages:
@@ -43,13 +53,12 @@ class Stages:
             if self._listener_failed:  # that is how a caller stops a probe
                 raise
             self.failures[name] = error
-            message = f"The {name} stage could not run, so the rest went on without it."
             # An error from the user's own code would end the real run too.
             is_expected = isinstance(error, ProbeError | torch.OutOfMemoryError)
-            cause = explain(error).cause
-            out.finding("note" if is_expected else "warning", "stage_failed", f"{message} {cause}")
+            message = f"{_LOST[name]} {explain(error).cause}"
+            out.finding("note" if is_expected else "warning", "stage_failed", message)
             traceback.clear_frames(error.__traceback__)  # they hold the activations
-            out.summary("Could not run.")
+            out.summary("Could not run. A finding says why.")
             return None
 
     def sum_up(self, name: str, summary: str) -> None:
@@ -63,7 +72,7 @@ class Stages:
             self._furthest = max(self._furthest, round(done * _PROGRESS_UNITS))
             event = event.model_copy(update={"done": self._furthest, "total": _PROGRESS_UNITS})
         elif isinstance(event, events.Finding):
-            if (event.code, event.message) in self._said:
+            if event.code in _SUPERSEDED or (event.code, event.message) in self._said:
                 return
             self._said.add((event.code, event.message))
         self._listener_failed = True
