@@ -58,13 +58,13 @@ def execute(
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
-    known_bugs: Sequence[str] = (),
+    known: Sequence[events.Finding] = (),
 ) -> None:
     began = time.perf_counter()
     with open_context(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
     ) as context:
-        probes.run(probe, replace(context, known_bugs=known_bugs))
+        probes.run(probe, replace(context, known=known))
         report_on_set_up(context.trainer, context.schedule, context.out)
     usage = context.trainer.usage
     cost = events.Cost(

@@ -84,6 +84,15 @@ def assumed_schedule(why: str) -> Finding:
     )
 
 
+def unfreezes(how: str) -> Finding:
+    return Finding(
+        code="script_unfreezes",
+        severity="warning",
+        message=f"{how} The trials leave those out, and they may need a far lower rate. Probe the "
+        "script with all of them trained from the first step.",
+    )
+
+
 PLATEAU = "ReduceLROnPlateau follows the loss, which is not known, so it was taken never to act."
 NO_VALIDATION = Finding(
     code="script_no_validation",

@@ -122,7 +122,7 @@ def execute_script(
             cache=cache,
             emit=relay,
             project=script.project(),
-            known_bugs=[each.code for each in opened.run.findings if each.severity == "error"],
+            known=opened.run.findings,
         )
     for event in held:
         if isinstance(event, events.Recipe):

@@ -19,6 +19,7 @@ from trainprobe.scripts.real_run import (
     RealRun,
     assumed_length,
     assumed_schedule,
+    unfreezes,
 )
 from trainprobe.scripts.sandbox.isolation import LIGHTNING, ONE_PROCESS, is_users
 from trainprobe.scripts.sandbox.process import Process
@@ -154,8 +155,20 @@ def _lightning(trainer: Any, process: Process) -> Described:
         run.findings.append(assumed_length(steps, "The Trainer has no limit to its steps."))
     if any(config.reduce_on_plateau for config in trainer.lr_scheduler_configs):
         run.findings.append(assumed_schedule(PLATEAU))
+    if holder := next(filter(_may_unfreeze, [module, *trainer.callbacks]), None):
+        run.findings.append(unfreezes(f"{type(holder).__name__} may unfreeze weights later on."))
     _note_early_stopping(run, [c for c in trainer.callbacks if _may_act(c, trainer)], process)
     return workload, run
+
+
+def _may_unfreeze(holder: Any) -> bool:
+    """Lightning's fine-tuning callbacks do so between epochs, and so do hooks written by hand."""
+    if any(kind.__name__ == "BaseFinetuning" for kind in type(holder).__mro__):
+        return True
+    hooks = (getattr(holder, f"on_train_epoch_{when}") for when in ("start", "end"))
+    codes = filter(None, (getattr(inspect.unwrap(hook), "__code__", None) for hook in hooks))
+    names = {name for code in codes for name in code.co_names}
+    return not names.isdisjoint(("requires_grad", "requires_grad_", "unfreeze"))
 
 
 def _may_act(callback: Any, trainer: Any) -> bool:

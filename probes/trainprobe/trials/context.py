@@ -11,6 +11,7 @@ from trainprobe.engine.schedules import Schedule
 from trainprobe.engine.start import StartingPoint
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
+from trainprobe.reporting.events import Finding
 from trainprobe.reporting.reporter import Reporter
 
 
@@ -35,8 +36,17 @@ class ProbeContext:
     train_at: Callable[[int], Iterable[Any]]
     #: The workload built anew, with these params of its factory changed.
     rebuilt: Callable[[Mapping[str, Any]], AbstractContextManager["ProbeContext"]]
-    #: The codes of bugs that were reported before the probe began, and that no trial would show.
-    known_bugs: Sequence[str] = ()
+    #: What was reported of a script before the probe began, and no trial would show.
+    known: Sequence[Finding] = ()
+
+    @property
+    def known_bugs(self) -> list[str]:
+        return [finding.code for finding in self.known if finding.severity == "error"]
+
+    @property
+    def trains_more_later(self) -> bool:
+        """Whether the real run goes on to train weights that no trial does."""
+        return any(finding.code == "script_unfreezes" for finding in self.known)
 
     @property
     def step_examples(self) -> int:

@@ -265,6 +265,36 @@ def test_gradients_that_may_pile_up_are_only_a_warning(loop):
     assert (finding.code, finding.severity) == ("script_gradients_pile_up", "warning")
 
 
+def test_gradients_that_are_cleared_too_soon_are_named():
+    run = real_run(script(NEVER_CLEARING.replace("backward()", "backward(); model.zero_grad()")))
+    assert "before a step has used them" in run.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("layer", "mode", "expected"),
+    [
+        ("Dropout()", "eval", ["script_left_in_eval"]),
+        ("Dropout()", "train", []),
+        ("ReLU()", "eval", []),
+    ],
+)
+def test_a_model_left_in_evaluation_mode_is_named_where_that_matters(layer, mode, expected):
+    loop = EPOCHS.replace("evaluate()", f"model.eval(); model(x); model.{mode}()")
+    run = real_run(script(f"model[1] = nn.{layer}" + loop))
+    assert codes(run) == expected
+    assert all(finding.message.startswith("From step 17 on") for finding in run.findings)
+
+
+def test_a_rate_is_not_raised_for_weights_that_no_trial_trains():
+    loop = EPOCHS.replace("evaluate()", "model.requires_grad_()")
+    target = script("model[0].requires_grad_(False)" + loop, args="--epochs 30 --lr 1e-3")
+    report = tp.run(target, tp.Checkup())
+    assert report.findings[0].message.startswith("From step 17 on, the script trains more")
+    assert report.values["rate/lr"] > 0.01
+    assert report.values["rate/confidence"] == "low"
+    assert report.recipe is None
+
+
 def test_two_optimizers_with_losses_of_their_own_both_train():
     target = script("""
         critic = nn.Linear(3, 1)

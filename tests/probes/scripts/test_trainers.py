@@ -132,6 +132,11 @@ def test_early_stopping_is_named_only_if_it_can_shorten_the_run(patience, found)
     assert codes(real_run(target)) == found
 
 
+def test_a_hook_that_unfreezes_weights_is_named():
+    hook = "    def on_train_epoch_end(self):\n        self.net.requires_grad_()\n"
+    assert codes(real_run(script(DATA, LIGHTNING + hook, FIT))) == ["script_unfreezes"]
+
+
 def test_a_trainer_in_a_notebook_is_probed_and_left_as_it_was(monkeypatch):
     target = script(HUGGING_FACE, "", args=ARGUMENTS)
     monkeypatch.setattr(sys, "argv", [target.path, *target.args])

@@ -56,6 +56,10 @@ def run(options: Checkup, context: ProbeContext) -> None:
             context, "Cannot tell: the search found no learning rate. The findings say why."
         )
         return
+    if context.trains_more_later and plan.lr > context.trainer.rates.own:
+        why = "a higher rate suits the first steps, but may wreck the weights that train later"
+        give_no_recipe(context, f"Cannot tell: {why}. The findings say how to probe those.")
+        return
 
     examples = round(SHARES["compare"] / 2 * steps * context.step_examples)
     examples = max(examples, _FEWEST_COMPARED_STEPS * batch.total)

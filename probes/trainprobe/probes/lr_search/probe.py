@@ -61,6 +61,8 @@ def run(
     if not search.spent:  # no trial fitted, but a workload that cannot train should still say so
         runner.run(TrialSpec(examples=context.step_examples, lr=0.0), "one step")
     verdict = decide(shipped_model(), search)
+    if context.trains_more_later and verdict.confidence:
+        verdict = replace(verdict, confidence="low")
 
     warm_up = clip = basis = None
     if verdict.lr and (rung := search.deciding):

@@ -22,7 +22,7 @@ _AMPLIFICATION = 2.0**16
 _CHANGES_GRADIENTS = "changes its gradients before a step"
 NO_OPTIMIZER = (
     "The script computes gradients, but steps no torch.optim.Optimizer, so there is no rate to "
-    "set. Update the weights with one: torch.optim.SGD does what `p -= lr * p.grad` does."
+    "set. Call optimizer.step(); torch.optim.SGD does what `p -= lr * p.grad` does."
 )
 ACTS = (
     "The script draws its data from the model, as reinforcement learning does, so its loss does "
@@ -182,7 +182,9 @@ class FirstSteps(Handler):
         return _norms(self._all_gradients())
 
     def _check_gradients(self) -> None:
-        if not _is_same(self._norms(), self._gradients):
+        if self._gradients.any() and not self._norms().any():
+            self.quirks["clears its gradients after backward, before a step has used them"] = None
+        elif not _is_same(self._norms(), self._gradients):
             self.quirks[_CHANGES_GRADIENTS] = None
 
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 
 from trainprobe.engine.data.loaders import stated_batch_size
 from trainprobe.errors import WorkloadError
@@ -21,6 +24,7 @@ from trainprobe.scripts.real_run import (
     RealRun,
     assumed_length,
     assumed_schedule,
+    unfreezes,
 )
 from trainprobe.scripts.sources import Sampler, length_of, plain_loader
 from trainprobe.words import counted
@@ -178,13 +182,28 @@ def _findings(first: FirstSteps, rehearsal: Rehearsal) -> list[Finding]:
             "needs raw gradients is left out."
         )
         findings.append(Finding(code="script_own_update", severity="note", message=message))
-    if rehearsal.loss_drifts:
+    if step := rehearsal.unfreezes_at:
+        findings.append(unfreezes(f"From step {step:,} on, the script trains more weights."))
+    left = rehearsal.left_in_eval
+    if steps := [left[each] for each in left if rehearsal.loss_drifts or _has_modes(each)]:
+        message = (
+            f"From step {min(steps):,} on, the script trains its model in evaluation mode, which "
+            "turns off dropout and freezes batch norm. Call model.train() after evaluating. The "
+            "trials stay in training mode, so no answer holds until the script does."
+        )
+        findings.append(Finding(code="script_left_in_eval", severity="warning", message=message))
+    elif rehearsal.loss_drifts:
         message = (
             "The script's loss changes as the run goes on, as an annealed weight makes it. Trials "
             "use the loss of its first steps. To probe the later one, turn the annealing off."
         )
         findings.append(Finding(code="script_loss_changes", severity="warning", message=message))
     return findings
+
+
+def _has_modes(model: nn.Module) -> bool:
+    drops = any(isinstance(part, _DropoutNd) and part.p for part in model.modules())
+    return drops or any(isinstance(part, _BatchNorm) for part in model.modules())
 
 
 def _uncleared(first: FirstSteps) -> Finding:

@@ -36,7 +36,15 @@ class Rehearsal(Handler):
         self.has_second_phase = self.has_plateau = self.ends_on_evaluation = False
         #: The steps after which each scheduler was stepped.
         self.scheduled: dict[LRScheduler, list[int]] = {}
+        #: The first step that trains weights which were frozen, or in no optimizer, at the start.
+        self.unfreezes_at: int | None = None
+        #: The first step in which a module that began in training mode is trained outside of it.
+        self.left_in_eval: dict[nn.Module, int] = {}
         self._watcher, self._first = watcher, first
+        self._trained = _trained_by(first.optimizers[0])
+        self._began_training = {module for module in watcher.modules if module.training}
+        #: For each that has run with gradients in this step: whether it ever was in training mode.
+        self._modes: dict[nn.Module, bool] = {}
         self._made = list(watcher.optimizers)
         self._batches: dict[Any, Any] = {}
         self._losses: list[float] = []
@@ -88,6 +96,7 @@ class Rehearsal(Handler):
         if optimizer is first.optimizers[0]:
             first.rates.note(group for made in self._made for group in made.param_groups)
             self.ends_on_evaluation = False
+            self._note_changes(optimizer)
         elif optimizer not in first.optimizers:
             own = {weight for group in optimizer.param_groups for weight in group["params"]}
             if optimizer in self._made and own.isdisjoint(first.weights):
@@ -107,6 +116,8 @@ class Rehearsal(Handler):
 
     def on_call(self, module: nn.Module) -> None:
         self.ends_on_evaluation = not (module.training and torch.is_grad_enabled())
+        if torch.is_grad_enabled() and module in self._began_training:
+            self._modes[module] = module.training or self._modes.get(module, False)
         self._check_time()
 
     def on_fetch(self, source: Any, position: int, real: Real) -> Any:
@@ -135,9 +146,21 @@ class Rehearsal(Handler):
         finally:
             self._is_scheduling = before
 
+    def _note_changes(self, optimizer: Optimizer) -> None:
+        if not self.unfreezes_at and not _trained_by(optimizer) <= self._trained:
+            self.unfreezes_at = self.steps
+        for module, was_training in self._modes.items():
+            if not was_training:
+                self.left_in_eval.setdefault(module, self.steps)
+        self._modes = {}
+
     def _check_time(self) -> None:
         if time.process_time() > self._deadline:
             self._watcher.process.pause()
 
     def _is_in_loop(self, frames: list[Any]) -> bool:
         return not self.loops or any(self.loops[0].holds(*place) for place in frames)
+
+
+def _trained_by(optimizer: Optimizer) -> set[int]:
+    return {id(w) for group in optimizer.param_groups for w in group["params"] if w.requires_grad}
