@@ -1,12 +1,16 @@
 """Lists as tables."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
 from trainprobe.reporting.terminal import plain
+from trainprobe.words import duration
 from trainprobe_cli import output
-from trainprobe_common.schemas import GroupPage, Run, RunPage, Spread
+from trainprobe_common.schemas import ENDED, GroupPage, Run, RunPage, Spread
+
+_NOTABLE_SILENCE_SECONDS = 30
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -62,6 +66,13 @@ def _cell(column: str, cell: object) -> str:
     return "-" if cell is None else str(cell)
 
 
+def _activity(run: Run) -> str:
+    """A run that sends no heartbeat may have died, so its silence is shown too."""
+    seconds = time.time() - run.heard_at.timestamp() if run.heard_at else 0
+    is_silent = seconds > _NOTABLE_SILENCE_SECONDS and run.state not in ENDED
+    return ", ".join(filter(None, [run.activity, f"silent for {duration(seconds)}" * is_silent]))
+
+
 def _row(run: Run, columns: list[str]) -> list[str]:
     state = f"running {run.progress:.0%}" if run.state == "running" and run.progress else run.state
     result = (
@@ -69,7 +80,7 @@ def _row(run: Run, columns: list[str]) -> list[str]:
         if run.failure
         else run.waiting.reason
         if run.waiting
-        else run.summary or run.activity
+        else run.summary or _activity(run)
     )
     cells = (_cell(column, run.cells.get(column)) for column in columns)
     return [run.id, state, run.probe["kind"], run.name, *cells, result]

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -99,11 +100,12 @@ class TrackedRun:
                 )
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
 
-    def log(self, metrics: Mapping[Any, Any], step: Any = None) -> None:
+    def log(self, metrics: Mapping[Any, Any], step: Any = None, *, time: float | datetime | None = None) -> None:
         """Record numbers or one-element tensors, by default at the step after the last.
 
-        A nested mapping's names are joined with `/`. It waits for neither the network, the disk
-        nor the device.
+        A nested mapping's names are joined with `/`. `time` is when they were measured, if not
+        now: a datetime, or seconds since 1970. It waits for neither the network, the disk nor the
+        device.
         """
         self._check_open()
         if self._recorder and os.getpid() != self._pid:
@@ -112,7 +114,7 @@ class TrackedRun:
                 "trainprobe drops what a forked process logs. Log from the one that called track."
             )
         if self._recorder:
-            self._recorder.metrics.add(metrics, step)
+            self._recorder.metrics.add(metrics, step, time)
 
     def save(
         self, path: str | os.PathLike[str], name: str | None = None, *, step: float | None = None

@@ -1,6 +1,7 @@
 """The bodies of the API's requests and answers."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable
 from datetime import datetime
@@ -26,7 +27,7 @@ from trainprobe.examples import EXAMPLES
 from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED, AnyProbe
 from trainprobe.reporting import events
-from trainprobe.reporting.wire import Numbers, Scalar, Text
+from trainprobe.reporting.wire import Numbers, Scalar, Text, storable
 from trainprobe.workloads.script import MOST_STEPS, split_words
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import limits
@@ -48,6 +49,11 @@ ENDED = ("succeeded", "failed", "cancelled")
 def new_run_id() -> str:
     """With no look-alikes, and no vowels to spell words with."""
     return "".join(secrets.choice("23456789bcdfghjkmnpqrstvwxz") for _ in range(10))
+
+
+def as_name(text: str) -> str:
+    """Any text, cut to what a `Name` may hold. It may come out empty."""
+    return re.sub(r"[\x00-\x1f\x7f]", " ", storable(text)).strip()[: limits.NAME_CHARACTERS].strip()
 
 
 def _plain_json(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -306,6 +312,9 @@ class Run(BaseModel):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    heard_at: datetime | None = Field(
+        None, description="Its last sign of life, if what reports it sends no heartbeat."
+    )
     cursor: int = Field(description="The id of the latest event in the run's stream.")
     cells: dict[str, Any] = Field({}, description="In a list, the `columns` that were asked for.")
 

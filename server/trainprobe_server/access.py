@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy.orm import Session
 
 from trainprobe_server.errors import Forbidden, Unauthenticated
 from trainprobe_server.services import Shared
@@ -20,14 +21,18 @@ def cookie_name(request: Request) -> str:
 
 
 def authenticate(request: Request, bearer: Bearer, services: Shared) -> Token:
+    with services.database.read() as session:
+        return identify(session, request, bearer)
+
+
+def identify(session: Session, request: Request, bearer: Bearer) -> Token:
     secret = bearer.credentials if bearer else request.cookies.get(cookie_name(request))
     if not secret:
         raise Unauthenticated(
             "A token is needed: send `Authorization: Bearer TOKEN`. "
             "On the server's machine, `trainprobe token show` prints one."
         )
-    with services.database.read() as session:
-        token = accounts.find_token(session, secret)
+    token = accounts.find_token(session, secret)
     if token is None or token.kind != ("api" if bearer else "session"):
         raise Unauthenticated("This token is unknown, revoked or expired. Get a new one.")
     if not bearer and request.method not in SAFE_METHODS and "origin" not in request.headers:

@@ -16,6 +16,7 @@ from trainprobe_server.api import (
     catalog,
     curves,
     files,
+    imports,
     people,
     results,
     runs,
@@ -26,16 +27,17 @@ from trainprobe_server.api import (
     workers,
 )
 from trainprobe_server.guard import RequestGuard
+from trainprobe_server.mlflow import artifacts, tracking, unsupported
 from trainprobe_server.observing import Observer
 from trainprobe_server.services import Services
-from trainprobe_server.sweeper import discard_pieces, sweep
+from trainprobe_server.sweeper import discard, sweep
 
 
 def create_app(services: Services) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stopping = threading.Event()
-        for task in (sweep, discard_pieces, deliver_alerts):
+        for task in (sweep, discard, deliver_alerts):
             threading.Thread(target=task, args=(services, stopping), daemon=True).start()
         threading.Thread(target=services.notifier.serve, daemon=True).start()
         polling = asyncio.create_task(services.broadcaster.poll())
@@ -57,8 +59,8 @@ def create_app(services: Services) -> FastAPI:
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
     busiest = (work, runs, catalog, results, stream, table, curves, files)
-    for module in (*busiest, bundles, workers, sessions, people, alerts):
+    for module in (*busiest, bundles, workers, sessions, people, alerts, imports):
         app.include_router(module.router, prefix="/api/v1")
-    for module in (operations, pages, assets):
+    for module in (tracking, artifacts, unsupported, operations, pages, assets):
         app.include_router(module.router)
     return app

@@ -22,8 +22,13 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
 ]
-# Room for the zip file's own records beside the files.
-_ZIPPED_BYTES = limits.BUNDLE_BYTES + 10_000_000
+MLFLOW_FILES = "/api/2.0/mlflow-artifacts/artifacts"
+_UPLOADS = {
+    # Room for the zip file's own records beside the files.
+    "/api/v1/bundles/": limits.BUNDLE_BYTES + 10_000_000,
+    # These are stored as they arrive, and never held whole.
+    f"{MLFLOW_FILES}/": limits.PIECES_AT_ONCE * limits.PIECE_BYTES,
+}
 
 
 class RequestGuard:
@@ -35,8 +40,8 @@ class RequestGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        is_bundle = scope["method"] == "PUT" and scope["path"].startswith("/api/v1/bundles/")
-        limit = _ZIPPED_BYTES if is_bundle else limits.BODY_BYTES
+        larger = (most for path, most in _UPLOADS.items() if scope["path"].startswith(path))
+        limit = next(larger, limits.BODY_BYTES) if scope["method"] == "PUT" else limits.BODY_BYTES
         too_large = f"The request's body is over the limit of {size(limit)}. Send less at a time."
         received = 0
 

@@ -32,5 +32,9 @@ class ServerSettings(SharedSettings):
         return self.files_url or str(self.home.absolute() / "files")
 
     @property
+    def files_quota(self) -> int:
+        return round(self.files_gb_per_user * 1e9)
+
+    @property
     def database(self) -> str:
         return self.database_url or self._sqlite("trainprobe.db")

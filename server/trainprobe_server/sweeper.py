@@ -1,4 +1,4 @@
-"""What is done by the clock: expiring leases, keeping room on the disk, and discarding pieces."""
+"""What is done by the clock: expiring leases, keeping room on the disk, and discarding leftovers."""
 
 import logging
 import threading
@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from trainprobe_server.mlflow.writing import forget_old_writes
 from trainprobe_server.services import Services
-from trainprobe_server.store import leases, pieces
+from trainprobe_server.store import leases, metrics, pieces
 
 log = logging.getLogger(__name__)
 _DISCARD_SECONDS = 60
@@ -28,6 +29,7 @@ def sweep(services: Services, stopping: threading.Event) -> None:
                 if last_success is None or time.time() - last_success > longest_gap:
                     leases.extend_all(session, settings)
                 expired = leases.expire_overdue(session, settings)
+                metrics.refresh_silent(session)
             last_success = time.time()
             for run_id in expired:
                 log.warning("Run %s lost its lease", run_id, extra={"run": run_id})
@@ -39,8 +41,10 @@ def sweep(services: Services, stopping: threading.Event) -> None:
         stopping.wait(settings.sweep_seconds)
 
 
-def discard_pieces(services: Services, stopping: threading.Event) -> None:
+def discard(services: Services, stopping: threading.Event) -> None:
     """In a thread of its own, since slow storage must not hold up the leases."""
     while not stopping.wait(_DISCARD_SECONDS):
         with suppress(SQLAlchemyError):  # `sweep` reports it
             pieces.discard_due(services.database, services.files)
+            with services.database.write() as session:
+                forget_old_writes(session)

@@ -73,6 +73,8 @@ POLICY = {
     "GET /api/v1/tokens": READERS,
     "POST /api/v1/tokens": READERS,
     "DELETE /api/v1/tokens/{token_id}": READERS,
+    "GET /api/v1/imports/{run_id}": WRITERS,
+    "POST /api/v1/imports/{run_id}": WRITERS,
     "POST /api/v1/segments": WRITERS,
     "POST /api/v1/claims": {"worker", "admin"},
     "POST /api/v1/runs/{run_id}/attempts/{number}/heartbeat": ITS_ATTEMPT,

@@ -1,5 +1,6 @@
 """From what `log` is given to `metrics` events."""
 
+import contextlib
 import hashlib
 import itertools
 import logging
@@ -7,6 +8,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from trainprobe.reporting.wire import storable
@@ -16,10 +18,35 @@ from trainprobe_common.schemas import Metrics
 log = logging.getLogger(__name__)
 _PLAIN = (float, int)
 # The rest are for the monitor and the GPUs.
-_MOST_METRICS = limits.SERIES_PER_RUN - 100
+MOST_METRICS = limits.SERIES_PER_RUN - 100
 _MOST_COMPLAINTS = 100
 _POINTS_PER_EVENT = 20_000
 _DEEPEST = 8
+# In the year 5138. A later time is most likely in milliseconds.
+_LATEST_TIME = 1e11
+#: By metric, each point's step, time and value.
+Tables = dict[str, list[tuple[float, float, float]]]
+
+
+def metric_name(key: object) -> str:
+    """One that the server takes."""
+    name = storable(str(key)) or "(no name)"
+    if len(name) > limits.NAME_CHARACTERS:
+        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+        name = f"{name[: limits.NAME_CHARACTERS - 9]}…{digest}"
+    return name
+
+
+def as_event(tables: Tables, *, relative: bool = False) -> Metrics:
+    steps, times, values = map(list, zip(*itertools.chain(*tables.values()), strict=True))
+    return Metrics(
+        names=list(tables),
+        counts=list(map(len, tables.values())),
+        steps=steps,
+        times=times,
+        values=values,
+        relative=relative,
+    )
 
 
 class _Logged(NamedTuple):
@@ -55,7 +82,7 @@ class MetricLog:
         """The last that was logged, and whether it is relative."""
         return max(0, self.next_step - 1), self.is_relative
 
-    def add(self, metrics: Mapping[Any, Any], step: Any = None) -> None:
+    def add(self, metrics: Mapping[Any, Any], step: Any = None, at: Any = None) -> None:
         if step is not None and type(step) is not int:
             step = self._copy("step", step)
         if step is None:
@@ -65,20 +92,29 @@ class MetricLog:
         self._next_step = step + 1
         values: dict[Any, Any] = {}
         self._flatten(metrics, None, values, _DEEPEST)
-        self._logged.append(_Logged(step, self.is_relative, time.time(), values))
+        at = time.time() if at is None else self._seconds(at)
+        self._logged.append(_Logged(step, self.is_relative, at, values))
 
     def take(self) -> Iterator[Metrics]:
         logged = [self._logged.popleft() for _ in range(len(self._logged))]
         for is_relative, group in itertools.groupby(logged, lambda each: each.is_relative):
-            tables: dict[str, list[tuple[float, float, float]]] = {}
+            tables: Tables = {}
             count = 0
             for each in group:
                 count += self._tabulate(each, tables)
                 if count >= _POINTS_PER_EVENT:
-                    yield self._event(tables, is_relative)
+                    yield as_event(tables, relative=is_relative)
                     tables, count = {}, 0
             if tables:
-                yield self._event(tables, is_relative)
+                yield as_event(tables, relative=is_relative)
+
+    def _seconds(self, at: Any) -> float:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            seconds = at.timestamp() if isinstance(at, datetime) else float(at)
+            if 0 <= seconds <= _LATEST_TIME:
+                return seconds
+        self._complain("a time is no datetime or seconds since 1970, so the present takes its place")
+        return time.time()
 
     def _flatten(self, metrics: Any, prefix: str | None, into: dict[Any, Any], depth: int) -> None:
         for key, value in metrics.items():
@@ -103,7 +139,7 @@ class MetricLog:
             return None
 
     def _tabulate(
-        self, logged: _Logged, tables: dict[str, list[tuple[float, float, float]]]
+        self, logged: _Logged, tables: Tables
     ) -> int:
         step = self._read("step", logged.step)
         if step is None or not math.isfinite(step):
@@ -124,28 +160,11 @@ class MetricLog:
             return None
 
     def _new_name(self, key: object) -> str | None:
-        if len(self._names) >= _MOST_METRICS:
-            self._complain(f"a run may have {_MOST_METRICS:,} metrics, so new ones are left out")
+        if len(self._names) >= MOST_METRICS:
+            self._complain(f"a run may have {MOST_METRICS:,} metrics, so new ones are left out")
             return None
-        name = storable(str(key)) or "(no name)"
-        if len(name) > limits.NAME_CHARACTERS:
-            digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-            name = f"{name[: limits.NAME_CHARACTERS - 9]}…{digest}"
-        self._names[key] = name
-        return name
-
-    def _event(
-        self, tables: dict[str, list[tuple[float, float, float]]], relative: bool
-    ) -> Metrics:
-        steps, times, values = map(list, zip(*itertools.chain(*tables.values()), strict=True))
-        return Metrics(
-            names=list(tables),
-            counts=list(map(len, tables.values())),
-            steps=steps,
-            times=times,
-            values=values,
-            relative=relative,
-        )
+        self._names[key] = metric_name(key)
+        return self._names[key]
 
     def _complain(self, complaint: str) -> None:
         if complaint not in self._complaints and len(self._complaints) < _MOST_COMPLAINTS:

@@ -87,12 +87,8 @@ async def put_piece(digest: Digest, request: Request, lock: Writer, services: Sh
     def store(content: bytes) -> None:
         if (actual := hashlib.sha256(content).hexdigest()) != digest:
             raise Invalid("digest", f"The body's SHA-256 is {actual}. Send the piece again")
-        quota = round(services.settings.files_gb_per_user * 1e9)
-        with services.database.write() as session:
-            name = pieces.reserve(session, lock(session), digest, len(content), quota)
-        services.files.write(name, content)
-        with services.database.write() as session:
-            pieces.confirm(session, lock(session), name, digest)
+        quota = services.settings.files_quota
+        pieces.put(services.database, services.files, lock, quota, content, digest)
 
     await run_in_threadpool(store, await request.body())
 

@@ -104,6 +104,7 @@ export class LiveRun {
     if (series in this.report.values || Object.keys(this.report.values).length < 40) {
       this.report.values[series] = Number(value.at(-1));
     }
+    this.run.heard_at &&= new Date().toISOString();
     this.run.activity = `step ${step.at(-1).toLocaleString("en-US")}`;
   }
 

@@ -11,6 +11,7 @@ import { showCode } from "./run-code.js";
 import { FilesView } from "./run-files.js";
 import { launchesOf } from "./run-launch.js";
 import {
+  activityOf,
   age,
   isTraining,
   part,
@@ -31,6 +32,9 @@ const secondsBetween = (start, end) =>
 part("code-card").addEventListener("toggle", () => showCode(part("code"), live.run), {
   once: true,
 });
+
+// A silence grows with no event to say so.
+setInterval(() => live.run?.heard_at && show(), 5000);
 
 function show() {
   const { run, report } = live;
@@ -101,14 +105,14 @@ function byline(run) {
 }
 
 function progress(run) {
-  if (run.state === "lost") {
+  if (run.state === "lost" && !run.heard_at) {
     const advice =
       "This run has fallen silent. If its process died, `trainprobe sync` on that machine sends its last points.";
     return h("p", { class: "muted" }, withCode(advice));
   }
   const activity = run.waiting
     ? `Number ${run.waiting.place} in the queue. ${run.waiting.reason}`
-    : run.activity || "Starting";
+    : activityOf(run) || "Starting";
   return h(
     "div",
     { class: "progress" },

@@ -5,6 +5,7 @@ import { columnHeading, columnLabel, formatCell, isParam, sortable } from "./col
 import { h, withCode } from "./dom.js";
 import { formatValue } from "./format.js";
 import {
+  activityOf,
   age,
   isTraining,
   progressBar,
@@ -114,6 +115,6 @@ function answer(run, showsMetrics) {
     .slice(0, showsMetrics && isTraining(run) ? 0 : 3)
     .map(([name, value]) => `${name} ${formatValue(value)}`);
   const text =
-    run.failure?.cause || run.summary || [run.activity, ...latest].filter(Boolean).join(" · ");
+    run.failure?.cause || run.summary || [activityOf(run), ...latest].filter(Boolean).join(" · ");
   return text && h("span", { class: "clamp" }, withCode(text));
 }

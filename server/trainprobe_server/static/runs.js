@@ -18,6 +18,10 @@ const form = part("filters");
 const selection = new Selection(() => refresh());
 const refresh = keepFresh(load);
 
+// MLflow's client prints this address for a run.
+const [, linked] = location.hash.match(/^#\/experiments\/\d+\/runs\/(\w+)/) ?? [];
+if (linked) location.replace(`/runs/${linked}`);
+
 form.elements.q.value = fromAddress("q");
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => go({ [target.name]: target.value }));

@@ -1,7 +1,7 @@
 // Small parts that several pages show.
 
 import { h } from "./dom.js";
-import { formatAge, formatSetting } from "./format.js";
+import { formatAge, formatDuration, formatSetting } from "./format.js";
 
 /** Whether it logs metrics, as a probe does not. */
 export const isTraining = (run) => run.kind === "tracked" || run.kind === "command";
@@ -9,6 +9,14 @@ export const isTraining = (run) => run.kind === "tracked" || run.kind === "comma
 export function stateBadge(run) {
   const label = run.state === "running" && run.cancel_requested ? "stopping" : run.state;
   return h("span", { class: `state ${run.state}` }, label);
+}
+
+/** What a run is doing. One that sends no heartbeat may have died, so its silence is shown too. */
+export function activityOf(run) {
+  const isOpen = run.heard_at && (run.state === "running" || run.state === "lost");
+  const seconds = isOpen ? (Date.now() - new Date(run.heard_at)) / 1000 : 0;
+  const silence = seconds > 30 && `silent for ${formatDuration(seconds)}`;
+  return [run.activity, silence].filter(Boolean).join(" · ");
 }
 
 export function progressBar(run) {

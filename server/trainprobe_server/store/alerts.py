@@ -31,7 +31,14 @@ def announce_state(session: Session, run: Run) -> None:
         announce(session, run, "failed", "was stopped", cause)
 
 
+def mute(session: Session) -> None:
+    """Nothing that this session changes is announced."""
+    session.info["is_muted"] = True
+
+
 def announce(session: Session, run: Run, event: AlertEvent, verb: str, body: str) -> None:
+    if session.info.get("is_muted"):
+        return
     hears = or_(Destination.user_id.is_(None), Destination.user_id == run.owner_id)
     # The lock keeps a destination from being deleted before its alert is committed.
     listening = select(Destination).where(hears).with_for_update(read=True, key_share=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from trainprobe.errors import suggest
@@ -49,6 +49,17 @@ def change(session: Session, run: Run, changes: FileChanges, *, at_once: bool = 
         session.delete(file)
     needed = {digest for each in versions.values() for file in each for digest in file.pieces}
     pieces.note_use(held.values(), needed, at_once=at_once)
+
+
+def add(session: Session, run: Run, new: NewFile) -> None:
+    """As `change`. A small file with a new name is added without reading the run's others."""
+    count = select(func.count()).where(File.run_id == run.id)
+    is_replacing = session.scalar(count.where(File.path == new.path))
+    if is_replacing or len(new.pieces) > 1 or session.scalar(count) == limits.FILES_PER_RUN:
+        return change(session, run, FileChanges(add=[new]))
+    held = pieces.of_run(session, run.id, Piece.digest.in_(new.pieces), lock=True)
+    session.add(File(run_id=run.id, path=new.path, pieces=new.pieces, size=_size(new, held)))
+    return pieces.note_use(held.values(), set(new.pieces))
 
 
 def _size(new: NewFile, held: dict[str, Piece]) -> int:

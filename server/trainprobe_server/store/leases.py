@@ -9,6 +9,9 @@ from trainprobe_server.store import accounts, lifecycle
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Run, Token, User
 
+#: How long a run may be silent if what reports it sends no heartbeat.
+SILENT_SECONDS = 24 * 3600
+
 # Built once, since every write runs them.
 _RUN = select(Run).options(lazyload(Run.owner)).filter_by(id=bindparam("run")).with_for_update()
 _ATTEMPT = (
@@ -29,6 +32,12 @@ def grant(attempt: Attempt, caller: Token, settings: ServerSettings) -> str:
 
 def renew(attempt: Attempt, settings: ServerSettings) -> None:
     attempt.lease_expires_at = Now() + settings.lease_seconds
+
+
+def hear(run: Run, segment: Attempt, at: float) -> None:
+    """A sign of life from a segment that sends no heartbeat."""
+    run.heard_at = segment.active_at = at
+    segment.lease_expires_at = at + SILENT_SECONDS
 
 
 def authenticate(session: Session, secret: str, run_id: str, number: int) -> tuple[Run, Attempt]:
@@ -60,8 +69,9 @@ def launched_by(session: Session, secret: str, run_id: str) -> Run | None:
 
 def extend_all(session: Session, settings: ServerSettings) -> None:
     """After a gap in which no heartbeat could be heard, silence proves nothing."""
-    running = update(Attempt).where(Attempt.outcome.is_(None))
-    session.connection().execute(running.values(lease_expires_at=Now() + settings.lease_seconds))
+    until = Now() + settings.lease_seconds
+    running = update(Attempt).where(Attempt.outcome.is_(None), Attempt.lease_expires_at < until)
+    session.connection().execute(running.values(lease_expires_at=until))
 
 
 def expire_overdue(

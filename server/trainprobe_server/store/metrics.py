@@ -12,6 +12,7 @@ import numpy as np
 from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
+from trainprobe_common.schemas import TRAINING
 from trainprobe_server.store import findings, pending
 from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.ingest import is_metric
@@ -19,6 +20,14 @@ from trainprobe_server.store.models import Attempt, Metric, Run, Series
 
 #: How far a running run's summary may lag. A record for each point would cost more than the points.
 _LAG_SECONDS = 10
+IS_BEHIND = Run.kind.in_(TRAINING) & (Run.pending_cells > 0) & (Run.summarised_cursor != Run.cursor)
+
+
+def refresh_silent(session: Session) -> None:
+    """Of the runs that have no heartbeat to do it."""
+    silent = select(Run).where(Run.state == "running", Run.heard_at < time.time() - _LAG_SECONDS)
+    for run in session.scalars(silent.where(IS_BEHIND).with_for_update(skip_locked=True, of=Run)).all():
+        refresh(session, run)
 
 
 def refresh_if_due(session: Session, run: Run) -> None:

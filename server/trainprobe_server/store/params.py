@@ -9,6 +9,7 @@ from sqlalchemy import delete, insert
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
+from trainprobe_server.errors import TooLarge
 from trainprobe_server.store.models import Param, Run
 
 
@@ -33,6 +34,15 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def check_size(settings: Mapping[str, Any], what: str) -> None:
+    """For settings that arrive a few at a time."""
+    if len(as_text(settings)) > limits.SETTINGS_CHARACTERS:
+        raise TooLarge(
+            f"A run's {what} may have {limits.SETTINGS_CHARACTERS:,} characters in all. "
+            "Keep long ones in a file."
+        )
 
 
 def index(session: Session, run: Run) -> None:

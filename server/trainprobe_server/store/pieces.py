@@ -1,10 +1,11 @@
 """The pieces of a run's files, from their upload until nothing needs them."""
 
+import hashlib
 import logging
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from sqlalchemy import delete, func, or_, select, update
+from sqlalchemy import ColumnElement, delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from trainprobe.words import size
@@ -19,9 +20,10 @@ _UNUSED_SECONDS, _REPLACED_SECONDS = 24 * 3600, 600
 _AT_A_TIME = 500
 
 
-def of_run(session: Session, run_id: str, *, lock: bool = False) -> dict[str, Piece]:
+def of_run(session: Session, run_id: str, *conditions: ColumnElement[bool], lock: bool = False) -> dict[str, Piece]:
     """Those that are whole, by their digests."""
-    query = select(Piece).where(Piece.run_id == run_id, Piece.is_stored).order_by(Piece.name)
+    query = select(Piece).where(Piece.run_id == run_id, Piece.is_stored, *conditions)
+    query = query.order_by(Piece.name)
     found = session.scalars(query.with_for_update() if lock else query)
     return {piece.digest: piece for piece in found}
 
@@ -32,7 +34,25 @@ def used_bytes(session: Session, owner_id: int) -> int:
     return int(session.scalar(total) or 0)
 
 
-def reserve(session: Session, run: Run, digest: str, length: int, quota: int) -> str:
+def put(
+    database: Database,
+    store: FileStore,
+    lock: Callable[[Session], Run],
+    quota: int,
+    content: bytes,
+    digest: str | None = None,
+) -> str:
+    """Gives its digest. The storage may be slow, so no transaction waits for it."""
+    digest = digest or hashlib.sha256(content).hexdigest()
+    with database.write() as session:
+        name = _reserve(session, lock(session), digest, len(content), quota)
+    store.write(name, content)
+    with database.write() as session:
+        _confirm(session, lock(session), name, digest)
+    return digest
+
+
+def _reserve(session: Session, run: Run, digest: str, length: int, quota: int) -> str:
     """The name to store it under. Each upload has its own, so none races with a deletion."""
     if (used := used_bytes(session, run.owner_id)) + length > quota:
         raise TooLarge(
@@ -45,7 +65,7 @@ def reserve(session: Session, run: Run, digest: str, length: int, quota: int) ->
     return piece.name
 
 
-def confirm(session: Session, run: Run, name: str, digest: str) -> None:
+def _confirm(session: Session, run: Run, name: str, digest: str) -> None:
     """If two uploads brought the same piece, the first stays."""
     twin = select(Piece.name).where(Piece.run_id == run.id, Piece.digest == digest, Piece.is_stored)
     if session.scalar(twin) is None:

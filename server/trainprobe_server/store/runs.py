@@ -30,6 +30,14 @@ def labelled(run_id: str, owner: User, labels: schemas.Labels, fallback_name: st
     )
 
 
+def tracked(run_id: str, owner: User, *, created_at: float) -> Run:
+    """A tracked run from another tracker, with nothing in it yet."""
+    run = labelled(run_id, owner, schemas.Labels(), run_id)
+    run.kind, run.probe_kind, run.probe = "tracked", "track", {"kind": "track"}
+    run.params, run.environment, run.seed, run.created_at = {}, {}, 0, created_at
+    return run
+
+
 def get(session: Session, run_id: str, *, lock: bool = False) -> Run:
     locking = {"of": Run} if lock else None
     if run_id.isalnum() and (run := session.get(Run, run_id, with_for_update=locking)):

@@ -57,6 +57,7 @@ def open_segment(
                 soon = other.last_active + _HEARTBEATS_TO_ANSWER * heartbeat_seconds
                 other.lease_expires_at = min(other.lease_expires_at, soon)
     lifecycle.open_segment(session, run, segment, abandoned=start.abandoned)
+    run.heard_at = None
     if run.kind == "tracked" and (segment.resumed or run.findings):
         findings.refresh(session, run)
     return Segment(

@@ -1,0 +1,48 @@
+"""`trainprobe import`: runs from TensorBoard and MLflow."""
+
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+
+
+@commands.command("import")
+def import_(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A folder of event files; or MLflow's URL, mlruns or database."
+        ),
+    ],
+    project: Annotated[
+        str | None, typer.Option(help="By default the folder's name, or each experiment's.")
+    ] = None,
+    experiment: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this experiment of MLflow's.")
+    ] = None,
+    files: Annotated[bool, typer.Option("--files", help="Bring MLflow's artifacts too.")] = False,
+) -> None:
+    """Bring in runs from TensorBoard or MLflow. Run it again to add what is new."""
+    from trainprobe.reporting.terminal import progress_bar
+    from trainprobe.words import counted
+    from trainprobe_cli import output
+    from trainprobe_client.importing.sending import Import
+    from trainprobe_client.importing.sources import import_runs
+    from trainprobe_client.transport import Transport
+    from trainprobe_common.credentials import find_credentials
+    from trainprobe_common.schemas import Labels, checked
+
+    project = checked(Labels, {"project": project}).project
+    with progress_bar(output.err, "Looking for runs") as show:
+        job = Import(transport=Transport(find_credentials()), project=project, on_progress=show)
+        import_runs(job, source, experiment or [], with_files=files)
+    added = counted(job.points, "point") + f" and {counted(job.files, 'file')}" * files
+    print(f"Added {added} to {len(job.changed):,} of {counted(len(job.runs), 'run')}.")
+    for what, count in (+job.left_out).most_common():
+        output.say(f"Left out: {what} ({count:,})", "yellow")
+    for note in job.notes:
+        output.say(note, "yellow")
+    for failure in job.failures:
+        output.fail(failure)
+    raise typer.Exit(bool(job.failures))

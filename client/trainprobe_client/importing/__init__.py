@@ -1,0 +1,1 @@
+"""Bringing in the runs of other trackers, read by those trackers' own libraries."""

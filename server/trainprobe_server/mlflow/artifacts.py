@@ -1,0 +1,88 @@
+"""The routes about a run's files, which MLflow calls artifacts. A path begins with the run's id."""
+
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from trainprobe.words import size
+from trainprobe_common import limits
+from trainprobe_common.stored_files import NewFile, check_name
+from trainprobe_server.access import Member, Viewer
+from trainprobe_server.api.files import get_file
+from trainprobe_server.errors import Refusal, TooLarge
+from trainprobe_server.guard import MLFLOW_FILES
+from trainprobe_server.mlflow import writing
+from trainprobe_server.mlflow.routing import MlflowRoute, answer
+from trainprobe_server.services import Shared
+from trainprobe_server.store import files, pieces, runs
+from trainprobe_server.store.models import Run
+
+router = APIRouter(prefix=MLFLOW_FILES, route_class=MlflowRoute, include_in_schema=False)
+
+
+@router.put("/{run_id}/{path:path}")
+async def put_artifact(
+    run_id: str, path: str, request: Request, caller: Member, services: Shared
+) -> Response:
+    """The file comes whole, and is stored a piece at a time as it arrives."""
+    database, quota = services.database, services.settings.files_quota
+
+    def lock(session: Session) -> Run:
+        return writing.own(session, run_id, caller.user)
+
+    def admit() -> None:
+        with database.write() as session:
+            lock(session)
+
+    def commit() -> None:
+        with database.write() as session:
+            files.add(session, lock(session), NewFile(path=path, pieces=digests))
+
+    try:
+        check_name(path)
+    except ValueError as error:
+        raise Refusal(f"The file {path[:200]!r} cannot have that name: {error}.") from None
+    if int(request.headers.get("content-length", 0)) > quota:
+        raise TooLarge(
+            f"This file is larger than the quota of {size(quota)}. "
+            "Ask an admin to raise TRAINPROBE_FILES_GB_PER_USER."
+        )
+    await run_in_threadpool(admit)
+    put = partial(run_in_threadpool, pieces.put, database, services.files, lock, quota)
+    digests: list[str] = []
+    held = bytearray()
+    try:
+        async for chunk in request.stream():
+            held += chunk
+            while len(held) >= limits.PIECE_BYTES:
+                digests.append(await put(bytes(held[: limits.PIECE_BYTES])))
+                del held[: limits.PIECE_BYTES]
+    except ClientDisconnect:
+        raise Refusal("The file was cut short. Send it again.") from None
+    if held:
+        digests.append(await put(bytes(held)))
+    await run_in_threadpool(commit)
+    return answer({})
+
+
+@router.get("/{run_id}/{path:path}")
+def get_artifact(run_id: str, path: str, caller: Viewer, services: Shared) -> Response:
+    return get_file(run_id, path, caller, services)
+
+
+@router.get("")
+def list_artifacts(path: str, _: Viewer, services: Shared) -> Response:
+    """What lies directly in one folder."""
+    run_id, _slash, folder = path.strip("/").partition("/")
+    prefix = f"{folder}/" if folder else ""
+    entries = {}
+    with services.database.read() as session:
+        for file in files.of_run(session, runs.get(session, run_id).id):
+            if file.path.startswith(prefix):
+                name, is_dir, _rest = file.path.removeprefix(prefix).partition("/")
+                length = {} if is_dir else {"file_size": file.size}
+                entries[name] = {"path": name, "is_dir": bool(is_dir), **length}
+    return answer({"files": list(entries.values())})

@@ -1,0 +1,20 @@
+"""Every other route of MLflow's."""
+
+from fastapi import APIRouter, Request, Response
+
+from trainprobe_server.access import Viewer
+from trainprobe_server.mlflow.routing import MlflowRoute, error
+
+router = APIRouter(route_class=MlflowRoute, include_in_schema=False)
+_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+
+
+@router.api_route("/api/2.0/{rest:path}", methods=_METHODS)
+@router.api_route("/api/3.0/{rest:path}", methods=_METHODS)
+def refuse(request: Request, _: Viewer) -> Response:
+    """The client knows this answer from older servers, and does without the route where it can."""
+    message = (
+        f"{request.method} {request.url.path[:200]} is not supported. trainprobe takes "
+        "experiments, runs, params, metrics, tags and artifacts: see docs/moving-in.md."
+    )
+    return error(404, message, "ENDPOINT_NOT_FOUND")

@@ -1,0 +1,179 @@
+"""What MLflow's client writes. Its run is a tracked run, with a segment for each `start_run`."""
+
+import hashlib
+import re
+import time
+import uuid
+from typing import NamedTuple, NoReturn
+
+from pydantic_core import to_json
+from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy.orm import Session
+
+from trainprobe_common import mlflow
+from trainprobe_common.protocol import Outcome
+from trainprobe_common.redaction import redact
+from trainprobe_common.schemas import Metrics, as_name
+from trainprobe_server.errors import Refusal
+from trainprobe_server.mlflow import experiments
+from trainprobe_server.mlflow.messages import CreateRun, LogBatch, Pair, Point, UpdateRun
+from trainprobe_server.store import (
+    compaction,
+    journal,
+    leases,
+    lifecycle,
+    metrics,
+    mlflow_tags,
+    params,
+    runs,
+)
+from trainprobe_server.store.database import Now
+from trainprobe_server.store.models import Attempt, RecentWrite, Run, User
+
+#: A segment's `claim_id` begins with this.
+_OURS = "mlflow:"
+# The client's seven retries, each with a time-out of two minutes, are over well before this.
+_RETRY_SECONDS = 3600
+
+# Built once, since every write runs them.
+_LATEST = (
+    select(Attempt)
+    .where(Attempt.run_id == bindparam("run"), Attempt.claim_id.startswith(_OURS))
+    .order_by(Attempt.number.desc())
+    .limit(1)
+)
+_SEEN = select(RecentWrite.digest).filter_by(digest=bindparam("digest"))
+_REMEMBER = insert(RecentWrite)
+
+
+class Sender(NamedTuple):
+    address: str
+    #: Its User-Agent.
+    program: str
+    arrived_at: float
+
+    @property
+    def may_repeat(self) -> bool:
+        """MLflow's client of 3.19 does not ask again for a run that may have been made."""
+        found = re.search(r"mlflow-python-client/(\d{1,4})\.(\d{1,4})", self.program)
+        return not found or (int(found[1]), int(found[2])) < (3, 19)
+
+
+def create(session: Session, user: User, request: CreateRun, sender: Sender) -> Run:
+    """The processes of a sweep may send the very same request, and each must get a run.
+
+    So a request is a retry only if it came after the run was made, and nothing has used that run.
+    """
+    session.get(User, user.id, with_for_update={"key_share": True})
+    claim = _OURS + _digest([user.id, sender.address, request])
+    unused = select(Run).join(Attempt).where(Attempt.claim_id == claim, Attempt.sequence == 0)
+    earlier = unused.where(Run.state == "running", Run.heard_at < sender.arrived_at).limit(1)
+    if sender.may_repeat and request.start_time and (run := session.scalar(earlier)):
+        return run
+    [project] = experiments.with_ids(session, [request.experiment_id])
+    began = time.time() if request.start_time is None else request.start_time / 1000
+    run = runs.tracked(uuid.uuid4().hex, user, created_at=began)
+    run.project = None if project == mlflow.DEFAULT_EXPERIMENT else project
+    mlflow_tags.put(run, _as_dict(request.tags))
+    run.name = as_name(request.run_name) or run.name
+    lifecycle.adopt(session, run)
+    _begin(session, run, claim, began)
+    return run
+
+
+def own(session: Session, run_id: str, user: User) -> Run:
+    """The run, locked, if MLflow's client may write to it for this user."""
+    run = runs.own(session, run_id, user)
+    if not (run.external and run.is_training):
+        raise Refusal(f"Run {run.id} is a probe or a worker's job. Start a new run to log to.")
+    return run
+
+
+def update(session: Session, run: Run, request: UpdateRun) -> None:
+    run.name = as_name(request.run_name) or run.name
+    state = mlflow.ENDINGS.get(request.status or "")
+    segment = session.scalar(_LATEST, {"run": run.id})
+    if state:
+        segment = segment or _refuse_unstarted(run)
+        ended = time.time() if request.end_time is None else request.end_time / 1000
+        segment.active_at = max(ended, segment.started_at)
+        failure = mlflow.FAILURE if state == "failed" else None
+        lifecycle.finish(session, run, segment, Outcome(state=state, failure=failure))
+    elif request.status and not (segment and segment.outcome is None and not segment.sequence):
+        earlier = Attempt.of_run(session, run.id)
+        for each in earlier:  # with no token it has no heartbeat, and nothing else would end it
+            if not each.token_hash and each.outcome in (None, "lost"):
+                each.outcome, each.ended_at = "released", each.last_active
+        _begin(session, run, _OURS, max(time.time(), *(each.last_active for each in earlier)))
+
+
+def log(session: Session, run: Run, batch: LogBatch) -> journal.Appended:
+    """As in MLflow, a run that has ended still takes points, and stays ended."""
+    segment = session.scalar(_LATEST, {"run": run.id})
+    if segment:
+        segment.sequence += 1
+        if segment.outcome == "lost":
+            lifecycle.revive(session, run, segment)
+        if segment.outcome is None:
+            leases.hear(run, segment, time.time())
+    if batch.params:
+        run.params = run.params | redact(mlflow.typed(_as_dict(batch.params)))
+        params.check_size(run.params, "params")
+        params.index(session, run)
+    if batch.tags:
+        mlflow_tags.put(run, _as_dict(batch.tags))
+    # A cancelled run's process goes on unrecorded, and an error would be raised inside it.
+    if not batch.metrics or run.cancel_requested:
+        return journal.Appended()
+    segment = segment or _refuse_unstarted(run)
+    event, connection = _as_event(batch.metrics), session.connection()
+    key = {"digest": _digest([run.id, event])}
+    if connection.scalar(_SEEN, key):
+        return journal.Appended()
+    connection.execute(_REMEMBER, key)
+    with session.no_autoflush:
+        appended = journal.append(session, run, segment.number, [event])
+    (metrics.refresh_if_due if segment.outcome is None else metrics.refresh)(session, run)
+    compaction.compact_if_due(session, run)
+    return appended
+
+
+def forget_old_writes(session: Session) -> None:
+    session.execute(delete(RecentWrite).where(RecentWrite.received_at < Now() - _RETRY_SECONDS))
+
+
+def _begin(session: Session, run: Run, claim: str, began: float) -> None:
+    # It has no token of its own: each request comes with the user's.
+    segment = Attempt(claim_id=claim, token_hash="", sequence=0, started_at=began)
+    leases.hear(run, segment, time.time())
+    lifecycle.open_segment(session, run, segment, abandoned=False)
+    run.heard_at = time.time()
+
+
+def _refuse_unstarted(run: Run) -> NoReturn:
+    raise Refusal(
+        f"Run {run.id} was not logged through MLflow's client. "
+        f"Resume it first, with mlflow.start_run(run_id={run.id!r})."
+    )
+
+
+def _as_event(points: list[Point]) -> Metrics:
+    by_name: dict[str, list[Point]] = {}
+    for point in points:
+        by_name.setdefault(point["key"], []).append(point)
+    ordered = [point for of_name in by_name.values() for point in of_name]
+    return Metrics.model_construct(
+        names=list(by_name),
+        counts=list(map(len, by_name.values())),
+        steps=[float(point["step"]) for point in ordered],
+        times=[point["timestamp"] / 1000 for point in ordered],
+        values=[point["value"] for point in ordered],
+    )
+
+
+def _as_dict(pairs: list[Pair]) -> dict[str, str]:
+    return {pair.key: pair.value for pair in pairs}
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(to_json(content)).hexdigest()[:32]
