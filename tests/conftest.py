@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.api",
     "tests.support.browser",
     "tests.support.backends",
+    "tests.support.mlflow",
     "tests.support.receivers",
     "tests.support.team",
     "tests.support.tracking",

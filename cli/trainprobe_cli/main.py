@@ -11,6 +11,8 @@ from trainprobe_cli import (
     cache,
     database,
     files,
+    help,
+    importing,
     launch,
     prepare,
     runs,
@@ -22,7 +24,7 @@ from trainprobe_cli.probe_group import probe_group
 app = typer.Typer(
     help="Probe a PyTorch training set-up briefly, and get its settings with the evidence.",
     no_args_is_help=True,
-    add_completion=False,
+    cls=help.Group,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -61,6 +63,7 @@ _PANELS = {
     launch: "Runs",
     runs: "Runs",
     files: "Runs",
+    importing: "Runs",
     service: "Service",
     database: "Service",
     access: "Access",
@@ -69,6 +72,7 @@ for module, panel in _PANELS.items():
     for command in module.commands.registered_commands:
         command.rich_help_panel = panel
     app.add_typer(module.commands)
+help.use_everywhere(app)
 
 
 def main() -> None:

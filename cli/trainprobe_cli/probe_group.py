@@ -4,11 +4,12 @@ import itertools
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+
+from trainprobe_cli.help import Group
 
 
 def probe_group(verb: str) -> typer.Typer:
-    class ProbeGroup(TyperGroup):
+    class ProbeGroup(Group):
         def list_commands(self, ctx: Any) -> list[str]:
             from trainprobe.options import PROBES
 
@@ -37,6 +38,8 @@ def probe_group(verb: str) -> typer.Typer:
             from trainprobe_cli.flags import probe_command
 
             if cmd_name not in PROBES:
+                if ctx.resilient_parsing:  # the shell asks for completions
+                    return None
                 ctx.fail(f"There is no probe `{cmd_name}`. {suggest(cmd_name, PROBES)}")
             if verb == "run":
                 from trainprobe_cli.local import run

@@ -100,7 +100,9 @@ class TrackedRun:
                 )
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
 
-    def log(self, metrics: Mapping[Any, Any], step: Any = None, *, time: float | datetime | None = None) -> None:
+    def log(
+        self, metrics: Mapping[Any, Any], step: Any = None, *, time: float | datetime | None = None
+    ) -> None:
         """Record numbers or one-element tensors, by default at the step after the last.
 
         A nested mapping's names are joined with `/`. `time` is when they were measured, if not

@@ -1,4 +1,4 @@
-"""What is done by the clock: expiring leases, keeping room on the disk, and discarding leftovers."""
+"""What is done by the clock: expiring leases, keeping disk room, and discarding leftovers."""
 
 import logging
 import threading

@@ -1,3 +1,5 @@
+import time
+
 from playwright.sync_api import expect
 
 from tests.support import eventually
@@ -47,3 +49,16 @@ def test_a_wrong_token_is_refused_in_words(page, laptop):
 def test_the_api_is_documented_with_no_network(page, laptop):
     sign_in(page, laptop.url, "/docs")
     expect(page.locator("[data-path='/api/v1/runs/{run_id}/events']")).to_be_visible()
+
+
+def test_mlflows_link_opens_its_run_and_a_silence_is_shown(page, laptop):
+    run = laptop.http.post("/api/2.0/mlflow/runs/create", json={"run_name": "quiet"}).json()["run"]
+    page.clock.install(time=time.time() + 1200)
+    sign_in(page, laptop.url)
+    expect(page.get_by_role("row").filter(has_text="quiet")).to_contain_text("silent for 2")
+    page.goto("about:blank")
+    page.goto(f"{laptop.url}/#/experiments/0/runs/{run['info']['run_id']}")
+    expect(page.locator("#progress")).to_contain_text("silent for 2")
+    page.clock.fast_forward("03:00:00")
+    expect(page.locator("#progress")).to_contain_text("silent for 3.")
+    laptop.client.cancel(run["info"]["run_id"])

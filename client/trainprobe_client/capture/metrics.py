@@ -113,7 +113,9 @@ class MetricLog:
             seconds = at.timestamp() if isinstance(at, datetime) else float(at)
             if 0 <= seconds <= _LATEST_TIME:
                 return seconds
-        self._complain("a time is no datetime or seconds since 1970, so the present takes its place")
+        self._complain(
+            "a time is no datetime or seconds since 1970, so the present takes its place"
+        )
         return time.time()
 
     def _flatten(self, metrics: Any, prefix: str | None, into: dict[Any, Any], depth: int) -> None:
@@ -138,9 +140,7 @@ class MetricLog:
             self._complain(f"`{name}` is left out: a {type(value).__name__} is not one number")
             return None
 
-    def _tabulate(
-        self, logged: _Logged, tables: Tables
-    ) -> int:
+    def _tabulate(self, logged: _Logged, tables: Tables) -> int:
         step = self._read("step", logged.step)
         if step is None or not math.isfinite(step):
             self._complain("a step is no finite number, so the one after the last takes its place")

@@ -26,7 +26,9 @@ def import_runs(job: Import, source: str, experiments: list[str], *, with_files:
             from trainprobe_client.importing.mlflow import import_store
         return import_store(job, uri, experiments, with_files=with_files)
     if experiments or with_files:
-        raise OptionError(f"--experiment and --files are for MLflow, and {source} is no store of its.")
+        raise OptionError(
+            f"--experiment and --files are for MLflow, and {source} is no store of its."
+        )
     with _needing("tensorboard"):
         from trainprobe_client.importing.tensorboard import import_folder
     return import_folder(job, Path(source).expanduser())

@@ -75,7 +75,9 @@ def _points(name: str, block: Block) -> list[Json]:
         for column in (block["step"], 1000 * block["time"])
     )
     rows = zip(block["value"].tolist(), times, steps, strict=True)
-    return [{"key": name, "value": value, "timestamp": at, "step": step} for value, at, step in rows]
+    return [
+        {"key": name, "value": value, "timestamp": at, "step": step} for value, at, step in rows
+    ]
 
 
 def _last_point(session: Session, metric: Any) -> Json:

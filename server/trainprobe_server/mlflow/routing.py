@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
-
 from pydantic_core import to_json
 
 from trainprobe_server.api.quick_json import QuickJsonRoute

@@ -105,7 +105,7 @@ def _condition(session: Session, comparison: Comparison) -> Any:
     if kind == "tag" and sign == "=" and not {'"', "\\"} & set(key):
         is_labelled = Run.tags.any(Tag.name == mlflow_tags.label_of(key, value))
         return or_(is_labelled, Run.environment[key].as_string() == value)
-    _refuse(f"{kind}.{key} {sign} {value}")
+    return _refuse(f"{kind}.{key} {sign} {value}")
 
 
 def _compare_text(session: Session, cell: Any, sign: str, value: str) -> Any:

@@ -9,7 +9,16 @@ from trainprobe_common.imports import ImportBatch
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.redaction import redact
 from trainprobe_server.errors import Conflict, Gone
-from trainprobe_server.store import alerts, compaction, journal, leases, lifecycle, mlflow_tags, params, runs
+from trainprobe_server.store import (
+    alerts,
+    compaction,
+    journal,
+    leases,
+    lifecycle,
+    mlflow_tags,
+    params,
+    runs,
+)
 from trainprobe_server.store.models import Attempt, DeletedRun, Json, Run, Tag, User
 
 

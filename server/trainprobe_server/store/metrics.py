@@ -26,7 +26,9 @@ IS_BEHIND = Run.kind.in_(TRAINING) & (Run.pending_cells > 0) & (Run.summarised_c
 def refresh_silent(session: Session) -> None:
     """Of the runs that have no heartbeat to do it."""
     silent = select(Run).where(Run.state == "running", Run.heard_at < time.time() - _LAG_SECONDS)
-    for run in session.scalars(silent.where(IS_BEHIND).with_for_update(skip_locked=True, of=Run)).all():
+    for run in session.scalars(
+        silent.where(IS_BEHIND).with_for_update(skip_locked=True, of=Run)
+    ).all():
         refresh(session, run)
 
 

@@ -20,7 +20,9 @@ _UNUSED_SECONDS, _REPLACED_SECONDS = 24 * 3600, 600
 _AT_A_TIME = 500
 
 
-def of_run(session: Session, run_id: str, *conditions: ColumnElement[bool], lock: bool = False) -> dict[str, Piece]:
+def of_run(
+    session: Session, run_id: str, *conditions: ColumnElement[bool], lock: bool = False
+) -> dict[str, Piece]:
     """Those that are whole, by their digests."""
     query = select(Piece).where(Piece.run_id == run_id, Piece.is_stored, *conditions)
     query = query.order_by(Piece.name)
