@@ -51,7 +51,8 @@ def write(folder, steps, value=1.0):
 
 def test_event_files_keep_their_steps_times_params_and_names(server, tmp_path):
     with server.database.write() as session:
-        session.add(Destination(label="all", url="json://127.0.0.1:1", events=["finished"]))
+        # It is never sent to, so an alert would stay and be counted.
+        session.add(Destination(label="all", url="", events=["finished"], busy_until=1e11))
     with SummaryWriter(tmp_path / "logs/mes essais/[1]") as writer:
         for step in range(20):
             writer.add_scalar("train/loss", step / 2, 10 * step, walltime=THEN + 60 * step)
@@ -170,7 +171,7 @@ def test_a_server_that_speaks_mlflow_is_a_source_too(server, mlflow):
     imported(server.url, "--project", "copy", "--experiment", "Default")
     assert by_name(server, project="copy")["there"].values == {"loss": 2}
     os.environ["MLFLOW_TRACKING_TOKEN"] = TOKEN[::-1]
-    with pytest.raises(ProbeError, match="MLflow cannot read .* MLFLOW_TRACKING_TOKEN"):
+    with pytest.raises(ProbeError, match=r"MLflow cannot read .* MLFLOW_TRACKING_TOKEN"):
         imported(server.url)
 
 

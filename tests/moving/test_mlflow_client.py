@@ -178,7 +178,7 @@ def test_searches(server, mlflow):
     assert len(client.search_experiments(filter_string="name ILIKE 'sweep%'")) == 2
     assert client.get_experiment_by_name("nonesuch") is None
     for search in ("params.width = '9' or params.width = '16'", "datasets.name = 'x'"):
-        with pytest.raises(MlflowException, match="INVALID_PARAMETER_VALUE: .* not supported"):
+        with pytest.raises(MlflowException, match=r"INVALID_PARAMETER_VALUE: .* not supported"):
             found(search)
 
 
@@ -232,7 +232,7 @@ def test_what_cannot_be_done_is_said_in_mlflows_format(server, mlflow):
 @sqlite_only
 def test_each_route_admits_the_same_roles_as_the_rest_of_the_api(server):
     run_id = post(server, "runs/create").json()["run"]["info"]["run_id"]
-    tokens = {role: server.add_user(role, role) for role in ("viewer", "member", "worker")}
+    tokens = {role: server.add_user(f"a {role}", role) for role in ("viewer", "member", "worker")}
     fields = {"run_id": run_id, "key": "a", "value": "1", "timestamp": 1, "name": "new"}
     for route in (*tracking.router.routes, *artifacts.router.routes):
         [verb], path = route.methods, route.path_format.format(run_id=run_id, path="a")

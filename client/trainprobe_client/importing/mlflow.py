@@ -45,7 +45,7 @@ def import_store(job: Import, uri: str, experiments: list[str], *, with_files: b
             for count, run in enumerate(_pages(partial(search, max_results=_RUNS_AT_A_TIME))):
                 name = f"{experiment.name}/{run.info.run_name or run.info.run_id}"
                 # Nothing says how many runs there are, so the bar only nears the experiment's end.
-                job.show(number + count / (count + _RUNS_AT_A_TIME), len(chosen), name)
+                job.show((number + count / (count + _RUNS_AT_A_TIME)) / len(chosen), name)
                 with job.one_run(name, MlflowException):
                     _import_run(job, source, run, experiment.name, redact_text(uri))
                     if with_files:

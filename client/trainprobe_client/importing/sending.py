@@ -22,7 +22,7 @@ _POINTS_PER_BATCH = 50_000
 
 def digest(*facts: object) -> str:
     """Also the id of a run that has none of its own."""
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:20]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 @dataclass(kw_only=True)
@@ -48,8 +48,8 @@ class Import:
         self.runs.add(run_id)
         return Imported.model_validate_json(answer.content).bookmarks
 
-    def show(self, done: float, total: float, name: str) -> None:
-        self.on_progress(Progress(done=done, total=max(total, done, 1), label=name))
+    def show(self, share: float, name: str) -> None:
+        self.on_progress(Progress(done=round(1000 * min(share, 1)), total=1000, label=name))
 
     @contextmanager
     def one_run(self, name: str, *errors: type[Exception]) -> Iterator[None]:

@@ -63,7 +63,7 @@ def import_folder(job: Import, root: Path) -> None:
             files = [*folder.files, *folder.param_files]
             for index, file in enumerate(files):
                 for share in _import_file(job, folder, file, labels, bookmarks):
-                    job.show(number + (index + share) / len(files), len(folders), folder.name)
+                    job.show((number + (index + share) / len(files)) / len(folders), folder.name)
             if not bookmarks and folder.run_id not in job.changed:
                 job.runs.remove(folder.run_id)
                 job.left_out["folder with no scalars or hparams"] += 1

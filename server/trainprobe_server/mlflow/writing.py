@@ -3,7 +3,6 @@
 import hashlib
 import re
 import time
-import uuid
 from typing import NamedTuple, NoReturn
 
 from pydantic_core import to_json
@@ -13,7 +12,7 @@ from sqlalchemy.orm import Session
 from trainprobe_common import mlflow
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.redaction import redact
-from trainprobe_common.schemas import Metrics, as_name
+from trainprobe_common.schemas import Metrics, as_name, new_run_id
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import experiments
 from trainprobe_server.mlflow.messages import CreateRun, LogBatch, Pair, Point, UpdateRun
@@ -72,7 +71,7 @@ def create(session: Session, user: User, request: CreateRun, sender: Sender) -> 
         return run
     [project] = experiments.with_ids(session, [request.experiment_id])
     began = time.time() if request.start_time is None else request.start_time / 1000
-    run = runs.tracked(uuid.uuid4().hex, user, created_at=began)
+    run = runs.tracked(new_run_id(), user, created_at=began)
     run.project = None if project == mlflow.DEFAULT_EXPERIMENT else project
     mlflow_tags.put(run, _as_dict(request.tags))
     run.name = as_name(request.run_name) or run.name
