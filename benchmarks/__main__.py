@@ -17,6 +17,7 @@ SPEED = (
     "memory",
     "monitor",
     "store",
+    "moving_in",
     "size",
     "table",
     "service",

@@ -32,7 +32,8 @@ class Group(TyperGroup):
 def use_everywhere(app: typer.Typer) -> None:
     """For all commands and groups under this one."""
     for command in app.registered_commands:
-        command.cls = Command
+        if command.cls is TyperCommand:
+            command.cls = Command
     for group in app.registered_groups:
         if inner := group.typer_instance:
             if not isinstance(inner.info.cls, type):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+
+from trainprobe_cli.help import Command
 
 if TYPE_CHECKING:
     from trainprobe import Script
@@ -27,7 +28,7 @@ RunSteps = Annotated[
 ]
 
 
-class ScriptCommand(TyperCommand):
+class ScriptCommand(Command):
     """A flag that is unknown here is most likely the script's."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
