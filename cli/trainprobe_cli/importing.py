@@ -37,12 +37,12 @@ def import_(
     with progress_bar(output.err, "Looking for runs") as show:
         job = Import(transport=Transport(find_credentials()), project=project, on_progress=show)
         import_runs(job, source, experiment or [], with_files=files)
-    added = counted(job.points, "point") + f" and {counted(job.files, 'file')}" * files
-    print(f"Added {added} to {len(job.changed):,} of {counted(len(job.runs), 'run')}.")
     for what, count in (+job.left_out).most_common():
         output.say(f"Left out: {what} ({count:,})", "yellow")
     for note in job.notes:
         output.say(note, "yellow")
     for failure in job.failures:
         output.fail(failure)
+    added = counted(job.points, "point") + f" and {counted(job.files, 'file')}" * files
+    print(f"Added {added} to {len(job.changed):,} of {counted(len(job.runs), 'run')}.")
     raise typer.Exit(bool(job.failures))

@@ -141,7 +141,7 @@ def test_mlflows_stores_import_once(server, mlflow, tmp_path, monkeypatch, store
     source.log_param(outer, "lr", 0.01)
     source.log_text(outer, "hello", "notes/é.txt")
     source.log_metric(inner, "loss", math.nan)
-    assert "Added 11 points to 2 of 2 runs.\nArtifacts were not asked for" in imported(path)
+    assert "--files brings them.\nAdded 11 points to 2 of 2 runs." in imported(path)
     runs = by_name(server, project="old")
     assert (runs["outer"].id, runs["outer"].state) == (outer, "lost")
     assert (runs["outer"].params, runs["outer"].tags) == ({"lr": 0.01}, ["team=vision"])
@@ -180,7 +180,8 @@ def test_a_wrong_source_is_named_and_left_as_it_was(server, tmp_path):
     (tmp_path / "other.db").touch()
     for source, words in (
         (tmp_path, "holds no TensorBoard event files"),
-        (tmp_path / "other.db", "is no database of MLflow's"),
+        (tmp_path / "other.db", "cannot be read as MLflow's database"),
+        ("postgresql://me:hunter2@nowhere.invalid/db", r"me:\[masked\]@.* cannot be read directly"),
         (f"sqlite:///{tmp_path}/mlflow.db", "There is no"),
     ):
         with pytest.raises(ProbeError, match=words):

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -31,7 +32,9 @@ _NAME, _PARENT = "mlflow.runName", "mlflow.parentRunId"
 _RUNS_AT_A_TIME = 200
 
 
-def import_store(job: Import, uri: str, experiments: list[str], *, with_files: bool) -> None:
+def import_store(
+    job: Import, uri: str, source_name: str, experiments: list[str], *, with_files: bool
+) -> None:
     """`experiments` are names. With none, all are taken."""
     try:
         source = MlflowClient(uri)
@@ -47,12 +50,12 @@ def import_store(job: Import, uri: str, experiments: list[str], *, with_files: b
                 # Nothing says how many runs there are, so the bar only nears the experiment's end.
                 job.show((number + count / (count + _RUNS_AT_A_TIME)) / len(chosen), name)
                 with job.one_run(name, MlflowException):
-                    _import_run(job, source, run, experiment.name, redact_text(uri))
+                    _import_run(job, source, run, experiment.name, source_name)
                     if with_files:
                         _import_files(job, source, run.info.run_id)
     except MlflowException as error:
         raise ClientError(
-            redact_text(f"MLflow cannot read {uri}: {error.message.rstrip('.')}. ")
+            redact_text(f"MLflow cannot read {source_name}: {error.message.rstrip('.')}. ")
             + "Check the address, and for a server MLFLOW_TRACKING_TOKEN."
         ) from None
     if not with_files:
@@ -72,7 +75,7 @@ def _id_here(job: Import, run_id: str) -> str:
     return run_id if is_kept and 6 <= len(run_id) <= 40 else digest(job.project, run_id)
 
 
-def _import_run(job: Import, source: Any, run: Any, experiment: str, uri: str) -> None:
+def _import_run(job: Import, source: Any, run: Any, experiment: str, source_name: str) -> None:
     """Its bookmark has the number of points so far and, once they are all there, what it was."""
     info, data, run_id = run.info, run.data, _id_here(job, run.info.run_id)
     bookmark = job.bookmarks(run_id).get(_PART, {})
@@ -90,16 +93,17 @@ def _import_run(job: Import, source: Any, run: Any, experiment: str, uri: str) -
     )
     writer, count = PartWriter(job, run_id, _PART, bookmark), bookmark.get("points", 0)
     active = began = (info.start_time or 0) / 1000
+    ended = 0 if state == "running" else (info.end_time or 0) / 1000
 
     def send(**more: object) -> None:
         writer.send(
             {"points": count, **more},
             labels=labels,
             params=as_settings(mlflow.typed(data.params)),
-            environment={"imported from": uri},
+            environment={"imported from": source_name},
             mlflow_tags={k: v for k, v in data.tags.items() if k not in (_NAME, _PARENT)},
             began_at=began,
-            active_at=info.end_time / 1000 if info.end_time and state != "running" else active,
+            active_at=min(ended or active, time.time()),
             state=state,
             failure=mlflow.FAILURE if state == "failed" else None,
         )

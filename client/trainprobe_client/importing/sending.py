@@ -52,7 +52,7 @@ class Import:
         self.on_progress(Progress(done=round(1000 * min(share, 1)), total=1000, label=name))
 
     @contextmanager
-    def one_run(self, name: str, *errors: type[Exception]) -> Iterator[None]:
+    def one_run(self, name: str, unreadable: type[Exception] = OSError) -> Iterator[None]:
         """A run that cannot be read, or that the server refuses, does not hold up the others."""
         try:
             yield
@@ -63,7 +63,7 @@ class Import:
                 self.left_out["deleted run"] += 1
             else:
                 self.failures.append(f"{name}: {refusal}")
-        except (OSError, OptionError, *errors) as error:
+        except (OSError, OptionError, unreadable) as error:
             self.failures.append(f"{name}: {error}")
 
 

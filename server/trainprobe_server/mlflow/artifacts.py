@@ -1,7 +1,5 @@
 """The routes about a run's files, which MLflow calls artifacts. A path begins with the run's id."""
 
-from functools import partial
-
 from fastapi import APIRouter, Request, Response
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
@@ -37,6 +35,9 @@ async def put_artifact(
         with database.write() as session:
             lock(session)
 
+    def put(content: bytearray) -> None:
+        digests.append(pieces.put(database, services.files, lock, quota, bytes(content)))
+
     def commit() -> None:
         with database.write() as session:
             files.add(session, lock(session), NewFile(path=path, pieces=digests))
@@ -51,19 +52,18 @@ async def put_artifact(
             "Ask an admin to raise TRAINPROBE_FILES_GB_PER_USER."
         )
     await run_in_threadpool(admit)
-    put = partial(run_in_threadpool, pieces.put, database, services.files, lock, quota)
     digests: list[str] = []
     held = bytearray()
     try:
         async for chunk in request.stream():
             held += chunk
             while len(held) >= limits.PIECE_BYTES:
-                digests.append(await put(bytes(held[: limits.PIECE_BYTES])))
+                await run_in_threadpool(put, held[: limits.PIECE_BYTES])
                 del held[: limits.PIECE_BYTES]
     except ClientDisconnect:
         raise Refusal("The file was cut short. Send it again.") from None
     if held:
-        digests.append(await put(bytes(held)))
+        await run_in_threadpool(put, held)
     await run_in_threadpool(commit)
     return answer({})
 

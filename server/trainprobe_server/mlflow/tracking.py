@@ -51,7 +51,8 @@ async def log_batch(batch: LogBatch, log: Log) -> Response:
 
 @router.post("/runs/log-metric")
 async def log_metric(one: messages.LogMetric, log: Log) -> Response:
-    return await run_in_threadpool(log, LogBatch(run_id=one.run_id, metrics=[dict(one)]))
+    point = messages.Point(key=one.key, value=one.value, timestamp=one.timestamp, step=one.step)
+    return await run_in_threadpool(log, LogBatch(run_id=one.run_id, metrics=[point]))
 
 
 @router.post("/runs/log-parameter")
