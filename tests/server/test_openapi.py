@@ -13,7 +13,7 @@ def as_bytes(_context, value):
     return getattr(value, "data", None) or repr(value).encode()
 
 
-def test_no_generated_request_breaks_the_server(api):
+def test_no_generated_request_breaks_the_server(api, webhook):
     run_id, attempt = api.submit(example=None, source="x = 1"), api.claim()
     attempt.write(rows(x=[1]))
     ended = api.submit()
@@ -39,6 +39,8 @@ def test_no_generated_request_breaks_the_server(api):
                 case.path_parameters |= {
                     k: v for k, v in known.items() if k in case.path_parameters
                 }
+            if isinstance(case.body, dict) and "url" in case.body:
+                case.body["url"] = webhook.url  # the server sends alerts there
             response = case.call(base_url=api.url, headers=bearer(token))
             assert response.status_code < 500, (case.as_curl_command(), response.text)
 

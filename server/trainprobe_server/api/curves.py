@@ -40,7 +40,7 @@ def get_curves(
     """By id, the thinned report of each of these runs that exists, without what `watch` saw."""
 
     def of_run(session: Session, run: Run) -> reports.Json:
-        wanted = [_NOT_WATCHED] * (run.kind == "tracked")
+        wanted = [_NOT_WATCHED] * run.is_training
         series = series_of(session, run, shown_attempts(run), *wanted)
         thinning = Thinning(reports.shared_buckets(buckets, series), decay=smoothing, means=means)
         head, thinned = reports.head_of(session, run), reports.thinned(series, thinning.buckets)
