@@ -18,6 +18,7 @@ from trainprobe.options.lr_range import LrRange
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.options.noise_scale import NoiseScale
 from trainprobe.options.optimizer_stats import OptimizerStats
+from trainprobe.options.tune import Tune
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.report import Report
 from trainprobe.version import __version__
@@ -45,6 +46,7 @@ __all__ = [
     "ProbeError",
     "Report",
     "Script",
+    "Tune",
     "Workload",
     "WorkloadError",
     "__version__",

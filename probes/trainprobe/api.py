@@ -7,6 +7,7 @@ from typing import Any
 from trainprobe.caching.store import Cache
 from trainprobe.errors import OptionError
 from trainprobe.options import MAX_SEED, Probe
+from trainprobe.options.tune import Tune
 from trainprobe.reporting.events import AnyEvent
 from trainprobe.reporting.report import Report
 from trainprobe.workloads.script import Script, as_script
@@ -47,6 +48,7 @@ def run(
 
     from trainprobe.scripts.session import execute_script
     from trainprobe.session import execute
+    from trainprobe.studies.local import execute_study
 
     report = Report()
 
@@ -57,7 +59,9 @@ def run(
 
     store = Cache(None if cache is True else cache) if cache else None
     params = dict(params or {})
-    if script := as_script(workload):
+    if isinstance(probe, Tune):
+        execute_study(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)
+    elif script := as_script(workload):
         execute_script(script, probe, params, seed=seed, device=device, cache=store, emit=emit)
     else:
         execute(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)

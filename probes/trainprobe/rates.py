@@ -37,12 +37,31 @@ class Rates:
 
     def set_weight_decay(self, decay: float) -> None:
         """Groups keep their ratio here too, so those that are exempt from decay stay exempt."""
-        groups = [group for group in self.groups if "weight_decay" in group]
-        if not groups:
+        if (highest := self.weight_decay) is None:
             raise WorkloadError("The optimizer has no weight decay to set. Leave the option out.")
-        highest = max(group["weight_decay"] for group in groups)
-        for group in groups:
+        for group in (group for group in self.groups if "weight_decay" in group):
             group["weight_decay"] = decay * (group["weight_decay"] / highest if highest else 1)
+
+    @property
+    def weight_decay(self) -> float | None:
+        decays = [float(group["weight_decay"]) for group in self.groups if "weight_decay" in group]
+        return max(decays, default=None)
+
+    @property
+    def betas(self) -> list[float]:
+        """The first group's; or else its momentum, if it has that."""
+        group = self.groups[0]
+        momentum = [group["momentum"]] if "momentum" in group else []
+        return [float(beta) for beta in group.get("betas", momentum)]
+
+    def set_betas(self, betas: Sequence[float | None]) -> None:
+        """`None` leaves one as it is."""
+        wanted = {place: beta for place, beta in enumerate(betas) if beta is not None}
+        for group in self.groups if wanted else ():
+            if "betas" in group:
+                group["betas"] = tuple(wanted.get(*each) for each in enumerate(group["betas"]))
+            elif "momentum" in group:
+                group["momentum"] = wanted.get(0, group["momentum"])
 
 
 def _peak(group: Group) -> float:

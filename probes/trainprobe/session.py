@@ -66,14 +66,16 @@ def execute(
     ) as context:
         probes.run(probe, replace(context, known=known))
         report_on_set_up(context.trainer, context.schedule, context.out)
-    usage = context.trainer.usage
-    cost = events.Cost(
+    emit(events.Finished(cost=cost_of(context.trainer.usage, time.perf_counter() - began)))
+
+
+def cost_of(usage: Usage, seconds: float = 0) -> events.Cost:
+    return events.Cost(
         steps=usage.steps,
         trained_examples=usage.trained_examples,
         evaluated_examples=usage.evaluated_examples,
-        seconds=time.perf_counter() - began,
+        seconds=seconds,
     )
-    emit(events.Finished(cost=cost))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ class Trace(BaseModel):
 
     With `z`, the trace is a heatmap of that column, and `y` may be text. Its colours follow the
     chart's `colour` axis, as do lines with a `shade`, which names a column of numbers. Points whose
-    `y` is text each have a row.
+    `y` is text each have a row. `points` are joined from left to right, and `dots` are not.
     """
 
     series: Text
@@ -32,7 +32,7 @@ class Trace(BaseModel):
     label: Text = ""
     split: Text | None = None
     shade: Text | None = None
-    style: Literal["line", "faint", "points"] = "line"
+    style: Literal["line", "faint", "points", "dots"] = "line"
     second_axis: bool = False
 
 

@@ -97,7 +97,7 @@ class Adviser:
         """What the rate was found with: the changes that flags can make, and the others."""
         run, changes, missing = self.run, [], []
         if self.weight_decay is not None:
-            if knob := flags.named_knob(self.knobs, "weight_decay|wd"):
+            if knob := flags.named_knob(self.knobs, flags.WEIGHT_DECAY):
                 changes.append((knob, f"{self.weight_decay:g}"))
             else:
                 missing.append(f"Set the weight decay to {self.weight_decay:g}.")

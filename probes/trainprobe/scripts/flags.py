@@ -10,6 +10,7 @@ from trainprobe.workloads.script import Script
 
 #: A warm-up or a decay can keep a run this far from the rate that its flag names.
 TOLERANCE = 0.05
+WEIGHT_DECAY = "weight_decay|wd"
 _MOST_GUESSES = 3
 _FLOOR = re.compile(r"(^|_)(min|minimum|floor|final|end)($|_)")
 _OTHER = re.compile(

@@ -98,16 +98,11 @@ def execute_script(
     began = time.perf_counter()
     held: list[events.Recipe | events.Finished] = []
 
-    def relay(event: events.AnyEvent) -> None:
-        with real_disk():  # whoever listens is no part of the script
-            if isinstance(event, events.Recipe | events.Finished):
-                held.append(event)
-            elif isinstance(event, events.Started):
-                emit(_started(event, opened))
-                for finding in opened.run.findings:
-                    emit(finding)
-            else:
-                emit(event)
+    def hold_back(event: events.AnyEvent) -> None:
+        if isinstance(event, events.Recipe | events.Finished):
+            held.append(event)
+        else:
+            emit(event)
 
     with open_script(script, params, seed=seed, device=device) as opened:
         if isinstance(probe, Checkup) and not batch_knob(opened.run, opened.knobs):
@@ -120,7 +115,7 @@ def execute_script(
             seed=seed,
             device=opened.device,
             cache=cache,
-            emit=relay,
+            emit=relayed(opened, hold_back),
             project=script.project(),
             known=opened.run.findings,
         )
@@ -134,6 +129,22 @@ def execute_script(
         else:
             cost = event.cost.model_copy(update={"seconds": time.perf_counter() - began})
             emit(events.Finished(cost=cost))
+
+
+def relayed(
+    opened: OpenScript, emit: Callable[[events.AnyEvent], None]
+) -> Callable[[events.AnyEvent], None]:
+    """Adds what was found in the script to a probe's events."""
+
+    def relay(event: events.AnyEvent) -> None:
+        with real_disk():  # whoever listens is no part of the script
+            if isinstance(event, events.Started):
+                for each in (_started(event, opened), *opened.run.findings):
+                    emit(each)
+            else:
+                emit(event)
+
+    return relay
 
 
 def _started(event: events.Started, opened: OpenScript) -> events.Started:

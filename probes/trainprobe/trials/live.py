@@ -117,6 +117,7 @@ class LiveRunner:
             stack.enter_context(trainer.changed(context.position, reserved, clip=clip))
             if spec.weight_decay is not None:
                 trainer.rates.set_weight_decay(spec.weight_decay)
+            trainer.rates.set_betas(spec.betas)
             yield replace(context, out=out)
 
     def _train(

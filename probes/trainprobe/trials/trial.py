@@ -32,6 +32,8 @@ class TrialSpec(BaseModel):
     growth: tuple[tuple[int, int], ...] = ()
     clip: float | None = None
     weight_decay: float | None = None
+    #: Adam's. For an optimizer with `momentum`, the first is that.
+    betas: tuple[float | None, float | None] = (None, None)
     #: Arguments of the factory, which is then called anew.
     params: dict[str, JsonValue] = {}
     #: Trials of one seed have the same batches and random draws.

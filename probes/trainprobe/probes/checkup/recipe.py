@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trainprobe.engine.schedules import WARMUP_SHARE
+from trainprobe.probes import recipe_code
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.checkup.batch_size import BatchChoice
 from trainprobe.probes.lr_search.probe import Result
@@ -10,14 +11,6 @@ from trainprobe.probes.lr_search.report import band, decay_gain, why_kept
 from trainprobe.reporting.events import Confidence, Recipe, Setting
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import chance, number
-
-# The shapes of `schedules.SHAPES`, as source text.
-_DECAYS = {
-    "cosine": "(1 + math.cos(math.pi * done)) / 2",
-    "linear": "1 - done",
-    "constant": "1.0",
-    "wsd": "min(1.0, (1 - done) / 0.2)",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +33,7 @@ class Plan:
 
     @property
     def warmup_steps(self) -> int | None:
-        return _warmup_steps(self.steps) if self.schedule in _DECAYS else None
+        return _warmup_steps(self.steps) if self.schedule in recipe_code.DECAYS else None
 
     @property
     def confidence(self) -> Confidence:
@@ -179,13 +172,8 @@ def _clip(plan: Plan, context: ProbeContext) -> Setting:
 
 def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
     per_device, passes = plan.batch.split(plan.world_size)
-    several = len(context.trainer.optimizers) > 1
     schedule, peak = ("cosine", plan.decayed_lr) if plan.decayed_lr else (plan.schedule, plan.lr)
-    rates = ", ".join(f"{rate:.3g}" for rate in context.trainer.rates.per_group(peak))
-    groups = (
-        "[g for o in optimizers for g in o.param_groups]" if several else "optimizer.param_groups"
-    )
-    lines = ["import math"] * (schedule == "cosine") + ["import torch", ""]
+    lines = recipe_code.imports(schedule)
     lines.append(
         f"batch_size, steps = {per_device}, {plan.steps}"
         + "  # on each GPU" * (plan.world_size > 1)
@@ -193,24 +181,10 @@ def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
     if passes > 1:
         lines.append(f"accumulation = {passes}  # batches in each step")
     if plan.clip is not None:
-        lines.append(f"clip = {plan.clip:.3g}  # for torch.nn.utils.clip_grad_norm_")
-    lines += [
-        f"for group, lr in zip({groups}, [{rates}]):",
-        '    group["lr"] = group["initial_lr"] = lr',
-    ]
+        lines.append(recipe_code.clip_line(plan.clip))
+    lines += recipe_code.rate_lines(context.trainer, peak)
     if weight_decay is not None:
         lines.append(f"# The rate was found with weight_decay={weight_decay:g}.")
-    if schedule not in _DECAYS:
-        return "\n".join([*lines, "# Then make your own scheduler, with this rate as its peak."])
-    rising, scheduler = _warmup_steps(plan.steps), "torch.optim.lr_scheduler.LambdaLR"
-    lines += [
-        "",
-        "def shape(step):",
-        f"    done = (step - {rising}) / {max(1, plan.steps - rising)}",
-        f"    return (step + 1) / {rising} if step < {rising} else {_DECAYS[schedule]}",
-        "",
-        f"schedulers = [{scheduler}(o, shape) for o in optimizers]  # step them after each step"
-        if several
-        else f"scheduler = {scheduler}(optimizer, shape)  # step it after each step",
-    ]
+    rising = _warmup_steps(plan.steps)
+    lines += recipe_code.schedule_lines(context.trainer, schedule, plan.steps, rising)
     return "\n".join(lines)

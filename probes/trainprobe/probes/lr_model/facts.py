@@ -95,11 +95,13 @@ def _is_plain_descent(group: dict[str, Any]) -> bool:
     return "momentum" in group and "eps" not in group
 
 
-def _decay(optimizer: object, group: dict[str, Any]) -> float:
+def decays_by_steps(optimizer: object, group: dict[str, Any]) -> bool:
     """A penalty in the gradient is divided away with it, unless the optimizer is plain descent."""
-    decay = float(group.get("weight_decay") or 0)
-    if _is_plain_descent(group):
-        return decay / (1 - min(float(group["momentum"]), 0.999))
     is_penalty = type(optimizer).__module__.startswith("torch.") and "ns_steps" not in group
     is_decoupled = group.get("decoupled_weight_decay") or isinstance(optimizer, AdamW)
-    return decay if is_decoupled or not is_penalty else 0.0
+    return bool(_is_plain_descent(group) or is_decoupled or not is_penalty)
+
+
+def _decay(optimizer: object, group: dict[str, Any]) -> float:
+    decay = float(group.get("weight_decay") or 0) * decays_by_steps(optimizer, group)
+    return decay / (1 - min(float(group["momentum"]), 0.999)) if _is_plain_descent(group) else decay

@@ -8,6 +8,7 @@ from functools import partial
 
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.probes.lr_model.facts import facts_of
+from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search import charts, report
 from trainprobe.probes.lr_search.advice import Clip, GradientNorms, WarmUp, check_warm_up, clip_for
@@ -27,6 +28,7 @@ class Result:
     verdict: Verdict
     warm_up: WarmUp | None
     clip: Clip | None
+    reading: Reading | None
 
 
 def run(
@@ -79,7 +81,7 @@ def run(
         report.note_costly_score(out, basis, limit)
     report.publish(context, verdict, warm_up, clip, search.spent / context.run_examples)
     charts.draw_conclusion(out, verdict, search, basis or "loss")
-    return Result(verdict=verdict, warm_up=warm_up, clip=clip)
+    return Result(verdict=verdict, warm_up=warm_up, clip=clip, reading=search.reading())
 
 
 def _steps_in_time(steps: float, runner: LiveRunner, context: ProbeContext) -> float:

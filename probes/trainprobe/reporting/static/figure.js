@@ -132,15 +132,22 @@ function linesOf(trace, table, smoothing) {
   return [...lines.values()];
 }
 
-/** A faint line takes the colour of the next. More lines than colours share a ramp, in order. */
+/**
+ * A faint line takes the colour of the next, or of the one of its name. More lines than colours
+ * share a ramp, in order.
+ */
 function assignColours(lines) {
-  const count = lines.filter((line) => line.trace.style !== "faint").length;
+  const full = lines.filter((line) => line.trace.style !== "faint");
+  const colour = (index) =>
+    full.length > PALETTE.length
+      ? ramped(index / (full.length - 1))
+      : PALETTE[index % PALETTE.length];
   let index = 0;
   for (const line of lines) {
-    line.colour =
-      line.trace.colour ??
-      (count > PALETTE.length ? ramped(index / (count - 1)) : PALETTE[index % PALETTE.length]);
-    if (line.trace.style !== "faint") index++;
+    const isFaint = line.trace.style === "faint";
+    const twin = isFaint && line.trace.split ? full.findIndex((o) => o.name === line.name) : -1;
+    line.colour = line.trace.colour ?? colour(twin < 0 ? index : twin);
+    if (!isFaint) index++;
   }
 }
 
@@ -148,7 +155,7 @@ function drawLine({ trace, name, x, y, colour, averages, hasRows }, smoothing, a
   const joined = trace.style === "points" || x.length === 1 ? "lines+markers" : "lines";
   const draw = (values, faint) => ({
     type: "scatter",
-    mode: hasRows ? "markers" : joined,
+    mode: hasRows || trace.style === "dots" ? "markers" : joined,
     name: escapeForPlotly(name),
     showlegend: Boolean(name) && !faint,
     x,

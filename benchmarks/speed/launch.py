@@ -1,0 +1,95 @@
+"""A large file through the server, and what launching costs a script."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.speed import row, seconds, server
+from benchmarks.speed.size import memory_growth
+from tests.support.service import TOKEN
+from trainprobe_client import track
+
+GIGABYTES = 2
+#: About a minute of steps. It prints its own time, from before its imports.
+SCRIPT = """
+import time; began = time.perf_counter()
+import torch
+model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4)))
+optimizer, x = torch.optim.Adam(model.parameters(), 1e-4), torch.randn(256, 256)
+for step in range(12_000):
+    optimizer.zero_grad()
+    (loss := (model(x) - x).square().mean()).backward()
+    optimizer.step()
+    if step % 100 == 0:
+        print(step, loss.item())
+print(time.perf_counter() - began)
+"""
+
+
+def measure() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), server() as team:
+        yield from _a_script(team)
+        yield from _a_large_file(team, Path(folder))
+
+
+def _a_script(team: Any) -> Iterator[str]:
+    Path("train.py").write_text(SCRIPT)
+    team.start_worker()
+    team.client.wait(team.client.launch(["true"]).id)
+
+    def launch() -> None:
+        run = team.client.wait(team.client.launch(["python", "train.py"]).id)
+        times.append((run.ended_at - run.started_at).total_seconds())
+
+    times: list[float] = []
+    ratios = []
+    for _ in range(3):
+        alone = seconds(lambda: subprocess.run([sys.executable, "train.py"], capture_output=True))
+        launch()
+        ratios.append(times[-1] / alone)
+    low, ratio, high = sorted(ratios)
+    measured = f"{ratio:.2f}x ({low:.2f} to {high:.2f}), of {alone:.0f} s"
+    yield row("a launched script against its own time", measured, "at most 1.03x", ratio <= 1.03)
+
+
+def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
+    file, copy = folder / "large.bin", folder / "copy.bin"
+    with file.open("wb") as output:
+        output.writelines(os.urandom(10**7) for _ in range(100 * GIGABYTES))
+    plain = seconds(lambda: _copy_over_loopback(file, copy))
+    copy.unlink()
+    run = track(url=team.url, token=TOKEN, exit_seconds=600, console=False)
+
+    def upload() -> None:
+        run.save(file)
+        run.finish()
+
+    for what, work in {
+        "up": upload,
+        "down": lambda: team.client.download(run.id, file.name, copy),
+    }.items():
+        taken, grown = memory_growth(team.server, work)
+        measured = f"{plain / taken:.2f} of a plain copy's speed; {grown / 1e6:.0f} MB over idle"
+        met = plain / taken >= 0.5 and grown <= 1e8
+        yield row(f"a {GIGABYTES} GB file, {what}", measured, "0.5; 100 MB", met)
+
+
+def _copy_over_loopback(file: Path, copy: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def send() -> None:
+            with socket.create_connection(listener.getsockname()) as out, file.open("rb") as source:
+                out.sendfile(source)
+
+        threading.Thread(target=send).start()
+        with listener.accept()[0] as connection, copy.open("wb") as output:
+            while piece := connection.recv(2**20):
+                output.write(piece)
+            os.fsync(output.fileno())

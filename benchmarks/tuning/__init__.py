@@ -1,0 +1,1 @@
+"""`Tune` beside general tuners, on workloads that shaped none of its rules."""

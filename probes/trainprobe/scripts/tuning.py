@@ -1,0 +1,100 @@
+"""A study's settings as a script's flags."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from trainprobe.engine.randomness import seeded
+from trainprobe.errors import OptionError, ProbeError, suggest
+from trainprobe.reporting.events import Finding, Recipe, Setting
+from trainprobe.scripts.flags import named_knob
+from trainprobe.scripts.knobs import Knob
+from trainprobe.scripts.session import OpenScript
+from trainprobe.scripts.survey import survey
+from trainprobe.space import BUILT_IN, Range, Settings, Space
+from trainprobe.workloads.script import Script
+
+# Where the script has a flag for a built-in setting, trials use that.
+_USUAL_FLAGS = {
+    "beta1": r"(adam_)?beta_?1|momentum",
+    "beta2": r"(adam_)?beta_?2",
+    "clip": r"(grad_|gradient_)?clip(_grad|_norm|_val)*|max_grad_norm",
+}
+_EDITS = {
+    "beta1": "Set the optimizer's first beta, or its momentum, to {}.",
+    "beta2": "Set the optimizer's second beta to {}.",
+    "warmup": "Ramp the rate up from 0 over the first {:.1%} of the steps.",
+    "schedule": "Replace the schedule by a warm-up and then `{}`, as docs/workloads.md defines it.",
+}
+
+
+def flags_for(space: Space, knobs: list[Knob], script: Script) -> dict[str, Knob]:
+    """For the settings that the script's command line is to carry."""
+    found: dict[str, Knob] = {}
+    for name in space:
+        if name not in BUILT_IN:
+            found[name] = _flag(name, knobs, script)
+        elif name in _USUAL_FLAGS and (knob := named_knob(knobs, _USUAL_FLAGS[name])):
+            found[name] = knob
+    return found
+
+
+def with_flags(script: Script, flags: Mapping[str, Knob], settings: Settings) -> Script:
+    args = script.args
+    for name in filter(settings.__contains__, flags):
+        args = flags[name].set(args, str(settings[name]))
+    return replace(script, args=args)
+
+
+def prove(script: Script, flags: Mapping[str, Knob], space: Space, seed: int) -> None:
+    """Starts the script with each flag that no parser was seen to offer. It must be closed."""
+    for name, knob in flags.items():
+        if knob.is_declared:
+            continue
+        dimension = space[name]
+        values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+        value = next(each for each in values if each != knob.value)
+        changed = with_flags(script, flags, {name: value})
+        try:
+            with seeded(seed), survey(changed, seed, quiet=True) as started:
+                seen = [each.value for each in started.knobs if each.name == knob.name]
+        except ProbeError as error:
+            raise OptionError(f"`{name}` cannot be tuned: `{changed.command}` failed. {error}") from None
+        if knob.value is not None and value not in seen[:1]:
+            raise OptionError(
+                f"`{name}` cannot be tuned: started as `{changed.command}`, the script kept its own "
+                "value. Give the script a flag for it."
+            )
+
+
+def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding]]:
+    """For a script that had its flags, and is now closed: the command with these built-in settings."""
+    rest: dict[str, Any] = dict(settings)
+    adviser = opened.adviser(weight_decay=rest.pop("weight_decay", None))
+    rate = Setting(name="lr", value=rest.pop("lr", None), reason="", confidence="low")
+    recipe, findings = adviser.advise(Recipe(settings=[rate], code=""))
+    if rest or not recipe.command:
+        edits = [_EDITS[name].format(value) for name, value in rest.items()]
+        ending = f"Then run `{recipe.command or opened.script.command}`."
+        recipe = Recipe(settings=[], code="", edits=[*recipe.edits, *edits, ending])
+    return recipe, findings
+
+
+def _flag(name: str, knobs: list[Knob], script: Script) -> Knob:
+    def plain(word: str) -> str:
+        return word.lstrip("-+").replace("-", "_").lower()
+
+    for knob in knobs:
+        if plain(name) in (plain(knob.name), *map(plain, knob.flags)):
+            return knob
+    if nested := named_knob(knobs, re.escape(plain(name))):
+        return nested
+    # Only numbers are seen as knobs. Any other flag is spelled as those are, and then proved.
+    like = next((knob for knob in knobs if knob.is_declared), None)
+    is_bare = name[0] in "-+" or (like is not None and not like.flags[0].startswith("-"))
+    guess = Knob(name=name, value=None, flags=(name if is_bare else f"--{name}",), scope=-1)
+    if like is None and not guess.is_in(script.args):
+        hint = suggest(name, [*BUILT_IN, *(knob.name for knob in knobs)][:40])
+        raise OptionError(f"`{name}` is no built-in setting, nor a flag of the script. {hint}")
+    return replace(guess, is_joined=like.is_joined, goes_first=like.goes_first) if like else guess

@@ -1,0 +1,182 @@
+"""The settings that a study may change, and the values that each may take."""
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trainprobe.errors import suggest
+from trainprobe.reporting.wire import Scalar
+
+MOST_SETTINGS, MOST_CHOICES = 20, 100
+SCHEDULES = ("cosine", "linear", "constant", "wsd")
+#: The settings that a workload's trials apply by themselves. Each number's least and greatest.
+BUILT_IN = {
+    "lr": (1e-30, 1e30),
+    "weight_decay": (0, 1e30),
+    "beta1": (0, 0.999999),
+    "beta2": (0, 0.999999),
+    "warmup": (0, 0.9),
+    "clip": (1e-30, 1e30),
+    "schedule": None,
+}
+_NAME = re.compile(r"(-{1,2}|\+{1,2})?[A-Za-z_][\w.-]{0,79}", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+_FORMS = "Write 0..0.3, log:1e-5..1e-2, 1..8, or choices such as relu,gelu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Range:
+    low: float
+    high: float
+    log: bool = False
+    integer: bool = False
+
+    def __contains__(self, value: Any) -> bool:
+        is_number = type(value) in ((int,) if self.integer else (int, float))
+        return is_number and self.low <= value <= self.high
+
+    def place(self, value: float) -> float:
+        """From 0 to 1, on the range's own scale."""
+        scale = math.log if self.log else float
+        return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
+
+    def nearest(self, value: float) -> float:
+        return self.rounded(min(self.high, max(self.low, value)))
+
+    def rounded(self, value: float) -> float:
+        """To three digits, or where the range is narrow, as for beta2, to as many as it needs."""
+        if self.integer:
+            return round(value)
+        share = (self.high - self.low) / max(abs(self.high), abs(self.low))
+        digits = 3 + max(0, math.floor(-math.log10(share)))
+        return min(self.high, max(self.low, float(f"{value:.{digits}g}")))
+
+
+#: A range, or the choices.
+Dimension = Range | tuple[Scalar, ...]
+Space = dict[str, Dimension]
+Settings = dict[str, Scalar]
+
+
+def as_entries(given: Any) -> Any:
+    """A space, however it is given, as `name=values` texts. Raises `ValueError` for a bad one.
+
+    >>> as_entries({"dropout": "0..0.3", "act": ["relu", "gelu"]}), as_entries("a=1,2 b=0..1")
+    (('dropout=0..0.3', 'act=relu,gelu'), ('a=1,2', 'b=0..1'))
+    """
+    if isinstance(given, Mapping):
+        given = [f"{name}={_as_text(name, values)}" for name, values in given.items()]
+    if isinstance(given, str):
+        given = re.split(r"[\s;,]*\s(?=[-+]*[A-Za-z_][\w.-]*=)", given[:100_000].strip())
+    if isinstance(given, Sequence) and all(isinstance(entry, str) for entry in given):
+        given = tuple(entry.strip() for entry in given if entry.strip())
+        parse_space(given)
+    return given
+
+
+def parse_space(entries: Sequence[str]) -> Space:
+    """
+    >>> parse_space(["rank=4,8", "lr=log:1e-4..1"])
+    {'rank': (4, 8), 'lr': Range(low=0.0001, high=1.0, log=True, integer=False)}
+    """
+    if len(entries) > MOST_SETTINGS:
+        raise ValueError(f"a study may tune {MOST_SETTINGS} settings, and not {len(entries)}")
+    space: Space = {}
+    for entry in entries:
+        name, equals, text = (part.strip() for part in entry.partition("="))
+        if not (equals and _NAME.fullmatch(name)):
+            raise ValueError(f"`{entry[:80]}` should be a name, `=` and its values. {_FORMS}")
+        if name in space:
+            raise ValueError(f"`{name}` is given twice")
+        try:
+            is_range = re.search(r"\.\.(?!/)", text)
+            space[name] = _range(text, name in BUILT_IN) if is_range else _choices(text)
+        except ValueError as error:
+            raise ValueError(f"`{name}` {error}") from None
+    return space
+
+
+def check_built_in(space: Space) -> None:
+    """For a workload. A command's settings mean whatever the command makes of them."""
+    for name, dimension in space.items():
+        values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+        if name == "schedule" and not set(values) <= set(SCHEDULES):
+            raise ValueError(f"`schedule` takes choices among {', '.join(SCHEDULES)}")
+        if bounds := BUILT_IN.get(name):
+            allowed = Range(low=bounds[0], high=bounds[1])
+            if (wrong := next((v for v in values if v not in allowed), allowed)) is not allowed:
+                hint = "It is a share of the run, up to 0.9" if name == "warmup" else ""
+                hint = hint or ("It is below 1" if "beta" in name else "It is a positive number")
+                raise ValueError(f"`{name}` cannot be {wrong!r}. {hint}")
+
+
+def param_of(name: str) -> str | None:
+    """The factory's param that a setting stands for. `params.clip` is one, and `clip` is not."""
+    return None if name in BUILT_IN else name.removeprefix("params.")
+
+
+def check_params(space: Space, params: Collection[str] | None) -> None:
+    """`params` are the factory's, or `None` if it takes any."""
+    for name in space:
+        param = param_of(name)
+        if param and params is not None and param not in (*params, "batch_size"):
+            hint = suggest(param, [*params, *BUILT_IN])
+            raise ValueError(f"`{name}` is no built-in setting, nor a param of the factory. {hint}")
+
+
+def read_value(text: str) -> Scalar:
+    """
+    >>> [read_value(text) for text in ("8", "1E-3", "true", "1.2.3")]
+    [8, 0.001, 'true', '1.2.3']
+    """
+    if not _NUMBER.fullmatch(text):
+        return text
+    if not math.isfinite(value := float(text.replace("_", ""))):
+        raise ValueError(f"cannot be as large as {text[:20]}")
+    return int(text.replace("_", "")) if re.fullmatch(r"[-+]?[\d_]+", text) else value
+
+
+def as_argument(value: Scalar) -> Any:
+    """A choice stays the word that was typed, but a factory wants what the word stands for."""
+    return {"true": True, "false": False, "none": None}.get(str(value).lower(), value)
+
+
+def _as_text(name: object, values: object) -> str:
+    if isinstance(values, str) or not isinstance(values, Sequence):
+        return str(values)
+    if any(not isinstance(v, str | int | float | None) or "," in str(v) for v in values):
+        raise ValueError(f"each choice of `{name}` should be a number, or a text with no comma")
+    return ",".join(map(str, values))
+
+
+def _range(text: str, is_real: bool) -> Range:
+    *kinds, span = (part.strip().lower() for part in text.replace("\N{MINUS SIGN}", "-").split(":"))
+    ends: list[Any] = [read_value(end.strip()) for end in span.split("..")]
+    is_readable = len(ends) == 2 and all(type(end) in (int, float) for end in ends)
+    if not is_readable or "..." in span or not set(kinds) <= {"log", "int"}:
+        raise ValueError(f"has no range in `{text[:80]}`. {_FORMS}")
+    (low, high), is_log, is_integer = ends, "log" in kinds, "int" in kinds
+    if not low < high or high - low > 1e300:
+        raise ValueError(f"should run from a lower number to a higher, and not {span}")
+    if is_log and low <= 0:
+        raise ValueError("is on a log scale, so it must begin above 0")
+    if is_integer and not all(type(end) is int and abs(end) < 2**53 for end in ends):
+        raise ValueError(f"is of whole numbers, so it cannot run {span}")
+    # 0..1 is a share, and 1..8 a count.
+    if is_integer or (not is_real and type(low) is type(high) is int and 2 <= high - low < 2**53):
+        return Range(low=low, high=high, log=is_log, integer=True)
+    return Range(low=float(low), high=float(high), log=is_log)
+
+
+def _choices(text: str) -> tuple[Scalar, ...]:
+    words = [word.strip() for word in text.removeprefix("[").removesuffix("]").split(",")]
+    if any(re.fullmatch(r"0\d+", word) for word in words[1:]):
+        raise ValueError(f"seems to have a decimal comma in `{text[:80]}`. Write a point")
+    if not all(word.isprintable() and len(word) <= 200 for word in words):
+        raise ValueError("has a choice that is not printable, or is over 200 characters")
+    choices = tuple(dict.fromkeys(read_value(word) for word in words if word))
+    if not 2 <= len(choices) <= MOST_CHOICES:
+        raise ValueError(f"needs a range, or from 2 to {MOST_CHOICES} choices. {_FORMS}")
+    return choices

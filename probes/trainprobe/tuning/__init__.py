@@ -1,0 +1,1 @@
+"""A study: which trials to run, and what they show. It trains nothing, and needs no torch."""

@@ -1,0 +1,57 @@
+"""A study's charts, and their rows."""
+
+import math
+
+from trainprobe.reporting.charts import Axis, Chart, Trace
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.space import Range
+from trainprobe.tuning.trial import Start, Trial, length_in_words
+
+
+def draw(out: Reporter, start: Start) -> None:
+    score = Axis(title=start.metric, clip_divergence=start.sign > 0)
+    lengths = " A shorter trial ends higher, so each length has its own colour."
+    lengths *= len(start.lengths) > 1
+    progress = Chart(
+        title="The best so far, against cost",
+        caption=f"A dot for each trial, and a cross for one that gave no score.{lengths}",
+        x=Axis(title="real runs spent"),
+        y=score,
+        traces=[
+            Trace(series="trials", x="spent", y="best", split="kind", style="faint"),
+            Trace(series="trials", x="spent", y="score", split="kind", style="dots"),
+        ],
+        leads=True,
+    )
+    out.chart("progress", progress)
+    for name, dimension in start.space.items():
+        column = f"params.{name}"
+        if isinstance(dimension, Range):
+            axes, (x, y) = (Axis(title=name, log=dimension.log), score), (column, "score")
+        else:
+            axes, (x, y) = (Axis(title=start.metric), Axis(title=name)), ("score", column)
+        trace = Trace(series="candidates", x=x, y=y, split="kind", style="dots")
+        title, caption = f"The score against {name}", "The other settings vary too."
+        out.chart(column, Chart(title=title, caption=caption, x=axes[0], y=axes[1], traces=[trace]))
+
+
+def add_rows(out: Reporter, start: Start, trial: Trial, ended: list[Trial]) -> None:
+    """`ended` are the trials that have ended, with this one."""
+    best = min(each.score for each in ended if _kind(each) == _kind(trial))
+    cells: dict[str, float | str] = {"number": trial.number, "run": trial.run, "kind": _kind(trial)}
+    cells["score"] = start.sign * trial.score if math.isfinite(trial.score) else math.nan
+    spent = sum(each.outcome.spent for each in ended if each.outcome)
+    more = {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": spent}
+    words = " ".join(f"{name}={value}" for name, value in trial.settings.items())
+    out.row("trials", **cells, **more, state=trial.state or "", settings=words)
+    if trial.role == "candidate" and not trial.seed and trial.state != "cancelled":
+        for name, value in trial.settings.items():
+            is_range = isinstance(start.space[name], Range)
+            cells[f"params.{name}"] = float(value or 0) if is_range else str(value)
+        out.row("candidates", **cells)
+
+
+def _kind(trial: Trial) -> str:
+    if trial.role == "own":
+        return "yours" + ", another seed" * bool(trial.seed)
+    return "winner, another seed" if trial.seed else length_in_words(trial.halvings)

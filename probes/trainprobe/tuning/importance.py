@@ -1,0 +1,55 @@
+"""Which settings mattered: forward selection on the ranks of the scores, with an F-test."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import fdtrc
+
+from trainprobe.space import Dimension, Range, Space
+from trainprobe.tuning.trial import Trial
+
+FEWEST_TRIALS = 8
+# The chance of naming any setting, if none matters.
+_LEVEL = 0.05
+Floats = NDArray[np.float64]
+
+
+def shares_explained(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
+    """For each setting that mattered, the share of the ranks' variance that it adds."""
+    scores = np.array([trial.score for trial in trials])
+    ranks = ((scores[:, None] > scores).sum(1) + (scores[:, None] >= scores).sum(1)) / 2
+    columns = {name: _columns(space[name], [t.settings[name] for t in trials]) for name in space}
+    chosen, shares = np.ones((len(trials), 1)), dict[str, float]()
+    total, _ = _fit(chosen, ranks)
+    while columns and (before := _fit(chosen, ranks))[0] > 1e-9:
+        fits = {name: _fit(np.hstack([chosen, own]), ranks) for name, own in columns.items()}
+        chances = {name: _chance(before, fit) for name, fit in fits.items()}
+        best = min(chances, key=chances.__getitem__)
+        if chances[best] > _LEVEL / len(space):
+            break
+        shares[best] = (before[0] - fits[best][0]) / total
+        chosen = np.hstack([chosen, columns.pop(best)])
+    return shares
+
+
+def _columns(dimension: Dimension, values: list[object]) -> Floats:
+    """A parabola over a range, and a level for each choice."""
+    if isinstance(dimension, Range):
+        places = np.array([dimension.place(value) for value in np.array(values, float)])
+        return np.column_stack([places, places**2])
+    return np.array([[value == choice for choice in dimension] for value in values], float)
+
+
+def _fit(columns: Floats, ranks: Floats) -> tuple[float, int]:
+    """The squared error, and its degrees of freedom."""
+    weights, _, rank, _ = np.linalg.lstsq(columns, ranks)
+    return float(np.square(columns @ weights - ranks).sum()), len(ranks) - int(rank)
+
+
+def _chance(before: tuple[float, int], after: tuple[float, int]) -> float:
+    added, left = before[1] - after[1], after[1]
+    if not added or left < 2:
+        return 1.0
+    ratio = max(0, before[0] - after[0]) / added / max(after[0] / left, 1e-12)
+    return float(fdtrc(added, left, ratio))

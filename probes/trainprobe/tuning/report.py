@@ -1,0 +1,170 @@
+"""What a study says: as each trial ends, and at its own end."""
+
+import math
+from collections import Counter
+
+from trainprobe.reporting import events
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.tuning import charts
+from trainprobe.tuning.importance import FEWEST_TRIALS, shares_explained
+from trainprobe.tuning.study import Study
+from trainprobe.tuning.trial import Start, Trial, length_in_words
+from trainprobe.tuning.verdict import Verdict, judge
+from trainprobe.words import counted
+
+_STEPS_OF_PROGRESS = 1000
+
+
+def tell_of(out: Reporter, study: Study, trial: Trial) -> None:
+    """Call it once for each trial, before the next is given its outcome."""
+    if not (trial.outcome and (start := study.start)):
+        return
+    if trial.outcome.start:
+        options = start.setup.options | {"budget": study.budget}
+        out.emit(events.Started(**dict(start.setup) | {"options": options}))
+        charts.draw(out, start)
+        for finding in trial.outcome.findings:
+            out.emit(finding)
+    elif trial.role != "start":
+        charts.add_rows(out, start, trial, [each for each in study.trials if each.outcome])
+
+
+def show_progress(out: Reporter, study: Study, label: str, under_way: float = 0) -> None:
+    share = min(1, (study.spent + under_way) / study.budget)
+    out.progress(round(share * _STEPS_OF_PROGRESS), _STEPS_OF_PROGRESS, label)
+
+
+def conclude(out: Reporter, study: Study, seconds: float) -> None:
+    assert (start := study.start)
+    _note_trouble(out, study)
+    verdict = judge(study, start)
+    _say_what_mattered(out.within("search"), study, start)
+    if verdict:
+        _say_how_it_checked(out.within("check"), verdict, start)
+    is_adopted = bool(verdict and verdict.is_adopted)
+    best = verdict.winner.settings if verdict and is_adopted else start.own or {}
+    for name in start.space:
+        about = "The best that was found." if is_adopted else "Yours, which nothing beat."
+        out.emit(events.Value(name=name, value=best.get(name), label=name, help=about))
+    if verdict and is_adopted and (checked := verdict.checks[0].outcome):
+        for finding in checked.findings:
+            out.emit(finding)
+        _advise(out, checked.recipe, [_changed(name, verdict, start) for name in best])
+    elif start.own is not None:
+        why = "Yours. Nothing that was tried beat it."
+        settings = [
+            events.Setting(name=name, value=value, reason=why, confidence="low")
+            for name, value in best.items()
+        ]
+        _advise(out, start.recipe, settings)
+    out.summary(_headline(study, verdict, start))
+    work = [trial.outcome.work for trial in study.trials if trial.outcome]
+    totals = {name: sum(getattr(each, name) for each in work) for name in events.Cost.model_fields}
+    out.emit(events.Finished(cost=events.Cost(**totals | {"seconds": seconds})))
+
+
+def _advise(out: Reporter, recipe: events.Recipe | None, settings: list[events.Setting]) -> None:
+    if recipe:
+        out.emit(recipe.model_copy(update={"settings": settings}))
+
+
+def _changed(name: str, verdict: Verdict, start: Start) -> events.Setting:
+    own, value = (start.own or {}).get(name), verdict.winner.settings[name]
+    reason = "The winner's." if own is None else f"Yours is {own}."
+    is_proved = verdict.own_score is not None and not verdict.checks[0].halvings
+    return events.Setting(
+        name=name,
+        value=value,
+        reason="As yours." if own == value else reason,
+        confidence="medium" if is_proved else "low",
+    )
+
+
+def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
+    if verdict is None:
+        if not study.candidates():
+            return "The space holds nothing but your own settings. Widen it."
+        return "Every trial blew up or failed, so there is no answer. Try lower rates."
+    words = ", ".join(f"{name}={value}" for name, value in verdict.winner.settings.items())
+    halvings = verdict.checks[0].halvings
+    where = f"Over {length_in_words(halvings)}, on {_seeds(verdict)}"
+    ours, own = _score(verdict.score, start), verdict.own_score
+    if not math.isfinite(verdict.score):
+        sequel = "There is no answer." if start.own is None else "Keep your settings."
+        return f"The best trial, {words}, did not train to its end on another seed. {sequel}"
+    if own is None:
+        why = "Yours failed, so" if verdict.own_checks else "With no `--own`,"
+        result = f"{where}, its {start.metric} was {ours}"
+        return f"The best found: {words}. {result}. {why} there is nothing to compare that with."
+    yours = f"yours was {_score(own, start)}" if math.isfinite(own) else "yours blew up"
+    if verdict.is_adopted:
+        unproved = " A budget of 5 would check the whole run." * bool(halvings)
+        return f"Use {words}. {where}, its {start.metric} was {ours}, and {yours}.{unproved}"
+    luck = ", a gain that may be luck" if verdict.score < own else ""
+    return (
+        f"Nothing beat your settings: keep them. {where}, the best trial's {start.metric} was "
+        f"{ours}, and {yours}{luck}."
+    )
+
+
+def _say_what_mattered(out: Reporter, study: Study, start: Start) -> None:
+    told = [t for t in study.candidates() if t.state in ("complete", "diverged", "stopped")]
+    counts = Counter(trial.halvings for trial in told)
+    tried = " and ".join(
+        f"{counted(count, 'trial')} of {length_in_words(halvings)}"
+        for halvings, count in counts.items()
+    )
+    enough = [halvings for halvings, count in counts.items() if count >= FEWEST_TRIALS]
+    shares: dict[str, float] = {}
+    for halvings in sorted(enough, reverse=True):
+        shares |= shares_explained(start.space, [t for t in told if t.halvings == halvings])
+    for name, share in shares.items():
+        about = "The share of the differences in the trials' ranks that this setting explains."
+        _value(out, f"effect of {name}", share, f"Effect of {name}", about, "share")
+    _value(out, "spent", study.spent, "Spent", "The study's cost, in real runs.")
+    if shares:
+        most_first = sorted(shares, key=shares.__getitem__, reverse=True)
+        effect = f"What mattered: {', '.join(f'`{name}`' for name in most_first)}."
+        effect += " The other settings showed no clear effect." * (len(shares) < len(start.space))
+    elif enough:
+        effect = "No setting had a clear effect, within the values that were tried."
+    else:
+        effect = "That is too few to tell which settings mattered."
+    out.summary(f"{tried or 'No trials'}. {effect}")
+
+
+def _say_how_it_checked(out: Reporter, verdict: Verdict, start: Start) -> None:
+    about = f"The {start.metric} on seeds that had no part in choosing the winner."
+    _value(out, "best", start.sign * verdict.score, "With the winner", about)
+    if (own := verdict.own_score) is not None:
+        _value(out, "own", start.sign * own, "With your settings", about)
+    picked, beside = verdict.winner, ", beside your settings" * bool(verdict.own_checks)
+    out.summary(
+        f"Trial {picked.number} won, with {_score(picked.score, start)} over "
+        f"{length_in_words(picked.halvings)}. It ran again on {_seeds(verdict)}{beside}."
+    )
+
+
+def _note_trouble(out: Reporter, study: Study) -> None:
+    if failed := [t for t in study.trials if t.role != "start" and t.state == "failed"]:
+        assert failed[0].outcome and failed[0].outcome.failure
+        first = f"The first, {failed[0].title}: {failed[0].outcome.failure.cause}"
+        out.finding("warning", "trials_failed", f"{counted(len(failed), 'trial')} failed. {first}")
+
+
+def _value(out: Reporter, name: str, value: float, label: str, about: str, unit: str = "") -> None:
+    known = value if math.isfinite(value) else None
+    out.emit(
+        events.Value(stage=out.stage, name=name, value=known, unit=unit, label=label, help=about)
+    )
+
+
+def _seeds(verdict: Verdict) -> str:
+    return f"{len(verdict.checks)} other seeds" if len(verdict.checks) > 1 else "another seed"
+
+
+def _score(score: float, start: Start) -> str:
+    """Close trials differ in the fourth digit."""
+    return f"{start.sign * score:.4g}"
+
+

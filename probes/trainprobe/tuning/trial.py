@@ -1,0 +1,107 @@
+"""A study's trials, as they are stored. They are its whole state."""
+
+import math
+import statistics
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel, FiniteFloat
+
+from trainprobe.failure import Failure
+from trainprobe.reporting import events
+from trainprobe.reporting.wire import Text
+from trainprobe.space import Settings, Space, parse_space
+
+#: Trials last the real run, or that halved up to this many times.
+MOST_HALVINGS = 5
+
+
+class Length(BaseModel):
+    """About trials of one length."""
+
+    #: In real runs, with the scoring.
+    cost: float = 1
+    #: The best rate at this length over the real run's, as the rate model has it.
+    rate_factor: float = 1
+
+
+class Start(BaseModel):
+    """What is settled before the first trial."""
+
+    entries: tuple[Text, ...]
+    #: The user's own settings, as far as they are known. `None` if they cannot be tried.
+    own: Settings | None
+    metric: Text
+    #: -1 if more is better. Scores are stored times this, so that less is always better.
+    sign: int = 1
+    #: By the halvings of the real run.
+    lengths: list[Length] = [Length()]
+    run_examples: int = 1
+    #: The rate search's answer, and the band that it gives for the best rate.
+    lr: float | None = None
+    band: tuple[float, float] | None = None
+    #: Whether weight decay acts through rate x decay x steps, as it does in AdamW and SGD.
+    is_decay_by_steps: bool = False
+    #: For a script: how each setting that is a flag is spelled.
+    flags: dict[str, dict[str, Any]] = {}
+    #: The recipe that keeps the user's own settings.
+    recipe: events.Recipe | None = None
+    setup: events.Setup = events.Setup()
+
+    @cached_property
+    def space(self) -> Space:
+        return parse_space(self.entries)
+
+
+class Outcome(BaseModel):
+    #: One that is `stopped` fell behind the others. One that is `cancelled` says nothing.
+    state: Literal["complete", "diverged", "stopped", "failed", "cancelled"]
+    #: A check has one for each batch that scored it. Any other trial has their mean.
+    scores: list[FiniteFloat] = []
+    #: In real runs.
+    spent: FiniteFloat = 0
+    work: events.Cost = events.Cost()
+    failure: Failure | None = None
+    findings: list[events.Finding] = []
+    #: From the trial whose role that is.
+    start: Start | None = None
+    #: From a check: how to apply its settings.
+    recipe: events.Recipe | None = None
+    #: From a command: its best score so far, at some of its steps.
+    curve: list[tuple[FiniteFloat, FiniteFloat]] = []
+
+
+class Trial(BaseModel):
+    number: int
+    role: Literal["start", "own", "candidate"]
+    #: As the real run would have them.
+    settings: Settings = {}
+    halvings: int = 0
+    #: Added to the study's seed. A trial with another than 0 is a check.
+    seed: int = 0
+    #: The study's, when this was asked for.
+    budget: float
+    #: On a server, the id of the run that trains it.
+    run: str = ""
+    outcome: Outcome | None = None
+
+    @property
+    def state(self) -> str | None:
+        return self.outcome.state if self.outcome else None
+
+    @property
+    def score(self) -> float:
+        is_complete = self.outcome and self.outcome.state == "complete"
+        return statistics.fmean(self.outcome.scores) if self.outcome and is_complete else math.inf
+
+    @property
+    def title(self) -> str:
+        if self.role == "start":
+            return "the start"
+        whose = "your settings" if self.role == "own" else "the winner" if self.seed else None
+        words = f"trial {self.number}" + (f", {whose}" if whose else "")
+        return words + " on another seed" * bool(self.seed)
+
+
+def length_in_words(halvings: int) -> str:
+    return f"1/{2**halvings} of the run" if halvings else "the whole run"
