@@ -18,6 +18,7 @@ from trainprobe_cli import (
     runs,
     service,
     slots,
+    tune,
 )
 from trainprobe_cli.probe_group import probe_group
 
@@ -60,6 +61,7 @@ app.add_typer(slots.commands, name="slots", rich_help_panel="Service")
 app.add_typer(alerts.commands, name="alerts", rich_help_panel="Service")
 _PANELS = {
     prepare: "Probe",
+    tune: "Probe",
     launch: "Runs",
     runs: "Runs",
     files: "Runs",

@@ -23,7 +23,7 @@ def list_runs(
     group: Annotated[str | None, typer.Option(help="Only runs of this group.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only runs with this tag.")] = None,
     kind: Annotated[
-        str | None, typer.Option(help="Only `probe`, `tracked` or `command` runs.")
+        str | None, typer.Option(help="Only `probe`, `tracked`, `command` or `study` runs.")
     ] = None,
     parent: Annotated[str | None, typer.Option(help="Only runs that came from this one.")] = None,
     column: Annotated[

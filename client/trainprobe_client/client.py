@@ -36,6 +36,7 @@ from trainprobe_common.schemas import (
     checked,
 )
 from trainprobe_common.stored_files import FileChanges, StoredFile
+from trainprobe_common.studies import CommandStudy, Continuation
 
 # How long a stream keeps trying while the server is away, as it is during an upgrade.
 _PATIENCE_SECONDS = 120
@@ -118,6 +119,30 @@ class Client:
             request.bundle = self._put_bundle(Bundle.around(None), say)
         body = request.model_dump_json(exclude_unset=True).encode()  # the rest may be inherited
         return Run.model_validate_json(self._post_once("/launches", body))
+
+    def tune(
+        self,
+        command: Sequence[str] | str,
+        space: Mapping[str, Any] | Sequence[str],
+        *,
+        say: Callable[[str], None] | None = None,
+        **details: Any,
+    ) -> Run:
+        """Begin a study of a command that has a `{name}` for each setting of the space.
+
+        `details` are the other fields of `POST /studies`, such as `minimize` and `budget`. For a
+        workload or a script, `submit` the probe `Tune`.
+        """
+        words = command if isinstance(command, str) else [str(word) for word in command]
+        request = checked(CommandStudy, {"command": words, "space": space} | details)
+        request.bundle = request.bundle or self._put_bundle(Bundle.around(None), say)
+        return Run.model_validate_json(self._post_once("/studies", request))
+
+    def continue_study(self, run_id: str, budget: float | None = None) -> Run:
+        """Go on with one that has ended, up to this total. A cancelled one may keep its budget."""
+        body = checked(Continuation, {"budget": budget})
+        response = self._transport.request("POST", run_path(run_id, "/continue"), body)
+        return Run.model_validate_json(response.content)
 
     def files(self, run_id: str) -> _Files:
         """The run's files, by name. Of an image that was saved at several steps, the latest."""
@@ -229,6 +254,8 @@ class Client:
                     "A launched run has no options, params or seed. Launch a new one."
                 )
             return self.launch(repeat=run_id, **details)
+        if "trial" in run.probe or "command" in run.probe:
+            raise ClientError(f"Run {run_id} cannot be repeated. Continue its study, or begin one.")
         probe = PROBES[run.probe["kind"]](**run.probe | dict(options or {}))
         same: dict[str, Any] = dict(run.terms) | {
             "name": run.name,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from trainprobe.failure import Failure
+from trainprobe.tuning.trial import Start, Trial
 from trainprobe_common import limits
 from trainprobe_common.schemas import (
     Code,
@@ -57,6 +58,13 @@ class Command(BaseModel):
     seconds_before: float
 
 
+class TrialOrder(BaseModel):
+    """Which of a study's trials a job is."""
+
+    trial: Trial
+    start: Start | None
+
+
 class Assignment(BaseModel):
     run_id: str
     attempt: int
@@ -68,6 +76,7 @@ class Assignment(BaseModel):
     code: Code
     terms: Terms
     command: Command | None = None
+    trial: TrialOrder | None = None
 
 
 class SegmentStart(Labels):

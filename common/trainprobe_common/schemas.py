@@ -28,6 +28,7 @@ from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED, AnyProbe
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Numbers, Scalar, Text, storable
+from trainprobe.tuning.trial import Outcome
 from trainprobe.workloads.script import MOST_STEPS, split_words
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import limits
@@ -428,6 +429,13 @@ class Config(events.BaseEvent):
     environment: Settings = {}
 
 
+class TrialEnded(events.BaseEvent):
+    """What a trial's job tells its study. It is not streamed."""
+
+    type: Literal["trial"] = "trial"
+    outcome: Outcome
+
+
 class StateChanged(events.BaseEvent):
     """When a probe's `state` is `running`, a new attempt begins, and its report starts afresh."""
 
@@ -437,5 +445,7 @@ class StateChanged(events.BaseEvent):
     reason: Text = ""
 
 
-JobEvent = Annotated[events.AnyEvent | Console | Metrics | Config, Field(discriminator="type")]
+JobEvent = Annotated[
+    events.AnyEvent | Console | Metrics | Config | TrialEnded, Field(discriminator="type")
+]
 StreamEvent = Annotated[events.AnyEvent | Console | StateChanged, Field(discriminator="type")]

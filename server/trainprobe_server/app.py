@@ -22,10 +22,12 @@ from trainprobe_server.api import (
     runs,
     sessions,
     stream,
+    studies,
     table,
     work,
     workers,
 )
+from trainprobe_server.conductor import conduct_studies
 from trainprobe_server.guard import RequestGuard
 from trainprobe_server.mlflow import artifacts, tracking, unsupported
 from trainprobe_server.observing import Observer
@@ -37,7 +39,7 @@ def create_app(services: Services) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stopping = threading.Event()
-        for task in (sweep, discard, deliver_alerts):
+        for task in (sweep, discard, deliver_alerts, conduct_studies):
             threading.Thread(target=task, args=(services, stopping), daemon=True).start()
         threading.Thread(target=services.notifier.serve, daemon=True).start()
         polling = asyncio.create_task(services.broadcaster.poll())
@@ -59,7 +61,7 @@ def create_app(services: Services) -> FastAPI:
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
     busiest = (work, runs, catalog, results, stream, table, curves, files)
-    for module in (*busiest, bundles, workers, sessions, people, alerts, imports):
+    for module in (*busiest, bundles, workers, sessions, people, alerts, imports, studies):
         app.include_router(module.router, prefix="/api/v1")
     for module in (tracking, artifacts, unsupported, operations, pages, assets):
         app.include_router(module.router)

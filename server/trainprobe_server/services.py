@@ -1,5 +1,6 @@
 """The long-lived parts that requests share."""
 
+import threading
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -19,10 +20,13 @@ class Services:
         self.sign_ins = Throttle()
         self.broadcaster = Broadcaster(database)
         self.notifier = Notifier(database, settings)
+        #: Wakes the thread that conducts studies.
+        self.run_changed = threading.Event()
 
     def changed(self, run_id: str, *, may_wait: bool = False) -> None:
         """Call after committing a change to a run. One that `may_wait` could be in the queue."""
         self.broadcaster.wake(run_id)
+        self.run_changed.set()
         if may_wait:
             self.notifier.notify()
 

@@ -7,17 +7,21 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import BinaryIO
 
 from pydantic import BaseModel, TypeAdapter
 
 import trainprobe as tp
+from trainprobe.caching.store import Cache
 from trainprobe.failure import Failure, explain
 from trainprobe.options import PROBES
 from trainprobe.workloads.script import as_script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
-from trainprobe_common.schemas import ScriptCall
+from trainprobe_common.protocol import TrialOrder
+from trainprobe_common.schemas import ScriptCall, TrialEnded
 from trainprobe_worker.launched.starting import become
 from trainprobe_worker.messages import CommandSpec, Done, JobSpec, Ready
 
@@ -48,7 +52,7 @@ def _warm_up() -> None:
 
     for kind in PROBES:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
-    importlib.import_module("trainprobe.scripts.session")
+    importlib.import_module("trainprobe.studies.job")
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch
@@ -61,22 +65,41 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
 
             torch.cuda.is_available()  # now the user's file cannot name another slot's GPU
         os.chdir(spec.cwd)
-        probe = PROBES[spec.probe["kind"]](**spec.probe)
-        tp.run(
-            _target(spec),
-            probe,
-            seed=spec.seed,
-            params=spec.params,
-            cache=spec.cache,
-            device=spec.device,
-            on_event=lambda event: _send(messages, event),
-        )
+        if spec.trial:
+            _run_trial(spec, spec.trial, partial(_send, messages))
+        else:
+            tp.run(
+                _target(spec),
+                PROBES[spec.probe["kind"]](**spec.probe),
+                seed=spec.seed,
+                params=spec.params,
+                cache=spec.cache,
+                device=spec.device,
+                on_event=partial(_send, messages),
+            )
     except BaseException as error:
         failure = explain(error)
         if isinstance(error, FileNotFoundError):
             failure.cause += spec.missing_file_hint
         return failure
     return None
+
+
+def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], None]) -> None:
+    from trainprobe.studies.job import TrialJob
+
+    job = TrialJob(
+        target=_target(spec),
+        options=tp.Tune(**spec.probe),
+        params=spec.params,
+        seed=spec.seed,
+        device=spec.device,
+        cache=Cache(None) if spec.cache else None,
+        emit=send,
+        trial=order.trial,
+        start=order.start,
+    )
+    send(TrialEnded(outcome=job.run()))
 
 
 def _target(spec: JobSpec) -> str | tp.Script:

@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field
 
 from trainprobe.failure import Failure
 from trainprobe.reporting.events import AnyEvent
-from trainprobe_common.schemas import ScriptCall
+from trainprobe_common.protocol import TrialOrder
+from trainprobe_common.schemas import ScriptCall, TrialEnded
 
 
 class JobSpec(BaseModel):
@@ -21,6 +22,7 @@ class JobSpec(BaseModel):
     seed: int
     cache: bool
     device: str = "auto"
+    trial: TrialOrder | None = None
     #: Added to the cause when the job fails for want of a file.
     missing_file_hint: str = ""
 
@@ -45,4 +47,4 @@ class Done(BaseModel):
     failure: Failure | None = None
 
 
-Message = Annotated[AnyEvent | Ready | Done, Field(discriminator="type")]
+Message = Annotated[AnyEvent | TrialEnded | Ready | Done, Field(discriminator="type")]

@@ -172,6 +172,7 @@ class Runner:
             with contextlib.closing(attempt):
                 return launch.run(folder, bundle)
         spec = workspace.prepare(folder, assignment, bundle)
+        spec.trial = assignment.trial
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
         if stored := stored_at(spec.probe.get("checkpoint")):
             place = Path(tempfile.mkdtemp(dir=folder))

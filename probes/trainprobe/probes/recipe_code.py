@@ -17,7 +17,9 @@ def imports(schedule: str) -> list[str]:
 
 def groups_of(trainer: Trainer) -> str:
     several = len(trainer.optimizers) > 1
-    return "[g for o in optimizers for g in o.param_groups]" if several else "optimizer.param_groups"
+    return (
+        "[g for o in optimizers for g in o.param_groups]" if several else "optimizer.param_groups"
+    )
 
 
 def clip_line(clip: float) -> str:

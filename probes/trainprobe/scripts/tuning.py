@@ -60,7 +60,9 @@ def prove(script: Script, flags: Mapping[str, Knob], space: Space, seed: int) ->
             with seeded(seed), survey(changed, seed, quiet=True) as started:
                 seen = [each.value for each in started.knobs if each.name == knob.name]
         except ProbeError as error:
-            raise OptionError(f"`{name}` cannot be tuned: `{changed.command}` failed. {error}") from None
+            raise OptionError(
+                f"`{name}` cannot be tuned: `{changed.command}` failed. {error}"
+            ) from None
         if knob.value is not None and value not in seen[:1]:
             raise OptionError(
                 f"`{name}` cannot be tuned: started as `{changed.command}`, the script kept its own "

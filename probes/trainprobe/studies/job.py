@@ -1,6 +1,7 @@
 """One trial from start to end: open the workload or script with its settings, train, and close."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -45,13 +46,14 @@ class TrialJob:
     _work: events.Cost = field(default_factory=events.Cost)
 
     def run(self) -> Outcome:
-        script = as_script(self.target)
+        began, script = time.perf_counter(), as_script(self.target)
         outcome = self._of_script(script) if script else self._of_factory()
         if outcome.start:
             started, *_ = (each for each in self._heard if isinstance(each, events.Started))
             outcome.start.setup = events.Setup(**dict(started))
             outcome.findings = [f for f in self._heard if isinstance(f, events.Finding)]
-        outcome.work = self._work
+        outcome.work = self._work.model_copy(update={"seconds": time.perf_counter() - began})
+        self.emit(events.Finished(cost=outcome.work))
         return outcome
 
     def _of_factory(self) -> Outcome:

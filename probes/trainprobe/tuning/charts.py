@@ -5,7 +5,8 @@ import math
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.space import Range
-from trainprobe.tuning.trial import Start, Trial, length_in_words
+from trainprobe.tuning.study import Study
+from trainprobe.tuning.trial import Start, Trial, in_words, length_in_words
 
 
 def draw(out: Reporter, start: Start) -> None:
@@ -35,15 +36,12 @@ def draw(out: Reporter, start: Start) -> None:
         out.chart(column, Chart(title=title, caption=caption, x=axes[0], y=axes[1], traces=[trace]))
 
 
-def add_rows(out: Reporter, start: Start, trial: Trial, ended: list[Trial]) -> None:
-    """`ended` are the trials that have ended, with this one."""
-    best = min(each.score for each in ended if _kind(each) == _kind(trial))
+def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
+    best = min(each.score for each in study.trials if _kind(each) == _kind(trial))
     cells: dict[str, float | str] = {"number": trial.number, "run": trial.run, "kind": _kind(trial)}
     cells["score"] = start.sign * trial.score if math.isfinite(trial.score) else math.nan
-    spent = sum(each.outcome.spent for each in ended if each.outcome)
-    more = {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": spent}
-    words = " ".join(f"{name}={value}" for name, value in trial.settings.items())
-    out.row("trials", **cells, **more, state=trial.state or "", settings=words)
+    more = {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": study.spent}
+    out.row("trials", **cells, **more, state=trial.state or "", settings=in_words(trial.settings))
     if trial.role == "candidate" and not trial.seed and trial.state != "cancelled":
         for name, value in trial.settings.items():
             is_range = isinstance(start.space[name], Range)

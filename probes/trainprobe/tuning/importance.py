@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import fdtrc
 
 from trainprobe.space import Dimension, Range, Space
 from trainprobe.tuning.trial import Trial
@@ -48,6 +47,8 @@ def _fit(columns: Floats, ranks: Floats) -> tuple[float, int]:
 
 
 def _chance(before: tuple[float, int], after: tuple[float, int]) -> float:
+    from scipy.special import fdtrc  # slow to load
+
     added, left = before[1] - after[1], after[1]
     if not added or left < 2:
         return 1.0

@@ -8,7 +8,7 @@ from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import charts
 from trainprobe.tuning.importance import FEWEST_TRIALS, shares_explained
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Start, Trial, length_in_words
+from trainprobe.tuning.trial import Start, Trial, in_words, length_in_words
 from trainprobe.tuning.verdict import Verdict, judge
 from trainprobe.words import counted
 
@@ -26,12 +26,18 @@ def tell_of(out: Reporter, study: Study, trial: Trial) -> None:
         for finding in trial.outcome.findings:
             out.emit(finding)
     elif trial.role != "start":
-        charts.add_rows(out, start, trial, [each for each in study.trials if each.outcome])
+        charts.add_rows(out, start, trial, study)
 
 
 def show_progress(out: Reporter, study: Study, label: str, under_way: float = 0) -> None:
     share = min(1, (study.spent + under_way) / study.budget)
     out.progress(round(share * _STEPS_OF_PROGRESS), _STEPS_OF_PROGRESS, label)
+
+
+def conclude_early(out: Reporter, study: Study) -> None:
+    if winner := study.winner:
+        best = f"The best so far is {in_words(winner.settings)}, which has not been checked."
+        out.summary(f"It was cancelled before its answer. {best}")
 
 
 def conclude(out: Reporter, study: Study, seconds: float) -> None:
@@ -85,7 +91,7 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
         if not study.candidates():
             return "The space holds nothing but your own settings. Widen it."
         return "Every trial blew up or failed, so there is no answer. Try lower rates."
-    words = ", ".join(f"{name}={value}" for name, value in verdict.winner.settings.items())
+    words = in_words(verdict.winner.settings)
     halvings = verdict.checks[0].halvings
     where = f"Over {length_in_words(halvings)}, on {_seeds(verdict)}"
     ours, own = _score(verdict.score, start), verdict.own_score
@@ -166,5 +172,3 @@ def _seeds(verdict: Verdict) -> str:
 def _score(score: float, start: Start) -> str:
     """Close trials differ in the fourth digit."""
     return f"{start.sign * score:.4g}"
-
-

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from trainprobe.space import Range, Settings, Space
@@ -28,6 +29,12 @@ def distributions(space: Space) -> "dict[str, BaseDistribution]":
         return kinds.FloatDistribution(dimension.low, dimension.high, dimension.log)
 
     return {name: one(dimension) for name, dimension in space.items()}
+
+
+@cache
+def load() -> None:
+    """The first draw imports for seconds, which a caller may not want to wait for under a lock."""
+    next(spread_out({"x": Range(low=0, high=1)}, 0))
 
 
 def size_of(space: Space) -> float:

@@ -91,8 +91,8 @@ class Trial(BaseModel):
 
     @property
     def score(self) -> float:
-        is_complete = self.outcome and self.outcome.state == "complete"
-        return statistics.fmean(self.outcome.scores) if self.outcome and is_complete else math.inf
+        scores = self.outcome.scores if self.outcome else []
+        return statistics.fmean(scores) if scores else math.inf
 
     @property
     def title(self) -> str:
@@ -101,6 +101,10 @@ class Trial(BaseModel):
         whose = "your settings" if self.role == "own" else "the winner" if self.seed else None
         words = f"trial {self.number}" + (f", {whose}" if whose else "")
         return words + " on another seed" * bool(self.seed)
+
+
+def in_words(settings: Settings) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
 def length_in_words(halvings: int) -> str:

@@ -4,8 +4,6 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 from trainprobe.trials.comparison import beats
 from trainprobe.trials.trial import TrialResult
 from trainprobe.tuning.study import Study, plan_for
@@ -65,6 +63,8 @@ def _beats(one: Trial, other: Trial) -> bool:
 
 def _is_beyond_luck(gains: list[float], lucky_gain: float | None) -> bool:
     """Student's test. The gain for which the winner was picked counts towards the spread alone."""
+    from scipy.special import stdtrit  # slow to load
+
     seen = [gain for gain in (*gains, lucky_gain) if gain is not None and math.isfinite(gain)]
     if len(seen) < 2 or math.inf in gains:
         return True

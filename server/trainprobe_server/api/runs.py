@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body, Header, Query, Response
 from sqlalchemy.orm import Session
 
 from trainprobe.words import counted
-from trainprobe_common.schemas import Changes, Grid, Launch, Name, Run, RunPage, Submission
+from trainprobe_common.schemas import ENDED, Changes, Grid, Launch, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
@@ -21,13 +21,21 @@ from trainprobe_server.store import (
     runs,
     search,
     submitting,
+    trials,
 )
 
 router = APIRouter(tags=["runs"])
 
 
 def with_queue_place(session: Session, run: models.Run) -> Run:
-    return runs.describe(run, queue.waiting(session).get(run.id) if run.state == "queued" else None)
+    """A study has the place of its next trial, while none of them runs."""
+    is_conducted = run.kind == "study" and run.state == "running"
+    jobs = trials.runs_of(session, run) if is_conducted else [run]
+    live = [job for job in jobs if job.state not in ENDED]
+    if not live or any(job.state != "queued" for job in live):
+        return runs.describe(run)
+    places = queue.waiting(session)
+    return runs.describe(run, places.get(min(live, key=lambda job: job.created_at).id))
 
 
 @router.post("/runs", status_code=201)

@@ -8,7 +8,7 @@ import { ramped } from "./shades.js";
 const [GAP, LEFT, TOP, HEIGHT] = [150, 10, 34, 220];
 const [MOST_AXES, MOST_TICKS, LONGEST_LABEL] = [12, 8, 17];
 
-export function parallelCoordinates(all, differing, metric) {
+export function parallelCoordinates(all, differing, metric, name = columnLabel(metric)) {
   // Text that is new in each of many runs is a path or a name, and no setting to compare by.
   const texts = (column) =>
     new Set(all.map(({ cells }) => cells[column]).filter((cell) => typeof cell === "string"));
@@ -30,13 +30,13 @@ export function parallelCoordinates(all, differing, metric) {
   };
   const axis = (column, at) => [
     svg("line", { x1: x(at), x2: x(at), y1: y(0), y2: y(1) }),
-    label({ x: x(at) - 4, y: 14, class: "name" }, columnLabel(column)),
+    label({ x: x(at) - 4, y: 14, class: "name" }, column === metric ? name : columnLabel(column)),
     ...axes[at].ticks.map((tick) =>
       label({ x: x(at) + 5, y: y(axes[at].place(tick)) + 4 }, formatCell(column, tick)),
     ),
   ];
   const size = `0 0 ${x(columns.length)} ${y(0) + 12}`;
-  const title = `${columnLabel(metric)} by params`;
+  const title = `${name} by params`;
   const plot = svg(
     "svg",
     { viewBox: size, width: x(columns.length), role: "img", "aria-label": title },
@@ -44,7 +44,7 @@ export function parallelCoordinates(all, differing, metric) {
     ...columns.flatMap(axis),
   );
   const caption = [
-    `A line for each run, from purple to green as its ${columnLabel(metric)}`,
+    `A line for each run, from purple to green as its ${name}`,
     direction < 0 ? "falls." : "rises.",
     rows.length < all.length && `${all.length - rows.length} without a finite one are left out.`,
     params.length > MOST_AXES && `Only the first ${MOST_AXES} params are shown.`,

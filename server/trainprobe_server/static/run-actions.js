@@ -5,27 +5,25 @@ import { h } from "./dom.js";
 import { hasEnded } from "./live-run.js";
 import { pictureOf } from "./picture.js";
 import { launchButton, relaunchButton } from "./run-launch.js";
+import { continueButton, trialsAddress } from "./run-study.js";
 import { ask, field, mayChange } from "./widgets.js";
 
 export function actionsFor(live, board) {
   const [run, reload] = [live.run, () => live.load()];
   const mine = mayChange(run);
   const mayRun = run.code && document.body.dataset.role !== "viewer";
+  const mayContinue = run.kind === "study" && hasEnded(run) && run.state !== "failed";
+  const together = new URLSearchParams(run.group ? { group: run.group } : { runs: run.id });
+  const compared = run.kind === "study" ? trialsAddress(run) : together;
   return [
     mine && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
     mayRun && live.report.recipe?.command && launchButton(run, live.report.recipe.command),
     mayRun && run.kind === "command" && relaunchButton(run),
+    mine && mayContinue && continueButton(run, reload),
     mayRun &&
-      run.kind === "probe" &&
+      !("command" in run.probe || "trial" in run.probe) &&
       h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
-    h(
-      "a",
-      {
-        class: "button",
-        href: `/compare?${new URLSearchParams(run.group ? { group: run.group } : { runs: run.id })}`,
-      },
-      "Compare",
-    ),
+    h("a", { class: "button", href: `/compare?${compared}` }, "Compare"),
     mine && h("button", { onclick: () => edit(run, reload) }, "Edit"),
     exportMenu(live, board),
     mine && run.state !== "running" && h("button", { onclick: () => remove(run) }, "Delete"),
@@ -69,7 +67,8 @@ function edit(run, reload) {
 }
 
 function remove(run) {
-  const warning = h("p", {}, `${run.name} and all its points and files will be gone for good.`);
+  const parts = run.kind === "study" ? "trials" : "points and files";
+  const warning = h("p", {}, `${run.name} and all its ${parts} will be gone for good.`);
   ask("Delete the run?", warning, "Delete for good", async () => {
     await api(`/runs/${run.id}`, { method: "DELETE" });
     location.assign("/");

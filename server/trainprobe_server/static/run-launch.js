@@ -50,7 +50,8 @@ function askToLaunch(title, content, request) {
 export function launchesOf(checkup) {
   const line = (run) => h("p", {}, "Launched as ", runLink(run), " ", stateBadge(run));
   const holder = h("div", { class: "card", hidden: true });
-  api(`/runs?kind=command&parent=${checkup.id}`).then(({ runs }) => {
+  api(`/runs?kind=command&parent=${checkup.id}`).then((page) => {
+    const runs = page.runs.filter((run) => run.recipe);
     fill(holder, runs.map(line)).hidden = runs.length === 0;
   }, notifyOf);
   return holder;

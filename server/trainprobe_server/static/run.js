@@ -10,6 +10,7 @@ import { actionsFor } from "./run-actions.js";
 import { showCode } from "./run-code.js";
 import { FilesView } from "./run-files.js";
 import { launchesOf } from "./run-launch.js";
+import { trialsOf } from "./run-study.js";
 import {
   activityOf,
   age,
@@ -52,6 +53,9 @@ function show() {
     running: run.state === "running",
   });
   fillIfChanged(part("launches"), report.recipe?.command, () => report.recipe && launchesOf(run));
+  if (run.kind === "study") {
+    fillIfChanged(part("trials"), report.series.trials?.run, () => trialsOf(run, report));
+  }
   if (isTraining(run)) files.follow(run);
   showConsole(live.console);
   fillIfChanged(part("setup"), [report.device, report.cost, run.environment], () => [
@@ -94,7 +98,7 @@ function byline(run) {
     recipe,
     run.parent &&
       run.parent !== run.recipe &&
-      h("a", { href: `/runs/${run.parent}` }, "its parent"),
+      h("a", { href: `/runs/${run.parent}` }, "trial" in run.probe ? "its study" : "its parent"),
   ];
   return [
     parts.filter(Boolean).flatMap((item, index) => (index ? [" · ", item] : [item])),
@@ -133,7 +137,7 @@ function failure({ cause, traceback }) {
 function attempts(all) {
   const row = ({ number, slot, outcome, started_at, ended_at }) => [
     number,
-    slot ?? "its own process",
+    slot ?? (live.run.kind === "study" ? "its trials' slots" : "its own process"),
     outcome ?? "running",
     age(started_at),
     secondsBetween(started_at, ended_at),

@@ -106,7 +106,7 @@ function answer(run, showsMetrics) {
     const place = `Number ${run.waiting.place} in the queue. `;
     return h("span", { class: "muted" }, place, withCode(run.waiting.reason));
   }
-  if (run.state === "running" && run.kind === "probe" && !run.tracked)
+  if (run.state === "running" && ["probe", "study"].includes(run.kind) && !run.tracked)
     return [h("span", { class: "muted" }, run.activity || "Starting"), progressBar(run)];
   const finding = run.findings.find(({ severity }) => severity !== "note");
   if (finding && !run.failure)

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 from trainprobe_common.schemas import new_run_id
 from trainprobe_server.errors import Conflict
-from trainprobe_server.store import runs
+from trainprobe_server.store import runs, trials
 from trainprobe_server.store.database import Database, Now
 from trainprobe_server.store.models import (
     Bundle,
@@ -26,7 +26,7 @@ _RECORDS_AT_A_TIME = 100
 
 
 def delete_run(database: Database, run_id: str, user: User) -> None:
-    """Its events and series go with it, and so does code that no other run uses."""
+    """Its events, series and trials go with it, and so does code that no other run uses."""
     try:
         with database.write() as session:
             _remove(session, _deletable(session, run_id, user))
@@ -47,6 +47,10 @@ def _deletable(session: Session, run_id: str, user: User) -> Run:
 
 
 def _remove(session: Session, run: Run) -> None:
+    for trial in trials.runs_of(session, run) if run.kind == "study" else ():
+        if trial.state == "running":
+            raise Conflict("A trial of this study is still stopping. Delete it in a moment.")
+        _remove(session, trial)
     if run.external:
         session.add(DeletedRun(id=run.id, successor=new_run_id()))
     session.delete(run)

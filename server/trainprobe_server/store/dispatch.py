@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from trainprobe_common.protocol import Assignment, Claim, Command
 from trainprobe_common.schemas import Code
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import leases, lifecycle, queue, runs, slots
+from trainprobe_server.store import leases, lifecycle, queue, runs, slots, trials
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot, Token
 
@@ -28,17 +28,19 @@ def claim(
     if run.state == "queued":
         run.owner.served_at = Now()
         lifecycle.start(session, run, attempt)
+    study = runs.get(session, run.parent or "") if run.is_trial and not run.command else None
     return Assignment(
         run_id=run.id,
         attempt=run.attempt,
         token=token,
         heartbeat_seconds=min(settings.heartbeat_seconds, settings.lease_seconds / 4),
-        probe=run.probe,
-        params=run.params,
+        probe=(study or run).probe,
+        params=(study or run).params,
         seed=run.seed,
         code=Code.model_validate(run.code),
         terms=runs.terms_of(run),
         command=_command(session, run, attempt) if run.command else None,
+        trial=study and trials.order_for(session, study, run),
     )
 
 

@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 from trainprobe.reporting import events
 from trainprobe_common import limits
 from trainprobe_common.redaction import redact
-from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateChanged
+from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateChanged, TrialEnded
 from trainprobe_server.errors import Invalid, TooLarge
-from trainprobe_server.store import alerts, params, pending, replay
+from trainprobe_server.store import alerts, params, pending, replay, trials
 from trainprobe_server.store.ingest import Arrivals, is_metric
 from trainprobe_server.store.models import Event, Run
 
@@ -48,6 +48,8 @@ def append(
                 redact(event.environment),
             )
             params.index(session, run)
+        elif isinstance(event, TrialEnded):
+            trials.note_reported(session, run, event.outcome)
         else:
             cursor += 1
             added.others.append((cursor, event.type, _as_json(event)))

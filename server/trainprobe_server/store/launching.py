@@ -1,4 +1,4 @@
-"""Queueing a command."""
+"""Queueing a command, or a study of one."""
 
 import shlex
 from typing import Any
@@ -8,8 +8,9 @@ from sqlalchemy.orm import Session
 from trainprobe_common import limits
 from trainprobe_common.redaction import redact_arguments
 from trainprobe_common.schemas import Code, Launch
+from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Forbidden, Invalid
-from trainprobe_server.store import lifecycle, reports, runs, submitting
+from trainprobe_server.store import lifecycle, reports, runs, studies, submitting
 from trainprobe_server.store.models import Run, User
 
 _OPTIONS = {"gpus", "watch", "stop_on_divergence"}
@@ -28,8 +29,7 @@ def launch(session: Session, owner: User, request: Launch, key: str | None, limi
     if request.bundle:
         submitting.uploaded(session, request.bundle)
 
-    shown = redact_arguments(request.command)
-    name = " ".join(shlex.join(shown).split())[: limits.NAME_CHARACTERS]
+    shown, name = redact_arguments(request.command), _name_of(request.command)
     run = submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
     run.kind = run.probe_kind = "command"
     run.probe = {"kind": "command", "command": shown} | request.model_dump(include=_OPTIONS)
@@ -39,8 +39,24 @@ def launch(session: Session, owner: User, request: Launch, key: str | None, limi
     return run
 
 
+def tune(session: Session, owner: User, request: CommandStudy, key: str | None, limit: int) -> Run:
+    if earlier := submitting.already_made(session, owner, [key]):
+        return earlier[0]
+    submitting.check_room(session, owner, 1, limit)
+    if request.bundle:
+        submitting.uploaded(session, request.bundle)
+    code, name = Code(bundle=request.bundle), _name_of(request.command)
+    run = submitting.new_job(session, owner, request, code, name, key)
+    studies.of_command(session, run, request)
+    return run
+
+
+def _name_of(command: list[str]) -> str:
+    return " ".join(shlex.join(redact_arguments(command)).split())[: limits.NAME_CHARACTERS]
+
+
 def _as_before(run: Run, user: User) -> dict[str, Any]:
-    if run.command is None:
+    if run.kind != "command":
         raise Invalid("repeat", "That run was not launched, so it has no command")
     if run.command != run.probe["command"] and run.owner_id != user.id:
         raise Forbidden(f"That command holds a secret of {run.owner.name}'s. Launch your own.")
@@ -53,6 +69,8 @@ def _as_advised(session: Session, checkup: Run, request: Launch) -> dict[str, An
     if not (request.command or (recipe and recipe.command)):
         cause = "advises no command" if recipe else "has no recipe"
         raise Invalid("recipe", f"That run {cause}. Check up a script, or give the command too")
+    if checkup.command and checkup.command != checkup.probe["command"] and not request.command:
+        raise Invalid("recipe", "That study's command holds a secret. Give the command too")
     # A probe's limits of time and memory are not the real run's.
     setting = _setting_of(checkup) | {"time_limit": None, "memory_limit": None}
     return setting | {"command": (recipe and recipe.command) or [], "parent": checkup.id}

@@ -3,7 +3,9 @@
     queued -> running -> succeeded | failed | cancelled
        ^---------'  its lease ran out, or its worker handed it back
 
-A job's end is final. An external run's state follows from its segments, as `timeline` says. It is
+A job's end is final, but a study may be continued.
+
+An external run's state follows from its segments, as `timeline` says. It is
 `lost` while the deciding one is silent, and `running` again when that speaks or another begins.
 
 Each change is committed together with the event that announces it.
@@ -24,6 +26,7 @@ from trainprobe_server.store import alerts, compaction, journal, timeline
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Json, Run
 
+_NEVER = 1e11
 _NO_REASON = Failure(cause="The job gave no reason.")
 
 
@@ -39,6 +42,14 @@ def start(session: Session, run: Run, attempt: Attempt) -> None:
     if run.attempt == 1 or not run.carries_on:
         run.started_at, run.summary, run.values = Now(), "", {}
     _enter(session, run, "running")
+
+
+def begin_study(session: Session, run: Run) -> None:
+    """For the first time, or again. Any server may conduct it, so its lease never runs out."""
+    run.state, run.cancel_requested = "queued", False
+    session.add(run)
+    session.flush()
+    start(session, run, Attempt(claim_id="", token_hash="", lease_expires_at=_NEVER))
 
 
 def adopt(session: Session, run: Run) -> None:

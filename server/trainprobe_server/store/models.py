@@ -152,6 +152,10 @@ class Run(Base):
         return self.kind in TRAINING
 
     @property
+    def is_trial(self) -> bool:
+        return "trial" in self.probe and not self.external
+
+    @property
     def carries_on(self) -> bool:
         """Whether each attempt adds to the last, where a probe's starts afresh."""
         return self.external or self.is_training
@@ -415,6 +419,19 @@ class RecentWrite(Base):
 
     digest: Mapped[str] = mapped_column(primary_key=True)
     received_at: Mapped[float] = mapped_column(default=Now())
+
+
+class StudyTrial(Base):
+    """`record` is a `tuning.trial.Trial`. Together, a study's are its whole state."""
+
+    __tablename__ = "trials"
+
+    study_id: Mapped[str] = _part_of_run()
+    number: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str | None] = mapped_column(index=True)
+    record: Mapped[Json]
+    #: The outcome that its job has sent. It counts once that job has succeeded.
+    reported: Mapped[Json | None]
 
 
 class View(Base):

@@ -5,13 +5,14 @@ from pathlib import PurePosixPath
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from trainprobe import OptionError
+from trainprobe import OptionError, Tune
 from trainprobe.words import counted
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import archive, limits, schemas
 from trainprobe_common.stored_files import stored_at
+from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Invalid, NotFound, TooMany
-from trainprobe_server.store import bundles, files, lifecycle, params, runs
+from trainprobe_server.store import bundles, files, lifecycle, params, runs, studies
 from trainprobe_server.store.models import Bundle, Run, User
 
 _SOURCE_FILE = "workload.py"
@@ -81,7 +82,10 @@ def _enqueue(
     run.kind, run.probe_kind = "probe", submission.probe.kind
     run.probe = submission.probe.model_dump(mode="json")
     run.params, run.seed = submission.params, submission.seed
-    lifecycle.enqueue(session, run)
+    if isinstance(submission.probe, Tune):
+        studies.of_workload(session, run)
+    else:
+        lifecycle.enqueue(session, run)
     params.index(session, run)
     return run
 
@@ -89,7 +93,7 @@ def _enqueue(
 def new_job(
     session: Session,
     owner: User,
-    request: schemas.Submission | schemas.Launch,
+    request: schemas.Submission | schemas.Launch | CommandStudy,
     code: schemas.Code,
     fallback_name: str,
     key: str | None,

@@ -27,7 +27,11 @@ _PAST_THE_BAND, _PAST_OWN = 4, 30
 
 
 def find_start(
-    options: Tune, context: ProbeContext, given: Settings, flags: Collection[str], defaults: Collection[str]
+    options: Tune,
+    context: ProbeContext,
+    given: Settings,
+    flags: Collection[str],
+    defaults: Collection[str],
 ) -> Start:
     """`given` are the user's values of the factory's params or the script's `flags`, and
     `defaults` what may be tuned if there is no space."""

@@ -41,7 +41,10 @@ def train(trial: Trial, start: Start, context: ProbeContext) -> Outcome:
 
 def _spec(trial: Trial, start: Start, context: ProbeContext) -> TrialSpec:
     """A shorter trial stands for the real run at another rate, and with the same total decay."""
-    spec, factor = spec_of_length(context, trial.halvings), start.lengths[trial.halvings].rate_factor
+    spec, factor = (
+        spec_of_length(context, trial.halvings),
+        start.lengths[trial.halvings].rate_factor,
+    )
     settings: dict[str, Any] = {k: v for k, v in trial.settings.items() if k not in start.flags}
     decay = settings.get("weight_decay")
     if decay and start.is_decay_by_steps:
@@ -57,7 +60,9 @@ def _spec(trial: Trial, start: Start, context: ProbeContext) -> TrialSpec:
     return spec.model_copy(update=changes)
 
 
-def _shares(settings: dict[str, Any], context: ProbeContext, steps: int) -> tuple[float, ...] | None:
+def _shares(
+    settings: dict[str, Any], context: ProbeContext, steps: int
+) -> tuple[float, ...] | None:
     """A schedule of the user's own keeps its shape, under a ramp."""
     if not {"schedule", "warmup"} & settings.keys():
         return None

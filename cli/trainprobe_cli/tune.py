@@ -1,0 +1,152 @@
+"""`trainprobe tune`: a study on the workers, of a workload, a script or any command."""
+
+from typing import Annotated, Any
+
+import typer
+
+from trainprobe_cli.common import (
+    AsJson,
+    Detach,
+    DeviceKind,
+    MemoryLimit,
+    MinGpuMemory,
+    Params,
+    Priority,
+    Project,
+    Queue,
+    RunName,
+    Tags,
+    TimeLimit,
+    connect,
+)
+from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, target_of
+
+commands = typer.Typer()
+_FOR_A_COMMAND = ("minimize", "maximize", "own", "stop_early", "gpus", "watch")
+_FOR_A_FILE = ("param", "module", "lr_flag", "run_steps")
+
+
+def _about_command(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="For any command", **details)
+
+
+@commands.command()
+def tune(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE [-- ARGS] | -- COMMAND",
+            help="A script or a workload. With a metric: any command, with a {name} for each setting.",
+        ),
+    ] = None,
+    space: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUES",
+            help="As in dropout=0..0.3, lr=log:1e-5..1e-2 or activation=relu,gelu. Repeat it for "
+            "each setting. Left out: the rate, weight decay and warm-up.",
+        ),
+    ] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="RUNS", help="In real runs. By default 5, or 20 for a command."),
+    ] = None,
+    study: Annotated[
+        str | None,
+        typer.Option("--continue", metavar="RUN", help="Go on with this study, up to --budget."),
+    ] = None,
+    param: Params = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Seeds everything.")] = None,
+    minimize: Annotated[
+        str | None, _about_command(metavar="METRIC", help="A metric that the command logs.")
+    ] = None,
+    maximize: Annotated[
+        str | None, _about_command(metavar="METRIC", help="Or one of which more is better.")
+    ] = None,
+    own: Annotated[
+        list[str] | None, _about_command(metavar="NAME=VALUE", help="Your setting, to be beaten.")
+    ] = None,
+    stop_early: Annotated[
+        bool, _about_command("--stop-early", help="Stop trials that fall behind the median.")
+    ] = False,
+    gpus: Annotated[int | None, _about_command(metavar="N", help="Slots for each trial.")] = None,
+    watch: Annotated[
+        bool, _about_command("--watch", help="Record the loss of any torch script.")
+    ] = False,
+    module: IsModule = False,
+    lr_flag: LrFlag = None,
+    run_steps: RunSteps = None,
+    name: RunName = None,
+    project: Project = None,
+    tag: Tags = None,
+    queue: Queue = None,
+    device: DeviceKind = None,
+    min_gpu_memory: MinGpuMemory = None,
+    time_limit: TimeLimit = None,
+    memory_limit: MemoryLimit = None,
+    priority: Priority = None,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the best of any settings, with trials spread over the workers."""
+    given = {key: value for key, value in locals().items() if value not in (None, [])}
+    given = {key: value for key, value in given.items() if value is not False}
+    for key in ("detach", "as_json"):
+        given.pop(key, None)
+    from trainprobe import Tune
+    from trainprobe_cli import output
+    from trainprobe_cli.follow import announce
+    from trainprobe_common.params import parse_params
+
+    _check(given)
+    details = {k: v for k, v in given.items() if k not in ("words", "space", "tag", *_FOR_A_FILE)}
+    details["tags"] = tag or []
+    with connect() as client:
+        if study:
+            run = client.continue_study(study, budget)
+        elif minimize or maximize:
+            details["own"] = _own_settings(own) if own else None
+            run = client.tune(given["words"], space or [], say=output.say, **details)
+        else:
+            probe = Tune(
+                space=tuple(space or ()), **{k: details.pop(k) for k in {"budget"} & set(given)}
+            )
+            file, *args = given["words"]
+            target = target_of(file, args, module=module, lr_flag=lr_flag, steps=run_steps)
+            params, code = parse_params(param), client.upload(target, output.say)
+            run = client.submit(code, probe, params=params, **details)
+        announce(client, run, detach=detach, as_json=as_json)
+
+
+def _check(given: dict[str, Any]) -> None:
+    has_metric = "minimize" in given or "maximize" in given
+    if "study" in given:
+        wrong, why = given.keys() - {"study", "budget"}, "--continue takes only --budget"
+    elif "words" not in given:
+        raise typer.BadParameter("Name a script or a workload, as in `trainprobe tune train.py`.")
+    elif has_metric:
+        wrong, why = given.keys() & _FOR_A_FILE, "A command takes only its own arguments"
+    elif any(
+        f"{{{entry.partition('=')[0]}}}" in " ".join(given["words"])
+        for entry in given.get("space", ())
+    ):
+        raise typer.BadParameter(
+            "To tune a command, name its metric with --minimize or --maximize."
+        )
+    else:
+        wrong, why = (
+            given.keys() & _FOR_A_COMMAND,
+            "With no --minimize or --maximize, this is a probe",
+        )
+    if wrong:
+        flag = {"words": "a file or a command", "module": "-m"}.get(first := min(wrong))
+        raise typer.BadParameter(f"{why}. Leave out {flag or '--' + first.replace('_', '-')}.")
+
+
+def _own_settings(pairs: list[str]) -> dict[str, Any]:
+    from trainprobe.space import read_value
+
+    if bare := [pair for pair in pairs if "=" not in pair]:
+        raise typer.BadParameter(f"--own {bare[0]} is not NAME=VALUE. Write it as in lr=1e-3.")
+    split = (pair.split("=", 1) for pair in pairs)
+    return {name.strip(): read_value(value.strip()) for name, value in split}
