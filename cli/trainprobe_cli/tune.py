@@ -36,7 +36,7 @@ def tune(
         list[str] | None,
         typer.Argument(
             metavar="FILE [-- ARGS] | -- COMMAND",
-            help="A script or a workload. With a metric: any command, with a {name} for each setting.",
+            help="A script or workload. With a metric, any command with a {name} for each setting.",
         ),
     ] = None,
     space: Annotated[

@@ -65,13 +65,13 @@ def prove(script: Script, flags: Mapping[str, Knob], space: Space, seed: int) ->
             ) from None
         if knob.value is not None and value not in seen[:1]:
             raise OptionError(
-                f"`{name}` cannot be tuned: started as `{changed.command}`, the script kept its own "
-                "value. Give the script a flag for it."
+                f"`{name}` cannot be tuned: started as `{changed.command}`, the script kept its "
+                "own value. Give the script a flag for it."
             )
 
 
 def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding]]:
-    """For a script that had its flags, and is now closed: the command with these built-in settings."""
+    """The command with these built-in settings too. The script must be closed."""
     rest: dict[str, Any] = dict(settings)
     adviser = opened.adviser(weight_decay=rest.pop("weight_decay", None))
     rate = Setting(name="lr", value=rest.pop("lr", None), reason="", confidence="low")

@@ -41,7 +41,8 @@ def conclude_early(out: Reporter, study: Study) -> None:
 
 
 def conclude(out: Reporter, study: Study, seconds: float) -> None:
-    assert (start := study.start)
+    start = study.start
+    assert start
     _note_trouble(out, study)
     verdict = judge(study, start)
     _say_what_mattered(out.within("search"), study, start)

@@ -1,0 +1,109 @@
+"""A study's decisions, on losses that are formulas."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainprobe.failure import Failure
+from trainprobe.tuning.importance import shares_explained
+from trainprobe.tuning.study import Study
+from trainprobe.tuning.trial import Length, Outcome, Start, Trial
+from trainprobe.tuning.verdict import judge
+
+LENGTHS = [Length(cost=2**-halvings) for halvings in range(6)]
+
+
+def begun(budget, *entries, seed=0, **keys):
+    start = Start(**{"entries": entries, "own": None, "metric": "loss"} | keys)
+    outcome = Outcome(state="complete", start=start)
+    return Study(budget, seed, [Trial(number=0, role="start", budget=budget, outcome=outcome)])
+
+
+def played(study, loss, slots=1, order=None):
+    """Trials end in any `order`, and the study is stored and read back after each."""
+    while True:
+        while len(study.running) < slots and study.ask():
+            pass
+        if not study.running:
+            return study
+        trial = (order or random.Random(0)).choice(study.running)
+        score = loss(trial)
+        trial.outcome = (
+            Outcome(state="failed", failure=Failure(cause="Out of memory."))
+            if score is None
+            else Outcome(state="complete", scores=[score], spent=2**-trial.halvings)
+        )
+        stored = [Trial.model_validate_json(each.model_dump_json()) for each in study.trials]
+        study = Study(study.budget, study.seed, stored)
+
+
+def bowl(trial):
+    return 1 + (trial.settings["x"] - 0.7) ** 2
+
+
+@settings(max_examples=12)
+@given(st.floats(1, 12), st.integers(1, 5), st.randoms())
+def test_in_any_order_it_keeps_its_budget_repeats_nothing_and_checks(budget, slots, order):
+    study = played(begun(budget, "x=0..1", own={"x": 0.0}, lengths=LENGTHS), bowl, slots, order)
+    assert budget - 1 <= study.spent <= budget
+    assert len({(t.role, str(t.settings), t.halvings, t.seed) for t in study.trials}) == len(
+        study.trials
+    )
+    verdict = judge(study, study.start)
+    assert verdict.is_adopted
+    assert abs(verdict.winner.settings["x"] - 0.7) < 0.2
+    assert {(t.halvings, t.seed) for t in verdict.checks} == {(verdict.own_checks[0].halvings, 1)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_short_trials_do_not_rule_out_what_pays_in_long_runs(seed):
+    def loss(trial):
+        return 1 + trial.settings["dropout"] * (1 if trial.halvings > 1 else -1)
+
+    study = played(begun(3, "dropout=0..0.5", seed=seed, lengths=LENGTHS), loss)
+    assert study.winner.settings["dropout"] > 0.25
+
+
+def test_luck_is_seldom_reported_as_gain_and_a_real_gain_is():
+    def adopted(gain, seed):
+        noise = random.Random(seed)
+        study = begun(10, "x=0..1", seed=seed, own={"x": 0.0})
+        study = played(study, lambda trial: noise.gauss(10 - gain * (trial.role != "own"), 1))
+        return judge(study, study.start).is_adopted
+
+    assert sum(adopted(0, seed) for seed in range(40)) <= 4
+    assert sum(adopted(8, seed) for seed in range(10)) >= 8
+
+
+def test_a_few_choices_are_each_tried_once():
+    study = played(begun(20, "x=1,2", "y=a,b"), bowl, slots=3)
+    assert len(study.candidates()) == 4
+    assert study.winner.settings["x"] == 1
+
+
+def test_failures_are_passed_over_unless_the_first_all_fail():
+    some = played(begun(12, "x=0..1"), lambda t: None if t.settings["x"] < 0.4 else bowl(t))
+    assert some.failure is None and "failed" in {trial.state for trial in some.trials}
+    every = played(begun(12, "x=0..1", own={"x": 0}), lambda trial: None)
+    assert every.failure.cause == "Each of the first 4 trials failed. Out of memory."
+    assert len(every.trials) == 5
+
+
+def test_a_larger_budget_builds_on_the_trials_so_far():
+    study = played(begun(3, "x=0..1", own={"x": 0.0}, lengths=LENGTHS), bowl)
+    before, study.budget = study.trials[:], study.least_budget_to_continue()
+    study = played(study, bowl)
+    assert study.trials[: len(before)] == before
+    assert 3 < study.spent <= study.budget
+    assert judge(study, study.start).checks[0].halvings == 0
+
+
+def test_it_names_the_settings_that_mattered_and_no_others():
+    def loss(trial):
+        return math.log(trial.settings["lr"] / 0.01) ** 2 + 4 * (trial.settings["act"] == "b")
+
+    study = played(begun(9, "lr=log:1e-4..1", "act=a,b", "idle=0..1", lengths=LENGTHS), loss)
+    assert list(shares_explained(study.start.space, study.candidates(3))) == ["lr", "act"]

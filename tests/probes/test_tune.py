@@ -1,0 +1,117 @@
+"""`Tune` in this process, on workloads and scripts."""
+
+import pytest
+from torch import nn, optim
+
+import trainprobe as tp
+from tests.support.contract import Contract
+from tests.support.scripts import EPOCHS, SET_UP, script
+from tests.support.toys import batches, codes, mlp, toy
+
+
+class TestContract(Contract):
+    probe = tp.Tune(budget=1)
+
+
+def narrow(width=1, clip="unused", broken=None):
+    if width == broken:
+        raise MemoryError("too wide")
+    layers = nn.Linear(8, width), nn.Linear(width, 3)
+    return toy(lambda: nn.Sequential(*layers), optim.AdamW, steps=64, val=batches(count=256))
+
+
+def test_it_finds_a_param_and_checks_it_beside_the_users_own():
+    report = tp.run(narrow, tp.Tune(space={"width": [1, 2, 8]}, budget=5))
+    assert report.values["width"] == 8
+    assert report.values["check/best"] < report.values["check/own"]
+    assert report.values["search/spent"] <= 5
+    assert report.summary.startswith("Use width=8. Over the whole run, on another seed")
+    assert "params = {'width': 8}" in report.recipe.code
+
+
+def test_it_says_when_nothing_beat_the_users_own():
+    report = tp.run(narrow, tp.Tune(space="width=1,2", budget=3), params={"width": 8})
+    assert report.values["width"] == 8
+    assert report.summary.startswith("Nothing beat your settings")
+
+
+def test_with_no_space_it_tunes_the_rate_the_decay_and_the_warm_up():
+    report = tp.run(toy(steps=128), tp.Tune(budget=3, lr=1e-4))
+    assert [setting.name for setting in report.recipe.settings] == ["lr", "weight_decay", "warmup"]
+    assert report.values["lr"] > 0.01
+    assert {setting.confidence for setting in report.recipe.settings} == {"low"}
+
+
+def test_the_check_trains_what_the_recipes_code_sets():
+    seen, optimizer = [], (workload := toy(mlp, optim.AdamW, steps=40))["optimizer"]
+    keys = "lr", "betas", "weight_decay"
+    optimizer.register_step_pre_hook(
+        lambda o, *_: seen.append([o.param_groups[0][k] for k in keys])
+    )
+    space = (
+        "lr=0.03,0.05 beta2=0.9..0.99 weight_decay=0.001,0.002 warmup=0.1..0.3 schedule=linear,wsd"
+    )
+    report = tp.run(workload, tp.Tune(space=space, budget=5, lr=1e-4))
+    checked, names = [step for step in seen if step[0] > 1e-4][-40:], {"optimizer": optimizer}
+    exec(report.recipe.code, names)
+    for _ in range(40):
+        optimizer.step()
+        names["scheduler"].step()
+    for trained, advised in zip(checked, seen[-40:], strict=True):
+        assert advised == [pytest.approx(trained[0]), *trained[1:]]
+
+
+def test_a_trial_that_fails_is_recorded_and_the_study_goes_on():
+    report = tp.run(narrow, tp.Tune(space="width=2,8,9", budget=3), params={"broken": 9})
+    assert report.values["width"] == 8
+    assert "failed" in report.series["trials"]["state"]
+    assert "MemoryError: too wide" in report.findings[codes(report).index("trials_failed")].message
+
+
+def test_it_stops_with_the_cause_if_all_fail():
+    with pytest.raises(tp.WorkloadError, match=r"first 2 trials failed.*TypeError"):
+        tp.run(narrow, tp.Tune(space="width=wide,slim", budget=3))
+
+
+@pytest.mark.parametrize(
+    ("space", "words"),
+    [
+        ("widht=1,2", "`widht` is no built-in.*mean `width`"),
+        ("beta2=0.9,0.99", "SGD has no `beta2`"),
+    ],
+)
+def test_a_setting_that_the_workload_lacks_is_refused(space, words):
+    with pytest.raises(tp.OptionError, match=words):
+        tp.run(lambda width=1: toy(mlp, optim.SGD), tp.Tune(space=space))
+
+
+def test_an_error_from_the_listener_stops_the_study():
+    def on_event(event):
+        if "trial 1" in getattr(event, "label", ""):
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        tp.run(narrow, tp.Tune(space="width=2,8"), on_event=on_event)
+
+
+GATED = SET_UP.replace(
+    "args = parser.parse_args()",
+    'parser.add_argument("--inputs", choices=["on", "off"], default="off")\n'
+    'args = parser.parse_args()\nx, SCALE = x * (args.inputs == "on"), 0.5',
+)
+
+
+def test_a_script_gets_its_own_command_back_with_any_flag(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    space = {"inputs": "on,off", "lr": "0.3,0.5", "weight_decay": "0.001,0.002"}
+    report = tp.run(script(GATED, EPOCHS), tp.Tune(space=space, budget=3))
+    lr, decay = report.values["lr"], report.values["weight_decay"]
+    assert report.recipe.command == f"python train.py --inputs on --lr {lr} --weight-decay {decay}"
+    assert not report.recipe.edits
+
+
+@pytest.mark.parametrize("space", ["dropout=0..0.5", "SCALE=1.0..2.0", "clip=1,2"])
+def test_a_flag_that_the_script_lacks_is_refused(space, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tp.OptionError, match=f"`{space.partition('=')[0]}` cannot be"):
+        tp.run(script(GATED, EPOCHS), tp.Tune(space=space))
