@@ -110,7 +110,14 @@ def test_a_script_gets_its_own_command_back_with_any_flag(tmp_path, monkeypatch)
     assert not report.recipe.edits
 
 
-@pytest.mark.parametrize("space", ["dropout=0..0.5", "SCALE=1.0..2.0", "clip=1,2"])
+def test_what_no_flag_carries_is_an_edit_and_leaves_no_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    report = tp.run(script(EPOCHS), tp.Tune(space="beta1=0.8,0.9", budget=2))
+    assert report.recipe.command is None
+    assert f"momentum, to {report.values['beta1']}." in report.recipe.edits[0]
+
+
+@pytest.mark.parametrize("space", ["dropout=0..0.5", "SCALE=1.0..2.0"])
 def test_a_flag_that_the_script_lacks_is_refused(space, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(tp.OptionError, match=f"`{space.partition('=')[0]}` cannot be"):

@@ -24,6 +24,7 @@ _USUAL_FLAGS = {
 _EDITS = {
     "beta1": "Set the optimizer's first beta, or its momentum, to {}.",
     "beta2": "Set the optimizer's second beta to {}.",
+    "clip": "Clip the gradient's norm at {}, before each optimizer step.",
     "warmup": "Ramp the rate up from 0 over the first {:.1%} of the steps.",
     "schedule": "Replace the schedule by a warm-up and then `{}`, as docs/workloads.md defines it.",
 }

@@ -97,7 +97,7 @@ def _check(context: ProbeContext, names: list[str], own: Settings) -> None:
     for name in names:
         if name == "clip" and name not in own:
             raise OptionError(
-                "`clip` cannot be set in a script or a workload that takes its own step. Tune the "
+                "`clip` cannot be set where the code takes its own step. Tune the "
                 "flag or the param that sets it, as in --max_grad_norm or params.clip."
             )
         if name not in own:
