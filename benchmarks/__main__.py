@@ -24,6 +24,8 @@ SPEED = (
     "dashboard",
     "load",
     "scaling",
+    "launch",
+    "study",
 )
 ACCURACY = (
     "corpus.score",
@@ -35,6 +37,7 @@ ACCURACY = (
     "batch.score BatchSearch --suite fresh",
     "batch.smith",
     "recipe",
+    "tuning",
 )
 
 

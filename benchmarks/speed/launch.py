@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import row, seconds, server
-from benchmarks.speed.size import memory_growth
+from benchmarks.speed.size import _megabytes_over_idle
 from tests.support.service import TOKEN
 from trainprobe_client import track
 

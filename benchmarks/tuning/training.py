@@ -50,7 +50,7 @@ class Runs:
             group["momentum"] = settings["beta1"]
         if "beta2" in settings:
             group["betas"] = group["betas"][0], settings["beta2"]
-        peak, schedule = group["lr"], settings.get("schedule", workload["schedule"])
+        peak, schedule = group["lr"], (workload | settings)["schedule"]
         inputs, targets = workload["train"].dataset.columns
         batches = batch_rows(len(inputs), workload["train"].batch_size, seed)
         ends = {STEPS * ninth // 9 - 1: ninth for ninth in NINTHS}

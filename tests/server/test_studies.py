@@ -7,38 +7,9 @@ import pytest
 import trainprobe as tp
 from tests.support import eventually
 from tests.support.api import Api, bearer, sqlite_only
+from tests.support.studies import BODY, begin, points, work, x_of
 from tests.support.toys import SOURCE
 from trainprobe_client import ClientError
-
-BODY = {"command": "fit --x={x} {seed}", "space": ["x=0..1"], "minimize": "loss", "budget": 6}
-
-
-def begin(api, **fields):
-    response = api.http.post("/studies", json=BODY | fields)
-    assert response.status_code == 201, response.text
-    return response.json()["id"]
-
-
-def points(values, name="loss"):
-    steps = list(range(len(values)))
-    columns = {"steps": steps, "times": steps, "values": values}
-    return {"type": "metrics", "names": [name], "counts": [len(values)], **columns}
-
-
-def x_of(attempt):
-    return float(attempt.command["words"][1].removeprefix("--x="))
-
-
-def work(api, study, logged=lambda x: points([(x - 0.7) ** 2]), most=99):
-    """Gives each trial's words."""
-    done = []
-    while len(done) < most:
-        attempt = eventually(lambda: api.claim() or api.state(study) != "running")
-        if attempt is True:
-            break
-        attempt.write(logged(x_of(attempt)), end={"state": "succeeded"})
-        done.append(attempt.command["words"])
-    return done
 
 
 def test_two_servers_count_each_trial_once_and_answer_with_a_command(api, backend):

@@ -7,6 +7,7 @@ from tests.support import fake_nvml
 from trainprobe import OptionError
 from trainprobe_client import gpus
 from trainprobe_worker import devices, pool
+from trainprobe_worker.launched.gpu_use import GpuUse
 from trainprobe_worker.settings import WorkerSettings
 
 
@@ -74,3 +75,12 @@ def test_each_named_mig_instance_is_a_slot(nvml, tmp_path, monkeypatch, by_flag)
     found = slots(gpus="MIG-a,MIG-b" if by_flag else "all", python=python)
     assert [(slot.slot, slot.uuid) for slot in found] == [("mig0", "MIG-a"), ("mig1", "MIG-b")]
     assert devices.outside_use(found[0], WorkerSettings()) is None
+
+
+def test_a_launched_job_records_the_use_of_its_own_gpus_alone(nvml, monkeypatch):
+    both = [{"uuid": f"GPU-{n}", "gb": 3 + n, "percent": 70 + n} for n in range(2)]
+    monkeypatch.setattr(fake_nvml, "_gpus", lambda: both)
+    use = GpuUse(["GPU-1"], seconds_before=600)
+    *_, rows = use.take()
+    assert (rows.text["gpu"], rows.numbers["percent"], rows.numbers["gb"]) == (["gpu1"], [71], [4])
+    assert rows.numbers["minutes"][0] >= 10

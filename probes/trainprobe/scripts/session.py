@@ -139,8 +139,9 @@ def relayed(
     def relay(event: events.AnyEvent) -> None:
         with real_disk():  # whoever listens is no part of the script
             if isinstance(event, events.Started):
-                for each in (_started(event, opened), *opened.run.findings):
-                    emit(each)
+                emit(_started(event, opened))
+                for finding in opened.run.findings:
+                    emit(finding)
             else:
                 emit(event)
 

@@ -21,7 +21,7 @@ def tell_of(out: Reporter, study: Study, trial: Trial) -> None:
         return
     if trial.outcome.start:
         options = start.setup.options | {"budget": study.budget}
-        out.emit(events.Started(**dict(start.setup) | {"options": options}))
+        out.emit(events.Started.model_validate(dict(start.setup) | {"options": options}))
         charts.draw(out, start)
         for finding in trial.outcome.findings:
             out.emit(finding)
@@ -67,7 +67,7 @@ def conclude(out: Reporter, study: Study, seconds: float) -> None:
     out.summary(_headline(study, verdict, start))
     work = [trial.outcome.work for trial in study.trials if trial.outcome]
     totals = {name: sum(getattr(each, name) for each in work) for name in events.Cost.model_fields}
-    out.emit(events.Finished(cost=events.Cost(**totals | {"seconds": seconds})))
+    out.emit(events.Finished(cost=events.Cost.model_validate(totals | {"seconds": seconds})))
 
 
 def _advise(out: Reporter, recipe: events.Recipe | None, settings: list[events.Setting]) -> None:

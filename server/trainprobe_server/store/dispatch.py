@@ -40,7 +40,7 @@ def claim(
         code=Code.model_validate(run.code),
         terms=runs.terms_of(run),
         command=_command(session, run, attempt) if run.command else None,
-        trial=study and trials.order_for(session, study, run),
+        trial=trials.order_for(session, study, run) if study else None,
     )
 
 

@@ -98,7 +98,11 @@ def _curve(session: Session, child: Run, start: Start) -> list[tuple[float, floa
     series = stitching.series_of(session, child, attempts, Series.name == start.metric)[
         start.metric
     ]
-    stride, best, curve = max(1, series.length // _CURVE_POINTS), np.inf, []
+    stride, best, curve = (
+        max(1, series.length // _CURVE_POINTS),
+        np.inf,
+        list[tuple[float, float]](),
+    )
     for block in series.blocks():
         so_far = np.fmin.accumulate(np.append(best, start.sign * block["value"]))
         points = np.column_stack([block["step"], so_far[1:]])[::-stride][::-1]

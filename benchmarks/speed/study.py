@@ -1,0 +1,30 @@
+"""A study on four slots against one, with steps that sleep so that cores do not limit it."""
+
+from collections.abc import Iterator
+
+from benchmarks.speed import row, seconds, server
+from tests.support import eventually
+from tests.support.toys import SOURCE
+
+BUDGET, STEPS, PAUSE = 20, 256, 0.25
+
+
+def measure() -> Iterator[str]:
+    one, four = _seconds_on(1), _seconds_on(4)
+    measured = f"{one / four:.1f}x sooner ({four:.0f} s against {one:.0f} s)"
+    yield row(
+        f"a study of {BUDGET} runs, on four slots against one", measured, "3x", one >= 3 * four
+    )
+
+
+def _seconds_on(slots: int) -> float:
+    source = SOURCE.replace("train=train,", f"train=train, steps={STEPS},")
+    with server() as team:
+        team.start_worker("--cpu-slots", str(slots))
+        eventually(lambda: len(team.http.get("/api/v1/workers").json()["slots"]) == slots)
+
+        def study() -> None:
+            run_id = team.submit_source(source, {"pause": PAUSE}, kind="tune", budget=BUDGET)
+            assert team.client.wait(run_id).state == "succeeded"
+
+        return seconds(study)

@@ -1,0 +1,33 @@
+"""From a study to its launched answer. The test plays the worker."""
+
+from playwright.sync_api import expect
+
+from tests.support.studies import begin, work
+from tests.support.api import sqlite_only
+from tests.support.browser import assert_accessible, button, drawn, sign_in
+
+
+@sqlite_only
+def test_a_study_is_followed_continued_and_launched(page, api):
+    study = begin(api, own={"x": 0})
+    sign_in(page, api.url, f"/runs/{study}")
+    expect(page.locator("#progress")).to_contain_text("No worker is connected")
+    work(api, study, most=2)
+    expect(page.locator("#trials tbody tr")).to_have_count(2)
+    work(api, study)
+    expect(page.locator(".answer .summary")).to_contain_text("Use x=")
+    expect(page.locator(".parallel polyline")).to_have_count(3)
+    scores = api.client.report(study).series["candidates"]["score"]
+    assert drawn(page, "params.x", "y") == scores
+    assert_accessible(page)
+
+    button(page, "Continue").click()
+    page.get_by_role("dialog").get_by_role("button", name="Continue").click()
+    expect(page.locator("#state")).to_have_text("running")
+    more = work(api, study)
+    expect(page.locator("#trials tbody tr")).to_have_count(6 + len(more))
+    button(page, "Launch").click()
+    button(page, "Queue it").click()
+    expect(page.locator("h1")).to_have_text(api.client.report(study).recipe.command)
+    page.get_by_role("link", name="its recipe").click()
+    expect(page.locator("#launches a")).to_have_count(1)
