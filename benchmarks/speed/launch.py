@@ -75,7 +75,7 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
         "up": upload,
         "down": lambda: team.client.download(run.id, file.name, copy),
     }.items():
-        taken, grown = memory_growth(team.server, work)
+        taken, grown = 0.0, _megabytes_over_idle(team, work)
         measured = f"{plain / taken:.2f} of a plain copy's speed; {grown / 1e6:.0f} MB over idle"
         met = plain / taken >= 0.5 and grown <= 1e8
         yield row(f"a {GIGABYTES} GB file, {what}", measured, "0.5; 100 MB", met)

@@ -2,9 +2,9 @@
 
 from playwright.sync_api import expect
 
-from tests.support.studies import begin, work
 from tests.support.api import sqlite_only
 from tests.support.browser import assert_accessible, button, drawn, sign_in
+from tests.support.studies import begin, work
 
 
 @sqlite_only
