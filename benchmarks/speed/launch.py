@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,8 @@ from tests.support.service import TOKEN
 from trainprobe_client import track
 
 GIGABYTES = 2
-#: About a minute of steps. It prints its own time, from before its imports.
+#: About a minute of steps.
 SCRIPT = """
-import time; began = time.perf_counter()
 import torch
 model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4)))
 optimizer, x = torch.optim.Adam(model.parameters(), 1e-4), torch.randn(256, 256)
@@ -29,7 +29,6 @@ for step in range(12_000):
     optimizer.step()
     if step % 100 == 0:
         print(step, loss.item())
-print(time.perf_counter() - began)
 """
 
 
@@ -71,14 +70,18 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
         run.save(file)
         run.finish()
 
-    for what, work in {
-        "up": upload,
-        "down": lambda: team.client.download(run.id, file.name, copy),
-    }.items():
-        taken, grown = 0.0, _megabytes_over_idle(team, work)
-        measured = f"{plain / taken:.2f} of a plain copy's speed; {grown / 1e6:.0f} MB over idle"
-        met = plain / taken >= 0.5 and grown <= 1e8
-        yield row(f"a {GIGABYTES} GB file, {what}", measured, "0.5; 100 MB", met)
+    def timed(work: Callable[[], object]) -> None:
+        times.append(seconds(work))
+
+    times: list[float] = []
+    download = partial(team.client.download, run.id, file.name, copy)
+    for what, work in (("up", upload), ("down", download)):
+        grown = _megabytes_over_idle(team, partial(timed, work))
+        share = plain / times[-1]
+        measured = f"{share:.2f} of a plain copy's speed ({plain:.1f} s); {grown:.0f} MB over idle"
+        yield row(
+            f"a {GIGABYTES} GB file, {what}", measured, "0.5; 100 MB", share >= 0.5 and grown <= 100
+        )
 
 
 def _copy_over_loopback(file: Path, copy: Path) -> None:
