@@ -11,18 +11,35 @@ _SHORTEST_AFTER_A_BARE_WORD = 16
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SURELY = re.compile(r"secret|passw(or)?d|passphrase|credential|authorization|cookie|apikey")
-_ENDINGS = re.compile(r"\w*token|(access|private|license)?key|auth|pass|pwd|sig|signature")
+_ENDINGS = re.compile(r"\w*token|(access|private|license)?key|auth|pass|pwd?|sig|signature")
 _HARMLESS = {
-    "token": {"pad", "bos", "eos", "unk", "sep", "cls", "mask", "start", "end", "image", "per"},
-    "key": {"sort", "label", "text", "input", "target", "image", "metric", "monitor", "cache"},
-    "pass": {"forward", "backward", "first", "second", "single", "low", "high"},
+    "token": re.compile("pad|bos|eos|unk|sep|cls|class|mask|start|end|stop|image|per"),
+    "key": re.compile(
+        "sort|label|text|input|output|target|image|audio|data|dataset|stage|metric|monitor|cache"
+    ),
+    "pass": re.compile("forward|backward|first|second|single|low|high"),
 }
-_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false|none|null", re.IGNORECASE)
-_IN_URL = re.compile(r"(?<=://)([^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")
+# A number, a constant, or a vocabulary's special token.
+_NO_SECRET = re.compile(
+    r"[-+]?[\d.]+(e[-+]?\d+)?|true|false|none|null|<[|/a-z_]+>|\[[a-z]+]", re.IGNORECASE
+)
+# A password may hold an `@` or a `/`. Digits before a `/` are a port.
+_IN_URL = re.compile(
+    r"""(?<=://)([^\s/:@]{0,200}:)(?:[^\s/]{1,500}|(?!\d*/)[^\s@"']{1,500})(?=@)"""
+)
+# These tell what they are by their issuers' prefixes, under any name or none.
+_ISSUED = re.compile(
+    r"""(?<![\w-])(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,} | (?:github_pat_|glpat-|xox[abpr]-)[\w-]{20,}
+      | sk-(?:(?:proj|ant)-[\w-]{30,}|[A-Za-z0-9]{32,}) | AIza[\w-]{35} | wandb_v1_\w{30,}
+      | eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)
+    | (?<=hooks\.slack\.com/services/)[\w/]+ | (?<=discord\.com/api/webhooks/)[\w/-]+
+    | (?<=PRIVATE[ ]KEY-----)(?:(?:\s|\\n)+[A-Za-z0-9+/=]{8,})+""",
+    re.VERBOSE,
+)
 _AS_USER = re.compile(r"(?<=https://)[^\s/:@]{16,500}(?=@)")
 _BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:token|key|secret|pass|pwd|credential|auth|sig|cookie))
+    r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:token|key|secret|pass|pw|credential|auth|sig|cookie))
     (?P<name>[\w.-]{1,100})(?P<sign>["']?[ ]?[=:][ ]?|[ ](?!-))
     (?P<value>"[^"\n]{0,2000}"|'[^'\n]{0,2000}'|[^\s&,;"')}]+)""",
     re.IGNORECASE | re.VERBOSE,
@@ -42,9 +59,10 @@ def is_secret(name: str, value: object = "text") -> bool:
         return False
     if _SURELY.search("".join(words)):
         return True
-    if isinstance(value, int | float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+    if isinstance(value, int | float) or (isinstance(value, str) and _NO_SECRET.fullmatch(value)):
         return False
-    is_harmless = len(words) > 1 and words[-2] in _HARMLESS.get(words[-1], ())
+    harmless = _HARMLESS.get(words[-1])
+    is_harmless = len(words) > 1 and harmless and harmless.fullmatch(words[-2])
     return bool(_ENDINGS.fullmatch(words[-1])) and not is_harmless
 
 
@@ -54,11 +72,14 @@ def redact_text(text: str) -> str:
     'at postgresql://me:[masked]@db/x?api_key=[masked]&page=2'
     """
     text = _IN_URL.sub(rf"\1{MASKED}", text)
-    text = _BEARER.sub(MASKED, _AS_USER.sub(MASKED, text))
+    text = _BEARER.sub(MASKED, _AS_USER.sub(MASKED, _ISSUED.sub(MASKED, text)))
     pieces, copied, searched = [], 0, 0
     while found := _ASSIGNMENT.search(text, searched):
         searched = found.start("value")  # a harmless value may hold a secret of its own
-        if _assigns_a_secret(found["name"], found["sign"], found["value"].strip("\"'")):
+        name, sign, value = found["name"], found["sign"], found["value"].strip("\"'")
+        # A URL's parameter, or a part of a connection string, is a setting and no everyday word.
+        is_setting = sign == "=" and text.endswith(("?", "&", ";"), 0, found.start())
+        if is_secret(name, value) if is_setting else _assigns_a_secret(name, sign, value):
             quote = text[searched] if text[searched] in "\"'" else ""
             pieces += [text[copied:searched], quote, MASKED, quote]
             copied = searched = found.end()
@@ -96,8 +117,12 @@ def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[s
 
     def redacted(names: list[str], value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: redacted([*names, key], item) for key, item in value.items()}
+            # Kubernetes lists its variables as {name: HF_TOKEN, value: ...}.
+            own = {"value": name} if isinstance(name := value.get("name"), str) else {}
+            return {key: redacted([*names, own.get(key, key)], item) for key, item in value.items()}
         if isinstance(value, list):
+            if _is_a_secret_pair(value):
+                return [value[0], redacted([*names, value[0]], value[1])]
             if all(isinstance(item, str) for item in value):  # it may be a command
                 value = redact_arguments(value)
             return [redacted(names, item) for item in value]
@@ -110,6 +135,14 @@ def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[s
         return redact_text(value) if isinstance(value, str) else value
 
     return {key: redacted([key], value) for key, value in settings.items()}
+
+
+def _is_a_secret_pair(items: list[Any]) -> bool:
+    """As `dict.items()` gives them."""
+    match items:
+        case [str(name), str(value)]:
+            return name.replace("-", "_").isidentifier() and _assigns_a_secret(name, "=", value)
+    return False
 
 
 def secret_values(variables: Mapping[str, str]) -> list[str]:

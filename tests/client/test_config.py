@@ -113,8 +113,29 @@ def test_one_rule_holds_in_configs_flags_urls_and_output(name):
     assert "hush" not in json.dumps(found)
 
 
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ("https://store/x?sv=1&sig=hush&token=hush", "https://store/x?sv=1&sig=#&token=#"),
+        ("Server=a;Pwd=hush;Uid=me", "Server=a;Pwd=#;Uid=me"),
+        ("s3://id:hu/sh@bucket/x", "s3://id:#@bucket/x"),
+        ("use hf_" + "aB3" * 12 + ".", "use #."),
+        ("https://ghp_" + "aB3" * 12 + ":x-oauth-basic@host/x", "https://#:#@host/x"),
+        ("https://hooks.slack.com/services/T0/B0/hush", "https://hooks.slack.com/services/#"),
+        ("BEGIN PRIVATE KEY-----\nhushhush\nhush+hush=\n-----", "BEGIN PRIVATE KEY-----#\n-----"),
+        ([["api_key", "hush"], ["depth", "two"]], [["api_key", "#"], ["depth", "two"]]),
+        ([{"name": "HF_TOKEN", "value": "hush"}], [{"name": "HF_TOKEN", "value": "#"}]),
+    ],
+)
+def test_a_secret_under_a_harmless_name_is_masked(given, stored):
+    settings = json.dumps(as_settings({"extra": given})["extra"])
+    assert json.loads(settings.replace("[masked]", "#")) == stored
+
+
 def test_ordinary_settings_are_no_secrets():
     config = {"tokenizer": "gpt2", "pad_token": "<p>", "max_tokens": 512, "sort_key": "length"}
     config |= {"author": "me", "use_auth_token": True, "data": "s3://bucket/a@1", "keys": ["x"]}
+    config |= {"lora": ["key", "value"], "first_stage_key": "jpg", "fill_token": "<|fim|>"}
+    config |= {"page": "http://host:8080/a@b", "run": "sk-learn-baseline-with-a-very-long-name"}
     assert as_settings(config) == config
     assert redact_text(line := "token: 7, key: left, pass 3 of 5") == line
