@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from trainprobe import OptionError
 from trainprobe.failure import Failure
 from trainprobe.home import data_folder
 from trainprobe.reporting.events import AnyEvent, Finding, Rows
@@ -31,7 +33,7 @@ from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import SegmentStart
 from trainprobe_common.redaction import Mask, secret_values
-from trainprobe_common.schemas import ALERT, RELATIVE_STEP, Config, checked, new_run_id
+from trainprobe_common.schemas import ALERT, RELATIVE_STEP, RUN_ID, Config, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
 
 log = logging.getLogger(__name__)
@@ -250,6 +252,8 @@ def track(
         if not rank:
             raise
         return TrackedRun(resume or "", "")
+    if resume and not re.fullmatch(RUN_ID, str(resume)):
+        raise OptionError(f"`resume` takes a run's id, as in `run.id`, and {resume!r} is none.")
     secrets, is_resumed = set(secret_values(os.environ)), bool(resume)
     if isinstance(to, Job):
         run_id, link, is_resumed = to.run_id, to.link, to.attempt > 1

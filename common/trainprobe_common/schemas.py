@@ -94,7 +94,8 @@ Name = Annotated[
     ),
 ]
 PathText = Annotated[str, StringConstraints(max_length=4096, pattern=_NO_CONTROLS)]
-RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z]{6,40}$")]
+RUN_ID = r"^[0-9A-Za-z]{6,40}$"
+RunId = Annotated[str, StringConstraints(pattern=RUN_ID)]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Settings = Annotated[dict[str, JsonValue], AfterValidator(_plain_json)]
 Tags = Annotated[list[Name], Field(max_length=limits.TAGS_PER_RUN)]
@@ -343,6 +344,12 @@ class RunPage(BaseModel):
     runs: list[Run]
     total: int
     notes: Notes = []
+
+
+class ColumnChoices(BaseModel):
+    params: list[str]
+    metrics: list[str]
+    usual: list[str] = Field(description="The params that differ, and the main metrics.")
 
 
 class Spread(BaseModel):

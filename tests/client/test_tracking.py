@@ -13,6 +13,7 @@ from tests.support.api import sqlite_only
 from tests.support.service import TOKEN, trainprobe
 from tests.support.toys import codes, toy
 from tests.support.tracking import script, series
+from trainprobe import OptionError
 from trainprobe.home import data_folder
 from trainprobe_client import ClientError, track
 from trainprobe_client.gpus import Gpu
@@ -153,6 +154,13 @@ def test_log_copies_flattens_and_outlives_any_value(server, caplog):
         "val/dice": ([0, 1, 2], [0, 3, 6]),
     }
     assert caplog.text.count("is left out") == 2
+
+
+def test_a_wrong_call_says_how_to_write_it(server):
+    with pytest.raises(OptionError, match="`resume` takes a run's id"):
+        track(resume="checkpoints/last.pt")
+    with track() as run, pytest.raises(OptionError, match="names and values"):
+        run.log("loss", 0.5)
 
 
 @sqlite_only

@@ -130,3 +130,22 @@ def test_runs_have_a_kind_and_a_parent(api, node):
     assert [run.id for run in api.client.list(kind="probe").runs] == [job]
     api.client.delete(job)
     assert api.client.get(RUN).parent is None
+
+
+def test_a_resumed_run_gains_tags_and_keeps_its_name_and_project(api, node):
+    node.start(name="first", project="gpt", tags=["a"]).end().send()
+    node.start(resumed=True, name="second", project="other", tags=["b"]).end().send()
+    run = api.client.get(RUN)
+    assert (run.name, run.project, run.tags) == ("first", "gpt", ["a", "b"])
+
+
+def test_resuming_a_probe_or_a_job_leaves_it_alone_and_loses_nothing(api, node, caplog):
+    node.start("published", probe={"kind": "lr-range"}).end().send()
+    for other in ("published", api.submit()):
+        for _ in range(2):
+            node.start(other, resumed=True).log([None]).end().send()
+        [child] = api.client.list(parent=other).runs
+        assert series(api, child.id)["step"] == [0, 1]
+        assert child.findings == []
+        assert api.client.report(other).series == {}
+        assert f"recorded as its child, {child.id}" in caplog.text

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from trainprobe import OptionError
 from trainprobe.reporting.wire import storable
 from trainprobe_common import limits
 from trainprobe_common.schemas import Metrics
@@ -83,6 +84,11 @@ class MetricLog:
         return max(0, self.next_step - 1), self.is_relative
 
     def add(self, metrics: Mapping[Any, Any], step: Any = None, at: Any = None) -> None:
+        if not hasattr(metrics, "items"):
+            raise OptionError(
+                f"`log` takes names and values, and was given a {type(metrics).__name__}. "
+                'Write it as run.log({"loss": loss}, step=step).'
+            )
         if step is not None and type(step) is not int:
             step = self._copy("step", step)
         if step is None:

@@ -1,5 +1,6 @@
 """Runs that report from their owner's own processes, a segment for each process."""
 
+import hashlib
 import math
 import time
 
@@ -19,16 +20,19 @@ from trainprobe_server.store.models import Attempt, DeletedRun, Run, Tag, Token,
 # an error of the clock, and segments from one machine are all moved alike.
 _CLOCK_STEP_SECONDS = 20
 _HEARTBEATS_TO_ANSWER = 3
+_UNTRACKED = select(Run.id).where(Run.kind != "tracked")
 
 
 def open_segment(
     session: Session, caller: Token, start: SegmentStart, settings: ServerSettings
 ) -> Segment:
-    user, now = caller.user, time.time()
+    user, now, asked = caller.user, time.time(), start.run_id
     session.get(User, user.id, with_for_update={"key_share": True})  # a retry waits its turn
     offset = _CLOCK_STEP_SECONDS * round((now - (start.sent_at or now)) / _CLOCK_STEP_SECONDS)
     began = start.began_at + offset if start.began_at else now
     leader = _leader(session, user, start, began) if start.rank else None
+    if start.resumed and session.scalar(_UNTRACKED.filter_by(id=start.run_id)):
+        start = _branched(start, user)
     run_id = leader.run_id if leader else _surviving_id(session, start, began)
     if is_new := session.scalar(select(Run.id).where(Run.id == run_id)) is None:
         lifecycle.adopt(session, _new_run(run_id, user, start))
@@ -42,7 +46,7 @@ def open_segment(
         sequence=0,
         started_at=began,
         clock_offset=offset,
-        resumed=start.resumed and run.id == start.run_id,
+        resumed=start.resumed and run.id == asked,
         job=None if start.rank else start.job,
         leader=leader and leader.number,
     )
@@ -67,7 +71,7 @@ def open_segment(
         heartbeat_seconds=heartbeat_seconds,
         sequence=segment.sequence,
         active_at=segment.last_active - segment.clock_offset,
-        warning=_warning(start, run) if is_new else None,
+        warning=_warning(start, asked, run) if is_new else None,
     )
 
 
@@ -111,11 +115,16 @@ def _describe(run: Run, start: SegmentStart, *, is_latest: bool) -> None:
         run.params, run.recipe = given | run.params, run.recipe or start.recipe
     if run.name == run.id and start.name:
         run.name = start.name
-    if not is_latest:
-        run.project, run.group = run.project or start.project, run.group or start.group
-        run.parent = run.parent or start.parent
-        added = sorted(set(start.tags) - {tag.name for tag in run.tags})
-        run.tags += [Tag(name=name) for name in added[: limits.TAGS_PER_RUN - len(run.tags)]]
+    run.project, run.group = run.project or start.project, run.group or start.group
+    run.parent = run.parent or start.parent
+    added = sorted(set(start.tags) - {tag.name for tag in run.tags})
+    run.tags += [Tag(name=name) for name in added[: limits.TAGS_PER_RUN - len(run.tags)]]
+
+
+def _branched(start: SegmentStart, user: User) -> SegmentStart:
+    """A probe's or a job's run takes no more points. Its child does, the same one each time."""
+    child = hashlib.sha256(f"{start.run_id} {user.id}".encode()).hexdigest()[:10]
+    return start.model_copy(update={"run_id": child, "parent": start.run_id})
 
 
 def _surviving_id(session: Session, start: SegmentStart, began: float) -> str:
@@ -142,7 +151,9 @@ def _leader(session: Session, user: User, start: SegmentStart, began: float) -> 
     return leader
 
 
-def _warning(start: SegmentStart, run: Run) -> str | None:
+def _warning(start: SegmentStart, asked: str, run: Run) -> str | None:
+    if start.run_id != asked:
+        return f"Run {asked} is no tracked run, so this one is recorded as its child, {run.id}."
     if run.id != start.run_id:
         return f"Run {start.run_id} has been deleted, so this one is recorded as {run.id}."
     if start.resumed:
