@@ -45,7 +45,7 @@ def test_values_have_labels_units_and_help(page, shown):
     shown(speak, {**tp.BatchSearch.labels, **own, **of_stage("fit", tp.BatchFit.labels)})
     facts = page.locator(".answer .facts")
     expect(facts.locator("dt")).to_have_text(
-        ["Extra examples", "Fixed time a step", "<b>Memory</b>"]
+        ["Extra examples", "Fixed time per step", "<b>Memory</b>"]
     )
     expect(facts.locator("dd")).to_have_text(["26%", "0.42 ms", "2.5 MB"])
     page.locator(".answer summary").click()
@@ -87,3 +87,18 @@ def test_many_lines_keep_their_legend_layers_have_names_and_bytes_have_units(pag
     expect(lines.locator(".ytick").filter(has_text="1.5GB")).to_have_count(1)
     expect(dots.locator(".ytick").filter(has_text="block")).to_have_count(14)
     expect(dots.locator(".scatterlayer .point")).to_have_count(14)
+
+
+def test_a_chart_makes_up_neither_a_rate_nor_an_axis(page, shown):
+    def speak(out):
+        draw_curves(out, "trials", {"One": [TrialCurve(0, [2, 2]), TrialCurve(0.017, [2, 1])]}, "")
+        trace = Trace(series="none", x="x", y="y")
+        out.chart(
+            "empty", Chart(title="Empty", x=Axis(title="x"), y=Axis(title="y"), traces=[trace])
+        )
+
+    shown(speak)
+    expect(page.locator(".colorbar .cbaxis text")).to_have_text(["0.017"])
+    untrained, _ = page.locator(".scatterlayer .js-line").evaluate_all(STROKES)
+    assert untrained == "rgb(136, 136, 136)"
+    expect(page.locator("[data-chart=empty]")).to_have_text("No points")

@@ -30,11 +30,11 @@ class BatchFit(Probe):
             "Limited by",
             "What ended the search: memory, the dataset, an error, time, or a cap on sizes.",
         ),
-        "peak_memory": Label("Memory there", "The most that a step took at the largest batch."),
+        "peak_memory": Label("Peak memory", "The most that a step took at the largest batch."),
         "saturation_batch_size": Label(
             "Full speed from", "The smallest batch that trains within a tenth of the best speed."
         ),
         "examples_per_second": Label("Best speed", "The fastest training at any size that fits."),
-        "step_overhead": Label("Fixed time a step", "What a step takes whatever its batch size."),
-        "example_time": Label("Time an example", "What each further example adds to a step."),
+        "step_overhead": Label("Fixed time per step", "What a step takes whatever its batch size."),
+        "example_time": Label("Time per example", "What each further example adds to a step."),
     }

@@ -22,7 +22,7 @@ class BatchSearch(Probe):
         "micro_batch_size": Label(
             "Batch in each pass", "What one forward and backward pass takes."
         ),
-        "accumulation": Label("Passes a step", "The passes whose gradients add up to one step."),
+        "accumulation": Label("Passes per step", "The passes whose gradients add up to one step."),
         "lr": Label(
             "Peak learning rate", "A rough rate for the advised size, carried over from the trials."
         ),
@@ -51,7 +51,7 @@ class BatchSearch(Probe):
             "A second estimate for that short run, from the noise in its gradients.",
         ),
         "extrapolation": Label(
-            "Real run over a trial", "How many times longer the real run is than a trial."
+            "Real run, in trials", "How many times longer the real run is than a trial."
         ),
         **{name: BatchFit.labels[name] for name in ("step_overhead", "example_time")},
     }

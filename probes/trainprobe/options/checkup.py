@@ -42,7 +42,7 @@ class Checkup(Probe):
         "per_gpu_batch_size": Label(
             "Batch in each pass", "What one forward and backward pass takes on each GPU."
         ),
-        "accumulation": Label("Passes a step", "The passes whose gradients add up to one step."),
+        "accumulation": Label("Passes per step", "The passes whose gradients add up to one step."),
         "steps": Label("Steps", "The optimizer steps that cover the real run's examples."),
         "warmup_steps": Label("Warm-up steps", "The steps over which the rate rises to its peak."),
         "schedule": Label("Schedule", "The course of the rate that the peak was found for."),

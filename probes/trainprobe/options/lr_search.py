@@ -32,7 +32,7 @@ class LrSearch(Probe):
         "lr_high": Label(
             "Best rate, at most", "The high end of the range in which the best rate probably lies."
         ),
-        "diverged_at": Label("Blew up at", "The lowest rate that wrecked a trial."),
+        "diverged_at": Label("Blew up at", "The lowest rate at which a trial diverged."),
         "confidence": Label(
             "Confidence", "How likely the answer is to be within 2x of the best rate."
         ),
@@ -59,7 +59,7 @@ class LrSearch(Probe):
             "Deciding trials", "The length of the trials that the answer was read from."
         ),
         "extrapolation": Label(
-            "Real run over a trial", "How many times longer the real run is than those trials."
+            "Real run, in trials", "How many times longer the real run is than those trials."
         ),
         "spent": Label("Spent", "The search's cost, in examples, as a share of the real run's."),
     }

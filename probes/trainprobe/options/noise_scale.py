@@ -41,11 +41,11 @@ class NoiseScale(Probe):
             "Noise", "The variance of one example's gradient, summed over the weights."
         ),
         "steps_multiple": Label(
-            "Your steps",
+            "Your steps, against the fewest",
             "The steps that your batch size needs, over the fewest that any size needs.",
         ),
         "examples_multiple": Label(
-            "Your examples",
+            "Your examples, against the fewest",
             "The examples that your batch size needs, over the fewest that any size needs.",
         ),
         "batches": Label("Batches sampled", "The batches whose gradients gave the estimate."),

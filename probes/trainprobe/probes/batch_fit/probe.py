@@ -16,10 +16,10 @@ from trainprobe.words import number
 _NEARLY = 0.9
 _BECAUSE: dict[Limit, str] = {
     "memory": "fit in memory, with a margin",
-    "dataset": "run, and the data has no more",
-    "cap": "run; larger ones were not tried",
-    "time": "run; there was no time to try larger ones",
-    "error": "run; larger ones raise an error",
+    "dataset": "fit, and that is all of the data",
+    "cap": "fit, and larger ones were not tried",
+    "time": "fit, and there was no time to try larger ones",
+    "error": "fit, and larger ones raise an error",
 }
 _FAILURES = {"memory": "out of memory", "error": "fails"}
 
@@ -95,7 +95,7 @@ def _conclude(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) ->
         markers.append(Marker(label=_FAILURES[fit.limit], x=stop.size, role="danger"))
     _draw(out, "sizes", markers)
     out.summary(
-        f"Batches of up to {fit.max_batch_size:,} {_BECAUSE[fit.limit]}. "
+        f"Batches of up to {fit.max_batch_size:,} examples {_BECAUSE[fit.limit]}. "
         f"Batches of {saturated:,} already train at 90% of the best speed or more."
     )
 

@@ -23,9 +23,9 @@ export function extentOf(columns, log) {
 }
 
 /** Whole labels at round values, such as 2e-4, where Plotly would print a bare small "2". */
-export function logTicks([low, high]) {
-  const decades = Math.log10(high / low);
-  if (!(decades > 0.6)) return { nticks: 5 };
+export function logTicks([low, high], narrow) {
+  if (!(Math.log10(high / low) > 0.6)) return { nticks: 5 };
+  const decades = Math.log10(high / low) * (narrow ? 1.7 : 1);
   const multiples =
     decades > 3.5 ? [1] : decades > 2 ? [1, 3] : decades > 1 ? [1, 2, 5] : [1, 1.5, 2, 3, 5, 7];
   const stride = Math.ceil(decades / 9);

@@ -3,6 +3,8 @@
 import { fill, h } from "./dom.js";
 import { buildFigure, PLOT_CONFIG } from "./figure.js";
 
+const NARROW_PIXELS = 380;
+
 /** Plotly needs plain colours, and only a property that is in use resolves `light-dark()`. */
 export function pageStyle() {
   const swatch = document.body.appendChild(h("span", { hidden: true }));
@@ -66,7 +68,8 @@ export class ChartCard {
     const first = !this.#drawn;
     this.#drawn = key;
     fill(this.#caption, h("h3", {}, chart.title), chart.caption && h("p", {}, chart.caption));
-    const figure = buildFigure(chart, tableOf, style, { ...view, zoom: this.zoom });
+    const narrow = this.plot.offsetWidth < NARROW_PIXELS;
+    const figure = buildFigure(chart, tableOf, style, { ...view, zoom: this.zoom, narrow });
     Plotly.react(this.plot, { ...figure, config: PLOT_CONFIG });
     if (first) this.plot.on("plotly_relayout", (change) => this.#noteZoom(change));
   }

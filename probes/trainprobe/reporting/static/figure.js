@@ -28,9 +28,15 @@ export const PLOT_CONFIG = {
 /**
  * `tableOf(name)` gives a series' columns, and `style` holds the page's colours.
  * `smoothing`, from 0 to 1, puts a running average over each line and leaves the raw one faint.
+ * A `narrow` figure has fewer ticks.
  * A trace that `isThinned` has none, unless its table brings one that was taken over every point.
  */
-export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, titled } = {}) {
+export function buildFigure(
+  chart,
+  tableOf,
+  style,
+  { smoothing = 0, zoom = {}, titled, narrow } = {},
+) {
   const lines = chart.traces.flatMap((trace) =>
     trace.z ? [] : linesOf(trace, tableOf(trace.series), smoothing),
   );
@@ -62,7 +68,7 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
     showlegend,
     // A long legend scrolls.
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.25 },
-    xaxis: axisOf(chart.x, style, xExtent),
+    xaxis: axisOf(chart.x, style, xExtent, narrow),
     yaxis: axisOf(chart.y, style, yExtent),
     ...markersOf(chart, style, xExtent),
   };
@@ -95,6 +101,12 @@ export function buildFigure(chart, tableOf, style, { smoothing = 0, zoom = {}, t
   for (const trace of chart.traces) {
     const table = tableOf(trace.series);
     if (trace.z && table?.[trace.z]) data.unshift(drawHeatmap(trace, table, chart.colour, layout));
+  }
+  if (!data.length) {
+    // Plotly would make up numbers for the axes.
+    layout.xaxis.visible = layout.yaxis.visible = false;
+    const middle = { x: 0.5, y: 0.5, xref: "paper", yref: "paper", showarrow: false };
+    Object.assign(layout, { shapes: [], annotations: [{ text: "No points", ...middle }] });
   }
   for (const [axis, range] of Object.entries(zoom)) {
     Object.assign(layout[`${axis}axis`] ?? {}, { range: [...range], autorange: false });
@@ -189,13 +201,13 @@ function drawBand({ x, band: [low, high], colour }) {
   };
 }
 
-function axisOf(axis, style, extent = []) {
+function axisOf(axis, style, extent = [], narrow = false) {
   const scale = axis.log ? Math.log10 : Number;
   return {
     title: { text: escapeForPlotly(axis.title), standoff: 10 },
     type: axis.categories ? "category" : axis.log ? "log" : "linear",
-    nticks: 9,
-    ...(axis.log && !axis.ticks && logTicks(extent)),
+    nticks: narrow ? 5 : 9,
+    ...(axis.log && !axis.ticks && logTicks(extent, narrow)),
     ...(axis.ticks && { tickvals: axis.ticks }),
     ...(axis.span ? { range: axis.span.map(scale) } : { autorange: true }),
     automargin: true,
@@ -213,11 +225,12 @@ function axisOf(axis, style, extent = []) {
 
 /** A line has only a gap where its value is NaN or infinite, so crosses mark those places. */
 function nonFiniteMarks(lines, layout, style) {
-  const x = lines.flatMap((line) =>
-    line.trace.second_axis || line.hasRows
-      ? []
-      : line.x.filter((_, row) => !Number.isFinite(line.y[row])),
-  );
+  const marks = lines
+    .filter((line) => !line.trace.second_axis && !line.hasRows)
+    .flatMap(({ name, x, y }) =>
+      x.filter((_, row) => !Number.isFinite(y[row])).map((at) => [at, escapeForPlotly(name)]),
+    );
+  const x = marks.map(([at]) => at);
   if (!x.length) return [];
   layout.yaxis3 = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true };
   return [
@@ -230,7 +243,8 @@ function nonFiniteMarks(lines, layout, style) {
       y: x.map(() => 0.98),
       yaxis: "y3",
       marker: { symbol: "x", size: 8, color: style.danger },
-      hovertemplate: "NaN or infinite at %{x:.6~g}<extra></extra>",
+      text: marks.map(([, name]) => name),
+      hovertemplate: "NaN or infinite at %{x:.6~g}<extra>%{text}</extra>",
     },
   ];
 }

@@ -20,6 +20,16 @@ export function formatSetting(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
+/** Settings as `[name, value]`, with nested names joined by dots, as in the runs table. */
+export function flattened(settings, prefix = "") {
+  const isNested = (value) => value && typeof value === "object" && !Array.isArray(value);
+  return Object.entries(settings).flatMap(([name, value]) =>
+    isNested(value) && Object.keys(value).length
+      ? flattened(value, `${prefix}${name}.`)
+      : [[prefix + name, value]],
+  );
+}
+
 export function formatValue(value) {
   if (value == null) return "–";
   return typeof value === "number" ? formatNumber(value) : String(value);
@@ -36,6 +46,7 @@ export function formatChance(chance) {
 }
 
 export function formatDuration(seconds) {
+  if (seconds > 0 && seconds < 1e-4) return `${formatNumber(1e6 * seconds)} µs`;
   if (seconds > 0 && seconds < 0.1) return `${formatNumber(1000 * seconds)} ms`;
   if (seconds < 10) return `${Math.max(0, seconds).toFixed(1)} s`;
   if (seconds < 100) return `${Math.round(seconds)} s`;

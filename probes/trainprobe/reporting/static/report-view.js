@@ -2,7 +2,7 @@
 
 import { ChartCard } from "./chart-card.js";
 import { copyButton, facts, fillIfChanged, h, withCode } from "./dom.js";
-import { formatBytes, formatDuration, formatSetting, formatValue } from "./format.js";
+import { flattened, formatBytes, formatDuration, formatSetting, formatValue } from "./format.js";
 import { valuesOf } from "./values.js";
 
 const SEVERITIES = ["error", "warning", "note"];
@@ -87,7 +87,7 @@ export function setupOf(report) {
 }
 
 export function settingsSection(title, settings) {
-  const known = Object.entries(settings ?? {}).filter(([, value]) => value != null);
+  const known = flattened(settings ?? {}).filter(([, value]) => value != null);
   return (
     known.length > 0 && [
       h("h2", {}, title),

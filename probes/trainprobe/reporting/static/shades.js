@@ -15,6 +15,10 @@ const RAMP = [
   "#b4de2c",
 ];
 
+/** As for a trial at a rate of 0, which the lowest rate's colour would misname. */
+const OFF_THE_SCALE = "#8888888c";
+const MOST_OWN_TICKS = 8;
+
 /** The ramp's colour at `share`, from 0 to 1. */
 export function ramped(share) {
   const place = Math.min(1, Math.max(0, share)) * (RAMP.length - 1);
@@ -33,10 +37,14 @@ export function shadeLines(lines, scale) {
   const place = scale?.log ? Math.log10 : Number;
   const ends = (scale?.span ?? extentOf([lines.map((line) => line.shade)], scale?.log)).map(place);
   const [low, high] = ends[0] < ends[1] ? ends : [ends[0] - 0.5, ends[0] + 0.5];
-  for (const line of lines) line.colour = ramped((place(line.shade) - low) / (high - low) || 0);
+  for (const line of lines) {
+    const share = (place(line.shade) - low) / (high - low);
+    line.colour = Number.isFinite(share) ? ramped(share) : OFF_THE_SCALE;
+  }
   if (!Number.isFinite(low)) return [];
+  const own = [...new Set(lines.map((line) => place(line.shade)))].filter(Number.isFinite);
   const colorscale = RAMP.map((colour, index) => [index / (RAMP.length - 1), colour]);
-  const colorbar = colourBar(scale, low, high);
+  const colorbar = colourBar(scale, low, high, own);
   const carrier = {
     type: "scatter",
     mode: "markers",
@@ -78,8 +86,11 @@ export function drawHeatmap(trace, table, scale, layout) {
   };
 }
 
-function colourBar(scale, low, high) {
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => low + share * (high - low));
+/** A few lines, whose places are `own`, have a tick each. */
+function colourBar(scale, low, high, own = []) {
+  const even = [0, 0.25, 0.5, 0.75, 1].map((share) => low + share * (high - low));
+  const isApart = (a) => own.every((b) => a === b || Math.abs(a - b) > (high - low) / 12);
+  const ticks = own.length && own.length <= MOST_OWN_TICKS && own.every(isApart) ? own : even;
   return {
     title: { text: escapeForPlotly(scale?.title ?? ""), side: "right" },
     thickness: 10,
