@@ -52,13 +52,17 @@ def list_runs(
         "kind": kind,
         "parent": parent,
     }
-    filters |= {"q": " ".join(search or ()), "tag": tag, "limit": limit, "sort": sort}
-    filters |= {"order": order, "columns": [*(column or ()), *[sort] * ("." in sort)]}
-    page = connect().groups(group_by, **filters) if group_by else connect().list(**filters)
+    filters |= {"q": " ".join(search or ()), "tag": tag}
+    client, columns = connect(), [*(column or ()), *[sort] * ("." in sort)]
+    if not column and all(each.startswith("params.") for each in columns):
+        metrics = [c for c in client.columns(**filters).usual if not c.startswith("params.")]
+        columns += metrics if group_by else metrics[:1]  # a terminal is narrow
+    asked = filters | {"limit": limit, "sort": sort, "order": order, "columns": columns}
+    page = client.groups(group_by, **asked) if group_by else client.list(**asked)
     if as_json:
         print(page.model_dump_json())
     elif isinstance(page, RunPage):
-        print_runs(page)
+        print_runs(page, is_filtered=any(filters.values()))
     else:
         print_groups(page)
     for note in page.notes:

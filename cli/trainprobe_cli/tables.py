@@ -25,7 +25,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     output.out.print(table, width=None if output.out.is_terminal else 10_000, crop=False)
 
 
-def print_runs(page: RunPage) -> None:
+def print_runs(page: RunPage, *, is_filtered: bool = False) -> None:
+    if not page.runs and is_filtered:
+        return output.say("No runs match.")
     if not page.runs:
         return output.say("No runs. Try: trainprobe submit lr-range fashion")
     columns = list(dict.fromkeys(column for run in page.runs for column in run.cells))

@@ -26,6 +26,7 @@ from trainprobe_common.schemas import (
     ENDED,
     BundleRef,
     Code,
+    ColumnChoices,
     Grid,
     GroupPage,
     Launch,
@@ -187,6 +188,12 @@ class Client:
         for note in page.notes:
             warnings.warn(note, stacklevel=2)
         return [run.as_row() for run in runs.values()]
+
+    def columns(self, **filters: Any) -> ColumnChoices:
+        """The params and metrics of the newest runs that match, and the usual columns for them."""
+        given = {name: value for name, value in filters.items() if value is not None}
+        answer = self._transport.request("GET", "/columns", params=given)
+        return ColumnChoices.model_validate_json(answer.content)
 
     def groups(
         self, by: str | Sequence[str], *, limit: int = 50, offset: int = 0, **filters: Any

@@ -27,7 +27,7 @@ def test_comparing_overlays_curves_and_shows_only_what_differs(page, api, grid):
     for name in ("w8", "w512"):
         page.get_by_label(f"Select {name}").check()
     page.get_by_role("link", name="Compare 2").click()
-    expect(page.locator("#differences th")).to_have_text(["Run", "net.width", "last loss"])
+    expect(page.locator("#differences th")).to_have_text(["Run", "last loss", "net.width"])
     assert [eventually(lambda n=n: drawn(page, "loss", "y", n)) for n in (0, 1)] == [[9, 3], [9, 2]]
     colours = [drawn(page, "loss", "line", n)["color"] for n in (0, 1)]
 
@@ -108,3 +108,22 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     assert band == {round(0.5 - statistics.stdev([0.4, 0.6]), 3)}
     assert drawn(page, "loss", trace=4)[-1] == 5000  # the cross for one run's NaN
     assert_accessible(page)
+
+
+def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page, api, node):
+    names = [*(f"layer{number:02}" for number in range(60)), "val/loss"]
+    ones = [1] * len(names)
+    points = Metrics(names=names, counts=ones, steps=ones, times=ones, values=[*range(61)])
+    node.start("layers").write(points).end().send()
+    sign_in(page, api.url, "/runs/layers")
+    expect(page.locator(".answer dt").first).to_have_text("val/loss")
+    expect(page.locator(".chart h3").first).to_have_text("val/loss")
+    node.start("layers", resumed=True).log([2], 7, "val/loss").end().send()
+    expect(page.locator(".answer dd").first).to_have_text("7")
+
+    page.goto(f"{api.url}/compare?runs=layers")
+    expect(page.locator("#more")).to_contain_text("12 of 61 metrics")
+    expect(page.locator(".chart h3").first).to_have_text("val/loss")
+    expect(page.locator(".chart")).to_have_count(12)
+    page.get_by_label("Filter charts").fill("layer59")
+    assert eventually(lambda: drawn(page, "layer59", "y")) == [59]

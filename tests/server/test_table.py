@@ -83,8 +83,8 @@ def test_sorts_put_what_is_missing_last(found):
         ({"q": "lr=0,1"}, "decimals with a point"),
         ({"q": "lr=1, seed=2"}, "part tests with spaces"),
         ({"q": "lr=1 OR lr=2"}, "There is no `OR`"),
-        ({"sort": "loss"}, "`min.NAME`"),
-        ({"columns": ["lr"]}, "`params.NAME`"),
+        ({"sort": "loss"}, "`min.loss`"),
+        ({"columns": ["lr"]}, "`params.lr`"),
     ],
 )
 def test_what_cannot_be_understood_is_refused_in_words(api, query, told):
@@ -102,13 +102,22 @@ def test_unknown_and_ambiguous_names_are_pointed_out(api, found):
     ]
 
 
+def test_a_name_that_means_something_else_is_pointed_out(api, node):
+    node.start(params={"optim": {"lr": 0.1}}).log([0], 0, "lr").end().send()
+    assert api.client.list(q="lr<0.01 state=failed").notes == [
+        "`lr` is a metric here, and its last value counts. For the param, write `params.optim.lr`.",
+        "No run has `state`. Tests are of params and metrics. "
+        "For a run's own state, use that filter.",
+    ]
+
+
 def test_the_table_as_columns_rows_and_csv(api, found, monkeypatch):
     choices = api.http.get("/columns").json()
     assert choices["usual"] == [
         "params.lr",
         "params.amp",
-        "params.seed",
         "params.wd",
+        "params.net.arch",
         "min.val/loss",
     ]
     assert {"net.width", "source"} <= {*choices["params"], *choices["metrics"]}
@@ -169,3 +178,5 @@ def test_sorting_and_grouping_from_the_command_line(api, found):
     assert (header[3:6], best[3:6]) == (["name", "params.lr", "min.val/loss"], ["b", "0.1", "0.1"])
     _, group = lines("params.lr=0.3", "--group-by", "params.lr", "-c", "last.val/loss")
     assert " ".join(group) == "0.3 3 0.275 ± 0.035 (2 of 3)"
+    header, _ = lines("params.lr=0.1", "--group-by", "params.lr")
+    assert header == ["params.lr", "runs", "min.val/loss"]

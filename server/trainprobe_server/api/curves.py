@@ -1,13 +1,16 @@
 """Many runs' curves in one answer. A request for each would cost more than its points do."""
 
+from collections.abc import Container
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
+from trainprobe.reporting.charts import Chart
+from trainprobe_common.schemas import Name
 from trainprobe_server.access import Viewer
 from trainprobe_server.api.results import Buckets, Smoothing
 from trainprobe_server.api.streaming import streamed
@@ -18,7 +21,7 @@ from trainprobe_server.store.overview import Thinning
 from trainprobe_server.store.stitching import series_of, shown_attempts
 
 router = APIRouter(tags=["results"])
-_MOST_RUNS = 200
+_MOST_RUNS, _MOST_METRICS = 200, 100
 _NOT_WATCHED = ~Series.stage.startswith("monitor")
 
 
@@ -36,14 +39,22 @@ def get_curves(
     buckets: Buckets = 1000,
     smoothing: Smoothing = 0,
     means: Annotated[bool, Query(description="A metric's buckets keep their means.")] = False,
+    metrics: Annotated[
+        list[Name] | None,
+        Query(alias="metric", max_length=_MOST_METRICS, description="Of those logged, only these."),
+    ] = None,
 ) -> Response:
     """By id, the thinned report of each of these runs that exists, without what `watch` saw."""
+    wanted: list[ColumnElement[bool]] = [_NOT_WATCHED]
+    if metrics:
+        wanted.append(or_(Series.stage != "", Series.name.in_(metrics)))
 
     def of_run(session: Session, run: Run) -> reports.Json:
-        wanted = [_NOT_WATCHED] * run.is_training
-        series = series_of(session, run, shown_attempts(run), *wanted)
+        series = series_of(session, run, shown_attempts(run), *(wanted if run.is_training else ()))
         thinning = Thinning(reports.shared_buckets(buckets, series), decay=smoothing, means=means)
         head, thinned = reports.head_of(session, run), reports.thinned(series, thinning.buckets)
+        if run.is_training:
+            head.charts = {n: c for n, c in head.charts.items() if _has_points(c, series)}
         curves = Curves.model_construct(cursor=run.cursor, thinned=thinned, report=head)
         return reports.model_json(curves, report=reports.report_json(head, series, thinning))
 
@@ -52,3 +63,7 @@ def get_curves(
         return reports.object_json((run.id, of_run(session, run)) for run in found)
 
     return streamed(services, write, "application/json")
+
+
+def _has_points(chart: Chart, series: Container[str]) -> bool:
+    return any(trace.series in series for trace in chart.traces)

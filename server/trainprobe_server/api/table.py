@@ -6,12 +6,12 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 from sqlalchemy import func, select
 
-from trainprobe_common.schemas import GroupPage, Name, Request
+from trainprobe_common.schemas import ColumnChoices, GroupPage, Name, Request
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.streaming import streamed
 from trainprobe_server.errors import Forbidden, NotFound, TooMany
 from trainprobe_server.services import Shared
-from trainprobe_server.store import columns, export, groups, models, search
+from trainprobe_server.store import export, groups, models, search
 
 router = APIRouter(tags=["runs"])
 _MOST_VIEWS = 1000
@@ -31,7 +31,7 @@ class View(NewView):
 @router.get("/columns")
 def list_columns(
     wanted: Annotated[search.RunFilter, Query()], _: Viewer, services: Shared
-) -> columns.ColumnChoices:
+) -> ColumnChoices:
     """The params and metrics of the newest runs that match."""
     with services.database.read() as session:
         return search.column_choices(session, wanted)

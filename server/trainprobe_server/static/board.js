@@ -51,7 +51,7 @@ export class Board {
     ) {
       this.#grid.replaceChildren(...elements);
     }
-    this.element.hidden = !Object.keys(charts).length;
+    this.element.hidden = !Object.keys(charts).length && !wanted;
   }
 
   /** The cards that are on the page. */
@@ -80,11 +80,12 @@ export class Board {
     for (const trace of described.traces) {
       const source = sourceOf(trace.series);
       let bounds = card.zoom.x?.map((end) => (described.x.log ? 10 ** end : end));
-      if (unit) bounds = bounds?.map((end) => source.began + end * unit);
+      const began = unit && source.began;
+      if (unit) bounds = bounds?.map((end) => began + end * unit);
       const table =
         (bounds && source.thinned && this.#detail(source, unit ? "time" : trace.x, bounds)) ||
         source.table;
-      const step = unit && table.time.map((time) => (time - source.began) / unit);
+      const step = unit && table.time.map((time) => (time - began) / unit);
       tables.set(trace.series, step ? { ...table, step } : table);
     }
     const isHeatmap = described.traces.some((trace) => trace.z);
@@ -203,14 +204,16 @@ export function smoothingQuery() {
 
 /** What `Board` needs to know of one series of one run. */
 export function seriesSource({ run, report, thinned }, name, version) {
-  const starts = Object.values(report.series).map((table) => table.time?.[0] ?? Infinity);
   return {
     table: report.series[name],
     version,
     runId: run.id,
     name,
     thinned: thinned.includes(name),
-    began: Math.min(...starts),
+    // Only when it is needed, since each of hundreds of charts would look at them all.
+    get began() {
+      return Math.min(...Object.values(report.series).map((table) => table.time?.[0] ?? Infinity));
+    },
   };
 }
 

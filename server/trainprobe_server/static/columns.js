@@ -31,6 +31,12 @@ export function directionOf(column) {
   return { min: -1, max: 1 }[source] ?? 0;
 }
 
+/** For a stable sort of metrics' names, which puts losses first, and then scores. */
+export function mainFirst(a, b) {
+  const rank = (name) => [-1, 1, 0].indexOf(directionOf(`last.${name}`));
+  return rank(a) - rank(b);
+}
+
 /** A metric has four digits, since close runs differ in the last of them. */
 export function formatCell(column, value) {
   if (value == null) return "–";

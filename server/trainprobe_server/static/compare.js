@@ -5,8 +5,8 @@ import { api, keepFresh, notifyOf } from "./api.js";
 import { bandedCharts, groupsOf } from "./bands.js";
 import { Board, seriesSource, smoothingQuery } from "./board.js";
 import { colourOf, colourTogether, swatch } from "./colours.js";
-import { columnLabel, isParam } from "./columns.js";
-import { differences, differing } from "./differences.js";
+import { columnLabel, isParam, mainFirst } from "./columns.js";
+import { differences, differing, isSetting } from "./differences.js";
 import { fillIfChanged, h } from "./dom.js";
 import { readReport } from "./fold.js";
 import { formatValue } from "./format.js";
@@ -15,6 +15,7 @@ import { parallelCoordinates } from "./parallel.js";
 import { isTraining, options, part } from "./widgets.js";
 
 const MOST = 200;
+const MOST_METRICS = 12;
 const BUCKETS_IN_ALL = 10_000;
 const board = new Board(() => refresh());
 const views = new Map();
@@ -26,6 +27,7 @@ let chosen = [...new Set(listFromAddress("runs"))];
 
 part("overlay").append(board.element);
 const refresh = keepFresh(load);
+board.element.addEventListener("input", ({ target }) => target.type === "search" && refresh());
 part("find").addEventListener("input", () => showLegend().catch(notifyOf));
 
 // One stream for each run would use up the browser's six connections, so this page polls.
@@ -50,7 +52,7 @@ async function load() {
   colourTogether(groups.size ? [...groups.values()] : chosen.map((id) => [id]));
   fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
   const answer = showSummaries(rows, choices?.metrics ?? [], plotted);
-  await Promise.all([showLegend(), loadViews()]);
+  await Promise.all([showLegend(), loadViews(chartedMetrics(choices?.metrics ?? []))]);
   showCharts(answer);
 }
 
@@ -74,16 +76,31 @@ function choose(ids) {
   toAddress({ runs: ids.join(","), group: "" });
 }
 
+/** Hundreds of metrics of hundreds of runs would be millions of points. None stands for all. */
+function chartedMetrics(all) {
+  const isMany = all.length > MOST_METRICS && runs.some(isTraining);
+  const wanted = fromAddress("charts").toLowerCase();
+  const found = isMany ? all.filter((name) => name.toLowerCase().includes(wanted)) : [];
+  const note =
+    `${MOST_METRICS} of ${formatValue(found.length)} metrics are drawn, the losses and scores ` +
+    "first. Filter the charts to see others.";
+  fillIfChanged(part("more"), found.length, () => found.length > MOST_METRICS && note);
+  return isMany ? (found.length ? found : all).toSorted(mainFirst).slice(0, MOST_METRICS) : [];
+}
+
 /** Fetches the runs that have changed, and those that were thinned in another way. */
-async function loadViews() {
+async function loadViews(metrics) {
   const buckets = Math.min(500, Math.ceil(BUCKETS_IN_ALL / runs.length));
   const query = new URLSearchParams({ buckets, means: groups.size > 0, ...smoothingQuery() });
-  const versionOf = (cursor, view) => `${cursor} ${view?.thinned.length === 0 || query}`;
+  const versionOf = (cursor, view) => `${cursor} ${metrics} ${view?.thinned.length === 0 || query}`;
   const stale = runs.filter(
     ({ id, cursor }) => views.get(id)?.version !== versionOf(cursor, views.get(id)),
   );
   if (!stale.length) return;
-  const ids = new URLSearchParams(stale.map(({ id }) => ["id", id]));
+  const ids = new URLSearchParams([
+    ...stale.map(({ id }) => ["id", id]),
+    ...metrics.map((name) => ["metric", name]),
+  ]);
   for (const [id, view] of Object.entries(await api(`/curves?${query}&${ids}`))) {
     const version = versionOf(view.cursor, view);
     views.set(id, { ...view, run: { id }, report: readReport(view.report), version });
@@ -145,7 +162,7 @@ function showSummaries(rows, metrics, plotted) {
     differences(rows, columns, refresh),
   );
 
-  const params = columns.filter(isParam);
+  const params = columns.filter((column) => isParam(column) && isSetting(rows, column));
   const isNumeric = (column) => rows.some(({ cells }) => typeof cells[column] === "number");
   const value = plotted || columns.find((c) => /^(last|min|max)\./.test(c) && isNumeric(c));
   const param = params.find((column) => column === `params.${fromAddress("param")}`) ?? params[0];
@@ -210,7 +227,9 @@ function showCharts(answer) {
       return { table: answer.tables[series], version: JSON.stringify(answer.tables[series]) };
     return seriesSource(views.get(id), name.join("/"), views.get(id).version);
   };
-  const overlaid = overlaidCharts(shown);
+  const charts = Object.entries(overlaidCharts(shown));
+  if (runs.every(isTraining)) charts.sort(([a], [b]) => mainFirst(a, b));
+  const overlaid = Object.fromEntries(charts);
   const banded = groups.size ? bandedCharts(overlaid, groups, sourceOf) : null;
   board.show(
     { ...(answer && { answer: answer.chart }), ...(banded?.charts ?? overlaid) },

@@ -7,14 +7,22 @@ import { h } from "./dom.js";
 import { runLink, table } from "./widgets.js";
 
 const ROWS_IN_SIGHT = 7;
+const [LEADING_METRICS, MANY_RUNS] = [2, 8];
 
-/** The columns on which the rows do not agree: settings, and then metrics. */
+/** Text that is new in each of many runs is a path or a name, and no setting to compare by. */
+export function isSetting(rows, column) {
+  const texts = rows.map(({ cells }) => cells[column]).filter((cell) => typeof cell === "string");
+  return new Set(texts).size < Math.max(rows.length, MANY_RUNS);
+}
+
+/** The columns on which the rows do not agree. The main metrics lead, to be in sight. */
 export function differing(rows) {
   const columns = [...new Set(rows.flatMap(({ cells }) => Object.keys(cells)))];
   const spelt = (column) => rows.map(({ cells }) => JSON.stringify(cells[column] ?? null));
-  return columns
-    .filter((column) => new Set(spelt(column)).size > 1)
-    .sort((a, b) => isMetric(a) - isMetric(b));
+  const found = columns.filter((column) => new Set(spelt(column)).size > 1);
+  const settings = found.filter((column) => !isMetric(column) && isSetting(rows, column));
+  const leading = found.filter(directionOf).slice(0, LEADING_METRICS);
+  return [...new Set([...leading, ...settings, ...found.filter(isMetric), ...found])];
 }
 
 export function differences(rows, columns, onSort) {

@@ -7,7 +7,7 @@ import { isTraining } from "./widgets.js";
 
 const ENDED = ["succeeded", "failed", "cancelled"];
 const RETRY_MILLISECONDS = 700;
-const QUEUE_MILLISECONDS = 3000;
+const LOOK_MILLISECONDS = 3000;
 // After this many live rows, the server thins the series again.
 const MOST_LIVE_ROWS = 50_000;
 const CONSOLE_CHARACTERS = 100_000;
@@ -55,11 +55,23 @@ export class LiveRun {
       this.#onChange();
       if (!hasEnded(this.run) && !document.hidden) this.#listen();
       // Its place in the queue changes with no event.
-      if (this.run.waiting) this.#timer = setTimeout(() => this.load(), QUEUE_MILLISECONDS);
+      if (this.run.waiting) this.#timer = setTimeout(() => this.load(), LOOK_MILLISECONDS);
+      else if (hasEnded(this.run) && this.run.kind === "tracked") this.#awaitResume();
     } catch (error) {
       notifyOf(error);
       if (error.isPassing && load === this.#loads) this.#retry();
     }
+  }
+
+  /** Its stream has ended, but a pre-empted run comes back. */
+  #awaitResume() {
+    const load = this.#loads;
+    this.#timer = setTimeout(async () => {
+      const run = await api(this.#path).catch(() => this.run);
+      if (load !== this.#loads) return;
+      if (run.cursor === this.#cursor) this.#awaitResume();
+      else this.load();
+    }, LOOK_MILLISECONDS);
   }
 
   #listen() {
@@ -101,9 +113,7 @@ export class LiveRun {
 
   #noteLatest({ series, numbers: { step, value } }) {
     if (!step || !value) return;
-    if (series in this.report.values || Object.keys(this.report.values).length < 40) {
-      this.report.values[series] = Number(value.at(-1));
-    }
+    this.report.values[series] = Number(value.at(-1));
     this.run.heard_at &&= new Date().toISOString();
     this.run.activity = `step ${step.at(-1).toLocaleString("en-US")}`;
   }

@@ -46,7 +46,7 @@ export function overlaidCharts(views) {
   return Object.fromEntries(charts);
 }
 
-/** A metric against a param, with a point for each run, and the one-row tables that it draws. */
+/** A metric against a param: a point for each run, and a line through the mean at each value. */
 export function answerChart(rows, param, value) {
   const points = rows
     .filter(({ cells }) => typeof cells[value] === "number" && cells[param] != null)
@@ -58,9 +58,13 @@ export function answerChart(rows, param, value) {
   const y = points.map(({ cells }) => cells[value]);
   const isWide = (all) => Math.min(...all) > 0 && Math.max(...all) >= 4 * Math.min(...all);
   const trace = { x: "x", y: "y", style: "points" };
+  const alike = Map.groupBy(y, (_, at) => x[at]);
+  const means = [...alike.values()].map(
+    (all) => all.reduce((sum, each) => sum + each) / all.length,
+  );
   return {
     tables: {
-      "/all": { x, y },
+      "/all": { x: [...alike.keys()], y: means },
       ...Object.fromEntries(
         points.map(({ run }, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }]),
       ),

@@ -5,16 +5,10 @@ import { columnLabel, directionOf, formatCell } from "./columns.js";
 import { h } from "./dom.js";
 import { ramped } from "./shades.js";
 
-const [GAP, LEFT, TOP, HEIGHT] = [150, 10, 34, 220];
+const [GAP, LEFT, TOP, HEIGHT, FAN] = [150, 10, 34, 220, 12];
 const [MOST_AXES, MOST_TICKS, LONGEST_LABEL] = [12, 8, 17];
 
-export function parallelCoordinates(all, differing, metric, name = columnLabel(metric)) {
-  // Text that is new in each of many runs is a path or a name, and no setting to compare by.
-  const texts = (column) =>
-    new Set(all.map(({ cells }) => cells[column]).filter((cell) => typeof cell === "string"));
-  const params = differing.filter(
-    (column) => texts(column).size < Math.max(all.length, MOST_TICKS),
-  );
+export function parallelCoordinates(all, params, metric, name = columnLabel(metric)) {
   const rows = all.filter(({ cells }) => Number.isFinite(cells[metric]));
   const columns = [...params.slice(0, MOST_AXES), metric];
   const axes = columns.map((column) => axisOf(rows.map(({ cells }) => cells[column] ?? null)));
@@ -23,8 +17,12 @@ export function parallelCoordinates(all, differing, metric, name = columnLabel(m
   // By rank, so that one run that blew up does not make the others alike. The best is drawn last.
   const ranked = rows.toSorted((a, b) => direction * (a.cells[metric] - b.cells[metric]));
   const line = ({ run, cells }, rank) => {
-    const points = columns.map((c, at) => `${x(at)},${y(axes[at].place(cells[c] ?? null))}`);
-    const stroke = ramped(rank / Math.max(1, rows.length - 1));
+    const share = rank / Math.max(1, rows.length - 1);
+    // The runs of a grid share their params' values, so their lines fan out a little there.
+    const aside = (column) => (column === metric ? 0 : FAN * (0.5 - share));
+    const height = (column, at) => y(axes[at].place(cells[column] ?? null)) + aside(column);
+    const points = columns.map((column, at) => `${x(at)},${height(column, at)}`);
+    const stroke = ramped(share);
     const title = svg("title", {}, `${run.name}: ${formatCell(metric, cells[metric])}`);
     return svg("polyline", { points: points.join(" "), stroke }, title);
   };

@@ -2,6 +2,7 @@
 
 import { Board, seriesSource } from "./board.js";
 import { colourOf } from "./colours.js";
+import { mainFirst } from "./columns.js";
 import { fill, fillIfChanged, h, withCode } from "./dom.js";
 import { formatDuration } from "./format.js";
 import { hasEnded, LiveRun } from "./live-run.js";
@@ -23,6 +24,7 @@ import {
   throttled,
 } from "./widgets.js";
 
+const HEADLINE_METRICS = 12;
 const board = new Board(() => live.thinned.length && live.load());
 const view = new ReportView(part("report"), { element: board.element, show: showCharts });
 const live = new LiveRun(part("run").dataset.id, throttled(show));
@@ -48,10 +50,7 @@ function show() {
   fillIfChanged(part("note"), run.note, () => run.note);
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
-  // A tracked run's summary repeats its gravest finding.
-  view.show(isTraining(live.run) ? { ...report, summary: "" } : report, {
-    running: run.state === "running",
-  });
+  view.show(isTraining(run) ? headlined(report) : report, { running: run.state === "running" });
   fillIfChanged(part("launches"), report.recipe?.command, () => report.recipe && launchesOf(run));
   if (run.kind === "study") {
     fillIfChanged(part("trials"), report.series.trials?.run, () => trialsOf(run, report));
@@ -69,14 +68,22 @@ function show() {
   fillIfChanged(part("attempts"), live.attempts, () => attempts(live.attempts));
 }
 
+/** A tracked run's main metrics. Its summary would repeat its gravest finding. */
+function headlined(report) {
+  const values = Object.entries(report.values).sort(([a], [b]) => mainFirst(a, b));
+  return { ...report, summary: "", values: Object.fromEntries(values.slice(0, HEADLINE_METRICS)) };
+}
+
 function showCharts(report) {
   const inOwnColour = (chart) =>
     isTraining(live.run) && chart.traces.length === 1 && !chart.traces[0].split
       ? { ...chart, traces: [{ ...chart.traces[0], colour: colourOf(live.run.id) }] }
       : chart;
   // The user's own metrics come before what was gathered beside them.
-  const isGathered = ([name]) => isTraining(live.run) && /^(monitor[ \d]*|system)\//.test(name);
-  const charts = chartsInOrder(report).sort((a, b) => isGathered(a) - isGathered(b));
+  const isGathered = (name) => /^(monitor[ \d]*|system)\//.test(name);
+  const charts = chartsInOrder(report);
+  if (isTraining(live.run))
+    charts.sort(([a], [b]) => isGathered(a) - isGathered(b) || mainFirst(a, b));
   board.show(
     Object.fromEntries(charts.map(([name, chart]) => [name, inOwnColour(chart)])),
     (name) => seriesSource(live, name, live.generation),

@@ -34,7 +34,10 @@ export function runsTable(runs, columns, selection, go) {
       (run) => cell(column, formatCell(column, run.cells[column])),
     ]),
     hasProbes && plain("probe", "Probe", (run) => run.probe.kind),
-    runs.some(answerOf) && ["Answer", (run) => h("td", { class: "said" }, answerOf(run))],
+    runs.some(answerOf) && [
+      hasProbes ? "Answer" : "Remarks",
+      (run) => h("td", { class: "said" }, answerOf(run)),
+    ],
     tells("project") && plain("project", "Project", (run) => run.project),
     tells("owner") && plain("owner", "Owner", (run) => run.owner),
     plain("created", "Created", (run) => age(run.created_at)),

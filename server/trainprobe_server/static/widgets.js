@@ -1,7 +1,7 @@
 // Small parts that several pages show.
 
 import { h } from "./dom.js";
-import { formatAge, formatDuration, formatSetting } from "./format.js";
+import { flattened, formatAge, formatDuration, formatSetting } from "./format.js";
 
 /** Whether it logs metrics, as a probe does not. */
 export const isTraining = (run) => run.kind === "tracked" || run.kind === "command";
@@ -29,7 +29,7 @@ export function age(time) {
 }
 
 export function settingsText(settings) {
-  return Object.entries(settings)
+  return flattened(settings)
     .map(([name, value]) => `${name}=${formatSetting(value)}`)
     .join(" ");
 }

@@ -8,21 +8,20 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, Field
 from sqlalchemy import ColumnElement, Double, Select, Text, case, cast, func, null, select
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
-from trainprobe_server.store import findings, params
+from trainprobe_common.schemas import ColumnChoices
+from trainprobe_server.store import params
+from trainprobe_server.store.metric_names import is_held_out, is_loss, is_main
 from trainprobe_server.store.models import Metric, Param, Run
 
 PARAMS = "params"
 SUMMARIES = {"last": Metric.last, "min": Metric.least, "max": Metric.greatest}
 EVERY = "*"
-_HELD_OUT = re.compile(r"(?<![a-z])(e?val|valid|validation|test|dev)(?![a-z])")
-_SCORE = re.compile(
-    r"acc|score|reward|return|(?<![a-z])(f1|auc|auroc|bleu|dice|m?iou|map)(?![a-z])"
-)
+_SEED = re.compile(r"(?<![a-z])seed(?![a-z])")
 _USUAL_PARAMS, _USUAL_METRICS = 4, 3
 # A column that most runs lack would only take room.
 _USUAL_SHARE = 1 / 3
@@ -38,20 +37,18 @@ def split(column: str) -> tuple[str, str]:
     return (source, name) if name and source in (PARAMS, *SUMMARIES) else ("", column)
 
 
+def spellings(name: str) -> str:
+    return f"`params.{name}` for a param; `last.{name}`, `min.{name}` or `max.{name}` for a metric"
+
+
 def _check(column: str) -> str:
     if not split(column)[0]:
-        raise ValueError("it should be `params.NAME`, `last.NAME`, `min.NAME` or `max.NAME`")
+        raise ValueError(f"write {spellings(column)}")
     return column
 
 
 SearchText = Annotated[str, Field(max_length=limits.SEARCH_CHARACTERS, pattern=r"^[^\x00]*$")]
 Column = Annotated[SearchText, AfterValidator(_check)]
-
-
-class ColumnChoices(BaseModel):
-    params: list[str]
-    metrics: list[str]
-    usual: list[str] = Field(description="The params that differ, and the main metrics.")
 
 
 def number(session: Session, column: str) -> ColumnElement[Any]:
@@ -107,13 +104,13 @@ def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
     metrics = Counter(dict(session.execute(by_metric.group_by(Metric.name)).all()))
 
     differing = sorted(
-        (-runs, values == runs, name)
+        (bool(_SEED.search(name.lower())), -runs, values == runs, -values, name)
         for name, runs, values, numbers in settings
         # Text that is new in each of many runs is a path or a name, and no setting to compare by.
         if values > 1 and runs >= enough and (numbers or values < max(runs, _MANY_RUNS))
     )
     common = sorted((name for name in metrics if metrics[name] >= enough), key=_importance)
-    main = [name for name in common if findings.is_loss(name) or _SCORE.search(name.lower())]
+    main = [name for name in common if is_main(name)]
     return ColumnChoices(
         params=sorted(name for name, *_ in settings),
         metrics=sorted({*metrics, *(name for run in found for name in run.values)}),
@@ -125,15 +122,15 @@ def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
 
 
 def _importance(metric: str) -> tuple[bool, bool, int, str]:
-    return not _HELD_OUT.search(metric.lower()), not findings.is_loss(metric), len(metric), metric
+    return not is_held_out(metric), not is_loss(metric), len(metric), metric
 
 
 def _usual_summary(metric: str) -> str:
     """A held-out metric is judged by its best checkpoint, and a noisy training one by its end."""
-    if _HELD_OUT.search(metric.lower()):
-        if findings.is_loss(metric):
+    if is_held_out(metric):
+        if is_loss(metric):
             return f"min.{metric}"
-        if _SCORE.search(metric.lower()):
+        if is_main(metric):
             return f"max.{metric}"
     return f"last.{metric}"
 

@@ -1,8 +1,5 @@
 """What the server itself finds in a tracked run. These are withdrawn if they stop being true."""
 
-import re
-from functools import lru_cache
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sqlalchemy import select
@@ -12,21 +9,10 @@ from trainprobe.reporting.events import Finding, Severity, Summary
 from trainprobe_server.store import alerts, journal, timeline
 from trainprobe_server.store.models import Attempt, Metric, Run
 
-_LOSS = re.compile(r"loss|perplexity|cross.?entropy|(?<![a-z])(nll|b?ce|r?mse|mae|ppl)(?![a-z])")
-_NO_LOSS = re.compile(r"loss.?(scale|weight)")
 # Far beyond a spike in a run that is learning, or a critic's loss that grows with the returns.
 _GROWTH = 1e4
 _BEYOND_ANY_LOSS = 1e15
 _SEVERITIES: list[Severity] = ["error", "warning", "note"]
-
-
-@lru_cache(maxsize=4096)
-def is_loss(name: str) -> bool:
-    """
-    >>> [is_loss(name) for name in ("train/Loss", "val_nll", "loss_scale", "tokens")]
-    [True, True, False, False]
-    """
-    return bool(_LOSS.search(name.lower())) and not _NO_LOSS.search(name.lower())
 
 
 def has_diverged(losses: ArrayLike, first: float | None) -> NDArray[np.bool_]:

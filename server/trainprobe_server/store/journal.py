@@ -15,6 +15,7 @@ from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateCha
 from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store import alerts, params, pending, replay, trials
 from trainprobe_server.store.ingest import Arrivals, is_metric
+from trainprobe_server.store.metric_names import is_main
 from trainprobe_server.store.models import Event, Run
 
 _HEADLINE_VALUES = 40
@@ -116,7 +117,9 @@ def _note_latest(run: Run, points: Arrivals) -> None:
         ids, logged = record[pending.SERIES].tolist(), record["value"].tolist()
         for series_id, value in dict(zip(ids, logged, strict=True)).items():
             stage, name = points.names[series_id]
-            if not stage and (name in values or len(values) < _HEADLINE_VALUES):
+            # Hundreds of layers' norms must leave room for the validation loss that follows.
+            room = 2 * _HEADLINE_VALUES if is_main(name) else _HEADLINE_VALUES
+            if not stage and (name in values or len(values) < room):
                 values[name] = value if math.isfinite(value) else None
         if run.state == "running":
             run.activity = f"step {record['step'][-1]:,.0f}"

@@ -16,6 +16,7 @@ from trainprobe_common.schemas import TRAINING
 from trainprobe_server.store import findings, pending
 from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.ingest import is_metric
+from trainprobe_server.store.metric_names import is_loss
 from trainprobe_server.store.models import Attempt, Metric, Run, Series
 
 #: How far a running run's summary may lag. A record for each point would cost more than the points.
@@ -83,7 +84,7 @@ def _with_points(
     if new["attempt"] in (None, attempt) or at >= new["logged_at"]:
         new |= {"last": _finite(values[-1]), "step": _finite(tail["step"][-1])}
         new |= {"attempt": attempt, "logged_at": at}
-    if findings.is_loss(new["name"]):
+    if is_loss(new["name"]):
         diverged = findings.has_diverged(values, new["first"])
         if diverged.any() and new["diverged_to"] is None:
             new["diverged_step"] = _finite(tail["step"][diverged][0])

@@ -28,6 +28,7 @@ _TERM = re.compile(
     re.VERBOSE,
 )
 _CONSTANTS = {"true": "true", "false": "false", "none": "null", "null": "null"}
+_FILTERS = ("state", "probe", "project", "owner", "tag", "group")
 _WITH_WORDS = (
     Run.id,
     Run.name,
@@ -107,6 +108,11 @@ def notes(session: Session, names: list[str]) -> Iterator[str]:
                 f"`{name}` is both a param and a metric, and either counts here. "
                 f"For one of them, write `params.{name}` or `last.{name}`."
             )
+        elif is_metric and not source and (nested := _nested_param(session, name)):
+            yield (
+                f"`{name}` is a metric here, and its last value counts. "
+                f"For the param, write `params.{nested}`."
+            )
         elif not (is_param or is_metric):
             yield f"No run has `{given}`.{_suggestion(session, source, name)}"
 
@@ -133,7 +139,15 @@ def _is_a_value(session: Session, column: str) -> bool:
     return session.scalar(query.limit(1)) is not None
 
 
+def _nested_param(session: Session, name: str) -> str | None:
+    nested = select(Param.name).where(Param.name.endswith(f".{name}", autoescape=True))
+    return session.scalar(nested.order_by(Param.name).limit(1))
+
+
 def _suggestion(session: Session, source: str, name: str) -> str:
+    if not source and name in _FILTERS:
+        return f" Tests are of params and metrics. For a run's own {name}, use that filter."
+
     def named(table: Any, prefix: str) -> dict[str, str]:
         found = session.scalars(select(table.name).distinct().limit(5000))
         return {each: f"{prefix}.{each}" for each in found}

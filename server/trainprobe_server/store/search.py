@@ -64,10 +64,7 @@ class TableQuery(RunFilter):
     @classmethod
     def _can_be_sorted_by(cls, sort: str) -> str:
         if sort not in _SORTS and not columns.split(sort)[0]:
-            raise ValueError(
-                "it should be `params.NAME`, `last.NAME`, `min.NAME`, `max.NAME`, or one of: "
-                + ", ".join(_SORTS)
-            )
+            raise ValueError(f"write {columns.spellings(sort)}; or one of {', '.join(_SORTS)}")
         return sort
 
     @property
@@ -141,7 +138,7 @@ def notes(session: Session, wanted: TableQuery) -> list[str]:
     return list(query.notes(session, tested + [wanted.sort] * (wanted.sort not in _SORTS)))
 
 
-def column_choices(session: Session, wanted: RunFilter) -> columns.ColumnChoices:
+def column_choices(session: Session, wanted: RunFilter) -> schemas.ColumnChoices:
     newest = matching(session, wanted).order_by(Run.created_at.desc()).limit(_RUNS_FOR_COLUMNS)
     return columns.choices(session, newest)
 

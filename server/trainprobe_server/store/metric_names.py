@@ -1,0 +1,30 @@
+"""What a metric's name tells about it."""
+
+import re
+from functools import lru_cache
+
+_LOSS = re.compile(r"loss|perplexity|cross.?entropy|(?<![a-z])(nll|b?ce|r?mse|mae|ppl)(?![a-z])")
+_NO_LOSS = re.compile(r"loss.?(scale|weight)")
+_SCORE = re.compile(
+    r"acc|score|reward|return|(?<![a-z])(f1|auc|auroc|bleu|dice|m?iou|map)(?![a-z])"
+)
+_HELD_OUT = re.compile(r"(?<![a-z])(e?val|valid|validation|test|dev)(?![a-z])")
+
+
+@lru_cache(maxsize=4096)
+def is_loss(name: str) -> bool:
+    """
+    >>> [is_loss(name) for name in ("train/Loss", "val_nll", "loss_scale", "tokens")]
+    [True, True, False, False]
+    """
+    return bool(_LOSS.search(name.lower())) and not _NO_LOSS.search(name.lower())
+
+
+@lru_cache(maxsize=4096)
+def is_main(name: str) -> bool:
+    """Whether runs are judged by it: it is a loss or a score."""
+    return is_loss(name) or bool(_SCORE.search(name.lower()))
+
+
+def is_held_out(name: str) -> bool:
+    return bool(_HELD_OUT.search(name.lower()))
