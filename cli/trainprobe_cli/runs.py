@@ -57,7 +57,8 @@ def list_runs(
     if not column and all(each.startswith("params.") for each in columns):
         metrics = [c for c in client.columns(**filters).usual if not c.startswith("params.")]
         columns += metrics if group_by else metrics[:1]  # a terminal is narrow
-    asked = filters | {"limit": limit, "sort": sort, "order": order, "columns": columns}
+    asked: dict[str, Any] = {"limit": limit, "sort": sort, "order": order, "columns": columns}
+    asked |= filters
     page = client.groups(group_by, **asked) if group_by else client.list(**asked)
     if as_json:
         print(page.model_dump_json())

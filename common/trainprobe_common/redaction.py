@@ -118,8 +118,8 @@ def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[s
     def redacted(names: list[str], value: Any) -> Any:
         if isinstance(value, Mapping):
             # Kubernetes lists its variables as {name: HF_TOKEN, value: ...}.
-            own = {"value": name} if isinstance(name := value.get("name"), str) else {}
-            return {key: redacted([*names, own.get(key, key)], item) for key, item in value.items()}
+            named = {"value": str(value.get("name", "value"))}
+            return {k: redacted([*names, named.get(k) or k], item) for k, item in value.items()}
         if isinstance(value, list):
             if _is_a_secret_pair(value):
                 return [value[0], redacted([*names, value[0]], value[1])]

@@ -40,7 +40,8 @@ class _Known(NamedTuple):
         """In their order."""
         place = dict(zip(self.names, itertools.count()))
         places = [place[name] for name in names]
-        return _Known(*([column[at] for at in places] for column in self))
+        columns: Sequence[Sequence[Any]] = self
+        return _Known(*([column[at] for at in places] for column in columns))
 
 
 @dataclass
