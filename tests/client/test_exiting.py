@@ -36,8 +36,9 @@ def test_the_state_is_true(server, error, state):
     assert state != "failed" or "raise error" in stored.failure.traceback
 
 
-def test_an_exit_status_is_seen_without_a_with_block(server):
-    run_id = script(server, "print(run.id); sys.exit(3)").communicate()[0].strip()
+@pytest.mark.parametrize("ending", ["sys.exit(3)", "exit(3)"])
+def test_an_exit_status_is_seen_without_a_with_block(server, ending):
+    run_id = script(server, f"print(run.id); {ending}").communicate()[0].strip()
     assert "sys.exit(3)" in server.client.get(run_id).failure.cause
 
 

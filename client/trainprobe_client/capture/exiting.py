@@ -1,6 +1,7 @@
 """How a process ends, and what that means for its run."""
 
 import atexit
+import builtins
 import multiprocessing.util
 import signal
 import sys
@@ -8,8 +9,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
 from trainprobe.failure import Failure, explain, is_ours
 from trainprobe_client.capture import signals
@@ -21,6 +23,7 @@ _SENDERS = {
     "SIGTERM": "as a scheduler does at a time limit or a pre-emption",
     "SIGHUP": "as when its terminal is closed",
 }
+_EXITS = [(sys, "exit"), (builtins, "exit"), (builtins, "quit")]
 
 
 class ExitWatch:
@@ -36,7 +39,13 @@ class ExitWatch:
         self._exit: SystemExit | None = None
         self._signal: tuple[float, Failure] | None = None
         # An exit handler is told nothing, and Python keeps no record of the status.
-        self._plain_exit, sys.exit = sys.exit, self._note_exit
+        self._exits = {
+            (module, name): partial(self._note_exit, getattr(module, name))
+            for module, name in _EXITS
+            if hasattr(module, name)
+        }
+        for (module, name), noting in self._exits.items():
+            setattr(module, name, noting)
         atexit.register(self._at_exit)
         # A forked multiprocessing child runs no atexit handler.
         self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
@@ -56,8 +65,9 @@ class ExitWatch:
         signals.forget(self._on_signal)
         atexit.unregister(self._at_exit)
         self._finalizer.cancel()
-        if sys.exit == self._note_exit:
-            sys.exit = self._plain_exit
+        for (module, name), noting in self._exits.items():
+            if getattr(module, name, None) is noting:
+                setattr(module, name, *noting.args)
 
     def _on_signal(self, number: signal.Signals, frame: FrameType | None, is_fatal: bool) -> None:
         stack = [each for each in traceback.extract_stack(frame) if not is_ours(each.filename)]
@@ -71,10 +81,10 @@ class ExitWatch:
         else:
             self._flush(failure)
 
-    def _note_exit(self, status: Any = None, /) -> NoReturn:
+    def _note_exit(self, plain_exit: Callable[[Any], Any], code: Any = None) -> None:
         if threading.current_thread() is threading.main_thread():  # elsewhere it ends one thread
-            self._exit = SystemExit(status)
-        self._plain_exit(status)
+            self._exit = SystemExit(code)
+        plain_exit(code)
 
     def _at_exit(self) -> None:
         # In a script this is the exception that ended it; at a prompt, merely the last one.
