@@ -1,4 +1,4 @@
-"""`make bench`: each speed goal beside its peer or baseline, measured in one run.
+"""`make bench`: each speed beside its peer or baseline, measured in one run.
 
 make bench                      all of them
 make bench ARGS="library load"  some

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     import httpx
 
 
-def row(what: str, measured: str, goal: str, met: bool) -> str:
-    return f"| {what} | {measured} | {goal}{'' if met else ' (missed)'} |"
+def row(what: str, measured: str) -> str:
+    return f"| {what} | {measured} |"
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:

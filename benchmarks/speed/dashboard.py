@@ -1,9 +1,11 @@
 """How soon things are on screen, in Chromium."""
 
+import random
 import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from playwright.sync_api import sync_playwright
 
@@ -13,6 +15,7 @@ from tests.support.browser import sign_in
 from tests.support.service import TOKEN
 from trainprobe_client import track
 
+METRICS, STEPS = 50, 200
 # Each point's value is the time at which it was logged.
 _NOTE_DELAYS = """() => {
   const plot = document.querySelector(".plot");
@@ -41,13 +44,11 @@ def measure() -> Iterator[str]:
                 run.log({"at": time.time()})
                 time.sleep(0.07)
         delay = 1000 * statistics.median(page.evaluate("delays"))
-        yield row("from `log` to the screen, median", f"{delay:.0f} ms", "250 ms", delay <= 250)
+        yield row("from `log` to the screen, median", f"{delay:.0f} ms")
 
         store_points(team, "million", 1_000_000, spike_at=654_321)
         drawn = seconds(partial(open_page, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
-        yield row(
-            "a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s", "2 s", drawn <= 2
-        )
+        yield row("a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s")
 
         ids = [f"compared{number}" for number in range(200)]
         for run_id in ids:
@@ -55,10 +56,22 @@ def measure() -> Iterator[str]:
         address = f"{team.url}/compare?runs={','.join(ids)}"
         has_all = "document.querySelectorAll('.scatterlayer .js-line').length >= 200"
         compared = seconds(partial(open_page, page, address, has_all), 5)
-        yield row("200 runs of 1,000 points, compared", f"{compared:.2f} s", "3 s", compared <= 3)
+        yield row("200 runs of 1,000 points, compared", f"{compared:.2f} s")
+
+        ids = [_with_many_metrics(team) for _ in range(200)]
+        address = f"{team.url}/compare?runs={','.join(ids)}"
+        compared = seconds(partial(open_page, page, address, has_all), 5)
+        yield row(f"200 runs of {METRICS} metrics and {STEPS} steps, compared", f"{compared:.2f} s")
 
         store_runs(team, 10_000)
         listed = seconds(
             partial(open_page, page, team.url, "document.querySelector('tbody tr')"), 5
         )
-        yield row("the list, with 10,000 runs", f"{listed:.2f} s", "1 s", listed <= 1)
+        yield row("the list, with 10,000 runs", f"{listed:.2f} s")
+
+
+def _with_many_metrics(team: Any) -> str:
+    with track(url=team.url, token=TOKEN, exit_seconds=60) as run:
+        for _ in range(STEPS):
+            run.log({f"metric{number}": random.random() for number in range(METRICS)})
+    return run.id

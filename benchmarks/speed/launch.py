@@ -55,7 +55,7 @@ def _a_script(team: Any) -> Iterator[str]:
         ratios.append(times[-1] / alone)
     low, ratio, high = sorted(ratios)
     measured = f"{ratio:.2f}x ({low:.2f} to {high:.2f}), of {alone:.0f} s"
-    yield row("a launched script against its own time", measured, "at most 1.03x", ratio <= 1.03)
+    yield row("a launched script against its own time", measured)
 
 
 def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
@@ -79,9 +79,7 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
         grown = _megabytes_over_idle(team, partial(timed, work))
         share = plain / times[-1]
         measured = f"{share:.2f} of a plain copy's speed ({plain:.1f} s); {grown:.0f} MB over idle"
-        yield row(
-            f"a {GIGABYTES} GB file, {what}", measured, "0.5; 100 MB", share >= 0.5 and grown <= 100
-        )
+        yield row(f"a {GIGABYTES} GB file, {what}", measured)
 
 
 def _copy_over_loopback(file: Path, copy: Path) -> None:

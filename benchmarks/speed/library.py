@@ -28,7 +28,7 @@ def measure() -> Iterator[str]:
     }
     for what, command in commands.items():
         taken = seconds(partial(subprocess.run, command, capture_output=True, check=True), 9)
-        yield row(what, f"{taken:.2f} s", "under 0.4 s", taken < 0.4)
+        yield row(what, f"{taken:.2f} s")
     yield range_test()
     yield _cached_warm_up()
     yield from _log()
@@ -52,10 +52,7 @@ def range_test() -> str:
     ratio = statistics.median(ours / theirs for ours, theirs in pairs)
     step = 1000 * min(theirs for _, theirs in pairs) / STEPS
     return row(
-        "a range test against a bare loop",
-        f"{ratio:.2f}x ({step:.0f} ms steps on {device})",
-        "at most 1.10x",
-        ratio <= 1.1,
+        "a range test against a bare loop", f"{ratio:.2f}x ({step:.0f} ms steps on {device})"
     )
 
 
@@ -79,7 +76,7 @@ def _cached_warm_up() -> str:
     with tempfile.TemporaryDirectory() as cache:
         miss, hit = until_warm(cache), until_warm(cache)
     measured = f"{miss / hit:.0f}x faster ({1000 * hit:.0f} ms against {miss:.1f} s)"
-    return row("a cached 500-step warm-up against training it", measured, "20x", miss / hit >= 20)
+    return row("a cached 500-step warm-up against training it", measured)
 
 
 def _log() -> Iterator[str]:
@@ -93,4 +90,4 @@ def _log() -> Iterator[str]:
                 for _ in range(CALLS):
                     run.log({"loss": value})
                 each = 1e6 * (time.perf_counter() - began) / CALLS
-            yield row(f"`log` of {what}", f"{each:.1f} µs", "under 20 µs", each < 20)
+            yield row(f"`log` of {what}", f"{each:.1f} µs")

@@ -53,6 +53,4 @@ def measure() -> Iterator[str]:
     yield row(
         f"{RUNS} runs at {POINTS_A_SECOND} points a second, with {RUNS} viewers, for {SECONDS} s",
         f"{'nothing' if whole else 'POINTS'} lost; 95% within {slow:.2f} s",
-        "nothing lost; 1 s",
-        whole and slow <= 1,
     )

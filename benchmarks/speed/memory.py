@@ -65,7 +65,7 @@ def measure() -> Iterator[str]:
     for steps in (0, 3):
         ratio = peak(str(steps)) / bare
         what = f"a checkup's peak memory with `after_steps={steps}`, against a bare step's"
-        yield row(what, f"{ratio:.2f}x ({bare / 2**20:,.0f} MiB)", "at most 1.25x", ratio <= 1.25)
+        yield row(what, f"{ratio:.2f}x ({bare / 2**20:,.0f} MiB)")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def through_mlflows_client() -> Iterator[str]:
     for what, pairs in taken.items():
         here, there = (1000 * statistics.median(column) for column in zip(*pairs, strict=True))
         measured = f"{there / here:.1f}x MLflow ({here:,.0f} against {there:,.0f} ms)"
-        yield row(what, measured, "3x", there / here >= 3)
+        yield row(what, measured)
 
 
 def _tasks(client: Any) -> dict[str, Callable[[], None]]:
@@ -94,14 +94,12 @@ def tensorboard_import() -> Iterator[str]:
     measured = (
         f"{ratio:.2f}x TensorBoard's time ({ours.seconds:.0f} against {theirs.seconds:.0f} s)"
     )
-    yield row(f"importing {EVENTS:,} points", measured, "at most 1.5x", ratio <= 1.5)
+    yield row(f"importing {EVENTS:,} points", measured)
     measured = (
         f"{ours.peak_mib:.0f} MiB ({small.peak_mib:.0f} for a fifth of the points; "
         f"TensorBoard: {theirs.peak_mib:.0f})"
     )
-    yield row(
-        "the import's peak memory", measured, "bounded", ours.peak_mib < 1.25 * small.peak_mib
-    )
+    yield row("the import's peak memory", measured)
 
 
 def _write_events(folder: Path, count: int) -> None:

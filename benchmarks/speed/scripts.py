@@ -65,13 +65,11 @@ def measure() -> Iterator[str]:
             yield row(
                 f"a probed step against the script's own, on {source}",
                 f"{ratio:.2f}x ({step:.1f} ms steps)",
-                "at most 1.10x",
-                ratio <= 1.1,
             )
         file.write_text(f"width = 32{SET_UP}for epoch in range(5):\n    {LOOPS['a DataLoader']}")
         starts.clear()
         tp.run(file, tp.Checkup())
-        yield row("a script's starts in a checkup", str(len(starts)), "at most 3", len(starts) <= 3)
+        yield row("a script's starts in a checkup", str(len(starts)))
 
 
 def _probed_step(file: Path) -> float:

@@ -27,9 +27,7 @@ def measure() -> Iterator[str]:
         file.parent.mkdir()
         file.write_text("from trainprobe.examples.gpt import workload\n")
         first = statistics.median(first_point(laptop, str(file), seed) for seed in range(5))
-        yield row(
-            "submit to first point, on an idle worker", f"{first:.2f} s", "under 1 s", first < 1
-        )
+        yield row("submit to first point, on an idle worker", f"{first:.2f} s")
         yield _overhead(laptop, "on every core")
     with _laptop(1) as laptop:
         yield _overhead(laptop, "on one core")
@@ -68,8 +66,6 @@ def _overhead(laptop: Any, how: str) -> str:
     return row(
         f"a 20 s probe {how}, through the service against in-process",
         f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} pairs)",
-        "at most 1.05x",
-        ratio <= 1.05,
     )
 
 

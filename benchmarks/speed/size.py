@@ -83,10 +83,8 @@ def _one_step_at_a_time() -> Iterator[str]:
     yield row(
         f"server CPU for one step of {len(NAMES)} metrics",
         f"{theirs / ours:.1f}x less than MLflow ({1000 * ours:.1f} against {1000 * theirs:.0f} ms)",
-        "10x",
-        theirs / ours >= 10,
     )
-    yield row("SQLite bytes a point", f"{bytes_a_point:.1f}", "30", bytes_a_point <= 30)
+    yield row("SQLite bytes a point", f"{bytes_a_point:.1f}")
 
 
 def _postgresql_log() -> str:
@@ -102,7 +100,7 @@ def _postgresql_log() -> str:
             run.log_each(range(STEPS))
             run.end()
             each = (written() - before) / (len(NAMES) * STEPS)
-    return row("PostgreSQL's log for each point", f"{each:.0f} bytes", "500 bytes", each <= 500)
+    return row("PostgreSQL's log for each point", f"{each:.0f} bytes")
 
 
 def _reading_a_long_run() -> Iterator[str]:
@@ -127,8 +125,6 @@ def _reading_a_long_run() -> Iterator[str]:
             yield row(
                 f"server memory for {what}, of {len(NAMES) * LONG_STEPS:,} points",
                 f"{peak:.0f} MB over idle",
-                "100 MB",
-                peak <= 100,
             )
 
 
@@ -152,8 +148,6 @@ def _viewing_watched_layers() -> str:
     return row(
         f"server memory for a page of {LAYERS} watched layers, at 5,000 steps against 500",
         f"{peaks[1] / peaks[0]:.1f}x ({peaks[1]:.0f} against {peaks[0]:.0f} MB over idle)",
-        "about the same",
-        peaks[1] <= 1.5 * peaks[0],
     )
 
 

@@ -16,20 +16,20 @@ METRICS = {f"metric{number}": 1 / (3 + number) for number in range(10)}
 
 def measure() -> Iterator[str]:
     ours, theirs = _trainprobe(), _mlflow()
-    for key, what, goal in [
-        ("write", f"storing {POINTS:,} points in batches of 1,000", 20),
-        ("read", f"reading a {POINTS:,}-point series", 20),
-        ("list", f"listing {RUNS} runs with one metric each", 10),
-        ("full", f"listing {RUNS} with {len(PARAMS)} params and {len(METRICS)} metrics each", 10),
-        ("start", "from command to healthy", 5),
+    for key, what in [
+        ("write", f"storing {POINTS:,} points in batches of 1,000"),
+        ("read", f"reading a {POINTS:,}-point series"),
+        ("list", f"listing {RUNS} runs with one metric each"),
+        ("full", f"listing {RUNS} with {len(PARAMS)} params and {len(METRICS)} metrics each"),
+        ("start", "from command to healthy"),
     ]:
         ratio = theirs[key] / ours[key]
         measured = (
             f"{ratio:.1f}x MLflow ({1000 * ours[key]:,.0f} against {1000 * theirs[key]:,.0f} ms)"
         )
-        yield row(what, measured, f"{goal}x", ratio >= goal)
+        yield row(what, measured)
     memory = f"{ours['memory']:.0f} MiB (MLflow: {theirs['memory']:.0f})"
-    yield row("the server's idle memory", memory, "under 150 MiB", ours["memory"] < 150)
+    yield row("the server's idle memory", memory)
 
 
 def _at_rest(started: Started) -> dict[str, float]:

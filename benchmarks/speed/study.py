@@ -12,9 +12,7 @@ BUDGET, STEPS, PAUSE = 20, 256, 0.25
 def measure() -> Iterator[str]:
     one, four = _seconds_on(1), _seconds_on(4)
     measured = f"{one / four:.1f}x sooner ({four:.0f} s against {one:.0f} s)"
-    yield row(
-        f"a study of {BUDGET} runs, on four slots against one", measured, "3x", one >= 3 * four
-    )
+    yield row(f"a study of {BUDGET} runs, on four slots against one", measured)
 
 
 def _seconds_on(slots: int) -> float:

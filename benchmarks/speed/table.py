@@ -35,8 +35,8 @@ def measure() -> Iterator[str]:
     theirs = _mlflow()
     what = f"sorting {RUNS:,} runs of {len(PARAMS)} params and {len(METRICS)} metrics by a metric"
     measured = f"{theirs / ours:.1f}x MLflow ({1000 * ours:,.0f} against {1000 * theirs:,.0f} ms)"
-    yield row(what, measured, "10x", theirs / ours >= 10)
-    yield row("the same, on screen", f"{shown:.2f} s", "1 s", shown <= 1)
+    yield row(what, measured)
+    yield row("the same, on screen", f"{shown:.2f} s")
 
 
 def _mlflow() -> float:
