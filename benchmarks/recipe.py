@@ -1,9 +1,8 @@
-"""Train each checkup's pasted recipe in full, beside the placeholder rate and the sweep's best."""
+"""Train each checkup's pasted recipe in full, beside the own rate and the sweep's best."""
 
 import itertools
 import math
 import statistics
-import time
 from typing import Any
 
 import torch
@@ -36,26 +35,24 @@ def main() -> None:
     arguments = parser_for(__doc__).parse_args()
     suite = Suite(arguments.suite)
     torch.set_num_threads(1)
-    print(
-        "| workload | recipe | its loss | placeholder's | sweep's best | its time | placeholder's |"
-    )
+    print("| workload | rate | batch | its loss | own loss | sweep's best | cost |")
     print("|---|---|---|---|---|---|---|")
     for name, factory in suite.factories(arguments.only).items():
         report = tp.run(factory, tp.Checkup())
         if report.recipe is None:
             print(f"| `{name}` | {report.summary} | | | | | |", flush=True)
             continue
-        began = time.perf_counter()
-        loss = train_recipe(factory, report)
-        between = time.perf_counter()
-        placeholder = train(factory, float(report.workload["lr"] or 0), 0) or math.inf
-        ended = time.perf_counter()
+        given: dict[str, Any] = report.workload
+        own = train(factory, given["lr"], 0) or math.inf
         swept = suite.read("sweep")[name]["loss_by_log2_lr"].values()
         best = min(statistics.mean(losses) for losses in swept if None not in losses)
+        assert report.cost
+        work = report.cost.trained_examples + report.cost.evaluated_examples / 3
+        size = report.values["batch_size"]
+        batch = size if size == given["batch_size"] else f"{given['batch_size']} to {size}"
         print(
-            f"| `{name}` | lr {report.values['lr']}, batch {report.values['batch_size']} "
-            f"| {loss:.4g} | {placeholder:.4g} | {best:.4g} "
-            f"| {between - began:.1f} s | {ended - between:.1f} s |",
+            f"| `{name}` | {report.values['lr']} | {batch} | {train_recipe(factory, report):.4g} "
+            f"| {own:.4g} | {best:.4g} | {work / (given['steps'] * given['batch_size']):.2f} |",
             flush=True,
         )
 
