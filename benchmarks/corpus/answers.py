@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from benchmarks.accuracy.grading import band_holds, harms, judge
+from benchmarks.accuracy.grading import band_holds, harms, judge, loss_at
 from benchmarks.corpus.replay import Recording
 from trainprobe.probes.lr_model.model import RateModel
 from trainprobe.probes.lr_search.search import Search
@@ -30,6 +30,11 @@ class Answer:
     def is_hit(self) -> bool:
         return judge(self.recording.truth, self.verdict.lr)[0] <= 2 and not self.is_unsafe
 
+    @property
+    def beats_own(self) -> bool:
+        truth, lr = self.recording.truth, self.verdict.lr
+        return lr is not None and loss_at(truth, lr) < loss_at(truth, truth["own_lr"])
+
 
 def search_answer(model: RateModel, recording: Recording, search: Search) -> Answer:
     return Answer(recording, decide(model, search), search.spent / recording.run_examples)
@@ -45,8 +50,10 @@ def figures(answers: list[Answer]) -> dict[str, float]:
     if given := [(truth, low, high) for truth, low, high in bands if low and high]:
         high = [answer.is_hit for answer in answers if answer.verdict.confidence == "high"]
         sure = [a.is_hit for a in answers if a.verdict.confidence in ("high", "medium")]
+        changes = [a.beats_own for a in answers if a.verdict.lr and not a.verdict.is_kept]
         found |= {
             "kept": statistics.fmean(answer.verdict.is_kept for answer in answers),
+            "changes that win": statistics.fmean(changes) if changes else math.nan,
             "high": len(high) / len(answers),
             "high hits": statistics.fmean(high) if high else math.nan,
             "not low": len(sure) / len(answers),
