@@ -8,6 +8,8 @@ import { Field, optionField } from "./fields.js";
 import { codeFields, sourceOf } from "./new-code.js";
 import { options, part } from "./widgets.js";
 
+const MAY_HAVE_FACTORY = /\bworkload\b|import\s*\*/;
+
 const DETAILS = [
   { name: "name", type: "string" },
   { name: "project", type: "string" },
@@ -112,8 +114,10 @@ async function start() {
     const from = code[form.elements.from.value];
     const fields = [...from, params, kind, ...chosenOptions(), ...details];
     const body = await read(fields);
-    if (body.script && body.source)
-      body.script.path = from[0].control.files?.[0].name ?? earlier?.script?.path;
+    const path = from[0].control.files?.[0]?.name ?? earlier?.script?.path;
+    // A script keeps its name, which the advised command repeats. A factory's file needs none.
+    const isScript = body.script || (path && !body.factory && !MAY_HAVE_FACTORY.test(body.source));
+    if (body.source && isScript) body.script = { ...body.script, path };
     part("problem").textContent = "";
     const run = !focusProblem() && (await send(body, fields));
     if (!run) return;

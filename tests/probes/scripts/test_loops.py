@@ -390,6 +390,13 @@ def test_early_stopping_does_not_shorten_the_run_in_silence():
     assert codes(run) == ["script_length_assumed"]
 
 
+def test_a_length_that_is_assumed_is_not_given_with_confidence():
+    target = script(EPOCHS + "    if epoch == 2: break", args="--epochs 20 --lr 0.1")
+    report = tp.run(target, tp.Checkup())
+    assert "script_length_assumed" in codes(report)
+    assert {each.name: each.confidence for each in report.recipe.settings}["steps"] == "low"
+
+
 def test_a_loop_that_ends_by_the_clock_is_not_counted():
     timed = """
         import time

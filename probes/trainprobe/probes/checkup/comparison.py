@@ -15,7 +15,7 @@ Winner = Literal["recipe", "tie", "yours"]
 _MOST_SCORE_EXAMPLES = 16_384
 _CHART = Chart(
     title="The recipe against your settings",
-    caption="Each trains on the same number of examples, through its whole schedule.",
+    caption="Each trains on the same number of examples, with its schedule fitted into them.",
     x=Axis(title="examples"),
     y=Axis(title="loss", clip_divergence=True),
     traces=[Trace(series="curves", x="examples", y="loss", split="settings")],

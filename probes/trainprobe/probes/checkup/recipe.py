@@ -119,7 +119,8 @@ def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
         settings.append(
             Setting(name="accumulation", value=passes, reason=reason, confidence="high")
         )
-    given = context.trainer.workload.steps is not None
+    is_assumed = any(finding.code == "script_length_assumed" for finding in context.known)
+    given = context.trainer.workload.steps is not None and not is_assumed
     reason = f"For the run's {context.run_examples:,} examples" + (
         "." if given else ", which were assumed."
     )
