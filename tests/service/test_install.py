@@ -28,7 +28,7 @@ def test_the_wheel_runs_the_main_job(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
     [wheel] = tmp_path.glob("*.whl")
     command, installed = install(tmp_path / "venv", wheel)
-    assert len(installed) == 6 and all(name.startswith("trainprobe") for name in installed)
+    assert len(installed) == 7 and all(name.startswith("trainprobe") for name in installed)
 
     with Laptop(tmp_path / "home", "--no-example", command=command) as laptop:
         arguments = ["submit", "lr-range", "fashion", "--json"]

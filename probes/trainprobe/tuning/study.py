@@ -43,7 +43,7 @@ def plan_for(budget: float, start: Start) -> Plan:
     check = within(budget / 5)
     long = max(check, within(math.sqrt(budget / 10)))
     return Plan(
-        short=within(2**-long / 4),
+        short=within(min(2**-long / 4, budget / 40)),  # so that about ten fit
         long=long,
         check=check,
         check_seeds=min(3, max(1, int(budget // 10))),
