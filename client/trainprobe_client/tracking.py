@@ -97,9 +97,7 @@ class TrackedRun:
             self._sender = plan.sender(collect=recorder.collect)
             self._files = SavedFiles(plan.outbox, lambda: recorder.metrics.present_step)
             if isinstance(plan.to, Job):
-                self._sender.send(
-                    Config(params=plan.start.params, environment=plan.start.environment)
-                )
+                self._sender.send(Config.model_validate(plan.start, from_attributes=True))
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
 
     def log(

@@ -432,6 +432,7 @@ class Config(events.BaseEvent):
     """What `track` was given inside a launched job. It changes the run, and is not streamed."""
 
     type: Literal["config"] = "config"
+    project: Name | None = Field(None, description="For a run that was launched with none.")
     params: Settings = {}
     environment: Settings = {}
 

@@ -42,7 +42,7 @@ RANKS = """
 import torch, torch.distributed as dist
 from trainprobe_client import track
 dist.init_process_group("gloo")
-with track(config={"lr": 0.5}) as run:
+with track(project="ranks", config={"lr": 0.5}) as run:
     dist.all_reduce(total := torch.ones(1))
     run.log({"ranks": total})
     open("note.txt", "w").write("hello")
@@ -104,7 +104,7 @@ def test_torchrun_takes_two_slots_and_tracks_into_the_same_run(team, project):
     run = team.client.wait(team.client.launch(command, gpus=2).id, 180)
     assert (run.state, run.values, run.params) == ("succeeded", {"ranks": 2}, {"lr": 0.5})
     assert [file.path for file in team.client.files(run.id)] == ["note.txt"]
-    assert team.client.list(q="max.ranks=2").total == team.client.list().total == 1
+    assert team.client.list(q="max.ranks=2", project="ranks").total == team.client.list().total == 1
 
 
 @sqlite_only

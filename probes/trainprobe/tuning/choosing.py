@@ -12,6 +12,8 @@ from trainprobe.tuning.trial import Start, Trial
 
 # TPE needs about this many results before it does better than an even spread.
 _BEFORE_TPE = 8
+# Among long trials it may begin sooner, since those that it starts from are good ones.
+_PROMOTED = 4
 # The rate search's band misses one best rate in five, so TPE may go this far past it.
 _PAST_THE_BAND = 4
 _REGULARISER = re.compile(
@@ -35,7 +37,7 @@ def longer_settings(
 
     A regulariser pays only in a long run, so every second place goes to strong ones.
     """
-    if len(rung) >= room / 2 and sum(trial.state == "complete" for trial in rung) >= 2:
+    if len(rung) >= room / 2 and sum(t.state == "complete" for t in rung) >= _PROMOTED:
         yield from sampling.promising(_near_the_rate(start, _PAST_THE_BAND), rung, seed)
     ranked = [trial.settings for trial in _best_first(shorter)]
     if 2 * sum(_is_regularised(start.space, trial.settings) for trial in rung) < len(rung):

@@ -48,6 +48,7 @@ def append(
                 run.params | redact(event.params),
                 redact(event.environment),
             )
+            run.project = run.project or event.project
             params.index(session, run)
         elif isinstance(event, TrialEnded):
             trials.note_reported(session, run, event.outcome)
