@@ -78,6 +78,8 @@ def _tasks(client: Any) -> dict[str, Callable[[], None]]:
 
 class _Cost(NamedTuple):
     seconds: float
+    #: Of the command and the server together.
+    processor_seconds: float
     peak_mib: float
 
 
@@ -86,15 +88,14 @@ def tensorboard_import() -> Iterator[str]:
 
         def imported(count: int) -> _Cost:
             _write_events(logs := Path(folder, str(count)), count)
-            return _run([*COMMAND, "import", str(logs)], f"Added {count:,} points", team.url)
+            return _run([*COMMAND, "import", str(logs)], f"Added {count:,} points", team)
 
         small, ours = imported(EVENTS // 5), imported(EVENTS)
-        theirs = _run([sys.executable, "-c", _READ, f"{folder}/{EVENTS}"], str(EVENTS), team.url)
-    ratio = ours.seconds / theirs.seconds
-    measured = (
-        f"{ratio:.2f}x TensorBoard's time ({ours.seconds:.0f} against {theirs.seconds:.0f} s)"
-    )
-    yield row(f"importing {EVENTS:,} points", measured)
+        theirs = _run([sys.executable, "-c", _READ, f"{folder}/{EVENTS}"], str(EVENTS), team)
+    for clock, here, there in zip(("time", "processor time"), ours, theirs, strict=False):
+        measured = f"{here / there:.2f}x TensorBoard's ({here:.0f} against {there:.0f} s)"
+        what = f"the {clock} to import {EVENTS:,} points"
+        yield row(what, measured)
     measured = (
         f"{ours.peak_mib:.0f} MiB ({small.peak_mib:.0f} for a fifth of the points; "
         f"TensorBoard: {theirs.peak_mib:.0f})"
@@ -117,12 +118,16 @@ def _write_events(folder: Path, count: int) -> None:
             writer.write(event.SerializeToString())
 
 
-def _run(command: list[str], expected: str, url: str) -> _Cost:
-    began, peak = time.perf_counter(), 0
-    environment = clean_environment(url=url, token=TOKEN)
+def _run(command: list[str], expected: str, team: Any) -> _Cost:
+    def processor_seconds() -> float:
+        served, own = psutil.Process(team.server.process.pid).cpu_times(), os.times()
+        return served.user + served.system + own.children_user + own.children_system
+
+    began, used, peak = time.perf_counter(), processor_seconds(), 0
+    environment = clean_environment(url=team.url, token=TOKEN)
     with psutil.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)
         assert expected in process.stdout.read()
-    return _Cost(time.perf_counter() - began, peak / 2**20)
+    return _Cost(time.perf_counter() - began, processor_seconds() - used, peak / 2**20)

@@ -60,9 +60,10 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(RequestGuard, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
     # Routes are matched in turn, so the busiest come first.
+    app.include_router(tracking.router)
     busiest = (work, runs, catalog, results, stream, table, curves, files)
     for module in (*busiest, bundles, workers, sessions, people, alerts, imports, studies):
         app.include_router(module.router, prefix="/api/v1")
-    for module in (tracking, artifacts, unsupported, operations, pages, assets):
+    for module in (artifacts, unsupported, operations, pages, assets):
         app.include_router(module.router)
     return app

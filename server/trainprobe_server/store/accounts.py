@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Iterable
 
-from sqlalchemy import delete, or_, select
+from sqlalchemy import bindparam, delete, or_, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -17,6 +17,8 @@ LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
 _LIFETIMES = {"link": LINK_SECONDS, "session": SESSION_SECONDS}
 _UNEXPIRED = or_(Token.expires_at.is_(None), Token.expires_at > Now())
+# Built once, since every request runs it.
+_TOKEN = select(Token).where(Token.hash == bindparam("hash"), _UNEXPIRED)
 
 
 def new_secret() -> str:
@@ -29,7 +31,7 @@ def hash_of(secret: str) -> str:
 
 
 def find_token(session: Session, secret: str) -> Token | None:
-    token = session.scalar(select(Token).where(Token.hash == hash_of(secret), _UNEXPIRED))
+    token = session.scalar(_TOKEN, {"hash": hash_of(secret)})
     return None if token is None or token.user.disabled else token
 
 

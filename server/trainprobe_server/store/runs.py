@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from trainprobe_common import schemas
@@ -16,6 +16,8 @@ _DESCRIBED = [
     if name in Run.__mapper__.columns
 ]
 COLUMNS = [*(getattr(Run, name).label(name) for name in _DESCRIBED), User.name.label("owner")]
+# Built once, since every write of MLflow's client runs it.
+_LOCKED = select(Run).where(Run.id == bindparam("run")).with_for_update(of=Run)
 
 
 def labelled(run_id: str, owner: User, labels: schemas.Labels, fallback_name: str) -> Run:
@@ -39,9 +41,10 @@ def tracked(run_id: str, owner: User, *, created_at: float) -> Run:
 
 
 def get(session: Session, run_id: str, *, lock: bool = False) -> Run:
-    locking = {"of": Run} if lock else None
-    if run_id.isalnum() and (run := session.get(Run, run_id, with_for_update=locking)):
-        return run
+    if run_id.isalnum():
+        run = session.scalar(_LOCKED, {"run": run_id}) if lock else session.get(Run, run_id)
+        if run:
+            return run
     raise NotFound(f"There is no run {run_id[:40]!r}. `trainprobe list` shows the runs.")
 
 
