@@ -1,16 +1,18 @@
 """A study on four slots against one, with steps that sleep so that cores do not limit it."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.speed import row, seconds, server
 from tests.support import eventually
 from tests.support.toys import SOURCE
 
-BUDGET, STEPS, PAUSE = 20, 256, 0.25
+BUDGET, STEPS, PAUSE = 20, 256, 0.2
 
 
 def measure() -> Iterator[str]:
-    one, four = _seconds_on(1), _seconds_on(4)
+    with ThreadPoolExecutor() as both:  # they mostly sleep
+        one, four = both.map(_seconds_on, (1, 4))
     measured = f"{one / four:.1f}x sooner ({four:.0f} s against {one:.0f} s)"
     yield row(f"a study of {BUDGET} runs, on four slots against one", measured)
 

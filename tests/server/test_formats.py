@@ -11,12 +11,13 @@ import sys
 import pytest
 
 import trainprobe as tp
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 from tests.support.api import Api, sqlite_only
 from tests.support.service import TOKEN, clean_environment
 from tests.support.tracking import series
 from trainprobe_server.store import backup
 from trainprobe_server.store.database import Database
+from trainprobe_server.store.file_store import FileStore
 
 STORED = sorted((ROOT / "tests/stored").glob("format-*"))
 LAST_RELEASE = "9116e14"
@@ -73,6 +74,19 @@ def test_what_each_release_stored_opens_whole(folder, backend, tmp_path, make_no
 
     loaded = tp.Report.load(folder / "report.json").model_dump(mode="json")
     assert holds(loaded, json.loads((folder / "report.json").read_text()))
+
+
+@pytest.mark.parametrize("folder", STORED[2:], ids=lambda folder: folder.name)
+def test_stored_files_are_restored_and_a_stored_study_goes_on(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.support.api.TOKEN", "stored-token")
+    url, files = f"sqlite:///{tmp_path}/old.db", str(tmp_path / "files")
+    backup.restore(Database(url), folder / "backup.zip", FileStore(files))
+    with contextlib.closing(Api(database_url=url, files_url=files)) as api:
+        runs = {run.name: run.id for run in api.client.list().runs}
+        assert api.client.download(runs["launched"], "note.txt", tmp_path).read_text() == "kept\n"
+        api.client.continue_study(runs["study"], 6)
+        assert eventually(api.claim).command["words"][:2] == ["python", "fit.py"]
+        assert api.client.report(runs["study"]).series["trials"]["number"] == [1, 2, 3]
 
 
 @pytest.fixture

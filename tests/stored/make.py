@@ -1,6 +1,6 @@
 """Stores a new format's fixtures: `python tests/stored/make.py tests/stored/format-N`.
 
-It uses only public names, so it runs on any release that is first on PYTHONPATH.
+It uses only public names.
 """
 
 import gzip
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 
 import trainprobe as tp
@@ -32,6 +32,11 @@ sys.stdin.read()
 for step in range(50, 100): run.log({"loss": step})
 time.sleep(5)
 os._exit(1)
+"""
+FIT = """
+import sys
+from trainprobe_client import track
+with track() as run: run.log({"score": float(sys.argv[1])})
 """
 OFFLINE = """
 from trainprobe_client import track
@@ -62,6 +67,16 @@ def store_runs(client, folder):
     client.note(run.id, "A note")
 
 
+def store_commands(client, folder):
+    (folder / "fit.py").write_text(FIT)
+    with chdir(folder):
+        client.wait(client.launch("sh -c 'echo kept > {output}/note.txt'", name="launched").id)
+        study = client.tune(
+            "python fit.py {x}", ["x=0..1"], minimize="score", budget=3, name="study"
+        )
+        client.wait(study.id)
+
+
 def serve(home, target):
     """Fills the database, and gives a tracked process that is still alive."""
     with Client(retries=5) as client:
@@ -70,6 +85,7 @@ def serve(home, target):
                 client.list()
                 break
         store_runs(client, home)
+        store_commands(client, home / "broken")
         alive = subprocess.Popen(
             [sys.executable, "-c", CUT_OFF], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
