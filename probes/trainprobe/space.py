@@ -23,6 +23,7 @@ BUILT_IN = {
 }
 _NAME = re.compile(r"(-{1,2}|\+{1,2})?[A-Za-z_][\w.-]{0,79}", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+_NEXT_ENTRY = re.compile(r"(?<![\s;,])[\s;,]*\s(?=[-+]*[A-Za-z_][\w.-]*=)")
 _FORMS = "Write 0..0.3, log:1e-5..1e-2, 1..8, or choices such as relu,gelu"
 
 
@@ -69,9 +70,10 @@ def as_entries(given: Any) -> Any:
     if isinstance(given, Mapping):
         given = [f"{name}={_as_text(name, values)}" for name, values in given.items()]
     if isinstance(given, str):
-        given = re.split(r"[\s;,]*\s(?=[-+]*[A-Za-z_][\w.-]*=)", given[:100_000].strip())
+        given = [given]
     if isinstance(given, Sequence) and all(isinstance(entry, str) for entry in given):
-        given = tuple(entry.strip() for entry in given if entry.strip())
+        entries = (entry for text in given for entry in _NEXT_ENTRY.split(text[:100_000]))
+        given = tuple(filter(None, map(str.strip, entries)))
         parse_space(given)
     return given
 
@@ -102,12 +104,15 @@ def check_built_in(space: Space) -> None:
     """For a workload. A command's settings mean whatever the command makes of them."""
     for name, dimension in space.items():
         values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+        own = f"For your own setting of that name, write `--{name}` or `params.{name}`"
+        if name.lstrip("-+").rpartition(".")[2] == "seed":
+            raise ValueError(f"`{name}` is no setting to tune: its best value is only luck")
         if name == "schedule" and not set(values) <= set(SCHEDULES):
-            raise ValueError(f"`schedule` takes choices among {', '.join(SCHEDULES)}")
+            raise ValueError(f"`schedule` takes choices among {', '.join(SCHEDULES)}. {own}")
         if bounds := BUILT_IN.get(name):
             allowed = Range(low=bounds[0], high=bounds[1])
             if (wrong := next((v for v in values if v not in allowed), allowed)) is not allowed:
-                hint = "It is a share of the run, up to 0.9" if name == "warmup" else ""
+                hint = f"It is a share of the run, up to 0.9. {own}" if name == "warmup" else ""
                 hint = hint or ("It is below 1" if "beta" in name else "It is a positive number")
                 raise ValueError(f"`{name}` cannot be {wrong!r}. {hint}")
 
@@ -143,6 +148,15 @@ def as_argument(value: Scalar) -> Any:
     return {"true": True, "false": False, "none": None}.get(str(value).lower(), value)
 
 
+def as_spelled(value: Scalar, dimension: Dimension | None) -> Scalar:
+    """
+    >>> as_spelled("True", ("false", "true")), as_spelled("relu", ("gelu", "tanh"))
+    ('true', 'relu')
+    """
+    choices = dimension if isinstance(dimension, tuple) else ()
+    return next((each for each in choices if as_argument(each) == as_argument(value)), value)
+
+
 def _as_text(name: object, values: object) -> str:
     if isinstance(values, str) or not isinstance(values, Sequence):
         return str(values)
@@ -172,10 +186,19 @@ def _range(text: str, is_real: bool) -> Range:
 
 def _choices(text: str) -> tuple[Scalar, ...]:
     words = [word.strip() for word in text.removeprefix("[").removesuffix("]").split(",")]
+    words = [re.sub(r"""^(['"])(.*)\1$""", r"\2", word) for word in words]
     if any(re.fullmatch(r"0\d+", word) for word in words[1:]):
         raise ValueError(f"seems to have a decimal comma in `{text[:80]}`. Write a point")
     if not all(word.isprintable() and len(word) <= 200 for word in words):
         raise ValueError("has a choice that is not printable, or is over 200 characters")
+    # As in uniform(0,1), log:1e-5,1e-2 or a=1,2,b=3,4, which the commas have torn apart.
+    has_numbers = any(map(_NUMBER.fullmatch, words))
+    for word in words:
+        is_torn = sum(map(word.count, "([{")) != sum(map(word.count, ")]}"))
+        if is_torn or (has_numbers and re.search(r"[:=][-+.]?\d", word)):
+            raise ValueError(
+                f"would have `{word[:80]}` as a choice. {_FORMS}, once for each setting"
+            )
     choices = tuple(dict.fromkeys(read_value(word) for word in words if word))
     if not 2 <= len(choices) <= MOST_CHOICES:
         raise ValueError(f"needs a range, or from 2 to {MOST_CHOICES} choices. {_FORMS}")

@@ -22,6 +22,8 @@ from trainprobe.space import Range, as_entries, parse_space
         ("weight_decay=0..10", Range(low=0, high=10)),
         ("a=relu, gelu,", ("relu", "gelu")),
         ("a=[4,8,8,0.5]", (4, 8, 0.5)),
+        ("a=['relu', \"gelu\"]", ("relu", "gelu")),
+        ("a=cuda:0,cuda:1", ("cuda:0", "cuda:1")),
         ("a=../one,../two", ("../one", "../two")),
     ],
 )
@@ -45,6 +47,11 @@ def test_it_is_read_as_meant(entry, meant):
         ("warmup=100,200", "share of the run"),
         ("schedule=cosine,step", "`schedule` takes choices among"),
         ("a=1,2 a=3,4", "`a` is given twice"),
+        (["a=1,2 b=3,4", "b=5,6"], "`b` is given twice"),
+        ("a=log:1e-5,1e-2", "`a` would have `log:1e-5` as a choice"),
+        ("a=uniform(0.1,1)", "`a` would have `uniform.0.1` as a choice"),
+        ("a=1,2,b=3,4", "`a` would have `b=3` as a choice"),
+        ("--seed=1,2", "only luck"),
         ({f"a{n}": "1,2" for n in range(21)}, "may tune 20 settings"),
     ],
 )

@@ -1,12 +1,14 @@
 """`Tune` in this process, on workloads and scripts."""
 
+from dataclasses import replace
+
 import pytest
 from torch import nn, optim
 
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.scripts import EPOCHS, SET_UP, script
-from tests.support.toys import batches, codes, mlp, toy
+from tests.support.toys import batches, codes, loader, mlp, toy
 
 
 class TestContract(Contract):
@@ -33,6 +35,15 @@ def test_it_says_when_nothing_beat_the_users_own():
     report = tp.run(narrow, tp.Tune(space="width=1,2", budget=3), params={"width": 8})
     assert report.values["width"] == 8
     assert report.summary.startswith("Nothing beat your settings")
+
+
+def test_the_users_own_choice_is_known_in_any_spelling_and_the_batch_size_is_no_param():
+    def factory(wide=False):
+        return narrow(8 if wide else 1) | {"train": loader()}
+
+    report = tp.run(factory, tp.Tune(space="wide=true,false batch_size=16,32", budget=3))
+    assert report.recipe.settings[0].reason == "Yours is false."
+    assert "params = {'wide': True} " in report.recipe.code
 
 
 def test_with_no_space_it_tunes_the_rate_the_decay_and_the_warm_up():
@@ -97,7 +108,8 @@ def test_an_error_from_the_listener_stops_the_study():
 GATED = SET_UP.replace(
     "args = parser.parse_args()",
     'parser.add_argument("--inputs", choices=["on", "off"], default="off")\n'
-    'args = parser.parse_args()\nx, SCALE = x * (args.inputs == "on"), 0.5',
+    'parser.add_argument("--blind", action="store_true")\n'
+    'args = parser.parse_args()\nx, SCALE = x * (args.inputs == "on" and not args.blind), 0.5',
 )
 
 
@@ -108,6 +120,14 @@ def test_a_script_gets_its_own_command_back_with_any_flag(tmp_path, monkeypatch)
     lr, decay = report.values["lr"], report.values["weight_decay"]
     assert report.recipe.command == f"python train.py --inputs on --lr {lr} --weight-decay {decay}"
     assert not report.recipe.edits
+    assert report.recipe.settings[0].reason == "Yours is off."
+
+
+def test_a_scripts_switch_is_given_or_taken_away(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blind = replace(script(GATED, EPOCHS), args=["--blind", "--inputs", "on", "--lr", "0.5"])
+    report = tp.run(blind, tp.Tune(space="blind=true,false", budget=2))
+    assert report.recipe.command == "python train.py --inputs on --lr 0.5"
 
 
 def test_what_no_flag_carries_is_an_edit_and_leaves_no_command(tmp_path, monkeypatch):
@@ -117,8 +137,15 @@ def test_what_no_flag_carries_is_an_edit_and_leaves_no_command(tmp_path, monkeyp
     assert f"momentum, to {report.values['beta1']}." in report.recipe.edits[0]
 
 
-@pytest.mark.parametrize("space", ["dropout=0..0.5", "SCALE=1.0..2.0"])
-def test_a_flag_that_the_script_lacks_is_refused(space, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("space", "words"),
+    [
+        ("imputs=on,off", "`imputs` cannot be tuned. Did you mean `inputs`"),
+        ("SCALE=1.0..2.0", "`SCALE` cannot be tuned"),
+        ("blind=0..1", "`blind` is a switch"),
+    ],
+)
+def test_a_flag_that_the_script_lacks_is_refused(space, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(tp.OptionError, match=f"`{space.partition('=')[0]}` cannot be"):
+    with pytest.raises(tp.OptionError, match=words):
         tp.run(script(GATED, EPOCHS), tp.Tune(space=space))

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trainprobe.scripts.sandbox.process import Process
@@ -31,6 +31,10 @@ class Knob:
     scope: int | None = None
     #: For a number that stands alone among the arguments: its index.
     place: int | None = None
+    #: For a flag that takes no number: its value, in words.
+    text: str | None = None
+    #: For a switch, which `true` gives and `false` takes away: what stands for `false`, if any.
+    off: tuple[str, ...] | None = None
 
     @property
     def is_declared(self) -> bool:
@@ -63,6 +67,14 @@ class Knob:
         if self.place is not None:
             return [*words[: self.place], text, *words[self.place + 1 :]]
         end = words.index("--") if "--" in words else len(words)
+        if self.off is not None:
+            kept = [word for word in words[:end] if word not in (*self.flags, *self.off)]
+            switch = (self.flags if text.lower() == "true" else self.off)[:1]
+            return (
+                [*switch, *kept, *words[end:]]
+                if self.goes_first
+                else [*kept, *switch, *words[end:]]
+            )
         for index, word in enumerate(args[:end]):
             flag, equals, _ = word.partition("=")
             if flag.lstrip("+") in self.flags and (equals or index + 1 < end):
@@ -79,6 +91,8 @@ class Knobs:
     def __init__(self, process: Process) -> None:
         self._process = process
         self._parsed: dict[str, Knob] = {}
+        #: The flags that argparse offers for words, and its switches. Only a study sets those.
+        self.others: list[Knob] = []
         process.patches.wrap(argparse.ArgumentParser, "parse_known_args", self._parse)
 
     def found(self) -> list[Knob]:
@@ -115,7 +129,7 @@ class Knobs:
         result = parse(parser, *args, **kwargs)
         takes_rest = any(a.nargs in (argparse.PARSER, argparse.REMAINDER) for a in parser._actions)
         for action in parser._actions:
-            value = getattr(result[0], action.dest, None)
+            value = given = getattr(result[0], action.dest, None)
             is_open = value is None and action.type in (float, int)
             value = value[0] if type(value) is list and len(value) == 1 else value
             value = _fraction(value) if type(value) is str else value
@@ -129,7 +143,24 @@ class Knobs:
                     is_joined=False,
                     goes_first=takes_rest,
                 )
+            elif action.option_strings and (other := _other_flag(action, given)):
+                self.others.append(replace(other, goes_first=takes_rest))
         return result
+
+
+def _other_flag(action: argparse.Action, value: object) -> Knob | None:
+    flags = tuple(sorted(action.option_strings, key=lambda flag: not flag.startswith("--")))
+    if isinstance(action, argparse.BooleanOptionalAction):
+        off = tuple(flag for flag in flags if flag.startswith("--no-"))
+        on = tuple(flag for flag in flags if flag not in off) or flags
+        text = None if value is None else str(value)
+        return Knob(name=on[0], value=None, flags=on, text=text, off=off)
+    if action.nargs == 0 and type(action.const) is bool:
+        return Knob(name=flags[0], value=None, flags=flags, text=str(value is action.const), off=())
+    if action.nargs in (None, "?") and isinstance(value, str | bool | None):
+        text = None if value is None else str(value)
+        return Knob(name=action.dest, value=None, flags=flags, is_joined=False, text=text)
+    return None
 
 
 def _declared_by(holder: object) -> Iterator[Knob]:

@@ -33,6 +33,7 @@ class OpenScript:
     seed: int
     run: RealRun
     knobs: list[Knob]
+    other_flags: list[Knob]
     #: Gone once the script has been closed, to make room for its next start.
     workload: Workload | None
     device: str
@@ -78,7 +79,13 @@ def open_script(
                 events.Finding(code="script_device", severity="note", message=message)
             )
         opened = OpenScript(
-            script=script, seed=seed, run=run, knobs=knobs, workload=workload, device=str(own)
+            script=script,
+            seed=seed,
+            run=run,
+            knobs=knobs,
+            other_flags=surveyed.other_flags,
+            workload=workload,
+            device=str(own),
         )
         yield opened
         opened.workload = None

@@ -22,6 +22,7 @@ from trainprobe.workloads.workload import Workload
 class Survey:
     run: RealRun
     knobs: list[Knob]
+    other_flags: list[Knob]
     #: A Trainer gives a workload, which can be used for as long as the script stays paused.
     training: Workload | HandLoop
 
@@ -40,10 +41,10 @@ def survey(script: Script, seed: int, *, quiet: bool) -> Iterator[Survey]:
             watcher.stop_watching()
             process.overlay.is_training = True
             workload, run = trainers.describe()
-            yield Survey(run=run, knobs=found, training=workload)
+            yield Survey(run=run, knobs=found, other_flags=knobs.others, training=workload)
         else:
             loop = rehearse(watcher, first, found)
-            yield Survey(run=loop.run, knobs=found, training=loop)
+            yield Survey(run=loop.run, knobs=found, other_flags=knobs.others, training=loop)
 
 
 def _refusal(process: Process, first: FirstSteps, error: BaseException | None) -> Exception:

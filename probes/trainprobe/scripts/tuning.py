@@ -12,7 +12,7 @@ from trainprobe.scripts.flags import named_knob
 from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.session import OpenScript
 from trainprobe.scripts.survey import survey
-from trainprobe.space import BUILT_IN, Range, Settings, Space
+from trainprobe.space import BUILT_IN, Range, Settings, Space, as_argument
 from trainprobe.workloads.script import Script
 
 # Where the script has a flag for a built-in setting, trials use that.
@@ -30,13 +30,18 @@ _EDITS = {
 }
 
 
-def flags_for(space: Space, knobs: list[Knob], script: Script) -> dict[str, Knob]:
+def flags_for(space: Space, opened: OpenScript) -> dict[str, Knob]:
     """For the settings that the script's command line is to carry."""
     found: dict[str, Knob] = {}
-    for name in space:
+    for name, values in space.items():
         if name not in BUILT_IN:
-            found[name] = _flag(name, knobs, script)
-        elif name in _USUAL_FLAGS and (knob := named_knob(knobs, _USUAL_FLAGS[name])):
+            found[name] = _flag(name, _all_flags(opened), opened.script)
+            is_yes_or_no = isinstance(values, tuple) and all(
+                type(as_argument(each)) is bool for each in values
+            )
+            if found[name].off is not None and not is_yes_or_no:
+                raise OptionError(f"`{name}` is a switch. Write {name}=true,false.")
+        elif name in _USUAL_FLAGS and (knob := named_knob(opened.knobs, _USUAL_FLAGS[name])):
             found[name] = knob
     return found
 
@@ -48,8 +53,9 @@ def with_flags(script: Script, flags: Mapping[str, Knob], settings: Settings) ->
     return replace(script, args=args)
 
 
-def prove(script: Script, flags: Mapping[str, Knob], space: Space, seed: int) -> None:
+def prove(opened: OpenScript, flags: Mapping[str, Knob], space: Space) -> None:
     """Starts the script with each flag that no parser was seen to offer. It must be closed."""
+    script, seed = opened.script, opened.seed
     for name, knob in flags.items():
         if knob.is_declared:
             continue
@@ -61,8 +67,10 @@ def prove(script: Script, flags: Mapping[str, Knob], space: Space, seed: int) ->
             with seeded(seed), survey(changed, seed, quiet=True) as started:
                 seen = [each.value for each in started.knobs if each.name == knob.name]
         except ProbeError as error:
+            offered = [each.name.lstrip("-") for each in _all_flags(opened) if each.is_declared]
+            hint = suggest(name, [*BUILT_IN, *offered][:40])
             raise OptionError(
-                f"`{name}` cannot be tuned: `{changed.command}` failed. {error}"
+                f"`{name}` cannot be tuned. {hint} Started with it, {error}"
             ) from None
         if knob.value is not None and value not in seen[:1]:
             raise OptionError(
@@ -84,6 +92,10 @@ def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding
     return recipe, findings
 
 
+def _all_flags(opened: OpenScript) -> list[Knob]:
+    return sorted([*opened.knobs, *opened.other_flags], key=lambda knob: not knob.is_declared)
+
+
 def _flag(name: str, knobs: list[Knob], script: Script) -> Knob:
     def plain(word: str) -> str:
         return word.lstrip("-+").replace("-", "_").lower()
@@ -93,8 +105,8 @@ def _flag(name: str, knobs: list[Knob], script: Script) -> Knob:
             return knob
     if nested := named_knob(knobs, re.escape(plain(name))):
         return nested
-    # Only numbers are seen as knobs. Any other flag is spelled as those are, and then proved.
-    like = next((knob for knob in knobs if knob.is_declared), None)
+    # Other parsers show only numbers. Any other flag is spelled as those are, and then proved.
+    like = next((knob for knob in knobs if knob.is_declared and knob.off is None), None)
     is_bare = name[0] in "-+" or (like is not None and not like.flags[0].startswith("-"))
     guess = Knob(name=name, value=None, flags=(name if is_bare else f"--{name}",), scope=-1)
     if like is None and not guess.is_in(script.args):

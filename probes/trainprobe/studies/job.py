@@ -92,13 +92,14 @@ class TrialJob:
     def _start_of_script(self, script: Script) -> Outcome:
         space = parse_space(self.options.space)
         with self._open_script(script) as (opened, context):
-            flags = tuning.flags_for(space, opened.knobs, script)
-            given: Settings = {n: k.value for n, k in flags.items() if k.value is not None}
+            flags = tuning.flags_for(space, opened)
+            values = {n: k.text if k.value is None else k.value for n, k in flags.items()}
+            given: Settings = {name: value for name, value in values.items() if value is not None}
             # The command should be right as it stands, so only what a flag can carry is tuned.
             defaults = ["lr", *["weight_decay"] * bool(named_knob(opened.knobs, WEIGHT_DECAY))]
             start = find_start(self.options, context, given, flags, defaults)
             outcome = _as_outcome(start, context)
-        tuning.prove(script, flags, space, self.seed)
+        tuning.prove(opened, flags, space)
         start.flags = {name: asdict(knob) for name, knob in flags.items()}
         start.recipe, _ = tuning.advise(opened, self._from_options())
         return outcome

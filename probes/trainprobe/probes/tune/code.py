@@ -13,7 +13,9 @@ def code_for(settings: Settings, context: ProbeContext) -> str:
     trainer, steps = context.trainer, context.schedule.steps
     schedule = given.get("schedule", context.schedule.name)
     lines = recipe_code.imports(schedule)
-    if params := {p: as_argument(v) for name, v in settings.items() if (p := param_of(name))}:
+    params = {p: as_argument(v) for name, v in settings.items() if (p := param_of(name))}
+    params.pop("batch_size", None)  # it has a line of its own, and the factory may not take it
+    if params:
         lines.append(f"params = {params!r}  # for the factory")
     lines.append(f"batch_size, steps = {context.batch_size}, {steps}")
     if (clip := given.get("clip", trainer.workload.clip)) is not None:

@@ -13,7 +13,7 @@ from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.tune.training import spec_of_length
-from trainprobe.space import BUILT_IN, Settings, parse_space
+from trainprobe.space import BUILT_IN, Settings, as_spelled, parse_space
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import LiveRunner
 from trainprobe.tuning.trial import MOST_HALVINGS, Length, Start
@@ -35,8 +35,8 @@ def find_start(
 ) -> Start:
     """`given` are the user's values of the factory's params or the script's `flags`, and
     `defaults` what may be tuned if there is no space."""
-    own = _built_in_settings(context)
-    names = list(parse_space(options.space)) or [name for name in defaults if name in own]
+    own, space = _built_in_settings(context), parse_space(options.space)
+    names = list(space) or [name for name in defaults if name in own]
     _check(context, [name for name in names if name in BUILT_IN and name not in flags], own)
     lr = band = reading = None
     if "lr" in names:
@@ -69,7 +69,7 @@ def find_start(
     known = {name: value for name, value in own.items() if name not in flags} | given
     return Start(
         entries=options.space or _default_space(names, facts, band, is_by_steps),
-        own={name: known[name] for name in names if name in known},
+        own={name: as_spelled(known[name], space.get(name)) for name in names if name in known},
         metric=basis,
         lengths=lengths,
         run_examples=context.run_examples,
