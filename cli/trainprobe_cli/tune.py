@@ -1,5 +1,7 @@
 """`trainprobe tune`: a study on the workers, of a workload, a script or any command."""
 
+import itertools
+import re
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +21,7 @@ from trainprobe_cli.common import (
     TimeLimit,
     connect,
 )
-from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, target_of
+from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptCommand, target_of
 
 commands = typer.Typer()
 _FOR_A_COMMAND = ("minimize", "maximize", "own", "stop_early", "gpus", "watch")
@@ -30,7 +32,17 @@ def _about_command(*names: str, **details: Any) -> Any:
     return typer.Option(*names, rich_help_panel="For any command", **details)
 
 
-@commands.command()
+class _TuneCommand(ScriptCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A second setting after one flag would pass for the script's or the command's word."""
+        ours = list(itertools.takewhile("--".__ne__, args))
+        for flag, word in zip(ours, ours[2:], strict=False):
+            if flag in ("--space", "--own") and re.match(r"\w[\w.-]*=", word):
+                ctx.fail(f"Write {flag} before each setting, as in {flag} {word}")
+        return super().parse_args(ctx, args)
+
+
+@commands.command(cls=_TuneCommand)
 def tune(
     words: Annotated[
         list[str] | None,
@@ -101,11 +113,12 @@ def tune(
     _check(given)
     details = {k: v for k, v in given.items() if k not in ("words", "space", "tag", *_FOR_A_FILE)}
     details["tags"] = tag or []
+    if own:
+        details["own"] = _own_settings(own)
     with connect() as client:
         if study:
             run = client.continue_study(study, budget)
         elif minimize or maximize:
-            details["own"] = _own_settings(own) if own else None
             run = client.tune(given["words"], space or [], say=output.say, **details)
         else:
             probe = Tune(
@@ -149,4 +162,7 @@ def _own_settings(pairs: list[str]) -> dict[str, Any]:
     if bare := [pair for pair in pairs if "=" not in pair]:
         raise typer.BadParameter(f"--own {bare[0]} is not NAME=VALUE. Write it as in lr=1e-3.")
     split = (pair.split("=", 1) for pair in pairs)
-    return {name.strip(): read_value(value.strip()) for name, value in split}
+    try:
+        return {name.strip(): read_value(value.strip()) for name, value in split}
+    except ValueError as error:
+        raise typer.BadParameter(f"A value of --own {error}.") from None

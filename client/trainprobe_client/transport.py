@@ -106,6 +106,7 @@ def _reason(response: httpx.Response) -> str:
         detail = response.json()["detail"]
         if isinstance(detail, str):
             return detail
-        return " ".join(f"`{problem['field']}`: {problem['msg']}." for problem in detail)
+        said = (f"`{problem['field']}`: {problem['msg']}" for problem in detail)
+        return " ".join(text if text.endswith("?") else f"{text}." for text in said)
     except (ValueError, KeyError, TypeError):
         return f"{response.url} answered {response.status_code} {response.reason_phrase}."

@@ -123,8 +123,8 @@ def checked(kind: type[Body], fields: dict[str, Any]) -> Body:
         return kind.model_validate(fields)
     except ValidationError as error:
         problem = error.errors()[0]
-        field = ".".join(map(str, problem["loc"][:1])) or "the request"
-        raise OptionError(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.") from None
+        field = "".join(f"`{name}`: " for name in problem["loc"][:1])
+        raise OptionError(f"{field}{problem['msg'].removeprefix('Value error, ')}.") from None
 
 
 class Git(Request):

@@ -163,7 +163,7 @@ async function send(body, fields) {
     for (const { field: path, msg } of error.problems) {
       fields
         .find((field) => path === field.path || path.startsWith(`${field.path}.`))
-        ?.complain(`${msg[0].toUpperCase()}${msg.slice(1)}.`);
+        ?.complain(`${msg[0].toUpperCase()}${msg.slice(1)}${msg.endsWith("?") ? "" : "."}`);
     }
     if (!focusProblem()) part("problem").textContent = error.message;
     return null;

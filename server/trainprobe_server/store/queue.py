@@ -110,7 +110,8 @@ def waiting(session: Session) -> dict[str, Waiting]:
         return f"Every slot that could run it is {' or '.join(sorted(map(str, states)))}."
 
     order = in_order(session)
-    first_large = next((i for i, (_, needs) in enumerate(order) if needs.slots > 1), len(order))
+    holds_slots = cache(lambda needs: needs.slots > 1 and needs.machines(online))
+    first_large = next((i for i, (_, needs) in enumerate(order) if holds_slots(needs)), len(order))
     return {
         run_id: Waiting(place=index + 1, reason=reason(needs, index > first_large))
         for index, (run_id, needs) in enumerate(order)

@@ -36,7 +36,8 @@ export function formatValue(value) {
 }
 
 export function formatBytes(bytes) {
-  return bytes < 1e9 ? `${formatNumber(bytes / 1e6)} MB` : `${formatNumber(bytes / 1e9)} GB`;
+  const power = [1e3, 1e6, 1e9].filter((least) => bytes >= least).length;
+  return `${formatNumber(bytes / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
 /** As `trainprobe.words.chance` gives it. */
