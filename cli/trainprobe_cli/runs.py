@@ -53,6 +53,9 @@ def list_runs(
         "parent": parent,
     }
     filters |= {"q": " ".join(search or ()), "tag": tag}
+    is_filtered = any(filters.values())
+    if not (search or group or parent):  # a study stands for its trials
+        filters["trials"] = False
     client, columns = connect(), [*(column or ()), *[sort] * ("." in sort)]
     if not column and all(each.startswith("params.") for each in columns):
         metrics = [c for c in client.columns(**filters).usual if not c.startswith("params.")]
@@ -63,7 +66,7 @@ def list_runs(
     if as_json:
         print(page.model_dump_json())
     elif isinstance(page, RunPage):
-        print_runs(page, is_filtered=any(filters.values()))
+        print_runs(page, is_filtered=is_filtered)
     else:
         print_groups(page)
     for note in page.notes:

@@ -31,3 +31,5 @@ def test_a_study_is_followed_continued_and_launched(page, api):
     expect(page.locator("h1")).to_have_text(api.client.report(study).recipe.command)
     page.get_by_role("link", name="its recipe").click()
     expect(page.locator("#launches a")).to_have_count(1)
+    page.get_by_role("link", name="Runs", exact=True).click()
+    expect(page.locator("#pager")).to_have_text("1 to 2 of 2")

@@ -26,7 +26,7 @@ form.elements.q.value = fromAddress("q");
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => go({ [target.name]: target.value }));
 enable("columns", () =>
-  columnChoices(given(FILTERS)).then((choices) => chooseColumns(choices, go), notifyOf),
+  columnChoices(filters()).then((choices) => chooseColumns(choices, go), notifyOf),
 );
 api("/filters").then((choices) => {
   for (const [name, values] of Object.entries({ ...choices, state: STATES })) {
@@ -44,12 +44,18 @@ function given(names) {
   return names.map((name) => [name, fromAddress(name)]).filter(([, value]) => value);
 }
 
+/** A study stands for its trials, unless the reader searches or has opened a group. */
+function filters() {
+  const hasTrials = given(["q", "group", "parent"]).length > 0;
+  return [...given(FILTERS), ...(hasTrials ? [] : [["trials", false]])];
+}
+
 async function load() {
   const address = location.search;
-  const choices = await columnChoices(given(FILTERS));
+  const choices = await columnChoices(filters());
   const [columns, by] = [shownColumns(choices), allFromAddress("by")];
   const measured = by.length ? columns.filter((name) => !isParam(name)) : columns;
-  const query = [...given([...FILTERS, "sort", "order"]), ...measured.map((c) => ["columns", c])];
+  const query = [...filters(), ...given(["sort", "order"]), ...measured.map((c) => ["columns", c])];
   const offset = PAGE * (Math.max(1, parseInt(fromAddress("page"), 10) || 1) - 1);
   const paged = [...query, ...by.map((name) => ["by", name]), ["limit", PAGE], ["offset", offset]];
   const page = await api(`/${by.length ? "groups" : "runs"}?${new URLSearchParams(paged)}`).catch(

@@ -11,7 +11,7 @@ from trainprobe_common import schemas
 from trainprobe_common.schemas import Name
 from trainprobe_server.store import columns, query, queue, runs
 from trainprobe_server.store.columns import Column, SearchText
-from trainprobe_server.store.models import Run, Tag, User
+from trainprobe_server.store.models import Run, StudyTrial, Tag, User
 
 _SORTS: dict[str, Any] = {
     "created": Run.created_at,
@@ -49,6 +49,7 @@ class RunFilter(BaseModel):
     tag: Name | None = None
     kind: schemas.Kind | None = None
     parent: Name | None = None
+    trials: bool = Field(True, description="With `false`, the trials of studies are left out.")
 
 
 class TableQuery(RunFilter):
@@ -93,6 +94,8 @@ def matching(session: Session, wanted: RunFilter) -> Select[Any]:
     ]
     if wanted.tag:
         conditions.append(Run.tags.any(Tag.name == wanted.tag))
+    if not wanted.trials:
+        conditions.append(~select(StudyTrial.run_id).filter_by(run_id=Run.id).exists())
     if wanted.id:
         conditions.append(Run.id.in_(wanted.id))
     conditions += [query.condition(session, term) for term in query.parse(wanted.q)]
