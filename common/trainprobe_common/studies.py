@@ -1,7 +1,7 @@
 """The requests that begin and continue a study of a command."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -38,7 +38,7 @@ class CommandStudy(Terms, Labels):
 
     command: Words = Field(description="A list, or one text. It is not run by a shell.")
     bundle: BundleRef | None = None
-    space: Entries = Field(min_length=1, description="Each as in `dropout=0..0.3`.")
+    space: Entries = Field(description="One or more, each as in `dropout=0..0.3`.")
     minimize: Name | None = Field(None, description="A metric. Its last value is a trial's score.")
     maximize: Name | None = None
     budget: float = Field(20, ge=3, le=MOST_RUNS, description="In runs of the command.")
@@ -55,6 +55,8 @@ class CommandStudy(Terms, Labels):
         if bool(self.minimize) == bool(self.maximize):
             raise ValueError("name one metric, with `minimize` or with `maximize`")
         names, places = parse_space(self.space).keys(), placeholders(self.command)
+        if not names:
+            raise ValueError("a command has no default `space`. Give one, as in lr=log:1e-5..1e-2")
         if SEED in names:
             raise ValueError("`seed` is no setting to tune. Write {seed} in the command alone")
         if unused := [name for name in names if name not in places]:
@@ -76,6 +78,16 @@ class Continuation(Request):
 
 def placeholders(command: Sequence[str]) -> set[str]:
     return {name for word in command for name in _PLACEHOLDER.findall(word)}
+
+
+def stray_placeholders(command: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those that stand for a whole value, and that nothing will fill.
+
+    >>> stray_placeholders(["{lr}", "--wd={wd}", "{output}", "print(f'{x}')"], ["lr"])
+    ['wd']
+    """
+    found = (re.fullmatch(r"(?:[-+\w.]+=)?\{(\w+)\}", word) for word in command)
+    return [at[1] for at in found if at and at[1] not in (*names, SEED, "output")]
 
 
 def filled(command: Sequence[str], values: Mapping[str, Scalar]) -> list[str]:

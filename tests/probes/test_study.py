@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainprobe.failure import Failure
+from trainprobe.tuning.hints import hints_about
 from trainprobe.tuning.importance import shares_explained
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Length, Outcome, Start, Trial
@@ -90,6 +91,43 @@ def test_failures_are_passed_over_unless_the_first_all_fail():
     every = played(begun(12, "x=0..1", own={"x": 0}), lambda trial: None)
     assert every.failure.cause == "Each of the first 4 trials failed. Out of memory."
     assert len(every.trials) == 5
+
+
+def test_quick_errors_do_not_stop_a_study_whose_first_trials_still_run():
+    study = begun(12, "x=0..1")
+    for trial in [study.ask() for _ in range(8)][1:]:
+        trial.outcome = Outcome(state="failed", failure=Failure(cause="Out of memory."))
+    assert study.failure is None
+
+
+@pytest.mark.parametrize(("errors", "is_adopted"), [(1, True), (9, False)])
+def test_a_check_that_raises_is_run_once_more(errors, is_adopted):
+    tries = []
+
+    def loss(trial):
+        tries.extend([trial] * (trial.role == "candidate" and trial.seed))
+        return None if trial in tries[:errors] else bowl(trial)
+
+    study = played(begun(6, "x=0..1", own={"x": 0.0}), loss)
+    assert (len(tries), judge(study, study.start).is_adopted) == (2, is_adopted)
+
+
+def test_a_choice_whose_trial_was_cancelled_is_tried_again():
+    study = begun(20, "x=1,2,3")
+    for trial in iter(study.ask, None):
+        trial.outcome = Outcome(state="cancelled")
+        if len(study.trials) > 3:
+            break
+    assert sorted(t.settings["x"] for t in played(study, bowl).candidates()) == [1, 2, 3]
+
+
+def test_a_space_that_may_not_be_meant_gets_a_hint():
+    def hints(*entries):
+        return " ".join(hints_about(begun(3, *entries, lengths=LENGTHS).start))
+
+    assert "`lr=log:1e-05..0.01` would" in hints("lr=1e-5..1e-2")
+    assert "Named `lr`" in hints("--learning-rate=1,2")
+    assert not hints("lr=log:1e-5..1", "head.lr=1,2", "dropout=0..0.5", "width=8..64")
 
 
 def test_a_larger_budget_builds_on_the_trials_so_far():

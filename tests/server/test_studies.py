@@ -21,6 +21,7 @@ def test_two_servers_count_each_trial_once_and_answer_with_a_command(api, backen
     assert (run.kind, run.state, len(done)) == ("study", "succeeded", 6)
     assert report.series["trials"]["number"] == [1, 2, 3, 4, 5, 6]
     assert api.client.list(parent=study).total == 6
+    assert [each.id for each in api.client.list(trials=False).runs] == [study]
     assert report.recipe.command == f"fit --x={run.values['x']} 0"
     assert ["fit", f"--x={run.values['x']}", "1"] in done and ["fit", "--x=0", "1"] in done
     assert report.values["check/own"] == pytest.approx(0.49)
@@ -44,6 +45,23 @@ def test_it_can_be_cancelled_continued_and_deleted(api):
     assert report.series["trials"]["number"][:2] == [1, 2]
     api.client.delete(study)
     assert api.client.list().total == 0
+
+
+@sqlite_only
+def test_a_trial_comes_back_if_its_study_was_cancelled_and_not_if_it_alone_was(api):
+    def waiting():
+        return eventually(lambda: api.client.list(parent=study, state="queued").runs)[0]
+
+    study = begin(api, space=["x=1,2,3"])
+    given_up = waiting()
+    api.client.cancel(given_up.id)
+    unfinished = waiting()
+    api.client.cancel(study)
+    api.client.wait(study)
+    api.client.continue_study(study)
+    tried = [words[1] for words in work(api, study)]
+    assert tried[0] == f"--x={unfinished.params['x']}"
+    assert f"--x={given_up.params['x']}" not in tried
 
 
 @sqlite_only
@@ -80,10 +98,15 @@ def test_a_trial_that_falls_behind_is_stopped_and_one_that_diverges_is_recorded(
 
 @sqlite_only
 def test_values_stay_one_argument_and_secrets_stay_hidden(api):
-    study = begin(api, command=["fit", "{x}", "--api-key", "hunter22"], space=["x=a b; c,$(d) {x}"])
+    study = begin(
+        api, command=["fit", "{x}", "{y}", "--api-key", "hunter22"], space=["x=a b; c,$(d) {x}"]
+    )
     assert eventually(api.claim).command["words"][1] in ("a b; c", "$(d) {x}")
     assert "hunter22" not in api.http.get("/runs").text + api.http.get(f"/runs/{study}/view").text
-    assert [finding.code for finding in api.client.report(study).findings] == ["study_no_seed"]
+    assert [finding.code for finding in api.client.report(study).findings] == [
+        "study_no_seed",
+        "study_stray_name",
+    ]
     other = bearer(api.add_user("bo"))
     assert api.http.post(f"/runs/{study}/continue", json={}, headers=other).status_code == 403
 
@@ -93,6 +116,7 @@ def test_a_bad_study_is_refused_by_name_and_nothing_is_queued(api):
     for fields, words in [
         ({"space": ["y=0..1"]}, "the command has no {y}"),
         ({"space": ["x=1..0"]}, "`x` should run from a lower"),
+        ({"space": []}, "no default `space`"),
         ({"maximize": "reward"}, "name one metric"),
         ({"own": {"y": 1}}, "the same settings"),
     ]:

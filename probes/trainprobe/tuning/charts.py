@@ -19,8 +19,10 @@ def draw(out: Reporter, start: Start) -> None:
         x=Axis(title="real runs spent"),
         y=score,
         traces=[
-            Trace(series="trials", x="spent", y="best", split="kind", style="faint"),
-            Trace(series="trials", x="spent", y="score", split="kind", style="dots"),
+            # The candidates come first, so that a length has one colour in every chart.
+            Trace(series="candidates", x="spent", y="best", split="kind", style="faint"),
+            Trace(series="candidates", x="spent", y="score", split="kind", style="dots"),
+            Trace(series="checks", x="spent", y="score", split="kind", style="dots"),
         ],
         leads=True,
     )
@@ -40,9 +42,13 @@ def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
     best = min(each.score for each in study.trials if _kind(each) == _kind(trial))
     cells: dict[str, float | str] = {"number": trial.number, "run": trial.run, "kind": _kind(trial)}
     cells["score"] = start.sign * trial.score if math.isfinite(trial.score) else math.nan
-    more = {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": study.spent}
-    out.row("trials", **cells, **more, state=trial.state or "", settings=in_words(trial.settings))
-    if trial.role == "candidate" and not trial.seed and trial.state != "cancelled":
+    cells |= {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": study.spent}
+    out.row("trials", **cells, state=trial.state or "", settings=in_words(trial.settings))
+    if trial.state == "cancelled":
+        return
+    if trial.role == "own" or trial.seed:
+        out.row("checks", **cells)
+    else:
         for name, value in trial.settings.items():
             is_range = isinstance(start.space[name], Range)
             cells[f"params.{name}"] = float(value or 0) if is_range else str(value)

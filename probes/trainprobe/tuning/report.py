@@ -6,6 +6,7 @@ from collections import Counter
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import charts
+from trainprobe.tuning.hints import hints_about
 from trainprobe.tuning.importance import FEWEST_TRIALS, shares_explained
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial, in_words, length_in_words
@@ -25,6 +26,8 @@ def tell_of(out: Reporter, study: Study, trial: Trial) -> None:
         charts.draw(out, start)
         for finding in trial.outcome.findings:
             out.emit(finding)
+        if hints := hints_about(start):
+            out.finding("note", "space_hint", " ".join(hints))
     elif trial.role != "start":
         charts.add_rows(out, start, trial, study)
 
@@ -50,8 +53,8 @@ def conclude(out: Reporter, study: Study, seconds: float) -> None:
         _say_how_it_checked(out.within("check"), verdict, start)
     is_adopted = bool(verdict and verdict.is_adopted)
     best = verdict.winner.settings if verdict and is_adopted else start.own or {}
-    for name in start.space:
-        about = "The best that was found." if is_adopted else "Yours, which nothing beat."
+    about = "The best that was found." if is_adopted else "Yours, which nothing beat."
+    for name in start.space if is_adopted or start.own is not None else ():
         out.emit(events.Value(name=name, value=best.get(name), label=name, help=about))
     if verdict and is_adopted and (checked := verdict.checks[0].outcome):
         for finding in checked.findings:
@@ -98,7 +101,11 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
     ours, own = _score(verdict.score, start), verdict.own_score
     if not math.isfinite(verdict.score):
         sequel = "There is no answer." if start.own is None else "Keep your settings."
-        return f"The best trial, {words}, did not train to its end on another seed. {sequel}"
+        has_failed = any(trial.state == "failed" for trial in verdict.checks)
+        fate = "ended in an error, twice," if has_failed else "blew up"
+        return f"The best trial, {words}, {fate} on another seed. {sequel}"
+    if own is None and not verdict.is_adopted:
+        return "Nothing beat your settings on each seed where they ran to their end: keep them."
     if own is None:
         why = "Yours failed, so" if verdict.own_checks else "With no `--own`,"
         result = f"{where}, its {start.metric} was {ours}"

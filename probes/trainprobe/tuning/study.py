@@ -15,7 +15,7 @@ from trainprobe.tuning import choosing, sampling
 from trainprobe.tuning.trial import Start, Trial
 
 MOST_AT_ONE_LENGTH = 200
-#: A study stops if this many candidates have failed, and none has done anything else.
+#: A study stops if its first so many candidates have failed, and none has done anything else.
 FIRST_FAILURES = 4
 # Of what the start and the check leave.
 _SHARE_FOR_LONG = 0.62
@@ -74,13 +74,16 @@ class Study:
     def failure(self) -> Failure | None:
         """Why it cannot go on."""
         role = "candidate" if self.start else "start"
-        ended = [t.outcome for t in self._counted() if t.role == role and t.outcome]
+        asked = [trial for trial in self._counted() if trial.role == role]
+        ended = [trial.outcome for trial in asked if trial.outcome]
         failures = [each.failure for each in ended if each.failure]
         if not failures or len(failures) < len(ended):
             return None
         if role == "start":
             return failures[0]
-        if len(failures) < FIRST_FAILURES and (self.running or self._next()):
+        # Errors come sooner than results, so it is the first that were asked for that count.
+        first = [trial for trial in asked[:FIRST_FAILURES] if trial.outcome]
+        if len(first) < FIRST_FAILURES and (self.running or self._next()):
             return None
         cause = f"Each of the first {len(failures)} trials failed. {failures[0].cause}"
         return Failure(cause=cause, traceback=failures[0].traceback)
@@ -92,13 +95,14 @@ class Study:
         return min(complete, key=lambda trial: (trial.halvings, trial.score), default=None)
 
     def candidates(self, halvings: int | None = None) -> list[Trial]:
-        of_length = (t for t in self.trials if halvings in (None, t.halvings))
+        of_length = (t for t in self._counted() if halvings in (None, t.halvings))
         return [trial for trial in of_length if trial.role == "candidate" and not trial.seed]
 
     def find(self, role: str, settings: Settings, halvings: int, seed: int) -> Trial | None:
+        """A first error does not count: the whole answer would hang on one mishap."""
         wanted = role, settings, halvings, seed
-        alike = (t for t in self._counted() if (t.role, t.settings, t.halvings, t.seed) == wanted)
-        return next(alike, None)
+        alike = [t for t in self._counted() if (t.role, t.settings, t.halvings, t.seed) == wanted]
+        return None if [trial.state for trial in alike] in ([], ["failed"]) else alike[-1]
 
     def ask(self) -> Trial | None:
         """Adds the next trial. With none, the study waits for those that run, or is over."""

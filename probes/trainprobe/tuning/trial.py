@@ -54,7 +54,7 @@ class Start(BaseModel):
 
 
 class Outcome(BaseModel):
-    #: One that is `stopped` fell behind the others. One that is `cancelled` says nothing.
+    #: One that is `stopped` was given up. One that is `cancelled` says nothing, and is run again.
     state: Literal["complete", "diverged", "stopped", "failed", "cancelled"]
     #: A check has one for each batch that scored it. Any other trial has their mean.
     scores: list[FiniteFloat] = []

@@ -30,10 +30,10 @@ def conduct(session: Session, run_id: str) -> list[str]:
         return []
     study, said, changed = trials.load(session, run), list[events.AnyEvent](), list[str]()
     out, is_stopping = Reporter(said.append), run.cancel_requested or run.owner.disabled
-    if is_stopping or study.failure:
+    if is_ending := is_stopping or bool(study.failure):
         changed += (trial.run for trial in study.running if _stop(session, trial.run))
     for trial in study.running:
-        if outcome := trial_runs.outcome_of(session, run, study, trial):
+        if outcome := trial_runs.outcome_of(session, run, study, trial, is_ending=is_ending):
             trial.outcome = outcome
             trials.save(session, run, trial)
             report.tell_of(out, study, trial)

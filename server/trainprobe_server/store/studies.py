@@ -17,7 +17,7 @@ from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
 from trainprobe_common.redaction import redact_arguments
 from trainprobe_common.schemas import ENDED, Code
-from trainprobe_common.studies import SEED, CommandStudy, placeholders
+from trainprobe_common.studies import SEED, CommandStudy, placeholders, stray_placeholders
 from trainprobe_server.errors import Conflict, Invalid
 from trainprobe_server.store import bundles, journal, lifecycle, trial_runs, trials
 from trainprobe_server.store.models import Run
@@ -57,6 +57,13 @@ def of_command(session: Session, run: Run, request: CommandStudy) -> None:
         setup=events.Setup(options=run.probe, seed=run.seed),
     )
     findings = [] if SEED in placeholders(request.command) else [_NO_SEED]
+    if strays := stray_placeholders(request.command, start.space):
+        message = (
+            f"The command has {{{strays[0]}}}, which is not in the space. It is passed as it is."
+        )
+        findings.append(
+            events.Finding(code="study_stray_name", severity="warning", message=message)
+        )
     outcome = Outcome(state="complete", start=start, findings=findings)
     trials.save(session, run, Trial(number=0, role="start", budget=request.budget, outcome=outcome))
     _tell_again(session, run)

@@ -59,11 +59,14 @@ def recipe_for(study: Run, settings: Settings) -> Recipe:
     return Recipe(settings=[], code="", command=shlex.join(words))
 
 
-def outcome_of(session: Session, run: Run, study: Study, trial: Trial) -> Outcome | None:
+def outcome_of(
+    session: Session, run: Run, study: Study, trial: Trial, *, is_ending: bool
+) -> Outcome | None:
     """`None` while it is to go on."""
-    child = session.get(Run, trial.run)
+    child, is_search = session.get(Run, trial.run), trial.role == "candidate" and not trial.seed
     if child is None or (child.state == "cancelled" and not child.failure):
-        return Outcome(state="cancelled")
+        # Whoever cancels one trial of a study that goes on does not want it back.
+        return Outcome(state="stopped" if is_search and not is_ending else "cancelled")
     if child.state == "failed":
         return Outcome(state="failed", failure=Failure.model_validate(child.failure))
     if not (run.command and study.start):
@@ -74,7 +77,7 @@ def outcome_of(session: Session, run: Run, study: Study, trial: Trial) -> Outcom
     if child.state in ENDED:
         outcome = _of_command(session, child, metric, study.start)
         return outcome.model_copy(update={"recipe": recipe_for(run, trial.settings)})
-    may_stop = run.probe["stop_early"] and trial.role == "candidate" and not trial.seed
+    may_stop = run.probe["stop_early"] and is_search
     if may_stop and metric and metric.least is not None and metric.greatest is not None:
         best = metric.least if study.start.sign > 0 else -metric.greatest
         if share := share_if_behind(metric.step or 0, best, study.candidates()):
