@@ -127,3 +127,12 @@ def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page
     expect(page.locator(".chart")).to_have_count(12)
     page.get_by_label("Filter charts").fill("layer59")
     assert eventually(lambda: drawn(page, "layer59", "y")) == [59]
+
+
+def test_each_of_many_runs_keeps_its_own_line_and_name(page, api, node):
+    for number in range(41):
+        node.start(f"many{number:02}", group="many").log([0, 1], number).end().send()
+    sign_in(page, api.url, "/compare?group=many")
+    expect(page.locator("[data-chart=loss] .js-line")).to_have_count(41)
+    assert drawn(page, "loss", "y")[:5] == [0, 0, None, 8, 8]
+    assert drawn(page, "loss", "text")[1:4] == ["many00", "many00", "many08"]

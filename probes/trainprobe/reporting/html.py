@@ -14,6 +14,7 @@ _MODULES = (
     "axes",
     "averages",
     "shades",
+    "merging",
     "figure",
     "values",
     "chart-card",

@@ -1,6 +1,5 @@
 """Many runs' curves in one answer. A request for each would cost more than its points do."""
 
-from collections.abc import Container
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -9,7 +8,6 @@ from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
-from trainprobe.reporting.charts import Chart
 from trainprobe_common.schemas import Name
 from trainprobe_server.access import Viewer
 from trainprobe_server.api.results import Buckets, Smoothing
@@ -52,9 +50,8 @@ def get_curves(
     def of_run(session: Session, run: Run) -> reports.Json:
         series = series_of(session, run, shown_attempts(run), *(wanted if run.is_training else ()))
         thinning = Thinning(reports.shared_buckets(buckets, series), decay=smoothing, means=means)
-        head, thinned = reports.head_of(session, run), reports.thinned(series, thinning.buckets)
-        if run.is_training:
-            head.charts = {n: c for n, c in head.charts.items() if _has_points(c, series)}
+        head = reports.head_of(session, run, series if run.is_training else None)
+        thinned = reports.thinned(series, thinning.buckets)
         curves = Curves.model_construct(cursor=run.cursor, thinned=thinned, report=head)
         return reports.model_json(curves, report=reports.report_json(head, series, thinning))
 
@@ -63,7 +60,3 @@ def get_curves(
         return reports.object_json((run.id, of_run(session, run)) for run in found)
 
     return streamed(services, write, "application/json")
-
-
-def _has_points(chart: Chart, series: Container[str]) -> bool:
-    return any(trace.series in series for trace in chart.traces)

@@ -15,7 +15,7 @@ import { parallelCoordinates } from "./parallel.js";
 import { isTraining, options, part } from "./widgets.js";
 
 const MOST = 200;
-const MOST_METRICS = 12;
+const [MOST_METRICS, LINES_IN_ALL] = [12, 800];
 const BUCKETS_IN_ALL = 10_000;
 const board = new Board(() => refresh());
 const views = new Map();
@@ -78,14 +78,15 @@ function choose(ids) {
 
 /** Hundreds of metrics of hundreds of runs would be millions of points. None stands for all. */
 function chartedMetrics(all) {
-  const isMany = all.length > MOST_METRICS && runs.some(isTraining);
+  const most = Math.min(MOST_METRICS, Math.ceil(LINES_IN_ALL / runs.length));
+  const isMany = all.length > most && runs.some(isTraining);
   const wanted = fromAddress("charts").toLowerCase();
   const found = isMany ? all.filter((name) => name.toLowerCase().includes(wanted)) : [];
   const note =
-    `${MOST_METRICS} of ${formatValue(found.length)} metrics are drawn, the losses and scores ` +
+    `${most} of ${formatValue(found.length)} metrics are drawn, the losses and scores ` +
     "first. Filter the charts to see others.";
-  fillIfChanged(part("more"), found.length, () => found.length > MOST_METRICS && note);
-  return isMany ? (found.length ? found : all).toSorted(mainFirst).slice(0, MOST_METRICS) : [];
+  fillIfChanged(part("more"), note, () => found.length > most && note);
+  return isMany ? (found.length ? found : all).toSorted(mainFirst).slice(0, most) : [];
 }
 
 /** Fetches the runs that have changed, and those that were thinned in another way. */

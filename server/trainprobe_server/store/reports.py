@@ -1,11 +1,11 @@
 """A run's report and console output. JSON comes in pieces, so that no run is ever held whole."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from sqlalchemy.orm import Session
 
 from trainprobe import Report
@@ -25,18 +25,20 @@ _MOST_HELD_ROWS = 50_000
 _BUCKETS_IN_ALL, _FEWEST_BUCKETS = 50_000, 50
 
 
-def folded(session: Session, run: Run, attempts: range) -> Report:
-    """The report of these attempts, but for its series."""
+def folded(
+    session: Session, run: Run, attempts: range, only: Container[str] | None = None
+) -> Report:
+    """The report of these attempts, but for its series; with the charts of `only` some series."""
     report = Report(options=run.probe, params=run.params, seed=None if run.carries_on else run.seed)
     for attempt, payload in journal.payloads(session, run, _FOLDED):
-        if attempt in attempts:
+        if attempt in attempts and (only is None or _concerns(payload, only)):
             report.add(_EVENT.validate_json(payload))
     return report
 
 
-def head_of(session: Session, run: Run) -> Report:
+def head_of(session: Session, run: Run, only: Container[str] | None = None) -> Report:
     """The run's report, but for its series."""
-    report = folded(session, run, shown_attempts(run))
+    report = folded(session, run, shown_attempts(run), only)
     if run.is_training:
         report.values = run.values
         report.findings[:0] = map(Finding.model_validate, run.findings)
@@ -104,6 +106,15 @@ def console_end(session: Session, run: Run, characters: int) -> str:
         if (total := total + len(piece)) >= characters:
             break
     return "".join(reversed(pieces))[-characters:]
+
+
+def _concerns(payload: str, series: Container[str]) -> bool:
+    """False for a chart of other series. Validating hundreds of those would cost the most."""
+    event = from_json(payload)
+    if event["type"] != "chart":
+        return True
+    prefix = f"{event['stage']}/" if event.get("stage") else ""
+    return any(prefix + trace["series"] in series for trace in event["chart"]["traces"])
 
 
 def _named(columns: Mapping[str, str], kind: str) -> dict[str, str]:

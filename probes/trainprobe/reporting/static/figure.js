@@ -3,6 +3,7 @@
 import { runningAverage } from "./averages.js";
 import { extentOf, logTicks, NAMED_ROWS, rangeBelowDivergence } from "./axes.js";
 import { escapeForPlotly } from "./format.js";
+import { merged } from "./merging.js";
 import { drawHeatmap, ramped, shadeLines } from "./shades.js";
 
 /** Okabe and Ito's colours, which stay apart in each kind of colour blindness. */
@@ -96,7 +97,8 @@ export function buildFigure(
     };
     layout.margin.t = 70;
   }
-  const data = lines.flatMap((line) => drawLine(line, smoothing, lines.length));
+  const apart = lines.flatMap((line) => drawLine(line, smoothing, lines.length));
+  const data = showlegend || lines.some((line) => line.hasRows) ? apart : merged(apart);
   data.push(...lines.filter((line) => line.band).map(drawBand));
   for (const trace of chart.traces) {
     const table = tableOf(trace.series);
