@@ -131,8 +131,10 @@ def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page
 
 def test_each_of_many_runs_keeps_its_own_line_and_name(page, api, node):
     for number in range(41):
-        node.start(f"many{number:02}", group="many").log([0, 1], number).end().send()
+        process = node.start(f"many{number:02}", group="many", params={"lr": 1 / (3 + number)})
+        process.log([0, 1], number).end().send()
     sign_in(page, api.url, "/compare?group=many")
     expect(page.locator("[data-chart=loss] .js-line")).to_have_count(41)
     assert drawn(page, "loss", "y")[:5] == [0, 0, None, 8, 8]
     assert drawn(page, "loss", "text")[1:4] == ["many00", "many00", "many08"]
+    expect(page.locator("#differences td").nth(2)).to_have_text("0.333333")

@@ -37,10 +37,12 @@ export function mainFirst(a, b) {
   return rank(a) - rank(b);
 }
 
-/** A metric has four digits, since close runs differ in the last of them. */
+/** A metric has four digits, since close runs differ in the last. A sampled param has six. */
 export function formatCell(column, value) {
   if (value == null) return "–";
-  if (!isMetric(column) || typeof value !== "number") return formatSetting(value);
+  if (typeof value !== "number") return formatSetting(value);
+  if (!isMetric(column))
+    return formatSetting(Number.isInteger(value) ? value : Number(value.toPrecision(6)));
   const isPlain = Math.abs(value) >= 0.01 && Math.abs(value) < 1000 && !Number.isInteger(value);
   return isPlain ? value.toPrecision(4) : formatValue(value);
 }

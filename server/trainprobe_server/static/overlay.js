@@ -46,7 +46,7 @@ export function overlaidCharts(views) {
   return Object.fromEntries(charts);
 }
 
-/** A metric against a param: a point for each run, and a line through the mean at each value. */
+/** A metric against a param: a point for each run, and a line through the means at few values. */
 export function answerChart(rows, param, value) {
   const points = rows
     .filter(({ cells }) => typeof cells[value] === "number" && cells[param] != null)
@@ -64,7 +64,7 @@ export function answerChart(rows, param, value) {
   );
   return {
     tables: {
-      "/all": { x: [...alike.keys()], y: means },
+      "/all": alike.size <= MOST_TICKS ? { x: [...alike.keys()], y: means } : {},
       ...Object.fromEntries(
         points.map(({ run }, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }]),
       ),
