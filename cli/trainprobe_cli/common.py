@@ -1,5 +1,6 @@
 """What many commands share, at no cost in imports."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -49,3 +50,13 @@ def call(method: str, path: str, **options: Any) -> Any:
 
     response = Transport(find_credentials(), retries=0).request(method, path, **options)
     return response.json() if response.content else None
+
+
+def as_command(words: list[str]) -> list[str] | str:
+    """A whole command in one pair of quotes is a text, which is then split as a shell would.
+
+    >>> as_command(["python train.py"]), as_command(["sh", "-c", "a b"])
+    ('python train.py', ['sh', '-c', 'a b'])
+    """
+    is_quoted = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
+    return words[0] if is_quoted else words

@@ -16,6 +16,7 @@ from trainprobe_cli.common import (
     RunName,
     Tags,
     TimeLimit,
+    as_command,
     connect,
     term,
 )
@@ -61,5 +62,5 @@ def launch(
     from trainprobe_cli.follow import announce
 
     with connect() as client:
-        run = client.launch(command or (), say=output.say, tags=tag or [], **details)
+        run = client.launch(as_command(command or []), say=output.say, tags=tag or [], **details)
         announce(client, run, detach=detach, as_json=as_json)

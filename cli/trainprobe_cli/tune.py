@@ -19,6 +19,7 @@ from trainprobe_cli.common import (
     RunName,
     Tags,
     TimeLimit,
+    as_command,
     connect,
 )
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptCommand, target_of
@@ -119,7 +120,7 @@ def tune(
         if study:
             run = client.continue_study(study, budget)
         elif minimize or maximize:
-            run = client.tune(given["words"], space or [], say=output.say, **details)
+            run = client.tune(as_command(given["words"]), space or [], say=output.say, **details)
         else:
             probe = Tune(
                 space=tuple(space or ()), **{k: details.pop(k) for k in {"budget"} & set(given)}

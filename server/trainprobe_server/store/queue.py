@@ -100,8 +100,8 @@ def waiting(session: Session) -> dict[str, Waiting]:
         if needs.slots > 1:
             if not (machines := needs.machines(online)):
                 return f"No machine has {needs.slots} slots that could run it."
-            free = min(needs.slots, sum(slot.is_free for slot in machines[0]))
-            return f"It needs {needs.slots} slots of one machine, and has {free} so far."
+            if (free := sum(slot.is_free for slot in machines[0])) < needs.slots:
+                return f"It needs {needs.slots} slots of one machine, and has {free} so far."
         states = {"busy" if slot.run_id else slot.unavailable for slot in able}
         if None in states and has_large:
             return "The free slots may be held for a run ahead of it, which needs several."
