@@ -19,6 +19,8 @@ def test_a_study_is_followed_continued_and_launched(page, api):
     expect(page.locator(".parallel polyline")).to_have_count(3)
     scores = api.client.report(study).series["candidates"]["score"]
     assert drawn(page, "params.x", "y") == scores
+    top = page.evaluate("document.querySelector('[data-chart=progress]').layout.yaxis.range[1]")
+    assert top > max(scores)
     assert_accessible(page)
 
     button(page, "Continue").click()

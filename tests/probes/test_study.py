@@ -145,3 +145,10 @@ def test_it_names_the_settings_that_mattered_and_no_others():
 
     study = played(begun(9, "lr=log:1e-4..1", "act=a,b", "idle=0..1", lengths=LENGTHS), loss)
     assert list(shares_explained(study.start.space, study.candidates(3))) == ["lr", "act"]
+
+
+def test_trials_that_were_stopped_early_do_not_hide_an_effect():
+    study = played(begun(9, "x=0..1"), lambda trial: trial.settings["x"])
+    ranked = sorted(study.candidates(), key=lambda trial: trial.score)
+    ranked[4].outcome = Outcome(state="stopped")
+    assert shares_explained(study.start.space, ranked)["x"] > 0.8

@@ -92,6 +92,8 @@ def test_a_trial_that_falls_behind_is_stopped_and_one_that_diverges_is_recorded(
     behind = eventually(api.claim)
     behind.write(points([2] * 51))
     eventually(lambda: behind.heartbeat().json()["cancel"])
+    behind.write(end={"state": "cancelled"})
+    assert "behind the median" in api.client.get(behind.run_id).failure.cause
     trials = api.client.report(study).series["trials"]
     assert (trials["state"][3:], trials["spent"][-1]) == (["diverged", "stopped"], 4.5)
 

@@ -17,6 +17,9 @@ Floats = NDArray[np.float64]
 def shares_explained(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
     """For each setting that mattered, the share of the ranks' variance that it adds."""
     scores = np.array([trial.score for trial in trials])
+    # Of one that was stopped, it is known only that it lay somewhere in the worse half.
+    if (is_known := np.isfinite(scores)).any():
+        scores[[trial.state == "stopped" for trial in trials]] = np.quantile(scores[is_known], 0.75)
     ranks = ((scores[:, None] > scores).sum(1) + (scores[:, None] >= scores).sum(1)) / 2
     columns = {name: _columns(space[name], [t.settings[name] for t in trials]) for name in space}
     chosen, shares = np.ones((len(trials), 1)), dict[str, float]()

@@ -141,9 +141,11 @@ def _say_what_mattered(out: Reporter, study: Study, start: Start) -> None:
         effect = f"What mattered: {', '.join(f'`{name}`' for name in most_first)}."
         effect += " The other settings showed no clear effect." * (len(shares) < len(start.space))
     elif enough:
-        effect = "No setting had a clear effect, within the values that were tried."
+        effect = "In these, no setting's effect can be told from chance."
     else:
         effect = "That is too few to tell which settings mattered."
+    if start.band and "lr" not in shares and enough:
+        effect += " The rate search had already narrowed `lr`."
     out.summary(f"{tried or 'No trials'}. {effect}")
 
 

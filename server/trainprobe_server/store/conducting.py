@@ -18,6 +18,7 @@ from trainprobe_server.store.models import Attempt, Run
 from trainprobe_server.store.queue import Needs
 
 _RUNNING = select(Run).where(Run.kind == "study", Run.state == "running")
+_BEHIND = Failure(cause="It was stopped early, as asked: it was behind the median finished trial.")
 
 
 def running(session: Session) -> list[str]:
@@ -37,7 +38,7 @@ def conduct(session: Session, run_id: str) -> list[str]:
             trial.outcome = outcome
             trials.save(session, run, trial)
             report.tell_of(out, study, trial)
-            _stop(session, trial.run)
+            _stop(session, trial.run, _BEHIND)  # only one that is stopped early still runs
             changed.append(trial.run)
     room = 0 if is_stopping else _room(session, run)
     while len(study.running) < room and (new := study.ask()):
@@ -66,10 +67,12 @@ def _take(session: Session, run_id: str) -> Run | None:
     return session.scalar(_RUNNING.filter_by(id=run_id).with_for_update(skip_locked=True, of=Run))
 
 
-def _stop(session: Session, run_id: str) -> bool:
+def _stop(session: Session, run_id: str, why: Failure | None = None) -> bool:
     child = session.get(Run, run_id, with_for_update={"of": Run}, populate_existing=True)
     if child is None or child.cancel_requested:
         return False
+    if why and child.state == "running":
+        child.failure = lifecycle.within_limits(why)
     lifecycle.cancel(session, child)
     return True
 

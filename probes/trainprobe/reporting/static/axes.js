@@ -54,3 +54,12 @@ export function rangeBelowDivergence(columns) {
   if (!(fall > 0) || highest <= start + 2 * fall) return null;
   return [lowest - 0.06 * fall, start + 0.6 * fall];
 }
+
+/** Dots have no start. One leaves by the top only if it would flatten the better half of them. */
+export function rangeBelowOutliers(columns) {
+  const values = [...new Set(columns.flat())].filter(Number.isFinite).sort((a, b) => a - b);
+  const [lowest, median] = [values[0], values[(values.length - 1) >> 1]];
+  const highest = values.findLast((value) => value - median <= 20 * (median - lowest));
+  if (!(highest > lowest) || highest === values.at(-1)) return null;
+  return [lowest - 0.06 * (highest - lowest), highest + 0.12 * (highest - lowest)];
+}

@@ -1,7 +1,13 @@
 // From a chart's description and a report's series to a Plotly figure. It knows no probe.
 
 import { runningAverage } from "./averages.js";
-import { extentOf, logTicks, NAMED_ROWS, rangeBelowDivergence } from "./axes.js";
+import {
+  extentOf,
+  logTicks,
+  NAMED_ROWS,
+  rangeBelowDivergence,
+  rangeBelowOutliers,
+} from "./axes.js";
 import { escapeForPlotly } from "./format.js";
 import { merged } from "./merging.js";
 import { drawHeatmap, ramped, shadeLines } from "./shades.js";
@@ -84,7 +90,8 @@ export function buildFigure(
     layout.yaxis2 = { ...axisOf(chart.second_y, style), ...second };
   }
   if (chart.y.clip_divergence && !chart.y.log) {
-    const range = rangeBelowDivergence(main);
+    const isScatter = chart.traces.some((trace) => trace.style === "dots");
+    const range = (isScatter ? rangeBelowOutliers : rangeBelowDivergence)(main);
     if (range) Object.assign(layout.yaxis, { range, autorange: false });
   }
   if (lines.some((line) => line.hasRows)) Object.assign(layout.yaxis, NAMED_ROWS);
