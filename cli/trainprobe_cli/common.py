@@ -1,6 +1,6 @@
 """What many commands share, at no cost in imports."""
 
-import os
+import shutil
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -58,5 +58,5 @@ def as_command(words: list[str]) -> list[str] | str:
     >>> as_command(["python train.py"]), as_command(["sh", "-c", "a b"])
     ('python train.py', ['sh', '-c', 'a b'])
     """
-    is_quoted = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
+    is_quoted = len(words) == 1 and " " in words[0] and not shutil.which(words[0])
     return words[0] if is_quoted else words
