@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -41,6 +42,30 @@ def server(**settings: object) -> Iterator[Any]:
         contextlib.closing(Team(Path(folder), timings | settings)) as team,
     ):
         yield team
+
+
+def megabytes_over_idle(team: Any, work: Callable[[], object]) -> float:
+    """In a fresh server, which holds no freed memory that it could use again."""
+    import psutil
+
+    team.server.stop()
+    team.server = team.start_server()
+    team.client.list()
+    process, done = psutil.Process(team.server.process.pid), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            sizes.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        work()
+    finally:
+        done.set()
+        watcher.join()
+    return (max(sizes) - sizes[0]) / 1e6
 
 
 def post(http: "httpx.Client", path: str, body: object, token: str | None = None) -> Any:

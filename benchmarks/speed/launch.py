@@ -12,8 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import row, seconds, server
-from benchmarks.speed.size import _megabytes_over_idle
+from benchmarks.speed import megabytes_over_idle, row, seconds, server
 from tests.support.service import TOKEN
 from trainprobe_client import track
 
@@ -76,7 +75,7 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
     times: list[float] = []
     download = partial(team.client.download, run.id, file.name, copy)
     for what, work in (("up", upload), ("down", download)):
-        grown = _megabytes_over_idle(team, partial(timed, work))
+        grown = megabytes_over_idle(team, partial(timed, work))
         share = plain / times[-1]
         measured = f"{share:.2f} of a plain copy's speed ({plain:.1f} s); {grown:.0f} MB over idle"
         yield row(f"a {GIGABYTES} GB file, {what}", measured)

@@ -5,15 +5,13 @@ import functools
 import random
 import sqlite3
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import psutil
 import psycopg
 
-from benchmarks.speed import mlflow, post, row, server
+from benchmarks.speed import megabytes_over_idle, mlflow, post, row, server
 from tests.support.backends import Postgres
 from tests.support.service import COMMAND, TOKEN, clean_environment
 
@@ -121,7 +119,7 @@ def _reading_a_long_run() -> Iterator[str]:
             path = f"weeklong/export?format={kind}"
             readers[f"an export as {kind.upper()}"] = functools.partial(_download, team, path)
         for what, read in readers.items():
-            peak = _megabytes_over_idle(team, read)
+            peak = megabytes_over_idle(team, read)
             yield row(
                 f"server memory for {what}, of {len(NAMES) * LONG_STEPS:,} points",
                 f"{peak:.0f} MB over idle",
@@ -144,7 +142,7 @@ def _viewing_watched_layers() -> str:
                 run.write({"type": "rows", "stage": "monitor"} | table)
             run.end()
             view = functools.partial(_download, team, f"watched{steps}/view")
-            peaks.append(_megabytes_over_idle(team, view))
+            peaks.append(megabytes_over_idle(team, view))
     return row(
         f"server memory for a page of {LAYERS} watched layers, at 5,000 steps against 500",
         f"{peaks[1] / peaks[0]:.1f}x ({peaks[1]:.0f} against {peaks[0]:.0f} MB over idle)",
@@ -173,25 +171,3 @@ def _sqlite_bytes(team: Any) -> int:
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         )
     return int(size)
-
-
-def _megabytes_over_idle(team: Any, work: Callable[[], object]) -> float:
-    """In a fresh server, which holds no freed memory that it could use again."""
-    team.server.stop()
-    team.server = team.start_server()
-    team.client.list()
-    process, done = psutil.Process(team.server.process.pid), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.005):
-            sizes.append(process.memory_info().rss)
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        work()
-    finally:
-        done.set()
-        watcher.join()
-    return (max(sizes) - sizes[0]) / 1e6

@@ -149,3 +149,18 @@ def test_a_flag_that_the_script_lacks_is_refused(space, words, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     with pytest.raises(tp.OptionError, match=words):
         tp.run(script(GATED, EPOCHS), tp.Tune(space=space))
+
+
+def test_a_script_that_trials_would_not_match_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tp.WorkloadError, match="zero_grad"):
+        tp.run(script(SET_UP.replace("optimizer.zero_grad()", "pass"), EPOCHS), tp.Tune())
+
+
+def test_a_check_of_an_assumed_length_gives_low_confidence():
+    def unmeasured(width=1):
+        return narrow(width) | {"steps": None}
+
+    for factory, confidence in ((narrow, "medium"), (unmeasured, "low")):
+        [setting] = tp.run(factory, tp.Tune(space="width=1,8")).recipe.settings
+        assert (setting.value, setting.confidence) == (8, confidence)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from trainprobe.engine.randomness import seeded
-from trainprobe.errors import OptionError, ProbeError, suggest
+from trainprobe.errors import OptionError, ProbeError, WorkloadError, suggest
 from trainprobe.reporting.events import Finding, Recipe, Setting
 from trainprobe.scripts.flags import named_knob
 from trainprobe.scripts.knobs import Knob
@@ -28,6 +28,16 @@ _EDITS = {
     "warmup": "Ramp the rate up from 0 over the first {:.1%} of the steps.",
     "schedule": "Replace the schedule by a warm-up and then `{}`, as docs/workloads.md defines it.",
 }
+
+
+def refuse_if_unlike_trials(opened: OpenScript) -> None:
+    """Its check would vouch for a run that the command does not make."""
+    for finding in opened.run.findings:
+        if finding.severity == "error":
+            raise WorkloadError(finding.message)
+        if finding.code == "script_unfreezes":
+            remedy = "Tune it as a command, with --minimize, so that each trial is a whole run."
+            raise WorkloadError(f"{finding.message} {remedy}")
 
 
 def flags_for(space: Space, opened: OpenScript) -> dict[str, Knob]:

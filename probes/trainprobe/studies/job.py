@@ -92,6 +92,7 @@ class TrialJob:
     def _start_of_script(self, script: Script) -> Outcome:
         space = parse_space(self.options.space)
         with self._open_script(script) as (opened, context):
+            tuning.refuse_if_unlike_trials(opened)
             flags = tuning.flags_for(space, opened)
             values = {n: k.text if k.value is None else k.value for n, k in flags.items()}
             given: Settings = {name: value for name, value in values.items() if value is not None}

@@ -14,6 +14,12 @@ from trainprobe.tuning.verdict import Verdict, judge
 from trainprobe.words import counted
 
 _STEPS_OF_PROGRESS = 1000
+# With any of these, the check may not show what the real run would.
+_DOUBTS = {
+    *("assumed_steps", "tuned_on_training_loss", "study_no_seed", "script_gradients_pile_up"),
+    *("script_length_assumed", "script_schedule_assumed", "script_schedule_differs"),
+    *("script_left_in_eval", "script_loss_changes"),
+}
 
 
 def tell_of(out: Reporter, study: Study, trial: Trial) -> None:
@@ -59,7 +65,9 @@ def conclude(out: Reporter, study: Study, seconds: float) -> None:
     if verdict and is_adopted and (checked := verdict.checks[0].outcome):
         for finding in checked.findings:
             out.emit(finding)
-        _advise(out, checked.recipe, [_changed(name, verdict, start) for name in best])
+        found = {f.code for t in study.trials if t.outcome for f in t.outcome.findings}
+        settings = [_changed(name, verdict, start, bool(found & _DOUBTS)) for name in best]
+        _advise(out, checked.recipe, settings)
     elif start.own is not None:
         why = "Yours. Nothing that was tried beat it."
         settings = [
@@ -78,10 +86,10 @@ def _advise(out: Reporter, recipe: events.Recipe | None, settings: list[events.S
         out.emit(recipe.model_copy(update={"settings": settings}))
 
 
-def _changed(name: str, verdict: Verdict, start: Start) -> events.Setting:
+def _changed(name: str, verdict: Verdict, start: Start, is_doubtful: bool) -> events.Setting:
     own, value = (start.own or {}).get(name), verdict.winner.settings[name]
     reason = "The winner's." if own is None else f"Yours is {own}."
-    is_proved = verdict.own_score is not None and not verdict.checks[0].halvings
+    is_proved = verdict.own_score is not None and not (verdict.checks[0].halvings or is_doubtful)
     return events.Setting(
         name=name,
         value=value,
