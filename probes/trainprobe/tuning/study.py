@@ -19,6 +19,8 @@ MOST_AT_ONE_LENGTH = 200
 FIRST_FAILURES = 4
 # Of what the start and the check leave.
 _SHARE_FOR_LONG = 0.62
+# Long trials begin while up to this share of the short ones still run, so that no slot idles.
+_STRAGGLERS = 0.4
 # So that trials which blow up at once do not go on for ever.
 _LEAST_CHARGE = 0.25
 
@@ -133,9 +135,10 @@ class Study:
             tried = [start.own, *(trial.settings for trial in rung)]
             if new := next((each for each in settings if each not in tried), None):
                 return {"role": "candidate", "settings": new, "halvings": halvings}
-            if any(trial.outcome is None for trial in rung):
-                break
-        else:
+            running = sum(trial.outcome is None for trial in rung)
+            if halvings > plan.long and running > _STRAGGLERS * len(rung):
+                return None
+        if all(trial.outcome for trial in self.candidates()):
             if (winner := self.winner) is None:
                 return None
             if check := self._missing("candidate", winner.settings, checks):
