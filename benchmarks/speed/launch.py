@@ -8,13 +8,18 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import megabytes_over_idle, row, seconds, server
+from benchmarks.speed import megabytes_over_idle, row, seconds, server, store_points
 from tests.support.service import TOKEN
-from trainprobe_client import track
+from trainprobe_client.files.downloading import THREADS
+from trainprobe_client.files.uploading import Mapper, Uploader
+from trainprobe_client.transport import Transport
+from trainprobe_common.credentials import Credentials
+from trainprobe_common.stored_files import FileChanges, NewFile
 
 GIGABYTES = 2
 #: About a minute of steps.
@@ -61,24 +66,33 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
     file, copy = folder / "large.bin", folder / "copy.bin"
     with file.open("wb") as output:
         output.writelines(os.urandom(10**7) for _ in range(100 * GIGABYTES))
-    plain = seconds(lambda: _copy_over_loopback(file, copy))
-    copy.unlink()
-    run = track(url=team.url, token=TOKEN, exit_seconds=600, console=False)
+    for run_id in ("launched", "tracked"):
+        store_points(team, run_id, 1)
 
-    def upload() -> None:
-        run.save(file)
-        run.finish()
+    def upload(run_id: str, mapper: Mapper) -> None:
+        uploader = Uploader(Transport(Credentials(team.url, TOKEN)), run_id, mapper=mapper)
+        sent = uploader.send(file)
+        assert sent
+        uploader.commit(FileChanges(add=[NewFile(path=file.name, pieces=sent[0])]))
 
-    def timed(work: Callable[[], object]) -> None:
-        times.append(seconds(work))
+    def timed(work: Callable[[], object]) -> float:
+        """From a clean start, until it is on the disk."""
+        copy.unlink(missing_ok=True)
+        os.sync()
+        times.append(seconds(work) + seconds(os.sync))
+        return times[-1]
 
     times: list[float] = []
-    download = partial(team.client.download, run.id, file.name, copy)
-    for what, work in (("up", upload), ("down", download)):
-        grown = megabytes_over_idle(team, partial(timed, work))
-        share = plain / times[-1]
-        measured = f"{share:.2f} of a plain copy's speed ({plain:.1f} s); {grown:.0f} MB over idle"
-        yield row(f"a {GIGABYTES} GB file, {what}", measured)
+    with ThreadPoolExecutor(THREADS) as threads:
+        for what, work in {
+            "up, as a worker sends it": partial(upload, "launched", threads.map),
+            "up, as `run.save` does": partial(upload, "tracked", map),
+            "down": partial(team.client.download, "launched", file.name, copy),
+        }.items():
+            plain = timed(partial(_copy_over_loopback, file, copy))
+            grown = megabytes_over_idle(team, partial(timed, work))
+            speed = f"{plain / times[-1]:.2f} of a plain copy's speed ({times[-1]:.1f} s)"
+            yield row(f"a {GIGABYTES} GB file, {what}", f"{speed}; {grown:.0f} MB over idle")
 
 
 def _copy_over_loopback(file: Path, copy: Path) -> None:
@@ -92,4 +106,3 @@ def _copy_over_loopback(file: Path, copy: Path) -> None:
         with listener.accept()[0] as connection, copy.open("wb") as output:
             while piece := connection.recv(2**20):
                 output.write(piece)
-            os.fsync(output.fileno())
