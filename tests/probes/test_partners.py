@@ -177,6 +177,7 @@ def test_a_validation_iterator_ends_and_starts_again():
 def test_a_subclass_finds_the_attributes_that_it_was_written_for():
     model, optimizer, loss, _ = toy().values()
     options = {"amp_backend": "torch", "amp_config": {"device_type": "cpu"}}
+    options["grad_scaler"] = torch.amp.GradScaler("cpu")
     theirs = vars(torch_lr_finder.LRFinder(model, optimizer, loss, **options))
     ours = vars(compat.LRFinder(model, optimizer, loss, **options))
     del theirs["state_cacher"]

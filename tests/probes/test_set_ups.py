@@ -133,7 +133,9 @@ def test_a_scheduler_that_needs_a_metric_is_refused():
 
 
 def gaussian(outputs, targets):
-    return -torch.distributions.Normal(outputs[:, 0], outputs[:, 1].exp()).log_prob(targets).mean()
+    # Any use of torch.compile turns the validation off for the whole process.
+    normal = torch.distributions.Normal(outputs[:, 0], outputs[:, 1].exp(), validate_args=True)
+    return -normal.log_prob(targets).mean()
 
 
 def test_a_loss_that_raises_on_a_diverged_model_is_divergence():

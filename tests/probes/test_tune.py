@@ -157,7 +157,9 @@ def test_a_script_that_trials_would_not_match_is_refused(tmp_path, monkeypatch):
         tp.run(script(SET_UP.replace("optimizer.zero_grad()", "pass"), EPOCHS), tp.Tune())
 
 
-def test_a_check_of_an_assumed_length_gives_low_confidence():
+def test_a_check_of_an_assumed_length_gives_low_confidence(monkeypatch):
+    monkeypatch.setattr("trainprobe.engine.schedules.ASSUMED_STEPS", 64)
+
     def unmeasured(width=1):
         return narrow(width) | {"steps": None}
 

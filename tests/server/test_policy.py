@@ -26,6 +26,8 @@ POLICY = {
     "GET /static/{name}": READERS | {"worker"},
     "POST /api/v1/runs": WRITERS,
     "POST /api/v1/launches": WRITERS,
+    "POST /api/v1/studies": WRITERS,
+    "POST /api/v1/runs/{run_id}/continue": WRITERS,
     "GET /api/v1/runs/{run_id}/files": READERS | {"worker"},
     "GET /api/v1/runs/{run_id}/file": READERS | {"worker"},
     "GET /api/v1/runs/{run_id}/pieces/{digest}": READERS | {"worker"},

@@ -226,3 +226,12 @@ def test_the_overlay_behaves_as_the_disk_would(tmp_path_factory, monkeypatch, ac
         covered = list(outcomes())
     assert files(".") == before
     assert covered == list(outcomes())
+
+
+def test_a_script_that_sets_up_logging_leaves_the_callers_handlers_open(tmp_path):
+    handler = logging.FileHandler(tmp_path / "caller.log")
+    config = {"version": 1, "disable_existing_loggers": False}
+    set_up = f"import logging.config; logging.config.dictConfig({config})"
+    tp.run(script(set_up + EPOCHS), tp.LrRange(steps=2))
+    assert handler.stream is not None
+    handler.close()

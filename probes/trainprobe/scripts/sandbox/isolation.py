@@ -155,6 +155,9 @@ def _interpreter_restored(root: Path) -> Iterator[None]:
     path, names = sys.path[:], ("argv", "stdout", "stderr", "excepthook")
     attributes = {name: getattr(sys, name) for name in names}
     handlers, level = logging.root.handlers[:], logging.root.level
+    # `dictConfig`, which Hydra calls, closes every handler on this list, and some close a stream.
+    closable = vars(logging)["_handlerList"]
+    callers, closable[:] = closable[:], []
     try:
         yield
     finally:
@@ -166,7 +169,7 @@ def _interpreter_restored(root: Path) -> Iterator[None]:
         os.environ.update(environment)
         sys.path[:] = path
         vars(sys).update(attributes)
-        logging.root.handlers[:] = handlers
+        logging.root.handlers[:], closable[:0] = handlers, callers
         logging.root.setLevel(level)
         if state := sys.modules.get("accelerate.state"):
             state.AcceleratorState._reset_state(reset_partial_state=True)
