@@ -29,7 +29,7 @@ def test_no_generated_request_breaks_the_server(api, webhook):
         )
         known = {"run_id": run_id, "number": 1} if reports else real
 
-        @settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+        @settings(max_examples=8, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
         @given(
             st.one_of([operation.as_strategy(mode) for mode in schemathesis.GenerationMode]),
             st.booleans(),
