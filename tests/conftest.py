@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -29,7 +30,14 @@ def own_data_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TRAINPROBE_HOME", str(tmp_path_factory.mktemp("home")))
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
+    # A collection that walks torch and its partners takes seconds, and stalls an in-process server.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("gpu"):
         import torch
 

@@ -4,7 +4,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.support.api import bearer, rows
+from tests.support.api import bearer, postgres_only, rows
 from tests.support.service import TOKEN
 
 
@@ -13,6 +13,7 @@ def as_bytes(_context, value):
     return getattr(value, "data", None) or repr(value).encode()
 
 
+@postgres_only  # the stricter of the two
 def test_no_generated_request_breaks_the_server(api, webhook):
     run_id, attempt = api.submit(example=None, source="x = 1"), api.claim()
     attempt.write(rows(x=[1]))

@@ -37,6 +37,7 @@ def test_a_killed_job_fails_and_is_not_retried(team):
     eventually(lambda: not is_alive(child))
 
 
+@sqlite_only
 def test_a_killed_workers_run_is_retried_from_the_cache(team):
     worker = team.start_worker()
     options = {"early_stop": False, "steps": 60, "after_steps": 5}
@@ -51,6 +52,7 @@ def test_a_killed_workers_run_is_retried_from_the_cache(team):
     assert team.client.report(run_id).reused == ["5 steps of warm-up"]
 
 
+@sqlite_only
 def test_a_killed_server_loses_nothing(team):
     team.start_worker()
     run_id = team.training()

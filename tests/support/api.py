@@ -22,7 +22,9 @@ class Api:
             bootstrap.ensure_admin(session, TOKEN)
             self.worker_token = bootstrap.local_worker_token(session)
         self.start()
-        self.http = httpx.Client(base_url=f"{self.url}/api/v1", headers=bearer(TOKEN), verify=False)
+        self.http = httpx.Client(
+            base_url=f"{self.url}/api/v1", headers=bearer(TOKEN), verify=False, timeout=60
+        )
         self.client = Client(self.url, TOKEN)
 
     def start(self):

@@ -79,7 +79,9 @@ class Service:
 
     def connect(self, url):
         self.url, self.client = url, Client(url, TOKEN)
-        self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {TOKEN}"})
+        self.http = httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60
+        )
 
     def submit_source(self, source, params=None, fields=None, **options):
         body = {"source": source, "probe": {"kind": "lr-range"} | options, "params": params or {}}

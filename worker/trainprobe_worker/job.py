@@ -79,7 +79,7 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
             )
     except BaseException as error:
         failure = explain(error)
-        if isinstance(error, FileNotFoundError):
+        if any(isinstance(each, FileNotFoundError) for each in (error, error.__cause__)):
             failure.cause += spec.missing_file_hint
         return failure
     return None
