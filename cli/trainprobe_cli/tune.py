@@ -62,7 +62,9 @@ def tune(
     ] = None,
     budget: Annotated[
         float | None,
-        typer.Option(metavar="RUNS", help="In real runs. By default 5, or 20 for a command."),
+        typer.Option(
+            metavar="RUNS", help="The total cost, in full runs. By default 5, or 20 for a command."
+        ),
     ] = None,
     study: Annotated[
         str | None,
@@ -71,10 +73,10 @@ def tune(
     param: Params = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Seeds everything.")] = None,
     minimize: Annotated[
-        str | None, _about_command(metavar="METRIC", help="A metric that the command logs.")
+        str | None, _about_command(metavar="METRIC", help="The logged metric to make smallest.")
     ] = None,
     maximize: Annotated[
-        str | None, _about_command(metavar="METRIC", help="Or one of which more is better.")
+        str | None, _about_command(metavar="METRIC", help="The logged metric to make largest.")
     ] = None,
     own: Annotated[
         list[str] | None, _about_command(metavar="NAME=VALUE", help="Your setting, to be beaten.")
@@ -101,7 +103,7 @@ def tune(
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find the best of any settings, with trials spread over the workers."""
+    """Find the best of any settings, on the workers. With no server, use `run tune`."""
     given = {key: value for key, value in locals().items() if value not in (None, [])}
     given = {key: value for key, value in given.items() if value is not False}
     for key in ("detach", "as_json"):

@@ -103,6 +103,7 @@ def test_a_live_folder_is_followed_past_a_cut_off_record_a_move_and_a_resume(ser
 
     server.client.delete(run.id)
     assert "Left out: deleted run (1)" in imported(moved)
+    assert "Added 0 points" in imported(moved, "--project", moved.name)
     assert "Added 23 points" in imported(moved, "--project", "again")
 
 

@@ -54,8 +54,9 @@ def import_folder(job: Import, root: Path) -> None:
             f"{root} holds no TensorBoard event files (*tfevents*), and is no MLflow store. "
             "Name the folder that you give TensorBoard, or MLflow's mlruns, database or URL."
         )
-    _identify(folders, job.project)
-    project = job.project or as_name(root.name) or None
+    default = as_name(root.name) or None
+    project = job.project or default
+    _identify(folders, None if project == default else project)
     for number, folder in enumerate(folders):
         with job.one_run(folder.name):
             bookmarks = job.bookmarks(folder.run_id)
