@@ -14,7 +14,7 @@ test-gpu:  ## Check and measure on a GPU. Needs only the library's dependencies,
 	PYTHONPATH=probes $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu
 
 bench: .venv/.installed-dev benchmarks/.peers  ## Measure speed beside peers and baselines
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/.installed-dev node_modules  ## Check style, types and layers. Needs Node.js
 	$(BIN)/ruff check

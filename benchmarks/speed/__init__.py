@@ -1,4 +1,4 @@
-"""Each module's `measure` yields rows. Servers are the real commands, started as the tests do."""
+"""Tools for the speed groups. Servers are the real commands, started as the tests start them."""
 
 import contextlib
 import sqlite3
@@ -16,9 +16,8 @@ from pydantic_core import to_json
 if TYPE_CHECKING:
     import httpx
 
-
-def row(what: str, measured: str) -> str:
-    return f"| {what} | {measured} |"
+#: What was measured, and the figure with its baseline.
+Row = tuple[str, str]
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -111,10 +110,3 @@ def copy_rows(file: Path, count: int, key: str, original: str, table: str, **cha
         selected = ", ".join(changed.get(name, f'"{name}"') for name in columns)
         copy = f"INSERT INTO {table} SELECT {selected} FROM {table} WHERE {key} = ?2"
         database.executemany(copy, [(number, original) for number in range(1, count)])
-
-
-def open_page(page: Any, url: str, is_ready: str) -> None:
-    """Until this JavaScript expression is true."""
-    page.goto(url, wait_until="commit")
-    while not page.evaluate(f"Boolean({is_ready})"):
-        time.sleep(0.02)

@@ -1,6 +1,5 @@
 """How soon things are on screen, in Chromium."""
 
-import random
 import statistics
 import time
 from collections.abc import Iterator
@@ -9,13 +8,12 @@ from typing import Any
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.speed import open_page, row, seconds, server, store_points, store_runs
+from benchmarks.speed import Row, seconds, server, store_points, store_runs
 from tests.support import eventually, need_program
 from tests.support.browser import sign_in
 from tests.support.service import TOKEN
 from trainprobe_client import track
 
-METRICS, STEPS = 50, 200
 # Each point's value is the time at which it was logged.
 _NOTE_DELAYS = """() => {
   const plot = document.querySelector(".plot");
@@ -31,47 +29,42 @@ _SPIKE_IS_DRAWN = """document.querySelector(".scatterlayer path")
   && document.querySelector(".plot").data[0].y.includes(100)"""
 
 
-def measure() -> Iterator[str]:
+def measure() -> Iterator[Row]:
     with server() as team, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=need_program("chromium")).new_page()
         sign_in(page, team.url)
         with track(url=team.url, token=TOKEN) as run:
             run.log({"at": time.time()})
             eventually(lambda: team.client.list().total)
-            open_page(page, run.link, "document.querySelector('.plot')?.data?.length")
+            _open_page(page, run.link, "document.querySelector('.plot')?.data?.length")
             page.evaluate(_NOTE_DELAYS)
             for _ in range(150):
                 run.log({"at": time.time()})
                 time.sleep(0.07)
         delay = 1000 * statistics.median(page.evaluate("delays"))
-        yield row("from `log` to the screen, median", f"{delay:.0f} ms")
+        yield "from `log` to the screen, median", f"{delay:.0f} ms"
 
         store_points(team, "million", 1_000_000, spike_at=654_321)
-        drawn = seconds(partial(open_page, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
-        yield row("a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s")
+        drawn = seconds(partial(_open_page, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
+        yield "a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s"
 
         ids = [f"compared{number}" for number in range(200)]
         for run_id in ids:
             store_points(team, run_id, 1000)
         address = f"{team.url}/compare?runs={','.join(ids)}"
         has_all = "document.querySelectorAll('.scatterlayer .js-line').length >= 200"
-        compared = seconds(partial(open_page, page, address, has_all), 5)
-        yield row("200 runs of 1,000 points, compared", f"{compared:.2f} s")
-
-        ids = [_with_many_metrics(team) for _ in range(200)]
-        address = f"{team.url}/compare?runs={','.join(ids)}"
-        compared = seconds(partial(open_page, page, address, has_all), 5)
-        yield row(f"200 runs of {METRICS} metrics and {STEPS} steps, compared", f"{compared:.2f} s")
+        compared = seconds(partial(_open_page, page, address, has_all), 5)
+        yield "200 runs of 1,000 points, compared", f"{compared:.2f} s"
 
         store_runs(team, 10_000)
         listed = seconds(
-            partial(open_page, page, team.url, "document.querySelector('tbody tr')"), 5
+            partial(_open_page, page, team.url, "document.querySelector('tbody tr')"), 5
         )
-        yield row("the list, with 10,000 runs", f"{listed:.2f} s")
+        yield "the list, with 10,000 runs", f"{listed:.2f} s"
 
 
-def _with_many_metrics(team: Any) -> str:
-    with track(url=team.url, token=TOKEN, exit_seconds=60) as run:
-        for _ in range(STEPS):
-            run.log({f"metric{number}": random.random() for number in range(METRICS)})
-    return run.id
+def _open_page(page: Any, url: str, is_ready: str) -> None:
+    """Until this JavaScript expression is true."""
+    page.goto(url, wait_until="commit")
+    while not page.evaluate(f"Boolean({is_ready})"):
+        time.sleep(0.02)

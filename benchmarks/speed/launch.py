@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import megabytes_over_idle, row, seconds, server, store_points
+from benchmarks.speed import Row, megabytes_over_idle, seconds, server, store_points
 from tests.support.service import TOKEN
 from trainprobe_client.files.downloading import THREADS
 from trainprobe_client.files.uploading import Mapper, Uploader
@@ -36,13 +36,13 @@ for step in range(12_000):
 """
 
 
-def measure() -> Iterator[str]:
+def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), server() as team:
         yield from _a_script(team)
         yield from _a_large_file(team, Path(folder))
 
 
-def _a_script(team: Any) -> Iterator[str]:
+def _a_script(team: Any) -> Iterator[Row]:
     Path("train.py").write_text(SCRIPT)
     team.start_worker()
     team.client.wait(team.client.launch(["true"]).id)
@@ -59,10 +59,10 @@ def _a_script(team: Any) -> Iterator[str]:
         ratios.append(times[-1] / alone)
     low, ratio, high = sorted(ratios)
     measured = f"{ratio:.2f}x ({low:.2f} to {high:.2f}), of {alone:.0f} s"
-    yield row("a launched script against its own time", measured)
+    yield "a launched script against its own time", measured
 
 
-def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
+def _a_large_file(team: Any, folder: Path) -> Iterator[Row]:
     file, copy = folder / "large.bin", folder / "copy.bin"
     with file.open("wb") as output:
         output.writelines(os.urandom(10**7) for _ in range(100 * GIGABYTES))
@@ -92,7 +92,7 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[str]:
             plain = timed(partial(_copy_over_loopback, file, copy))
             grown = megabytes_over_idle(team, partial(timed, work))
             speed = f"{plain / times[-1]:.2f} of a plain copy's speed ({times[-1]:.1f} s)"
-            yield row(f"a {GIGABYTES} GB file, {what}", f"{speed}; {grown:.0f} MB over idle")
+            yield f"a {GIGABYTES} GB file, {what}", f"{speed}; {grown:.0f} MB over idle"
 
 
 def _copy_over_loopback(file: Path, copy: Path) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.speed import row, server
+from benchmarks.speed import Row, server
 from tests.support import eventually
 from tests.support.backends import Postgres
 from tests.support.service import TOKEN
@@ -15,7 +15,7 @@ from trainprobe_client import Client, track
 RUNS, POINTS_A_SECOND, SECONDS = 50, 100, 60
 
 
-def measure() -> Iterator[str]:
+def measure() -> Iterator[Row]:
     with (
         contextlib.closing(Postgres(durable=True)) as postgres,
         server(database_url=postgres.new_database()) as team,
@@ -50,7 +50,7 @@ def measure() -> Iterator[str]:
         [step for step, _ in points] == list(range(POINTS_A_SECOND * SECONDS)) for points in seen
     )
     slow = statistics.quantiles([delay for points in seen for _, delay in points], n=20)[-1]
-    yield row(
+    yield (
         f"{RUNS} runs at {POINTS_A_SECOND} points a second, with {RUNS} viewers, for {SECONDS} s",
         f"{'nothing' if whole else 'POINTS'} lost; 95% within {slow:.2f} s",
     )

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainprobe as tp
-from benchmarks.speed import row
+from benchmarks.speed import Row
 from trainprobe.engine.devices import choose_device
 from trainprobe.measure.memory import PeakMemory, host_in_use
 
@@ -55,7 +55,7 @@ def _peak(what: str) -> int:
     return peak.on_device - before
 
 
-def measure() -> Iterator[str]:
+def measure() -> Iterator[Row]:
     def peak(what: str) -> int:
         # Freed tensors then go back to the system at once, as they do on a GPU.
         environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
@@ -65,7 +65,7 @@ def measure() -> Iterator[str]:
     for steps in (0, 3):
         ratio = peak(str(steps)) / bare
         what = f"a checkup's peak memory with `after_steps={steps}`, against a bare step's"
-        yield row(what, f"{ratio:.2f}x ({bare / 2**20:,.0f} MiB)")
+        yield what, f"{ratio:.2f}x ({bare / 2**20:,.0f} MiB)"
 
 
 if __name__ == "__main__":

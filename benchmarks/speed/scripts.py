@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 
 import trainprobe as tp
-from benchmarks.speed import row
+from benchmarks.speed import Row
 
 STEPS, ROUNDS = 40, 15
 WIDTHS = (128, 288)
@@ -54,7 +54,7 @@ LOOPS = {
 }
 
 
-def measure() -> Iterator[str]:
+def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "train.py")
         for width, (source, loop) in itertools.product(WIDTHS, LOOPS.items()):
@@ -62,14 +62,14 @@ def measure() -> Iterator[str]:
             pairs = [(_probed_step(file), _own_step(file)) for _ in range(ROUNDS)]
             ratio = statistics.median(probed / own for probed, own in pairs)
             step = 1000 * statistics.median(own for _, own in pairs)
-            yield row(
+            yield (
                 f"a probed step against the script's own, on {source}",
                 f"{ratio:.2f}x ({step:.1f} ms steps)",
             )
         file.write_text(f"width = 32{SET_UP}for epoch in range(5):\n    {LOOPS['a DataLoader']}")
         starts.clear()
         tp.run(file, tp.Checkup())
-        yield row("a script's starts in a checkup", str(len(starts)))
+        yield "a script's starts in a checkup", str(len(starts))
 
 
 def _probed_step(file: Path) -> float:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.speed import row, seconds, server
+from benchmarks.speed import Row, seconds, server
 from tests.support import eventually
 from tests.support.toys import SOURCE
 
 BUDGET, STEPS, PAUSE = 20, 256, 0.2
 
 
-def measure() -> Iterator[str]:
+def measure() -> Iterator[Row]:
     with ThreadPoolExecutor() as both:  # they mostly sleep
         one, four = both.map(_seconds_on, (1, 4))
     measured = f"{one / four:.1f}x sooner ({four:.0f} s against {one:.0f} s)"
-    yield row(f"a study of {BUDGET} runs, on four slots against one", measured)
+    yield f"a study of {BUDGET} runs, on four slots against one", measured
 
 
 def _seconds_on(slots: int) -> float:

@@ -8,8 +8,7 @@ from functools import partial
 import torch
 
 import trainprobe as tp
-from benchmarks import monitor
-from benchmarks.speed import library, memory
+from benchmarks.speed import library, memory, monitor
 from tests.gpu import checks
 from tests.support.toys import codes
 from trainprobe.options import PROBES
@@ -31,7 +30,7 @@ def work():
         for kind in PROBES:
             yield f"{kind} on {example}", partial(probe_an_example, kind, example)
     yield "the engine's overhead", lambda: print(library.range_test())
-    yield "a monitor's overhead", partial(monitor.main, ["--device", "cuda"])
+    yield "a monitor's overhead", lambda: print(*monitor.measure(), sep="\n")
     yield "a checkup's memory", lambda: print(*memory.measure(), sep="\n")
 
 

@@ -1,23 +1,24 @@
-"""What a `Monitor` adds to a training step. Run as `python -m benchmarks.monitor`.
+"""What a `Monitor` adds to a training step.
 
 One model is stepped in turn by three optimizers: one bare, one monitored on every step and one at
 the default interval. They take their turns in random order, so a busy machine slows all alike.
 """
 
-import argparse
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from benchmarks.accuracy.models import Transformer, token_loss
+from benchmarks.speed import Row
+from trainprobe.engine.devices import choose_device
 from trainprobe.stats import Monitor
 
-WARMUP_ROUNDS = 3
+WARMUP_ROUNDS, ROUNDS = 3, 150
 
 
 class Timing(NamedTuple):
@@ -46,7 +47,7 @@ def timed_step(model: nn.Module, optimizer: torch.optim.Optimizer, text: Tensor)
     return Timing(ended - began, ended - stepping)
 
 
-def measure(rounds: int, device: torch.device) -> dict[str, list[Timing]]:
+def timed_steps(device: torch.device) -> dict[str, list[Timing]]:
     torch.manual_seed(0)
     model = Transformer(256, 4, 64).to(device)
     names = ["bare", "every step", "default interval"]
@@ -57,7 +58,7 @@ def measure(rounds: int, device: torch.device) -> dict[str, list[Timing]]:
         Monitor(model, optimizers["every step"], every=1),
         Monitor(model, optimizers["default interval"]),
     ):
-        for _ in range(WARMUP_ROUNDS + rounds):
+        for _ in range(WARMUP_ROUNDS + ROUNDS):
             text = torch.randint(128, (16, 65), device=device)
             for name in order.sample(names, len(names)):
                 timings[name].append(timed_step(model, optimizers[name], text))
@@ -70,23 +71,14 @@ def slowdown(extra_seconds: list[float], bare_seconds: float) -> str:
     return f"{1 + statistics.fmean(extra_seconds) / bare_seconds:.3f}x ± {error / bare_seconds:.3f}"
 
 
-def main(given: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=150, help="best a multiple of 50")
-    parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
-    arguments = parser.parse_args(given)
-    if arguments.rounds < 50:
-        parser.error("--rounds should be 50 or more, to hold a whole default interval")
-    timings = measure(arguments.rounds, arguments.device)
+def measure() -> Iterator[Row]:
+    device = choose_device("auto", nn.Identity())
+    timings = timed_steps(device)
     bare = timings.pop("bare")
     seconds = statistics.fmean(step.whole for step in bare)
-    print(f"bare step: {1000 * seconds:.1f} ms on {arguments.device}; ± is one standard error")
+    yield "a bare step", f"{1000 * seconds:.1f} ms on {device}"
     for name, steps in timings.items():
         pairs = list(zip(steps, bare, strict=True))
         whole = slowdown([a.whole - b.whole for a, b in pairs], seconds)
         inside = slowdown([a.in_optimizer - b.in_optimizer for a, b in pairs], seconds)
-        print(f"{name}: {whole} by whole steps, {inside} by the time in optimizer.step()")
-
-
-if __name__ == "__main__":
-    main()
+        yield name, f"{whole} by whole steps, {inside} by the time in `optimizer.step()`"
