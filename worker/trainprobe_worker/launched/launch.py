@@ -66,6 +66,7 @@ class Launch:
         owner = user.pw_uid if (user := environment.user) else None
         with contextlib.ExitStack() as stack:
             inbox = stack.enter_context(contextlib.closing(Inbox(socket, self.sender.send)))
+            self.supervisor.reported = lambda: inbox.failure
             for each in (folder, socket.parent):
                 environment.hand_over(each)
             threads = stack.enter_context(ThreadPoolExecutor(THREADS))
@@ -80,10 +81,6 @@ class Launch:
             stack.callback(keeper.close)
             outcome = self._execute(self._spec(job, folder, cwd, output))
             self._store_the_rest(keeper, files)
-        if outcome.failure and (raised := inbox.failure):
-            status = outcome.failure.cause.partition(". ")[0]
-            outcome.failure.cause = f"{status}. {raised.cause}"
-            outcome.failure.traceback = raised.traceback or outcome.failure.traceback
         return outcome
 
     @property

@@ -13,16 +13,21 @@ from trainprobe_client.capture.console import Lines
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import Console
 from trainprobe_worker import crashes
+from trainprobe_worker.launched.console_failure import (
+    TAIL_CHARACTERS,
+    explain_exit,
+    with_last_lines,
+)
 from trainprobe_worker.messages import Message
 from trainprobe_worker.supervisor import TICK_SECONDS, Supervisor
-
-_LAST_CHARACTERS, _LAST_LINES = 20_000, 30
 
 
 class CommandSupervisor(Supervisor):
     def __init__(self, *watching: Any) -> None:
         super().__init__(*watching)
         self.on_tick: Callable[[], None] = lambda: None
+        #: The exception that `track` saw in the command, if any.
+        self.reported: Callable[[], Failure | None] = lambda: None
         #: When a signal that it did not handle ended it, perhaps in the middle of a write.
         self.cut_at: float | None = None
         self._lines, self._tail = Lines(), ""
@@ -45,7 +50,7 @@ class CommandSupervisor(Supervisor):
 
     def _pass_on(self, *, everything: bool) -> None:
         if text := self._lines.take(everything):
-            self._tail = (self._tail + text)[-_LAST_CHARACTERS:]
+            self._tail = (self._tail + text)[-TAIL_CHARACTERS:]
             super()._print(text)
 
     def _last_text(self) -> str:
@@ -62,15 +67,12 @@ class CommandSupervisor(Supervisor):
         if code < 0:
             self.cut_at = time.time()
             return self._stopped(crashes.cause_of_exit(code))
-        return self._stopped(f"The command exited with status {code}")
+        self._pass_on(everything=True)
+        return Outcome(state="failed", failure=explain_exit(code, self._tail, self.reported()))
 
     def _stopped(self, cause: str, remedy: str = "") -> Outcome:
         self._pass_on(everything=True)
-        lines = self._tail.rstrip().split("\n")[-_LAST_LINES:]
-        if not remedy and lines[-1].strip():
-            remedy = f"Its last line: {lines[-1].strip()[:500]}"
-        failure = Failure(cause=f"{cause}. {remedy}".strip(), traceback="\n".join(lines))
-        return Outcome(state="failed", failure=failure)
+        return Outcome(state="failed", failure=with_last_lines(cause, self._tail, remedy))
 
     def _ask_to_stop(self, outcome: Outcome) -> None:
         """Only the topmost processes are told: a DataLoader's worker that died of the signal would
