@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainprobe import Report
+from trainprobe.redaction import redact
 from trainprobe.reporting import events
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.provenance import provenance
@@ -15,7 +16,6 @@ from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import Refused
 from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
-from trainprobe_common.redaction import redact
 from trainprobe_common.schemas import JobEvent, checked, new_run_id
 
 _CELLS_PER_EVENT = 20_000

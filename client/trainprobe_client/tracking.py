@@ -15,6 +15,7 @@ from typing import Any, Self
 from trainprobe import OptionError
 from trainprobe.failure import Failure
 from trainprobe.home import data_folder
+from trainprobe.redaction import Mask, secret_values
 from trainprobe.reporting.events import AnyEvent, Finding, Rows
 from trainprobe.reporting.wire import storable
 from trainprobe_client.capture import ranks
@@ -32,7 +33,6 @@ from trainprobe_common import limits
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import SegmentStart
-from trainprobe_common.redaction import Mask, secret_values
 from trainprobe_common.schemas import ALERT, RELATIVE_STEP, RUN_ID, Config, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from trainprobe_common.redaction import redact_text
+from trainprobe.redaction import redact_text
 from trainprobe_server.services import Services
 from trainprobe_server.store import alerts
 from trainprobe_server.store.models import Alert

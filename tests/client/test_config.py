@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from trainprobe.redaction import redact_arguments, redact_text
 from trainprobe_client.capture.config import as_settings
 from trainprobe_common.protocol import SegmentStart
-from trainprobe_common.redaction import redact_arguments, redact_text
 
 FIELDS = {"width": 5, "api_key": "hush"}
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.api import sqlite_only
+from trainprobe.redaction import Mask
 from trainprobe_client import track
 from trainprobe_client.capture.console import ConsoleCap
 from trainprobe_common import limits
-from trainprobe_common.redaction import Mask
 
 
 def text_of(events):

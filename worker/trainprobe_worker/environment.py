@@ -13,7 +13,7 @@ from typing import Any
 
 from trainprobe import OptionError, __version__
 from trainprobe.options import PROBES
-from trainprobe_common.redaction import secret_values
+from trainprobe.redaction import secret_values
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 

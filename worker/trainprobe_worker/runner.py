@@ -11,6 +11,7 @@ from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
+from trainprobe.redaction import Mask
 from trainprobe_client.files.downloading import download
 from trainprobe_client.sending.delivery import send_abandoned
 from trainprobe_client.sending.sender import EventSender
@@ -20,7 +21,6 @@ from trainprobe_common.broker import slot_key
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError, Unreachable
 from trainprobe_common.protocol import Assignment, Claim, Outcome, Segment, Slot
-from trainprobe_common.redaction import Mask
 from trainprobe_common.stored_files import stored_at
 from trainprobe_worker import orphans, workspace
 from trainprobe_worker.devices import outside_use

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterable
 
 from trainprobe.failure import Failure
+from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCap
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_common.protocol import Assignment, Outcome
-from trainprobe_common.redaction import Mask
 from trainprobe_common.schemas import Console
 from trainprobe_worker import crashes
 from trainprobe_worker.messages import CommandSpec, Done, JobSpec, Message, Ready

@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel, SecretBytes, SecretStr
 
+from trainprobe.redaction import MASKED, redact
 from trainprobe.reporting.wire import storable
 from trainprobe_common import limits
-from trainprobe_common.redaction import MASKED, redact
 
 log = logging.getLogger(__name__)
 _DEEPEST = limits.JSON_DEPTH - 4

@@ -7,8 +7,8 @@ import time
 from collections import deque
 from typing import Any
 
+from trainprobe.redaction import Mask
 from trainprobe_common import limits
-from trainprobe_common.redaction import Mask
 from trainprobe_common.schemas import Console
 
 _TAIL_CHARACTERS = 50_000

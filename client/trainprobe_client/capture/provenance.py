@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from trainprobe import __version__
+from trainprobe.redaction import MASKED, redact_arguments, secrets_in
 from trainprobe.reporting.wire import storable
 from trainprobe_client.bundle import git_state
-from trainprobe_common.redaction import MASKED, redact_arguments
 
 _LIBRARIES = ("torch", "numpy", "lightning", "transformers")
 
@@ -18,9 +18,8 @@ _LIBRARIES = ("torch", "numpy", "lightning", "transformers")
 def provenance(secrets: set[str] | None = None) -> dict[str, Any]:
     """The values of the command's secret flags are added to `secrets`."""
     arguments = redact_arguments(sys.orig_argv)
-    for given, shown in zip(sys.orig_argv, arguments, strict=True):
-        if secrets is not None and shown.endswith(MASKED):
-            secrets.add(given.removeprefix(shown.removesuffix(MASKED)))
+    if secrets is not None:
+        secrets |= secrets_in(sys.orig_argv)
     # The mask is no part of the command, so it needs no quotes.
     command = " ".join(each if MASKED in each else shlex.quote(each) for each in arguments)
     found = {

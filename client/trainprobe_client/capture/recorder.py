@@ -3,10 +3,10 @@
 import math
 import time
 
+from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCapture
 from trainprobe_client.capture.metrics import MetricLog
 from trainprobe_client.gpus import read_gpus
-from trainprobe_common.redaction import Mask
 from trainprobe_common.schemas import JobEvent, Metrics
 
 _SAMPLE_SECONDS = 10

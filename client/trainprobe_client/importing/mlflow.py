@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from trainprobe import OptionError
 from trainprobe.errors import suggest
+from trainprobe.redaction import redact_text
 from trainprobe.reporting.events import Rows
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.metrics import metric_name
@@ -23,7 +24,6 @@ from trainprobe_client.importing.sending import Import, PartWriter, digest
 from trainprobe_client.transport import run_path
 from trainprobe_common import mlflow
 from trainprobe_common.errors import ClientError, Refused
-from trainprobe_common.redaction import redact_text
 from trainprobe_common.schemas import Labels, as_name
 from trainprobe_common.stored_files import FileChanges, NewFile, check_name
 

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from trainprobe import OptionError
+from trainprobe.redaction import redact_text
 from trainprobe_client.importing.sending import Import
-from trainprobe_common.redaction import redact_text
 
 _MLFLOW_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -9,9 +9,9 @@ from pydantic_core import to_json
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
+from trainprobe.redaction import redact
 from trainprobe_common import mlflow
 from trainprobe_common.protocol import Outcome
-from trainprobe_common.redaction import redact
 from trainprobe_common.schemas import Metrics, as_name, new_run_id
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import experiments

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import fsspec
 
-from trainprobe_common.redaction import redact_text
+from trainprobe.redaction import redact_text
 from trainprobe_server.errors import StartupError, Unavailable
 
 

@@ -5,9 +5,9 @@ import time
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from trainprobe.redaction import redact
 from trainprobe_common.imports import ImportBatch
 from trainprobe_common.protocol import Outcome
-from trainprobe_common.redaction import redact
 from trainprobe_server.errors import Conflict, Gone
 from trainprobe_server.store import (
     alerts,

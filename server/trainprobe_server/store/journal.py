@@ -8,9 +8,9 @@ from pydantic_core import PydanticSerializationError
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
+from trainprobe.redaction import redact
 from trainprobe.reporting import events
 from trainprobe_common import limits
-from trainprobe_common.redaction import redact
 from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateChanged, TrialEnded
 from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store import alerts, params, pending, replay, trials

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from trainprobe.redaction import redact_arguments
 from trainprobe_common import limits
-from trainprobe_common.redaction import redact_arguments
 from trainprobe_common.schemas import Code, Launch
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Forbidden, Invalid

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from trainprobe.redaction import redact
 from trainprobe_common import limits
-from trainprobe_common.redaction import redact
 from trainprobe_common.schemas import as_name
 from trainprobe_server.store import params
 from trainprobe_server.store.models import Run, Tag

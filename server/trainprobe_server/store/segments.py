@@ -7,10 +7,10 @@ import time
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from trainprobe.redaction import redact
 from trainprobe.reporting.events import Rows
 from trainprobe_common import limits
 from trainprobe_common.protocol import EventBatch, Segment, SegmentStart
-from trainprobe_common.redaction import redact
 from trainprobe_server.errors import Conflict, Gone, NotYet
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store import findings, leases, lifecycle, params, runs

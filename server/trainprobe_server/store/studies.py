@@ -9,13 +9,13 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from trainprobe import examples
+from trainprobe.redaction import redact_arguments
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.space import check_params, parse_space
 from trainprobe.tuning import report
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
-from trainprobe_common.redaction import redact_arguments
 from trainprobe_common.schemas import ENDED, Code
 from trainprobe_common.studies import SEED, CommandStudy, placeholders, stray_placeholders
 from trainprobe_server.errors import Conflict, Invalid

@@ -9,13 +9,13 @@ from sqlalchemy.orm import Session
 from trainprobe.errors import suggest
 from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED
+from trainprobe.redaction import redact_arguments
 from trainprobe.reporting.events import Recipe
 from trainprobe.space import Settings
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
-from trainprobe_common.redaction import redact_arguments
 from trainprobe_common.schemas import ENDED, Labels, Terms, new_run_id
 from trainprobe_common.studies import SEED, filled
 from trainprobe_server.store import lifecycle, params, runs, stitching, trials

@@ -1,7 +1,8 @@
 """The one rule for what is a secret, applied to settings, commands, output and tracebacks."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 MASKED = "[masked]"
@@ -36,6 +37,10 @@ _ISSUED = re.compile(
     | (?<=PRIVATE[ ]KEY-----)(?:(?:\s|\\n)+[A-Za-z0-9+/=]{8,})+""",
     re.VERBOSE,
 )
+_ISSUERS = (
+    *("hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xox", "sk-", "AIza"),
+    *("wandb_v1_", "eyJ", "hooks.slack", "discord.com", "PRIVATE KEY"),
+)
 _AS_USER = re.compile(r"(?<=https://)[^\s/:@]{16,500}(?=@)")
 _BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
 _ASSIGNMENT = re.compile(
@@ -44,6 +49,11 @@ _ASSIGNMENT = re.compile(
     (?P<value>"[^"\n]{0,2000}"|'[^'\n]{0,2000}'|[^\s&,;"')}]+)""",
     re.IGNORECASE | re.VERBOSE,
 )
+# Only a line with one of these can assign a secret. Each is far quicker to find than the above.
+_HINTS = [
+    *map(re.compile, (b"secret", b"credential", b"authorization", b"cookie", b"pass.?[wp]")),
+    *(re.compile(end + b"(?![a-z])") for end in b"token key auth pass pwd? sig(nature)?".split()),
+]
 
 
 def is_secret(name: str, value: object = "text") -> bool:
@@ -71,8 +81,24 @@ def redact_text(text: str) -> str:
     >>> redact_text("at postgresql://me:hunter2@db/x?api_key=abc&page=2")
     'at postgresql://me:[masked]@db/x?api_key=[masked]&page=2'
     """
-    text = _IN_URL.sub(rf"\1{MASKED}", text)
-    text = _BEARER.sub(MASKED, _AS_USER.sub(MASKED, _ISSUED.sub(MASKED, text)))
+    if any(issuer in text for issuer in _ISSUERS):
+        text = _ISSUED.sub(MASKED, text)
+    if "://" in text and "@" in text:
+        text = _AS_USER.sub(MASKED, _IN_URL.sub(rf"\1{MASKED}", text))
+    if "Bearer " in text:
+        text = _BEARER.sub(MASKED, text)
+    lowered = text.encode("ascii", "replace").lower()
+    hints = sorted(found.start() for hint in _HINTS for found in hint.finditer(lowered))
+    pieces, copied = [], 0
+    for hint in hints:
+        if hint >= copied:
+            start, end = text.rfind("\n", 0, hint) + 1, text.find("\n", hint) + 1 or len(text)
+            pieces += [text[copied:start], _redact_assignments(text[start:end])]
+            copied = end
+    return "".join([*pieces, text[copied:]])
+
+
+def _redact_assignments(text: str) -> str:
     pieces, copied, searched = [], 0, 0
     while found := _ASSIGNMENT.search(text, searched):
         searched = found.start("value")  # a harmless value may hold a secret of its own
@@ -110,6 +136,37 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
         else:
             redacted.append(redact_text(argument))
     return redacted
+
+
+def secrets_in(arguments: Sequence[str]) -> set[str]:
+    """The values that `redact_arguments` hides.
+
+    >>> sorted(secrets_in(["--api-key", "a b", "token=cde", "redis://me:fg@host", "--lr", "1"]))
+    ['a b', 'cde', 'fg']
+    """
+    found: set[str] = set()
+    for given, shown in zip(arguments, redact_arguments(arguments), strict=True):
+        pattern = "(.*?)".join(map(re.escape, shown.split(MASKED)))
+        if shown != given and (hidden := re.fullmatch(pattern, given, re.DOTALL)):
+            found.update(hidden.groups())
+    return found
+
+
+def restore_arguments(masked: Sequence[str], original: Sequence[str]) -> list[str]:
+    """Put the secrets of an earlier command into one that was made from its masked form.
+
+    >>> restore_arguments(["--lr", "2", "--api-key", MASKED], ["--api-key", "abc", "--lr", "1"])
+    ['--lr', '2', '--api-key', 'abc']
+    """
+
+    def places(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+        pairs = zip(["", *words], words, strict=False)
+        return ((before if word == MASKED else "", word) for before, word in pairs)
+
+    hidden = defaultdict[tuple[str, str], deque[str]](deque)
+    for place, word in zip(places(redact_arguments(original)), original, strict=True):
+        hidden[place].append(word)
+    return [hidden[at].popleft() if hidden[at] else at[1] for at in places(masked)]
 
 
 def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[str, Any]:
@@ -161,6 +218,14 @@ class Mask:
         for secret in self._secrets:
             text = text.replace(secret, MASKED)
         return redact_text(text)
+
+    def json(self, value: Any) -> Any:
+        """Every text in a JSON value."""
+        if isinstance(value, Mapping):
+            return {key: self.json(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.json, value))
+        return self.whole(value) if isinstance(value, str) else value
 
     def piece(self, text: str) -> str:
         """Holds back an ending that could be the start of a known secret."""
