@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: run test test-gpu bench lint format
+.PHONY: run test test-full test-gpu bench lint format
 
 run: .venv/.installed  ## Start the server and a worker, and open the dashboard
 	@exec $(BIN)/trainprobe up $(ARGS)
 
-test: .venv/.installed-dev  ## Run the tests
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+test: .venv/.installed-dev  ## Run the tests, except those of test-full
+	$(PYTEST) -m 'not full' $(ARGS)
+
+test-full: .venv/.installed-dev  ## Run the other tests: installs, docker compose, S3 and fuzzing
+	$(PYTEST) -m full $(ARGS)
 
 test-gpu:  ## Check and measure on a GPU. Needs only the library's dependencies, and installs nothing
 	PYTHONPATH=probes $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu

@@ -55,6 +55,7 @@ def test_an_unchanged_piece_is_stored_once_and_deleting_frees_it(api):
     assert objects(api) == []
 
 
+@pytest.mark.full
 @sqlite_only
 def test_files_lie_in_s3(make_api, s3, monkeypatch):
     for name, value in s3.items():

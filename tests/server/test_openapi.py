@@ -1,5 +1,6 @@
 """Generated requests for every operation in the OpenAPI document. None may draw a 500."""
 
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ def as_bytes(_context, value):
     return getattr(value, "data", None) or repr(value).encode()
 
 
+@pytest.mark.full
 @postgres_only  # the stricter of the two
 def test_no_generated_request_breaks_the_server(api, webhook):
     run_id, attempt = api.submit(example=None, source="x = 1"), api.claim()

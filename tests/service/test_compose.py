@@ -15,6 +15,7 @@ from tests.support.backends import Redis
 from tests.support.service import Daemon, clean_environment
 from trainprobe_client import Client
 
+pytestmark = pytest.mark.full
 FILES = ["-f", "docker-compose.yml", "-f", "docker-compose.gpu.yml"]
 
 

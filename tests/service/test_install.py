@@ -8,9 +8,13 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT, need_program
 from tests.support.service import Laptop, trainprobe
 from trainprobe.workloads.project import project_files
+
+pytestmark = pytest.mark.full
 
 
 def install(folder, requirement):
