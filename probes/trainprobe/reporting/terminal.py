@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich import progress
 from rich.console import Console
@@ -12,11 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from trainprobe.reporting import events
+from trainprobe.reporting.fold import ReportData
 from trainprobe.reporting.wire import Scalar
 from trainprobe.words import chance, duration, number, size
-
-if TYPE_CHECKING:
-    from trainprobe.reporting.report import Report
 
 _IN_UNITS: dict[str, Callable[[float], str]] = {
     "bytes": size,
@@ -34,7 +31,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text(_ESCAPES.sub("", text), style)
 
 
-def print_report(report: "Report", console: Console | None = None) -> None:
+def print_report(report: ReportData, console: Console | None = None) -> None:
     """The answer comes last, where the eye lands."""
     console = console or Console()
     values = Table.grid(padding=(0, 2))
