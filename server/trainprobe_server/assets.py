@@ -13,7 +13,14 @@ from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Shared
 
 router = APIRouter(include_in_schema=False)
-_FOR_SIGN_IN = {"report.css", "app.css", "icon.svg", "theme.js", "login.js", "api.js"}
+_FOR_SIGN_IN = {
+    "lib/api.js",
+    "lib/app.css",
+    "lib/icon.svg",
+    "lib/theme.js",
+    "login/login.js",
+    "report/report.css",
+}
 
 
 def _folder_of(package: str) -> Path:
@@ -24,18 +31,19 @@ def _folder_of(package: str) -> Path:
 
 @cache
 def _assets() -> dict[str, Path]:
+    """By path under /static. `report/` has the library's scripts, which draw saved reports too."""
+    pages = (Path(__file__).parent / "static").glob("*/*")
+    report = (_folder_of("trainprobe") / "reporting" / "static").iterdir()
     swagger = _folder_of("fastapi_offline") / "static"
-    files = [
-        *(_folder_of("trainprobe") / "reporting" / "static").iterdir(),
-        *(Path(__file__).parent / "static").iterdir(),
-        plotly_script(),
-        swagger / "swagger-ui-bundle.js",
-        swagger / "swagger-ui.css",
-    ]
-    return {file.name: file for file in files}
+    others = (plotly_script(), swagger / "swagger-ui-bundle.js", swagger / "swagger-ui.css")
+    return (
+        {f"{file.parent.name}/{file.name}": file for file in pages}
+        | {f"report/{file.name}": file for file in report}
+        | {file.name: file for file in others}
+    )
 
 
-@router.get("/static/{name}")
+@router.get("/static/{name:path}")
 def asset(name: str, request: Request, bearer: Bearer, services: Shared) -> Response:
     if name not in _FOR_SIGN_IN:
         authenticate(request, bearer, services)

@@ -141,7 +141,7 @@ def test_editing_exporting_and_deleting(page, api):
         "HTML": b"<!doctype",
         "PNG": b"\x89PNG",
     }.items():
-        page.get_by_text("Export").click()
+        page.get_by_text("Export", exact=True).click()
         with page.expect_download() as download:
             page.get_by_text(kind, exact=True).click()
         assert download.value.path().read_bytes().startswith(start)

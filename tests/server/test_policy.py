@@ -23,7 +23,7 @@ POLICY = {
     "GET /account": READERS,
     "GET /docs": READERS,
     "GET /openapi.json": READERS,
-    "GET /static/{name}": READERS | {"worker"},
+    "GET /static/{name:path}": READERS | {"worker"},
     "POST /api/v1/runs": WRITERS,
     "POST /api/v1/launches": WRITERS,
     "POST /api/v1/studies": WRITERS,
@@ -97,7 +97,7 @@ def test_each_route_admits_whom_the_table_says(api):
         tokens = {role: accounts.issue(session, user, "test") for role, user in users.items()}
     for route, allowed in POLICY.items():
         verb, path = route.split()
-        url = api.url + re.sub(r"{\w+}", "1", path)
+        url = api.url + re.sub(r"{.+?}", "1", path)
         body = {"sequence": 1} if verb != "GET" else None
         for role in ANYONE:
             answer = api.http.request(verb, url, json=body, headers=bearer(tokens.get(role, "x")))

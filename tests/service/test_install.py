@@ -38,7 +38,7 @@ def test_the_wheel_runs_the_main_job(tmp_path):
         arguments = ["submit", "lr-range", "fashion", "--json"]
         done = trainprobe(*arguments, cwd=tmp_path, env=laptop.env, command=command)
         assert 1e-3 < json.loads(done.stdout)["values"]["lr"] < 0.1
-        for path in ("/", "/static/figure.js", "/static/plotly.min.js"):
+        for path in ("/", "/static/report/figure.js", "/static/plotly.min.js"):
             assert laptop.http.get(path).status_code == 200
         [job] = laptop.daemon.running("trainprobe_worker.slot")
         assert Path(job.cmdline()[0]).is_relative_to(tmp_path)

@@ -1,0 +1,240 @@
+// Comparing runs. The list on the left is the legend of every chart.
+
+import { allFromAddress, fromAddress, listFromAddress, toAddress } from "../lib/address.js";
+import { api, keepFresh, notifyOf } from "../lib/api.js";
+import { Board, seriesSource, smoothingQuery } from "../lib/board.js";
+import { colourOf, colourTogether, swatch } from "../lib/colours.js";
+import { columnLabel, isParam, mainFirst } from "../lib/columns.js";
+import { parallelCoordinates } from "../lib/parallel.js";
+import { isTraining, options, part } from "../lib/widgets.js";
+import { fillIfChanged, h } from "../report/dom.js";
+import { readReport } from "../report/fold.js";
+import { formatValue } from "../report/format.js";
+import { bandedCharts, groupsOf } from "./bands.js";
+import { differences, differing, isSetting } from "./differences.js";
+import { answerChart, overlaidCharts } from "./overlay.js";
+
+const MOST = 200;
+const [MOST_METRICS, LINES_IN_ALL] = [12, 800];
+const BUCKETS_IN_ALL = 10_000;
+const board = new Board(() => refresh());
+const views = new Map();
+const notes = new Set();
+const list = (query) => api(`/runs?${new URLSearchParams(query)}`);
+let runs = [];
+let groups = new Map();
+let chosen = [...new Set(listFromAddress("runs"))];
+
+part("overlay").append(board.element);
+const refresh = keepFresh(load);
+board.element.addEventListener("input", ({ target }) => target.type === "search" && refresh());
+part("find").addEventListener("input", () => showLegend().catch(notifyOf));
+
+// One stream for each run would use up the browser's six connections, so this page polls.
+async function load() {
+  await keepWithinLimit();
+  const asked = chosen;
+  const ids = asked.map((id) => ["id", id]);
+  const choices = ids.length ? await api(`/columns?${new URLSearchParams(ids)}`) : null;
+  const plotted = fromAddress("value").replace(/^(?!(last|min|max)\.)(?=.)/, "last.");
+  const main = [...(choices?.usual ?? []).filter((column) => !isParam(column)), plotted];
+  const columns = ["params.*", ...main.filter(Boolean)].map((column) => ["columns", column]);
+  const found = ids.length ? (await list([...ids, ...columns, ["limit", MOST]])).runs : [];
+  if (asked !== chosen) return;
+
+  runs = asked.flatMap((id) => found.filter((run) => run.id === id));
+  if (runs.length < asked.length) {
+    notes.add("Runs that do not exist any more are left out.");
+    choose(runs.map((run) => run.id));
+  }
+  const rows = runs.map(rowOf);
+  groups = groupsOf(rows, allFromAddress("by"));
+  colourTogether(groups.size ? [...groups.values()] : chosen.map((id) => [id]));
+  fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
+  const answer = showSummaries(rows, choices?.metrics ?? [], plotted);
+  await Promise.all([showLegend(), loadViews(chartedMetrics(choices?.metrics ?? []))]);
+  showCharts(answer);
+}
+
+async function keepWithinLimit() {
+  let total = chosen.length;
+  if (fromAddress("group")) {
+    const page = await list({ group: fromAddress("group"), order: "asc", limit: MOST });
+    choose(page.runs.map((run) => run.id));
+    total = page.total;
+  }
+  if (total <= MOST) return;
+  choose(chosen.slice(0, MOST));
+  notes.add(
+    `Only the first ${MOST} of ${formatValue(total)} runs are compared, so the best may be ` +
+      "missing. Sort them in the list of runs, and tick the ones on top.",
+  );
+}
+
+function choose(ids) {
+  chosen = ids;
+  toAddress({ runs: ids.join(","), group: "" });
+}
+
+/** Hundreds of metrics of hundreds of runs would be millions of points. None stands for all. */
+function chartedMetrics(all) {
+  const most = Math.min(MOST_METRICS, Math.ceil(LINES_IN_ALL / runs.length));
+  const isMany = all.length > most && runs.some(isTraining);
+  const wanted = fromAddress("charts").toLowerCase();
+  const found = isMany ? all.filter((name) => name.toLowerCase().includes(wanted)) : [];
+  const note =
+    `${most} of ${formatValue(found.length)} metrics are drawn, the losses and scores ` +
+    "first. Filter the charts to see others.";
+  fillIfChanged(part("more"), note, () => found.length > most && note);
+  return isMany ? (found.length ? found : all).toSorted(mainFirst).slice(0, most) : [];
+}
+
+/** Fetches the runs that have changed, and those that were thinned in another way. */
+async function loadViews(metrics) {
+  const buckets = Math.min(500, Math.ceil(BUCKETS_IN_ALL / runs.length));
+  const query = new URLSearchParams({ buckets, means: groups.size > 0, ...smoothingQuery() });
+  const versionOf = (cursor, view) => `${cursor} ${metrics} ${view?.thinned.length === 0 || query}`;
+  const stale = runs.filter(
+    ({ id, cursor }) => views.get(id)?.version !== versionOf(cursor, views.get(id)),
+  );
+  if (!stale.length) return;
+  const ids = new URLSearchParams([
+    ...stale.map(({ id }) => ["id", id]),
+    ...metrics.map((name) => ["metric", name]),
+  ]);
+  for (const [id, view] of Object.entries(await api(`/curves?${query}&${ids}`))) {
+    const version = versionOf(view.cursor, view);
+    views.set(id, { ...view, run: { id }, report: readReport(view.report), version });
+  }
+}
+
+async function showLegend() {
+  const q = part("find").value;
+  const others = await list({ q }).catch((error) => {
+    if (error.status !== 422) throw error;
+    return { runs: [], notes: error.problems.map(({ msg }) => `${msg}.`) };
+  });
+  if (q !== part("find").value) return;
+  const listed = [...runs, ...others.runs.filter((run) => !chosen.includes(run.id))];
+  const item = (run) => {
+    const on = chosen.includes(run.id);
+    const onchange = ({ target }) => {
+      choose([...chosen.filter((id) => id !== run.id), ...(target.checked ? [run.id] : [])]);
+      refresh();
+    };
+    const box = {
+      type: "checkbox",
+      id: `tick-${run.id}`,
+      checked: on,
+      disabled: !on && chosen.length >= MOST,
+      style: `accent-color: ${colourOf(run.id)}`,
+      onchange,
+    };
+    const about = h("small", {}, `${run.probe.kind} · ${run.state}`);
+    return h("li", {}, h("label", {}, h("input", box), h("span", {}, run.name, about)));
+  };
+  const focused = document.activeElement.id;
+  const shown = [
+    chosen.map(colourOf),
+    chosen,
+    others.notes,
+    listed.map((run) => [run.id, run.name, run.state]),
+  ];
+  fillIfChanged(part("legend"), shown, () => [
+    others.notes.map((note) => h("li", { class: "notes" }, note)),
+    listed.map(item),
+  ]);
+  if (focused) part(focused)?.focus({ preventScroll: true });
+}
+
+function rowOf(run) {
+  const values = Object.entries(run.values).map(([name, value]) => [`last.${name}`, value]);
+  const { kind, ...rest } = run.probe;
+  const options = Object.entries({ probe: kind, ...rest, ...(run.code && { seed: run.seed }) });
+  const settings = options.map(([name, value]) => [`option.${name}`, value]);
+  return { run, cells: { ...run.cells, ...Object.fromEntries([...settings, ...values]) } };
+}
+
+/** All that needs no points. Gives the chart of a metric against a param, if there can be one. */
+function showSummaries(rows, metrics, plotted) {
+  const columns = differing(rows);
+  const table = rows.map(({ run, cells }) => [run.id, run.name, colourOf(run.id), cells]);
+  fillIfChanged(part("differences"), [table, fromAddress("sort"), fromAddress("order")], () =>
+    differences(rows, columns, refresh),
+  );
+
+  const params = columns.filter((column) => isParam(column) && isSetting(rows, column));
+  const isNumeric = (column) => rows.some(({ cells }) => typeof cells[column] === "number");
+  const value = plotted || columns.find((c) => /^(last|min|max)\./.test(c) && isNumeric(c));
+  const param = params.find((column) => column === `params.${fromAddress("param")}`) ?? params[0];
+  const isPossible = Boolean(value && param);
+  fillIfChanged(
+    part("against"),
+    [metrics, params, value, param],
+    () => isPossible && plotControls(metrics, params, value, param),
+  );
+  fillIfChanged(
+    part("parallel"),
+    [table, value],
+    () => isPossible && params.length > 1 && parallelCoordinates(rows, params, value),
+  );
+  const mayGroup = params.length > 0 && runs.some(isTraining);
+  const offered = [...new Set([...(mayGroup ? params : []), ...allFromAddress("by")])];
+  fillIfChanged(part("grouping"), offered, () => offered.length > 0 && groupControls(offered));
+  fillIfChanged(part("groups"), [...groups], () =>
+    [...groups].map(([label, ids]) => h("span", {}, swatch(ids[0]), `${label} (${ids.length})`)),
+  );
+  return isPossible && answerChart(rows, param, value);
+}
+
+function plotControls(metrics, params, value, param) {
+  const select = (key, label, choices, picked) => {
+    const onchange = ({ target }) => {
+      toAddress({ [key]: target.value });
+      board.forgetZoom("answer");
+      refresh();
+    };
+    return h("label", {}, label, h("select", { onchange }, options(choices, picked)));
+  };
+  const summaries = metrics.flatMap((name) => ["last", "min", "max"].map((s) => `${s}.${name}`));
+  const values = [...new Set([value, ...summaries])].map((column) => [column, columnLabel(column)]);
+  const names = params.map(columnLabel).map((name) => [name, name]);
+  return [
+    select("value", "Plot", values, value),
+    select("param", "against", names, columnLabel(param)),
+  ];
+}
+
+function groupControls(params) {
+  const box = (param) => {
+    const onchange = ({ target }) => {
+      const others = allFromAddress("by").filter((each) => each !== param);
+      toAddress({ by: [...others, target.checked && param] });
+      refresh();
+    };
+    const checked = allFromAddress("by").includes(param);
+    return h("label", {}, h("input", { type: "checkbox", checked, onchange }), columnLabel(param));
+  };
+  return [h("span", { class: "muted" }, "Average the runs that share"), params.map(box)];
+}
+
+function showCharts(answer) {
+  const shown = runs
+    .filter(({ id }) => views.has(id))
+    .map((run) => ({ ...views.get(run.id), run }));
+  const sourceOf = (series) => {
+    const [id, ...name] = series.split("/");
+    if (!id)
+      return { table: answer.tables[series], version: JSON.stringify(answer.tables[series]) };
+    return seriesSource(views.get(id), name.join("/"), views.get(id).version);
+  };
+  const charts = Object.entries(overlaidCharts(shown));
+  if (runs.every(isTraining)) charts.sort(([a], [b]) => mainFirst(a, b));
+  const overlaid = Object.fromEntries(charts);
+  const banded = groups.size ? bandedCharts(overlaid, groups, sourceOf) : null;
+  board.show(
+    { ...(answer && { answer: answer.chart }), ...(banded?.charts ?? overlaid) },
+    (series) => banded?.sources.get(series) ?? sourceOf(series),
+    { adjustable: runs.some(isTraining) },
+  );
+}

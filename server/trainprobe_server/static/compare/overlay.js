@@ -1,0 +1,94 @@
+// Several runs as one set of charts. `views` are the answers of /curves, each with its `run`.
+
+import { colourOf } from "../lib/colours.js";
+import { columnLabel } from "../lib/columns.js";
+import { escapeForPlotly, formatSetting } from "../report/format.js";
+
+const MOST_TICKS = 12;
+
+/** A trace's series is named `RUN/series`. Heatmaps and bundles of lines cannot be overlaid. */
+export function overlaidCharts(views) {
+  const charts = new Map();
+  for (const { run, report } of views) {
+    const colour = colourOf(run.id);
+    for (const [name, chart] of Object.entries(report.charts)) {
+      const traces = chart.traces
+        .filter((trace) => !trace.z && !trace.second_axis && trace.style !== "faint")
+        .filter((trace) => !trace.split || trace.style === "points")
+        .map((trace) => ({
+          ...trace,
+          colour,
+          series: `${run.id}/${trace.series}`,
+          label: `${run.name} ${trace.label}`.trim(),
+        }));
+      if (!traces.length) continue;
+      const plain = {
+        ...chart,
+        x: { ...chart.x, span: null },
+        second_y: null,
+        caption: "",
+        legend: false,
+        traces: [],
+        markers: [],
+      };
+      if (!charts.has(name)) charts.set(name, plain);
+      const answers = chart.markers.filter(
+        (marker) => marker.role === "answer" && marker.until == null,
+      );
+      charts.get(name).traces.push(...traces);
+      charts
+        .get(name)
+        .markers.push(
+          ...answers.map((marker) => ({ ...marker, colour, label: "", role: "reference" })),
+        );
+    }
+  }
+  return Object.fromEntries(charts);
+}
+
+/** A metric against a param: a point for each run, and a line through the means at few values. */
+export function answerChart(rows, param, value) {
+  const points = rows
+    .filter(({ cells }) => typeof cells[value] === "number" && cells[param] != null)
+    .sort((a, b) => a.cells[param] - b.cells[param]);
+  const numeric = points.every(({ cells }) => typeof cells[param] === "number");
+  const x = points.map(({ cells }) =>
+    numeric ? cells[param] : escapeForPlotly(formatSetting(cells[param])),
+  );
+  const y = points.map(({ cells }) => cells[value]);
+  const isWide = (all) => Math.min(...all) > 0 && Math.max(...all) >= 4 * Math.min(...all);
+  const trace = { x: "x", y: "y", style: "points" };
+  const alike = Map.groupBy(y, (_, at) => x[at]);
+  const means = [...alike.values()].map(
+    (all) => all.reduce((sum, each) => sum + each) / all.length,
+  );
+  return {
+    tables: {
+      "/all": alike.size <= MOST_TICKS ? { x: [...alike.keys()], y: means } : {},
+      ...Object.fromEntries(
+        points.map(({ run }, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }]),
+      ),
+    },
+    chart: {
+      title: `${columnLabel(value)} against ${columnLabel(param)}`,
+      x: {
+        title: columnLabel(param),
+        log: numeric && isWide(x),
+        categories: !numeric,
+        ticks: numeric && new Set(x).size <= MOST_TICKS ? x : null,
+      },
+      y: { title: columnLabel(value), log: isWide(y) },
+      legend: false,
+      markers: [],
+      traces: [
+        { ...trace, series: "/all", style: "faint", colour: "#888888" },
+        ...points.map(({ run }) => ({
+          ...trace,
+          series: `/${run.id}`,
+          label: run.name,
+          colour: colourOf(run.id),
+        })),
+      ],
+    },
+  };
+}

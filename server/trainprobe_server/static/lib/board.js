@@ -1,0 +1,230 @@
+// A page's charts, with their controls. Zooming in on a thinned series fetches its detail.
+
+import { ChartCard } from "../report/chart-card.js";
+import { h } from "../report/dom.js";
+import { rowCount } from "../report/fold.js";
+import { fromAddress, toAddress } from "./address.js";
+import { api, notifyOf } from "./api.js";
+import { options } from "./widgets.js";
+
+const X_AXES = [
+  ["", "step"],
+  ["seconds", "seconds since the start"],
+  ["hours", "hours since the start"],
+];
+const UNIT_SECONDS = { seconds: 1, hours: 3600 };
+
+export class Board {
+  #cards = new Map();
+  #details = new Map();
+  #shown = null;
+  #onSmoothing;
+  #controls = this.#makeControls();
+  #grid = h("div", { class: "charts" });
+  element = h("section", { class: "stack", "aria-label": "Evidence" }, this.#controls, this.#grid);
+
+  /** `onSmoothing` must fetch the thinned series again, with `smoothingQuery`. */
+  constructor(onSmoothing) {
+    this.#onSmoothing = onSmoothing;
+  }
+
+  forgetZoom(name) {
+    if (this.#cards.has(name)) this.#cards.get(name).zoom = {};
+    toAddress({ [`zoom.${name}`]: "" });
+  }
+
+  /**
+   * `sourceOf(series)` gives `{ table, version, runId, name, thinned, began }` for the series that
+   * a trace names, where `began` is the time of its run's first point.
+   */
+  show(charts, sourceOf, { adjustable }) {
+    this.#shown = [charts, sourceOf, { adjustable }];
+    this.#controls.hidden = !adjustable;
+    const wanted = fromAddress("charts").toLowerCase();
+    const names = Object.keys(charts).filter((name) => name.toLowerCase().includes(wanted));
+    for (const name of names) this.#showChart(name, charts[name], sourceOf);
+    const elements = names.map((name) => this.#cards.get(name).element);
+    const present = [...this.#grid.children];
+    if (
+      elements.length !== present.length ||
+      elements.some((card, index) => card !== present[index])
+    ) {
+      this.#grid.replaceChildren(...elements);
+    }
+    this.element.hidden = !Object.keys(charts).length && !wanted;
+  }
+
+  /** The cards that are on the page. */
+  get cards() {
+    return [...this.#cards.values()].filter((card) => card.element.isConnected);
+  }
+
+  #refresh() {
+    if (this.#shown) this.show(...this.#shown);
+  }
+
+  #showChart(name, described, sourceOf) {
+    if (!this.#cards.has(name)) {
+      const remember = (zoom) => {
+        toAddress({ [`zoom.${name}`]: writeZoom(zoom) });
+        this.#refresh();
+      };
+      this.#cards.set(name, new ChartCard(name, readZoom(fromAddress(`zoom.${name}`)), remember));
+    }
+    const card = this.#cards.get(name);
+    const timed = described.traces.every(
+      (trace) => trace.x === "step" && sourceOf(trace.series).table?.time,
+    );
+    const unit = timed ? UNIT_SECONDS[fromAddress("x")] : undefined;
+    const tables = new Map();
+    for (const trace of described.traces) {
+      const source = sourceOf(trace.series);
+      let bounds = card.zoom.x?.map((end) => (described.x.log ? 10 ** end : end));
+      const began = unit && source.began;
+      if (unit) bounds = bounds?.map((end) => began + end * unit);
+      const table =
+        (bounds && source.thinned && this.#detail(source, unit ? "time" : trace.x, bounds)) ||
+        source.table;
+      const step = unit && table.time.map((time) => (time - began) / unit);
+      tables.set(trace.series, step ? { ...table, step } : table);
+    }
+    const isHeatmap = described.traces.some((trace) => trace.z);
+    const chart = {
+      ...described,
+      traces: described.traces.map((t) => ({ ...t, isThinned: sourceOf(t.series).thinned })),
+      x: unit ? { title: X_AXES.find(([key]) => key === fromAddress("x"))[1] } : described.x,
+      y: fromAddress("log") && !isHeatmap ? { ...described.y, log: true, span: null } : described.y,
+    };
+    const version = [...tables].map(([series, table]) => [
+      sourceOf(series).version,
+      rowCount(table),
+      Object.keys(table ?? {}),
+      table?.[chart.traces[0].x]?.[0],
+    ]);
+    card.show(chart, (series) => tables.get(series), version, smoothingQuery());
+  }
+
+  /** The rows within `bounds`, once they have arrived; and then the points that came in since. */
+  #detail(source, x, [low, high]) {
+    const query = new URLSearchParams({
+      name: source.name,
+      x,
+      low,
+      high,
+      buckets: 1000,
+      ...smoothingQuery(),
+    });
+    const path = `/runs/${source.runId}/series?${query}`;
+    const key = `${source.runId}/${source.name}`;
+    let detail = this.#details.get(key);
+    if (detail?.path !== path || detail.version !== source.version) {
+      detail = {
+        path,
+        version: source.version,
+        table: detail?.path === path ? detail.table : null,
+      };
+      this.#details.set(key, detail);
+      api(path).then(({ numbers, text }) => {
+        const read = Object.entries(numbers).map(([column, cells]) => [column, cells.map(Number)]);
+        detail.table = { ...Object.fromEntries(read), ...text };
+        this.#refresh();
+      }, notifyOf);
+    }
+    const last = detail.table?.[x].at(-1);
+    if (!(last <= high)) return detail.table;
+    const newer = source.table[x].findIndex((value) => value > last);
+    if (newer < 0) return detail.table;
+    const joined = Object.entries(detail.table).map(([column, cells]) => [
+      column,
+      cells.concat(source.table[column]?.slice(newer) ?? []),
+    ]);
+    return Object.fromEntries(joined);
+  }
+
+  #makeControls() {
+    const set = (name, read) => (event) => {
+      toAddress({ [name]: read(event.target) });
+      // A zoom means nothing on other axes.
+      if (["x", "log"].includes(name))
+        for (const chart of this.#cards.keys()) this.forgetZoom(chart);
+      this.#refresh();
+    };
+    const smoothing = {
+      type: "range",
+      min: 0,
+      max: 0.99,
+      step: 0.01,
+      value: fromAddress("smoothing", 0),
+      onchange: () => this.#onSmoothing(),
+    };
+    const filter = {
+      type: "search",
+      placeholder: "Filter charts",
+      "aria-label": "Filter charts",
+      value: fromAddress("charts"),
+    };
+    return h(
+      "div",
+      { class: "toolbar" },
+      h(
+        "label",
+        {},
+        "Smoothing",
+        h("input", { ...smoothing, oninput: set("smoothing", (input) => input.valueAsNumber) }),
+      ),
+      h(
+        "label",
+        {},
+        "X axis",
+        h(
+          "select",
+          { onchange: set("x", (input) => input.value) },
+          options(X_AXES, fromAddress("x")),
+        ),
+      ),
+      h(
+        "label",
+        {},
+        h("input", {
+          type: "checkbox",
+          checked: Boolean(fromAddress("log")),
+          onchange: set("log", (input) => input.checked && "y"),
+        }),
+        "Log y",
+      ),
+      h("input", { ...filter, oninput: set("charts", (input) => input.value) }),
+    );
+  }
+}
+
+export function smoothingQuery() {
+  const smoothing = Math.min(0.99, Number(Number(fromAddress("smoothing")).toFixed(2)));
+  return smoothing > 0 ? { smoothing } : {};
+}
+
+/** What `Board` needs to know of one series of one run. */
+export function seriesSource({ run, report, thinned }, name, version) {
+  return {
+    table: report.series[name],
+    version,
+    runId: run.id,
+    name,
+    thinned: thinned.includes(name),
+    // Only when it is needed, since each of hundreds of charts would look at them all.
+    get began() {
+      return Math.min(...Object.values(report.series).map((table) => table.time?.[0] ?? Infinity));
+    },
+  };
+}
+
+const writeZoom = ({ x, y }) =>
+  x || y ? [x, y].map((range) => range?.join("_") ?? "").join("~") : "";
+
+function readZoom(text) {
+  const ranges = text
+    .split("~")
+    .map((range, index) => ["xy"[index], range.split("_").map(parseFloat)]);
+  return Object.fromEntries(
+    ranges.filter(([axis, range]) => axis && range.length === 2 && range.every(Number.isFinite)),
+  );
+}

@@ -1,0 +1,58 @@
+// Launching a checkup's recipe, or a launched run again.
+
+import { api, notifyOf } from "../lib/api.js";
+import { ask, field, runLink, stateBadge } from "../lib/widgets.js";
+import { fill, h } from "../report/dom.js";
+
+export function launchButton(checkup, command) {
+  const box = (name, text, checked) =>
+    h("label", {}, h("input", { type: "checkbox", name, checked }), text);
+  const fields = () => [
+    field("Command", h("textarea", { name: "command", rows: 3, required: true }, command)),
+    field(
+      "GPUs",
+      h("input", { name: "gpus", type: "number", min: 1, value: 1, required: true }),
+      "For several, the command must start them, as torchrun does.",
+    ),
+    h(
+      "div",
+      { class: "choices" },
+      box("watch", "Record its loss, rate and layers", true),
+      box("stop", "Stop it if it diverges", false),
+    ),
+  ];
+  const request = (typed) => ({
+    recipe: checkup.id,
+    command: typed.command,
+    gpus: Number(typed.gpus),
+    watch: Boolean(typed.watch),
+    stop_on_divergence: Boolean(typed.stop),
+  });
+  const onclick = () => askToLaunch("Launch the real run", fields(), request);
+  return h("button", { class: "primary", onclick }, "Launch");
+}
+
+export function relaunchButton(run) {
+  const note = "A new run gets the same code and command, and an empty output folder.";
+  const onclick = () => askToLaunch("Run it again?", h("p", {}, note), () => ({ repeat: run.id }));
+  return h("button", { onclick }, "Rerun");
+}
+
+function askToLaunch(title, content, request) {
+  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  ask(title, content, "Queue it", async (typed) => {
+    const run = await api("/launches", { method: "POST", body: request(typed), headers });
+    location.assign(`/runs/${run.id}`);
+  });
+}
+
+/** The runs that were launched from a checkup. It fills itself. */
+export function launchesOf(checkup) {
+  const line = (run) => h("p", {}, "Launched as ", runLink(run), " ", stateBadge(run));
+  const holder = h("div", { class: "card", hidden: true });
+  api(`/runs?kind=command&parent=${checkup.id}`).then((page) => {
+    const runs = page.runs.filter((run) => run.recipe);
+    fill(holder, runs.map(line)).hidden = runs.length === 0;
+  }, notifyOf);
+  return holder;
+}
