@@ -165,7 +165,10 @@ class TrackedRun:
         self._monitors.append(Monitor(model, optimizer, on_event=forward, **options))
 
     def finish(self, error: BaseException | None = None) -> None:
-        """End the run: as failed for an `error`, and as cancelled for Ctrl-C. `with` calls it."""
+        """End the run: as failed for an `error`, and as cancelled for Ctrl-C. `with` calls it.
+
+        In a `finally` block, the error is by default the exception that is passing through.
+        """
         plan, watch, self._has_finished = self._plan, self._exit_watch, True
         if plan is None or watch is None:
             return
@@ -193,7 +196,8 @@ class TrackedRun:
         while self._monitors:
             with contextlib.suppress(RuntimeError):  # its last step may meet a broken device
                 self._monitors.pop().close()
-        if self._files and outcome.state == "succeeded":  # otherwise one may be half written
+        # After an exception or a signal, a file may be half written.
+        if self._files and outcome.state in ("succeeded", "released"):
             self._files.save_changed()
         if sender := self._sender:
             try:

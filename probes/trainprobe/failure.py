@@ -43,7 +43,7 @@ def is_ours(filename: str) -> bool:
     """Whether a frame belongs to trainprobe, or to the machinery through which it calls out."""
     path = Path(filename)
     folders = (path.parent.name, path.parent.parent.name)
-    ours = {"trainprobe_cli", "trainprobe_worker"}
+    ours = {"trainprobe_cli", "trainprobe_client", "trainprobe_worker"}
     return (
         path.is_relative_to(Path(__file__).parent)
         or not ours.isdisjoint(folders)

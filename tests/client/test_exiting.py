@@ -36,10 +36,23 @@ def test_the_state_is_true(server, error, state):
     assert state != "failed" or "raise error" in stored.failure.traceback
 
 
-@pytest.mark.parametrize("ending", ["sys.exit(3)", "exit(3)"])
-def test_an_exit_status_is_seen_without_a_with_block(server, ending):
-    run_id = script(server, f"print(run.id); {ending}").communicate()[0].strip()
-    assert "sys.exit(3)" in server.client.get(run_id).failure.cause
+@pytest.mark.parametrize(
+    ("ending", "state", "cause"),
+    [("sys.exit(3)", "failed", "sys.exit(3)"), ("raise SystemExit(1)", "lost", "Python hides")],
+)
+def test_an_exit_without_a_with_block_is_no_success(server, ending, state, cause):
+    run = server.client.get(script(server, f"print(run.id); {ending}").communicate()[0].strip())
+    assert (run.state, cause in run.failure.cause) == (state, True)
+
+
+def test_finish_in_a_finally_block_sees_the_exception(server):
+    run = track(exit_seconds=60)
+    with pytest.raises(MemoryError):
+        try:
+            raise MemoryError
+        finally:
+            run.finish()
+    assert server.state(run.id) == "failed"
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,16 @@
 """How a process ends, and what that means for its run."""
 
 import atexit
-import builtins
 import multiprocessing.util
 import signal
-import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
-from functools import partial
 from types import FrameType
-from typing import Any
 
 from trainprobe.failure import Failure, explain, is_ours
 from trainprobe_client.capture import signals
+from trainprobe_client.capture.exit_status import MainProgram, NotedExit, UnknownExit
 from trainprobe_common.protocol import Outcome
 
 # Schedulers allow a few minutes to save a checkpoint. A run that lasts longer was not stopped.
@@ -23,7 +19,10 @@ _SENDERS = {
     "SIGTERM": "as a scheduler does at a time limit or a pre-emption",
     "SIGHUP": "as when its terminal is closed",
 }
-_EXITS = [(sys, "exit"), (builtins, "exit"), (builtins, "quit")]
+_UNKNOWN = (
+    "The process exited by `raise SystemExit` or an imported `exit`, whose status Python hides. "
+    "Use `with track() as run:`, or call `sys.exit`."
+)
 
 
 class ExitWatch:
@@ -36,22 +35,15 @@ class ExitWatch:
         self, finish: Callable[[BaseException | None], None], flush: Callable[[Failure], None]
     ) -> None:
         self._finish, self._flush = finish, flush
-        self._exit: SystemExit | None = None
         self._signal: tuple[float, Failure] | None = None
-        # An exit handler is told nothing, and Python keeps no record of the status.
-        self._exits = {
-            (module, name): partial(self._note_exit, getattr(module, name))
-            for module, name in _EXITS
-            if hasattr(module, name)
-        }
-        for (module, name), noting in self._exits.items():
-            setattr(module, name, noting)
+        self._program = MainProgram()
         atexit.register(self._at_exit)
         # A forked multiprocessing child runs no atexit handler.
         self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
         signals.listen(self._on_signal)
 
     def outcome(self, error: BaseException | None) -> Outcome:
+        error = error or self._program.escaping()
         signals.catch_up()
         if self._signal and time.monotonic() - self._signal[0] < _GRACE_SECONDS:
             if error is None or isinstance(error, SystemExit | KeyboardInterrupt):
@@ -65,9 +57,7 @@ class ExitWatch:
         signals.forget(self._on_signal)
         atexit.unregister(self._at_exit)
         self._finalizer.cancel()
-        for (module, name), noting in self._exits.items():
-            if getattr(module, name, None) is noting:
-                setattr(module, name, *noting.args)
+        self._program.close()
 
     def _on_signal(self, number: signal.Signals, frame: FrameType | None, is_fatal: bool) -> None:
         stack = [each for each in traceback.extract_stack(frame) if not is_ours(each.filename)]
@@ -81,22 +71,18 @@ class ExitWatch:
         else:
             self._flush(failure)
 
-    def _note_exit(self, plain_exit: Callable[[Any], Any], code: Any = None) -> None:
-        if threading.current_thread() is threading.main_thread():  # elsewhere it ends one thread
-            self._exit = SystemExit(code)
-        plain_exit(code)
-
     def _at_exit(self) -> None:
-        # In a script this is the exception that ended it; at a prompt, merely the last one.
-        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-        self._finish(uncaught or sys.exception() or self._exit)
+        self._finish(self._program.ending())
 
 
 def outcome_of(error: BaseException | None) -> Outcome:
-    if error is None or (type(error) is SystemExit and not error.code):
+    is_clean = isinstance(error, SystemExit) and not error.code
+    if error is None or (is_clean and type(error) in (SystemExit, NotedExit)):
         return Outcome(state="succeeded")
+    if isinstance(error, UnknownExit):
+        return Outcome(state="released", failure=Failure(cause=_UNKNOWN))
     # Lightning turns SIGTERM into a subclass of SystemExit with no code.
-    if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
+    if isinstance(error, KeyboardInterrupt) or is_clean:
         return Outcome(state="cancelled")
     failure = explain(error)
     if isinstance(error, SystemExit):
