@@ -14,6 +14,10 @@ from trainprobe_server.store.models import Alert
 
 # Its warnings may quote an address, and those are secrets.
 logging.getLogger("apprise").propagate = False
+# Apprise waits 4 s. A slower address has the message by then, and a retry would repeat it.
+_ANSWER_SECONDS = 120
+# Chat services take 2,000 or more. The run's page has the whole text.
+_LONGEST_BODY = 1900
 
 
 def service_at(url: str) -> Any:
@@ -40,7 +44,9 @@ def _deliver(services: Services, destination_id: int, stopping: threading.Event)
                 url, alert = taken[0].url, taken[1]
             problem = _send(url, alert, services.settings.link_base)
             with services.database.write() as session:
-                alerts.settle(session, alert, problem)
+                alerts.settle(session, alert.id, problem)
+            if problem:  # the next try waits for the next sweep
+                return
 
 
 def _send(url: str, alert: Alert, link_base: str) -> str | None:
@@ -48,9 +54,15 @@ def _send(url: str, alert: Alert, link_base: str) -> str | None:
     import apprise
 
     link = f"{link_base}/runs/{alert.run_id}" if alert.run_id else link_base
-    body, sender = f"{alert.body}\n\n{link}".strip(), apprise.Apprise(service_at(url))
-    text = apprise.NotifyFormat.TEXT
-    with sender.notify(
+    service = service_at(url)
+    if service is None:
+        return "This version of Apprise cannot read its address."
+    service.socket_read_timeout = max(service.socket_read_timeout, _ANSWER_SECONDS)
+    # Some services count the title too.
+    room = min(service.body_maxlen, _LONGEST_BODY) - len(f"{alert.title}\r\n…\n\n{link}")
+    told = alert.body if len(alert.body) <= room else alert.body[: max(0, room)] + "…"
+    body, text = f"{told}\n\n{link}".strip(), apprise.NotifyFormat.TEXT
+    with apprise.Apprise(service).notify(
         body, alert.title, body_format=text, timeout=alerts.SENDING_SECONDS / 2
     ) as sent:
         if sent:

@@ -1,4 +1,5 @@
 import socket
+import time
 
 import pytest
 
@@ -52,6 +53,32 @@ def test_an_alert_waits_out_a_dead_endpoint_and_a_restart(api, webhook):
     api.http.post(f"/destinations/{number}/test")
     eventually(lambda: not states(api)[0]["waiting"])
     assert webhook.titles() == ["gpt has finished", "A test from trainprobe"]
+
+
+def fail(api, name, cause):
+    api.launch(name=name)
+    api.claim().end("failed", failure={"cause": cause})
+
+
+def test_a_refused_alert_blocks_no_other_and_is_shortened_or_dropped(api, webhook):
+    webhook.answer = lambda body: 400 * ("rude" in str(body) or len(body["message"]) > 2000)
+    send_to(api, webhook.url)
+    for name, cause in [("rude", "x"), ("quoted", "rude"), ("long", "x" * 2000), ("last", "x")]:
+        fail(api, name, cause)
+    eventually(lambda: not states(api)[0]["waiting"])
+    assert sorted(webhook.titles()) == ["last has failed", "long has failed", "quoted has failed"]
+    assert all("/runs/" in each["message"] for each in webhook.messages)
+    assert "kept refusing “rude has failed”" in states(api)[0]["problem"]
+
+
+@sqlite_only
+def test_a_slow_webhook_gets_no_duplicate(api, webhook, monkeypatch):
+    monkeypatch.setattr("apprise.URLBase.socket_read_timeout", 0.05)
+    webhook.answer = lambda _: time.sleep(0.3)
+    send_to(api, webhook.url)
+    fail(api, "gpt", "It broke.")
+    assert eventually(lambda: states(api)[0]["problem"] or not states(api)[0]["waiting"]) is True
+    assert webhook.titles() == ["gpt has failed"]
 
 
 @sqlite_only

@@ -15,9 +15,9 @@ from tests.support import free_port
 class Hook(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.server.status == 200:
+        if (status := self.server.answer(body) or self.server.status) == 200:
             self.server.messages.append(body)
-        self.send_response(self.server.status)
+        self.send_response(status)
         self.end_headers()
 
     def log_message(self, *_):
@@ -27,7 +27,7 @@ class Hook(BaseHTTPRequestHandler):
 @pytest.fixture
 def webhook():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.messages, server.status = [], 200
+        server.messages, server.status, server.answer = [], 200, lambda body: None
         server.url = f"json://127.0.0.1:{server.server_port}/a-secret-path"
         server.titles = lambda: [message["title"] for message in server.messages]
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()

@@ -51,8 +51,7 @@ def test_destination(destination_id: Id, _: Admin, services: Shared) -> None:
     """Send it a message now, after any that wait."""
     with services.database.write() as session:
         destination = _get(session, destination_id)
-        if destination.problem:
-            destination.busy_until = 0
+        alerts.retry_now(session, destination)
         text = {"title": "A test from trainprobe", "body": "Alerts will arrive here."}
         session.add(Alert(destination_id=destination.id, **text))
 

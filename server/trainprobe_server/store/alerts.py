@@ -1,6 +1,6 @@
 """Alerts that wait to be sent. Each is committed with the change that it tells of, so once."""
 
-from sqlalchemy import delete, exists, func, or_, select
+from sqlalchemy import exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
@@ -13,6 +13,7 @@ MOST_WAITING = 1000
 #: Only a server that died while sending lets it run out.
 SENDING_SECONDS = 300
 _LONGEST_PAUSE_SECONDS = 900
+_MOST_REFUSALS = 3
 _SILENT = "Its process has fallen silent. It may have died, or lost the network."
 
 
@@ -54,32 +55,46 @@ def waiting(session: Session, destination: Destination) -> int:
 
 
 def due(session: Session) -> list[int]:
-    """The destinations that have an alert, and that no server is sending to."""
-    has_one = exists().where(Alert.destination_id == Destination.id)
+    """The destinations that have an alert to send now, and that no server is sending to."""
+    has_one = exists().where(Alert.destination_id == Destination.id, Alert.retry_at < Now())
     idle = select(Destination.id).where(has_one, Destination.busy_until < Now())
     return list(session.scalars(idle))
 
 
 def take(session: Session, destination_id: int) -> tuple[Destination, Alert] | None:
-    """Its oldest alert, which no other server will now send."""
+    """Its oldest alert that is due, which no other server will now send."""
     idle = select(Destination).filter_by(id=destination_id).where(Destination.busy_until < Now())
     destination = session.scalar(idle.with_for_update(key_share=True))
-    oldest = select(Alert).filter_by(destination_id=destination_id).order_by(Alert.id).limit(1)
+    own = select(Alert).filter_by(destination_id=destination_id)
+    oldest = own.where(Alert.retry_at < Now()).order_by(Alert.id).limit(1)
     if destination is None or (alert := session.scalar(oldest)) is None:
         return None
     destination.busy_until = Now() + SENDING_SECONDS
     return destination, alert
 
 
-def settle(session: Session, alert: Alert, problem: str | None) -> None:
-    """After a failure the pause doubles. The alert stays, and so do those behind it."""
-    if (destination := session.get(Destination, alert.destination_id)) is None:
+def settle(session: Session, alert_id: int, problem: str | None) -> None:
+    """Each alert waits by itself after a failure, so that one that is refused blocks no other."""
+    if (alert := session.get(Alert, alert_id)) is None:
         return
-    destination.problem = problem
-    if problem:
-        destination.failures += 1
-        pause = min(2 ** min(destination.failures, 20), _LONGEST_PAUSE_SECONDS)
-        destination.busy_until = Now() + pause
+    destination = session.get_one(Destination, alert.destination_id)
+    if problem is None:
+        session.delete(alert)
+        destination.delivered_at = Now()
+        retry_now(session, destination)
     else:
-        destination.failures, destination.busy_until, destination.delivered_at = 0, 0, Now()
-        session.execute(delete(Alert).where(Alert.id == alert.id))
+        if alert.failed_at and alert.failed_at < (destination.delivered_at or 0):
+            # The address has worked since, so the fault may be this alert's.
+            alert.refusals += 1
+            alert.body = ""  # its title and link may get through
+        alert.failures, alert.failed_at = alert.failures + 1, Now()
+        alert.retry_at = Now() + min(2 ** min(alert.failures, 20), _LONGEST_PAUSE_SECONDS)
+        if alert.refusals >= _MOST_REFUSALS:
+            problem = f"It kept refusing “{alert.title}”, which was dropped. {problem}"
+            session.delete(alert)
+    destination.problem, destination.busy_until = problem, 0
+
+
+def retry_now(session: Session, destination: Destination) -> None:
+    paused = update(Alert).where(Alert.destination_id == destination.id, Alert.retry_at > 0)
+    session.connection().execute(paused.values(retry_at=0))

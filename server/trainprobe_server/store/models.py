@@ -381,9 +381,9 @@ class Destination(Base):
     label: Mapped[str]
     url: Mapped[str]
     events: Mapped[list[str]] = mapped_column(JSON)
-    #: Until when a server is sending to it, or it is left alone after a failure.
+    #: Until when a server is sending to it.
     busy_until: Mapped[float] = mapped_column(default=0)
-    failures: Mapped[int] = mapped_column(default=0)
+    #: Why the last message did not arrive, if it did not.
     problem: Mapped[str | None]
     delivered_at: Mapped[float | None]
 
@@ -402,6 +402,11 @@ class Alert(Base):
     run_id: Mapped[str | None]
     title: Mapped[str]
     body: Mapped[str]
+    retry_at: Mapped[float] = mapped_column(default=0)
+    failures: Mapped[int] = mapped_column(default=0)
+    failed_at: Mapped[float | None]
+    #: How often it failed again after another alert had arrived.
+    refusals: Mapped[int] = mapped_column(default=0)
 
 
 class Experiment(Base):
