@@ -85,6 +85,19 @@ def test_a_wrong_metric_stops_it_with_the_right_name_and_one_alert(api, webhook)
 
 
 @sqlite_only
+@pytest.mark.parametrize("own", [None, {"x": 0}])
+def test_with_no_answer_it_fails_and_can_be_continued(api, own):
+    study = begin(api, own=own)
+    work(api, study, lambda x: points(["NaN"]))
+    run = api.client.get(study)
+    assert (run.state, run.values, api.client.report(study).recipe) == ("failed", {}, None)
+    assert "there is no answer" in run.failure.cause
+    api.client.continue_study(study, 12)
+    work(api, study)
+    assert api.state(study) == "succeeded"
+
+
+@sqlite_only
 def test_a_trial_that_falls_behind_is_stopped_and_one_that_diverges_is_recorded(api):
     study = begin(api, stop_early=True, budget=8)
     work(api, study, lambda x: points([2 - step / 100 for step in range(101)]), most=3)

@@ -47,9 +47,8 @@ def execute_study(
                 raise
             trial.outcome = Outcome(state="failed", failure=explain(error))
         report.tell_of(out, study, trial)
-    if failure := study.failure:
+    if failure := study.failure or report.conclude(out, study, time.perf_counter() - began):
         raise WorkloadError(failure.cause)
-    report.conclude(out, study, time.perf_counter() - began)
 
 
 class _Listener:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from trainprobe.failure import Failure
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import charts
@@ -49,7 +50,8 @@ def conclude_early(out: Reporter, study: Study) -> None:
         out.summary(f"It was cancelled before its answer. {best}")
 
 
-def conclude(out: Reporter, study: Study, seconds: float) -> None:
+def conclude(out: Reporter, study: Study, seconds: float) -> Failure | None:
+    """Gives the study's failure, if it has no answer."""
     start = study.start
     assert start
     _note_trouble(out, study)
@@ -57,28 +59,35 @@ def conclude(out: Reporter, study: Study, seconds: float) -> None:
     _say_what_mattered(out.within("search"), study, start)
     if verdict:
         _say_how_it_checked(out.within("check"), verdict, start)
-    is_adopted = bool(verdict and verdict.is_adopted)
-    best = verdict.winner.settings if verdict and is_adopted else start.own or {}
+    has_answer = verdict is not None and verdict.has_answer
+    if verdict and has_answer:
+        _answer(out, study, verdict, start)
+    out.summary(headline := _headline(study, verdict, start))
+    work = [trial.outcome.work for trial in study.trials if trial.outcome]
+    totals = {name: sum(getattr(each, name) for each in work) for name in events.Cost.model_fields}
+    out.emit(events.Finished(cost=events.Cost.model_validate(totals | {"seconds": seconds})))
+    return None if has_answer else Failure(cause=headline)
+
+
+def _answer(out: Reporter, study: Study, verdict: Verdict, start: Start) -> None:
+    is_adopted = verdict.is_adopted
+    best = verdict.winner.settings if is_adopted else start.own or {}
     about = "The best that was found." if is_adopted else "Yours, which nothing beat."
-    for name in start.space if is_adopted or start.own is not None else ():
+    for name in start.space:
         out.emit(events.Value(name=name, value=best.get(name), label=name, help=about))
-    if verdict and is_adopted and (checked := verdict.checks[0].outcome):
+    if is_adopted and (checked := verdict.checks[0].outcome):
         for finding in checked.findings:
             out.emit(finding)
         found = {f.code for t in study.trials if t.outcome for f in t.outcome.findings}
         settings = [_changed(name, verdict, start, bool(found & _DOUBTS)) for name in best]
         _advise(out, checked.recipe, settings)
-    elif start.own is not None:
+    else:
         why = "Yours. Nothing that was tried beat it."
         settings = [
             events.Setting(name=name, value=value, reason=why, confidence="low")
             for name, value in best.items()
         ]
         _advise(out, start.recipe, settings)
-    out.summary(_headline(study, verdict, start))
-    work = [trial.outcome.work for trial in study.trials if trial.outcome]
-    totals = {name: sum(getattr(each, name) for each in work) for name in events.Cost.model_fields}
-    out.emit(events.Finished(cost=events.Cost.model_validate(totals | {"seconds": seconds})))
 
 
 def _advise(out: Reporter, recipe: events.Recipe | None, settings: list[events.Setting]) -> None:
@@ -108,7 +117,7 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
     where = f"Over {length_in_words(halvings)}, on {_seeds(verdict)}"
     ours, own = _score(verdict.score, start), verdict.own_score
     if not math.isfinite(verdict.score):
-        sequel = "There is no answer." if start.own is None else "Keep your settings."
+        sequel = "Keep your settings." if verdict.has_answer else "There is no answer."
         has_failed = any(trial.state == "failed" for trial in verdict.checks)
         fate = "ended in an error, twice," if has_failed else "blew up"
         return f"The best trial, {words}, {fate} on another seed. {sequel}"

@@ -26,6 +26,11 @@ class Verdict:
         return statistics.fmean(trial.score for trial in self.checks)
 
     @property
+    def has_answer(self) -> bool:
+        """Whether the winner, or else the user's own settings, can be recommended."""
+        return self.is_adopted or any(trial.state == "complete" for trial in self.own_checks)
+
+    @property
     def own_score(self) -> float | None:
         """`None` if the user's settings were not tried, or ended in an error."""
         if not self.own_checks or any(trial.state == "failed" for trial in self.own_checks):

@@ -95,10 +95,9 @@ def _conclude(out: Reporter, run: Run, study: Study, *, is_stopping: bool) -> Ou
     if is_stopping:
         report.conclude_early(out, study)
         return Outcome(state="cancelled")
-    if failure := study.failure:
-        return Outcome(state="failed", failure=failure)
-    report.conclude(out, study, max(0, time.time() - (run.started_at or 0)))
-    return Outcome(state="succeeded")
+    seconds = max(0, time.time() - (run.started_at or 0))
+    failure = study.failure or report.conclude(out, study, seconds)
+    return Outcome(state="failed" if failure else "succeeded", failure=failure)
 
 
 def _finish(session: Session, run: Run, outcome: Outcome) -> None:

@@ -75,8 +75,8 @@ def carry_on(session: Session, run: Run, budget: float | None) -> None:
     if run.state not in ENDED:
         raise Conflict("This study is still running. Continue it once it has ended.")
     study = trials.load(session, run)
-    if run.state == "failed":
-        raise Conflict("This study failed, and would again. Mend the cause, and begin a new one.")
+    if study.failure:
+        raise Conflict("This study failed, and would again. Fix the cause, and begin a new one.")
     is_same = budget in (None, study.budget) and run.state == "cancelled"
     if not is_same and (budget or 0) < (least := study.least_budget_to_continue()):
         spent = f"The study has spent {study.spent:.3g} runs"
