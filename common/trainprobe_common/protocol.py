@@ -125,6 +125,7 @@ class EventBatch(BaseModel):
     events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
     end: Outcome | None = None
     at: Time | None = Field(None, description="When it was written.")
+    seconds: Time | None = Field(None, description="With `end`, how long a job's attempt took.")
     signal: Failure | None = Field(None, description="The cause, should the process now vanish.")
 
 

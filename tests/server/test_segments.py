@@ -52,6 +52,28 @@ def test_a_wrong_clock_does_not_reorder_segments(api, node, monkeypatch):
     assert api.state(RUN) == "succeeded"
 
 
+@sqlite_only
+def test_a_request_that_waited_for_a_stalled_server_moves_no_time(api, node):
+    process = node.start()
+    start = process.spool.header.attempt
+    start.began_at -= 40
+    node.line.request("POST", "/segments", start.model_copy(update={"sent_at": start.began_at}))
+    process.log([0]).end().send()
+    run = api.client.get(RUN)
+    times = [at.timestamp() for at in (run.created_at, run.started_at, run.ended_at)]
+    assert times == pytest.approx([start.began_at, start.began_at, process.active_at], abs=0.01)
+
+
+@sqlite_only
+def test_a_job_ends_when_its_worker_says_however_late_that_is_heard(api):
+    run_id, attempt = api.launch(), api.claim()
+    time.sleep(0.1)
+    body = {"sequence": 1, "end": {"state": "succeeded"}, "seconds": 0.02}
+    api.http.post(f"{attempt.path}/events", json=body, headers=bearer(attempt.token))
+    run = api.client.get(run_id)
+    assert (run.ended_at - run.started_at).total_seconds() == pytest.approx(0.02, abs=0.01)
+
+
 def test_a_long_resumed_run_is_thinned_without_its_replaced_spike(api, node):
     first = node.start().log(range(5000)).log([5000], 99).log(range(5001, 6000)).end("failed")
     first.send()

@@ -54,6 +54,7 @@ class EventSender:
         self._events: deque[JobEvent] = deque()
         self._outcome: Outcome | None = None
         self._signal: Failure | None = None
+        self._began_at = time.time()
         self._ended_at: float | None = None
         self._error: ClientError | None = None
         self._sequence = self._flushes_asked = self._flushes_done = 0
@@ -139,9 +140,9 @@ class EventSender:
     ) -> None:
         self._sequence += 1
         at = self._ended_at or time.time()
-        self._spool.append(
-            EventBatch(sequence=self._sequence, events=events, end=end, signal=signal, at=at)
-        )
+        batch = EventBatch(sequence=self._sequence, events=events, end=end, signal=signal, at=at)
+        batch.seconds = max(0, at - self._began_at) if end else None
+        self._spool.append(batch)
         self._written.set()
 
     def _send(self) -> None:

@@ -1,5 +1,7 @@
 """What a running attempt writes."""
 
+import time
+
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
@@ -41,6 +43,8 @@ def write(
             leases.expire_overdue(session, settings, run.id)
         if attempt.slot_key:  # it has made no claim while it was busy
             slots.keep_online(session.get_one(Slot, attempt.slot_key))
+        if not run.external and batch.seconds is not None:  # its end may have waited long
+            attempt.active_at = min(time.time(), attempt.started_at + batch.seconds)
         lifecycle.finish(session, run, attempt, batch.end)
     elif attempt.outcome is None:
         metrics.refresh_if_due(session, run)

@@ -103,6 +103,7 @@ def finish(session: Session, run: Run, attempt: Attempt, outcome: Outcome) -> No
     else:
         is_cancelled = outcome.state == "cancelled"  # perhaps by the server, which then said why
         _enter(session, run, outcome.state, failure or (run.failure if is_cancelled else None))
+        run.ended_at = attempt.ended_at
 
 
 def expire(session: Session, run: Run, attempt: Attempt, max_attempts: int) -> None:

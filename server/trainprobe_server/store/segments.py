@@ -50,6 +50,9 @@ def open_segment(
         job=None if start.rank else start.job,
         leader=leader and leader.number,
     )
+    if offset < segment.clock_offset and not segment.sequence:
+        _correct_clock(segment, offset)
+    run.created_at = min(run.created_at, segment.started_at)
     token = leases.grant(segment, caller, settings)
     heartbeat_seconds = min(settings.heartbeat_seconds, settings.lease_seconds / 6)
     if segment not in others and not leader:
@@ -95,6 +98,15 @@ def note_batch(run: Run, segment: Attempt, batch: EventBatch) -> None:
         segment.started_at = min(segment.started_at, max(0, min(times)))
         note_activity(run, segment, min(time.time(), max(times)))
     return None
+
+
+def _correct_clock(segment: Attempt, offset: float) -> None:
+    """A request that waited for a stalled server made the sender's clock look slow.
+
+    Its sender gave up on it, and so asks again before it sends any batch.
+    """
+    segment.started_at += offset - segment.clock_offset
+    segment.clock_offset, segment.active_at = offset, None
 
 
 def _new_run(run_id: str, owner: User, start: SegmentStart) -> Run:
