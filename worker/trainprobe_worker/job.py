@@ -48,6 +48,7 @@ def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
 
 def _warm_up() -> None:
     """An optimizer's first step imports for seconds. No GPU is touched until there is a run."""
+    gc.disable()  # imports make no garbage, and looking for it takes a quarter of their time
     import torch
 
     for kind in PROBES:
@@ -56,6 +57,7 @@ def _warm_up() -> None:
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch
+    gc.enable()
 
 
 def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
