@@ -11,8 +11,9 @@ run: .venv/.installed  ## Start the server and a worker, and open the dashboard
 test: .venv/.installed-dev  ## Run the tests, except those of test-full
 	$(PYTEST) -m 'not full' $(ARGS)
 
+# Only their files are named, since collecting the others imports every framework.
 test-full: .venv/.installed-dev  ## Run the other tests: installs, docker compose, S3 and fuzzing
-	$(PYTEST) -m full $(ARGS)
+	$(PYTEST) -m full $$(grep -rlw --include='test_*.py' mark.full tests) $(ARGS)
 
 test-gpu:  ## Check and measure on a GPU. Needs only the library's dependencies, and installs nothing
 	PYTHONPATH=probes $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -21,6 +22,10 @@ settings.load_profile("quick")
 # The test models are so small that a second thread only fights the other processes for a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Containers often set this, and then each of hundreds of processes compiles the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.disable()  # until the tests are collected: imports make no garbage, and looking for it is slow
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +37,7 @@ def own_data_folder(tmp_path_factory, monkeypatch):
 
 def pytest_collection_finish():
     gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

@@ -16,7 +16,7 @@ from trainprobe_server.settings import ServerSettings
 
 class Api:
     def __init__(self, **settings):
-        self.settings = ServerSettings(**{"port": 0, "sweep_seconds": 0.05} | settings)
+        self.settings = ServerSettings(**{"port": 0, "sweep_seconds": 0.25} | settings)
         self.database = serving.open_database(self.settings)
         with self.database.write() as session:
             bootstrap.ensure_admin(session, TOKEN)

@@ -15,9 +15,13 @@ _NETWORK_NOISE = re.compile("Failed to load resource|net::ERR_")
 
 @pytest.fixture(scope="module")
 def browser():
-    program = need_program("chromium", "chromium-browser", "google-chrome")
+    # The shell is the same engine with no windows, which take most of a whole browser's time.
+    program = need_program(
+        "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+    )
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program)
+        no_gpu = ["--disable-gpu", "--disable-software-rasterizer"]  # or it emulates one
+        launched = playwright.chromium.launch(executable_path=program, args=no_gpu)
         yield launched
         launched.close()
 
@@ -37,10 +41,9 @@ def page(browser):
 
 
 def sign_in(page, url, path="/", token=TOKEN):
+    """Without the form, which has tests of its own."""
+    assert page.request.post(f"{url}/api/v1/session", data={"token": token}).ok
     page.goto(url + path)
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").click()
-    page.wait_for_url(lambda address: "/login" not in address)
 
 
 def assert_accessible(page):
