@@ -30,8 +30,8 @@ from trainprobe_cli.follow import announce, follow_group
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 from trainprobe_client import Client
 from trainprobe_client.bundle import gather
-from trainprobe_client.schemas import RunPage, Terms
 from trainprobe_common.params import parse_grid, parse_params
+from trainprobe_common.schemas import RunPage, Terms
 
 
 def submit(
