@@ -208,23 +208,6 @@ def delete(
 @commands.command()
 def sync() -> None:
     """Send the points and files that tracked runs on this machine could not."""
-    from trainprobe_client.files.saving import send_left_behind
-    from trainprobe_client.sending.delivery import send_abandoned
-    from trainprobe_client.tracking import spool_folder
-    from trainprobe_client.transport import Transport
-    from trainprobe_common.credentials import find_credentials
+    import trainprobe_client.sync
 
-    transport = Transport(find_credentials())
-    results = send_abandoned(transport, spool_folder())
-    for run, result in results.items():
-        notes = [f"incomplete. {loss}" for loss in result.losses]
-        notes += [f"kept. {result.error}"] if result.error else []
-        notes += [f"dropped. {result.dropped}"] if result.dropped else []
-        print("\n".join(f"{run}: {note}" for note in notes or ["sent."]))
-    files = dict(send_left_behind(transport, spool_folder()))
-    for run, problem in files.items():
-        print(f"{run}: files kept. {problem}" if problem else f"{run}: files sent.")
-    if not (results or files):
-        print("Nothing is waiting to be sent.")
-    has_failed = any(result.error or result.losses for result in results.values())
-    raise typer.Exit(has_failed or any(files.values()))
+    raise typer.Exit(trainprobe_client.sync.sync())

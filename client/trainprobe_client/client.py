@@ -7,9 +7,10 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 
 from pydantic import BaseModel, TypeAdapter
+from typing_extensions import Self
 
 from trainprobe import OptionError, Report, Script
 from trainprobe.examples import EXAMPLES

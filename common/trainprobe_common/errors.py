@@ -1,5 +1,7 @@
 from trainprobe import ProbeError
 
+SYNC_ADVICE = "`trainprobe sync` or `python -m trainprobe_client.sync` sends the rest."
+
 
 class ClientError(ProbeError):
     """A request could not be made, or was not granted."""

@@ -11,9 +11,9 @@ from typing import Any
 from trainprobe import OptionError
 from trainprobe_common import limits
 
-_QUOTED = r"""(?<!\w)(?:"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)"""
-_FLAG = r"(?:(?:-p|--param)\s++)?"
-_BETWEEN_PAIRS = rf"(?<![\s,;])[\s,;]++{_FLAG}(?=[^\W\d][\w-]*+\s*+=)"
+_QUOTED = r"""(?<!\w)(?:"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?)"""
+_FLAG = r"(?:(?:-p|--param)\s+)?"
+_BETWEEN_PAIRS = rf"(?<![\s,;])[\s,;]+{_FLAG}(?=[^\W\d][\w-]*\s*=)"
 
 
 def parse_params(pairs: Iterable[str] | None) -> dict[str, Any]:

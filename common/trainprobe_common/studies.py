@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from typing_extensions import Self
 
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import MOST_RUNS, Entries

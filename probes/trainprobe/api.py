@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from typing import Any
 
-from trainprobe.caching.store import Cache
-from trainprobe.errors import OptionError
+from trainprobe.errors import OptionError, ProbeError
 from trainprobe.options import MAX_SEED, Probe
 from trainprobe.options.tune import Tune
 from trainprobe.reporting.events import AnyEvent
@@ -46,6 +46,10 @@ def run(
     if not isinstance(seed, int) or not 0 <= seed <= MAX_SEED:
         raise OptionError(f"`seed` must be a whole number from 0 to {MAX_SEED}, not {seed!r}.")
 
+    if not find_spec("trainprobe.session"):
+        raise ProbeError("Only trainprobe's client is installed. To run probes, install it all.")
+
+    from trainprobe.caching.store import Cache
     from trainprobe.scripts.session import execute_script
     from trainprobe.session import execute
     from trainprobe.studies.local import execute_study

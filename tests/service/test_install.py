@@ -1,7 +1,6 @@
 """The product as users get it: installed, and far from the checkout."""
 
 import json
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -10,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, need_program
+from tests.support import ROOT
+from tests.support.install import build_wheel, git_url
 from tests.support.service import Laptop, trainprobe
-from trainprobe.workloads.project import project_files
 
 pytestmark = pytest.mark.full
 
@@ -29,9 +28,7 @@ def install(folder, requirement):
 
 
 def test_the_wheel_runs_the_main_job(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
-    [wheel] = tmp_path.glob("*.whl")
-    command, installed = install(tmp_path / "venv", wheel)
+    command, installed = install(tmp_path / "venv", build_wheel(ROOT, tmp_path))
     assert len(installed) == 7 and all(name.startswith("trainprobe") for name in installed)
 
     with Laptop(tmp_path / "home", "--no-example", command=command) as laptop:
@@ -45,15 +42,6 @@ def test_the_wheel_runs_the_main_job(tmp_path):
 
 
 def test_an_install_from_a_git_url(tmp_path):
-    repository = tmp_path / "repository"
-    for file in project_files(ROOT):
-        copy = repository / file.relative_to(ROOT)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, copy)
-    git = [need_program("git"), "-c", "user.name=t", "-c", "user.email=t@example.org"]
-    for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
-        subprocess.run([*git, *arguments], cwd=repository, check=True, capture_output=True)
-
-    command, _ = install(tmp_path / "venv", f"git+{repository.as_uri()}")
+    command, _ = install(tmp_path / "venv", git_url(tmp_path / "repository"))
     done = trainprobe("run", "lr-range", "gpt", "-p", "width=16", cwd=tmp_path, command=command)
     assert "Try a peak learning rate" in done.stdout, done.stderr

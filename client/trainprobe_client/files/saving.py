@@ -10,7 +10,7 @@ from trainprobe import ProbeError
 from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Signature, Uploader, files_in
 from trainprobe_client.transport import Transport
-from trainprobe_common.errors import ClientError, Unreachable
+from trainprobe_common.errors import SYNC_ADVICE, ClientError, Unreachable
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 0.5, 30
@@ -78,7 +78,7 @@ class FileSender:
             time.sleep(0.02)
         self._closed.set()
         if self._outbox.entries:
-            log.warning("trainprobe could not send every file. `trainprobe sync` sends the rest.")
+            log.warning("trainprobe could not send every file. %s", SYNC_ADVICE)
 
     def _note_piece(self) -> None:
         self._moved_at = time.monotonic()

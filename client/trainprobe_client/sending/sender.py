@@ -17,7 +17,7 @@ from trainprobe_client.sending.delivery import Delivery, send_abandoned
 from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common import limits
-from trainprobe_common.errors import ClientError, Unreachable
+from trainprobe_common.errors import SYNC_ADVICE, ClientError, Unreachable
 from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
 from trainprobe_common.schemas import JobEvent
 
@@ -105,7 +105,7 @@ class EventSender:
             lost = counted(unsaved, "point")
             log.warning("trainprobe lost %s, which it could neither send nor save.", lost)
         if isinstance(self._spool.header.attempt, SegmentStart):
-            log.warning("trainprobe could not send everything. `trainprobe sync` sends the rest.")
+            log.warning("trainprobe could not send everything. %s", SYNC_ADVICE)
 
     def _write(self) -> None:
         began = wrote = time.monotonic()

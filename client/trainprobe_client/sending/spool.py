@@ -8,10 +8,11 @@ import uuid
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
+from typing_extensions import Self
 
 from trainprobe.reporting.events import Rows
 from trainprobe_common.protocol import EventBatch, Segment, SegmentStart

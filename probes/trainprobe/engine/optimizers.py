@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.snapshot import Snapshot
+from trainprobe.wrappers import unwrapped
 
 _FRAMEWORKS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
 
@@ -16,13 +17,6 @@ def is_optimizer(item: object) -> bool:
     """Some wrappers, as schedulefree's, have an optimizer's interface but not its class."""
     names = ("param_groups", "state", "state_dict", "step", "zero_grad")
     return not isinstance(item, type) and all(hasattr(item, name) for name in names)
-
-
-def unwrapped(optimizer: Optimizer) -> Optimizer:
-    """The wrappers of Lightning and Accelerate hand each step to the real optimizer."""
-    inner = vars(optimizer).get("_optimizer") or vars(optimizer).get("optimizer")
-    is_shell = isinstance(inner, Optimizer) and "param_groups" not in vars(optimizer)
-    return unwrapped(inner) if inner and is_shell else optimizer
 
 
 def without_framework(optimizer: Optimizer) -> Optimizer:

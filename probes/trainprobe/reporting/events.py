@@ -1,8 +1,9 @@
 """Everything that a probe can say. A `Report` is these events folded together."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, JsonValue, model_validator
+from typing_extensions import Self
 
 from trainprobe.reporting.charts import Chart
 from trainprobe.reporting.wire import FORMAT, Numbers, Scalar, Text

@@ -1,9 +1,10 @@
 """A probe's events, folded together. `static/fold.js` does the same in a browser."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field, field_serializer, field_validator, model_validator
+from typing_extensions import Self
 
 from trainprobe.reporting import events
 from trainprobe.reporting.charts import Chart

@@ -5,6 +5,8 @@ from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 
+from trainprobe.errors import ProbeError
+
 _STATIC = Path(__file__).parent / "static"
 # In the order of their imports. Joined into one script, they need no import statements.
 _MODULES = (
@@ -26,7 +28,8 @@ _IMPORT = re.compile(r"^import [^;]+;$", re.MULTILINE)
 
 def plotly_script() -> Path:
     spec = find_spec("plotly")  # finding a package does not import it
-    assert spec and spec.origin
+    if not (spec and spec.origin):
+        raise ProbeError("A report's web page needs plotly. Install it: pip install plotly")
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
 
 

@@ -4,9 +4,10 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import ValidationError
+from typing_extensions import Self
 
 from trainprobe.errors import OptionError, ProbeError
 from trainprobe.rates import Rates

@@ -6,13 +6,13 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from typing_extensions import Self
 
-from trainprobe.engine.optimizers import unwrapped
 from trainprobe.errors import OptionError, suggest
 from trainprobe.failure import explain
 from trainprobe.reporting import events
@@ -23,6 +23,7 @@ from trainprobe.stats.ledger import Ledger, check_statistics
 from trainprobe.stats.tensors import Change, local, norms, to_host
 from trainprobe.stats.vocabulary import Statistic
 from trainprobe.words import some_of
+from trainprobe.wrappers import unwrapped
 
 log = logging.getLogger(__name__)
 _COLUMNS = ("step", "layer", "state", *NORM_CHARTS)
