@@ -16,7 +16,6 @@ from pydantic import (
     JsonValue,
     StringConstraints,
     ValidationError,
-    field_serializer,
     field_validator,
     model_validator,
 )
@@ -169,11 +168,7 @@ class Code(Request):
     example: str | None = Field(None, description=f"One of: {', '.join(EXAMPLES)}.")
     bundle: BundleRef | None = None
     factory: Name = Field(DEFAULT_FACTORY, description="The function that returns the workload.")
-    script: ScriptCall | None = Field(
-        None,
-        description="For a script, which needs no factory.",
-        exclude_if=lambda script: script is None,  # older servers and workers refuse the field
-    )
+    script: ScriptCall | None = Field(None, description="For a script, which needs no factory.")
 
 
 class Terms(Request):
@@ -300,7 +295,7 @@ class Run(BaseModel):
     params: dict[str, Any]
     seed: int
     code: Code | None
-    script: ScriptCall | None = Field(None, description="With `code`, what a new run of it needs.")
+    script: ScriptCall | None = Field(None, description="The same as `code.script`.")
     terms: Terms | None
     recipe: str | None = Field(description="The id of the run whose recipe a tracked run follows.")
     environment: dict[str, Any] = Field(description="A tracked run's host, command and versions.")
@@ -325,11 +320,6 @@ class Run(BaseModel):
         """Its labels and its `cells`, as a row of a table."""
         labels = ("id", "name", "state", "project", "group", "tags", "owner", "created_at")
         return {name: getattr(self, name) for name in labels} | self.cells
-
-    # Older clients refuse a `code` with a field that they do not know, so in JSON it stands beside.
-    @field_serializer("code")
-    def _without_script(self, code: Code | None) -> Code | None:
-        return code and code.model_copy(update={"script": None})
 
     @model_validator(mode="after")
     def _with_script(self) -> Self:

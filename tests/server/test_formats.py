@@ -20,7 +20,7 @@ from trainprobe_server.store.database import Database
 from trainprobe_server.store.file_store import FileStore
 
 STORED = sorted((ROOT / "tests/stored").glob("format-*"))
-LAST_RELEASE = "9116e14"
+LAST_RELEASE = "5b31c51"
 
 
 def holds(found, stored):
@@ -55,6 +55,10 @@ def test_what_each_release_stored_opens_whole(folder, backend, tmp_path, make_no
         assert api.client.get(runs["published"]).kind == "probe"
         [found] = api.client.list(q="net.width=8 max.loss=2 min.loss=1").runs
         assert found.name == "resumed"
+        replayed = tp.Report()
+        for event in api.client.stream(runs["published"]):
+            replayed.add(event)
+        assert replayed.series["range"] == api.client.report(runs["published"]).series["range"]
 
         node = make_node(api)
         node.start(runs["resumed"], resumed=True).log([None], 0).end().send()
@@ -62,6 +66,7 @@ def test_what_each_release_stored_opens_whole(folder, backend, tmp_path, make_no
         assert series(api, runs["resumed"])["value"] == [2] * 1100 + [1] * 200 + [0]
         streamed = [e for e in api.client.stream(runs["resumed"]) if e.type == "rows"]
         assert sum(event.count for event in streamed if event.series == "loss") == 1401
+        assert ("monitor", "layers") in {(event.stage, event.series) for event in streamed}
 
         for file in (folder / "spool").iterdir():
             moved = re.sub(r"http://127\.0\.0\.1:\d+", api.url, file.read_text())
@@ -71,6 +76,9 @@ def test_what_each_release_stored_opens_whole(folder, backend, tmp_path, make_no
         assert states == {"cut off": "lost", "offline": "succeeded"}
         for run_id in synced.values():
             assert series(api, run_id)["value"] == list(range(100))
+        run, times = api.client.get(synced["offline"]), series(api, synced["offline"])["time"]
+        span = [run.started_at.timestamp(), run.ended_at.timestamp()]
+        assert span == pytest.approx([times[0], times[-1]], abs=10)
 
     loaded = tp.Report.load(folder / "report.json").model_dump(mode="json")
     assert holds(loaded, json.loads((folder / "report.json").read_text()))
@@ -96,7 +104,8 @@ def run_old(api, tmp_path):
     if archive.returncode:
         pytest.skip("needs the repository's history")
     subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
-    path = os.pathsep.join(str(tmp_path / name) for name in ("cli", "client", "probes"))
+    packages = ("cli", "client", "common", "probes")
+    path = os.pathsep.join(str(tmp_path / name) for name in packages)
 
     def run(home, *arguments):
         settings = clean_environment(url=api.url, token=TOKEN, home=tmp_path / home)
@@ -107,7 +116,7 @@ def run_old(api, tmp_path):
 
 
 TRACK = """
-from trainprobe_client import relay, track
+from trainprobe_client import track
 with track("old", resume="oldrun", exit_seconds={wait}) as run:
     for step in range({first}, {first} + 10):
         run.log({{"loss": {first}}}, step=step)

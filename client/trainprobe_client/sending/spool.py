@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from typing_extensions import Self
 
 from trainprobe.reporting.events import Rows
+from trainprobe_client.sending.migrating import add_times
 from trainprobe_common.protocol import EventBatch, Segment, SegmentStart
 from trainprobe_common.schemas import Metrics
 
@@ -75,15 +76,15 @@ class Spool:
         found = []
         for path in folder.glob(f"{run_id}-*.jsonl"):
             try:
-                with path.open("rb") as file:
-                    header = Header.model_validate_json(line := file.readline())
+                header, first = _read_header(path)
                 place = False, path.stat().st_mtime
                 if isinstance(start := header.attempt, SegmentStart):
-                    start.began_at = start.began_at or place[1]  # format 1 does not say
-                    place = start.rank > 0, start.began_at
-                found.append((place, cls(header, path), len(line)))
-            except FileNotFoundError:  # sent just now
+                    place = start.rank > 0, start.began_at or place[1]
+                found.append((place, cls(header, path), first))
+            except (Timeout, FileNotFoundError):  # alive, or sent just now
                 continue
+            except OSError as error:
+                log.warning("trainprobe cannot read %s, and leaves it for later: %s", path, error)
             except ValidationError:
                 log.warning("%s is no spool file that this trainprobe can read", path)
         for _, spool, first in sorted(found, key=lambda each: each[0]):
@@ -192,6 +193,16 @@ class Spool:
         if not self._has_warned:
             log.warning("trainprobe cannot write its spool, so points wait in memory: %s", error)
         self._has_warned = True
+
+
+def _read_header(path: Path) -> tuple[Header, int]:
+    """With its length in bytes."""
+    with path.open("rb") as file:
+        header = Header.model_validate_json(line := file.readline())
+    if isinstance(header.attempt, SegmentStart) and header.attempt.began_at is None:
+        add_times(path)
+        return _read_header(path)
+    return header, len(line)
 
 
 def _some(lines: Iterator[bytes], size: int) -> list[bytes]:

@@ -48,11 +48,7 @@ def authenticate(session: Session, secret: str, run_id: str, number: int) -> tup
     if run is None or found is None or found[0].token_hash != accounts.hash_of(secret):
         raise Unauthenticated("This route takes only the token that came with this attempt.")
     attempt, role = found
-    if attempt.granted_to is None:  # it began under format 1
-        is_allowed = not run.owner.disabled
-    else:
-        is_allowed = role in ("admin", "member" if run.external else "worker")
-    if not is_allowed:
+    if role not in ("admin", "member" if run.external else "worker"):
         raise Unauthenticated("The token that began this attempt may no longer write.")
     return run, attempt
 

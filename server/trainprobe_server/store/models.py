@@ -240,10 +240,7 @@ class Slot(Base):
 
 
 class Event(Base):
-    """Every event but `rows`, which are `Pending` or have a `Placement`.
-
-    Format 1 kept those here too, with a payload that points into the chunks.
-    """
+    """Every event but `rows`, which are `Pending` or have a `Placement`."""
 
     __tablename__ = "events"
     __table_args__ = (Index(None, "run_id", "type", "cursor"),)

@@ -1,6 +1,5 @@
 """A run's events from any cursor on, as the stream sends them, wherever their rows now lie."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -23,9 +22,7 @@ _MOST_EVENTS = 10_000
 
 def read_after(session: Session, run_id: str, cursor: int) -> list[Message]:
     """Some of the next events, with none left out between them."""
-    query = select(Event.cursor, Event.type, Event.payload).where(
-        Event.run_id == run_id, Event.cursor > cursor
-    )
+    query = select(Event.cursor, Event.payload).where(Event.run_id == run_id, Event.cursor > cursor)
     others = session.execute(query.order_by(Event.cursor).limit(_MOST_OTHERS)).all()
     last = cursor + _MOST_EVENTS
     if len(others) == _MOST_OTHERS:
@@ -40,11 +37,7 @@ def read_after(session: Session, run_id: str, cursor: int) -> list[Message]:
         found = session.execute(named) if records else ()
         names = {series_id: (stage, name) for series_id, stage, name in found}
         rows = from_pending(records, names, range(cursor + 1, last + 1))
-    messages = [
-        (at, _from_pointer(session, payload) if kind == "rows" else payload)
-        for at, kind, payload in others
-        if at <= last
-    ]
+    messages = [(at, payload) for at, payload in others if at <= last]
     return sorted([*messages, *rows])
 
 
@@ -70,14 +63,6 @@ def _from_chunks(session: Session, placement: Block, cursors: range) -> Iterator
         for cursor, start, stop in zip(events["cursor"], starts, stops, strict=True):
             rows = blocks.pick(block, slice(start - first, stop - first))
             yield int(cursor), _rows_event(series.stage, name, rows)
-
-
-def _from_pointer(session: Session, payload: str) -> str:
-    """An event that format 1 stored."""
-    pointer = json.loads(payload)
-    block = Part(session, session.get_one(Series, pointer["id"])).read(*pointer["span"])
-    rows = {name: block[name] for name in (*pointer["numbers"], *pointer["text"])}
-    return _rows_event(pointer["stage"], pointer["series"], rows)
 
 
 def _among(column: np.ndarray, cursors: range) -> np.ndarray:

@@ -1,14 +1,12 @@
 """Runs that report from their owner's own processes, a segment for each process."""
 
 import hashlib
-import math
 import time
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from trainprobe.redaction import redact
-from trainprobe.reporting.events import Rows
 from trainprobe_common import limits
 from trainprobe_common.protocol import EventBatch, Segment, SegmentStart
 from trainprobe_server.errors import Conflict, Gone, NotYet
@@ -90,14 +88,7 @@ def note_batch(run: Run, segment: Attempt, batch: EventBatch) -> None:
     if batch.signal:
         segment.failure = lifecycle.within_limits(batch.signal)
     if batch.at is not None:
-        return note_activity(run, segment, batch.at)
-    # Format 1 does not say when a segment began or a batch was written, but its points do.
-    logged = [event.numbers.get("time", []) for event in batch.events if isinstance(event, Rows)]
-    times = [at for column in logged for at in column[:1] + column[-1:] if math.isfinite(at)]
-    if times and run.kind == "tracked":
-        segment.started_at = min(segment.started_at, max(0, min(times)))
-        note_activity(run, segment, min(time.time(), max(times)))
-    return None
+        note_activity(run, segment, batch.at)
 
 
 def _correct_clock(segment: Attempt, offset: float) -> None:

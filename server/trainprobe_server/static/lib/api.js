@@ -1,6 +1,6 @@
 // Calling the API, and telling the reader when that fails.
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** `status` is 0 when the server gave no answer. `problems` are a 422's, by field. */
   constructor(status, detail) {
     const problems = Array.isArray(detail) ? detail : [];
