@@ -15,6 +15,7 @@ pytest_plugins = [
     "tests.support.receivers",
     "tests.support.team",
     "tests.support.tracking",
+    "tests.support.workspace",
 ]
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

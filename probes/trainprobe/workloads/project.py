@@ -1,16 +1,29 @@
 """Which files make up the project that a workload file belongs to."""
 
+import itertools
 import os
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-_IGNORE_FILES = (".gitignore", ".trainprobeignore")
-# No ignore file can bring these back: they are secrets, or belong to one machine.
-_NEVER = GitIgnoreSpec.from_lines(
-    [".git", ".env", ".env.*", "*.env", ".envrc", "__pycache__", ".DS_Store", ".ipynb_checkpoints"]
+from trainprobe.home import data_folder
+
+_OWN_IGNORE_FILE = ".trainprobeignore"
+_IGNORE_FILES = (".git/info/exclude", ".gitignore", _OWN_IGNORE_FILE)
+_SECRETS = GitIgnoreSpec.from_lines(
+    """
+    .env .env.* *.env .envrc .netrc _netrc .git-credentials .pypirc .npmrc .pgpass .my.cnf
+    .ssh .gnupg *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
+    .aws .azure .kube .docker .boto .s3cfg .passwd-s3fs rclone.conf .databrickscfg .vault-token
+    **/.config/gcloud **/.config/gh credentials.json client_secret*.json *service?account*.json
+    **/huggingface/token **/huggingface/stored_tokens .huggingface .kaggle kaggle.json
+    .comet.config clearml.conf **/.dvc/config.local **/.streamlit/secrets.toml .*_history
+    """.split()  # noqa: SIM905
 )
+_MACHINES_OWN = {".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints", ".cache"}
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -29,22 +42,35 @@ def project_root(file: Path) -> Path:
 
 
 def project_files(root: Path) -> Iterator[Path]:
-    """Regular files below `root`, in a fixed order, less ignored ones and environments.
+    """The files below `root` that git would keep, less secrets and environments.
 
     A link counts only if it leads to a file of the project.
     """
     links: list[Path] = []
     files: set[Path] = set()
-    for path in _walk(root, []):
+    for path in itertools.chain(_walk(root, root, _global_rules(root)), _committed(root)):
         if path.is_symlink():
-            links.append(path)
-        else:
+            links += [path] * (path not in links)
+        elif path not in files:
             files.add(path)
             yield path
     yield from (link for link in links if link.resolve() in files)
 
 
-def _walk(folder: Path, inherited: Rules) -> Iterator[Path]:
+def holds_secrets(name: str) -> bool:
+    """Whether a relative path is one in which programs keep keys. Such a file is never uploaded.
+
+    >>> holds_secrets("deploy.PEM"), holds_secrets("a/.aws/config"), holds_secrets("tokens.txt")
+    (True, True, False)
+    """
+    return _SECRETS.match_file(name.lower())
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.access(folder / sign, os.F_OK) for sign in ("pyvenv.cfg", "conda-meta"))
+
+
+def _walk(root: Path, folder: Path, inherited: Rules) -> Iterator[Path]:
     rules = inherited + _rules_in(folder)
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -52,18 +78,54 @@ def _walk(folder: Path, inherited: Rules) -> Iterator[Path]:
         return
     for entry in entries:
         path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        if _NEVER.match_file(entry.name) or _is_ignored(path, rules, is_folder=is_folder):
+        if _never_travels(root, path) or _is_ignored(path, rules, is_folder=is_folder):
             continue
         if entry.is_file():
             yield path
-        elif is_folder and not _is_environment(path):
-            yield from _walk(path, rules)
+        elif is_folder and not is_environment(path):
+            yield from _walk(root, path, rules)
 
 
-def _rules_in(folder: Path) -> Rules:
+def _committed(root: Path) -> Iterator[Path]:
+    """Git keeps these whatever its patterns say. Only a .trainprobeignore leaves one out."""
+    if not (root / ".git").exists():
+        return
+    own_rules = cache(lambda folder: _rules_in(folder, [_OWN_IGNORE_FILE]))
+    for name in filter(None, _ask_git(root, "ls-files", "-z", "--recurse-submodules").split("\0")):
+        path = root / name
+        folders = path.parents[: path.parents.index(root) + 1]
+        rules = [rule for folder in reversed(folders) for rule in own_rules(folder)]
+        is_left_out = _never_travels(root, path) or _is_ignored(path, rules, is_folder=False)
+        if path.is_file() and not is_left_out:
+            yield path
+
+
+def _never_travels(root: Path, path: Path) -> bool:
+    name = path.relative_to(root)
+    # In a home folder, what is hidden is other programs' settings, and these hold their tokens.
+    is_setting = path.parent == Path.home() and path.name.startswith((".", "Library"))
+    is_local = is_setting or not _MACHINES_OWN.isdisjoint(name.parts) or path == data_folder()
+    return is_local or holds_secrets(name.as_posix())
+
+
+def _global_rules(root: Path) -> Rules:
+    settings = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    chosen = _ask_git(root, "config", "--path", "core.excludesFile").strip()
+    return _rules_in(root, [chosen or Path(settings, "git/ignore")])
+
+
+def _ask_git(root: Path, *words: str) -> str:
+    """Empty where there is no git, or it has no answer."""
+    try:
+        return os.fsdecode(subprocess.run(["git", *words], cwd=root, capture_output=True).stdout)
+    except OSError:
+        return ""
+
+
+def _rules_in(folder: Path, names: Sequence[str | Path] = _IGNORE_FILES) -> Rules:
     lines = [
         line
-        for file in (folder / ".git/info/exclude", *(folder / name for name in _IGNORE_FILES))
+        for file in (folder / name for name in names)
         if os.access(file, os.R_OK) and file.is_file()
         for line in _lines(file.read_bytes())
         if _is_pattern(line)
@@ -92,7 +154,3 @@ def _is_ignored(path: Path, rules: Rules, *, is_folder: bool) -> bool:
         if verdict is not None:
             return verdict
     return False
-
-
-def _is_environment(folder: Path) -> bool:
-    return any(os.access(folder / sign, os.F_OK) for sign in ("pyvenv.cfg", "conda-meta"))

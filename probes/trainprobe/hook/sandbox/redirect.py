@@ -1,0 +1,109 @@
+"""Leads Python's file functions and imports from the protected folders into their mirror."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..patching import wrap
+from .mirror import Mirror, Use
+from .plan import Plan
+
+#: How a function uses a path, or a way to tell that from the arguments that follow the path.
+Usage = Use | Callable[..., Use]
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+
+
+def _use_of_mode(mode: str = "r", *_: Any, **__: Any) -> Use:
+    if "w" in mode:
+        return Use.OVERWRITE
+    return Use.NAME if "x" in mode else Use.EDIT if {"a", "+"} & set(mode) else Use.READ
+
+
+def _use_of_flags(flags: int, *_: Any, **__: Any) -> Use:
+    return Use.OVERWRITE if flags & os.O_TRUNC else Use.EDIT if flags & _WRITING else Use.READ
+
+
+def _use_of_stat(*, follow_symlinks: bool = True, **_: Any) -> Use:
+    return Use.READ if follow_symlinks else Use.INSPECT
+
+
+def _each(names: str, place: int, keyword: str, usage: Usage) -> list[tuple[str, int, str, Usage]]:
+    return [(name, place, keyword, usage) for name in names.split()]
+
+
+#: Each function, with the place and the keyword of a path among its arguments.
+_PATHS = [
+    *_each("builtins:open io:open", 0, "file", _use_of_mode),
+    *_each("os:open", 0, "path", _use_of_flags),
+    *_each("os:stat", 0, "path", _use_of_stat),
+    *_each("os:lstat os:readlink", 0, "path", Use.INSPECT),
+    *_each("os:access os:listdir os:scandir os:statvfs os:listxattr", 0, "path", Use.READ),
+    *_each("os:mkdir os:remove os:unlink", 0, "path", Use.NAME),
+    *_each("os:chdir os:rmdir os:chmod os:chown os:utime os:truncate", 0, "path", Use.EDIT),
+    *_each("os:setxattr shutil:rmtree", 0, "path", Use.EDIT),
+    *_each("os:rename os:replace os:link", 0, "src", Use.MOVE),
+    *_each("os:rename os:replace os:link os:symlink", 1, "dst", Use.NAME),
+    # These open their files in native code.
+    *_each("torch:save torch.jit:save torch.jit:RecursiveScriptModule.save", 1, "f", Use.OVERWRITE),
+    *_each("safetensors:serialize_file", 1, "filename", Use.OVERWRITE),
+    *_each("safetensors:safe_open", 0, "filename", Use.READ),
+    *_each("pyarrow.parquet:write_table", 1, "where", Use.OVERWRITE),
+    *_each("cv2:imwrite", 0, "filename", Use.OVERWRITE),
+    *_each("h5py:File.__init__", 1, "name", _use_of_mode),
+    *_each("sqlite3:connect sqlite3.dbapi2:connect", 0, "database", Use.EDIT),
+]
+
+
+class _Redirect(threading.local):
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        #: The mirror's own calls go to the disk as it is.
+        self._is_locating = False
+
+    def call(
+        self, place: int, keyword: str, usage: Usage, real: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        given = args[place] if place < len(args) else kwargs.get(keyword)
+        is_path = isinstance(given, str | bytes | os.PathLike) and given not in ("", ":memory:")
+        by_descriptor = any(v is not None for k, v in kwargs.items() if k.endswith("dir_fd"))
+        if self._is_locating or by_descriptor or not is_path:
+            return real(*args, **kwargs)
+        rest = {name: value for name, value in kwargs.items() if name != keyword}
+        use = usage if isinstance(usage, Use) else usage(*args[place + 1 :], **rest)
+        if found := self.locate(given, use):
+            if place < len(args):
+                args = (*args[:place], found, *args[place + 1 :])
+            else:
+                kwargs[keyword] = found
+        return real(*args, **kwargs)
+
+    def locate(self, given: Any, use: Use) -> str | bytes | None:
+        """`None` if the path as it was given leads to the right place."""
+        self._is_locating = True
+        try:
+            path = os.path.abspath(os.fsdecode(given))
+            found = self._mirror.locate(path, use)
+        finally:
+            self._is_locating = False
+        if found == path or (use is Use.READ and found == self._mirror.real_name(path)):
+            return None
+        return os.fsencode(found) if isinstance(given, bytes) else found
+
+
+def install(plan: Plan) -> None:
+    redirect = _Redirect(Mirror(plan))
+    for name, place, keyword, usage in _PATHS:
+        wrap(name, partial(redirect.call, place, keyword, usage))
+
+    def mirrored(path: str) -> str:
+        found = redirect.locate(path, Use.READ) if os.path.isabs(path) else None
+        return os.fsdecode(found or path)
+
+    # An editable install names the real project, on the path or in a finder of setuptools'.
+    sys.path[:] = map(mirrored, sys.path)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__") and (places := getattr(module, "MAPPING", None)):
+            places.update({package: mirrored(path) for package, path in places.items()})
