@@ -79,9 +79,10 @@ services:
     <<: *image
     restart: unless-stopped
     command: [trainprobe, worker]
-    # What it takes to start jobs as another user, give them their folders, end them, and tidy up.
+    # What it takes to start jobs as another user, give them their folders, see which files they
+    # are still writing, end them, and tidy up.
     user: "0"
-    cap_add: [SETUID, SETGID, CHOWN, KILL, DAC_OVERRIDE]
+    cap_add: [SETUID, SETGID, CHOWN, SYS_PTRACE, KILL, DAC_OVERRIDE]
     stop_grace_period: 130s # a launched job saves, and that is stored
     shm_size: 8gb # DataLoader workers pass batches through it
     environment:

@@ -71,9 +71,7 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[Row]:
 
     def upload(run_id: str, mapper: Mapper) -> None:
         uploader = Uploader(Transport(Credentials(team.url, TOKEN)), run_id, mapper=mapper)
-        sent = uploader.send(file)
-        assert sent
-        uploader.commit(FileChanges(add=[NewFile(path=file.name, pieces=sent[0])]))
+        uploader.commit(FileChanges(add=[NewFile(path=file.name, pieces=uploader.send(file))]))
 
     def timed(work: Callable[[], object]) -> float:
         """From a clean start, until it is on the disk."""

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the id and return.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List what would be uploaded, and stop.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Params = Annotated[
     list[str] | None,

@@ -8,6 +8,7 @@ from trainprobe_cli.common import (
     AsJson,
     Detach,
     DeviceKind,
+    DryRun,
     MemoryLimit,
     MinGpuMemory,
     Priority,
@@ -50,17 +51,23 @@ def launch(
     memory_limit: MemoryLimit = None,
     priority: Priority = None,
     detach: Detach = False,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a command, such as the real training, on a worker, and keep what it writes."""
     details = {key: value for key, value in locals().items() if value is not None}
-    for key in ("command", "tag", "detach", "as_json"):
+    for key in ("command", "tag", "detach", "dry_run", "as_json"):
         details.pop(key, None)
     if not (command or recipe):
         raise typer.BadParameter("Give a command, as in `launch -- python train.py`, or --recipe.")
     from trainprobe_cli import output
+    from trainprobe_cli.dry_run import list_upload
     from trainprobe_cli.follow import announce
 
+    if dry_run and recipe:
+        return output.say(f"Run {recipe} has the code, so nothing would be uploaded.")
+    if dry_run:
+        return list_upload(None)
     with connect() as client:
         run = client.launch(as_command(command or []), say=output.say, tags=tag or [], **details)
-        announce(client, run, detach=detach, as_json=as_json)
+        return announce(client, run, detach=detach, as_json=as_json)

@@ -5,16 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from trainprobe.examples import EXAMPLES
 from trainprobe.options import Probe
-from trainprobe.reporting.terminal import plain
-from trainprobe.words import counted, size
-from trainprobe.workloads.script import Script
+from trainprobe.words import counted
 from trainprobe_cli import output
 from trainprobe_cli.common import (
     AsJson,
     Detach,
     DeviceKind,
+    DryRun,
     MemoryLimit,
     MinGpuMemory,
     Params,
@@ -25,11 +23,11 @@ from trainprobe_cli.common import (
     Tags,
     TimeLimit,
 )
+from trainprobe_cli.dry_run import list_upload
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.follow import announce, follow_group
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
 from trainprobe_client import Client
-from trainprobe_client.bundle import gather
 from trainprobe_common.params import parse_grid, parse_params
 from trainprobe_common.schemas import RunPage, Terms
 
@@ -53,9 +51,7 @@ def submit(
     memory_limit: MemoryLimit = None,
     priority: Priority = 0,
     detach: Detach = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would be uploaded, and stop.")
-    ] = False,
+    dry_run: DryRun = False,
     cache: UseCache = True,
     as_json: AsJson = False,
     module: IsModule = False,
@@ -70,7 +66,7 @@ def submit(
     params, cells = parse_params(param), parse_grid(grid or [])
     target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     if dry_run:
-        _list_upload(target)
+        list_upload(target)
         return
     with Client() as client:
         code = client.upload(target, output.say)
@@ -89,13 +85,3 @@ def submit(
         else:
             page = RunPage(runs=runs, total=len(runs))
             print(page.model_dump_json() if as_json else "\n".join(run.id for run in runs))
-
-
-def _list_upload(workload: str | Script) -> None:
-    if workload in EXAMPLES:
-        return output.say(f"`{workload}` is built in, so nothing would be uploaded.")
-    bundle, _ = gather(workload)
-    for name, length in bundle.sizes.items():
-        output.out.print(plain(f"{size(length):>9}  {name}"), soft_wrap=True)
-    bundle.check()
-    return output.say(f"Would upload {bundle}")

@@ -10,6 +10,7 @@ from trainprobe_cli.common import (
     AsJson,
     Detach,
     DeviceKind,
+    DryRun,
     MemoryLimit,
     MinGpuMemory,
     Params,
@@ -101,6 +102,7 @@ def tune(
     memory_limit: MemoryLimit = None,
     priority: Priority = None,
     detach: Detach = False,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Find the best of any settings, on the workers. With no server, use `run tune`."""
@@ -110,10 +112,16 @@ def tune(
         given.pop(key, None)
     from trainprobe import Tune
     from trainprobe_cli import output
+    from trainprobe_cli.dry_run import list_upload
     from trainprobe_cli.follow import announce
     from trainprobe_common.params import parse_params
 
     _check(given)
+    target = None
+    if words and not (minimize or maximize):
+        target = target_of(words[0], words[1:], module=module, lr_flag=lr_flag, steps=run_steps)
+    if dry_run:
+        return list_upload(target)
     details = {k: v for k, v in given.items() if k not in ("words", "space", "tag", *_FOR_A_FILE)}
     details["tags"] = tag or []
     if own:
@@ -121,17 +129,15 @@ def tune(
     with connect() as client:
         if study:
             run = client.continue_study(study, budget)
-        elif minimize or maximize:
+        elif target is None:
             run = client.tune(as_command(given["words"]), space or [], say=output.say, **details)
         else:
             probe = Tune(
                 space=tuple(space or ()), **{k: details.pop(k) for k in {"budget"} & set(given)}
             )
-            file, *args = given["words"]
-            target = target_of(file, args, module=module, lr_flag=lr_flag, steps=run_steps)
             params, code = parse_params(param), client.upload(target, output.say)
             run = client.submit(code, probe, params=params, **details)
-        announce(client, run, detach=detach, as_json=as_json)
+        return announce(client, run, detach=detach, as_json=as_json)
 
 
 def _check(given: dict[str, Any]) -> None:

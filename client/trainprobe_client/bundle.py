@@ -61,7 +61,11 @@ class Bundle:
     def content(self) -> bytes:
         self.check()
         try:
-            return archive.pack((name, (self.root / name).read_bytes()) for name in self.sizes)
+            paths = {name: self.root / name for name in self.sizes}
+            return archive.pack(
+                archive.Member(name, path.read_bytes(), os.access(path, os.X_OK))
+                for name, path in paths.items()
+            )
         except (OSError, UnicodeError) as error:
             raise BundleError(
                 f"A file in {self.root} cannot be packed: {error}. {_REMEDY}"

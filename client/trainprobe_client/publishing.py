@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainprobe import Report
-from trainprobe.redaction import redact
 from trainprobe.reporting import events
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.provenance import provenance
@@ -23,6 +22,7 @@ _CELLS_PER_EVENT = 20_000
 
 def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str:
     """Gives the new run's id."""
+    report = report.masked()
     fields = {
         "name": report.workload.get("model"),
         "probe": report.options,
@@ -47,7 +47,7 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
 
 def _events_of(report: Report) -> Iterator[JobEvent]:
     setup = {name: getattr(report, name) for name in events.Setup.model_fields}
-    setup |= {"params": as_settings(report.params), "options": redact(report.options)}
+    setup |= {"params": as_settings(report.params)}
     yield events.Started(**setup)
     for name, table in report.series.items():
         text, step = report.text_columns.get(name, []), max(1, _CELLS_PER_EVENT // len(table))

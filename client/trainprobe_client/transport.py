@@ -97,7 +97,8 @@ class Transport:
         is_ours = "json" in response.headers.get("content-type", "")
         may_pass = response.is_server_error or response.status_code == httpx.codes.TOO_EARLY
         if may_pass or not (is_ours or response.status_code == 413):
-            raise Unreachable(f"The server at {self.url} cannot answer now: {_reason(response)}")
+            message = f"The server at {self.url} cannot answer now: {_reason(response)}"
+            raise Unreachable(message, has_answered=is_ours)
         raise Refused(response.status_code, _reason(response))
 
 

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from trainprobe.words import size
 from trainprobe_common import limits
@@ -16,13 +17,19 @@ from trainprobe_common.errors import BundleError
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zip", ".zst", ".npz", ".png", ".jpg", ".jpeg", ".parquet"}
 
 
-def pack(files: Iterable[tuple[str, bytes]]) -> bytes:
+class Member(NamedTuple):
+    name: str
+    content: bytes
+    is_executable: bool = False
+
+
+def pack(files: Iterable[Member]) -> bytes:
     """The same files give the same bytes, whenever they were written."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in files:
+        for name, content, is_executable in files:
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = (stat.S_IFREG | 0o644) << 16
+            entry.external_attr = (stat.S_IFREG | (0o755 if is_executable else 0o644)) << 16
             as_is = PurePosixPath(name).suffix in _COMPRESSED
             archive.writestr(
                 entry, content, zipfile.ZIP_STORED if as_is else zipfile.ZIP_DEFLATED, 1
@@ -53,6 +60,8 @@ def unpack(bundle: bytes, target: Path) -> None:
             file.parent.mkdir(parents=True, exist_ok=True)
             with file.open("xb") as output:
                 output.write(archive.read(entry))
+            if entry.external_attr >> 16 & stat.S_IXUSR:
+                file.chmod(0o755)
 
 
 @contextmanager

@@ -10,6 +10,11 @@ class ClientError(ProbeError):
 class Unreachable(ClientError):
     """The server did not answer, or said that it cannot now. A later try may work."""
 
+    def __init__(self, message: str, *, has_answered: bool = False) -> None:
+        super().__init__(message)
+        #: Whether the server itself said so, as when its storage is full.
+        self.has_answered = has_answered
+
 
 class Refused(ClientError):
     """The server answered no. The same request would be refused again."""

@@ -26,5 +26,9 @@ CONSOLE_CHARACTERS = 5_000_000
 PIECE_BYTES = 8_000_000
 #: Of all the files that are stored together, so 400 GB.
 PIECES_AT_ONCE = 50_000
+#: Small pieces travel together, up to this many in a request.
+PIECES_PER_REQUEST = 1000
 FILES_PER_RUN = 10_000
+#: The earlier versions of images, which do not count as files.
+OLD_IMAGES_PER_RUN = 10_000
 FILE_NAME_CHARACTERS = 500

@@ -203,6 +203,7 @@ class Submission(Code, Terms, Labels):
     source: str | None = Field(
         None, max_length=limits.SOURCE_CHARACTERS, description="The text of a workload file."
     )
+    file_name: Name | None = Field(None, description="What to call `source`, as in train.py.")
     probe: AnyProbe
     params: Annotated[Settings, _or_text(parse_text, dict[str, JsonValue])] = Field(
         {}, description="Keyword arguments for the factory: an object, or text as in `a=8 b=tanh`."

@@ -1,5 +1,8 @@
 """The bodies of the routes about a run's files."""
 
+import hashlib
+import struct
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Annotated
@@ -12,7 +15,12 @@ from trainprobe_common.schemas import Digest, Request
 
 #: The code of the finding that says why some files are not on the server.
 NOT_KEPT = "files_not_kept"
-#: Those that a browser shows and cannot run. One is kept for each step at which it was saved.
+#: Files under this folder are trainprobe's own, and are listed only on request.
+INTERNAL = ".trainprobe/"
+#: A piece of up to this size travels with others.
+SMALL_BYTES = limits.PIECE_BYTES // 8
+_PIECE_HEADER = struct.Struct("!32sI")
+#: Those that a browser shows and cannot run. Each version of one is kept.
 IMAGE_TYPES = {
     ".png": "image/png",
     ".jpg": "image/jpeg",
@@ -50,6 +58,35 @@ def stored_at(reference: object) -> tuple[str, str] | None:
     return run_id, name
 
 
+def is_a_full_request(pieces: int, size: int) -> bool:
+    """Whether one more small piece might not fit."""
+    return pieces >= limits.PIECES_PER_REQUEST or size > limits.PIECE_BYTES - 2 * SMALL_BYTES
+
+
+def join_pieces(contents: Mapping[str, bytes]) -> bytes:
+    """Many pieces, by their digests, as one body."""
+    return b"".join(
+        _PIECE_HEADER.pack(bytes.fromhex(digest), len(content)) + content
+        for digest, content in contents.items()
+    )
+
+
+def split_pieces(body: bytes) -> dict[str, bytes]:
+    """Undo `join_pieces`, and check each piece against its digest."""
+    contents, start = {}, 0
+    for _ in range(limits.PIECES_PER_REQUEST):
+        if len(body) - start < _PIECE_HEADER.size:
+            break
+        digest, length = _PIECE_HEADER.unpack_from(body, start)
+        start += _PIECE_HEADER.size + length
+        contents[digest.hex()] = content = body[start - length : start]
+        if hashlib.sha256(content).digest() != digest:
+            raise ValueError(f"The piece {digest.hex()} fails its checksum")
+    if start != len(body) or not contents:
+        raise ValueError(f"It should hold from 1 to {limits.PIECES_PER_REQUEST:,} whole pieces")
+    return contents
+
+
 FileName = Annotated[str, AfterValidator(check_name)]
 
 
@@ -63,8 +100,13 @@ class NewFile(Request):
 class FileChanges(Request):
     """All are made, or none."""
 
-    add: list[NewFile] = Field([], max_length=limits.FILES_PER_RUN)
+    add: list[NewFile] = Field([], max_length=limits.FILES_PER_RUN + limits.OLD_IMAGES_PER_RUN)
     remove: list[FileName] = Field([], max_length=limits.FILES_PER_RUN)
+    abandon_others: bool = Field(False, description="Drop the pieces that no file then needs.")
+
+
+class PieceList(Request):
+    digests: list[Digest] = Field(min_length=1, max_length=limits.PIECES_PER_REQUEST)
 
 
 class StoredFile(BaseModel):

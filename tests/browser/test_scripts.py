@@ -22,6 +22,7 @@ def test_an_uploaded_script_gets_its_own_command_back(page, laptop):
     submit.click()
     command = page.locator(".snippet pre")
     expect(command).to_contain_text("python fit.py --epochs 40 -l 0.", timeout=200_000)
+    assert laptop.client.get(page.url.rpartition("/")[2]).code.bundle.file == "fit.py"
 
 
 def test_a_script_with_no_arguments_keeps_its_name(page, laptop):

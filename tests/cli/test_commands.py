@@ -25,9 +25,10 @@ def test_run_keeps_the_users_prints_out_of_the_json(tmp_path):
     assert trainprobe("cache", "list").stdout.startswith("0 entries")
 
 
-def test_a_dry_run_lists_the_upload_and_needs_no_server(tmp_path):
+@pytest.mark.parametrize("command", ["submit lr-range", "tune", "launch"])
+def test_a_dry_run_lists_the_upload_and_needs_no_server(command, tmp_path):
     write_tree(tmp_path, {"train.py": "x" * 1500, ".env": "", "[b]é.txt": ""})
-    done = trainprobe("submit", "lr-range", "train.py", "--dry-run", cwd=tmp_path)
+    done = trainprobe(*command.split(), "--dry-run", "train.py", cwd=tmp_path)
     assert done.stdout.split() == ["0", "B", "[b]é.txt", "1.5", "kB", "train.py"]
 
 

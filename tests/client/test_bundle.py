@@ -2,6 +2,7 @@ import contextlib
 import io
 import os
 import stat
+import subprocess
 import zipfile
 
 import pytest
@@ -41,6 +42,28 @@ def test_what_goes_into_a_bundle(tmp_path):
     os.mkfifo(root / "pipe")
 
     assert Bundle.around(root / "src/train.py").sizes.keys() == kept.keys() | {"alias.py"}
+
+
+def test_the_upload_is_what_git_would_keep(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"settings/git/ignore": "private.yaml"})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
+    files = {".gitignore": "data/", "data/loader.py": "", "data/rows": "", "private.yaml": ""}
+    root = write_tree(tmp_path / "project", files | {"run.sh": "", "deploy.pem": ""})
+    (root / "run.sh").chmod(0o755)
+    subprocess.run("git init -q; git add -f data/loader.py deploy.pem", shell=True, cwd=root)
+    bundle = Bundle.around(root / "run.sh")
+    assert list(bundle.sizes) == [".gitignore", "data/loader.py", "run.sh"]
+    archive.unpack(bundle.content, tmp_path / "copy")
+    assert os.access(tmp_path / "copy/run.sh", os.X_OK)
+
+
+def test_no_credentials_are_uploaded_from_a_home_folder(tmp_path, monkeypatch):
+    secrets = [".netrc", ".ssh/id_rsa", "a/.aws/credentials", "a/KEY.PEM", "a/.git-credentials"]
+    secrets += ["hf/huggingface/token", ".any-program/token", "trainprobe/admin-token"]
+    write_tree(tmp_path, dict.fromkeys(["train.py", *secrets], ""))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TRAINPROBE_HOME", str(tmp_path / "trainprobe"))
+    assert list(Bundle.around(tmp_path / "train.py").sizes) == ["train.py"]
 
 
 def test_a_folder_that_git_ignores_is_a_project_of_its_own(tmp_path):
@@ -86,13 +109,13 @@ def test_only_regular_files_inside_the_target_are_unpacked(bundle, tmp_path):
 def test_limits_hold_before_anything_is_written(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(BundleError, match="over 2"):
-        archive.unpack(archive.pack([(name, b"x") for name in "abc"]), tmp_path)
+        archive.unpack(archive.pack([archive.Member(name, b"x") for name in "abc"]), tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
 @given(st.integers(0, 130), st.binary(min_size=1, max_size=4))
 def test_a_damaged_bundle_raises_nothing_but_a_bundle_error(position, junk):
-    bundle = archive.pack([("a.py", b"print(1)\n" * 20)])
+    bundle = archive.pack([archive.Member("a.py", b"print(1)\n" * 20)])
     with contextlib.suppress(BundleError):
         files = archive.list_files(bundle[:position] + junk + bundle[position + len(junk) :])
         assert sum(files.values()) <= limits.UNPACKED_BYTES

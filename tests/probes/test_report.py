@@ -26,6 +26,14 @@ def test_a_printed_number_keeps_three_digits(value):
     assert math.isclose(float(number(value).replace(",", "")), value, rel_tol=0.006)
 
 
+@pytest.mark.parametrize("name", ["r.json", "r.html"])
+def test_a_saved_report_masks_its_commands_secrets(name, tmp_path):
+    command = "python train.py --api-key hunter2-and-more --lr 1"
+    tp.Report(workload={"command": command}, summary=f"Run {command}").save(tmp_path / name)
+    saved = (tmp_path / name).read_text()
+    assert "hunter2" not in saved and "--lr 1" in saved
+
+
 def test_stages_do_not_collide():
     report = tp.Report()
     for stage in ("", "a", "a/b"):

@@ -13,8 +13,9 @@ import trainprobe as tp
 from tests.support.api import bearer, sqlite_only
 from tests.support.service import TOKEN, clean_environment, trainprobe
 from trainprobe_client import ClientError, Refused, track
+from trainprobe_common import limits
 from trainprobe_common.limits import PIECE_BYTES
-from trainprobe_common.stored_files import check_name
+from trainprobe_common.stored_files import check_name, join_pieces, split_pieces
 from trainprobe_server.store import backup
 from trainprobe_server.store.database import Database
 from trainprobe_server.store.file_store import FileStore
@@ -119,6 +120,24 @@ def test_an_image_keeps_each_step_and_another_file_its_last(api):
 
 
 @sqlite_only
+def test_old_images_are_thinned_and_take_no_files_place(api, monkeypatch):
+    monkeypatch.setattr(limits, "FILES_PER_RUN", 2)
+    monkeypatch.setattr(limits, "OLD_IMAGES_PER_RUN", 4)
+    run_id = saved(api, [*(("x.png", b"x" * size) for size in range(1, 10)), ("model.pt", b"1")])
+    model, *images = api.http.get(f"/runs/{run_id}/files").json()
+    assert (model["path"], images[-1]["size"]) == ("model.pt", 9)
+    assert 2 < len(images) <= 5
+
+
+@given(st.lists(st.binary(max_size=9), min_size=1, max_size=4), st.integers(1, 30))
+def test_small_pieces_travel_together_and_a_cut_body_is_refused(contents, cut):
+    pieces = {hashlib.sha256(content).hexdigest(): content for content in contents}
+    assert split_pieces(join_pieces(pieces)) == pieces
+    with pytest.raises(ValueError, match=r"checksum|whole pieces"):
+        split_pieces(join_pieces(pieces)[:-cut])
+
+
+@sqlite_only
 def test_past_the_quota_files_wait_for_sync(make_api, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINPROBE_HOME", str(tmp_path / "home"))
     api = make_api(files_gb_per_user=0.02)
@@ -140,7 +159,7 @@ def test_a_backup_holds_the_files(api, make_api, tmp_path):
 
 
 @sqlite_only
-def test_only_the_owner_and_the_present_attempt_may_write(api):
+def test_only_the_owner_and_the_latest_attempt_may_write(api):
     run_id, attempt, other = api.launch(), api.claim(), api.launch()
 
     def status(run_id, token):
@@ -149,7 +168,9 @@ def test_only_the_owner_and_the_present_attempt_may_write(api):
 
     assert [status(run_id, attempt.token), status(other, attempt.token)] == [204, 401]
     assert status(run_id, api.add_user("ann")) == 403
-    attempt.end()
+    attempt.end("released")
+    assert status(run_id, attempt.token) == 204  # its worker may still hold files
+    assert api.claim().run_id == run_id
     assert status(run_id, attempt.token) == 401
 
 

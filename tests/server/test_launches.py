@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.api import bearer, sqlite_only
-from trainprobe_client import Refused
 
 
 def announce(api, *names, worker="node"):
@@ -82,15 +81,6 @@ def test_a_reserved_slot_and_an_older_worker_take_only_probes(api):
     assert "not kept for probes" in api.client.get(launched).waiting.reason
     assert api.claim(name="a").run_id == probe
     assert api.claim(name="old", probes=["lr-range"]) is None
-
-
-@sqlite_only
-def test_a_secret_in_a_command_reaches_only_the_worker(api):
-    run_id = api.launch(api.add_user("ann"), command="python train.py --api-key hunter2 --lr 1")
-    assert "hunter2" not in api.http.get(f"/runs/{run_id}/view").text
-    assert "hunter2" in api.claim().command["words"]
-    with pytest.raises(Refused, match="holds a secret of ann's"):
-        api.client.rerun(run_id)
 
 
 @sqlite_only

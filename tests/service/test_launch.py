@@ -12,7 +12,7 @@ from tests.support.api import sqlite_only
 from tests.support.service import TOKEN, clean_environment, trainprobe
 from tests.support.toys import SOURCE
 
-#: It knows nothing of trainprobe but the folder. Launched afresh, it hangs after its first save.
+#: Launched afresh, it hangs after its first save.
 TRAIN = """
 import argparse, os, time, torch
 parser = argparse.ArgumentParser()
@@ -24,7 +24,7 @@ data = torch.utils.data.TensorDataset(x, (x[:, :3] - x[:, 3:6]).argmax(1))
 loader = torch.utils.data.DataLoader(data, 32, shuffle=True)
 model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.ReLU(), torch.nn.Linear(16, 3))
 optimizer = torch.optim.Adam(model.parameters(), args.lr)
-file, first = os.path.join(os.environ.get("TRAINPROBE_OUTPUT", "."), "model.pt"), 0
+file, first = "model.pt", 0
 if os.path.exists(file):
     state = torch.load(file)
     model.load_state_dict(state["model"])
@@ -61,6 +61,15 @@ signal.signal(signal.SIGTERM, save)
 print("at", count)
 time.sleep(600)
 """
+WRITES_SLOWLY = """
+import sys, time
+with open("model.pt", "wb", buffering=0) as file:
+    print(sys.argv)
+    for _ in range(30):
+        file.write(b"x")
+        time.sleep(0.1)
+time.sleep(600)
+"""
 
 
 @pytest.fixture
@@ -91,6 +100,7 @@ def test_the_whole_loop(team, project, webhook):
     assert series["watch/loss"]["value"][256] < series["watch/loss"]["value"][0] / 2
     assert set(series["watch/lr"]["value"]) == {float(advised.split()[-1])}
     assert "0.weight" in series["monitor/layers"]["layer"]
+    assert [file.name for file in project.iterdir()] == ["train.py"]
     state = torch.load(client.download(run_id, "model.pt", project))
     assert (state["first"], state["epochs"]) == (1, 2)
     assert eventually(webhook.titles) == [f"{advised} has finished"]
@@ -128,6 +138,51 @@ def test_a_job_saves_when_paused_when_its_worker_stops_and_when_cancelled(team, 
     client.cancel(run_id)
     assert client.wait(run_id).state == "cancelled"
     assert client.download(run_id, "count").read_text() == "3"
+
+
+@sqlite_only
+def test_a_finished_model_outlives_a_restart_while_the_server_is_away(team, project, tmp_path):
+    go = tmp_path / "go"
+    waits = f"echo begun; until [ -e {go} ]; do sleep 0.1; done"
+    command = f"{waits}; echo $TRAINPROBE_ATTEMPT > model.pt"
+    client, worker = team.client, team.start_worker()
+    run_id = client.launch(["sh", "-c", command]).id
+    eventually(lambda: "begun" in client.logs(run_id))
+    team.server.stop(signal.SIGKILL)
+    go.touch()
+    [record] = team.folder.glob("home/jobs/*/unstored.json")
+    eventually(lambda: '"has_succeeded":true' in record.read_text())
+    for process in worker.family():
+        process.kill()
+    team.start_server()
+    team.start_worker()
+    assert client.wait(run_id, 120).state == "succeeded"
+    assert client.download(run_id, "model.pt").read_text() == "1\n"
+    eventually(lambda: not record.parent.exists())
+
+
+def test_a_cancel_lets_a_write_end_and_the_console_masks_secrets(laptop, project):
+    write_tree(project, {"job.py": WRITES_SLOWLY})
+    exits_with_1 = "trap 'kill $!; exit 1' TERM; python job.py $0 $1 & wait"  # as torchrun does
+    run_id = laptop.client.launch(["sh", "-c", exits_with_1, "--api-key", "hunter2-and-more"]).id
+    assert "'[masked]'" in eventually(lambda: laptop.client.logs(run_id))
+    laptop.client.cancel(run_id)
+    assert laptop.client.wait(run_id).state == "cancelled"
+    assert [file.size for file in laptop.client.files(run_id)] == [30]
+
+
+@sqlite_only
+def test_full_storage_is_told_and_the_files_follow_when_there_is_room(team, project):
+    team.server.stop()
+    team.backend = team.backend | {"files_gb_per_user": 0.001}
+    team.server, client = team.start_server(), team.client
+    team.start_worker(output_seconds=0.2)
+    writes = ["sh", "-c", "head -c 600000 /dev/urandom > model.pt"]
+    first, second = (client.wait(client.launch(writes).id).id for _ in range(2))
+    [finding] = client.report(second).findings
+    assert "the quota is 1 MB" in finding.message and client.files(second) == []
+    client.delete(first)
+    assert eventually(lambda: client.files(second))[0].size == 600_000
 
 
 @pytest.mark.parametrize(

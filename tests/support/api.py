@@ -74,7 +74,7 @@ class Api:
 class Attempt:
     def __init__(self, api, assignment):
         self.run_id, self.number, self.token = map(assignment.get, ("run_id", "attempt", "token"))
-        self.path = f"/runs/{self.run_id}/attempts/{self.number}"
+        self.assignment, self.path = assignment, f"/runs/{self.run_id}/attempts/{self.number}"
         self._http, self._sequence, self.command = api.http, 0, assignment.get("command")
 
     def heartbeat(self):

@@ -1,60 +1,197 @@
-"""What is stored of an output folder, and when."""
+"""What is stored of a job's files, when, and what the next attempt finds."""
 
-import os
-import time
+import contextlib
+import io
+import zipfile
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.support import write_tree
+from tests.support import eventually, write_tree
 from tests.support.api import sqlite_only
 from tests.support.service import TOKEN
+from tests.support.workspace import run_in
+from trainprobe.workspace.changes import Entry
+from trainprobe.workspace.workspace import Workspace
+from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Uploader
 from trainprobe_client.transport import Transport
+from trainprobe_common import limits
 from trainprobe_common.credentials import Credentials
-from trainprobe_worker.launched.output import OutputFolder
+from trainprobe_common.schemas import Metrics
+from trainprobe_common.stored_files import check_name
+from trainprobe_worker.outputs import naming, readiness
+from trainprobe_worker.outputs.ending import Ending, store_the_rest
+from trainprobe_worker.outputs.restore import restore
+from trainprobe_worker.outputs.store import OutputStore
+from trainprobe_worker.outputs.sync import OutputSync
 
-pytestmark = sqlite_only
+one_isolation = pytest.mark.parametrize("users_project", ["copy"], indirect=True)
+LISTING = """
+for path in sorted(p for p in Path().rglob("*")):
+    if path.is_symlink() and path.name == "latest":
+        print(path, os.readlink(path))
+    elif path.is_file():
+        print(path, path.read_text(), path.stat().st_mtime_ns, os.access(path, os.X_OK))
+    else:
+        print(path)
+"""
+
+
+class Attempt:
+    def __init__(self, api, run_id, workspace, **options):
+        self._api, self._run_id, self.workspace = api, run_id, workspace
+        server = Transport(Credentials(api.url, TOKEN))
+        self.store = OutputStore(workspace, server, run_id)
+        self.outbox = Outbox(workspace.folder / "outbox")
+        self.outbox.folder.mkdir()
+        self.uploader = lambda: Uploader(server, run_id, **options)
+        restore(self.store, server, run_id, lambda _: None)
+
+    def write(self, files):
+        write_tree(self.workspace.output, files)
+
+    def end(self, **ending):
+        store_the_rest(self.store, self.uploader(), self.outbox, Ending(was_sudden=False, **ending))
+        return self.stored()
+
+    def stored(self):
+        return {file.path: file.size for file in self._api.client.files(self._run_id)}
+
+    @contextlib.contextmanager
+    def syncing(self, open_keys=()):
+        staging, options = self.workspace.folder / "staging", {"warn": print, "interval": 0}
+        sync = OutputSync(
+            self.store,
+            self.outbox,
+            staging,
+            uploader=self.uploader,
+            open_keys=lambda: open_keys,
+            **options,
+        )
+        try:
+            yield sync
+        finally:
+            sync.stop()
 
 
 @pytest.fixture
-def store(api, tmp_path):
-    """Writes files as of a time, stores the folder, and gives the sizes on the server."""
-    run_id, output = api.launch(), OutputFolder(tmp_path)
-    transport = Transport(Credentials(api.url, TOKEN))
-
-    def write_and_store(files, written_at=0, busy_at=None, **options):
-        write_tree(tmp_path, files)
-        for name in files:
-            os.utime(tmp_path / name, (written_at, written_at))
-        output.store(Uploader(transport, run_id, **options), (None, False), busy_at)
-        return {file.path: file.size for file in api.client.files(run_id)}
-
-    return write_and_store
+def next_attempt(api, users_project):
+    run_id = api.launch()
+    return lambda **options: Attempt(api, run_id, users_project.workspace(), **options)
 
 
-def test_a_checkpoint_that_is_being_written_leaves_the_last_one_whole(store, tmp_path):
-    before = store({"1/weights": "1", "last.pt": "1", "train.log": "1"})
-    (tmp_path / "1/weights").unlink()
-    write_tree(tmp_path, {"2/config": "22"})
-    os.utime(tmp_path / "2/config", (50, 50))
-    busy = {"2/weights": "2", "last.pt": "22", "train.log": "22"}
-    assert store(busy, 100, busy_at=100.1) == before | {"train.log": 2}
-    assert store({}, busy_at=time.time()) == {
-        "2/config": 2,
-        "2/weights": 1,
-        "last.pt": 2,
-        "train.log": 2,
-    }
+def checkpoint(size):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("data"), b"x" * size)
+    return buffer.getvalue()
 
 
-def test_a_file_that_changes_while_it_is_read_is_not_stored(store, tmp_path):
-    assert store({"a.pt": "1"}, on_piece=lambda: (tmp_path / "a.pt").write_text("22")) == {}
+@sqlite_only
+def test_the_next_attempt_finds_all_as_it_was(next_attempt):
+    first = next_attempt()
+    code = """
+shutil.rmtree("checkpoints"); os.remove("config.yaml"); os.makedirs("checkpoints/empty")
+for epoch in (9, 10):
+    Path(f"checkpoints/{epoch}.pt").write_text(str(epoch))
+    os.utime(f"checkpoints/{epoch}.pt", (epoch, epoch))
+os.symlink("10.pt", "checkpoints/latest"); os.chmod("checkpoints/9.pt", 0o755)
+"""
+    before = run_in(first.workspace, code + LISTING)
+    assert first.end() == {"checkpoints/9.pt": 1, "checkpoints/10.pt": 2, "checkpoints/latest": 2}
+    second = next_attempt()
+    assert run_in(second.workspace, LISTING) == before
+    run_in(second.workspace, "os.remove('checkpoints/9.pt')")
+    assert second.end().keys() == {"checkpoints/10.pt", "checkpoints/latest"}
+    assert "best.pt" not in run_in(next_attempt().workspace, LISTING)
 
 
-def test_links_lead_nowhere_outside_and_odd_files_stop_nothing(store, tmp_path):
-    (tmp_path / "outside").symlink_to(__file__)
-    (tmp_path / "last.pt").symlink_to("3.pt")
-    os.mkfifo(tmp_path / "pipe")
-    assert store({"3.pt": "333", "a\nb": "1"}) == {"3.pt": 3, "last.pt": 3}
+@sqlite_only
+@one_isolation
+@pytest.mark.parametrize(
+    ("files", "ending"),
+    [
+        ({"last.pt": checkpoint(50)[:-30]}, {}),
+        ({"last.pt": b""}, {}),
+        ({"last.pt": b"any format"}, {"abandoned": {"output/last.pt": 0}}),
+        ({"step-2/config.json": b"{}", "step-2/model.pt": checkpoint(50)[:-30]}, {}),
+    ],
+)
+def test_half_a_checkpoint_never_replaces_a_whole_one(next_attempt, files, ending):
+    attempt = next_attempt()
+    attempt.write({"last.pt": checkpoint(1), "step-1/model.pt": checkpoint(1), "train.log": "1"})
+    before = attempt.end()
+    (attempt.workspace.output / "step-1/model.pt").unlink()
+    attempt.write(files | {"train.log": "22"})
+    assert attempt.end(**ending) == before | {"train.log": 2}
+    assert (next_attempt().workspace.output / "last.pt").read_bytes() == checkpoint(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_open", "waited", "waits"),
+    [
+        ("history.json", False, 1, True),
+        ("history.json", False, 11, False),
+        ("model.pt", True, 11, True),
+        ("train.log", True, 0, False),
+    ],
+)
+def test_only_a_checkpoint_that_is_being_written_holds_up_the_rest(name, is_open, waited, waits):
+    changed = {name: Entry("file", 5, 100 * 10**9)}
+    assert readiness.must_wait(changed, [name] * is_open, now=100, waited=waited) == waits
+
+
+@sqlite_only
+@one_isolation
+def test_a_file_that_is_rewritten_while_it_is_sent_is_stored_as_it_was(next_attempt, api):
+    attempt = next_attempt(on_piece=lambda: attempt.write({"model.pt": b"2"}))
+    attempt.write({"model.pt": b"1" * (limits.PIECE_BYTES + 1)})
+    with attempt.syncing():
+        assert eventually(attempt.stored) == {"model.pt": limits.PIECE_BYTES + 1}
+
+
+@sqlite_only
+@one_isolation
+def test_an_image_keeps_each_version_with_its_step(next_attempt, api):
+    attempt = next_attempt()
+    with attempt.syncing() as sync:
+        for step in (10, 20):
+            attempt.write({"sample.png": "x" * step})
+            at = (attempt.workspace.output / "sample.png").stat().st_mtime
+            sync.steps.note(Metrics(names=["a"], counts=[1], steps=[step], times=[at], values=[1]))
+            eventually(lambda step=step: attempt.stored().get("sample.png") == step)
+    listed = api.http.get(f"/runs/{attempt._run_id}/files").json()
+    assert [(file["step"], file["size"]) for file in listed] == [(10, 10), (20, 20)]
+
+
+@sqlite_only
+@one_isolation
+def test_small_files_past_the_limit_are_packed_and_come_back(next_attempt, monkeypatch):
+    monkeypatch.setattr(naming, "_MOST_NAMES", 5)
+    attempt = next_attempt()
+    attempt.write({"model.pt": "1"} | {f"rows/{number}.json": str(number) for number in range(9)})
+    assert attempt.end().keys() == {"model.pt", "rows/json-files.tar"}
+    assert (next_attempt().workspace.output / "rows/7.json").read_text() == "7"
+
+
+@sqlite_only
+@one_isolation
+def test_links_lead_nowhere_outside_and_odd_files_stop_nothing(next_attempt):
+    attempt = next_attempt()
+    attempt.write({"3.pt": "333", "a\nb": "1", ".netrc": "password"})
+    code = f"os.symlink({__file__!r}, 'outside'); os.mkfifo('pipe')"
+    run_in(attempt.workspace, code)
+    assert attempt.end() == {"3.pt": 3, "a%0Ab": 1}
+    theirs = next_attempt(owner=-1)
+    theirs.write({"theirs": "1"})
     with pytest.raises(PermissionError):
-        store({"theirs": "1"}, owner=os.getuid() + 1)
+        theirs.end()
+
+
+@given(st.lists(st.text("a.\\:\n \udcff", min_size=1, max_size=3), min_size=1, max_size=3))
+def test_any_file_gets_a_name_that_can_be_stored(tmp_path_factory, parts):
+    folder = tmp_path_factory.getbasetemp()
+    key = "/".join(["output", *(part for part in parts if part.strip(".")), "x"])
+    name = naming.plain_name(Workspace(folder, folder, folder), key)
+    assert check_name(name) == name

@@ -6,6 +6,7 @@ import pwd
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -48,7 +49,7 @@ class JobEnvironment:
         variables = {
             name: value
             for name, value in os.environ.items()
-            if name == "TRAINPROBE_CACHE_GB"
+            if name in ("TRAINPROBE_CACHE_GB", "TRAINPROBE_ISOLATION")
             or (
                 not name.startswith(("TRAINPROBE_", "CELERY_"))
                 and any(fnmatchcase(name, p) for p in patterns)
@@ -73,10 +74,18 @@ class JobEnvironment:
         return [*secret_values(self.variables), self.settings.token or ""]
 
     @property
-    def popen_options(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
+        """The options with which `Popen` starts a process as the job's user."""
         user = self.user
-        identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
-        return {"env": self.variables, **identity}
+        return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
+
+    @property
+    def popen_options(self) -> dict[str, Any]:
+        return {"env": self.variables, **self.identity}
+
+    def make_temporary_folder(self) -> Path:
+        self.hand_over(folder := Path(tempfile.mkdtemp(prefix="trainprobe-job-")))
+        return folder
 
     def hand_over(self, folder: Path) -> None:
         """Let the job write in a folder that the supervisor made."""

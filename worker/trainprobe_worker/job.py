@@ -1,4 +1,4 @@
-"""The job process: it imports torch ahead of time, runs one probe or becomes one command."""
+"""The job process: it imports torch ahead of time, and then runs one probe."""
 
 import contextlib
 import faulthandler
@@ -12,20 +12,20 @@ from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 import trainprobe as tp
-from trainprobe.caching.store import Cache
 from trainprobe.failure import Failure, explain
+from trainprobe.hook import startup
+from trainprobe.hook.sandbox import kernel
+from trainprobe.hook.sandbox.plan import VARIABLE, Plan
 from trainprobe.options import PROBES
 from trainprobe.workloads.script import as_script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
+from trainprobe.workspace.workspace import ISOLATION
 from trainprobe_common.protocol import TrialOrder
 from trainprobe_common.schemas import ScriptCall, TrialEnded
-from trainprobe_worker.launched.starting import become
-from trainprobe_worker.messages import CommandSpec, Done, JobSpec, Ready
-
-_SPEC: TypeAdapter[JobSpec | CommandSpec] = TypeAdapter(JobSpec | CommandSpec)
+from trainprobe_worker.messages import Done, JobSpec, Ready
 
 
 def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
@@ -34,12 +34,13 @@ def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
     sys.argv[1:] = []  # the user's file may parse them
     faulthandler.enable(stack_fd, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_fd, all_threads=False)
+    if os.environ.get(ISOLATION) != "copy":
+        kernel.unshare()  # now, since torch starts threads
     _warm_up()
     with os.fdopen(spec_fd, "rb") as specs, os.fdopen(message_fd, "wb") as messages:
         _send(messages, Ready())
         if line := specs.readline():
-            spec = _SPEC.validate_json(line)
-            failure = _run(spec, messages) if isinstance(spec, JobSpec) else become(spec)
+            failure = _run(JobSpec.model_validate_json(line), messages)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError, ValueError):  # the user's code may close them
                     stream.flush()
@@ -66,7 +67,9 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
             import torch
 
             torch.cuda.is_available()  # now the user's file cannot name another slot's GPU
-        os.chdir(spec.cwd)
+        os.environ.update(spec.variables)
+        kernel.enter(Plan.from_json(spec.variables[VARIABLE]))
+        startup.start()
         if spec.trial:
             _run_trial(spec, spec.trial, partial(_send, messages))
         else:
@@ -88,6 +91,7 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
 
 
 def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], None]) -> None:
+    from trainprobe.caching.store import Cache
     from trainprobe.studies.job import TrialJob
 
     job = TrialJob(

@@ -16,7 +16,8 @@ class JobSpec(BaseModel):
     script: ScriptCall | None = None
     #: The file's path in its project.
     file: str = ""
-    cwd: str
+    #: They describe its workspace.
+    variables: dict[str, str]
     probe: dict[str, Any]
     params: dict[str, Any]
     seed: int
@@ -25,15 +26,6 @@ class JobSpec(BaseModel):
     trial: TrialOrder | None = None
     #: Added to the cause when the job fails for want of a file.
     missing_file_hint: str = ""
-
-
-class CommandSpec(BaseModel):
-    """The job process becomes this command."""
-
-    words: list[str]
-    cwd: str
-    variables: dict[str, str]
-    watch: bool
 
 
 class Ready(BaseModel):

@@ -8,15 +8,16 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 from pydantic import TypeAdapter
 
 from trainprobe_common.schemas import Console
+from trainprobe_worker import orphans
 from trainprobe_worker.environment import JobEnvironment
-from trainprobe_worker.messages import CommandSpec, JobSpec, Message
+from trainprobe_worker.messages import JobSpec, Message
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 # Outlives a supervisor that is killed outright, whose death closes the guard's input.
@@ -30,37 +31,38 @@ for file in $(grep -lzxF "TMPDIR=$1" /proc/[0-9]*/environ); do
 done
 rm -rf -- "$1"
 """
-_READ_BYTES = 65536
+_READ_BYTES, _FEW_BYTES, _GATHERING_SECONDS = 65536, 16384, 0.005
 
 
 class JobProcess:
-    """Leads a process group, so that its DataLoader workers end with it."""
+    """Leads a process group, so that its DataLoader workers end with it.
 
-    def __init__(self, environment: JobEnvironment) -> None:
+    With no `arguments` for Python, it imports torch and waits for a probe's spec.
+    """
+
+    def __init__(
+        self,
+        environment: JobEnvironment,
+        temporary_folder: Path,
+        arguments: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         spec_in, spec_out = os.pipe()
         self._messages, message_out = os.pipe()
         self._specs = os.fdopen(spec_out, "wb")
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
-        self.temporary_folder = Path(tempfile.mkdtemp(prefix="trainprobe-job-"))
-        environment.hand_over(self.temporary_folder)
-        options = environment.popen_options
-        options["env"]["TMPDIR"] = str(self.temporary_folder)
-        fds = (spec_in, message_out, self._stacks.fileno())
+        self.temporary_folder = temporary_folder
+        fds = () if arguments else (spec_in, message_out, self._stacks.fileno())
+        waiting = ["-P", "-u", "-m", "trainprobe_worker.job", *map(str, fds)]
         self._process = subprocess.Popen(
-            [
-                environment.settings.python,
-                "-P",
-                "-u",
-                "-m",
-                "trainprobe_worker.job",
-                *map(str, fds),
-            ],
+            [environment.settings.python, *(arguments or waiting)],
+            env={**(variables or environment.variables), "TMPDIR": str(temporary_folder)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=fds,
             start_new_session=True,
-            **options,
+            **environment.identity,
         )
         os.close(spec_in)
         os.close(message_out)
@@ -88,7 +90,7 @@ class JobProcess:
         """Negative for a signal, and `None` while the job runs."""
         return self._process.poll()
 
-    def start(self, spec: JobSpec | CommandSpec) -> None:
+    def start(self, spec: JobSpec) -> None:
         with contextlib.suppress(BrokenPipeError), self._specs:  # a dead job is noticed later
             self._specs.write(spec.model_dump_json().encode() + b"\n")
 
@@ -103,6 +105,8 @@ class JobProcess:
                 yield from map(_MESSAGE.validate_json, lines)
             else:
                 yield Console(text=self._decoder.decode(data))
+                if len(data) < _FEW_BYTES:  # a read for each line would cost far more
+                    time.sleep(_GATHERING_SECONDS)
 
     def read_rest(self) -> Iterator[Message | Console]:
         """What a killed job left in its pipes. A stray grandchild cannot hold this up."""
@@ -148,6 +152,8 @@ class JobProcess:
 
     def close(self) -> None:
         """End the whole group, and wait until the device is free."""
+        if self._stacks.closed:
+            return
         self.signal(signal.SIGKILL)
         self._guard.kill()
         self._guard.communicate()
@@ -156,3 +162,4 @@ class JobProcess:
         os.close(self._messages)
         for file in (self._specs, self._console, self._stacks):
             file.close()
+        orphans.end_all()

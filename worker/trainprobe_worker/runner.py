@@ -2,16 +2,17 @@
 
 import contextlib
 import logging
-import os
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
 from trainprobe.redaction import Mask
+from trainprobe.workspace.changes import remove
 from trainprobe_client.files.downloading import download
 from trainprobe_client.sending.delivery import send_abandoned
 from trainprobe_client.sending.sender import EventSender
@@ -19,20 +20,23 @@ from trainprobe_client.sending.spool import Header
 from trainprobe_client.transport import Transport
 from trainprobe_common.broker import slot_key
 from trainprobe_common.credentials import Credentials, find_credentials
-from trainprobe_common.errors import ClientError, Unreachable
+from trainprobe_common.errors import ClientError, Refused, Unreachable
 from trainprobe_common.protocol import Assignment, Claim, Outcome, Segment, Slot
 from trainprobe_common.stored_files import stored_at
-from trainprobe_worker import orphans, workspace
+from trainprobe_worker import job_code, orphans
 from trainprobe_worker.devices import outside_use
 from trainprobe_worker.environment import JobEnvironment
+from trainprobe_worker.job_folder import JobFolder
 from trainprobe_worker.launched.launch import Launch
 from trainprobe_worker.launched.supervisor import CommandSupervisor
 from trainprobe_worker.pool import SlotPlan, command_stop_seconds
 from trainprobe_worker.process import JobProcess
-from trainprobe_worker.supervisor import Supervisor
+from trainprobe_worker.supervisor import Supervisor, secrets_of
 
 log = logging.getLogger(__name__)
 _LAST_SEND_SECONDS = 1.0
+# The run has been deleted, or has begun another attempt.
+_NO_LONGER_WANTED = (401, 404)
 
 
 class Runner:
@@ -53,17 +57,16 @@ class Runner:
         self._claim_id = uuid.uuid4().hex
         self._complaint = ""
         self._busy = threading.Lock()
-        self._folder = settings.home.resolve() / "jobs" / slot_key(self.slot)
-        shutil.rmtree(self._folder, ignore_errors=True)  # what a killed worker left
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._next_recovery = 0.0
         self._spool_folder = settings.home / "spool" / slot_key(self.slot)
         self._has_abandoned, self._has_command = True, False
         orphans.adopt()
-        self._spare = JobProcess(self._environment)
+        self._spare = self._start_spare()
 
     def drain(self) -> None:
         """Notifications and the idle timer both call this; they take turns."""
         with self._busy:
+            self._store_abandoned()
             self._send_abandoned()
             while not self.stopping.is_set() and (assignment := self._claim()):
                 self._attempt(assignment)
@@ -75,6 +78,20 @@ class Runner:
             timeout = command_stop_seconds(self._settings)
         if self._busy.acquire(timeout=timeout):
             self._end_job()
+
+    def _store_abandoned(self) -> None:
+        """Workspaces that a slot of this machine could not store, or had no time to."""
+        if time.monotonic() < self._next_recovery:
+            return
+        for folder in JobFolder.abandoned(self._settings.home):
+            if (record := folder.unstored) and record.url == self._transport.url:
+                try:
+                    folder.store(self._transport, record.token)
+                except (ClientError, OSError, ValueError) as error:
+                    if isinstance(error, Refused) and error.status in _NO_LONGER_WANTED:
+                        folder.set_aside(error)
+                    elif not isinstance(error, Unreachable) or error.has_answered:
+                        self._next_recovery = time.monotonic() + self._settings.output_seconds
 
     def _send_abandoned(self) -> None:
         """What this slot had not sent when it was last stopped or killed."""
@@ -104,14 +121,16 @@ class Runner:
     def _attempt(self, assignment: Assignment) -> None:
         fields = {"run": assignment.run_id, "slot": self.slot.name}
         log.info("%s took run %s", self.slot.name, assignment.run_id, extra=fields)
-        mask = Mask(self._environment.secrets)
+        mask = Mask([*self._environment.secrets, *secrets_of(assignment)])
         sender, self._has_command = self._sender_for(assignment), bool(assignment.command)
         sender.delivery.must_be_whole = not self._has_command
-        if self._spare.exit_code is not None:
+        if self._spare.exit_code is not None and not assignment.command:
             self._end_job()
-            self._spare = JobProcess(self._environment)
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
+            self._spare = self._start_spare()
+        folder = JobFolder(self._settings.home, assignment.run_id)
+        folder.lock()
         try:
+            self._clear(folder, assignment)
             outcome = self._execute(assignment, sender, folder, mask)
         except Unreachable:
             outcome = Outcome(state="released")
@@ -120,11 +139,14 @@ class Runner:
             cause = f"The worker could not run the job: {error}"
             outcome = Outcome(state="failed", failure=Failure(cause=cause))
         if failure := outcome.failure:
-            unpacked = f"{workspace.project_folder(folder, assignment)}{os.sep}"
-            failure.cause = mask.whole(failure.cause.replace(unpacked, ""))
-            failure.traceback = mask.whole(failure.traceback.replace(unpacked, ""))
+            tree = f"{folder.workspace_folder}/tree"
+            project = f"{tree}{job_code.origin_of(assignment.code).root}/"
+            failure.cause, failure.traceback = (
+                mask.whole(text.replace(project, "").replace(tree, ""))
+                for text in (failure.cause, failure.traceback)
+            )
         self._end_job()
-        shutil.rmtree(folder, ignore_errors=True)
+        folder.close()
         sender.end(outcome)
         while not sender.wait(_LAST_SEND_SECONDS) and not self.stopping.is_set():
             pass
@@ -132,7 +154,17 @@ class Runner:
         self._has_command = False
         log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
         # Only now: importing torch beside a job would slow it and skew its timings.
-        self._spare = JobProcess(self._environment)
+        self._spare = self._start_spare()
+
+    def _clear(self, folder: JobFolder, assignment: Assignment) -> None:
+        """What the attempt before this one left here is newer than the server's copy."""
+        if record := folder.unstored:
+            if record.attempt == assignment.attempt - 1:
+                folder.store(self._transport, assignment.token)
+            else:
+                folder.set_aside("Another attempt has run since.")
+        remove(folder.path)
+        folder.path.mkdir(0o711)
 
     def _sender_for(self, assignment: Assignment) -> EventSender:
         url = self._transport.url
@@ -151,36 +183,46 @@ class Runner:
         )
 
     def _execute(
-        self, assignment: Assignment, sender: EventSender, folder: Path, mask: Mask
+        self, assignment: Assignment, sender: EventSender, folder: JobFolder, mask: Mask
     ) -> Outcome:
         reference = assignment.code.bundle
         bundle = None
         if reference:
             bundle = self._transport.request("GET", f"/bundles/{reference.digest}").content
-        watching = self._spare, sender, assignment, self._settings, self.stopping, mask
+        temporary = self._spare.temporary_folder
+        workspace = job_code.prepare_workspace(
+            folder.workspace_folder, assignment.code, bundle, self._environment, temporary
+        )
+        watching = sender, assignment, self._settings, self.stopping, mask
         if assignment.command:
+            self._spare.close()
             attempt = Transport(Credentials(self._transport.url, assignment.token), retries=0)
             launch = Launch(
                 assignment=assignment,
                 command=assignment.command,
                 plan=self._plan,
+                folder=folder,
+                workspace=workspace,
+                temporary_folder=temporary,
                 supervisor=CommandSupervisor(*watching),
                 sender=sender,
                 reader=self._transport,
                 writer=attempt,
             )
             with contextlib.closing(attempt):
-                return launch.run(folder, bundle)
-        spec = workspace.prepare(folder, assignment, bundle)
-        spec.trial = assignment.trial
+                return launch.run()
+        spec = job_code.probe_spec(workspace, assignment)
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
         if stored := stored_at(spec.probe.get("checkpoint")):
-            place = Path(tempfile.mkdtemp(dir=folder))
+            place = Path(tempfile.mkdtemp(dir=workspace.folder))
             spec.probe["checkpoint"] = str(download(self._transport, *stored, place, sender.send))
-        self._environment.hand_over(folder)
-        return Supervisor(*watching).run(spec)
+        self._environment.hand_over(workspace.folder)
+        self._spare.start(spec)
+        return Supervisor(*watching).run(self._spare)
+
+    def _start_spare(self) -> JobProcess:
+        return JobProcess(self._environment, self._environment.make_temporary_folder())
 
     def _end_job(self) -> None:
         self._spare.close()
-        orphans.end_all()
         shutil.rmtree(self._spare.temporary_folder, ignore_errors=True)

@@ -6,13 +6,14 @@ import time
 from collections.abc import Iterable
 
 from trainprobe.failure import Failure
-from trainprobe.redaction import Mask
+from trainprobe.redaction import Mask, redact, secrets_in
+from trainprobe.reporting.events import Rows
 from trainprobe_client.capture.console import ConsoleCap
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_common.protocol import Assignment, Outcome
 from trainprobe_common.schemas import Console
 from trainprobe_worker import crashes
-from trainprobe_worker.messages import CommandSpec, Done, JobSpec, Message, Ready
+from trainprobe_worker.messages import Done, Message, Ready
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
 
@@ -20,16 +21,18 @@ TICK_SECONDS = 0.05
 
 
 class Supervisor:
+    _job: JobProcess
+
     def __init__(
         self,
-        job: JobProcess,
         sender: EventSender,
         assignment: Assignment,
         settings: WorkerSettings,
         stopping: threading.Event,
         mask: Mask,
     ) -> None:
-        self._job, self._sender, self._assignment = job, sender, assignment
+        self._sender, self._assignment = sender, assignment
+        self._has_secrets = bool(secrets_of(assignment))
         self._settings, self._stopping = settings, stopping
         self._mask, self._console = mask, ConsoleCap()
         self._done: Done | None = None
@@ -37,8 +40,19 @@ class Supervisor:
         self._began: float | None = None
         self._heard = self._weighed = 0.0
 
-    def run(self, spec: JobSpec | CommandSpec) -> Outcome:
-        self._job.start(spec)
+    def interruption(self) -> Outcome | None:
+        """Why the job should not go on, or not begin."""
+        delivery = self._sender.delivery
+        if delivery.receipt.cancel:
+            return Outcome(state="cancelled")
+        if self._stopping.is_set() or self._sender.is_dismissed or delivery.receipt.release:
+            return Outcome(state="released")
+        if delivery.refusal and delivery.must_be_whole:
+            return _failed(Failure(cause=delivery.refusal))
+        return None
+
+    def run(self, job: JobProcess) -> Outcome:
+        self._job = job
         while (outcome := self._outcome()) is None:
             self._forward(self._job.read(TICK_SECONDS))
         self._ask_to_stop(outcome)
@@ -55,10 +69,12 @@ class Supervisor:
                 self._began = self._heard
             elif isinstance(message, Done):
                 self._done = message
-            elif not isinstance(message, Console):
-                self._sender.send(message)
-            else:
+            elif isinstance(message, Console):
                 self._print(message.text)
+            elif self._has_secrets and not isinstance(message, Rows):
+                self._sender.send(message.model_validate(self._mask.json(message.model_dump())))
+            else:
+                self._sender.send(message)
 
     def _print(self, text: str) -> None:
         for piece in self._console.admit(self._mask.piece(text)):
@@ -74,16 +90,9 @@ class Supervisor:
             self._forward(self._job.read_rest())
         if self._done:
             return _failed(self._done.failure) if self._done.failure else Outcome(state="succeeded")
-        delivery = self._sender.delivery
-        if delivery.receipt.cancel:
-            return Outcome(state="cancelled")
-        if self._stopping.is_set() or self._sender.is_dismissed or delivery.receipt.release:
-            return Outcome(state="released")
-        if delivery.refusal and delivery.must_be_whole:
-            return _failed(Failure(cause=delivery.refusal))
         if exit_code is not None:
             return self._exited(exit_code)
-        return self._past_a_limit() or self._hanging()
+        return self.interruption() or self._past_a_limit() or self._hanging()
 
     def _exited(self, code: int) -> Outcome:
         return self._stopped(crashes.cause_of_exit(code))
@@ -126,6 +135,14 @@ class Supervisor:
             if self._stopping.is_set():
                 return
             self._forward(self._job.read(TICK_SECONDS))
+
+
+def secrets_of(assignment: Assignment) -> set[str]:
+    """Those among its command's or its script's arguments, and its params."""
+    script, command = assignment.code.script, assignment.command
+    secrets = secrets_in(command.words if command else script.args if script else [])
+    redact(assignment.params, secrets)
+    return secrets
 
 
 def _failed(failure: Failure) -> Outcome:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -56,24 +57,25 @@ class Outbox:
         for entry in outdated:
             _remove(entry)
 
-    def send(self, uploader: Uploader) -> None:
+    def send(
+        self, uploader: Uploader, on_sent: Callable[[list[str]], None] = lambda _: None
+    ) -> None:
         """In order, unless another process is at it. On an error, the rest stays."""
         if not self.entries:
             return
         with contextlib.suppress(Timeout), FileLock(self.folder / ".lock", timeout=0):
             for entry in self.entries:
                 with contextlib.suppress(FileNotFoundError):  # a newer copy has taken its place
-                    _send(entry, uploader)
+                    on_sent(_send(entry, uploader))
                 _remove(entry)
 
 
-def _send(entry: Path, uploader: Uploader) -> None:
+def _send(entry: Path, uploader: Uploader) -> list[str]:
     changes = FileChanges.model_validate_json((entry / _ABOUT).read_bytes())
     for number, file in enumerate(changes.add):
-        if (sent := uploader.send(entry / _CONTENT / str(number))) is None:
-            return
-        file.pieces = sent[0]
+        file.pieces = uploader.send(entry / _CONTENT / str(number))
     uploader.commit(changes)
+    return [file.path for file in changes.add]
 
 
 def _remove(entry: Path) -> None:

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from trainprobe_client.transport import Transport, run_path
 from trainprobe_common import limits
-from trainprobe_common.stored_files import FileChanges
+from trainprobe_common.stored_files import SMALL_BYTES, FileChanges, is_a_full_request, join_pieces
 
 #: Applies a function to each piece's offset, in order: `map`, or a thread pool's.
 Mapper = Callable[[Callable[[int], str], Iterable[int]], Iterator[str]]
@@ -58,39 +58,69 @@ class Uploader:
     ) -> None:
         self._transport, self._run_id = transport, run_id
         self._map, self._on_piece, self._owner = mapper, on_piece, owner
+        self._small: dict[str, bytes] = {}
+        self._small_bytes = 0
 
-    def send(self, file: Path, *, may_grow: bool = False) -> tuple[list[str], Signature] | None:
-        """The file's pieces, and what it was. `None` if it changed meanwhile, or is gone."""
-        try:
-            opened = file.open("rb")
-        except FileNotFoundError:
-            return None
-        with opened:
-            before, known, turn = os.fstat(opened.fileno()), self._known, threading.Lock()
-            if self._owner not in (None, before.st_uid):
-                raise PermissionError(f"{file.name} is not the job's own file")
+    def send(self, file: Path) -> list[str]:
+        """Gives the file's pieces. Small ones may wait for `commit`, to travel together."""
+        with self.open(file) as opened:
+            return self.send_opened(opened)
 
-            def send_piece(offset: int) -> str:
-                with turn:
-                    opened.seek(offset)
-                    content = opened.read(min(limits.PIECE_BYTES, before.st_size - offset))
-                digest = hashlib.sha256(content).hexdigest()
-                if digest not in known:
-                    path = run_path(self._run_id, f"/pieces/{digest}")
-                    self._transport.request("PUT", path, content=content, timeout=_PIECE_SECONDS)
-                    known.add(digest)
-                self._on_piece()
-                return digest
+    def send_own(self, file: Path) -> list[str]:
+        """A file that this process has made, whoever the `owner` is."""
+        with file.open("rb") as opened:
+            return self.send_opened(opened)
 
-            pieces = list(self._map(send_piece, range(0, before.st_size, limits.PIECE_BYTES)))
-            after = os.fstat(opened.fileno())
-        has_grown = may_grow and after.st_size > before.st_size
-        is_whole = has_grown or Signature.of(after) == Signature.of(before)
-        return (pieces, Signature.of(before)) if is_whole else None
+    def send_opened(self, opened: IO[bytes]) -> list[str]:
+        length, known, turn = opened.seek(0, os.SEEK_END), self._known, threading.Lock()
+
+        def send_piece(offset: int) -> str:
+            with turn:
+                opened.seek(offset)
+                content = opened.read(min(limits.PIECE_BYTES, length - offset))
+            digest = hashlib.sha256(content).hexdigest()
+            if digest not in known:
+                if length <= SMALL_BYTES:
+                    self._add_small(digest, content)
+                else:
+                    self._put(f"/pieces/{digest}", content)
+                known.add(digest)
+            self._on_piece()
+            return digest
+
+        mapper = map if length <= SMALL_BYTES else self._map
+        return list(mapper(send_piece, range(0, length, limits.PIECE_BYTES)))
+
+    def check_access(self) -> None:
+        """Raise `ClientError` now if the server would take nothing."""
+        self._known  # noqa: B018
+
+    def open(self, file: Path) -> BinaryIO:
+        opened = file.open("rb")
+        if self._owner is not None and os.fstat(opened.fileno()).st_uid != self._owner:
+            opened.close()
+            raise PermissionError(f"{file.name} is not the job's own file")
+        return opened
 
     def commit(self, changes: FileChanges) -> None:
+        self._put_small()
         path = run_path(self._run_id, "/files")
         self._transport.request("PATCH", path, changes, timeout=_PIECE_SECONDS)
+
+    def _add_small(self, digest: str, content: bytes) -> None:
+        self._small[digest] = content
+        self._small_bytes += len(content)
+        if is_a_full_request(len(self._small), self._small_bytes):
+            self._put_small()
+
+    def _put_small(self) -> None:
+        if self._small:
+            self._put("/pieces", join_pieces(self._small))
+            self._small, self._small_bytes = {}, 0
+
+    def _put(self, route: str, content: bytes) -> None:
+        path = run_path(self._run_id, route)
+        self._transport.request("PUT", path, content=content, timeout=_PIECE_SECONDS)
 
     @cached_property
     def _known(self) -> set[str]:

@@ -159,10 +159,10 @@ def _import_files(job: Import, source: Any, source_id: str) -> None:
             continue
         with tempfile.TemporaryDirectory() as folder:
             fetched = Path(source.download_artifacts(source_id, artifact.path, folder))
-            if sent := uploader.send(fetched):
-                uploader.commit(FileChanges(add=[NewFile(path=artifact.path, pieces=sent[0])]))
-                job.files += 1
-                job.changed.add(run_id)
+            file = NewFile(path=artifact.path, pieces=uploader.send(fetched))
+        uploader.commit(FileChanges(add=[file]))
+        job.files += 1
+        job.changed.add(run_id)
 
 
 def _artifacts(source: Any, run_id: str, folder: str | None) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing_extensions import Self
 
 from trainprobe.errors import OptionError, ProbeError
 from trainprobe.rates import Rates
+from trainprobe.redaction import Mask, redact, secrets_in
 from trainprobe.reporting import html
 from trainprobe.reporting.fold import ReportData
 
@@ -52,8 +54,16 @@ class Report(ReportData):
         if file.suffix.lower() not in (".html", ".json"):
             raise OptionError(f"A report is saved as .html or .json, and {file.name} is neither.")
         as_html = file.suffix.lower() == ".html"
-        text = self.model_dump_json()
+        text = self.masked().model_dump_json()
         file.write_text(html.page(text, self._title) if as_html else text, encoding="utf-8")
+
+    def masked(self) -> Self:
+        """A copy to share: the secrets among its command's arguments and its params are masked."""
+        secrets = secrets_in(shlex.split(str(self.workload.get("command", ""))))
+        fields = self.model_dump(exclude={"series"})
+        fields |= {name: redact(fields[name], secrets) for name in ("params", "options")}
+        masked = self.model_validate(Mask(secrets).json(fields) if secrets else fields)
+        return masked.model_copy(update={"series": self.series})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -74,7 +84,7 @@ class Report(ReportData):
         return f"{self.options.get('kind', 'report')} of {self.workload.get('model', 'a workload')}"
 
     def _repr_html_(self) -> str:
-        return html.frame(self.model_dump_json(), self._title)
+        return html.frame(self.masked().model_dump_json(), self._title)
 
     def __repr__(self) -> str:
         return f"Report(summary={self.summary!r}, values={self.values!r})"

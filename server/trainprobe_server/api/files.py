@@ -14,9 +14,16 @@ from starlette.concurrency import run_in_threadpool
 
 from trainprobe_common import limits
 from trainprobe_common.schemas import Digest
-from trainprobe_common.stored_files import FileChanges, StoredFile, image_type
+from trainprobe_common.stored_files import (
+    FileChanges,
+    PieceList,
+    StoredFile,
+    image_type,
+    join_pieces,
+    split_pieces,
+)
 from trainprobe_server.access import Bearer, Roles, ViewerOrWorker, authenticate
-from trainprobe_server.errors import Invalid, NotFound
+from trainprobe_server.errors import Invalid, NotFound, TooLarge
 from trainprobe_server.services import Shared
 from trainprobe_server.store import files, leases, pieces, runs
 from trainprobe_server.store.models import Piece, Run
@@ -24,6 +31,7 @@ from trainprobe_server.store.models import Piece, Run
 router = APIRouter(prefix="/runs/{run_id}", tags=["files"])
 _OCTETS = "application/octet-stream"
 _BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
+_REPLACED = "That file has been replaced or deleted meanwhile. Download it again."
 # Whatever a file holds, a browser that is led to it runs none of it.
 _INERT = {"Content-Security-Policy": "sandbox"}
 
@@ -35,12 +43,12 @@ def _writer(
     secret = bearer.credentials if bearer else ""
 
     def as_worker(session: Session) -> Run:
-        if run := leases.launched_by(session, secret, run_id):
+        if run := leases.launched_by(session, secret, run_id, services.settings):
             return run
         raise NotFound("This attempt is over.")
 
     with services.database.write() as session:
-        if leases.launched_by(session, secret, run_id):
+        if leases.launched_by(session, secret, run_id, services.settings):
             return as_worker
     caller = Roles("admin", "member").admit(authenticate(request, bearer, services))
     return lambda session: runs.own(session, run_id, caller.user)
@@ -55,10 +63,11 @@ def list_files(
     _: ViewerOrWorker,
     services: Shared,
     with_pieces: Annotated[bool, Query(alias="pieces")] = False,
+    internal: Annotated[bool, Query(description="Also those under `.trainprobe/`.")] = False,
 ) -> list[StoredFile]:
-    """By name. An image is there once for each step at which it was saved, the latest last."""
+    """By name. An image is there once for each of its versions, the latest last."""
     with services.database.read() as session:
-        stored = files.of_run(session, runs.get(session, run_id).id)
+        stored = files.of_run(session, runs.get(session, run_id).id, internal=internal)
         found = (StoredFile.model_validate(file, from_attributes=True) for file in stored)
         return [file if with_pieces else file.model_copy(update={"pieces": []}) for file in found]
 
@@ -88,9 +97,37 @@ async def put_piece(digest: Digest, request: Request, lock: Writer, services: Sh
         if (actual := hashlib.sha256(content).hexdigest()) != digest:
             raise Invalid("digest", f"The body's SHA-256 is {actual}. Send the piece again")
         quota = services.settings.files_quota
-        pieces.put(services.database, services.files, lock, quota, content, digest)
+        pieces.put(services.database, services.files, lock, quota, {digest: content})
 
     await run_in_threadpool(store, await request.body())
+
+
+@router.put("/pieces", status_code=204, openapi_extra={"requestBody": _BYTES})
+async def put_pieces(request: Request, lock: Writer, services: Shared) -> None:
+    """Store many small pieces. Each follows its SHA-256, and its length in four bytes."""
+
+    def store(body: bytes) -> None:
+        try:
+            contents = split_pieces(body)
+        except ValueError as error:
+            raise Invalid("body", f"{error}. Send the pieces again") from None
+        pieces.put(services.database, services.files, lock, services.settings.files_quota, contents)
+
+    await run_in_threadpool(store, await request.body())
+
+
+@router.post("/pieces/read", response_class=Response, responses={200: _BYTES})
+def read_pieces(run_id: str, wanted: PieceList, _: ViewerOrWorker, services: Shared) -> Response:
+    """Many small pieces, in the form in which they are put."""
+    with services.database.read() as session:
+        among = Piece.digest.in_(wanted.digests)
+        found = pieces.of_run(session, runs.get(session, run_id).id, among)
+    if found.keys() != set(wanted.digests):
+        raise NotFound(_REPLACED)
+    if sum(piece.size for piece in found.values()) > limits.PIECE_BYTES:
+        raise TooLarge(f"These pieces have over {limits.PIECE_BYTES:,} bytes. Ask for fewer.")
+    contents = {digest: services.files.read(piece.name) for digest, piece in found.items()}
+    return Response(join_pieces(contents), media_type=_OCTETS, headers=_INERT)
 
 
 @router.get("/pieces/{digest}", response_class=Response, responses={200: _BYTES})
@@ -98,7 +135,7 @@ def get_piece(run_id: str, digest: Digest, _: ViewerOrWorker, services: Shared) 
     with services.database.read() as session:
         here = select(Piece.name).filter_by(run_id=runs.get(session, run_id).id, digest=digest)
         if (name := session.scalar(here.where(Piece.is_stored).limit(1))) is None:
-            raise NotFound("That file has been replaced or deleted meanwhile. Download it again.")
+            raise NotFound(_REPLACED)
     return Response(services.files.read(name), media_type=_OCTETS, headers=_INERT)
 
 
@@ -114,7 +151,11 @@ def get_file(
 ) -> Response:
     """One file whole, or a `Range` of it. `version` is the `id` of an earlier image."""
     with services.database.read() as session:
-        file, held = files.find(session, run_id, path, version), pieces.of_run(session, run_id)
+        file = files.find(session, run_id, path, version)
+        own = (
+            [Piece.digest.in_(file.pieces)] if len(file.pieces) <= limits.PIECES_PER_REQUEST else []
+        )
+        held = pieces.of_run(session, run_id, *own)
         names = [held[digest].name for digest in file.pieces]
     tag = f'"{hashlib.sha256(str(file.pieces).encode()).hexdigest()}"'
     span = _span(wanted, file.size) if unchanged in (None, tag) else None

@@ -1,5 +1,7 @@
 """The routes about a run's files, which MLflow calls artifacts. A path begins with the run's id."""
 
+import hashlib
+
 from fastapi import APIRouter, Request, Response
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
@@ -36,7 +38,8 @@ async def put_artifact(
             lock(session)
 
     def put(content: bytearray) -> None:
-        digests.append(pieces.put(database, services.files, lock, quota, bytes(content)))
+        digests.append(hashlib.sha256(content).hexdigest())
+        pieces.put(database, services.files, lock, quota, {digests[-1]: bytes(content)})
 
     def commit() -> None:
         with database.write() as session:

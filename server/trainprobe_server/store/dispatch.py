@@ -4,9 +4,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe_common.protocol import Assignment, Claim, Command
-from trainprobe_common.schemas import Code
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import leases, lifecycle, queue, runs, slots, trials
+from trainprobe_server.store import leases, lifecycle, queue, runs, secrets, slots, trials
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot, Token
 
@@ -35,9 +34,9 @@ def claim(
         token=token,
         heartbeat_seconds=min(settings.heartbeat_seconds, settings.lease_seconds / 4),
         probe=(study or run).probe,
-        params=(study or run).params,
+        params=secrets.params_of(study or run),
         seed=run.seed,
-        code=Code.model_validate(run.code),
+        code=secrets.code_of(study or run),
         terms=runs.terms_of(run),
         command=_command(session, run, attempt) if run.command else None,
         trial=trials.order_for(session, study, run) if study else None,

@@ -10,7 +10,7 @@ from trainprobe_common import limits
 from trainprobe_common.schemas import Code, Launch
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Forbidden, Invalid
-from trainprobe_server.store import lifecycle, reports, runs, studies, submitting
+from trainprobe_server.store import lifecycle, reports, runs, secrets, studies, submitting
 from trainprobe_server.store.models import Run, User
 
 _OPTIONS = {"gpus", "watch", "stop_on_divergence"}
@@ -28,6 +28,9 @@ def launch(session: Session, owner: User, request: Launch, key: str | None, limi
     request = Launch(**inherited | {k: v for k, v in given.items() if v not in (None, [])})
     if request.bundle:
         submitting.uploaded(session, request.bundle)
+    checkup = runs.get(session, request.recipe) if request.recipe else None
+    own_words = secrets.words_of(checkup) if checkup and checkup.owner_id == owner.id else []
+    request.command = secrets.restored(request.command, own_words, "command")
 
     shown, name = redact_arguments(request.command), _name_of(request.command)
     run = submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
@@ -69,8 +72,6 @@ def _as_advised(session: Session, checkup: Run, request: Launch) -> dict[str, An
     if not (request.command or (recipe and recipe.command)):
         cause = "advises no command" if recipe else "has no recipe"
         raise Invalid("recipe", f"That run {cause}. Check up a script, or give the command too")
-    if checkup.command and checkup.command != checkup.probe["command"] and not request.command:
-        raise Invalid("recipe", "That study's command holds a secret. Give the command too")
     # A probe's limits of time and memory are not the real run's.
     setting = _setting_of(checkup) | {"time_limit": None, "memory_limit": None}
     return setting | {"command": (recipe and recipe.command) or [], "parent": checkup.id}

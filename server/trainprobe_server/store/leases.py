@@ -53,14 +53,21 @@ def authenticate(session: Session, secret: str, run_id: str, number: int) -> tup
     return run, attempt
 
 
-def launched_by(session: Session, secret: str, run_id: str) -> Run | None:
-    """The launched run, locked, if this is the token of the attempt that has it now."""
-    live = select(Attempt.number).join(Run).where(Run.kind == "command", Attempt.outcome.is_(None))
-    mine = live.where(Run.id == run_id, Attempt.token_hash == accounts.hash_of(secret))
+def launched_by(session: Session, secret: str, run_id: str, settings: ServerSettings) -> Run | None:
+    """The launched run, locked, if this is the token of its latest attempt.
+
+    That may be over: a worker stores what it could not at the time, until another attempt begins.
+    """
+    latest = (
+        select(Attempt.number).join(Run).where(Run.kind == "command", Attempt.number == Run.attempt)
+    )
+    mine = latest.where(Run.id == run_id, Attempt.token_hash == accounts.hash_of(secret))
     if not run_id.isalnum() or (number := session.scalar(mine)) is None:
         return None
     run, attempt = authenticate(session, secret, run_id, number)
-    return run if attempt.outcome is None else None
+    if attempt.outcome is None:
+        renew(attempt, settings)
+    return run if attempt.number == run.attempt else None
 
 
 def extend_all(session: Session, settings: ServerSettings) -> None:

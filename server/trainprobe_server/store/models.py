@@ -116,6 +116,8 @@ class Run(Base):
     priority: Mapped[int] = mapped_column(default=0)
     #: A launched run's words, with their secrets. `probe` has them masked, for showing.
     command: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    #: A probe's `params` and its script's `args`, if they hold a secret. Only workers get these.
+    unmasked: Mapped[Json | None]
     slots: Mapped[int] = mapped_column(default=1)
     #: When an admin put it first.
     promoted_at: Mapped[float | None]

@@ -1,11 +1,11 @@
 """The pieces of a run's files, from their upload until nothing needs them."""
 
-import hashlib
 import logging
+import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from sqlalchemy import ColumnElement, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
 from sqlalchemy.orm import Session
 
 from trainprobe.words import size
@@ -41,46 +41,56 @@ def put(
     store: FileStore,
     lock: Callable[[Session], Run],
     quota: int,
-    content: bytes,
-    digest: str | None = None,
-) -> str:
-    """Gives its digest. The storage may be slow, so no transaction waits for it."""
-    digest = digest or hashlib.sha256(content).hexdigest()
+    contents: Mapping[str, bytes],
+) -> None:
+    """`contents` are by digest. The storage may be slow, so no transaction waits for it."""
     with database.write() as session:
-        name = _reserve(session, lock(session), digest, len(content), quota)
-    store.write(name, content)
+        names = _reserve(session, lock(session), contents, quota)
+    for digest, content in contents.items():
+        store.write(names[digest], content)
     with database.write() as session:
-        _confirm(session, lock(session), name, digest)
-    return digest
+        _confirm(session, lock(session), names)
 
 
-def _reserve(session: Session, run: Run, digest: str, length: int, quota: int) -> str:
-    """The name to store it under. Each upload has its own, so none races with a deletion."""
-    if (used := used_bytes(session, run.owner_id)) + length > quota:
+def _reserve(
+    session: Session, run: Run, contents: Mapping[str, bytes], quota: int
+) -> dict[str, str]:
+    """The names to store them under. Each upload has its own, so none races with a deletion."""
+    if (used := used_bytes(session, run.owner_id)) + sum(map(len, contents.values())) > quota:
         raise TooLarge(
             f"{run.owner.name}'s files take {size(used)}, and the quota is {size(quota)}. Delete "
             "some runs or files, or ask an admin to raise TRAINPROBE_FILES_GB_PER_USER."
         )
-    piece = Piece(name=f"{run.id}-{uuid.uuid4().hex}", run_id=run.id, owner_id=run.owner_id)
-    piece.digest, piece.size, piece.discard_at = digest, length, Now() + _REPLACED_SECONDS
-    session.add(piece)
-    return piece.name
+    names = {digest: f"{run.id}-{uuid.uuid4().hex}" for digest in contents}
+    add = insert(Piece).values(
+        run_id=run.id, owner_id=run.owner_id, discard_at=Now() + _REPLACED_SECONDS
+    )
+    rows = [{"name": names[key], "digest": key, "size": len(contents[key])} for key in contents]
+    session.connection().execute(add, rows)
+    return names
 
 
-def _confirm(session: Session, run: Run, name: str, digest: str) -> None:
+def _confirm(session: Session, run: Run, names: Mapping[str, str]) -> None:
     """If two uploads brought the same piece, the first stays."""
-    twin = select(Piece.name).where(Piece.run_id == run.id, Piece.digest == digest, Piece.is_stored)
-    if session.scalar(twin) is None:
-        unexpired = update(Piece).where(Piece.name == name, Piece.discard_at > Now())
-        session.execute(unexpired.values(is_stored=True, discard_at=Now() + _UNUSED_SECONDS))
+    twins = of_run(session, run.id, Piece.digest.in_(names))
+    new = Piece.name.in_([name for digest, name in names.items() if digest not in twins])
+    unexpired = update(Piece).where(new, Piece.discard_at > Now())
+    session.connection().execute(
+        unexpired.values(is_stored=True, discard_at=Now() + _UNUSED_SECONDS)
+    )
 
 
-def note_use(held: Iterable[Piece], needed: set[str], *, at_once: bool = False) -> None:
+def note_use(
+    held: Iterable[Piece], needed: set[str], *, at_once: bool = False, abandon: bool = False
+) -> None:
+    """With `abandon`, no upload will be resumed, so what no file needs is dropped."""
     for piece in held:
         if piece.digest in needed:
             piece.discard_at = None
         elif piece.discard_at is None:
             piece.discard_at = 0 if at_once else Now() + _REPLACED_SECONDS
+        elif abandon and piece.discard_at > time.time() + 2 * _REPLACED_SECONDS:
+            piece.discard_at = 0
 
 
 def discard_due(database: Database, store: FileStore, run_id: str | None = None) -> None:

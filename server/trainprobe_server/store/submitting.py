@@ -5,17 +5,18 @@ from pathlib import PurePosixPath
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from trainprobe import OptionError, Tune
+from trainprobe import OptionError, Script, Tune
+from trainprobe.redaction import redact
 from trainprobe.words import counted
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import archive, limits, schemas
 from trainprobe_common.stored_files import stored_at
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Invalid, NotFound, TooMany
-from trainprobe_server.store import bundles, files, lifecycle, params, runs, studies
+from trainprobe_server.store import bundles, files, lifecycle, params, runs, secrets, studies
 from trainprobe_server.store.models import Bundle, Run, User
 
-_SOURCE_FILE = "workload.py"
+_UNNAMED_FILE = "workload.py"
 
 
 def submit(
@@ -39,7 +40,7 @@ def submit_grid(
     shared["group"] = grid.run.group or f"grid-{schemas.new_run_id()[:6]}"
     made = []
     for cell, own_key in zip(grid.cells, keys, strict=True):
-        words = [grid.run.name or _name_for(code), *(f"{k}={v}" for k, v in cell.items())]
+        words = [grid.run.name or _name_for(code), *(f"{k}={v}" for k, v in redact(cell).items())]
         name = " ".join(" ".join(words).split())[: limits.NAME_CHARACTERS]
         try:
             own = {"name": name, "params": grid.run.params | cell}
@@ -81,7 +82,8 @@ def _enqueue(
     run = new_job(session, owner, submission, code, _name_for(code), key)
     run.kind, run.probe_kind = "probe", submission.probe.kind
     run.probe = submission.probe.model_dump(mode="json")
-    run.params, run.seed = submission.params, submission.seed
+    run.seed = submission.seed
+    secrets.put(session, run, code, submission.params)
     if isinstance(submission.probe, Tune):
         studies.of_workload(session, run)
     else:
@@ -117,9 +119,10 @@ def uploaded(session: Session, reference: schemas.BundleRef) -> Bundle:
 def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Code:
     reference = submission.bundle
     if submission.source is not None:
-        content = archive.pack([(_SOURCE_FILE, submission.source.encode())])
+        name = _name_of_source(submission)
+        content = archive.pack([archive.Member(name, submission.source.encode())])
         digest = bundles.put(session, content, archive.digest_of(content)).digest
-        reference = schemas.BundleRef(digest=digest, file=_SOURCE_FILE)
+        reference = schemas.BundleRef(digest=digest, file=name)
     elif reference and reference.file not in uploaded(session, reference).files:
         raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
     return schemas.Code(
@@ -128,6 +131,18 @@ def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Co
         factory=submission.factory,
         script=submission.script,
     )
+
+
+def _name_of_source(submission: schemas.Submission) -> str:
+    """A script lies where its advised command looks for it."""
+    script = submission.script
+    if script and script.path and (module := Script(script.path).module):
+        return f"{module.replace('.', '/')}.py"
+    name = PurePosixPath((script and script.path) or submission.file_name or "").name
+    name = name if name.endswith(".py") else _UNNAMED_FILE
+    if script:
+        script.path = name
+    return name
 
 
 def _name_for(code: schemas.Code) -> str:

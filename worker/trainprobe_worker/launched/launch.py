@@ -1,30 +1,38 @@
 """One attempt at a launched run: its stored files come back, it runs, and its files are stored."""
 
 import contextlib
-import shutil
-import tempfile
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from trainprobe.reporting.events import Progress
-from trainprobe_client.files.downloading import THREADS, download
-from trainprobe_client.files.outbox import Outbox
+from trainprobe.reporting.events import Finding, Progress
+from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace, put_first
+from trainprobe_client.files.downloading import THREADS
 from trainprobe_client.files.uploading import Uploader
 from trainprobe_client.sending.launched import JOB_VARIABLE, Job
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.transport import Transport
+from trainprobe_common.errors import ClientError, Unreachable
 from trainprobe_common.protocol import Assignment, Command, Outcome
-from trainprobe_worker import workspace
+from trainprobe_common.schemas import JobEvent
+from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.environment import JobEnvironment
+from trainprobe_worker.job_folder import JobFolder, Unstored
 from trainprobe_worker.launched.gpu_use import GpuUse
 from trainprobe_worker.launched.inbox import Inbox
-from trainprobe_worker.launched.keeper import Keeper
-from trainprobe_worker.launched.output import OutputFolder
 from trainprobe_worker.launched.supervisor import CommandSupervisor
-from trainprobe_worker.messages import CommandSpec
+from trainprobe_worker.outputs.ending import Ending, store_the_rest
+from trainprobe_worker.outputs.open_files import OpenFiles
+from trainprobe_worker.outputs.restore import restore
+from trainprobe_worker.outputs.store import UNFINISHED, OutputStore
+from trainprobe_worker.outputs.sync import OutputSync
 from trainprobe_worker.pool import SlotPlan
+from trainprobe_worker.process import JobProcess
+
+_RETRY_SECONDS = 1
 
 
 class _Interrupted(Exception):
@@ -36,95 +44,175 @@ class Launch:
     assignment: Assignment
     command: Command
     plan: SlotPlan
+    folder: JobFolder
+    workspace: Workspace
+    temporary_folder: Path
     supervisor: CommandSupervisor
     sender: EventSender
     #: With the worker's token, and with the attempt's.
     reader: Transport
     writer: Transport
+    _said: set[str] = field(default_factory=set)
 
-    def run(self, folder: Path, bundle: bytes | None) -> Outcome:
-        cwd = workspace.unpack(folder, self.assignment, bundle)
-        files = Path(tempfile.mkdtemp(prefix=".files-", dir=folder))
-        output, outbox = files / "output", files / "outbox"
-        for each in (output, outbox):
-            each.mkdir()
+    def run(self) -> Outcome:
+        store = OutputStore(self.workspace, self.reader, self.assignment.run_id)
+        if store.manifest.has_succeeded:
+            return Outcome(state="succeeded")
         try:
-            download(self.reader, self.assignment.run_id, "", output, self._note_download)
+            restore(store, self.reader, self.assignment.run_id, self._note_download)
         except _Interrupted as interruption:
             outcome: Outcome = interruption.args[0]
             return outcome
-        self.sender.send(Progress(done=0, total=1, label="Running"))
-        socket = self.supervisor.temporary_folder / "events"
-        job = Job(
-            run_id=self.assignment.run_id,
-            link=f"{self.reader.url}/runs/{self.assignment.run_id}",
-            attempt=self.assignment.attempt,
-            socket=str(socket),
-            outbox=outbox,
+        with ThreadPoolExecutor(THREADS) as threads:
+            run_id, owner = self.assignment.run_id, self._environment.identity.get("user")
+            uploader = partial(Uploader, self.writer, run_id, mapper=threads.map, owner=owner)
+            return self._run_and_store(store, uploader)
+
+    def _run_and_store(self, store: OutputStore, uploader: Callable[[], Uploader]) -> Outcome:
+        self.folder.outbox.folder.mkdir()
+        self._note_unstored(Ending())
+        self.supervisor.open_files = OpenFiles(store.changes.key_of)
+        sync = OutputSync(
+            store,
+            self.folder.outbox,
+            self.folder.path / "staging",
+            uploader=uploader,
+            open_keys=self.supervisor.look_at_files,
+            warn=self._warn_of_delay,
+            interval=self.plan.settings.output_seconds,
         )
-        environment = JobEnvironment(self.plan.settings, self.plan.device)
-        owner = user.pw_uid if (user := environment.user) else None
-        with contextlib.ExitStack() as stack:
-            inbox = stack.enter_context(contextlib.closing(Inbox(socket, self.sender.send)))
-            self.supervisor.reported = lambda: inbox.failure
-            for each in (folder, socket.parent):
-                environment.hand_over(each)
-            threads = stack.enter_context(ThreadPoolExecutor(THREADS))
-            keeper = Keeper(
-                OutputFolder(output),
-                Outbox(outbox),
-                partial(Uploader, self.writer, job.run_id, mapper=threads.map, owner=owner),
-                lambda: inbox.step,
-                self.sender.send,
-                self.plan.settings.output_seconds,
-            )
-            stack.callback(keeper.close)
-            outcome = self._execute(self._spec(job, folder, cwd, output))
-            self._store_the_rest(keeper, files)
+        try:
+            outcome = self._execute(sync)
+            self._note_unstored(ending := self.supervisor.ending(outcome))
+        finally:
+            sync.stop()
+
+        def store_all() -> list[str]:
+            steps, outbox = sync.steps.step_at, self.folder.outbox
+            return store_the_rest(store, uploader(), outbox, ending, steps, sync.versions)
+
+        self._store_the_rest(store_all)
         return outcome
 
-    @property
-    def _gpus(self) -> list[str]:
-        names = [self.plan.device.slot, *self.command.other_slots]
-        return [each.uuid for each in self.plan.devices if each.slot in names and each.uuid]
+    def _execute(self, sync: OutputSync) -> Outcome:
+        def forward(event: JobEvent) -> None:
+            sync.steps.note(event)
+            self.sender.send(event)
 
-    def _note_download(self, progress: Progress) -> None:
-        self.sender.send(progress)
-        if outcome := self.supervisor.interruption():
-            raise _Interrupted(outcome)
-
-    def _spec(self, job: Job, folder: Path, cwd: Path, output: Path) -> CommandSpec:
-        words = (workspace.relocated(word, folder, self.assignment) for word in self.command.words)
-        return CommandSpec(
-            words=[word.replace("{output}", str(output)) for word in words],
-            cwd=str(cwd),
-            watch=self.command.watch,
-            variables={
-                JOB_VARIABLE: job.model_dump_json(),
-                "TRAINPROBE_OUTPUT": str(output),
-                "TRAINPROBE_RUN": job.run_id,
-                "TRAINPROBE_ATTEMPT": str(job.attempt),
-                "CUDA_VISIBLE_DEVICES": ",".join(self._gpus),
-            },
-        )
-
-    def _execute(self, spec: CommandSpec) -> Outcome:
         use = GpuUse(self._gpus, self.command.seconds_before)
 
         def sample() -> None:
             for event in use.take():
                 self.sender.send(event)
 
-        self.supervisor.on_tick = sample
-        return self.supervisor.run(spec)
+        socket = self.temporary_folder / "events"
+        with contextlib.closing(Inbox(socket, forward)) as inbox:
+            for each in (self.workspace.folder, self.temporary_folder):
+                self._environment.hand_over(each)
+            self.supervisor.reported, self.supervisor.on_tick = lambda: inbox.failure, sample
+            self.sender.send(Progress(done=0, total=1, label="Running"))
+            arguments, variables = [*SANDBOX_ARGUMENTS, *self._words], self._variables(socket)
+            job = JobProcess(self._environment, self.temporary_folder, arguments, variables)
+            with contextlib.closing(job):
+                return self.supervisor.run(job)
 
-    def _store_the_rest(self, keeper: Keeper, files: Path) -> None:
-        if self.sender.is_dismissed:  # another attempt has the run now
-            return
+    @property
+    def _environment(self) -> JobEnvironment:
+        return JobEnvironment(self.plan.settings, self.plan.device)
+
+    @property
+    def _gpus(self) -> list[str]:
+        names = [self.plan.device.slot, *self.command.other_slots]
+        return [each.uuid for each in self.plan.devices if each.slot in names and each.uuid]
+
+    @property
+    def _words(self) -> list[str]:
+        output = str(self.workspace.output)
+        program, *arguments = (
+            self.workspace.relocate(word).replace("{output}", output) for word in self.command.words
+        )
+        is_python = program in ("python", "python3")
+        return [self.plan.settings.python if is_python else program, *arguments]
+
+    def _variables(self, socket: Path) -> dict[str, str]:
+        run_id, inherited = self.assignment.run_id, self._environment.variables
+        job = Job(
+            run_id=run_id,
+            link=f"{self.reader.url}/runs/{run_id}",
+            attempt=self.assignment.attempt,
+            socket=str(socket),
+            outbox=self.folder.outbox.folder,
+        )
+        python_folder = Path(self.plan.settings.python).parent
+        if self.command.watch:
+            hook = str(Path(__file__).with_name("watch_hook"))
+            inherited["PYTHONPATH"] = put_first(hook, inherited.get("PYTHONPATH"))
+        return (
+            inherited
+            | self.workspace.variables(inherited)
+            | {
+                JOB_VARIABLE: job.model_dump_json(),
+                "TRAINPROBE_OUTPUT": str(self.workspace.output),
+                "TRAINPROBE_RUN": run_id,
+                "TRAINPROBE_ATTEMPT": str(job.attempt),
+                "CUDA_VISIBLE_DEVICES": ",".join(self._gpus),
+                "PATH": put_first(str(python_folder), inherited.get("PATH")),
+                "PYTHONUNBUFFERED": "1",
+                # torchrun would kill its ranks after 30 s. The supervisor decides when time is up.
+                "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(round(self.plan.settings.save_seconds) + 10),
+            }
+        )
+
+    def _note_download(self, progress: Progress) -> None:
+        self.sender.send(progress)
+        if outcome := self.supervisor.interruption():
+            raise _Interrupted(outcome)
+
+    def _note_unstored(self, ending: Ending) -> None:
+        record = Unstored(
+            url=self.reader.url,
+            attempt=self.assignment.attempt,
+            token=self.assignment.token,
+            project=self.workspace.project,
+            cwd=self.workspace.cwd,
+            owner=self._environment.identity.get("user"),
+            ending=ending,
+        )
+        self.folder.note_unstored(record)
+
+    def _store_the_rest(self, store_all: Callable[[], list[str]]) -> None:
+        """It waits out a server that is away or full, unless the run is cancelled."""
         self.sender.send(Progress(done=0, total=1, label="Storing its files"))
-        if problem := keeper.finish(self.supervisor.cut_at, lambda: self.sender.is_dismissed):
-            settings, attempt = self.plan.settings, self.assignment
-            kept = settings.home.resolve() / "unsent" / f"{attempt.run_id}-{attempt.attempt}"
-            kept.parent.mkdir(exist_ok=True)
-            shutil.move(files, kept)
-            keeper.warn(f"Its last files stay on {settings.worker_name}, in {kept}. {problem}")
+        while True:
+            try:
+                unfinished = store_all()
+                break
+            except (ClientError, OSError, ValueError) as error:
+                is_unwanted = self.sender.is_dismissed or self.sender.delivery.receipt.cancel
+                if is_unwanted or not isinstance(error, Unreachable):
+                    place = f"{self.plan.settings.worker_name}, in {self.workspace.folder}"
+                    return self._warn(
+                        f"Its last files wait on {place}, to be stored later. {error}"
+                    )
+                self._warn_of_delay(error)
+            time.sleep(_RETRY_SECONDS)
+        self.folder.note_stored()
+        if unfinished:
+            self._warn(
+                f"The job ended while it was writing {', '.join(unfinished[:3])}, so the last "
+                f"whole version stands. `trainprobe download {self.assignment.run_id} "
+                f"{UNFINISHED}` fetches what there was."
+            )
+        return None
+
+    def _warn_of_delay(self, error: Exception) -> None:
+        """A server that is only restarting is no news."""
+        if not isinstance(error, Unreachable) or error.has_answered:
+            self._warn(
+                f"Its files wait on the worker's disk for now. {error}", type(error).__name__
+            )
+
+    def _warn(self, message: str, kind: str | None = None) -> None:
+        if (kind or message) not in self._said:
+            self._said.add(kind or message)
+            self.sender.send(Finding(code=NOT_KEPT, severity="warning", message=message))

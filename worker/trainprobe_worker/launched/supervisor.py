@@ -1,9 +1,9 @@
 """Watching a command, which may be silent for days, and gets time to save before it is ended."""
 
 import contextlib
+import signal
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -19,7 +19,14 @@ from trainprobe_worker.launched.console_failure import (
     with_last_lines,
 )
 from trainprobe_worker.messages import Message
-from trainprobe_worker.supervisor import TICK_SECONDS, Supervisor
+from trainprobe_worker.outputs.ending import Ending
+from trainprobe_worker.outputs.open_files import OpenFiles, Write
+from trainprobe_worker.outputs.readiness import SETTLING_SECONDS, is_checkpoint
+from trainprobe_worker.process import JobProcess
+from trainprobe_worker.supervisor import Supervisor
+
+_LOOK_SECONDS, _COUNT_SECONDS, _QUICK_TICK_SECONDS = 0.25, 2, 0.01
+_BRIEF_WRITE_SECONDS = 5
 
 
 class CommandSupervisor(Supervisor):
@@ -28,21 +35,40 @@ class CommandSupervisor(Supervisor):
         self.on_tick: Callable[[], None] = lambda: None
         #: The exception that `track` saw in the command, if any.
         self.reported: Callable[[], Failure | None] = lambda: None
-        #: When a signal that it did not handle ended it, perhaps in the middle of a write.
-        self.cut_at: float | None = None
+        self.open_files = OpenFiles(str)
+        self._ending = Ending(was_sudden=False)
+        self._family: list[psutil.Process] = []
+        self._looked = self._counted = 0.0
         self._lines, self._tail = Lines(), ""
 
-    @property
-    def temporary_folder(self) -> Path:
-        return self._job.temporary_folder
+    def run(self, job: JobProcess) -> Outcome:
+        self._began = time.monotonic()
+        return super().run(job)
 
-    def interruption(self) -> Outcome | None:
-        """Before the command has begun: why it should not."""
-        return self._outcome()
+    def look_at_files(self) -> dict[str, Write]:
+        """Those that the job has open for writing. Any thread may ask."""
+        return self.open_files.look(self._count_family()) if self._began else {}
+
+    def ending(self, outcome: Outcome) -> Ending:
+        """Once its processes are gone."""
+        self.open_files.look([])
+        self._ending.at, self._ending.abandoned = time.time(), self.open_files.abandoned
+        self._ending.has_succeeded = outcome.state == "succeeded"
+        self._ending.was_sudden |= not self.open_files.sees_all
+        return self._ending
+
+    def _count_family(self) -> list[psutil.Process]:
+        """The slot adopts orphans, so these include what a shell has left behind."""
+        self._counted, self._family = time.monotonic(), psutil.Process().children(recursive=True)
+        return self._family
 
     def _forward(self, messages: Iterable[Message | Console]) -> None:
         super()._forward(messages)
         self.on_tick()
+        if (now := time.monotonic()) - self._looked > _LOOK_SECONDS:
+            self._looked = now
+            is_stale = now - self._counted > _COUNT_SECONDS
+            self.open_files.look(self._count_family() if is_stale else self._family)
 
     def _print(self, text: str) -> None:
         self._lines.add(text)
@@ -65,7 +91,7 @@ class CommandSupervisor(Supervisor):
         if code == 0:
             return Outcome(state="succeeded")
         if code < 0:
-            self.cut_at = time.time()
+            self._ending.was_sudden = True
             return self._stopped(crashes.cause_of_exit(code))
         self._pass_on(everything=True)
         return Outcome(state="failed", failure=explain_exit(code, self._tail, self.reported()))
@@ -77,22 +103,50 @@ class CommandSupervisor(Supervisor):
     def _ask_to_stop(self, outcome: Outcome) -> None:
         """Only the topmost processes are told: a DataLoader's worker that died of the signal would
         break its parent's save. A shell dies without passing it on, and then its children are."""
-        if self._sender.is_dismissed or not (family := self._job.family()):
+        if self._sender.is_dismissed or not self._job.family():
             return
-        told: set[psutil.Process] = set()
         deadline = time.monotonic() + self._settings.save_seconds
+        being_written = self._freeze_between_writes(self._settings.save_seconds / 4)
+        family, told, told_at = self._job.family(), set[psutil.Process](), time.time()
         while (parents := _parents(family)) and time.monotonic() < deadline:
             pids = {process.pid for process in parents}
             for process in {each for each, parent in parents.items() if parent not in pids} - told:
                 with contextlib.suppress(psutil.Error):
                     process.terminate()
+                if not told:
+                    self._job.signal(signal.SIGCONT)
+                    deadline = time.monotonic() + self._settings.save_seconds
                 told.add(process)
-                self.cut_at = time.time()
-            self._forward(self._job.read(TICK_SECONDS))
-        if parents:
-            self.cut_at = time.time()
-        elif (self._job.exit_code or 0) >= 0:
-            self.cut_at = None
+            self._forward(self._job.read(_QUICK_TICK_SECONDS))
+            still_open = self.open_files.look(family)
+            if time.time() - told_at > SETTLING_SECONDS:
+                # A write that goes on after the signal will be finished, or seen to be abandoned.
+                being_written = {k: w for k, w in being_written.items() if k not in still_open}
+        self._job.signal(signal.SIGSTOP)
+        self.look_at_files()
+        self._ending.interrupted = {key: each.first_seen for key, each in being_written.items()}
+
+    def _freeze_between_writes(self, patience: float) -> dict[str, Write]:
+        """Stop the job's processes while no checkpoint is being written, if that comes in time.
+        Gives the files that are open all the same."""
+        deadline = time.monotonic() + patience
+        while True:
+            is_overdue = time.monotonic() > deadline
+            if is_overdue or not _is_saving(self.look_at_files()):
+                self._job.signal(signal.SIGSTOP)
+                time.sleep(_QUICK_TICK_SECONDS)
+                if not _is_saving(being_written := self.look_at_files()) or is_overdue:
+                    return being_written
+                self._job.signal(signal.SIGCONT)
+            self._forward(self._job.read(_QUICK_TICK_SECONDS))
+
+
+def _is_saving(open_files: dict[str, Write]) -> bool:
+    """Any other file that has long been open will not be closed soon."""
+    recently = time.time() - _BRIEF_WRITE_SECONDS
+    return any(
+        is_checkpoint(k, None) or each.first_seen > recently for k, each in open_files.items()
+    )
 
 
 def _parents(family: list[psutil.Process]) -> dict[psutil.Process, int]:

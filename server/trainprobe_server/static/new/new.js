@@ -8,7 +8,6 @@ import { codeFields, sourceOf } from "./code.js";
 import { keepDraft } from "./draft.js";
 import { Field, optionField } from "./fields.js";
 
-const MAY_HAVE_FACTORY = /\bworkload\b|import\s*\*/;
 
 const DETAILS = [
   { name: "name", type: "string" },
@@ -114,10 +113,8 @@ async function start() {
     const from = code[form.elements.from.value];
     const fields = [...from, params, kind, ...chosenOptions(), ...details];
     const body = await read(fields);
-    const path = from[0].control.files?.[0]?.name ?? earlier?.script?.path;
-    // A script keeps its name, which the advised command repeats. A factory's file needs none.
-    const isScript = body.script || (path && !body.factory && !MAY_HAVE_FACTORY.test(body.source));
-    if (body.source && isScript) body.script = { ...body.script, path };
+    // A file keeps its name, which the advised command repeats.
+    if (body.source) body.file_name = from[0].control.files?.[0]?.name ?? earlier?.code?.bundle?.file;
     part("problem").textContent = "";
     const run = !focusProblem() && (await send(body, fields));
     if (!run) return;

@@ -33,7 +33,7 @@ export function launchButton(checkup, command) {
 }
 
 export function relaunchButton(run) {
-  const note = "A new run gets the same code and command, and an empty output folder.";
+  const note = "A new run gets the same code and command, and none of this run's files.";
   const onclick = () => askToLaunch("Run it again?", h("p", {}, note), () => ({ repeat: run.id }));
   return h("button", { onclick }, "Rerun");
 }

@@ -1,0 +1,64 @@
+"""Putting a run's code into its workspace, and saying how to probe it."""
+
+import os
+from pathlib import Path
+
+from trainprobe.workspace.workspace import Workspace
+from trainprobe_client.bundle import machine_id
+from trainprobe_common import archive
+from trainprobe_common.protocol import Assignment
+from trainprobe_common.schemas import Code, Origin
+from trainprobe_worker.environment import JobEnvironment
+from trainprobe_worker.messages import JobSpec
+
+_REMOTE_HINT = (
+    ". This worker has only the uploaded files: what .gitignore or .trainprobeignore names, and "
+    "anything outside the project, stayed behind. Put data on the worker, and read it from "
+    'os.environ["TRAINPROBE_DATA"].'
+)
+# For code that was pasted, and never lay in a folder.
+_NO_ORIGIN = Origin(machine="none", root="/project", cwd="/project")
+
+
+def prepare_workspace(
+    folder: Path, code: Code, bundle: bytes | None, environment: JobEnvironment, temporary: Path
+) -> Workspace:
+    origin = origin_of(code)
+    project, cwd = (Path(os.path.normpath(Path("/", path))) for path in (origin.root, origin.cwd))
+    workspace = Workspace(folder, project, cwd)
+    if bundle:
+        archive.unpack(bundle, workspace.code)
+    real = [environment.settings.home.resolve(), temporary.resolve()]
+    workspace.prepare(is_local=is_local(code), real=real, as_job=environment.identity)
+    return workspace
+
+
+def probe_spec(workspace: Workspace, assignment: Assignment) -> JobSpec:
+    code, project = assignment.code, workspace.as_seen(workspace.project)
+    spec = JobSpec(
+        target=code.example or "",
+        variables=workspace.variables(os.environ),
+        probe=assignment.probe,
+        params=assignment.params,
+        seed=assignment.seed,
+        cache=assignment.terms.cache,
+        trial=assignment.trial,
+    )
+    if code.bundle:
+        spec.target = f"{project / code.bundle.file}:{code.factory}"
+        spec.script, spec.file = code.script, code.bundle.file
+        spec.missing_file_hint = "" if is_local(code) else _REMOTE_HINT
+    if not workspace.plan.overlays and not os.path.lexists(project / ".git"):
+        (project / ".git").mkdir()  # marks the root, for imports and for the cache's key
+    return spec
+
+
+def is_local(code: Code) -> bool:
+    """Whether the code came from a folder that this machine has."""
+    origin = origin_of(code)
+    is_here = all(os.access(path, os.R_OK) for path in (origin.root, origin.cwd))
+    return origin.machine == machine_id() and is_here
+
+
+def origin_of(code: Code) -> Origin:
+    return (code.bundle and code.bundle.origin) or _NO_ORIGIN

@@ -1,0 +1,74 @@
+"""Which files a job is writing. A file is whole only once its writer has closed it."""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from trainprobe_worker.outputs.readiness import is_log
+
+
+class Write(NamedTuple):
+    process: psutil.Process
+    first_seen: float
+
+
+class OpenFiles:
+    """`key_of` turns a path as the job sees it into its key in the workspace."""
+
+    def __init__(self, key_of: Callable[[str], str]) -> None:
+        self._key_of, self._turn = key_of, threading.Lock()
+        self._open: dict[str, Write] = {}
+        #: When each was first seen open, of the files whose writers died before closing them.
+        self.abandoned: dict[str, float] = {}
+        #: False if the system does not show some process's files.
+        self.sees_all = True
+
+    def look(self, processes: list[psutil.Process]) -> dict[str, Write]:
+        """The files that are open for writing now, by their keys. Logs are left out."""
+        with self._turn:
+            before, self._open = self._open, {}
+            for process in processes:
+                for key in map(self._key_of, self._paths(process)):
+                    if key.startswith(("tree/", "output/")) and not is_log(key):
+                        first_seen = before[key].first_seen if key in before else time.time()
+                        self._open[key] = Write(process, first_seen)
+                        self.abandoned.pop(key, None)
+            for key in before.keys() - self._open.keys():
+                if not _is_working(before[key].process):
+                    self.abandoned[key] = before[key].first_seen
+            return self._open
+
+    def _paths(self, process: psutil.Process) -> Iterator[str]:
+        try:
+            if not psutil.LINUX:  # elsewhere, nothing tells reading from writing
+                yield from (file.path for file in process.open_files())
+                return
+            for number in os.listdir(f"/proc/{process.pid}/fd"):  # noqa: PTH208 - for speed
+                with suppress(FileNotFoundError, ProcessLookupError):
+                    link = Path(f"/proc/{process.pid}/fd/{number}")
+                    is_written = link.lstat().st_mode & stat.S_IWUSR
+                    if is_written and (path := str(link.readlink())).startswith("/"):
+                        yield from [path] * (not _only_appends(process, number))
+        except (PermissionError, psutil.AccessDenied):
+            self.sees_all &= not _is_working(process)
+        except (OSError, psutil.Error):  # it has ended
+            return
+
+
+def _only_appends(process: psutil.Process, number: str) -> bool:
+    about = Path(f"/proc/{process.pid}/fdinfo/{number}").read_text().split()
+    return bool(int(about[about.index("flags:") + 1], 8) & os.O_APPEND)
+
+
+def _is_working(process: psutil.Process) -> bool:
+    """A process that is dying has closed its files some time before it is a zombie."""
+    with suppress(psutil.Error):
+        return process.is_running() and process.memory_info().rss > 0
+    return False
