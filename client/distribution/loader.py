@@ -13,5 +13,5 @@ _this = Path(__file__).resolve()
 sys.path.append(str(_this.with_suffix(".libs")))
 _spec = PathFinder.find_spec(__name__, [p for p in sys.path if Path(p).resolve() != _this.parent])
 assert _spec and _spec.loader
-sys.modules[__name__] = module_from_spec(_spec)
+globals().update(vars(module_from_spec(_spec)))  # this module becomes the package
 _spec.loader.exec_module(sys.modules[__name__])

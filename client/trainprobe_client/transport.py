@@ -1,16 +1,21 @@
 """HTTP with time-outs, retries and errors in plain words."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import quote
 
-import httpx
 from pydantic import BaseModel
 
 from trainprobe_common.credentials import Credentials
 from trainprobe_common.errors import ClientError, Refused, Unreachable
+
+if TYPE_CHECKING:
+    import httpx
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DOWNLOAD_SECONDS = 600
@@ -24,6 +29,8 @@ class Transport:
     """Every request of the API is safe to repeat, so any of them is retried."""
 
     def __init__(self, credentials: Credentials, timeout: float = 30, retries: int = 3) -> None:
+        import httpx  # slow to import, and a launched job or a data loader's worker never needs it
+
         self.url, self._retries = credentials.url, retries
         try:
             address = httpx.URL(self.url)
@@ -81,6 +88,8 @@ class Transport:
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
+        import httpx
+
         try:
             yield
         except httpx.RequestError as error:
@@ -95,7 +104,7 @@ class Transport:
         response.read()
         # A proxy may answer anything while the server restarts, but not in JSON.
         is_ours = "json" in response.headers.get("content-type", "")
-        may_pass = response.is_server_error or response.status_code == httpx.codes.TOO_EARLY
+        may_pass = response.is_server_error or response.status_code == HTTPStatus.TOO_EARLY
         if may_pass or not (is_ours or response.status_code == 413):
             message = f"The server at {self.url} cannot answer now: {_reason(response)}"
             raise Unreachable(message, has_answered=is_ours)

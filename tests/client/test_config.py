@@ -33,7 +33,9 @@ class Plain:
     [
         argparse.Namespace(**FIELDS),
         dataclasses.make_dataclass("Config", FIELDS)(**FIELDS),
-        pydantic.create_model("Config", width=int, api_key=pydantic.SecretStr)(**FIELDS),
+        pydantic.create_model("Config", width=(int, ...), api_key=(pydantic.SecretStr, ...))(
+            **FIELDS
+        ),
         namedtuple("Config", FIELDS)(**FIELDS),
         ml_collections.ConfigDict(FIELDS),
         OmegaConf.create(FIELDS),

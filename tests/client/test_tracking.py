@@ -166,7 +166,7 @@ def test_a_wrong_call_says_how_to_write_it(server):
 @sqlite_only
 def test_a_resumed_run_keeps_what_watch_and_the_gpus_recorded(server, monkeypatch):
     gpu = Gpu(0, "GPU-0", "A GPU", 80, 3, 70)
-    monkeypatch.setattr("trainprobe_client.capture.recorder.read_gpus", lambda: [gpu])
+    monkeypatch.setattr("trainprobe_client.gpus.read_gpus", lambda: [gpu])
     (model, optimizer, loss, train), run_id = toy().values(), None
     for _ in range(2):
         with track(resume=run_id, exit_seconds=60) as run:

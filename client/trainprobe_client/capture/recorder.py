@@ -6,7 +6,6 @@ import time
 from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCapture
 from trainprobe_client.capture.metrics import MetricLog
-from trainprobe_client.gpus import read_gpus
 from trainprobe_common.schemas import JobEvent, Metrics
 
 _SAMPLE_SECONDS = 10
@@ -14,7 +13,10 @@ _SAMPLE_SECONDS = 10
 
 class Recorder:
     def __init__(self, mask: Mask, *, is_resumed: bool, console: bool, gpus: bool) -> None:
+        from trainprobe_client.gpus import read_gpus  # slow to import, and only rank 0 gets here
+
         self.metrics = MetricLog(is_resumed=is_resumed)
+        self._read_gpus = read_gpus
         self._console = ConsoleCapture(mask) if console else None
         self._sampled_at = 0.0 if gpus else math.inf
 
@@ -33,7 +35,7 @@ class Recorder:
 
     def _gpu_use(self) -> list[Metrics]:
         use = {}
-        for gpu in read_gpus():
+        for gpu in self._read_gpus():
             use[f"gpu{gpu.number} use (%)"] = float(gpu.percent)
             use[f"gpu{gpu.number} memory (GB)"] = gpu.used_gb
         if not use:
