@@ -6,14 +6,16 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from trainprobe.home import data_folder
 
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
 _OWN_IGNORE_FILE = ".trainprobeignore"
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", _OWN_IGNORE_FILE)
-_SECRETS = GitIgnoreSpec.from_lines(
+_SECRETS = tuple(
     """
     .env .env.* *.env .envrc .netrc _netrc .git-credentials .pypirc .npmrc .pgpass .my.cnf
     .ssh .gnupg *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
@@ -25,7 +27,7 @@ _SECRETS = GitIgnoreSpec.from_lines(
 )
 _MACHINES_OWN = {".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints", ".cache"}
 
-Rules = list[tuple[Path, GitIgnoreSpec]]
+Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
 
 def project_root(file: Path) -> Path:
@@ -63,7 +65,7 @@ def holds_secrets(name: str) -> bool:
     >>> holds_secrets("deploy.PEM"), holds_secrets("a/.aws/config"), holds_secrets("tokens.txt")
     (True, True, False)
     """
-    return _SECRETS.match_file(name.lower())
+    return _compiled(_SECRETS).match_file(name.lower())
 
 
 def is_environment(folder: Path) -> bool:
@@ -130,7 +132,14 @@ def _rules_in(folder: Path, names: Sequence[str | Path] = _IGNORE_FILES) -> Rule
         for line in _lines(file.read_bytes())
         if _is_pattern(line)
     ]
-    return [(folder, GitIgnoreSpec.from_lines(lines))] if lines else []
+    return [(folder, _compiled(tuple(lines)))] if lines else []
+
+
+@cache
+def _compiled(lines: tuple[str, ...]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # slow to import, and tracking does not need it
+
+    return GitIgnoreSpec.from_lines(lines)
 
 
 def _lines(content: bytes) -> list[str]:
@@ -142,7 +151,7 @@ def _lines(content: bytes) -> list[str]:
 def _is_pattern(line: str) -> bool:
     """Like git, pass over a malformed line."""
     try:
-        GitIgnoreSpec.from_lines([line])
+        _compiled((line,))
     except ValueError:
         return False
     return True
