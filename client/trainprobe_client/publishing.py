@@ -14,8 +14,8 @@ from trainprobe_client.sending.delivery import Delivery
 from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import Refused
-from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
-from trainprobe_common.schemas import JobEvent, checked, new_run_id
+from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
+from trainprobe_common.schemas import checked, new_run_id
 
 _CELLS_PER_EVENT = 20_000
 
@@ -45,7 +45,7 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
     return start.run_id
 
 
-def _events_of(report: Report) -> Iterator[JobEvent]:
+def _events_of(report: Report) -> Iterator[BatchEvent]:
     setup = {name: getattr(report, name) for name in events.Setup.model_fields}
     setup |= {"params": as_settings(report.params)}
     yield events.Started(**setup)

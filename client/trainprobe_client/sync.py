@@ -14,18 +14,16 @@ def sync() -> int:
     """Send what tracked runs left on this machine, print each result, and give the exit status."""
     transport = Transport(find_credentials())
     results = send_abandoned(transport, spool_folder())
-    for run, result in results.items():
-        notes = [f"incomplete. {loss}" for loss in result.losses]
-        notes += [f"kept. {result.error}"] if result.error else []
-        notes += [f"dropped. {result.dropped}"] if result.dropped else []
-        print("\n".join(f"{run}: {note}" for note in notes or ["sent."]))
     files = dict(send_left_behind(transport, spool_folder()))
-    for run, problem in files.items():
-        print(f"{run}: files kept. {problem}" if problem else f"{run}: files sent.")
+    for what, of_runs in (("", results), ("files ", files)):
+        for run, result in of_runs.items():
+            notes = [f"incomplete. {loss}" for loss in result.losses]
+            notes += [f"kept. {result.error}"] if result.error else []
+            notes += [f"dropped. {result.dropped}"] if result.dropped else []
+            print("\n".join(f"{run}: {what}{note}" for note in notes or ["sent."]))
     if not (results or files):
         print("Nothing is waiting to be sent.")
-    has_failed = any(result.error or result.losses for result in results.values())
-    return int(has_failed or any(files.values()))
+    return int(any(each.error or each.losses for each in [*results.values(), *files.values()]))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ from trainprobe_common import limits
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import SegmentStart
-from trainprobe_common.schemas import ALERT, RELATIVE_STEP, RUN_ID, Config, checked, new_run_id
+from trainprobe_common.schemas import ALERT, RELATIVE_STEP, RUN_ID, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
 
 log = logging.getLogger(__name__)
@@ -58,16 +58,11 @@ class _Plan:
 
     def sender(self, **options: Any) -> EventSender | JobSender:
         if isinstance(self.to, Job):
-            return JobSender(self.to, **options)
+            return JobSender(self.to, self.start)
         header = Header(url=self.to.url, start=self.start)
         return EventSender(
             Transport(self.to, timeout=10, retries=0), header, spool_folder(), **options
         )
-
-    def recorder(self) -> Recorder:
-        is_alone = not isinstance(self.to, Job)  # a worker records the console and the GPUs itself
-        console = self.console and is_alone
-        return Recorder(self.mask, is_resumed=self.start.resumed, console=console, gpus=is_alone)
 
     @property
     def outbox(self) -> Outbox:
@@ -95,12 +90,25 @@ class TrackedRun:
         self._monitors: list[Any] = []
         self._has_finished = False
         if plan and not plan.start.rank:
-            self._recorder = recorder = plan.recorder()
-            self._sender = plan.sender(collect=recorder.collect)
-            self._files = SavedFiles(plan.outbox, lambda: recorder.metrics.present_step)
-            if isinstance(plan.to, Job):
-                self._sender.send(Config.model_validate(plan.start, from_attributes=True))
+            self._open(plan)
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
+
+    def _open(self, plan: _Plan) -> None:
+        folder = ""
+        if isinstance(job := plan.to, Job):  # its worker records the console and the GPUs
+            self._sender = sender = JobSender(job, plan.start)
+            recorder = Recorder(
+                plan.mask, is_resumed=sender.place.resumed, console=False, gpus=False
+            )
+            sender.collect, self.id = recorder.collect, sender.place.run_id
+            self.link = job.link.removesuffix(job.run_id) + self.id
+            folder = "" if self.id == job.run_id else f"{self.id}/"
+        else:
+            is_resumed = plan.start.resumed
+            recorder = Recorder(plan.mask, is_resumed=is_resumed, console=plan.console, gpus=True)
+            self._sender = plan.sender(collect=recorder.collect)
+        self._recorder = recorder
+        self._files = SavedFiles(plan.outbox, lambda: recorder.metrics.present_step, folder)
 
     def log(
         self, metrics: Mapping[Any, Any], step: Any = None, *, time: float | datetime | None = None
@@ -247,7 +255,8 @@ def track(
     tracked run to carry on. `console=False` leaves out what the process prints. At the end,
     sending may take `exit_seconds`; what is left stays on disk for `trainprobe sync`.
 
-    Inside a launched job it reports to that job's run, whose labels stay as they were launched.
+    Inside a launched job the first call reports to that job's run, whose labels stay as they were
+    launched. Each further call makes a child of that run.
     """
     began_at, rank = time.time(), ranks.rank()
     try:
@@ -258,16 +267,13 @@ def track(
         return TrackedRun(resume or "", "")
     if resume and not re.fullmatch(RUN_ID, str(resume)):
         raise OptionError(f"`resume` takes a run's id, as in `run.id`, and {resume!r} is none.")
-    secrets, is_resumed = set(secret_values(os.environ)), bool(resume)
-    if isinstance(to, Job):
-        run_id, link, is_resumed = to.run_id, to.link, to.attempt > 1
-    else:
-        run_id = resume or new_run_id()
+    secrets, run_id, link = set(secret_values(os.environ)), resume or new_run_id(), ""
+    if not isinstance(to, Job):  # whose worker says which run this is
         link = f"{to.url}/runs/{run_id}"
         secrets.add(to.token)
     fields = {"name": name, "project": project, "group": group, "tags": tags, "parent": parent}
     fields |= {"run_id": run_id, "id": uuid.uuid4().hex, "recipe": recipe}
-    process = {"resumed": is_resumed, "began_at": began_at, "job": ranks.job_name(), "rank": rank}
+    process = {"resumed": bool(resume), "began_at": began_at, "job": ranks.job_name(), "rank": rank}
     found = {
         "params": as_settings(config, secrets),
         "environment": {} if rank else provenance(secrets),

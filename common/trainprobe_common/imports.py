@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
 from trainprobe.failure import Failure
 from trainprobe.reporting.wire import Text
@@ -29,6 +29,9 @@ class ImportBatch(Request):
     state: ImportedState
     failure: Failure | None = None
     metrics: Metrics | None = None
+    purge_step: FiniteFloat | None = Field(
+        None, description="Earlier parts' points from this step on are withdrawn."
+    )
 
 
 class Imported(BaseModel):

@@ -56,6 +56,8 @@ class Command(BaseModel):
     other_slots: list[str]
     #: Since the run's first attempt began.
     seconds_before: float
+    #: The runs that earlier attempts made of their further `track` blocks.
+    children: list[str] = []
 
 
 class TrialOrder(BaseModel):
@@ -117,12 +119,33 @@ class Heartbeat(BaseModel):
     at: Time | None = None
 
 
+class ChildBatch(BaseModel):
+    """What a launched job's further `track` block reports, to a child of the job's run."""
+
+    type: Literal["child"] = "child"
+    run_id: RunId
+    segment: Name
+    at: Time
+    start: SegmentStart | None = Field(None, description="With the block's first batch.")
+    events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
+    end: Outcome | None = None
+
+
+class Restart(BaseModel):
+    """Another process of a launched job takes over its run, and may go back to an earlier step."""
+
+    type: Literal["restart"] = "restart"
+
+
+BatchEvent = Annotated[JobEvent | ChildBatch | Restart, Field(discriminator="type")]
+
+
 class EventBatch(BaseModel):
     sequence: int = Field(ge=1, lt=2**31, description="Counts from 1. A repeat is ignored.")
     spans: int = Field(
         1, ge=1, lt=2**31, description="How many batches it stands for, ending with `sequence`."
     )
-    events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
+    events: list[BatchEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
     end: Outcome | None = None
     at: Time | None = Field(None, description="When it was written.")
     seconds: Time | None = Field(None, description="With `end`, how long a job's attempt took.")

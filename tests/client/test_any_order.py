@@ -37,12 +37,15 @@ class History:
         return self.states[max(self.states, key=lambda process: process.active_at)]
 
     def drawn(self):
-        """All points, but for those whose step a process that began afterwards repeated."""
+        """All points, but for those that a process that began afterwards went back on."""
+        resumed = {process for process, step, _ in self.points if step}  # 0 alone is no resume
         return [
             (step, value)
             for process, step, value in self.points
             if not any(
-                at == step and other is not process and other.began_at >= process.active_at
+                (at <= step if other in resumed else at == step)
+                and other is not process
+                and other.began_at >= process.active_at
                 for other, at, _ in self.points
             )
         ]
@@ -99,6 +102,8 @@ def test_the_run_ends_with_every_point_and_the_true_state(make_api, make_node, m
         assert sorted(drawn) == sorted(history.drawn()), seed
         assert [step for step, _ in drawn] == sorted(step for step, _ in drawn), seed
         assert run.values["loss"] == history.points[-1][2], seed
+        [listed] = api.client.list(q=run.id, columns=["min.loss"]).runs
+        assert listed.cells["min.loss"] == min(value for _, value in drawn), seed
         assert run.findings == [], seed
         if run.state != "lost":  # or the stream would wait for more
             streamed = [e.numbers for e in api.client.stream(run.id) if e.type == "rows"]

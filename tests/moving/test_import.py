@@ -49,6 +49,14 @@ def write(folder, steps, value=1.0):
             writer.add_scalar("loss", value, step, walltime=THEN + step)
 
 
+@sqlite_only
+def test_a_purge_withdraws_later_steps_even_with_no_new_point(server, tmp_path):
+    write(tmp_path / "logs/a", range(10))
+    SummaryWriter(tmp_path / "logs/a", purge_step=4, filename_suffix="~").close()
+    imported(tmp_path / "logs")
+    assert series(server, by_name(server)["a"].id)["step"] == [0, 1, 2, 3]
+
+
 def test_event_files_keep_their_steps_times_params_and_names(server, tmp_path):
     with server.database.write() as session:
         # It is never sent to, so an alert would stay and be counted.

@@ -2,6 +2,7 @@ import hashlib
 import ntpath
 import posixpath
 import random
+import shutil
 from pathlib import Path
 
 import fsspec
@@ -144,8 +145,13 @@ def test_past_the_quota_files_wait_for_sync(make_api, tmp_path, monkeypatch):
     old, new = saved(api, [("a.pt", LARGE)]), saved(api, [("b.pt", LARGE)], exit_seconds=2)
     env = clean_environment(home=tmp_path / "home", url=api.url, token=TOKEN)
     assert "the quota is 20" in trainprobe("sync", env=env).stdout
+    waiting = tmp_path / "home/spool/files"
+    shutil.copytree(waiting / new, waiting / old, dirs_exist_ok=True)
     api.client.delete(old)
-    assert f"{new}: files sent." in trainprobe("sync", env=env).stdout
+    synced = trainprobe("sync", env=env)
+    assert f"{new}: files sent." in synced.stdout
+    assert f"{old}: files dropped." in synced.stdout
+    assert (synced.returncode, (waiting / old).exists()) == (0, False)
     assert trainprobe("download", new, env=env).stdout.strip() == new
     assert Path(new, "b.pt").read_bytes() == LARGE
 

@@ -36,7 +36,8 @@ def test_two_processes_at_once_hide_nothing_and_the_run_lasts_while_either_does(
 
 
 def test_a_resumed_run_counts_on_from_its_last_step(api, node):
-    node.start().log([10, 20]).log([30], name="val").end().send()
+    node.start().log([10, 20, 40]).end().send()
+    node.start(resumed=True).log([10, 20]).log([30], name="val").end().send()
     node.start(resumed=True).log([None, None]).send().log([None]).end().send()
     assert series(api, RUN)["step"] == [10, 20, 31, 32, 33]
 
@@ -81,6 +82,61 @@ def test_a_long_resumed_run_is_thinned_without_its_replaced_spike(api, node):
     thinned = api.http.get(f"/runs/{RUN}/view?buckets=4").json()["report"]["series"]["loss"]
     assert set(thinned["value"]) == {1, 2, 50}
     assert thinned["step"] == sorted(thinned["step"])
+
+
+def summary(api, name):
+    columns = [f"{each}.{name}" for each in ("min", "max", "last")]
+    return list(api.client.list(columns=columns).runs[0].cells.values())
+
+
+def test_a_resume_from_an_earlier_step_abandons_the_tail_of_every_metric(api, node):
+    first = node.start().log(range(2500), 2).log(range(2500, 2600), math.nan)
+    first.log([1200], 3, "val").log([2400], 0.1, "val").log([2000], 1, "late")
+    first.log([1e6], 7, "by_tokens").end("failed").send()
+    second = node.start(resumed=True).log(range(1200, 1300), 1).send()
+    for _ in ("running", "ended"):
+        assert series(api, RUN)["value"] == [2] * 1200 + [1] * 100
+        thinned = api.http.get(f"/runs/{RUN}/view?buckets=2").json()["report"]["series"]["loss"]
+        assert (thinned["step"][-1], set(thinned["value"])) == (1299, {1, 2})
+        assert (summary(api, "loss"), summary(api, "val")) == ([1, 2, 1], [3, 3, 3])
+        run = api.client.get(RUN)
+        assert (run.values, run.findings) == ({"loss": 1, "val": 3, "by_tokens": 7}, [])
+        second.end().send() if run.state == "running" else None
+    exported = api.http.get(f"/runs/{RUN}/export").json()["reports"]
+    assert [len(each["series"]["loss"]["step"]) for each in exported] == [2600, 100]
+
+
+@sqlite_only
+def test_an_evaluation_of_an_earlier_checkpoint_replaces_only_its_own_point(api, node):
+    node.start().log(range(9)).log([2], 0.1, "val").log([5, 8], 3, "val").end().send()
+    node.start(resumed=True).log([2], 2, "val").log([0], 5).end().send()
+    assert (series(api, RUN, "val")["value"], summary(api, "val")) == ([2, 3, 3], [2, 3, 2])
+    assert series(api, RUN)["value"] == [5] + [1] * 8
+
+
+def test_a_restart_inside_a_job_abandons_its_tail_or_counts_on(api):
+    def loss(steps, value, **more):
+        cells = {"steps": steps, "times": steps, "values": [value] * len(steps)}
+        return {"type": "metrics", "names": ["loss"], "counts": [len(steps)]} | cells | more
+
+    run_id, attempt, restart = api.launch(), api.claim(), {"type": "restart"}
+    attempt.write(loss([0, 1], 2), loss([2, 3, 4, 5], 0.1), restart, loss([2, 3], 1))
+    assert (series(api, run_id)["value"], summary(api, "loss")) == ([2, 2, 1, 1], [1, 2, 1])
+    attempt.write(restart, loss([0], 3, relative=True), end={"state": "succeeded"})
+    assert (series(api, run_id)["step"], summary(api, "loss")) == ([0, 1, 2, 3, 4], [1, 3, 3])
+
+
+def test_a_child_that_its_job_leaves_open_is_lost_and_no_other_run_is_reached(api, node):
+    def opening(run_id):
+        start = {"run_id": run_id, "id": "block", "name": "fold", "params": {"fold": 1}}
+        return {"type": "child", "run_id": run_id, "segment": "block", "at": 1e9, "start": start}
+
+    node.start().end().send()
+    job, attempt = api.launch(), api.claim()
+    attempt.write(opening("c" * 10), opening(RUN), end={"state": "released"})
+    [child] = api.client.list(parent=job).runs
+    assert (child.name, child.params, child.state) == ("fold", {"fold": 1}, "lost")
+    assert (api.client.get(RUN).params, api.claim().command["children"]) == ({}, [child.id])
 
 
 def test_a_deleted_run_stays_deleted(api, node, caplog):

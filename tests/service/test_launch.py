@@ -49,6 +49,18 @@ with track(project="ranks", config={"lr": 0.5}) as run:
     run.save("note.txt")
 dist.destroy_process_group()
 """
+#: It crashes in its second fold. Restarted, it goes back to step 1 in each.
+FOLDS = """
+import os
+from trainprobe_client import track
+restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+for fold in range(3):
+    with track(f"fold {fold}", config={"fold": fold}) as run:
+        for step in range(1, 3) if restarts else range(5):
+            run.log({"loss": 10 * fold + restarts}, step=step)
+        assert restarts or not fold
+        run.save(__file__)
+"""
 SAVES_WHEN_TOLD = """
 import os, pathlib, signal, sys, time
 file = pathlib.Path(sys.argv[1], "count")
@@ -201,6 +213,22 @@ def test_a_command_that_ends_badly_says_why(laptop, project, command, cause):
     run = laptop.client.wait(laptop.client.launch(command).id)
     assert run.state == "failed"
     assert cause in run.failure.cause
+
+
+def test_further_blocks_are_children_and_each_resumes_when_torchrun_restarts(laptop, project):
+    write_tree(project, {"folds.py": FOLDS})
+    client = laptop.client
+    command = "torchrun --standalone --local-addr 127.0.0.1 --max-restarts 1 folds.py"
+    job = client.wait(client.launch(command).id, 180)
+    children = client.list(parent=job.id).runs
+    curves = {
+        (run.params["fold"], run.state): client.report(run.id).series["loss"]["value"]
+        for run in (job, *children)
+    }
+    expected = [[0, 1, 1], [10, 11, 11], [21, 21]]
+    assert curves == {(fold, "succeeded"): curve for fold, curve in enumerate(expected)}
+    saved = {"folds.py", *(f"{run.id}/folds.py" for run in children)}
+    assert {file.path for file in client.files(job.id)} == saved
 
 
 def test_a_probe_starts_from_a_stored_file(laptop, project):

@@ -1,16 +1,19 @@
 """What `run.save` does in a tracked process."""
 
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from pathlib import Path
 
 from trainprobe import ProbeError
 from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Signature, Uploader, files_in
+from trainprobe_client.sending.delivery import Synced
 from trainprobe_client.transport import Transport
-from trainprobe_common.errors import SYNC_ADVICE, ClientError, Unreachable
+from trainprobe_common.errors import SYNC_ADVICE, ClientError, Refused, Unreachable
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 0.5, 30
@@ -20,22 +23,27 @@ def outbox_of(spool_folder: Path, run_id: str) -> Outbox:
     return Outbox(spool_folder / "files" / run_id)
 
 
-def send_left_behind(transport: Transport, spool_folder: Path) -> Iterator[tuple[str, str | None]]:
-    """Each run whose files were waiting, and why they still are, if they are."""
+def send_left_behind(transport: Transport, spool_folder: Path) -> Iterator[tuple[str, Synced]]:
+    """Each run whose files were waiting, and what became of them."""
     for outbox in map(Outbox, sorted(spool_folder.glob("files/*"))):
         if outbox.entries:
+            result = Synced()
             try:
                 outbox.send(Uploader(transport, outbox.folder.name))
-                yield outbox.folder.name, None
             except ClientError as error:
-                yield outbox.folder.name, f"{error} They stay in {outbox.folder}."
+                if _is_deleted(error):
+                    shutil.rmtree(outbox.folder, ignore_errors=True)
+                    result.dropped = error
+                else:
+                    result.error = ClientError(f"{error} They stay in {outbox.folder}.")
+            yield outbox.folder.name, result
 
 
 class SavedFiles:
     """Remembers what was saved, so that what has changed since is saved again at the end."""
 
-    def __init__(self, outbox: Outbox, step: Callable[[], tuple[float, bool]]) -> None:
-        self._outbox, self._step = outbox, step
+    def __init__(self, outbox: Outbox, step: Callable[[], tuple[float, bool]], prefix: str) -> None:
+        self._outbox, self._step, self._prefix = outbox, step, prefix
         self._saved: dict[str, tuple[Path, object]] = {}
 
     def save(self, path: Path, name: str | None = None, step: float | None = None) -> None:
@@ -44,7 +52,7 @@ class SavedFiles:
         name = name or (path.relative_to(here).as_posix() if is_below else path.name)
         at, is_relative = self._step() if step is None else (step, False)
         state = _state(path)
-        self._outbox.put(path, name, at, relative=is_relative)
+        self._outbox.put(path, self._prefix + name, at, relative=is_relative)
         self._saved[name] = path, state
 
     def save_changed(self) -> None:
@@ -97,6 +105,10 @@ class FileSender:
                     self._on_refusal(f"Saved files wait on their machine's disk. {error}")
                 pause, has_complained = _RETRY_REFUSED_SECONDS, True
         self._transport.close()
+
+
+def _is_deleted(error: Exception) -> bool:
+    return isinstance(error, Refused) and error.status == HTTPStatus.GONE
 
 
 def _state(path: Path) -> object:

@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.backend.event_processing.io_wrapper import IsSummaryEventsFile
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -134,6 +134,7 @@ def _import_file(
             environment={"imported from": storable(str(folder.path))},
             began_at=began,
             active_at=ended,
+            purge_step=summaries.purge_step,
             state="succeeded",  # an event file does not say how its run ended
         )
 
@@ -170,22 +171,26 @@ class _Summaries:
 
     def __init__(self, job: Import, writer: PartWriter, *, only_params: bool) -> None:
         self.params: dict[str, Any] = {}
+        self.purge_step: int | None = None
         self._job, self._writer, self._only_params = job, writer, only_params
         # Only a tag's first value need say which kind it is.
         self._plugins: dict[str, str] = {}
-        self._first, self._last, self._params_at = math.inf, -math.inf, 0.0
+        self._first, self._last, self._noted_at = math.inf, -math.inf, 0.0
 
     @property
     def has_content(self) -> bool:
-        return bool(self.params) or self._first <= self._last
+        return bool(self.params) or self._first <= self._last or self.purge_step is not None
 
     @property
     def span(self) -> tuple[float, float]:
         """The times of its first and last points."""
-        return (self._first, self._last) if self._first <= self._last else (self._params_at,) * 2
+        return (self._first, self._last) if self._first <= self._last else (self._noted_at,) * 2
 
     def take(self, event: Any, *, is_new: bool) -> None:
         at = event.wall_time
+        is_start = event.session_log.status == SessionLog.START and self._first > self._last
+        if is_start and 0 <= at <= _LATEST_TIME and not self._only_params:
+            self.purge_step, self._noted_at = event.step, at
         for value in event.summary.value:
             kind = value.WhichOneof("value") or "empty"
             if kind != "simple_value":
@@ -196,7 +201,7 @@ class _Summaries:
                 self._job.left_out["value with an impossible time"] += is_new
             elif kind == "hparams":
                 self.params |= _hparams(value.metadata.plugin_data.content)
-                self._params_at = at
+                self._noted_at = at
             elif self._only_params:
                 continue
             elif (number := _scalar(kind, value)) is None:

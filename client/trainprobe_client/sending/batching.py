@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 from trainprobe.reporting.events import Progress, Rows
 from trainprobe_common import limits
-from trainprobe_common.schemas import Console, JobEvent
+from trainprobe_common.protocol import BatchEvent, Restart
+from trainprobe_common.schemas import Console
 
 _LONGEST_CONSOLE_EVENT = 20_000
 
 
-def take_batch(events: deque[JobEvent]) -> list[JobEvent]:
+def take_batch(events: deque[BatchEvent]) -> list[BatchEvent]:
     """Remove as many events from the front as fit into one request with room to spare."""
-    batch: list[JobEvent] = []
+    batch: list[BatchEvent] = []
     weight = 0
     while events and len(batch) < limits.EVENTS_PER_BATCH and weight < limits.BODY_BYTES / 4:
         batch.append(events.popleft())
@@ -20,12 +21,12 @@ def take_batch(events: deque[JobEvent]) -> list[JobEvent]:
     return batch
 
 
-def coalesce(events: Iterable[JobEvent]) -> list[JobEvent]:
+def coalesce(events: Iterable[BatchEvent]) -> list[BatchEvent]:
     """Join rows of the same series and pieces of console text, and keep only the last progress.
 
     Folding the result gives the same report as folding the events.
     """
-    joined: list[JobEvent] = []
+    joined: list[BatchEvent] = []
     open_rows: dict[str, Rows] = {}
     console: Console | None = None
     progress: Progress | None = None
@@ -50,6 +51,8 @@ def coalesce(events: Iterable[JobEvent]) -> list[JobEvent]:
                 joined.append(console := event.model_copy())
         else:
             joined.append(event)
+            if isinstance(event, Restart):  # later rows must not join those before it
+                open_rows.clear()
     return [progress, *joined] if progress else joined
 
 

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from trainprobe.failure import Failure
 from trainprobe_client.sending.batching import coalesce, take_batch
-from trainprobe_common.protocol import EventBatch, Outcome
+from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
 from trainprobe_common.schemas import JobEvent
 
 log = logging.getLogger(__name__)
@@ -36,19 +36,40 @@ class Job(BaseModel):
         return Job.model_validate_json(told) if told else None
 
 
-class JobSender:
-    """Stands in for an `EventSender`. The worker has the spool, and settles how the run ends."""
+class Opening(BaseModel):
+    """A `track` block's first line to the worker, which answers with its `Place`."""
 
-    def __init__(
-        self, job: Job, collect: Callable[[bool], Iterable[JobEvent]] = lambda _: ()
-    ) -> None:
-        self._collect, self._events = collect, deque[JobEvent]()
+    start: SegmentStart
+    #: How often torchrun has started the script again.
+    restarts: int
+
+
+class Place(BaseModel):
+    run_id: str
+    resumed: bool
+    #: Whether it follows another block of this attempt in the job's own run.
+    takes_over: bool = False
+
+
+class JobSender:
+    """Stands in for an `EventSender`. The worker has the spool, and settles how the job ends."""
+
+    def __init__(self, job: Job, start: SegmentStart) -> None:
+        #: Called before each write, for more events.
+        self.collect: Callable[[bool], Iterable[JobEvent]] = lambda _: ()
+        self.place = Place(run_id=job.run_id, resumed=False)
+        self._events = deque[BatchEvent]()
         # A signal's handler may flush in the middle of the main thread's own write.
         self._turn, self._closed = threading.RLock(), threading.Event()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(_WAIT_SECONDS)
+        restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+        opening = Opening(start=start, restarts=int(restarts) if restarts.isdigit() else 0)
         with self._giving_up_on_error():
             self._socket.connect(job.socket)
+            self._socket.sendall(opening.model_dump_json().encode() + b"\n")
+            with self._socket.makefile("rb") as answers:
+                self.place = Place.model_validate_json(answers.readline())
         threading.Thread(target=self._serve, name="trainprobe_send", daemon=True).start()
 
     def send(self, event: JobEvent) -> None:
@@ -78,7 +99,7 @@ class JobSender:
     def _write(self, end: Outcome | None = None) -> None:
         with self._turn, self._giving_up_on_error():
             events = deque(self._events.popleft() for _ in range(len(self._events)))
-            events += self._collect(end is not None)
+            events += self.collect(end is not None)
             while not self._closed.is_set() and (events or end):
                 batch = EventBatch(sequence=1, events=coalesce(take_batch(events)))
                 if not events:
@@ -89,6 +110,6 @@ class JobSender:
     def _giving_up_on_error(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
+        except (OSError, ValidationError) as error:
             self._closed.set()
             log.warning("trainprobe cannot reach this job's worker, and records nothing: %s", error)

@@ -18,8 +18,7 @@ from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common import limits
 from trainprobe_common.errors import SYNC_ADVICE, ClientError, Unreachable
-from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
-from trainprobe_common.schemas import JobEvent
+from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
 
 log = logging.getLogger(__name__)
 _LONGEST_FLUSH_SECONDS = 0.9
@@ -43,7 +42,7 @@ class EventSender:
         folder: Path,
         *,
         flush_seconds: float = 0.1,
-        collect: Callable[[bool], Iterable[JobEvent]] = lambda _: (),
+        collect: Callable[[bool], Iterable[BatchEvent]] = lambda _: (),
     ) -> None:
         self._transport, self._folder = transport, folder
         self._spool = Spool.create(header, folder)
@@ -51,7 +50,7 @@ class EventSender:
         #: Whether the server wants no more: the run is deleted or cancelled, or the attempt over.
         self.is_dismissed = False
         self._flush_seconds, self._collect = flush_seconds, collect
-        self._events: deque[JobEvent] = deque()
+        self._events: deque[BatchEvent] = deque()
         self._outcome: Outcome | None = None
         self._signal: Failure | None = None
         self._began_at = time.time()
@@ -63,7 +62,7 @@ class EventSender:
         for task in (self._write, self._send):
             threading.Thread(target=task, name=f"trainprobe{task.__name__}", daemon=True).start()
 
-    def send(self, event: JobEvent) -> None:
+    def send(self, event: BatchEvent) -> None:
         self._events.append(event)
 
     def flush(self, signal: Failure, timeout: float) -> None:
@@ -136,7 +135,7 @@ class EventSender:
             self._append(coalesce(take_batch(events)))
 
     def _append(
-        self, events: list[JobEvent], end: Outcome | None = None, signal: Failure | None = None
+        self, events: list[BatchEvent], end: Outcome | None = None, signal: Failure | None = None
     ) -> None:
         self._sequence += 1
         at = self._ended_at or time.time()

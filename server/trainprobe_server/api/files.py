@@ -51,7 +51,12 @@ def _writer(
         if leases.launched_by(session, secret, run_id, services.settings):
             return as_worker
     caller = Roles("admin", "member").admit(authenticate(request, bearer, services))
-    return lambda session: runs.own(session, run_id, caller.user)
+
+    def as_user(session: Session) -> Run:
+        runs.refuse_deleted(session, run_id)
+        return runs.own(session, run_id, caller.user)
+
+    return as_user
 
 
 Writer = Annotated[Callable[[Session], Run], Depends(_writer)]

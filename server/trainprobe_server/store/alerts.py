@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from trainprobe_common import limits
 from trainprobe_common.team import AlertEvent
 from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Alert, Destination, Run
+from trainprobe_server.store.models import Alert, Attempt, Destination, Run
 
 #: A destination that has this many waiting gets no more, until it has taken some.
 MOST_WAITING = 1000
@@ -21,6 +21,10 @@ def announce_state(session: Session, run: Run) -> None:
     cause = run.failure["cause"] if run.failure else ""
     if run.external and not run.is_training:  # a published report is no news to its owner
         return
+    if run.external and session.scalar(
+        select(Attempt.job).filter_by(run_id=run.id, job=run.parent)
+    ):
+        return  # a launched job speaks for its children
     if run.state == "succeeded":
         latest = (f"{k} = {v:.4g}" for k, v in run.values.items() if isinstance(v, float))
         announce(session, run, "finished", "has finished", run.summary or "\n".join(latest))

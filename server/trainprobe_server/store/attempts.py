@@ -5,11 +5,21 @@ import time
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
-from trainprobe_common.protocol import EventBatch, Receipt
-from trainprobe_common.schemas import Console
-from trainprobe_server.errors import Conflict, TooLarge
+from trainprobe_common.protocol import BatchEvent, ChildBatch, EventBatch, Receipt, Restart
+from trainprobe_common.schemas import Console, JobEvent
+from trainprobe_server.errors import Conflict, Invalid, TooLarge
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import compaction, journal, leases, lifecycle, metrics, segments, slots
+from trainprobe_server.store import (
+    abandoning,
+    children,
+    compaction,
+    journal,
+    leases,
+    lifecycle,
+    metrics,
+    segments,
+    slots,
+)
 from trainprobe_server.store.models import Attempt, Run, Slot
 
 
@@ -36,8 +46,7 @@ def write(
     attempt.console_characters += sum(len(e.text) for e in batch.events if isinstance(e, Console))
     if attempt.console_characters > limits.CONSOLE_CHARACTERS:
         raise TooLarge(f"An attempt may print {limits.CONSOLE_CHARACTERS:,} characters.")
-    with session.no_autoflush:
-        appended = journal.append(session, run, attempt.number, batch.events)
+    appended = _append(session, run, attempt, batch.events)
     if batch.end:
         if run.external and run.attempt > 1:  # a segment that this one took over from
             leases.expire_overdue(session, settings, run.id)
@@ -61,6 +70,27 @@ def receipt(session: Session, run: Run, attempt: Attempt) -> Receipt:
         cancel=run.cancel_requested,
         release=any(session.get_one(Slot, key).mode == "paused" for key in keys),
     )
+
+
+def _append(
+    session: Session, run: Run, attempt: Attempt, events: list[BatchEvent]
+) -> journal.Appended:
+    """Gives what came after the last restart. A stream reads the rest from the database."""
+    own: list[JobEvent] = []
+    for event in events:
+        if not isinstance(event, ChildBatch | Restart):
+            own.append(event)
+        elif run.kind != "command":
+            raise Invalid("events", f"Only a launched job may send a `{event.type}` event")
+        elif isinstance(event, ChildBatch):
+            children.write(session, run, event)
+        else:
+            journal.append(session, run, attempt.number, own)
+            compaction.compact(session, run)
+            abandoning.note_restart(session, attempt)
+            own, run.summarised_at = [], 0
+    with session.no_autoflush:
+        return journal.append(session, run, attempt.number, own)
 
 
 def _keep_alive(session: Session, run: Run, attempt: Attempt, settings: ServerSettings) -> None:

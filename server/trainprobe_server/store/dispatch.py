@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from trainprobe_common.protocol import Assignment, Claim, Command
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import leases, lifecycle, queue, runs, secrets, slots, trials
+from trainprobe_server.store import children, leases, lifecycle, queue, runs, secrets, slots, trials
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot, Token
 
@@ -76,4 +76,5 @@ def _command(session: Session, run: Run, attempt: Attempt) -> Command:
         watch=run.probe["watch"],
         other_slots=[slot.claim["slot"]["name"] for slot in others],
         seconds_before=attempt.started_at - (run.started_at or 0),
+        children=children.of_job(session, run),
     )

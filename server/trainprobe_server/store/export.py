@@ -35,7 +35,7 @@ def as_json(session: Session, run: Run) -> reports.Json:
             one = range(number, number + 1)
             yield b"," * bool(index)
             head = reports.folded(session, run, one)
-            yield from reports.report_json(head, series_of(session, run, one))
+            yield from reports.report_json(head, series_of(session, run, one, with_abandoned=True))
         yield b"]"
 
     def console() -> reports.Json:

@@ -51,6 +51,7 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
         segment.lease_expires_at = time.time()
         lifecycle.open_segment(session, run, segment, abandoned=False)
     segment.bookmark, segment.started_at = batch.after, min(segment.started_at, batch.began_at)
+    segment.purge_step = batch.purge_step
     run.created_at = min(run.created_at, batch.began_at)
     leases.hear(run, segment, max(segment.started_at, batch.active_at))
     journal.append(session, run, segment.number, [batch.metrics] if batch.metrics else [])

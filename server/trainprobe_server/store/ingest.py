@@ -125,6 +125,8 @@ class Arrivals:
         place = {"run_id": run.id, "attempt": attempt, "columns": {}, "length": 0}
         records = [place | {"name": name, "stage": self._stages[name]} for name in new]
         session.connection().execute(insert(Series), records)
+        if attempt > 1:  # they may go back on earlier points, which should show at once
+            run.summarised_at = 0
 
 
 def is_metric(block: Block) -> bool:
@@ -181,10 +183,10 @@ def _step_offsets(session: Session, run: Run, attempt: int, found: _Known) -> li
     own = segments[attempt]
     ends: dict[str, float] = {}
     logged = 0.0
-    for part in series.parts_of(session, run.id, Series.attempt != attempt):
-        end = part.steps[1] + 1
-        is_earlier = timeline.position(segments[part.series.attempt]) < timeline.position(own)
-        if is_earlier and math.isfinite(end):
+    for part in series.parts_of(session, run.id):
+        end, other = part.next_step, segments[part.series.attempt]
+        is_earlier = timeline.position(other) < timeline.position(own)
+        if (is_earlier or (other is own and part.series.stretches)) and math.isfinite(end):
             ends[part.series.name] = max(end, ends.get(part.series.name, end))
             logged = logged if part.series.stage else max(logged, end)
     if own.first_step is None:

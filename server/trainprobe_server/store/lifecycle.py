@@ -22,11 +22,12 @@ from trainprobe.words import counted
 from trainprobe_common import limits
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import ENDED, State, StateChanged
-from trainprobe_server.store import alerts, compaction, journal, timeline
+from trainprobe_server.store import alerts, compaction, journal, metrics, timeline
 from trainprobe_server.store.database import Now
 from trainprobe_server.store.models import Attempt, Json, Run
 
-_NEVER = 1e11
+#: When the lease of an attempt that sends no heartbeat runs out.
+NEVER = 1e11
 _NO_REASON = Failure(cause="The job gave no reason.")
 
 
@@ -49,7 +50,7 @@ def begin_study(session: Session, run: Run) -> None:
     run.state, run.cancel_requested = "queued", False
     session.add(run)
     session.flush()
-    start(session, run, Attempt(claim_id="", token_hash="", lease_expires_at=_NEVER))
+    start(session, run, Attempt(claim_id="", token_hash="", lease_expires_at=NEVER))
 
 
 def adopt(session: Session, run: Run) -> None:
@@ -90,7 +91,7 @@ def cancel(session: Session, run: Run) -> None:
 
 
 def finish(session: Session, run: Run, attempt: Attempt, outcome: Outcome) -> None:
-    compaction.compact(session, run)
+    _wind_up(session, run)
     reason = outcome.failure or (_NO_REASON if outcome.state == "failed" else None)
     failure = within_limits(reason) if reason else None
     attempt.outcome = outcome.state
@@ -107,7 +108,7 @@ def finish(session: Session, run: Run, attempt: Attempt, outcome: Outcome) -> No
 
 
 def expire(session: Session, run: Run, attempt: Attempt, max_attempts: int) -> None:
-    compaction.compact(session, run)
+    _wind_up(session, run)
     attempt.outcome, attempt.ended_at = "lost", attempt.active_at or Now()
     if run.external:
         return _settle(session, run)
@@ -131,6 +132,15 @@ def within_limits(failure: Failure) -> Json:
         "cause": failure.cause[: limits.CAUSE_CHARACTERS],
         "traceback": failure.traceback[-limits.TRACEBACK_CHARACTERS :],
     }
+
+
+def _wind_up(session: Session, run: Run) -> None:
+    """An attempt ends, and with it any child run that it left open."""
+    compaction.compact(session, run)
+    metrics.drop_abandoned(session, run)
+    still_open = select(Run, Attempt).join(Attempt).filter_by(job=run.id, outcome=None)
+    for child, segment in session.execute(still_open.with_for_update(of=Run)).all():
+        finish(session, child, segment, Outcome(state="released"))
 
 
 def _add(session: Session, run: Run, attempt: Attempt) -> None:

@@ -1,19 +1,19 @@
 """The summary of each metric of a tracked run, for lists to show, filter and sort by.
 
-It covers every point that was logged, also those at steps that a resumed run repeated.
+It covers the points of the curve, and none that a resumed run abandoned or replaced.
 """
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-from sqlalchemy import insert, select, update
+from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
 
 from trainprobe_common.schemas import TRAINING
-from trainprobe_server.store import findings, pending
+from trainprobe_server.store import abandoning, blocks, findings, pending, series, stitching
 from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.ingest import is_metric
 from trainprobe_server.store.metric_names import is_loss
@@ -53,24 +53,63 @@ def refresh(session: Session, run: Run) -> None:
     for series_id, name, attempt, offset in session.execute(logged.order_by(Series.id)).all():
         if is_metric(tail := tails.get(series_id, {})):
             summary = after.get(name) or before.get(name) or _empty(run.id, name)
-            after[name] = _with_points(summary, tail, attempt, offset)
+            after[name] = _with_last(_with_points(summary, tail), tail, attempt, offset)
     if new := [summary for name, summary in after.items() if name not in before]:
         session.connection().execute(insert(Metric), new)
     if changed := [summary for name, summary in after.items() if name in before]:
         session.execute(update(Metric), changed)
     run.values = run.values | {name: after[name]["last"] for name in run.values if name in after}
+    drop_abandoned(session, run, tails)
     if any(summary["diverged_to"] for summary in after.values()):
         findings.refresh(session, run)
     run.summarised_cursor, run.summarised_at = run.cursor, time.time()
+
+
+def drop_abandoned(session: Session, run: Run, grown: Collection[int] = ()) -> None:
+    """Summarise afresh what a resume has gone back on. `grown` are series that have new points."""
+    if not (run.is_training and abandoning.may_have_resumed(session, run)):
+        return
+    segments = {each.number: each for each in Attempt.of_run(session, run.id)}
+    parts = series.parts_of(session, run.id)
+    stale = abandoning.mark(parts, segments)
+    curves = stitching.by_name([p.standing() for p in parts if not p.series.stage], segments)
+    for part in parts:
+        if part.series.id in grown and (curve := curves.get(part.series.name)):
+            is_late = any(stop is None for stop, _ in part.series.abandoned)
+            stale |= {part.series.name} if is_late or curve.may_replace() else set()
+    names = [name for name in stale if name in curves]
+    if not names:
+        return
+    fresh = {name: each for name in names if (each := _of_curve(run, name, curves[name], segments))}
+    session.connection().execute(
+        delete(Metric).filter_by(run_id=run.id).where(Metric.name.in_(names))
+    )
+    if fresh:
+        session.connection().execute(insert(Metric), list(fresh.values()))
+    kept = {name: last for name, last in run.values.items() if name in fresh or name not in names}
+    run.values = kept | {name: fresh[name]["last"] for name in kept if name in fresh}
+    findings.refresh(session, run)
+
+
+def _of_curve(
+    run: Run, name: str, curve: stitching.Stitched, segments: Mapping[int, Attempt]
+) -> dict[str, Any] | None:
+    """`None` if no point of it stands."""
+    summary = _empty(run.id, name)
+    for block in filter(is_metric, filter(blocks.length, curve.blocks())):
+        summary = _with_points(summary, block)
+    for part in curve.parts:
+        segment = segments[part.series.attempt]
+        for end in list(filter(is_metric, filter(blocks.length, part.outlines())))[-1:]:
+            summary = _with_last(summary, end, segment.number, segment.clock_offset)
+    return summary if summary["attempt"] else None
 
 
 def _empty(run_id: str, name: str) -> dict[str, Any]:
     return dict.fromkeys(Metric.__table__.columns.keys()) | {"run_id": run_id, "name": name}
 
 
-def _with_points(
-    summary: Mapping[str, Any], tail: Block, attempt: int, clock_offset: float
-) -> dict[str, Any]:
+def _with_points(summary: Mapping[str, Any], tail: Block) -> dict[str, Any]:
     new, values = dict(summary), tail["value"]
     if len(finite := values[np.isfinite(values)]):
         seen = [float(finite.min()), float(finite.max())]
@@ -79,17 +118,23 @@ def _with_points(
         else:
             seen += [new["least"], new["greatest"]]
         new["least"], new["greatest"] = min(seen), max(seen)
-    at = _finite(tail["time"][-1]) if "time" in tail else None
-    at = time.time() if at is None else at + clock_offset
-    if new["attempt"] in (None, attempt) or at >= new["logged_at"]:
-        new |= {"last": _finite(values[-1]), "step": _finite(tail["step"][-1])}
-        new |= {"attempt": attempt, "logged_at": at}
     if is_loss(new["name"]):
         diverged = findings.has_diverged(values, new["first"])
         if diverged.any() and new["diverged_to"] is None:
             new["diverged_step"] = _finite(tail["step"][diverged][0])
             new["diverged_to"] = f"{values[diverged][0]:.3g}".replace("nan", "NaN")
     return new
+
+
+def _with_last(
+    summary: dict[str, Any], tail: Block, attempt: int, clock_offset: float
+) -> dict[str, Any]:
+    at = _finite(tail["time"][-1]) if "time" in tail else None
+    at = time.time() if at is None else at + clock_offset
+    if summary["attempt"] not in (None, attempt) and at < summary["logged_at"]:
+        return summary
+    last = {"last": _finite(tail["value"][-1]), "step": _finite(tail["step"][-1])}
+    return summary | last | {"attempt": attempt, "logged_at": at}
 
 
 def _finite(value: object) -> float | None:

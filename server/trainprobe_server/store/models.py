@@ -210,7 +210,11 @@ class Attempt(Base):
     resumed: Mapped[bool] = mapped_column(default=False)
     #: Where its relative steps count from.
     first_step: Mapped[float | None]
-    #: Names the distributed job of which it is rank 0.
+    #: How often another process took over inside a launched job, as when torchrun restarts it.
+    restarts: Mapped[int] = mapped_column(default=0)
+    #: The step from which it withdrew the points of earlier segments, if it named one.
+    purge_step: Mapped[float | None]
+    #: Names the distributed job of which it is rank 0; or is the id of the launched job it ran in.
     job: Mapped[str | None] = mapped_column(index=True)
     #: For another rank, the number of rank 0's segment.
     leader: Mapped[int | None]
@@ -265,12 +269,17 @@ class Series(Base):
     #: Each column's name, to `number` or `text`.
     columns: Mapped[Json]
     stage: Mapped[str] = mapped_column(default="")
-    #: These three leave out the rows that are pending.
+    #: These three leave out the rows that are pending. The steps are those since the last restart.
     length: Mapped[int] = mapped_column(BigInteger)
     least_step: Mapped[float | None]
     greatest_step: Mapped[float | None]
     #: What is added to its relative steps, if it has had any.
     step_offset: Mapped[float | None]
+    #: For each restart of its attempt: its number, the length, the min and max step, and
+    #: whether the steps were not relative.
+    stretches: Mapped[list[list[Any]]] = mapped_column(JSON, default=list)
+    #: Pairs of a row and a step: the rows before that one (all, for null) from that step on.
+    abandoned: Mapped[list[list[Any]]] = mapped_column(JSON, default=list)
 
 
 class Chunk(Base):
@@ -307,7 +316,7 @@ class Placement(Base):
 
 
 class Metric(Base):
-    """A metric of a tracked run, over all its segments. A value that is not finite is NULL."""
+    """A metric of a tracked run, as its curve has it. A value that is not finite is NULL."""
 
     __tablename__ = "metrics"
 

@@ -6,8 +6,8 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from trainprobe_common import schemas
-from trainprobe_server.errors import Forbidden, NotFound
-from trainprobe_server.store.models import Run, Tag, User
+from trainprobe_server.errors import Forbidden, Gone, NotFound
+from trainprobe_server.store.models import DeletedRun, Run, Tag, User
 
 _TERMS = list(schemas.Terms.model_fields)
 _DESCRIBED = [
@@ -46,6 +46,16 @@ def get(session: Session, run_id: str, *, lock: bool = False) -> Run:
         if run:
             return run
     raise NotFound(f"There is no run {run_id[:40]!r}. `trainprobe list` shows the runs.")
+
+
+def refuse_deleted(session: Session, run_id: str) -> None:
+    """Tells a sender to drop its files. It keeps them if they may be those of a later process,
+    which resumed the run under a new id."""
+    deleted = session.get(DeletedRun, run_id) if run_id.isalnum() else None
+    while deleted and (later := session.get(DeletedRun, deleted.successor)):
+        deleted = later
+    if deleted and not session.get(Run, deleted.successor):
+        raise Gone(f"Run {run_id} has been deleted.")
 
 
 def own(session: Session, run_id: str, user: User) -> Run:

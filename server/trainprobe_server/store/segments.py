@@ -33,7 +33,7 @@ def open_segment(
         start = _branched(start, user)
     run_id = leader.run_id if leader else _surviving_id(session, start, began)
     if is_new := session.scalar(select(Run.id).where(Run.id == run_id)) is None:
-        lifecycle.adopt(session, _new_run(run_id, user, start))
+        lifecycle.adopt(session, new_run(run_id, user, start))
     run = runs.own(session, run_id, user)
     if not run.external:
         raise Conflict(f"Run {run.id} is a worker's job, and cannot be resumed. Track a new run.")
@@ -54,8 +54,7 @@ def open_segment(
     token = leases.grant(segment, caller, settings)
     heartbeat_seconds = min(settings.heartbeat_seconds, settings.lease_seconds / 6)
     if segment not in others and not leader:
-        _describe(run, start, is_latest=all(each.started_at <= began for each in others))
-        params.index(session, run)
+        describe(session, run, start, is_latest=all(each.started_at <= began for each in others))
         for other in others:
             # It has most likely died. If not, its next heartbeat comes in time.
             if other.outcome is None and other.last_active < began:
@@ -100,7 +99,7 @@ def _correct_clock(segment: Attempt, offset: float) -> None:
     segment.clock_offset, segment.active_at = offset, None
 
 
-def _new_run(run_id: str, owner: User, start: SegmentStart) -> Run:
+def new_run(run_id: str, owner: User, start: SegmentStart) -> Run:
     run = runs.labelled(run_id, owner, start, run_id)
     run.probe_kind = str(start.probe.get("kind"))[: limits.NAME_CHARACTERS]
     run.kind = "tracked" if run.probe_kind == "track" else "probe"
@@ -108,7 +107,7 @@ def _new_run(run_id: str, owner: User, start: SegmentStart) -> Run:
     return run
 
 
-def _describe(run: Run, start: SegmentStart, *, is_latest: bool) -> None:
+def describe(session: Session, run: Run, start: SegmentStart, *, is_latest: bool) -> None:
     """The latest segment's settings stand. An earlier one only fills in what is missing."""
     given = redact(start.params)
     if is_latest:
@@ -122,6 +121,7 @@ def _describe(run: Run, start: SegmentStart, *, is_latest: bool) -> None:
     run.parent = run.parent or start.parent
     added = sorted(set(start.tags) - {tag.name for tag in run.tags})
     run.tags += [Tag(name=name) for name in added[: limits.TAGS_PER_RUN - len(run.tags)]]
+    params.index(session, run)
 
 
 def _branched(start: SegmentStart, user: User) -> SegmentStart:

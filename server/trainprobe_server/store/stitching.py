@@ -18,7 +18,7 @@ _MOST_WAITING_ROWS = 50_000
 
 
 class Stitched:
-    """Where a resumed run repeats a step, its point replaces the earlier one. No other is hidden.
+    """Where a resumed run repeats a step, its point replaces the earlier one.
 
     Segments that ran side by side repeat nothing, and nor does one that counted its own steps.
     """
@@ -70,6 +70,13 @@ class Stitched:
         joined = blocks.join(kept, self.columns)
         return blocks.pick(joined, np.argsort(joined["step"], kind="stable"))
 
+    def may_replace(self) -> bool:
+        """Whether a part has steps in the range that still stands of one that it follows."""
+        return any(
+            self._replaces(later, earlier) and new.steps[0] < old.next_step
+            for (earlier, old), (later, new) in itertools.combinations(enumerate(self.parts), 2)
+        )
+
     def _replaces(self, later: int, earlier: int) -> bool:
         has_own_steps = self.parts[later].series.step_offset is None
         return has_own_steps and timeline.follows(self._segments[later], self._segments[earlier])
@@ -94,11 +101,20 @@ def shown_attempts(run: Run) -> range:
 
 
 def series_of(
-    session: Session, run: Run, attempts: range, *conditions: ColumnElement[bool]
+    session: Session,
+    run: Run,
+    attempts: range,
+    *conditions: ColumnElement[bool],
+    with_abandoned: bool = False,
 ) -> dict[str, Stitched]:
     segments = {attempt.number: attempt for attempt in Attempt.of_run(session, run.id)}
     among = Series.attempt.between(attempts.start, attempts.stop - 1)
-    by_name: dict[str, list[Part]] = {}
-    for part in series.parts_of(session, run.id, among, *conditions):
-        by_name.setdefault(part.series.name, []).append(part)
-    return {name: Stitched(parts, segments) for name, parts in by_name.items()}
+    parts = series.parts_of(session, run.id, among, *conditions)
+    return by_name(parts if with_abandoned else [part.standing() for part in parts], segments)
+
+
+def by_name(parts: Sequence[Part], segments: Mapping[int, Attempt]) -> dict[str, Stitched]:
+    named: dict[str, list[Part]] = {}
+    for part in parts:
+        named.setdefault(part.series.name, []).append(part)
+    return {name: Stitched(each, segments) for name, each in named.items()}

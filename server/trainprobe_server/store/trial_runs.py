@@ -18,7 +18,7 @@ from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
 from trainprobe_common.schemas import ENDED, Labels, Terms, new_run_id
 from trainprobe_common.studies import SEED, filled
-from trainprobe_server.store import lifecycle, params, runs, stitching, trials
+from trainprobe_server.store import children, lifecycle, params, runs, stitching, trials
 from trainprobe_server.store.models import Metric, Run, Series
 
 _CURVE_POINTS = 50
@@ -73,7 +73,9 @@ def outcome_of(
         if child.state not in ENDED:
             return None
         return trials.reported(session, child) or _failed("Its job ended without a result.")
-    metric = session.get(Metric, (child.id, study.start.metric))
+    blocks = Metric.run_id.in_([child.id, *children.of_job(session, child)])
+    logged = select(Metric).where(blocks, Metric.name == study.start.metric)
+    metric = session.scalar(logged.order_by(Metric.logged_at.desc()).limit(1))
     if child.state in ENDED:
         outcome = _of_command(session, child, metric, study.start)
         return outcome.model_copy(update={"recipe": recipe_for(run, trial.settings)})
@@ -92,7 +94,7 @@ def _of_command(session: Session, child: Run, metric: Metric | None, start: Star
         return _failed(f"The command did not log `{start.metric}`. {hint}")
     if metric is None or metric.last is None or child.state == "cancelled":
         return Outcome(state="diverged", spent=1)
-    curve = _curve(session, child, start)
+    curve = _curve(session, session.get_one(Run, metric.run_id), start)
     return Outcome(state="complete", scores=[start.sign * metric.last], spent=1, curve=curve)
 
 

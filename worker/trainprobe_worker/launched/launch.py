@@ -16,8 +16,7 @@ from trainprobe_client.sending.launched import JOB_VARIABLE, Job
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import ClientError, Unreachable
-from trainprobe_common.protocol import Assignment, Command, Outcome
-from trainprobe_common.schemas import JobEvent
+from trainprobe_common.protocol import Assignment, BatchEvent, Command, Outcome
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.job_folder import JobFolder, Unstored
@@ -95,7 +94,7 @@ class Launch:
         return outcome
 
     def _execute(self, sync: OutputSync) -> Outcome:
-        def forward(event: JobEvent) -> None:
+        def forward(event: BatchEvent) -> None:
             sync.steps.note(event)
             self.sender.send(event)
 
@@ -106,7 +105,7 @@ class Launch:
                 self.sender.send(event)
 
         socket = self.temporary_folder / "events"
-        with contextlib.closing(Inbox(socket, forward)) as inbox:
+        with contextlib.closing(Inbox(socket, self.assignment, forward)) as inbox:
             for each in (self.workspace.folder, self.temporary_folder):
                 self._environment.hand_over(each)
             self.supervisor.reported, self.supervisor.on_tick = lambda: inbox.failure, sample

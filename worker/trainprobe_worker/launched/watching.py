@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -70,7 +71,7 @@ class Watcher:
             from trainprobe_client import track
 
             self._optimizers.add(optimizer)
-            self._run = self._run or track()
+            self._run = self._run or track(resume=os.environ["TRAINPROBE_RUN"])
             if self._first() is None:
                 self._first = weakref.ref(optimizer)
             if (model := _model_of(optimizer)) is not None:

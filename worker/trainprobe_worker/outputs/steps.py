@@ -4,7 +4,8 @@ import bisect
 import math
 from collections import deque
 
-from trainprobe_common.schemas import JobEvent, Metrics
+from trainprobe_common.protocol import BatchEvent
+from trainprobe_common.schemas import Metrics
 
 _MOST_REMEMBERED = 200_000
 # A file's time comes from a coarser clock than a point's, and may lag it by this much.
@@ -15,7 +16,7 @@ class StepHistory:
     def __init__(self) -> None:
         self._logged: deque[tuple[float, float, bool]] = deque(maxlen=_MOST_REMEMBERED)
 
-    def note(self, event: JobEvent) -> None:
+    def note(self, event: BatchEvent) -> None:
         if isinstance(event, Metrics) and not event.stage:
             points = sorted(dict(zip(event.times, event.steps, strict=True)).items())
             self._logged += [

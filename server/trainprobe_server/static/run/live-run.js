@@ -107,7 +107,8 @@ export class LiveRun {
     if (type !== "rows") return false;
     this.#rowsSinceLoad += numbers.step?.length ?? 0;
     const last = this.report.series[stage ? `${stage}/${series}` : series]?.step?.at(-1);
-    const repeats = isTraining(this.run) && this.run.attempt > 1 && numbers.step?.[0] < last;
+    const mayResume = this.run.attempt > 1 || this.run.kind === "command";
+    const repeats = isTraining(this.run) && mayResume && numbers.step?.[0] < last;
     return repeats || (isTraining(this.run) && this.#rowsSinceLoad > MOST_LIVE_ROWS);
   }
 

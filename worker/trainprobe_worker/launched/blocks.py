@@ -1,0 +1,48 @@
+"""Where each `track` block of a job reports: the first to the job's run, the rest to children."""
+
+import hashlib
+import json
+import threading
+from collections import Counter
+
+from trainprobe_client.sending.launched import Opening, Place
+from trainprobe_common.protocol import Assignment
+
+
+class Blocks:
+    """A child's id follows from its name and config, so the next attempt carries it on."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.job_id, self._is_retry = assignment.run_id, assignment.attempt > 1
+        self._children = set(assignment.command.children if assignment.command else ())
+        self._seen, self._open = Counter[str](), set[str]()
+        self._restarts, self._is_taken, self._has_points = 0, False, False
+        self._turn = threading.Lock()
+
+    def open(self, opening: Opening) -> Place:
+        with self._turn:
+            if opening.restarts > self._restarts:  # the script runs again from its top
+                self._seen, self._open, self._is_taken = Counter(), set(), False
+            self._restarts = opening.restarts
+            run_id = self._run_for(opening)
+            if run_id != self.job_id:
+                is_resumed = run_id in self._children
+                self._children.add(run_id)
+                return Place(run_id=run_id, resumed=is_resumed)
+            takes_over = self._has_points and not self._open
+            self._is_retry, self._has_points = self._is_retry or takes_over, True
+            self._open.add(opening.start.id)
+            return Place(run_id=run_id, resumed=self._is_retry, takes_over=takes_over)
+
+    def close(self, opening: Opening) -> None:
+        self._open.discard(opening.start.id)
+
+    def _run_for(self, opening: Opening) -> str:
+        start = opening.start
+        if start.resumed and start.run_id in (self.job_id, *self._children):
+            return start.run_id
+        identity = json.dumps([self.job_id, start.name, start.params], sort_keys=True)
+        self._seen[identity] += 1
+        child = hashlib.sha256(f"{identity} {self._seen[identity]}".encode()).hexdigest()[:10]
+        is_first, self._is_taken = not self._is_taken, True
+        return self.job_id if is_first and child not in self._children else child
