@@ -9,7 +9,6 @@ pytest.register_assert_rewrite("tests.support.contract")
 pytest_plugins = [
     "tests.support.service",
     "tests.support.api",
-    "tests.support.browser",
     "tests.support.backends",
     "tests.support.mlflow",
     "tests.support.receivers",

@@ -7,11 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import eventually
-from tests.support.api import sqlite_only
 from tests.support.browser import assert_accessible, drawn, sign_in
 from trainprobe_common.schemas import Metrics
-
-pytestmark = sqlite_only
 
 
 @pytest.fixture

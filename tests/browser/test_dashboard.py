@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import trainprobe as tp
 from tests.support import eventually
-from tests.support.api import rows, sqlite_only
+from tests.support.api import rows
 from tests.support.browser import assert_accessible, button, drawn, sign_in
 from tests.support.service import TOKEN
 from tests.support.toys import toy
@@ -16,7 +16,6 @@ from tests.support.tracking import RUN
 from trainprobe.reporting import events
 from trainprobe_client import track
 
-pytestmark = sqlite_only
 MARKUP = '<a href="/x"><b>x</b></a><img src=x onerror=alert(1)>%{y}'
 
 
@@ -213,7 +212,7 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
             assert control.evaluate("(b) => b.getBoundingClientRect().right") <= width, path
 
 
-def test_a_saved_report_and_a_notebooks_draw_with_no_server(page, backend, tmp_path):
+def test_a_saved_report_and_a_notebooks_draw_with_no_server(page, tmp_path):
     report = tp.run(toy(), tp.LrRange())
     report.summary = "</script><b>x</b>"
     report.save(tmp_path / "report.html")

@@ -5,10 +5,9 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.api import rows, sqlite_only
+from tests.support.api import rows
 from tests.support.browser import button, sign_in
 
-pytestmark = sqlite_only
 CAUSE = "Out of <b>memory</b>."
 NOTE_WRITING = """() => {
   const pen = CanvasRenderingContext2D.prototype, plain = pen.fillText;

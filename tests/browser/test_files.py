@@ -4,13 +4,11 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.support import eventually
-from tests.support.api import sqlite_only
 from tests.support.browser import assert_accessible, button, sign_in
 from tests.support.service import TOKEN
 from trainprobe_client import track
 
 
-@sqlite_only
 def test_images_are_stepped_through_and_html_stays_text(page, api, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     html = "<script>document.title = 'ran'</script>"
@@ -29,7 +27,6 @@ def test_images_are_stepped_through_and_html_stays_text(page, api, tmp_path, mon
     expect(page.locator("dialog pre")).to_have_text(html)
 
 
-@sqlite_only
 def test_a_destination_is_added_tried_and_never_shown(page, api, webhook):
     sign_in(page, api.url, "/account")
     page.locator("#new-destination").click()

@@ -3,8 +3,8 @@ import time
 from playwright.sync_api import expect
 
 from tests.support import eventually
-from tests.support.browser import drawn, sign_in
-from tests.support.service import Laptop
+from tests.support.browser import button, drawn, sign_in
+from tests.support.service import TOKEN, Laptop
 from tests.support.toys import source_with
 
 
@@ -41,24 +41,22 @@ def test_a_reload_and_a_dropped_connection_lose_and_repeat_no_point(page, laptop
     expect(page.locator("#notice")).to_be_hidden()
 
 
-def test_a_wrong_token_is_refused_in_words(page, laptop):
-    page.goto(f"{laptop.url}/login#token=wrong")
+def test_a_wrong_token_is_refused_in_words_and_the_right_one_opens_the_apis_docs(page, api):
+    page.goto(f"{api.url}/login?next=/docs#token=wrong")
     expect(page.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
-
-
-def test_the_api_is_documented_with_no_network(page, laptop):
-    sign_in(page, laptop.url, "/docs")
+    page.get_by_label("Token").fill(TOKEN)
+    button(page, "Sign in").click()
     expect(page.locator("[data-path='/api/v1/runs/{run_id}/events']")).to_be_visible()
 
 
-def test_mlflows_link_opens_its_run_and_a_silence_is_shown(page, laptop):
-    run = laptop.http.post("/api/2.0/mlflow/runs/create", json={"run_name": "quiet"}).json()["run"]
+def test_mlflows_link_opens_its_run_and_a_silence_is_shown(new_page, api):
+    made = api.http.post(f"{api.url}/api/2.0/mlflow/runs/create", json={"run_name": "quiet"})
+    page, run_id = new_page, made.json()["run"]["info"]["run_id"]
     page.clock.install(time=time.time() + 1200)
-    sign_in(page, laptop.url)
+    sign_in(page, api.url)
     expect(page.get_by_role("row").filter(has_text="quiet")).to_contain_text("silent for 2")
     page.goto("about:blank")
-    page.goto(f"{laptop.url}/#/experiments/0/runs/{run['info']['run_id']}")
+    page.goto(f"{api.url}/#/experiments/0/runs/{run_id}")
     expect(page.locator("#progress")).to_contain_text("silent for 2")
     page.clock.fast_forward("03:00:00")
     expect(page.locator("#progress")).to_contain_text("silent for 3.")
-    laptop.client.cancel(run["info"]["run_id"])

@@ -4,12 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.api import sqlite_only
 from tests.support.browser import button, sign_in
 from tests.support.service import TOKEN
 from tests.support.toys import SOURCE
-
-pytestmark = sqlite_only
 
 
 def submitted(page, api):

@@ -4,18 +4,20 @@ import pytest
 from playwright.sync_api import expect
 
 import trainprobe as tp
-from tests.support.api import sqlite_only
 from tests.support.browser import assert_accessible, sign_in
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.labels import Label, of_stage, with_labels
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.reporting.trial_curves import TrialCurve, draw_curves
 
-pytestmark = sqlite_only
 STROKES = "(lines) => lines.map((line) => line.style.stroke)"
 
 
-@pytest.fixture(params=["page", "export"])
+#: One function draws the charts of both, so most of its tests need only the page.
+in_both = pytest.mark.parametrize("shown", ["page", "export"], indirect=True)
+
+
+@pytest.fixture
 def shown(request, page, api, tmp_path):
     """Opens a finished run that has said what `speak` says."""
 
@@ -24,7 +26,7 @@ def shown(request, page, api, tmp_path):
         speak(Reporter(with_labels(said.append, dict(labels))))
         attempt.write(*(event.model_dump(mode="json") for event in said))
         attempt.end("succeeded")
-        if request.param == "page":
+        if getattr(request, "param", "page") == "page":
             sign_in(page, api.url, f"/runs/{run_id}")
         else:
             api.client.export(run_id, tmp_path / "run.html")
@@ -33,6 +35,7 @@ def shown(request, page, api, tmp_path):
     return show
 
 
+@in_both
 def test_values_have_labels_units_and_help(page, shown):
     def speak(out):
         out.value("extra_examples", 0.258, "share")
@@ -54,6 +57,7 @@ def test_values_have_labels_units_and_help(page, shown):
     assert_accessible(page)
 
 
+@in_both
 def test_trials_are_coloured_by_rate_and_lengths_stand_apart(page, shown):
     def curves(steps, powers):
         return [TrialCurve(2.0**power, [2 - s / steps for s in range(steps)]) for power in powers]

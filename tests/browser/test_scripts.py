@@ -5,15 +5,16 @@ from playwright.sync_api import expect
 from tests.support.browser import sign_in
 from tests.support.scripts import EPOCHS, SET_UP
 
-SOURCE = SET_UP + EPOCHS
+
+def upload(page, url, name):
+    sign_in(page, url, "/new")
+    page.get_by_label("Upload a file").check()
+    file = {"name": name, "mimeType": "text/plain", "buffer": (SET_UP + EPOCHS).encode()}
+    page.get_by_label("File", exact=True).set_input_files(file)
 
 
 def test_an_uploaded_script_gets_its_own_command_back(page, laptop):
-    sign_in(page, laptop.url)
-    page.goto(f"{laptop.url}/new")
-    page.get_by_label("Upload a file").check()
-    file = {"name": "fit.py", "mimeType": "text/plain", "buffer": SOURCE.encode()}
-    page.get_by_label("File", exact=True).set_input_files(file)
+    upload(page, laptop.url, "fit.py")
     arguments, submit = page.get_by_label("Script's arguments"), page.locator("#submit")
     arguments.fill("--epochs '40")
     submit.click()
@@ -25,12 +26,8 @@ def test_an_uploaded_script_gets_its_own_command_back(page, laptop):
     assert laptop.client.get(page.url.rpartition("/")[2]).code.bundle.file == "fit.py"
 
 
-def test_a_script_with_no_arguments_keeps_its_name(page, laptop):
-    sign_in(page, laptop.url)
-    page.goto(f"{laptop.url}/new")
-    page.get_by_label("Upload a file").check()
-    file = {"name": "bare.py", "mimeType": "text/plain", "buffer": SOURCE.encode()}
-    page.get_by_label("File", exact=True).set_input_files(file)
+def test_a_script_with_no_arguments_keeps_its_name(page, api):
+    upload(page, api.url, "bare.py")
     page.get_by_label("Kind").select_option("lr-range")
     page.locator("#submit").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("bare.py")

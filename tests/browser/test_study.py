@@ -2,12 +2,10 @@
 
 from playwright.sync_api import expect
 
-from tests.support.api import sqlite_only
 from tests.support.browser import assert_accessible, button, drawn, sign_in
 from tests.support.studies import begin, work
 
 
-@sqlite_only
 def test_a_study_is_followed_continued_and_launched(page, api):
     study = begin(api, own={"x": 0})
     sign_in(page, api.url, f"/runs/{study}")

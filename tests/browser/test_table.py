@@ -5,10 +5,7 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.api import sqlite_only
 from tests.support.browser import assert_accessible, sign_in
-
-pytestmark = sqlite_only
 
 
 @pytest.fixture
