@@ -1,9 +1,11 @@
 """Whatever is exported is promised for good."""
 
+from importlib import import_module
+
 import pytest
 
 import trainprobe as tp
-from tests.support import ROOT
+from tests.support.contract import Contract
 from trainprobe.options import PROBES
 
 
@@ -18,4 +20,7 @@ def test_the_librarys_exports():
 
 @pytest.mark.parametrize("kind", PROBES)
 def test_every_probe_is_held_to_the_contract(kind):
-    assert "(Contract):" in (ROOT / f"tests/probes/test_{kind.replace('-', '_')}.py").read_text()
+    suite = import_module(f"tests.probes.test_{kind.replace('-', '_')}").TestContract
+    assert issubclass(suite, Contract)
+    assert type(suite.probe) is PROBES[kind]
+    assert [name for name in vars(suite) if name.startswith("test_")] == []  # none is overridden

@@ -1,9 +1,10 @@
-"""Generated requests for every operation in the OpenAPI document. None may draw a 500."""
+"""Generated requests for every operation: an answer fits the OpenAPI document, or says why not."""
 
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from tests.support.api import bearer, postgres_only, rows
 from tests.support.service import TOKEN
@@ -14,9 +15,21 @@ def as_bytes(_context, value):
     return getattr(value, "data", None) or repr(value).encode()
 
 
+def assert_sound(case, response):
+    sent = case.as_curl_command(), response.text
+    if response.status_code < 300:
+        case.validate_response(response, checks=[response_schema_conformance])
+    elif response.status_code == 422:
+        problems = response.json()["detail"]
+        assert problems and all(each["field"] and each["msg"] for each in problems), sent
+    else:
+        assert response.status_code in (400, 401, 403, 404, 405, 409, 410, 413), sent
+        assert " " in response.json()["detail"], sent
+
+
 @pytest.mark.full
 @postgres_only  # the stricter of the two
-def test_no_generated_request_breaks_the_server(api, webhook):
+def test_a_generated_request_is_answered_as_documented_or_refused_in_words(api, webhook):
     run_id, attempt = api.submit(example=None, source="x = 1"), api.claim()
     attempt.write(rows(x=[1]))
     ended = api.submit()
@@ -44,11 +57,11 @@ def test_no_generated_request_breaks_the_server(api, webhook):
                 }
             if isinstance(case.body, dict) and "url" in case.body:
                 case.body["url"] = webhook.url  # the server sends alerts there
-            response = case.call(base_url=api.url, headers=bearer(token))
-            assert response.status_code < 500, (case.as_curl_command(), response.text)
+            assert_sound(case, case.call(base_url=api.url, headers=bearer(token)))
 
         send()
 
     for operation in sorted(operations, key=lambda operation: operation.method == "delete"):
         exercise(operation)
     assert len(operations) > 30
+    assert api.http.get(f"{api.url}/readyz").json()["status"] == "ok"
