@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import trainprobe as tp
 from tests.support import write_tree
-from tests.support.service import trainprobe
+from tests.support.service import cli, trainprobe
 from tests.support.toys import source_with
 from trainprobe.options import PROBES
 from trainprobe_cli.flags import build_probe
@@ -20,15 +20,15 @@ def test_run_keeps_the_users_prints_out_of_the_json(tmp_path):
     done = trainprobe("run", "lr-range", "train.py", "--no-early-stop", "--json", cwd=tmp_path)
     assert len(json.loads(done.stdout)["series"]["range"]["lr"]) == 100
     assert "chatter" in done.stderr and "more" in done.stderr
-    assert "range-test" in trainprobe("cache").stdout
-    trainprobe("cache", "clear")
-    assert trainprobe("cache", "list").stdout.startswith("0 entries")
+    assert "range-test" in cli("cache").stdout
+    cli("cache", "clear")
+    assert cli("cache", "list").stdout.startswith("0 entries")
 
 
 @pytest.mark.parametrize("command", ["submit lr-range", "tune", "launch"])
 def test_a_dry_run_lists_the_upload_and_needs_no_server(command, tmp_path):
     write_tree(tmp_path, {"train.py": "x" * 1500, ".env": "", "[b]é.txt": ""})
-    done = trainprobe(*command.split(), "--dry-run", "train.py", cwd=tmp_path)
+    done = cli(*command.split(), "--dry-run", "train.py", cwd=tmp_path)
     assert done.stdout.split() == ["0", "B", "[b]é.txt", "1.5", "kB", "train.py"]
 
 
@@ -43,14 +43,14 @@ def test_a_dry_run_lists_the_upload_and_needs_no_server(command, tmp_path):
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(arguments, words):
-    done = trainprobe(*arguments.split())
+    done = cli(*arguments.split())
     assert done.returncode and words in done.stderr and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("kind", PROBES)
 def test_every_option_is_a_flag(kind, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    shown = trainprobe("submit", kind, "--help").stdout
+    shown = cli("submit", kind, "--help").stdout
     assert all(
         f"--{name.replace('_', '-')}" in shown
         for name in PROBES[kind].model_fields.keys() - {"kind"}
@@ -114,8 +114,8 @@ def test_imports_stay_light(module, unwanted):
 
 
 def test_init_writes_a_file_that_check_can_run(tmp_path):
-    assert trainprobe("init", cwd=tmp_path).returncode == 0
-    assert "left alone" in trainprobe("init", cwd=tmp_path).stderr
+    assert cli("init", cwd=tmp_path).returncode == 0
+    assert "left alone" in cli("init", cwd=tmp_path).stderr
     shown = trainprobe("check", "workload.py", "-p", "batch_size=8", cwd=tmp_path).stdout
     assert (
         "(float32[8, 16], int64[8])" in shown and "2,692 parameters" in shown and " on cpu" in shown
@@ -131,4 +131,4 @@ def test_a_grid_of_lists_and_a_tuple():
     "arguments", ["--seed 1 lr-range gpt --steps 5", "gpt --budget 2", "--budget 2 gpt"]
 )
 def test_the_probe_is_found_among_the_flags_or_is_the_default(arguments):
-    assert "is built in" in trainprobe("submit", *arguments.split(), "--dry-run").stderr
+    assert "is built in" in cli("submit", *arguments.split(), "--dry-run").stderr

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import eventually
 from tests.support.api import sqlite_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.service import TOKEN, clean_environment, cli
 from tests.support.tracking import script, series
 from trainprobe.home import data_folder
 from trainprobe_client import track
@@ -84,7 +84,7 @@ def test_a_kill_after_sigterm_leaves_the_signal_as_the_cause(api):
     with script(api, body) as process:
         run_id, _ = process.stdout.readline().strip(), process.stdout.readline()
         process.kill()
-    trainprobe("sync", env=clean_environment(url=api.url, token=TOKEN, home=data_folder()))
+    cli("sync", env=clean_environment(url=api.url, token=TOKEN, home=data_folder()))
     assert api.state(run_id) == "lost"
     assert "SIGTERM" in api.client.get(run_id).failure.cause
 

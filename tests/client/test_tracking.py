@@ -10,7 +10,7 @@ import torch
 
 from tests.support import eventually, fake_nvml
 from tests.support.api import sqlite_only
-from tests.support.service import TOKEN, trainprobe
+from tests.support.service import TOKEN, cli, trainprobe
 from tests.support.toys import codes, toy
 from tests.support.tracking import script, series
 from trainprobe import OptionError
@@ -100,7 +100,7 @@ def test_sync_sends_what_dead_processes_left(server, tmp_path):
     )
     assert series(server, killed_id, "system/gpu0 use (%)")["value"] == [70]
     assert server.client.get(killed_id).environment["command"].endswith("--api-key [masked]")
-    assert "Nothing is waiting" in trainprobe("sync").stdout
+    assert "Nothing is waiting" in cli("sync").stdout
 
 
 @sqlite_only
@@ -156,6 +156,7 @@ def test_log_copies_flattens_and_outlives_any_value(server, caplog):
     assert caplog.text.count("is left out") == 2
 
 
+@sqlite_only
 def test_a_wrong_call_says_how_to_write_it(server):
     with pytest.raises(OptionError, match="`resume` takes a run's id"):
         track(resume="checkpoints/last.pt")

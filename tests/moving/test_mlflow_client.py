@@ -14,7 +14,7 @@ from sqlalchemy import update
 
 from tests.support import eventually
 from tests.support.api import bearer, sqlite_only
-from tests.support.service import trainprobe
+from tests.support.service import cli
 from tests.support.tracking import series
 from trainprobe_common import limits
 from trainprobe_common.mlflow import typed
@@ -117,7 +117,7 @@ def test_a_silent_run_is_lost_only_after_a_day(server, mlflow):
     with server.database.write() as session:
         assert session.get(Attempt, (run_id, 1)).lease_expires_at > time.time() + 23 * 3600
     if server.database.is_sqlite:
-        assert "silent for 20 min" in trainprobe("list").stdout
+        assert "silent for 20 min" in cli("list").stdout
 
     with server.database.write() as session:
         session.execute(update(Attempt).values(lease_expires_at=0))

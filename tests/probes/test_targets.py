@@ -7,6 +7,7 @@ from torch.utils.data import TensorDataset
 import trainprobe as tp
 from tests.support import write_tree
 from tests.support.toys import SOURCE, batches, loader, mlp, rows, toy
+from trainprobe.failure import explain
 
 SHORT = tp.LrRange(steps=3)
 
@@ -27,6 +28,20 @@ def test_two_projects_with_the_same_module_names_do_not_mix(tmp_path):
 @pytest.mark.parametrize("name", ["random.py", "torch.py", "v1.2.py", "a:b.py"])
 def test_a_file_may_have_an_awkward_name(name, tmp_path):
     assert tp.run(write_tree(tmp_path, {name: SOURCE}) / name, SHORT).cost.steps == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def workload(:\n", "SyntaxError: invalid syntax (workload.py, line 1)"),
+        ("def make(): pass\n", "workload.py has no factory `workload`"),
+    ],
+)
+def test_a_file_that_does_not_load_is_explained(source, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_tree(tmp_path, {"workload.py": source}))
+    with pytest.raises((SyntaxError, tp.WorkloadError)) as raised:
+        tp.run("workload.py", SHORT)
+    assert cause in explain(raised.value).cause
 
 
 def test_a_missing_factory_or_param_names_the_nearest(tmp_path):

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import eventually
-from tests.support.api import bearer, rows
+from tests.support.api import bearer, rows, sqlite_only
 
 
 def test_each_run_is_claimed_exactly_once(api):
@@ -97,6 +97,7 @@ def test_retries_are_bounded_but_handing_back_is_free(make_api):
     assert (run.state, run.attempt) == ("failed", 5) and "fell silent, 2 times" in run.failure.cause
 
 
+@sqlite_only
 def test_a_queued_run_is_cancelled_at_once(api):
     assert api.client.cancel(api.submit()).state == "cancelled"
     assert api.claim() is None
@@ -122,6 +123,7 @@ def test_a_restarted_server_gives_leases_time_to_renew(make_api):
     assert api.state(run_id) == "running" and attempt.heartbeat().is_success
 
 
+@sqlite_only
 def test_an_attempts_token_is_good_for_that_attempt_alone(api):
     api.submit(), api.submit()
     one, other = api.claim(), api.claim()

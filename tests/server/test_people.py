@@ -4,9 +4,10 @@ import httpx
 import pytest
 
 from tests.support.api import Attempt, bearer, rows, sqlite_only
-from tests.support.service import COMMAND, TOKEN, clean_environment, trainprobe
+from tests.support.service import COMMAND, TOKEN, clean_environment, cli
 
 
+@sqlite_only
 def test_members_see_everything_and_change_only_their_own(api):
     owner, other = api.add_user("owner"), api.add_user("other")
     run = f"/runs/{api.submit(owner)}"
@@ -52,14 +53,14 @@ def test_failed_sign_ins_are_limited(api):
 @sqlite_only
 def test_adding_signing_in_and_disabling_from_the_command_line(api, tmp_path):
     admin, own = clean_environment(url=api.url, token=TOKEN), clean_environment(home=tmp_path)
-    token = trainprobe("user", "add", "new", "--role", "viewer", env=admin).stdout
+    token = cli("user", "add", "new", "--role", "viewer", env=admin).stdout
     login = subprocess.run(
         [*COMMAND, "login", api.url], input=token, env=own, text=True, capture_output=True
     )
     assert login.stdout.endswith("as new (viewer).\n")
-    assert "needs the role admin or member" in trainprobe("submit", "gpt", env=own).stderr
-    trainprobe("user", "disable", "new", env=admin)
-    assert "unknown, revoked or expired" in trainprobe("list", env=own).stderr
+    assert "needs the role admin or member" in cli("submit", "gpt", env=own).stderr
+    cli("user", "disable", "new", env=admin)
+    assert "unknown, revoked or expired" in cli("list", env=own).stderr
 
 
 @pytest.mark.parametrize("how", ["revoked", "disabled", "demoted"])

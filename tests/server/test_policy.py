@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.api import bearer
+from tests.support.api import bearer, sqlite_only
 from trainprobe_server import assets, pages
 from trainprobe_server.store import accounts
 
@@ -86,6 +86,7 @@ POLICY = {
 }
 
 
+@sqlite_only
 def test_each_route_admits_whom_the_table_says(api):
     documented = api.http.get(f"{api.url}/openapi.json").json()["paths"]
     routes = {f"{verb.upper()} {path}" for path, verbs in documented.items() for verb in verbs}

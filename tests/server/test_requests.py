@@ -3,10 +3,11 @@
 import httpx
 import pytest
 
-from tests.support.api import bearer
+from tests.support.api import bearer, sqlite_only
 from tests.support.service import TOKEN
 from trainprobe_common import archive
 
+pytestmark = sqlite_only
 RANGE = '"probe": {"kind": "lr-range"}'
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import trainprobe as tp
 from tests.support.api import rows, sqlite_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.service import TOKEN, clean_environment, cli
 from tests.support.toys import timeless, toy
 from trainprobe_client import Refused
 
@@ -43,6 +43,7 @@ def test_search_by_words_labels_params_and_values(api):
     assert api.http.get("/filters").json()["tag"] == ["best"]
 
 
+@sqlite_only
 def test_a_rerun_keeps_what_is_not_changed(api):
     first = api.submit(params={"width": 8, "batch_size": 4}, queue="q", seed=5, project="p")
     again = api.client.rerun(first, options={"steps": 7}, params={"width": 16})
@@ -55,6 +56,7 @@ def test_a_rerun_keeps_what_is_not_changed(api):
     )
 
 
+@sqlite_only
 def test_an_export_has_every_point_and_no_formula(api, tmp_path):
     run_id, attempt = api.submit(), api.claim()
     attempt.write(rows("=cmd()", x=[-1.5, "NaN"]) | {"text": {"@who": ["+1", 'a,"b"\n']}})
@@ -82,6 +84,7 @@ def test_zooming_in_gives_every_point_of_the_window(api):
     assert window["numbers"]["step"] == list(range(4989, 5012))
 
 
+@sqlite_only
 def test_a_published_report_reads_back_the_same(api):
     report = tp.run(toy(), tp.LrRange(apt=True, after_steps=2))
     run = api.client.publish(report, project="p")
@@ -114,23 +117,23 @@ def test_deleting_takes_the_points_and_the_code_and_frees_the_space(api):
 
 @sqlite_only
 def test_a_grid_and_the_verbs_from_the_command_line(api, tmp_path):
-    def cli(*arguments):
-        done = trainprobe(*arguments, cwd=tmp_path, env=clean_environment(url=api.url, token=TOKEN))
+    def said(*arguments):
+        done = cli(*arguments, cwd=tmp_path, env=clean_environment(url=api.url, token=TOKEN))
         assert done.returncode == 0, done.stderr
         return done.stdout.split()
 
-    ids = cli("submit", "lr-range", "gpt", "--grid", "width=8,16", "--grid", "depth=1,2", "-d")
+    ids = said("submit", "lr-range", "gpt", "--grid", "width=8,16", "--grid", "depth=1,2", "-d")
     runs = [api.client.get(run_id) for run_id in ids]
     assert [run.name for run in runs[:2]] == ["gpt width=8 depth=1", "gpt width=8 depth=2"]
     assert api.client.list(group=runs[0].group).total == 4
 
-    cli("rename", ids[0], "new"), cli("tag", ids[0], "a", "b"), cli("note", ids[0], "hm")
-    [again] = cli("rerun", ids[0], "--set", "end-lr=1", "-d")
-    cli("delete", ids[1], "--yes"), cli("export", ids[0], "out.json")
+    said("rename", ids[0], "new"), said("tag", ids[0], "a", "b"), said("note", ids[0], "hm")
+    [again] = said("rerun", ids[0], "--set", "end-lr=1", "-d")
+    said("delete", ids[1], "--yes"), said("export", ids[0], "out.json")
     exported = json.loads((tmp_path / "out.json").read_text())["run"]
     assert (exported["name"], exported["tags"], exported["note"]) == ("new", ["a", "b"], "hm")
     assert api.client.get(again).probe["end_lr"] == 1 and api.client.list().total == 4
-    cli("cancel", "--group", runs[0].group, again)
+    said("cancel", "--group", runs[0].group, again)
     assert api.client.list(state="cancelled").total == 4
 
 

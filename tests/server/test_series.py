@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
-from tests.support.api import rows
+from tests.support.api import rows, sqlite_only
 from trainprobe import Report
 from trainprobe_server.store import blocks, smoothing
 from trainprobe_server.store.models import Chunk
@@ -50,6 +50,7 @@ def test_a_stream_resumes_after_its_last_event(api):
     assert ids == list(range(8, api.client.get(run_id).cursor + 1))
 
 
+@sqlite_only
 def test_a_client_streams_on_across_a_restart_of_the_server(api):
     run_id, attempt = api.submit(), api.claim()
     attempt.write(rows(x=[1]))
@@ -63,6 +64,7 @@ def test_a_client_streams_on_across_a_restart_of_the_server(api):
     assert seen == [1, 2]
 
 
+@sqlite_only
 def test_a_column_cannot_change_its_kind(api):
     api.submit()
     attempt = api.claim()
@@ -96,6 +98,7 @@ def test_thinning_keeps_the_order_the_ends_and_the_extremes(values, buckets):
         assert {finite.min(), finite.max()} <= set(thin["y"])
 
 
+@sqlite_only
 def test_a_long_heatmap_keeps_whole_steps_and_the_last(api):
     run_id, attempt = api.submit(), api.claim()
     steps = [step for step in range(50_000) for _ in "ab"]

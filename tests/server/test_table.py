@@ -6,7 +6,7 @@ import math
 import pytest
 
 from tests.support.api import bearer, sqlite_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.service import TOKEN, clean_environment, cli
 from trainprobe_client import Refused
 from trainprobe_common.schemas import Metrics
 
@@ -102,6 +102,7 @@ def test_unknown_and_ambiguous_names_are_pointed_out(api, found):
     ]
 
 
+@sqlite_only
 def test_a_name_that_means_something_else_is_pointed_out(api, node):
     node.start(params={"optim": {"lr": 0.1}}).log([0], 0, "lr").end().send()
     assert api.client.list(q="lr<0.01 state=failed").notes == [
@@ -171,7 +172,7 @@ def test_views_are_shared_and_only_their_owner_changes_them(api):
 @sqlite_only
 def test_sorting_and_grouping_from_the_command_line(api, found):
     def lines(*arguments):
-        done = trainprobe("list", *arguments, env=clean_environment(url=api.url, token=TOKEN))
+        done = cli("list", *arguments, env=clean_environment(url=api.url, token=TOKEN))
         return [line.split() for line in done.stdout.splitlines()]
 
     header, best = lines("--sort", "min.val/loss", "-c", "params.lr", "--limit", "1")

@@ -4,24 +4,14 @@ import sys
 
 import pytest
 
-from tests.support.service import Laptop
-from tests.support.toys import SOURCE, source_with
-
-INSTALL_IT = f"Install it for the interpreter that ran this, {sys.executable}"
+from tests.support.toys import source_with
 
 
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        ("def workload(:\n", "SyntaxError: invalid syntax (workload.py, line 1)"),
-        ("import nonesuch\n", f"`nonesuch` (workload.py, line 1). {INSTALL_IT}"),
-        ("def make(): pass\n", "workload.py has no factory `workload`"),
-    ],
-    ids=["syntax error", "missing module", "missing factory"],
-)
-def test_a_file_that_does_not_load(laptop, source, cause):
-    run = laptop.client.wait(laptop.submit_source(source))
-    assert run.state == "failed" and cause in run.failure.cause and run.attempt == 1
+def test_a_file_that_does_not_load(laptop):
+    run = laptop.client.wait(laptop.submit_source("import nonesuch\n"))
+    remedy = f"Install it for the interpreter that ran this, {sys.executable}"
+    assert (run.state, run.attempt) == ("failed", 1)
+    assert f"`nonesuch` (workload.py, line 1). {remedy}" in run.failure.cause
 
 
 @pytest.mark.parametrize(
@@ -43,13 +33,3 @@ def test_trouble_in_training_keeps_the_points_and_names_the_line(
     assert cause in run.failure.cause and "(workload.py, line 16)" in run.failure.cause
     assert trouble in run.failure.traceback
     assert laptop.points(run.id) == list(range(1, 20))
-
-
-def test_a_hung_job_is_ended_and_the_next_one_runs(tmp_path):
-    with Laptop(tmp_path / "home", "--no-example", silence_seconds=3) as laptop:
-        hung = laptop.submit_source(source_with("time.sleep(1000)"))
-        assert laptop.client.wait(laptop.submit_source(SOURCE)).state == "succeeded"
-        assert (
-            "silent for 3 s and seems to hang (workload.py, line 16)"
-            in laptop.client.get(hung).failure.cause
-        )

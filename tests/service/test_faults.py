@@ -17,39 +17,57 @@ from tests.support.toys import SOURCE, source_with
 from trainprobe_client import Client
 from trainprobe_common import broker, limits
 
-WITH_A_CHILD = "import subprocess; subprocess.Popen(['sleep', '1000'])\n" + SOURCE
+#: It starts a child and a daemon, and makes a temporary file.
+UNTIDY = f"""\
+import subprocess, tempfile
+child = subprocess.Popen(["sleep", "1000"])
+daemon = subprocess.check_output("setsid sleep 1000 >/dev/null 2>&1 & echo $!", shell=True)
+print(child.pid, int(daemon), tempfile.mkstemp()[1])
+{SOURCE}"""
 
 
 def job_of(worker):
     [job] = worker.running("trainprobe_worker.job")
-    return [job, *job.children()]
+    return job
 
 
-@sqlite_only
-def test_a_killed_job_fails_and_is_not_retried(team):
-    worker = team.start_worker()
-    run_id = team.training(WITH_A_CHILD)
-    job, child = job_of(worker)
-    job.kill()
-    run = team.client.wait(run_id)
+def left_by(service, run_id):
+    """Which of the things that `UNTIDY` made are still there."""
+    *pids, file = service.client.logs(run_id).split()[:3]
+    left = [file] if Path(file).exists() else []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            left += [pid] if is_alive(psutil.Process(int(pid))) else []
+    return left
+
+
+def test_a_jobs_processes_and_temporary_files_end_with_it(laptop):
+    run = laptop.client.wait(laptop.submit_source(UNTIDY))
+    assert (run.state, left_by(laptop, run.id)) == ("succeeded", [])
+
+
+def test_a_killed_job_fails_and_is_not_retried(laptop):
+    run_id = laptop.training(UNTIDY, steps=600)
+    job_of(laptop.daemon).kill()
+    run = laptop.client.wait(run_id)
     assert (run.state, run.attempt) == ("failed", 1) and "SIGKILL" in run.failure.cause
-    assert team.points(run_id)[0] == 1
-    eventually(lambda: not is_alive(child))
+    assert laptop.points(run_id)[0] == 1
+    eventually(lambda: not left_by(laptop, run_id))
 
 
 @sqlite_only
-def test_a_killed_workers_run_is_retried_from_the_cache(team):
-    worker = team.start_worker()
+def test_a_killed_worker_leaves_nothing_and_its_run_is_retried_from_the_cache(workers):
+    worker = workers.start_worker()
     options = {"early_stop": False, "steps": 60, "after_steps": 5}
-    run_id = team.submit_source(WITH_A_CHILD, {"pause": 0.05}, {"cache": True}, **options)
-    eventually(lambda: team.points(run_id))
-    orphans = job_of(worker)
-    for process in (worker.process, *worker.running("trainprobe_worker.slot")):
-        process.kill()
-    eventually(lambda: not any(map(is_alive, orphans)))
-    team.start_worker()
-    team.assert_whole(run_id, attempts=2)
-    assert team.client.report(run_id).reused == ["5 steps of warm-up"]
+    run_id = workers.submit_source(UNTIDY, {"pause": 0.05}, {"cache": True}, **options)
+    eventually(lambda: workers.points(run_id))
+    assert len(left_by(workers, run_id)) == 3
+    job = job_of(worker)
+    worker.kill()
+    eventually(lambda: not is_alive(job) and not left_by(workers, run_id))
+    workers.start_worker()
+    workers.assert_whole(run_id, attempts=2)
+    assert workers.client.report(run_id).reused == ["5 steps of warm-up"]
 
 
 @sqlite_only
@@ -63,18 +81,18 @@ def test_a_killed_server_loses_nothing(team):
 
 
 @postgres_only
-def test_a_frozen_worker_that_wakes_is_turned_away(team):
-    frozen = team.start_worker("--name", "frozen")
-    run_id = team.training(steps=200)
-    stale = [*frozen.running("trainprobe_worker.slot"), *job_of(frozen)]
+def test_a_frozen_worker_that_wakes_is_turned_away(workers):
+    frozen = workers.start_worker("--name", "frozen")
+    run_id = workers.training(steps=200)
+    stale = [*frozen.running("trainprobe_worker.slot"), job_of(frozen)]
     for process in stale:
         process.suspend()
-    team.start_worker("--name", "healthy")
-    eventually(lambda: team.client.get(run_id).attempt == 2)
+    workers.start_worker("--name", "healthy")
+    eventually(lambda: workers.client.get(run_id).attempt == 2)
     for process in stale:
         process.resume()
     eventually(lambda: not is_alive(stale[1]))
-    team.assert_whole(run_id, attempts=2, steps=200)
+    workers.assert_whole(run_id, attempts=2, steps=200)
 
 
 @postgres_only
@@ -129,66 +147,36 @@ def test_two_replicas_and_a_repeated_notification(team, redis):
 
 
 @postgres_only
-def test_a_cancel_ends_a_job_that_ignores_sigterm_and_beats_a_dying_worker(team):
-    worker = team.start_worker()
+def test_a_cancel_ends_a_job_that_ignores_sigterm_and_beats_a_dying_worker(workers):
+    worker = workers.start_worker()
     stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + SOURCE
-    run_id = team.training(stubborn, steps=9999)
-    [job] = job_of(worker)
-    team.client.cancel(run_id)
-    assert team.client.wait(run_id, 10).state == "cancelled" and team.points(run_id)
+    run_id = workers.training(stubborn, steps=9999)
+    job = job_of(worker)
+    workers.client.cancel(run_id)
+    assert workers.client.wait(run_id, 10).state == "cancelled" and workers.points(run_id)
     eventually(lambda: not is_alive(job))
 
-    run_id = team.training(steps=9999)
+    run_id = workers.training(steps=9999)
     [slot] = worker.running("trainprobe_worker.slot")
     slot.suspend()
-    team.client.cancel(run_id)
+    workers.client.cancel(run_id)
     slot.kill()
-    run = team.client.wait(run_id)
-    assert (run.state, run.attempt) == ("cancelled", 1) and team.points(run_id)
+    run = workers.client.wait(run_id)
+    assert (run.state, run.attempt) == ("cancelled", 1) and workers.points(run_id)
 
 
-@sqlite_only
-def test_endless_output_and_endless_appetite_are_both_stopped(team):
-    team.start_worker()
+def test_endless_output_and_endless_appetite_are_both_stopped(laptop):
     flood = source_with("[print('x' * 9999) for _ in iter(int, 1)]")
     hog = source_with("[(b'x' * 50_000_000, time.sleep(0.05)) for _ in range(100)]")
-    flood_id = team.submit_source(flood, fields={"time_limit": 3})
-    hog_id = team.submit_source(hog, fields={"memory_limit": 1})
+    flood_id = laptop.submit_source(flood, fields={"time_limit": 3})
+    hog_id = laptop.submit_source(hog, fields={"memory_limit": 1})
 
-    assert "past its limit of 1 GB (workload.py, line 16)" in team.client.wait(hog_id).failure.cause
-    assert "time limit" in team.client.get(flood_id).failure.cause
-    output = team.client.logs(flood_id)
+    cause = laptop.client.wait(hog_id).failure.cause
+    assert "past its limit of 1 GB (workload.py, line 16)" in cause
+    assert "time limit" in laptop.client.get(flood_id).failure.cause
+    output = laptop.client.logs(flood_id)
     assert "left out" in output and len(output) <= limits.CONSOLE_CHARACTERS
-    assert team.points(flood_id) == team.points(hog_id) == list(range(1, 20))
-
-
-DAEMON = """\
-import subprocess, tempfile
-started = subprocess.check_output("setsid sleep 1000 >/dev/null 2>&1 & echo $!", shell=True)
-print(int(started), tempfile.mkstemp()[1])
-"""
-
-
-@sqlite_only
-def test_a_jobs_daemons_and_temporary_files_end_with_it_or_with_its_worker(team):
-    worker = team.start_worker()
-
-    def remains(run_id):
-        pid, file = team.client.logs(run_id).split()[:2]
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if is_alive(psutil.Process(int(pid))):
-                return True
-        return Path(file).exists()
-
-    finished = team.submit_source(DAEMON + SOURCE)
-    assert team.client.wait(finished).state == "succeeded"
-    assert not remains(finished)
-
-    interrupted = team.training(DAEMON + SOURCE, steps=9999)
-    assert remains(interrupted)
-    for process in (worker.process, *worker.running("trainprobe_worker.slot")):
-        process.kill()
-    eventually(lambda: not remains(interrupted))
+    assert laptop.points(flood_id) == laptop.points(hog_id) == list(range(1, 20))
 
 
 @sqlite_only
@@ -198,8 +186,7 @@ def test_a_worker_that_dies_while_the_server_is_away_sends_its_result_later(team
     team.server.stop(signal.SIGKILL)
     [spool] = (team.folder / "home/spool").glob("*/*.jsonl")
     eventually(lambda: '"succeeded"' in spool.read_text())
-    for process in (worker.process, *worker.running("trainprobe_worker.slot")):
-        process.kill()
+    worker.kill()
     team.backend = team.backend | {"lease_seconds": 600}
     team.start_server()
     team.start_worker()

@@ -5,7 +5,7 @@ import subprocess
 
 import trainprobe as tp
 from tests.support import eventually, write_tree
-from tests.support.service import TOKEN, trainprobe
+from tests.support.service import TOKEN, cli, trainprobe
 from tests.support.toys import SOURCE, source_with, timeless
 from trainprobe_client.bundle import Bundle
 
@@ -91,36 +91,28 @@ def test_a_remote_worker_explains_a_file_that_stayed_behind(laptop, tmp_path):
 def test_a_detached_run_can_be_listed_followed_and_cancelled(laptop, tmp_path):
     write_tree(tmp_path, {"train.py": source_with("print('[red]20[/red]')")})
 
-    def cli(*arguments):
-        return trainprobe(*arguments, cwd=tmp_path, env=laptop.env)
+    def run(*arguments):
+        return cli(*arguments, cwd=tmp_path, env=laptop.env)
 
-    run_id = cli(
+    run_id = run(
         "submit", "lr-range", "train.py", "-d", "-p", "pause=0.05", "--steps", 9999
     ).stdout.strip()
     eventually(lambda: len(laptop.points(run_id)) > 20)
-    assert run_id in cli("list", "--state", "running").stdout
-    assert "stopping" in cli("cancel", run_id).stdout
-    assert cli("logs", run_id, "--follow").stdout == "[red]20[/red]\n"
+    assert run_id in run("list", "--state", "running").stdout
+    assert "stopping" in run("cancel", run_id).stdout
+    assert run("logs", run_id, "--follow").stdout == "[red]20[/red]\n"
     assert laptop.client.get(run_id).state == "cancelled"
-    partial = tp.Report.model_validate_json(cli("show", run_id, "--json").stdout)
+    partial = tp.Report.model_validate_json(run("show", run_id, "--json").stdout)
     assert len(partial.series["range"]["lr"]) > 20 and partial.cost is None
 
 
 def test_a_failed_run_ends_submit_with_its_cause_and_status_1(laptop, tmp_path):
     write_tree(tmp_path, {"train.py": source_with("raise ValueError('no good')")})
-    done = trainprobe("submit", "lr-range", "train.py", cwd=tmp_path, env=laptop.env)
+    done = cli("submit", "lr-range", "train.py", cwd=tmp_path, env=laptop.env)
 
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1] == "error: ValueError: no good (train.py, line 16)"
     assert 'File "train.py", line 16, in loss' in done.stderr and "engine" not in done.stderr
-
-
-def test_a_second_submit_takes_the_warm_up_from_the_workers_cache(laptop, tmp_path):
-    file = write_tree(tmp_path, {"train.py": SOURCE}) / "train.py"
-    runs = [laptop.client.submit(file, tp.LrRange(after_steps=30, steps=n)) for n in (40, 50)]
-    reused = [laptop.client.report(laptop.client.wait(run.id).id).reused for run in runs]
-    assert reused == [[], ["30 steps of warm-up"]]
-    assert Bundle.around(file).reference.digest == runs[0].code.bundle.digest
 
 
 def test_no_secret_is_in_the_log_or_the_database(laptop):
@@ -131,7 +123,9 @@ def test_no_secret_is_in_the_log_or_the_database(laptop):
     assert (laptop.home / "credentials.json").stat().st_mode & 0o077 == 0
 
 
-def test_the_whole_project_is_importable_and_in_the_caches_key(laptop, tmp_path, monkeypatch):
+def test_the_workers_cache_serves_until_any_file_of_the_project_changes(
+    laptop, tmp_path, monkeypatch
+):
     files = {
         ".git/HEAD": "",
         "src/lib/net.py": SOURCE,
@@ -139,11 +133,14 @@ def test_the_whole_project_is_importable_and_in_the_caches_key(laptop, tmp_path,
     }
     monkeypatch.chdir(write_tree(tmp_path, files) / "exp")
 
-    def reused():
-        run = laptop.client.wait(laptop.client.submit("train.py", tp.LrRange()).id)
+    def reused(steps):
+        probe = tp.LrRange(after_steps=30, steps=steps)
+        run = laptop.client.wait(laptop.client.submit("train.py", probe).id)
         assert run.state == "succeeded", run.failure
+        assert run.code.bundle.digest == Bundle.around(tmp_path / "exp/train.py").reference.digest
         return laptop.client.report(run.id).reused
 
-    assert reused() == []
+    assert reused(40) == []
+    assert reused(50) == ["30 steps of warm-up"]
     write_tree(tmp_path, {"src/lib/net.py": SOURCE + "# changed"})
-    assert reused() == []
+    assert reused(50) == []

@@ -7,7 +7,7 @@ import pytest
 import trainprobe as tp
 from tests.support import write_tree
 from tests.support.scripts import EPOCHS, SET_UP
-from tests.support.service import TOKEN, trainprobe
+from tests.support.service import TOKEN, cli
 
 SHORT = tp.LrRange(steps=3)
 
@@ -17,7 +17,7 @@ def test_the_command_names_the_users_own_file(laptop, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINPROBE_URL", laptop.url)
     monkeypatch.setenv("TRAINPROBE_TOKEN", TOKEN)
     words = ["submit", "code/train.py", "--json", "--", "--epochs", "40", "-l", "1e-3"]
-    done = trainprobe(*words, cwd=tmp_path)
+    done = cli(*words, cwd=tmp_path)
     command = json.loads(done.stdout)["recipe"]["command"].split()
     assert command[:5] == ["python", "code/train.py", "--epochs", "40", "-l"]
     assert float(command[5]) > 0.01

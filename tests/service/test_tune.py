@@ -5,7 +5,7 @@ import json
 import trainprobe as tp
 from tests.support import eventually, write_tree
 from tests.support.api import postgres_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.service import TOKEN, clean_environment, cli
 from tests.support.toys import SOURCE
 
 #: While a file is there, a trial that is not the user's own waits.
@@ -21,7 +21,7 @@ def test_no_trial_is_lost_or_counted_twice_when_a_worker_and_the_server_are_kill
     project = write_tree(tmp_path / "project", {"work.py": WAITS.format(gate=str(gate))})
     worker, env = team.start_worker(), clean_environment(url=team.url, token=TOKEN)
     words = ["tune", "work.py", "--space", "width=1,2", "--budget", "5", "--detach", "--json"]
-    study = json.loads(trainprobe(*words, cwd=project, env=env).stdout)["id"]
+    study = json.loads(cli(*words, cwd=project, env=env).stdout)["id"]
     [caught] = eventually(lambda: client.list(q="width<16", state="running").runs, 120)
     for process in [*worker.family(), *team.server.family()]:
         process.kill()

@@ -5,13 +5,12 @@ from contextlib import closing
 
 from tests.support import eventually
 from tests.support.service import Laptop, clean_environment, is_alive, trainprobe
-from tests.support.toys import SOURCE
+from tests.support.toys import SOURCE, source_with
 
 
 def test_ctrl_c_leaves_no_process_and_hands_the_run_back(tmp_path):
     with Laptop(tmp_path / "home", "--no-example", max_attempts=1) as laptop:
-        run_id = laptop.submit_source(SOURCE, {"pause": 0.05}, early_stop=False, steps=60)
-        eventually(lambda: laptop.points(run_id))
+        run_id = laptop.training()
         family = laptop.daemon.family()
         with laptop.http.stream("GET", f"/api/v1/runs/{run_id}/events"):
             assert laptop.daemon.stop(signal.SIGINT) == 0
@@ -19,15 +18,16 @@ def test_ctrl_c_leaves_no_process_and_hands_the_run_back(tmp_path):
         assert "Traceback" not in laptop.daemon.log.read_text()
 
         laptop.start()
-        run = laptop.client.wait(run_id)
-        assert (run.state, run.attempt) == ("succeeded", 2)
-        assert laptop.points(run_id) == list(range(1, 61))
+        laptop.assert_whole(run_id, attempts=2)
 
 
-def test_the_doorbell_starts_a_run_and_leaves_nothing_in_the_broker(tmp_path):
-    with Laptop(tmp_path / "a é?%20", "--no-example", look_seconds=3600) as laptop:
-        for _ in range(2):  # only the first can be found by the slot's look at start
-            assert laptop.client.wait(laptop.submit_source(SOURCE), 60).state == "succeeded"
+def test_a_hung_job_is_ended_and_a_notice_starts_the_next_and_leaves_the_broker_empty(tmp_path):
+    settings = {"look_seconds": 3600, "silence_seconds": 3}
+    with Laptop(tmp_path / "a é?%20", "--no-example", **settings) as laptop:
+        hung = laptop.client.wait(laptop.submit_source(source_with("time.sleep(1000)")), 60)
+        assert "silent for 3 s and seems to hang (workload.py, line 16)" in hung.failure.cause
+        # Only the first can have been found by the slot's look at start.
+        assert laptop.client.wait(laptop.submit_source(SOURCE), 60).state == "succeeded"
         with closing(sqlite3.connect(laptop.home / "broker.db")) as broker:
             eventually(lambda: not broker.execute("SELECT * FROM kombu_message").fetchall())
 

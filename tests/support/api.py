@@ -19,7 +19,7 @@ class Api:
         self.settings = ServerSettings(**{"port": 0, "sweep_seconds": 0.25} | settings)
         self.database = serving.open_database(self.settings)
         with self.database.write() as session:
-            bootstrap.ensure_admin(session, TOKEN)
+            bootstrap.ensure_admin(session, TOKEN, self.settings.worker_token)
             self.worker_token = bootstrap.local_worker_token(session)
         self.start()
         self.http = httpx.Client(

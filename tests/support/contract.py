@@ -54,25 +54,15 @@ class Contract:
         """The part of a report that no clock decides. A probe that times things overrides it."""
         return timeless(report)
 
-    def test_the_seed_decides_the_report(self):
-        first, again = (self.repeatable(tp.run(noisy, self.probe, seed=1)) for _ in range(2))
-        assert first == again
-
-    def test_a_cache_hit_gives_the_report_of_a_miss(self, tmp_path):
+    def test_the_seed_decides_the_report_with_no_cache_on_a_miss_and_on_a_hit(self, tmp_path):
         # Every probe keeps at least its warm-up.
         probe = self.probe.model_copy(update={"after_steps": self.probe.after_steps or 2})
-        without, miss, hit = (tp.run(noisy, probe, cache=c) for c in (False, tmp_path, tmp_path))
+        caches = False, tmp_path, tmp_path
+        without, miss, hit = (tp.run(noisy, probe, seed=1, cache=cache) for cache in caches)
         assert self.repeatable(miss) == self.repeatable(without)
         assert self.repeatable(hit) == self.repeatable(without)
         assert not without.reused
         assert len(hit.reused) > self.caches_its_work
-
-    def test_nothing_is_left_changed(self):
-        workload = noisy()
-        before = state_of(workload)
-        tp.run(workload, self.probe)
-        assert state_of(workload) == before
-        pickle.dumps(copy.deepcopy(workload["model"]))
 
     def test_it_runs_on_a_gpu_and_brings_the_model_back(self):
         workload = noisy()
@@ -98,8 +88,13 @@ class Contract:
         assert len(progress) == 3
         assert state_of(workload) == before
 
-    def test_the_report_is_strict_json_and_its_charts_name_real_columns(self):
-        report = tp.run(noisy, self.probe)
+    def test_nothing_is_left_changed_and_the_report_is_strict_json_with_real_columns(self):
+        workload = noisy()
+        before = state_of(workload)
+        report = tp.run(workload, self.probe)
+        assert state_of(workload) == before
+        pickle.dumps(copy.deepcopy(workload["model"]))
+
         text = report.model_dump_json()
         json.loads(text, parse_constant=pytest.fail)
         assert tp.Report.model_validate_json(text).model_dump_json() == text

@@ -1,17 +1,21 @@
 """The real commands, as real processes."""
 
 import contextlib
+import io
 import os
 import re
 import signal
 import subprocess
 import sys
+from unittest.mock import patch
 
 import httpx
 import psutil
 import pytest
 
 from tests.support import eventually, free_port
+from tests.support.toys import SOURCE
+from trainprobe_cli.main import main
 from trainprobe_client import Client
 
 COMMAND = [sys.executable, "-m", "trainprobe_cli"]
@@ -27,6 +31,19 @@ def trainprobe(*arguments, cwd=None, env=None, command=COMMAND):
     return subprocess.run(
         [*command, *map(str, arguments)], cwd=cwd, env=env, capture_output=True, text=True
     )
+
+
+def cli(*arguments, cwd=".", env=None):
+    """As `trainprobe`, but in this process. For commands that only talk to a server or print."""
+    words, out, err = ["trainprobe", *map(str, arguments)], io.StringIO(), io.StringIO()
+    with (
+        patch.dict(os.environ, env or {}, clear=bool(env)),
+        patch.multiple(sys, argv=words, stdout=out, stderr=err, excepthook=sys.excepthook),
+        contextlib.chdir(cwd),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(words, ended.value.code, out.getvalue(), err.getvalue())
 
 
 def is_alive(process):
@@ -56,6 +73,11 @@ class Daemon:
             parent = psutil.Process(self.process.pid)
             return [parent, *parent.children(recursive=True)]
         return []
+
+    def kill(self):
+        """A worker and its slots, but not its job, which they leave behind."""
+        for process in (self.process, *self.running("trainprobe_worker.slot")):
+            process.kill()
 
     def running(self, module):
         """The descendants that run `python -m module`."""
@@ -91,6 +113,18 @@ class Service:
 
     def points(self, run_id):
         return self.client.report(run_id).series.get("range", {}).get("step", [])
+
+    def training(self, source=SOURCE, steps=60, **fields):
+        """A run that has begun to send points, and has a few seconds to go."""
+        run_id = self.submit_source(source, {"pause": 0.05}, fields, early_stop=False, steps=steps)
+        eventually(lambda: self.points(run_id))
+        return run_id
+
+    def assert_whole(self, run_id, attempts=1, steps=60):
+        """It ended once, as succeeded, with each point once."""
+        states = [event.state for event in self.client.stream(run_id) if event.type == "state"]
+        assert states == ["queued", "running"] * attempts + ["succeeded"]
+        assert self.points(run_id) == list(range(1, steps + 1))
 
 
 class Laptop(Service):

@@ -7,25 +7,23 @@ import pytest
 
 from tests.support import eventually, free_port
 from tests.support.service import COMMAND, TOKEN, Daemon, Service, clean_environment, is_alive
-from tests.support.toys import SOURCE
 
 WORKER_TOKEN = "a-token-for-the-workers"
 LEASE_SECONDS = 3
+SETTINGS = {"lease_seconds": LEASE_SECONDS, "heartbeat_seconds": 0.2, "sweep_seconds": 0.2}
+SETTINGS |= {"token": TOKEN, "worker_token": WORKER_TOKEN}
 
 
 class Team(Service):
-    def __init__(self, folder, backend):
-        self.folder, self.backend, self.port = folder, backend, free_port()
+    def __init__(self, folder, backend, api=None):
+        self.folder, self.backend = folder, backend
+        self.port = api.settings.port if api else free_port()
         self._daemons, self._numbers = [], itertools.count()
         self.connect(f"http://127.0.0.1:{self.port}")
-        self.server = self.start_server()
+        self.server = api or self.start_server()
 
     def start_server(self, port=None):
-        timings = {"lease_seconds": LEASE_SECONDS, "heartbeat_seconds": 0.2, "sweep_seconds": 0.2}
-        tokens = {"token": TOKEN, "worker_token": WORKER_TOKEN}
-        server = self._start(
-            ["server", "--port", str(port or self.port)], timings | tokens | self.backend
-        )
+        server = self._start(["server", "--port", str(port or self.port)], SETTINGS | self.backend)
         server.said("Serving on")
         return server
 
@@ -33,18 +31,6 @@ class Team(Service):
         own = {"url": self.url, "token": WORKER_TOKEN, "look_seconds": 0.5, "kill_seconds": 1}
         own["broker_url"] = self.backend.get("broker_url", "")
         return self._start(["worker", *flags], own | settings, variables)
-
-    def training(self, source=SOURCE, steps=60, **fields):
-        """A run that has begun to send points, and has a few seconds to go."""
-        run_id = self.submit_source(source, {"pause": 0.05}, fields, early_stop=False, steps=steps)
-        eventually(lambda: self.points(run_id))
-        return run_id
-
-    def assert_whole(self, run_id, attempts=1, steps=60):
-        """It ended once, as succeeded, with each point once."""
-        states = [event.state for event in self.client.stream(run_id) if event.type == "state"]
-        assert states == ["queued", "running"] * attempts + ["succeeded"]
-        assert self.points(run_id) == list(range(1, steps + 1))
 
     def close(self):
         family = [process for daemon in self._daemons for process in daemon.family()]
@@ -64,4 +50,12 @@ class Team(Service):
 @pytest.fixture
 def team(tmp_path, backend):
     with contextlib.closing(Team(tmp_path, backend)) as running:
+        yield running
+
+
+@pytest.fixture
+def workers(tmp_path, backend, make_api):
+    """A team whose server is in this process, which starts sooner but cannot be killed."""
+    api = make_api(home=tmp_path / "home", **SETTINGS)
+    with contextlib.closing(Team(tmp_path, backend, api)) as running:
         yield running
