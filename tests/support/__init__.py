@@ -25,10 +25,10 @@ def need_program(*names):
 
 def eventually(check, timeout=60):
     """The first true result of `check`. The time-out only keeps a failure from hanging."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.02
     while not (result := check()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause := min(1.5 * pause, 0.3))  # asking often slows what is waited for
     return result
 
 
