@@ -87,7 +87,9 @@ export class LiveRun {
   #hear(event) {
     // A tracked run's summary changes with the server's findings, which are no events.
     const isJudged = event.type === "summary" && isTraining(this.run);
-    if (isJudged || event.type === "state" || this.#needsRedrawing(event)) {
+    // A study has a place in the queue only once its first trial has.
+    const hasBegun = event.type === "progress" && this.run.kind === "study" && !this.run.activity;
+    if (isJudged || hasBegun || event.type === "state" || this.#needsRedrawing(event)) {
       this.load();
       return;
     }
