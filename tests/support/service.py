@@ -35,7 +35,8 @@ def trainprobe(*arguments, cwd=None, env=None, command=COMMAND):
 
 def cli(*arguments, cwd=".", env=None):
     """As `trainprobe`, but in this process. For commands that only talk to a server or print."""
-    words, out, err = ["trainprobe", *map(str, arguments)], io.StringIO(), io.StringIO()
+    words = ["trainprobe", *map(str, arguments)]
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (
         patch.dict(os.environ, env or {}, clear=bool(env)),
         patch.multiple(sys, argv=words, stdout=out, stderr=err, excepthook=sys.excepthook),
@@ -43,7 +44,8 @@ def cli(*arguments, cwd=".", env=None):
         pytest.raises(SystemExit) as ended,
     ):
         main()
-    return subprocess.CompletedProcess(words, ended.value.code, out.getvalue(), err.getvalue())
+    printed = (stream.buffer.getvalue().decode() for stream in (out, err))
+    return subprocess.CompletedProcess(words, ended.value.code, *printed)
 
 
 def is_alive(process):
