@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import optuna
 
 from benchmarks.tuning.training import NINTHS, Runs, Settings
-from trainprobe.space import as_entries, parse_space
 from trainprobe.tuning.sampling import distributions
+from trainprobe.tuning.space import as_entries, parse_space
 
 PEERS = ("random search", "TPE", "TPE with Hyperband")
 BUDGETS = (3, 30)

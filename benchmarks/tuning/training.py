@@ -11,7 +11,7 @@ import torch
 from benchmarks.corpus.stacked import batch_rows
 from benchmarks.tuning.workloads import STEPS, Workload
 from trainprobe.engine.schedules import WARMUP_SHARE, named_shape
-from trainprobe.space import BUILT_IN
+from trainprobe.tuning.space import BUILT_IN
 
 FOLDER = Path(__file__).parents[1] / ".data" / "tuning"
 #: The ninths of a run after which it is validated, which are Hyperband's rungs.

@@ -166,7 +166,7 @@ def _check(given: dict[str, Any]) -> None:
 
 
 def _own_settings(pairs: list[str]) -> dict[str, Any]:
-    from trainprobe.space import read_value
+    from trainprobe.tuning.space import read_value
 
     if bare := [pair for pair in pairs if "=" not in pair]:
         raise typer.BadParameter(f"--own {bare[0]} is not NAME=VALUE. Write it as in lr=1e-3.")

@@ -10,7 +10,7 @@ from typing_extensions import Self
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import MOST_RUNS, Entries
 from trainprobe.reporting.wire import Scalar
-from trainprobe.space import parse_space
+from trainprobe.tuning.space import parse_space
 from trainprobe_common.schemas import BundleRef, Labels, Name, Request, Terms, Words
 
 #: The placeholder for a trial's seed.

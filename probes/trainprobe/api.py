@@ -52,7 +52,7 @@ def run(
     from trainprobe.caching.store import Cache
     from trainprobe.scripts.session import execute_script
     from trainprobe.session import execute
-    from trainprobe.studies.local import execute_study
+    from trainprobe.tuning.training.local import execute_study
 
     report = Report()
 

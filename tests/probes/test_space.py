@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainprobe as tp
-from trainprobe.space import Range, as_entries, parse_space
+from trainprobe.tuning.space import Range, as_entries, parse_space
 
 
 @pytest.mark.parametrize(

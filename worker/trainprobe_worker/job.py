@@ -54,7 +54,7 @@ def _warm_up() -> None:
 
     for kind in PROBES:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
-    importlib.import_module("trainprobe.studies.job")
+    importlib.import_module("trainprobe.tuning.training.job")
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch
@@ -92,7 +92,7 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
 
 def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], None]) -> None:
     from trainprobe.caching.store import Cache
-    from trainprobe.studies.job import TrialJob
+    from trainprobe.tuning.training.job import TrialJob
 
     job = TrialJob(
         target=_target(spec),

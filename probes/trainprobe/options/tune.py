@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from trainprobe.options.base import Probe
-from trainprobe.space import as_entries, check_built_in, parse_space
+from trainprobe.tuning.space import as_entries, check_built_in, parse_space
 
 MOST_RUNS = 200
 Entries = Annotated[tuple[str, ...], BeforeValidator(as_entries)]

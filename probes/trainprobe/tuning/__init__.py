@@ -1,1 +1,1 @@
-"""A study: which trials to run, and what they show. It trains nothing, and needs no torch."""
+"""Studies: the space, which trials to run, and what they show. Only `training/` needs torch."""

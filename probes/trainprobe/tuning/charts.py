@@ -4,7 +4,7 @@ import math
 
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.space import Range
+from trainprobe.tuning.space import Range
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial, in_words, length_in_words
 

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from trainprobe.space import Range, Settings, Space
 from trainprobe.tuning import sampling
+from trainprobe.tuning.space import Range, Settings, Space
 from trainprobe.tuning.trial import Start, Trial
 
 # TPE needs about this many results before it does better than an even spread.

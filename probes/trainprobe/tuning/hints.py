@@ -2,7 +2,7 @@
 
 import re
 
-from trainprobe.space import Range
+from trainprobe.tuning.space import Range
 from trainprobe.tuning.trial import Start
 
 # From this ratio of its ends, a range spans more scales than even draws can cover.

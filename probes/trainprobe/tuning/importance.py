@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainprobe.space import Dimension, Range, Space
+from trainprobe.tuning.space import Dimension, Range, Space
 from trainprobe.tuning.trial import Trial
 
 FEWEST_TRIALS = 8

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from trainprobe.space import Range, Settings, Space
+from trainprobe.tuning.space import Range, Settings, Space
 from trainprobe.tuning.trial import Trial
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trainprobe.failure import Failure
-from trainprobe.space import Settings
 from trainprobe.tuning import choosing, sampling
+from trainprobe.tuning.space import Settings
 from trainprobe.tuning.trial import Start, Trial
 
 MOST_AT_ONE_LENGTH = 200

@@ -10,7 +10,7 @@ from pydantic import BaseModel, FiniteFloat
 from trainprobe.failure import Failure
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Text
-from trainprobe.space import Settings, Space, parse_space
+from trainprobe.tuning.space import Settings, Space, parse_space
 
 #: Trials last the real run, or that halved up to this many times.
 MOST_HALVINGS = 5

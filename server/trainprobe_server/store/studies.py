@@ -12,8 +12,8 @@ from trainprobe import examples
 from trainprobe.redaction import redact_arguments
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.space import check_params, parse_space
 from trainprobe.tuning import report
+from trainprobe.tuning.space import check_params, parse_space
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
 from trainprobe_common.schemas import ENDED, Code

@@ -11,7 +11,7 @@ from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED
 from trainprobe.redaction import redact_arguments
 from trainprobe.reporting.events import Recipe
-from trainprobe.space import Settings
+from trainprobe.tuning.space import Settings
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Outcome, Start, Trial

@@ -4,8 +4,8 @@ from typing import Any
 
 from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.probes import recipe_code
-from trainprobe.space import Settings, as_argument, param_of
 from trainprobe.trials.context import ProbeContext
+from trainprobe.tuning.space import Settings, as_argument, param_of
 
 
 def code_for(settings: Settings, context: ProbeContext) -> str:

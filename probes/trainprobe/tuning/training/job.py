@@ -13,17 +13,17 @@ from trainprobe.engine.randomness import seeded
 from trainprobe.errors import OptionError
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import Tune
-from trainprobe.probes.tune.code import code_for
-from trainprobe.probes.tune.start import DEFAULT_SETTINGS, find_start
-from trainprobe.probes.tune.training import train
 from trainprobe.reporting import events
-from trainprobe.scripts import tuning
 from trainprobe.scripts.flags import WEIGHT_DECAY, named_knob
 from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.session import OpenScript, open_script, relayed
 from trainprobe.session import cost_of, open_context
-from trainprobe.space import Settings, as_argument, check_params, param_of, parse_space
 from trainprobe.trials.context import ProbeContext
+from trainprobe.tuning.space import Settings, as_argument, check_params, param_of, parse_space
+from trainprobe.tuning.training import script_flags
+from trainprobe.tuning.training.code import code_for
+from trainprobe.tuning.training.start import DEFAULT_SETTINGS, find_start
+from trainprobe.tuning.training.train import train
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe.workloads import targets
 from trainprobe.workloads.script import Script, as_script
@@ -81,28 +81,30 @@ class TrialJob:
         if self.start is None:
             return self._start_of_script(script)
         flags = {name: Knob(**spelling) for name, spelling in self.start.flags.items()}
-        changed = tuning.with_flags(script, flags, self._changes)
+        changed = script_flags.with_flags(script, flags, self._changes)
         with self._open_script(changed) as (opened, context):
             outcome = train(self.trial, self.start, context)
         if self._is_to_advise and outcome.scores:
             rest = {k: v for k, v in self._changes.items() if k not in flags}
-            outcome.recipe, outcome.findings = tuning.advise(opened, self._from_options() | rest)
+            outcome.recipe, outcome.findings = script_flags.advise(
+                opened, self._from_options() | rest
+            )
         return outcome
 
     def _start_of_script(self, script: Script) -> Outcome:
         space = parse_space(self.options.space)
         with self._open_script(script) as (opened, context):
-            tuning.refuse_if_unlike_trials(opened)
-            flags = tuning.flags_for(space, opened)
+            script_flags.refuse_if_unlike_trials(opened)
+            flags = script_flags.flags_for(space, opened)
             values = {n: k.text if k.value is None else k.value for n, k in flags.items()}
             given: Settings = {name: value for name, value in values.items() if value is not None}
             # The command should be right as it stands, so only what a flag can carry is tuned.
             defaults = ["lr", *["weight_decay"] * bool(named_knob(opened.knobs, WEIGHT_DECAY))]
             start = find_start(self.options, context, given, flags, defaults)
             outcome = _as_outcome(start, context)
-        tuning.prove(opened, flags, space)
+        script_flags.prove(opened, flags, space)
         start.flags = {name: asdict(knob) for name, knob in flags.items()}
-        start.recipe, _ = tuning.advise(opened, self._from_options())
+        start.recipe, _ = script_flags.advise(opened, self._from_options())
         return outcome
 
     @contextmanager

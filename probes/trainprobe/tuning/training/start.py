@@ -12,10 +12,10 @@ from trainprobe.probes.lr_model.facts import RunFacts, decays_by_steps, facts_of
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
-from trainprobe.probes.tune.training import spec_of_length
-from trainprobe.space import BUILT_IN, Settings, as_spelled, parse_space
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import LiveRunner
+from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
+from trainprobe.tuning.training.train import spec_of_length
 from trainprobe.tuning.trial import MOST_HALVINGS, Length, Start
 
 DEFAULT_SETTINGS = ("lr", "weight_decay", "warmup")

@@ -10,9 +10,9 @@ from trainprobe.failure import explain
 from trainprobe.options.tune import Tune
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.studies.job import TrialJob
 from trainprobe.tuning import report
 from trainprobe.tuning.study import Study
+from trainprobe.tuning.training.job import TrialJob
 from trainprobe.tuning.trial import Outcome
 
 

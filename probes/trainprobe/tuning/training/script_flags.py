@@ -12,7 +12,7 @@ from trainprobe.scripts.flags import named_knob
 from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.session import OpenScript
 from trainprobe.scripts.survey import survey
-from trainprobe.space import BUILT_IN, Range, Settings, Space, as_argument
+from trainprobe.tuning.space import BUILT_IN, Range, Settings, Space, as_argument
 from trainprobe.workloads.script import Script
 
 # Where the script has a flag for a built-in setting, trials use that.

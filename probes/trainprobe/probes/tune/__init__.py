@@ -1,1 +1,0 @@
-"""The parts of a study that train. It has no `run`: `trainprobe.studies` calls these."""

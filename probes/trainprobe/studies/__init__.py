@@ -1,1 +1,0 @@
-"""A study's trials, in this process: one for a worker's job, or all of them for `run`."""
