@@ -3,10 +3,9 @@
 import json
 import platform
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -132,32 +131,7 @@ def open_context(
             cache=trials,
             out=out,
             train_at=Resizer(factory, params, seed, workload.train),
-            rebuilt=partial(_rebuilt, factory, probe, params, trainer),
         )
-
-
-@contextmanager
-def _rebuilt(
-    factory: targets.Factory,
-    probe: Probe,
-    params: dict[str, Any],
-    trainer: Trainer,
-    changes: Mapping[str, Any],
-) -> Iterator[ProbeContext]:
-    """Its work is charged to `trainer`."""
-    with open_context(
-        factory,
-        probe,
-        params | dict(changes),
-        seed=trainer.seed,
-        device=str(trainer.device),
-        cache=None,
-        emit=lambda _: None,
-    ) as context:
-        try:
-            yield context
-        finally:
-            trainer.usage.add(context.trainer.usage.since(Usage()))
 
 
 def _apply_options(probe: Probe, trainer: Trainer) -> None:

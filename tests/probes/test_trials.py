@@ -71,19 +71,6 @@ def test_a_trial_leaves_no_setting_behind_for_the_next():
     assert len(between) == 10
 
 
-def test_a_trial_may_vary_the_factorys_params_and_is_charged():
-    def factory(scale=1.0):
-        return toy(loss=lambda out, y: scale * F.cross_entropy(out, y), val=batches(count=64))
-
-    with runner_of(factory) as runner:
-        own, doubled = (
-            runner.run(TrialSpec(examples=320, score_examples=64, params=params), "")
-            for params in ({}, {"scale": 2.0})
-        )
-        assert runner.budget.spent == pytest.approx(2 * (320 + 64 / 3))
-    assert doubled.score == pytest.approx(2 * own.score, rel=1e-3)  # Adam ignores the scale
-
-
 @pytest.mark.parametrize("batch_size", [8, 32, 48])
 @pytest.mark.parametrize("seed", [0, 1])
 def test_without_val_no_batch_size_trains_on_the_rows_that_score_it(batch_size, seed):

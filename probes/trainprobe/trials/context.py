@@ -1,7 +1,7 @@
 """What a probe is handed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,8 +34,6 @@ class ProbeContext:
     out: Reporter
     #: The training data at another batch size. Raises `WorkloadError` if that cannot be had.
     train_at: Callable[[int], Iterable[Any]]
-    #: The workload built anew, with these params of its factory changed.
-    rebuilt: Callable[[Mapping[str, Any]], AbstractContextManager["ProbeContext"]]
     #: What was reported of a script before the probe began, and no trial would show.
     known: Sequence[Finding] = ()
 

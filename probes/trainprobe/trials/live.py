@@ -108,13 +108,9 @@ class LiveRunner:
     @contextmanager
     def _set_up(self, spec: TrialSpec, out: Reporter) -> Iterator[ProbeContext]:
         context, reserved = self._context, self.evaluator(spec.score_examples).reserved
-        with ExitStack() as stack:
-            if spec.params:
-                context.rewind()  # which frees the last trial's optimizer state
-                context = stack.enter_context(context.rebuilt(spec.params))
-            trainer = context.rewind(order=spec.seed)
-            clip = trainer.workload.clip if spec.clip is None else spec.clip
-            stack.enter_context(trainer.changed(context.position, reserved, clip=clip))
+        trainer = context.rewind(order=spec.seed)
+        clip = trainer.workload.clip if spec.clip is None else spec.clip
+        with trainer.changed(context.position, reserved, clip=clip):
             if spec.weight_decay is not None:
                 trainer.rates.set_weight_decay(spec.weight_decay)
             trainer.rates.set_betas(spec.betas)

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict
 
 from trainprobe.trials.budget import Budget
 
@@ -34,8 +34,6 @@ class TrialSpec(BaseModel):
     weight_decay: float | None = None
     #: Adam's. For an optimizer with `momentum`, the first is that.
     betas: tuple[float | None, float | None] = (None, None)
-    #: Arguments of the factory, which is then called anew.
-    params: dict[str, JsonValue] = {}
     #: Trials of one seed have the same batches and random draws.
     seed: int = 0
     #: About how many held-out examples score it. With none, its last training losses do.
