@@ -1,19 +1,35 @@
-"""Whether one trial did better than another."""
+"""Whether one trial did better than another, and whether advice beats the user's own settings."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
-
-from trainprobe.trials.trial import TrialResult
 
 _STANDARD_ERRORS = 3
 # One huge loss swamps the standard error, so winning nearly every batch counts too.
 _SHARE_OF_WINS, _FEWEST_BATCHES = 0.9, 8
 # A workload's own `score` is one number, whose error is unknown.
 _LEAST_LONE_GAIN = 0.01
+# The one-sided level of the test over seeds.
+_LEVEL = 0.1
 
 
-def beats(one: TrialResult, other: TrialResult) -> bool:
-    """By three standard errors of the differences, batch by batch. Both need the same batches.
+class Scored(Protocol):
+    @property
+    def scores(self) -> list[float]:
+        """One for each batch, and lower is better. A trial that did not complete has none."""
 
+    @property
+    def score(self) -> float:
+        """Their mean, or infinity."""
+
+
+def beats(one: Scored, other: Scored) -> bool:
+    """By three standard errors of the differences, batch by batch.
+
+    >>> from trainprobe.trials.trial import TrialResult
     >>> def scored(*scores):
     ...     return TrialResult(state="complete", losses=[], scores=list(scores))
     >>> beats(scored(1, 5, 9), scored(2, 6.1, 9.9)), beats(scored(1, 5, 9), scored(4, 3, 11))
@@ -21,8 +37,27 @@ def beats(one: TrialResult, other: TrialResult) -> bool:
     """
     if not one.scores or not other.scores:
         return bool(one.scores)
+    if len(one.scores) == 1 or len(one.scores) != len(other.scores):  # no batches to pair
+        return other.score - one.score > _LEAST_LONE_GAIN * abs(other.score)
     gains = np.subtract(other.scores, one.scores)
-    if len(gains) == 1:
-        return bool(gains[0] > _LEAST_LONE_GAIN * abs(other.score))
     is_clear = gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
     return bool(is_clear or (len(gains) >= _FEWEST_BATCHES and (gains > 0).mean() > _SHARE_OF_WINS))
+
+
+def beats_baseline(
+    advised: Sequence[Scored], baseline: Sequence[Scored], picked_for: float | None = None
+) -> bool:
+    """Given a trial of each for each seed: it must win on all, and pass Student's test over them.
+
+    `picked_for` is the gain for which the advice was chosen. It counts towards the spread alone.
+    """
+    if not all(map(beats, advised, baseline)):
+        return False
+    gains = [theirs.score - ours.score for ours, theirs in zip(advised, baseline, strict=True)]
+    seen = [gain for gain in (*gains, picked_for) if gain is not None and math.isfinite(gain)]
+    if len(seen) < 2 or math.inf in gains:
+        return True
+    from scipy.special import stdtrit  # slow to load
+
+    error = statistics.stdev(seen) / math.sqrt(len(gains))
+    return bool(statistics.fmean(gains) > stdtrit(len(seen) - 1, 1 - _LEVEL) * error)

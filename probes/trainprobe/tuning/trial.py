@@ -90,9 +90,12 @@ class Trial(BaseModel):
         return self.outcome.state if self.outcome else None
 
     @property
+    def scores(self) -> list[float]:
+        return self.outcome.scores if self.outcome else []
+
+    @property
     def score(self) -> float:
-        scores = self.outcome.scores if self.outcome else []
-        return statistics.fmean(scores) if scores else math.inf
+        return statistics.fmean(self.scores) if self.scores else math.inf
 
     @property
     def title(self) -> str:

@@ -1,16 +1,11 @@
 """Whether a study's winner is better than the user's own settings, or was only lucky."""
 
-import math
 import statistics
 from dataclasses import dataclass
 
-from trainprobe.trials.comparison import beats
-from trainprobe.trials.trial import TrialResult
+from trainprobe.trials.comparison import beats_baseline
 from trainprobe.tuning.study import Study, plan_for
 from trainprobe.tuning.trial import Start, Trial
-
-# The one-sided level of the test over seeds.
-_LEVEL = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,27 +46,5 @@ def judge(study: Study, start: Start) -> Verdict | None:
     is_adopted = all(trial.state == "complete" for trial in checks)
     if is_adopted and own:
         first = study.find("own", start.own or {}, winner.halvings, 0)
-        gains = [theirs.score - ours.score for ours, theirs in zip(checks, own, strict=True)]
-        is_adopted = all(map(_beats, checks, own)) and _is_beyond_luck(
-            gains, first.score - winner.score if first else None
-        )
+        is_adopted = beats_baseline(checks, own, first.score - winner.score if first else None)
     return Verdict(winner=winner, checks=checks, own_checks=own, is_adopted=is_adopted)
-
-
-def _beats(one: Trial, other: Trial) -> bool:
-    ours, theirs = (t.outcome.scores if t.outcome else [] for t in (one, other))
-    if ours and theirs and len(ours) != len(theirs):  # a setting changed the batches
-        ours, theirs = [one.score], [other.score]
-    first, second = (TrialResult(state="complete", losses=[], scores=s) for s in (ours, theirs))
-    return beats(first, second)
-
-
-def _is_beyond_luck(gains: list[float], lucky_gain: float | None) -> bool:
-    """Student's test. The gain for which the winner was picked counts towards the spread alone."""
-    from scipy.special import stdtrit  # slow to load
-
-    seen = [gain for gain in (*gains, lucky_gain) if gain is not None and math.isfinite(gain)]
-    if len(seen) < 2 or math.inf in gains:
-        return True
-    error = statistics.stdev(seen) / math.sqrt(len(gains))
-    return bool(statistics.fmean(gains) > stdtrit(len(seen) - 1, 1 - _LEVEL) * error)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from trainprobe.probes.checkup.recipe import Plan
 from trainprobe.reporting.charts import Axis, Chart, Trace
-from trainprobe.trials.comparison import beats
+from trainprobe.trials.comparison import beats, beats_baseline
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import Curves, LiveRunner
 from trainprobe.trials.trial import TrialResult, TrialSpec
@@ -40,9 +40,9 @@ def compare(plan: Plan, examples: int, context: ProbeContext) -> tuple[Plan | No
     _report(context, examples, recipe, yours, is_whole=is_whole)
     if not recipe.scores:
         return None, None
-    winner: Winner = (
-        "recipe" if beats(recipe, yours) else "yours" if beats(yours, recipe) else "tie"
-    )
+    winner: Winner = "yours" if beats(yours, recipe) else "tie"
+    if beats_baseline([recipe], [yours]):
+        winner = "recipe"
     return plan, winner if is_whole and recipe is not yours else None
 
 
