@@ -1,7 +1,6 @@
 """Params as people type them, on the command line or in the form."""
 
 import ast
-import itertools
 import json
 import math
 import re
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trainprobe import OptionError
+from trainprobe.tuning.space import grid_of, size_of
 from trainprobe_common import limits
 
 _QUOTED = r"""(?<!\w)(?:"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?)"""
@@ -41,15 +41,16 @@ def parse_text(text: str) -> dict[str, Any]:
 
 def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
     """Each combination of the values in `width=128,256` and the like."""
-    values = [
-        [parse_params([f"{name}{equals}{value}"]) for value in _split(text, ",")]
-        for name, equals, text in (axis.partition("=") for axis in axes)
-    ]
-    if (count := math.prod(map(len, values))) > limits.GRID_RUNS:
+    space: dict[str, list[Any]] = {}
+    for name, equals, text in (axis.partition("=") for axis in axes):
+        for word in _split(text, ","):
+            [(param, value)] = parse_params([f"{name}{equals}{word}"]).items()
+            space.setdefault(param, []).append(value)
+    if (count := size_of(space)) > limits.GRID_RUNS:
         raise OptionError(
             f"This grid has {count:,} runs, and the limit is {limits.GRID_RUNS}. Trim it."
         )
-    return [{k: v for part in cell for k, v in part.items()} for cell in itertools.product(*values)]
+    return grid_of(space)
 
 
 def parse_value(text: str) -> Any:

@@ -1,7 +1,6 @@
 """The requests that begin and continue a study of a command."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -10,12 +9,10 @@ from typing_extensions import Self
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import MOST_RUNS, Entries
 from trainprobe.reporting.wire import Scalar
+from trainprobe.tuning.command import SEED, placeholders
 from trainprobe.tuning.space import parse_space
 from trainprobe_common.schemas import BundleRef, Labels, Name, Request, Terms, Words
 
-#: The placeholder for a trial's seed.
-SEED = "seed"
-_PLACEHOLDER = re.compile(r"\{([^{}]{1,100})\}")
 _LEAST_BUDGET_WITH_OWN = 6
 
 
@@ -75,25 +72,3 @@ class Continuation(Request):
     budget: float | None = Field(
         None, ge=1, le=MOST_RUNS, description="The new total. Left out, it stays as it was."
     )
-
-
-def placeholders(command: Sequence[str]) -> set[str]:
-    return {name for word in command for name in _PLACEHOLDER.findall(word)}
-
-
-def stray_placeholders(command: Sequence[str], names: Collection[str]) -> list[str]:
-    """Those that stand for a whole value, and that nothing will fill.
-
-    >>> stray_placeholders(["{lr}", "--wd={wd}", "{output}", "print(f'{x}')"], ["lr"])
-    ['wd']
-    """
-    found = (re.fullmatch(r"(?:[-+\w.]+=)?\{(\w+)\}", word) for word in command)
-    return [at[1] for at in found if at and at[1] not in (*names, SEED, "output")]
-
-
-def filled(command: Sequence[str], values: Mapping[str, Scalar]) -> list[str]:
-    """
-    >>> filled(["--lr={lr}", "{name}", "{other}"], {"lr": 0.1, "name": "a; {lr}"})
-    ['--lr=0.1', 'a; {lr}', '{other}']
-    """
-    return [_PLACEHOLDER.sub(lambda at: str(values.get(at[1], at[0])), word) for word in command]

@@ -1,6 +1,5 @@
 """New settings to try, from Optuna's samplers. Each call makes its Optuna study anew."""
 
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -35,13 +34,6 @@ def distributions(space: Space) -> "dict[str, BaseDistribution]":
 def load() -> None:
     """The first draw imports for seconds, which a caller may not want to wait for under a lock."""
     next(spread_out({"x": Range(low=0, high=1)}, 0))
-
-
-def size_of(space: Space) -> float:
-    return math.prod(
-        (d.high - d.low + 1 if d.integer else math.inf) if isinstance(d, Range) else len(d)
-        for d in space.values()
-    )
 
 
 def spread_out(space: Space, seed: int) -> Iterator[Settings]:

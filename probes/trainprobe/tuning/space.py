@@ -1,5 +1,6 @@
 """The settings that a study may change, and the values that each may take."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -98,6 +99,18 @@ def parse_space(entries: Sequence[str]) -> Space:
         except ValueError as error:
             raise ValueError(f"`{name}` {error}") from None
     return space
+
+
+def size_of(space: Mapping[str, Range | Sequence[Any]]) -> float:
+    return math.prod(
+        (d.high - d.low + 1 if d.integer else math.inf) if isinstance(d, Range) else len(d)
+        for d in space.values()
+    )
+
+
+def grid_of(space: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """Every combination, for a space of choices."""
+    return [dict(zip(space, cell, strict=True)) for cell in itertools.product(*space.values())]
 
 
 def check_built_in(space: Space) -> None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trainprobe.failure import Failure
-from trainprobe.tuning import choosing, sampling
-from trainprobe.tuning.space import Settings
+from trainprobe.tuning import choosing
+from trainprobe.tuning.space import Settings, size_of
 from trainprobe.tuning.trial import Start, Trial
 
 MOST_AT_ONE_LENGTH = 200
@@ -161,7 +161,7 @@ class Study:
                 left = free - self._charge(now)
             else:
                 left = free - longs * long_cost - self._charge(t for t in now if t in rung)
-            is_full = len(rung) >= min(MOST_AT_ONE_LENGTH, sampling.size_of(start.space))
+            is_full = len(rung) >= min(MOST_AT_ONE_LENGTH, size_of(start.space))
             if is_full or (left < cost - 1e-9 and self.candidates()):
                 yield halvings, ()
             elif halvings == plan.short:

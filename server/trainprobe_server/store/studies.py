@@ -13,11 +13,12 @@ from trainprobe.redaction import redact_arguments
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import report
+from trainprobe.tuning.command import SEED, placeholders, stray_placeholders
 from trainprobe.tuning.space import check_params, parse_space
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
 from trainprobe_common.schemas import ENDED, Code
-from trainprobe_common.studies import SEED, CommandStudy, placeholders, stray_placeholders
+from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Conflict, Invalid
 from trainprobe_server.store import bundles, journal, lifecycle, trial_runs, trials
 from trainprobe_server.store.models import Run

@@ -11,13 +11,13 @@ from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED
 from trainprobe.redaction import redact_arguments
 from trainprobe.reporting.events import Recipe
+from trainprobe.tuning.command import SEED, with_settings
 from trainprobe.tuning.space import Settings
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
 from trainprobe_common.schemas import ENDED, Labels, Terms, new_run_id
-from trainprobe_common.studies import SEED, filled
 from trainprobe_server.store import children, lifecycle, params, runs, stitching, trials
 from trainprobe_server.store.models import Metric, Run, Series
 
@@ -37,7 +37,7 @@ def enqueue(session: Session, study: Run, trial: Trial) -> Run:
     )
     if study.command:
         seed = (study.seed + trial.seed) % (MAX_SEED + 1)
-        run.command = filled(study.command, trial.settings | {SEED: seed})
+        run.command = with_settings(study.command, trial.settings | {SEED: seed})
         run.slots = study.probe["gpus"]
         run.probe |= {
             "command": redact_arguments(run.command),
@@ -55,7 +55,7 @@ def group_of(study: Run) -> str:
 
 
 def recipe_for(study: Run, settings: Settings) -> Recipe:
-    words = filled(study.probe["command"], settings | {SEED: study.seed})
+    words = with_settings(study.probe["command"], settings | {SEED: study.seed})
     return Recipe(settings=[], code="", command=shlex.join(words))
 
 

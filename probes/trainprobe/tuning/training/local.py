@@ -2,69 +2,65 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from trainprobe.caching.store import Cache
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
 from trainprobe.options.tune import Tune
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import report
+from trainprobe.tuning.scheduling import advance
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.training.job import TrialJob
-from trainprobe.tuning.trial import Outcome
+from trainprobe.tuning.trial import Outcome, Trial
+
+Emit = Callable[[events.AnyEvent], None]
 
 
 def execute_study(
-    target: object,
-    options: Tune,
-    params: dict[str, Any],
-    *,
-    seed: int,
-    device: str,
-    cache: Cache | None,
-    emit: Callable[[events.AnyEvent], None],
+    target: object, options: Tune, params: dict[str, Any], *, seed: int, emit: Emit, **where: Any
 ) -> None:
-    began, study, out = time.perf_counter(), Study(options.budget, seed), Reporter(emit)
-    listener = _Listener(out, study)
-    while trial := study.ask():
-        job = TrialJob(
-            target=target,
-            options=options,
-            params=params,
-            seed=seed,
-            device=device,
-            cache=cache,
-            emit=listener.hear,
-            trial=trial,
-            start=study.start,
-        )
+    """`where` are the `device` and the `cache`."""
+    began_at, study, out = time.time(), Study(options.budget, seed), Reporter(emit)
+    job = partial(TrialJob, target=target, options=options, params=params, seed=seed, **where)
+    executor = _InProcess(job, study, out)
+    while (ending := advance(study, executor, out, began_at)) is None:
+        pass
+    if ending.failure:
+        raise WorkloadError(ending.failure.cause)
+
+
+class _InProcess:
+    """It trains a trial when asked for its outcome."""
+
+    def __init__(self, job: Callable[..., TrialJob], study: Study, out: Reporter) -> None:
+        self._job, self._study, self._out = job, study, out
+        # Whether the caller has raised, to stop the study. That is no failure of a trial.
+        self._has_raised = False
+
+    def room(self) -> int:
+        return 1
+
+    def begin(self, trial: Trial) -> None:
+        pass
+
+    def collect(self, trial: Trial, *, is_ending: bool) -> Outcome:
         try:
-            trial.outcome = job.run()
+            return self._job(emit=self._hear, trial=trial, start=self._study.start).run()
         except Exception as error:
-            if trial.role == "start" or listener.has_raised:
+            if trial.role == "start" or self._has_raised:
                 raise
-            trial.outcome = Outcome(state="failed", failure=explain(error))
-        report.tell_of(out, study, trial)
-    if failure := study.failure or report.conclude(out, study, time.perf_counter() - began):
-        raise WorkloadError(failure.cause)
+            return Outcome(state="failed", failure=explain(error))
 
-
-class _Listener:
-    """Turns a trial's progress into the study's."""
-
-    def __init__(self, out: Reporter, study: Study) -> None:
-        #: Whether the caller has raised, to stop the study. That is no failure of a trial.
-        self.has_raised = False
-        self._out, self._study = out, study
-
-    def hear(self, event: events.AnyEvent) -> None:
-        self.has_raised, trial = True, self._study.trials[-1]
+    def _hear(self, event: events.AnyEvent) -> None:
+        """Turns a trial's progress into the study's."""
+        self._has_raised, trial = True, self._study.trials[-1]
         if isinstance(event, events.Progress):
             share = 0 if trial.role == "start" else event.done / event.total / 2**trial.halvings
             label = event.label if trial.role == "start" else f"Training {trial.title}"
             report.show_progress(self._out, self._study, label, share)
         elif isinstance(event, events.Reused):
             self._out.emit(event)
-        self.has_raised = False
+        self._has_raised = False

@@ -12,6 +12,7 @@ from trainprobe.scripts.flags import named_knob
 from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.session import OpenScript
 from trainprobe.scripts.survey import survey
+from trainprobe.tuning.command import with_settings
 from trainprobe.tuning.space import BUILT_IN, Range, Settings, Space, as_argument
 from trainprobe.workloads.script import Script
 
@@ -57,10 +58,7 @@ def flags_for(space: Space, opened: OpenScript) -> dict[str, Knob]:
 
 
 def with_flags(script: Script, flags: Mapping[str, Knob], settings: Settings) -> Script:
-    args = script.args
-    for name in filter(settings.__contains__, flags):
-        args = flags[name].set(args, str(settings[name]))
-    return replace(script, args=args)
+    return replace(script, args=with_settings(script.args, settings, flags))
 
 
 def prove(opened: OpenScript, flags: Mapping[str, Knob], space: Space) -> None:
