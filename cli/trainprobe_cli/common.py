@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the id and return.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List what would be uploaded, and stop.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Params = Annotated[
     list[str] | None,
@@ -21,21 +20,6 @@ RunName = Annotated[str | None, typer.Option(metavar="TEXT", help="The run's nam
 Project = Annotated[
     str | None, typer.Option(metavar="TEXT", help="A project to file the run under.")
 ]
-
-
-Tags = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A tag for the run.")]
-
-
-def term(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="Where and when")
-
-
-Queue = Annotated[str | None, term("NAME", "Only workers that serve this queue.")]
-DeviceKind = Annotated[str | None, term("cuda|mps|cpu", "Only this kind of device.")]
-MinGpuMemory = Annotated[float | None, term("GB", "Only a GPU with this much.")]
-TimeLimit = Annotated[float | None, term("SECONDS", "Fail the job after this long.")]
-MemoryLimit = Annotated[float | None, term("GB", "Fail it past this much host memory.")]
-Priority = Annotated[int | None, term("N", "Higher goes first, among your own runs.")]
 
 
 def connect() -> "Client":

@@ -6,23 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from trainprobe_cli.common import (
-    AsJson,
-    Detach,
-    DeviceKind,
-    DryRun,
-    MemoryLimit,
-    MinGpuMemory,
-    Params,
-    Priority,
-    Project,
-    Queue,
-    RunName,
-    Tags,
-    TimeLimit,
-    as_command,
-    connect,
-)
+from trainprobe_cli.common import Params, as_command, connect
+from trainprobe_cli.job_flags import JobFlags, given, with_job_flags
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptCommand, target_of
 
 commands = typer.Typer()
@@ -45,6 +30,7 @@ class _TuneCommand(ScriptCommand):
 
 
 @commands.command(cls=_TuneCommand)
+@with_job_flags
 def tune(
     words: Annotated[
         list[str] | None,
@@ -92,72 +78,58 @@ def tune(
     module: IsModule = False,
     lr_flag: LrFlag = None,
     run_steps: RunSteps = None,
-    name: RunName = None,
-    project: Project = None,
-    tag: Tags = None,
-    queue: Queue = None,
-    device: DeviceKind = None,
-    min_gpu_memory: MinGpuMemory = None,
-    time_limit: TimeLimit = None,
-    memory_limit: MemoryLimit = None,
-    priority: Priority = None,
-    detach: Detach = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
+    *,
+    job: JobFlags,
 ) -> None:
     """Find the best of any settings, on the workers. With no server, use `run tune`."""
-    given = {key: value for key, value in locals().items() if value not in (None, [])}
-    given = {key: value for key, value in given.items() if value is not False}
-    for key in ("detach", "as_json"):
-        given.pop(key, None)
+    flags = given(locals() | vars(job) | dict.fromkeys(["job", "detach", "as_json"]))
     from trainprobe import Tune
     from trainprobe_cli import output
     from trainprobe_cli.dry_run import list_upload
     from trainprobe_cli.follow import announce
     from trainprobe_common.params import parse_params
 
-    _check(given)
+    _check(flags)
     target = None
     if words and not (minimize or maximize):
         target = target_of(words[0], words[1:], module=module, lr_flag=lr_flag, steps=run_steps)
-    if dry_run:
+    if job.dry_run:
         return list_upload(target)
-    details = {k: v for k, v in given.items() if k not in ("words", "space", "tag", *_FOR_A_FILE)}
-    details["tags"] = tag or []
+    details = job.details | {
+        k: flags[k] for k in flags.keys() & {"seed", "budget", *_FOR_A_COMMAND}
+    }
     if own:
         details["own"] = _own_settings(own)
     with connect() as client:
         if study:
             run = client.continue_study(study, budget)
         elif target is None:
-            run = client.tune(as_command(given["words"]), space or [], say=output.say, **details)
+            run = client.tune(as_command(words or []), space or [], say=output.say, **details)
         else:
-            probe = Tune(
-                space=tuple(space or ()), **{k: details.pop(k) for k in {"budget"} & set(given)}
-            )
+            probe = Tune(**given({"space": space, "budget": details.pop("budget", None)}))
             params, code = parse_params(param), client.upload(target, output.say)
             run = client.submit(code, probe, params=params, **details)
-        return announce(client, run, detach=detach, as_json=as_json)
+        return announce(client, run, detach=job.detach, as_json=job.as_json)
 
 
-def _check(given: dict[str, Any]) -> None:
-    has_metric = "minimize" in given or "maximize" in given
-    if "study" in given:
-        wrong, why = given.keys() - {"study", "budget"}, "--continue takes only --budget"
-    elif "words" not in given:
+def _check(flags: dict[str, Any]) -> None:
+    has_metric = "minimize" in flags or "maximize" in flags
+    if "study" in flags:
+        wrong, why = flags.keys() - {"study", "budget"}, "--continue takes only --budget"
+    elif "words" not in flags:
         raise typer.BadParameter("Name a script or a workload, as in `trainprobe tune train.py`.")
     elif has_metric:
-        wrong, why = given.keys() & _FOR_A_FILE, "A command takes only its own arguments"
+        wrong, why = flags.keys() & _FOR_A_FILE, "A command takes only its own arguments"
     elif any(
-        f"{{{entry.partition('=')[0]}}}" in " ".join(given["words"])
-        for entry in given.get("space", ())
+        f"{{{entry.partition('=')[0]}}}" in " ".join(flags["words"])
+        for entry in flags.get("space", ())
     ):
         raise typer.BadParameter(
             "To tune a command, name its metric with --minimize or --maximize."
         )
     else:
         wrong, why = (
-            given.keys() & _FOR_A_COMMAND,
+            flags.keys() & _FOR_A_COMMAND,
             "With no --minimize or --maximize, this is a probe",
         )
     if wrong:
