@@ -56,7 +56,7 @@ def _welcome(session: Session, secret: str, *, example: bool) -> str:
     path = link_path(accounts.issue(session, token.user, "link", kind="link", parent=token))
     if example and not session.scalar(select(exists(Run))):
         submission = Submission(example="fashion", probe=Checkup())
-        run = submitting.submit(session, token.user, submission, None, limit=1)
+        run = submitting.submit(session, token.user, submission, None)
         path += f"&next=/runs/{run.id}"
     return path
 

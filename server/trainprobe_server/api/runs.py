@@ -1,13 +1,15 @@
 """Submitting, listing and changing runs."""
 
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 from sqlalchemy.orm import Session
 
 from trainprobe.words import counted
 from trainprobe_common.schemas import ENDED, Changes, Grid, Launch, Name, Run, RunPage, Submission
 from trainprobe_server.access import Member, Viewer
+from trainprobe_server.api.queueing import Queueing
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
 from trainprobe_server.store import (
@@ -39,50 +41,24 @@ def with_queue_place(session: Session, run: models.Run) -> Run:
 
 
 @router.post("/runs", status_code=201)
-def submit(
-    submission: Submission,
-    caller: Member,
-    services: Shared,
-    idempotency_key: Annotated[Name | None, Header()] = None,
-) -> Run:
+def submit(submission: Submission, queueing: Queueing) -> Run:
     """Queue a probe. Requests with the same `Idempotency-Key` make one run."""
-    limit = services.settings.max_queued_per_user
-    with services.database.write() as session:
-        stored = submitting.submit(session, caller.user, submission, idempotency_key, limit)
-        run = runs.describe(stored)
-    services.changed(run.id, may_wait=True)
-    return run
+    return queueing.one(submitting.submit, submission)
 
 
 @router.post("/grids", status_code=201)
-def submit_grid(
-    grid: Grid,
-    caller: Member,
-    services: Shared,
-    idempotency_key: Annotated[Name | None, Header()] = None,
-) -> RunPage:
+def submit_grid(grid: Grid, queueing: Queueing) -> RunPage:
     """Queue a run for each cell: all of them, or none."""
-    limit = services.settings.max_queued_per_user
-    with services.database.write() as session:
-        stored = submitting.submit_grid(session, caller.user, grid, idempotency_key, limit)
-        made = list(map(runs.describe, stored))
-    services.changed(made[0].id, may_wait=True)
+    key = queueing.idempotency_key
+    keys = [key and f"{key}\n{place}" for place in range(len(grid.cells))]  # no header has a "\n"
+    made = queueing.several(partial(submitting.submit_grid, grid=grid, keys=keys), keys)
     return RunPage(runs=made, total=len(made))
 
 
 @router.post("/launches", status_code=201)
-def launch(
-    request: Launch,
-    caller: Member,
-    services: Shared,
-    idempotency_key: Annotated[Name | None, Header()] = None,
-) -> Run:
+def launch(request: Launch, queueing: Queueing) -> Run:
     """Queue a command, such as the real training run."""
-    limit = services.settings.max_queued_per_user
-    with services.database.write() as session:
-        run = runs.describe(launching.launch(session, caller.user, request, idempotency_key, limit))
-    services.changed(run.id, may_wait=True)
-    return run
+    return queueing.one(launching.launch, request)
 
 
 @router.get("/runs", response_model=RunPage)

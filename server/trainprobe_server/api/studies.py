@@ -1,12 +1,11 @@
 """Studies of commands. One of a workload is submitted as the probe `tune`."""
 
-from typing import Annotated
+from fastapi import APIRouter
 
-from fastapi import APIRouter, Header
-
-from trainprobe_common.schemas import Name, Run
+from trainprobe_common.schemas import Run
 from trainprobe_common.studies import CommandStudy, Continuation
 from trainprobe_server.access import Member
+from trainprobe_server.api.queueing import Queueing
 from trainprobe_server.services import Shared
 from trainprobe_server.store import launching, runs, studies
 
@@ -14,18 +13,9 @@ router = APIRouter(tags=["runs"])
 
 
 @router.post("/studies", status_code=201)
-def tune_command(
-    request: CommandStudy,
-    caller: Member,
-    services: Shared,
-    idempotency_key: Annotated[Name | None, Header()] = None,
-) -> Run:
+def tune_command(request: CommandStudy, queueing: Queueing) -> Run:
     """Tune any command by a metric that it logs. Each trial is a launched run."""
-    limit = services.settings.max_queued_per_user
-    with services.database.write() as session:
-        run = runs.describe(launching.tune(session, caller.user, request, idempotency_key, limit))
-    services.changed(run.id)
-    return run
+    return queueing.one(launching.tune, request)
 
 
 @router.post("/runs/{run_id}/continue")

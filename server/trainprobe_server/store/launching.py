@@ -16,24 +16,17 @@ from trainprobe_server.store.models import Run, User
 _OPTIONS = {"gpus", "watch", "stop_on_divergence"}
 
 
-def launch(session: Session, owner: User, request: Launch, key: str | None, limit: int) -> Run:
-    """`key` makes it safe to repeat. `limit` is the most runs that one user may have waiting."""
-    if earlier := submitting.already_made(session, owner, [key]):
-        return earlier[0]
-    submitting.check_room(session, owner, 1, limit)
+def launch(session: Session, owner: User, request: Launch, key: str | None) -> Run:
     inherited = _as_before(runs.get(session, request.repeat), owner) if request.repeat else {}
     if request.recipe:
         inherited |= _as_advised(session, runs.get(session, request.recipe), request)
     given = {name: value for name, value in request if name in request.model_fields_set}
     request = Launch(**inherited | {k: v for k, v in given.items() if v not in (None, [])})
-    if request.bundle:
-        submitting.uploaded(session, request.bundle)
     checkup = runs.get(session, request.recipe) if request.recipe else None
     own_words = secrets.words_of(checkup) if checkup and checkup.owner_id == owner.id else []
     request.command = secrets.restored(request.command, own_words, "command")
 
-    shown, name = redact_arguments(request.command), _name_of(request.command)
-    run = submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
+    run, shown = _new_job(session, owner, request, key), redact_arguments(request.command)
     run.kind = run.probe_kind = "command"
     run.probe = {"kind": "command", "command": shown} | request.model_dump(include=_OPTIONS)
     run.command, run.slots, run.recipe = request.command, request.gpus, request.recipe
@@ -42,20 +35,16 @@ def launch(session: Session, owner: User, request: Launch, key: str | None, limi
     return run
 
 
-def tune(session: Session, owner: User, request: CommandStudy, key: str | None, limit: int) -> Run:
-    if earlier := submitting.already_made(session, owner, [key]):
-        return earlier[0]
-    submitting.check_room(session, owner, 1, limit)
-    if request.bundle:
-        submitting.uploaded(session, request.bundle)
-    code, name = Code(bundle=request.bundle), _name_of(request.command)
-    run = submitting.new_job(session, owner, request, code, name, key)
-    studies.of_command(session, run, request)
+def tune(session: Session, owner: User, request: CommandStudy, key: str | None) -> Run:
+    studies.of_command(session, run := _new_job(session, owner, request, key), request)
     return run
 
 
-def _name_of(command: list[str]) -> str:
-    return " ".join(shlex.join(redact_arguments(command)).split())[: limits.NAME_CHARACTERS]
+def _new_job(session: Session, owner: User, request: Launch | CommandStudy, key: str | None) -> Run:
+    if request.bundle:
+        submitting.uploaded(session, request.bundle)
+    name = " ".join(shlex.join(redact_arguments(request.command)).split())[: limits.NAME_CHARACTERS]
+    return submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
 
 
 def _as_before(run: Run, user: User) -> dict[str, Any]:

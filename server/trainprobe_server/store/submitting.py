@@ -19,23 +19,13 @@ from trainprobe_server.store.models import Bundle, Run, User
 _UNNAMED_FILE = "workload.py"
 
 
-def submit(
-    session: Session, owner: User, submission: schemas.Submission, key: str | None, limit: int
-) -> Run:
-    """`key` makes it safe to repeat. `limit` is the most runs that one user may have waiting."""
-    if earlier := already_made(session, owner, [key]):
-        return earlier[0]
-    check_room(session, owner, 1, limit)
+def submit(session: Session, owner: User, submission: schemas.Submission, key: str | None) -> Run:
     return _enqueue(session, owner, submission, _stored_code(session, submission), key)
 
 
 def submit_grid(
-    session: Session, owner: User, grid: schemas.Grid, key: str | None, limit: int
+    session: Session, owner: User, grid: schemas.Grid, keys: list[str | None]
 ) -> list[Run]:
-    keys = [key and f"{key}\n{place}" for place in range(len(grid.cells))]  # no header has a "\n"
-    if earlier := already_made(session, owner, keys):
-        return earlier
-    check_room(session, owner, len(keys), limit)
     code, shared = _stored_code(session, grid.run), dict(grid.run)
     shared["group"] = grid.run.group or f"grid-{schemas.new_run_id()[:6]}"
     made = []
