@@ -52,7 +52,7 @@ def _warm_up() -> None:
     gc.disable()  # imports make no garbage, and looking for it takes a quarter of their time
     import torch
 
-    for kind in PROBES:
+    for kind in PROBES.keys() - {"tune"}:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
     importlib.import_module("trainprobe.tuning.training.job")
     weight = torch.zeros(1, requires_grad=True)
