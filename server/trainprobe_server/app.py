@@ -4,8 +4,10 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
+from starlette.routing import BaseRoute
 
 from trainprobe import __version__
 from trainprobe_server import assets, operations, pages, problems
@@ -59,11 +61,19 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(Observer)
     app.add_middleware(RequestGuard, allowed_hosts=services.settings.allowed_hosts)
     problems.install(app)
+    app.router.routes += _routes()
+    return app
+
+
+@cache
+def _routes() -> list[BaseRoute]:
+    """FastAPI prepares a route at its first request. Servers in one process share that work."""
+    router = APIRouter()
     # Routes are matched in turn, so the busiest come first.
-    app.include_router(tracking.router)
+    router.include_router(tracking.router)
     busiest = (work, runs, catalog, results, stream, table, curves, files)
     for module in (*busiest, bundles, workers, sessions, people, alerts, imports, studies):
-        app.include_router(module.router, prefix="/api/v1")
+        router.include_router(module.router, prefix="/api/v1")
     for module in (artifacts, unsupported, operations, pages, assets):
-        app.include_router(module.router)
-    return app
+        router.include_router(module.router)
+    return router.routes
