@@ -1,7 +1,10 @@
 """The real server on a real socket, in this process and with no worker: tests play that part."""
 
 import contextlib
+import functools
+import tempfile
 import uuid
+from pathlib import Path
 
 import httpx
 import pytest
@@ -14,9 +17,21 @@ from trainprobe_server.services import Services
 from trainprobe_server.settings import ServerSettings
 
 
+@functools.cache
+def _empty_database():
+    """SQLite's file, migrated once for all tests."""
+    with tempfile.TemporaryDirectory() as home:
+        serving.open_database(ServerSettings(home=home, database_url=None)).engine.dispose()
+        return Path(home, "trainprobe.db").read_bytes()
+
+
 class Api:
     def __init__(self, **settings):
         self.settings = ServerSettings(**{"port": 0, "sweep_seconds": 0.25} | settings)
+        file = self.settings.home / "trainprobe.db"
+        if not (self.settings.database_url or file.exists()):
+            serving.make_home(self.settings)
+            file.write_bytes(_empty_database())
         self.database = serving.open_database(self.settings)
         with self.database.write() as session:
             bootstrap.ensure_admin(session, TOKEN, self.settings.worker_token)
