@@ -12,7 +12,7 @@ test: .venv/.installed-dev  ## Run the tests, except those of test-full
 	$(PYTEST) -m 'not full' $(ARGS)
 
 # Only their files are named, since collecting the others imports every framework.
-test-full: .venv/.installed-dev  ## Run the other tests: installs, docker compose, S3 and fuzzing
+test-full: .venv/.installed-dev  ## Run the other tests: installs, compose, S3, outages and fuzzing
 	$(PYTEST) -m full $$(grep -rlw --include='test_*.py' mark.full tests) $(ARGS)
 
 test-gpu:  ## Check and measure on a GPU. Needs only the library's dependencies, and installs nothing

@@ -212,8 +212,8 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
             assert control.evaluate("(b) => b.getBoundingClientRect().right") <= width, path
 
 
-def test_a_saved_report_and_a_notebooks_draw_with_no_server(page, tmp_path):
-    report = tp.run(toy(), tp.LrRange())
+def test_a_saved_report_and_a_notebooks_draw_with_no_server(new_page, tmp_path):
+    page, report = new_page, tp.run(toy(), tp.LrRange())
     report.summary = "</script><b>x</b>"
     report.save(tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())

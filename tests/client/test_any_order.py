@@ -6,6 +6,8 @@ import os
 import random
 from collections import Counter
 
+import pytest
+
 from tests.support.tracking import series
 from trainprobe_common.errors import Unreachable
 from trainprobe_common.schemas import new_run_id
@@ -84,6 +86,7 @@ def pairs(table):
     return list(zip(table["step"], table["value"], strict=True))
 
 
+@pytest.mark.full
 def test_the_run_ends_with_every_point_and_the_true_state(make_api, make_node, monkeypatch):
     api = make_api(lease_seconds=3600, heartbeat_seconds=600, sweep_seconds=600)
     nodes = [make_node(api) for _ in range(3)]

@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from tests.support.api import Api, sqlite_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.service import TOKEN, clean_environment, cli
 from tests.support.toys import codes
 from tests.support.tracking import RUN, script, series
 from trainprobe.home import data_folder
@@ -122,7 +122,7 @@ def test_sync_says_how_much_a_full_disk_lost(api):
     api.stop()
     run_id = fill_the_disk(api, exit_seconds=0)
     api.start()
-    synced = trainprobe("sync", env=clean_environment(url=api.url, token=TOKEN, home=data_folder()))
+    synced = cli("sync", env=clean_environment(url=api.url, token=TOKEN, home=data_folder()))
     assert "incomplete. The last 700 points" in synced.stdout
     assert synced.returncode == 1
     assert series(api, run_id)["step"] == list(range(300))

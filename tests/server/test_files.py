@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import trainprobe as tp
 from tests.support.api import bearer, sqlite_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.service import TOKEN, clean_environment, cli
 from trainprobe_client import ClientError, Refused, track
 from trainprobe_common import limits
 from trainprobe_common.limits import PIECE_BYTES
@@ -144,15 +144,15 @@ def test_past_the_quota_files_wait_for_sync(make_api, tmp_path, monkeypatch):
     api = make_api(files_gb_per_user=0.02)
     old, new = saved(api, [("a.pt", LARGE)]), saved(api, [("b.pt", LARGE)], exit_seconds=2)
     env = clean_environment(home=tmp_path / "home", url=api.url, token=TOKEN)
-    assert "the quota is 20" in trainprobe("sync", env=env).stdout
+    assert "the quota is 20" in cli("sync", env=env).stdout
     waiting = tmp_path / "home/spool/files"
     shutil.copytree(waiting / new, waiting / old, dirs_exist_ok=True)
     api.client.delete(old)
-    synced = trainprobe("sync", env=env)
+    synced = cli("sync", env=env)
     assert f"{new}: files sent." in synced.stdout
     assert f"{old}: files dropped." in synced.stdout
     assert (synced.returncode, (waiting / old).exists()) == (0, False)
-    assert trainprobe("download", new, env=env).stdout.strip() == new
+    assert cli("download", new, env=env).stdout.strip() == new
     assert Path(new, "b.pt").read_bytes() == LARGE
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from redis import Redis
 
 from tests.support import eventually, free_port
@@ -55,6 +56,7 @@ def test_a_killed_job_fails_and_is_not_retried(laptop):
     eventually(lambda: not left_by(laptop, run_id))
 
 
+@pytest.mark.full
 @sqlite_only
 def test_a_killed_worker_leaves_nothing_and_its_run_is_retried_from_the_cache(workers):
     worker = workers.start_worker()
@@ -70,6 +72,7 @@ def test_a_killed_worker_leaves_nothing_and_its_run_is_retried_from_the_cache(wo
     assert workers.client.report(run_id).reused == ["5 steps of warm-up"]
 
 
+@pytest.mark.full
 @sqlite_only
 def test_a_killed_server_loses_nothing(team):
     team.start_worker()
@@ -80,6 +83,7 @@ def test_a_killed_server_loses_nothing(team):
     team.assert_whole(run_id)
 
 
+@pytest.mark.full
 @postgres_only
 def test_a_frozen_worker_that_wakes_is_turned_away(workers):
     frozen = workers.start_worker("--name", "frozen")
@@ -95,6 +99,7 @@ def test_a_frozen_worker_that_wakes_is_turned_away(workers):
     workers.assert_whole(run_id, attempts=2, steps=200)
 
 
+@pytest.mark.full
 @postgres_only
 def test_runs_go_on_whatever_happens_to_redis(team, redis):
     team.start_worker()
@@ -118,6 +123,7 @@ def test_runs_go_on_whatever_happens_to_redis(team, redis):
     eventually(lambda: team.http.get("/readyz").json()["status"] == "ok")
 
 
+@pytest.mark.full
 @postgres_only
 def test_a_healthy_run_outlasts_a_database_outage(team, postgres):
     team.start_worker()
@@ -132,6 +138,7 @@ def test_a_healthy_run_outlasts_a_database_outage(team, postgres):
     team.assert_whole(run_id, steps=120)
 
 
+@pytest.mark.full
 @postgres_only
 def test_two_replicas_and_a_repeated_notification(team, redis):
     other = f"http://127.0.0.1:{free_port()}"
@@ -146,6 +153,7 @@ def test_two_replicas_and_a_repeated_notification(team, redis):
         assert replica.report(run_id) == team.client.report(run_id)
 
 
+@pytest.mark.full
 @postgres_only
 def test_a_cancel_ends_a_job_that_ignores_sigterm_and_beats_a_dying_worker(workers):
     worker = workers.start_worker()
@@ -179,6 +187,7 @@ def test_endless_output_and_endless_appetite_are_both_stopped(laptop):
     assert laptop.points(flood_id) == laptop.points(hog_id) == list(range(1, 20))
 
 
+@pytest.mark.full
 @sqlite_only
 def test_a_worker_that_dies_while_the_server_is_away_sends_its_result_later(team):
     worker = team.start_worker()

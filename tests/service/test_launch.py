@@ -8,8 +8,8 @@ import torch
 
 import trainprobe as tp
 from tests.support import eventually, write_tree
-from tests.support.api import sqlite_only
-from tests.support.service import TOKEN, clean_environment, trainprobe
+from tests.support.api import postgres_only, sqlite_only
+from tests.support.service import TOKEN, clean_environment, cli, trainprobe
 from tests.support.toys import SOURCE
 
 #: Launched afresh, it hangs after its first save.
@@ -90,19 +90,20 @@ def project(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
-def test_the_whole_loop(team, project, webhook):
-    client, env = team.client, clean_environment(url=team.url, token=TOKEN)
-    first = team.start_worker("--name", "first", output_seconds=0.5)
+@postgres_only
+def test_the_whole_loop(workers, project, webhook):
+    client, env = workers.client, clean_environment(url=workers.url, token=TOKEN)
+    first = workers.start_worker("--name", "first", output_seconds=0.5)
     body = {"url": webhook.url, "label": "chat", "events": ["finished"]}
     checkup = client.wait(client.submit("train.py", tp.Checkup()).id)
     advised = client.report(checkup.id).recipe.command
-    team.http.post("/api/v1/destinations", json=body)
+    workers.http.post("/api/v1/destinations", json=body)
 
-    run_id = trainprobe("launch", "--recipe", checkup.id, "--watch", "-d", env=env).stdout.strip()
+    run_id = cli("launch", "--recipe", checkup.id, "--watch", "-d", env=env).stdout.strip()
     eventually(lambda: client.files(run_id) and client.get(run_id).activity == "step 255", 120)
     for process in first.family():
         process.kill()
-    team.start_worker("--name", "second")
+    workers.start_worker("--name", "second")
     run = client.wait(run_id, 120)
 
     assert (run.state, run.attempt, run.recipe, run.name) == ("succeeded", 2, checkup.id, advised)
@@ -118,40 +119,47 @@ def test_the_whole_loop(team, project, webhook):
     assert eventually(webhook.titles) == [f"{advised} has finished"]
 
 
+@pytest.mark.full
 @sqlite_only
-def test_torchrun_takes_two_slots_and_tracks_into_the_same_run(team, project):
+def test_torchrun_takes_two_slots_and_tracks_into_the_same_run(workers, project):
     write_tree(project, {"ranks.py": RANKS})
-    team.start_worker("--cpu-slots", "2")
+    workers.start_worker("--cpu-slots", "2")
     command = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 ranks.py"
-    run = team.client.wait(team.client.launch(command, gpus=2).id, 180)
+    run = workers.client.wait(workers.client.launch(command, gpus=2).id, 180)
     assert (run.state, run.values, run.params) == ("succeeded", {"ranks": 2}, {"lr": 0.5})
-    assert [file.path for file in team.client.files(run.id)] == ["note.txt"]
-    assert team.client.list(q="max.ranks=2", project="ranks").total == team.client.list().total == 1
+    assert [file.path for file in workers.client.files(run.id)] == ["note.txt"]
+    assert (
+        workers.client.list(q="max.ranks=2", project="ranks").total
+        == workers.client.list().total
+        == 1
+    )
 
 
+@pytest.mark.full
 @sqlite_only
-def test_a_job_saves_when_paused_when_its_worker_stops_and_when_cancelled(team, project):
+def test_a_job_saves_when_paused_when_its_worker_stops_and_when_cancelled(workers, project):
     write_tree(project, {"job.py": SAVES_WHEN_TOLD})
-    client, worker = team.client, team.start_worker(silence_seconds=0.1)
+    client, worker = workers.client, workers.start_worker(silence_seconds=0.1)
     run_id = client.launch(["sh", "-c", "python job.py {output}; true"]).id
 
     def reaches(count):
         eventually(lambda: f"at {count}" in client.logs(run_id))
 
     reaches(0)
-    slot = f"/api/v1/slots/{team.http.get('/api/v1/workers').json()['slots'][0]['key']}"
-    team.http.patch(slot, json={"mode": "paused"})
+    slot = f"/api/v1/slots/{workers.http.get('/api/v1/workers').json()['slots'][0]['key']}"
+    workers.http.patch(slot, json={"mode": "paused"})
     eventually(lambda: client.get(run_id).state == "queued")
-    team.http.patch(slot, json={"mode": "active"})
+    workers.http.patch(slot, json={"mode": "active"})
     reaches(1)
     worker.stop(signal.SIGTERM)
-    team.start_worker()
+    workers.start_worker()
     reaches(2)
     client.cancel(run_id)
     assert client.wait(run_id).state == "cancelled"
     assert client.download(run_id, "count").read_text() == "3"
 
 
+@pytest.mark.full
 @sqlite_only
 def test_a_finished_model_outlives_a_restart_while_the_server_is_away(team, project, tmp_path):
     go = tmp_path / "go"
@@ -184,11 +192,9 @@ def test_a_cancel_lets_a_write_end_and_the_console_masks_secrets(laptop, project
 
 
 @sqlite_only
-def test_full_storage_is_told_and_the_files_follow_when_there_is_room(team, project):
-    team.server.stop()
-    team.backend = team.backend | {"files_gb_per_user": 0.001}
-    team.server, client = team.start_server(), team.client
-    team.start_worker(output_seconds=0.2)
+def test_full_storage_is_told_and_the_files_follow_when_there_is_room(workers, project):
+    workers.server.settings.files_gb_per_user, client = 0.001, workers.client
+    workers.start_worker(output_seconds=0.2)
     writes = ["sh", "-c", "head -c 600000 /dev/urandom > model.pt"]
     first, second = (client.wait(client.launch(writes).id).id for _ in range(2))
     [finding] = client.report(second).findings
@@ -237,6 +243,6 @@ def test_a_probe_starts_from_a_stored_file(laptop, project):
     words = ["python", "-c", f"{save}; torch.save(m.state_dict(), sys.argv[1])", "{output}/m.pt"]
     started = trainprobe("launch", "-d", "--json", "--", *words, env=laptop.env)
     run_id = laptop.client.wait(json.loads(started.stdout)["id"]).id
-    assert "m.pt" in trainprobe("files", run_id, env=laptop.env).stdout
+    assert "m.pt" in cli("files", run_id, env=laptop.env).stdout
     probe = laptop.client.submit("work.py", tp.LrRange(steps=3, checkpoint=f"run:{run_id}/m.pt"))
     assert laptop.client.report(laptop.client.wait(probe.id).id).series["range"]["loss"][0] > 30

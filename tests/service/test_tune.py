@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import trainprobe as tp
 from tests.support import eventually, write_tree
 from tests.support.api import postgres_only
@@ -15,6 +17,7 @@ WAITS = SOURCE.replace("train=train,", "train=train, steps=12,").replace(
 )
 
 
+@pytest.mark.full
 @postgres_only
 def test_no_trial_is_lost_or_counted_twice_when_a_worker_and_the_server_are_killed(team, tmp_path):
     client, gate = team.client, write_tree(tmp_path, {"gate": ""}) / "gate"

@@ -3,11 +3,14 @@ import socket
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support import eventually
 from tests.support.service import Laptop, clean_environment, is_alive, trainprobe
 from tests.support.toys import SOURCE, source_with
 
 
+@pytest.mark.full
 def test_ctrl_c_leaves_no_process_and_hands_the_run_back(tmp_path):
     with Laptop(tmp_path / "home", "--no-example", max_attempts=1) as laptop:
         run_id = laptop.training()
