@@ -56,7 +56,7 @@ def test_a_body_past_the_limit_is_refused_with_or_without_a_length(api):
 
 
 def test_a_bundle_must_match_its_name_and_be_safe(api):
-    good, escaping = archive.pack([("a.py", b"")]), archive.pack([("../a.py", b"")])
+    good, escaping = (archive.pack([(name, b"", False)]) for name in ("a.py", "../a.py"))
     assert "SHA-256" in api.http.put(f"/bundles/{'0' * 64}", content=good).text
     assert (
         "stay inside"

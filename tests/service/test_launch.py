@@ -128,11 +128,8 @@ def test_torchrun_takes_two_slots_and_tracks_into_the_same_run(workers, project)
     run = workers.client.wait(workers.client.launch(command, gpus=2).id, 180)
     assert (run.state, run.values, run.params) == ("succeeded", {"ranks": 2}, {"lr": 0.5})
     assert [file.path for file in workers.client.files(run.id)] == ["note.txt"]
-    assert (
-        workers.client.list(q="max.ranks=2", project="ranks").total
-        == workers.client.list().total
-        == 1
-    )
+    assert workers.client.list(q="max.ranks=2", project="ranks").total == 1
+    assert workers.client.list().total == 1
 
 
 @pytest.mark.full
