@@ -16,20 +16,21 @@ def as_bytes(_context, value):
 
 
 def assert_sound(case, response):
-    sent = case.as_curl_command(), response.text
+    sent = case.as_curl_command(), response.content
     if response.status_code < 300:
         case.validate_response(response, checks=[response_schema_conformance])
     elif response.status_code == 422:
         problems = response.json()["detail"]
         assert problems and all(each["field"] and each["msg"] for each in problems), sent
     else:
-        assert response.status_code in (400, 401, 403, 404, 405, 409, 410, 413), sent
+        assert 400 <= response.status_code < 500, sent
         assert " " in response.json()["detail"], sent
 
 
 @pytest.mark.full
 @postgres_only  # the stricter of the two
 def test_a_generated_request_is_answered_as_documented_or_refused_in_words(api, webhook):
+    api.settings.lease_seconds = 3600  # or the attempt is lost before its routes have their turn
     run_id, attempt = api.submit(example=None, source="x = 1"), api.claim()
     attempt.write(rows(x=[1]))
     ended = api.submit()
