@@ -37,6 +37,7 @@ def own_data_folder(tmp_path_factory, monkeypatch):
 
 def pytest_collection_finish():
     gc.freeze()
+    gc.set_threshold(10_000)  # the frameworks import much more on first use
     gc.enable()
 
 

@@ -1,5 +1,6 @@
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import eventually
@@ -8,6 +9,7 @@ from tests.support.service import TOKEN, Laptop
 from tests.support.toys import source_with
 
 
+@pytest.mark.full
 def test_the_link_from_up_opens_on_an_example(page, tmp_path):
     with Laptop(tmp_path / "home") as laptop:
         page.goto(laptop.link)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn, optim
 
 import trainprobe as tp
-from tests.support.toys import batches, loader, mlp, toy
+from tests.support.toys import batches, loader, mlp, toy, with_own_update
 from trainprobe.caching.digest import digest
 
 RISING = tp.LrRange(start_lr=1e-3, end_lr=1e-1, steps=20)
@@ -93,15 +93,8 @@ def binary_cross_entropy_of_a_nan_leaves_the_device_usable():
 
 
 def a_loss_in_a_reused_buffer_is_read_in_time():
-    workload, buffer = toy(), torch.zeros((), device="cuda")
-
-    def update(model, batch):
-        workload["optimizer"].zero_grad()
-        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
-        workload["optimizer"].step()
-        return buffer.copy_(loss.detach())
-
-    assert len(set(curve(workload | {"loss": None, "update": update}))) == RISING.steps
+    buffer = torch.zeros((), device="cuda")
+    assert len(set(curve(with_own_update(toy(), buffer.copy_)))) == RISING.steps
 
 
 def fp16_follows_full_precision():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import trainprobe as tp
 from tests.support.contract import Contract
-from tests.support.toys import codes, loader, toy
+from tests.support.toys import codes, loader, toy, with_own_update
 from trainprobe.engine.data.loaders import split
 from trainprobe.measure.timing import StepTime
 from trainprobe.probes import batch_search
@@ -143,14 +143,7 @@ def test_trials_that_do_not_fit_are_accumulated():
 
 
 def test_an_update_of_the_users_own_is_judged_by_trials_alone():
-    def update(model, batch):
-        given["optimizer"].zero_grad()
-        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
-        given["optimizer"].step()
-        return loss
-
-    given = workload(loss=None, update=update)
-    report = search(given)
+    report = search(with_own_update(workload()))
     assert report.values["critical_batch_size"] and report.values["trial_noise_scale"] is None
     assert {"no_raw_gradients", "weak_evidence"} <= set(codes(report))
 

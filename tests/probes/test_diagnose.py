@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 
 import trainprobe as tp
 from tests.support.contract import Contract
-from tests.support.toys import batches, codes, loader, mlp, toy
+from tests.support.toys import batches, codes, loader, mlp, toy, with_own_update
 from trainprobe.probes.diagnose.rules import RULES
 
 QUICK = tp.Diagnose(steps=30)
@@ -222,15 +222,7 @@ def test_other_spellings_of_a_bug():
 
 
 def test_a_rule_that_cannot_run_says_so():
-    workload = toy(loss=None)
-
-    def update(model, batch):
-        workload["optimizer"].zero_grad()
-        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
-        workload["optimizer"].step()
-        return loss
-
-    report = tp.run(workload | {"update": update}, QUICK)
+    report = tp.run(with_own_update(toy()), QUICK)
     assert set(codes(report)) == {"rule_skipped"} and "could not run" in report.summary
     assert any("hides its raw gradients" in finding.message for finding in report.findings)
 

@@ -12,7 +12,7 @@ from torch import nn, optim
 from torch.utils.data import DataLoader, IterableDataset
 
 import trainprobe as tp
-from tests.support.toys import batches, codes, loader, mlp, rows, toy
+from tests.support.toys import batches, codes, loader, mlp, rows, toy, with_own_update
 from trainprobe.engine.data.batches import copy_to, count_examples
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.schedules import Schedule
@@ -60,15 +60,7 @@ def test_several_fused_or_compiled_parts_train_as_one():
 
 
 def test_a_users_own_update():
-    workload = toy()
-
-    def update(model, batch):
-        workload["optimizer"].zero_grad()
-        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
-        workload["optimizer"].step()
-        return loss.item()
-
-    assert curve(workload | {"loss": None, "update": update}) == plain_loop(toy())
+    assert curve(with_own_update(toy(), float)) == plain_loop(toy())
 
 
 def test_groups_keep_their_ratio_at_the_zero_start_of_a_warm_up():

@@ -9,7 +9,7 @@ from torch import nn, optim
 
 import trainprobe as tp
 from tests.support.contract import Contract
-from tests.support.toys import batches, codes, loader, mlp, rows, toy
+from tests.support.toys import batches, codes, loader, mlp, rows, toy, with_own_update
 from trainprobe.trials import budget, live
 
 
@@ -67,8 +67,8 @@ def test_batch_norms_statistics_are_not_taken_for_harm_done_by_the_rate(seed):
 
 
 def test_harm_that_no_rate_avoids_gives_no_rate():
-    workload = toy(lambda: nn.Sequential(mlp(), Drifting()), train=loader(count=64), val=batches())
-    assert search(workload).values["lr"] is None
+    keys = {"steps": 1000, "train": loader(count=64), "val": batches()}
+    assert search(toy(lambda: nn.Sequential(mlp(), Drifting()), **keys)).values["lr"] is None
 
 
 def test_a_good_rate_is_kept_exactly():
@@ -248,15 +248,8 @@ def test_warm_up_is_needed_where_only_the_first_gradient_is_huge():
 
 
 def test_a_workload_with_its_own_update_is_searched():
-    workload = toy(steps=600, loss=None, train=batches(count=256))
-
-    def update(model, batch):
-        workload["optimizer"].zero_grad()
-        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
-        workload["optimizer"].step()
-        return loss
-
-    assert 0.01 < search(workload | {"update": update}).values["lr"] < 1
+    workload = with_own_update(toy(steps=600, train=batches(count=256)))
+    assert 0.01 < search(workload).values["lr"] < 1
 
 
 def test_the_deciding_trials_have_the_first_chart_and_each_length_has_its_curves():

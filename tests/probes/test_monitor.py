@@ -190,6 +190,7 @@ torch.distributed.destroy_process_group()
 """
 
 
+@pytest.mark.full
 def test_one_of_two_ranks_watches_sharded_weights(tmp_path):
     commands = ([sys.executable, "-c", SHARDED, rank, tmp_path / "store"] for rank in "01")
     ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]

@@ -40,6 +40,7 @@ def test_a_slot_waits_while_its_gpu_is_used_outside_the_queue(workers):
     assert workers.client.logs(run_id) == "GPU-1abc\n"
 
 
+@pytest.mark.full
 def test_a_paused_slot_hands_its_run_back_and_a_draining_one_finishes_it(workers):
     workers.start_worker("--name", "node")
     environment = clean_environment(url=workers.url, token=TOKEN)
@@ -84,6 +85,7 @@ def test_a_worker_checks_its_gpus_and_its_interpreter_at_start(workers):
         assert done.returncode == 1 and words in done.stderr
 
 
+@pytest.mark.full
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can start jobs as another user")
 def test_a_job_of_another_user_and_interpreter_cannot_read_the_supervisors_token(workers):
     python = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"

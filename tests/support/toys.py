@@ -65,6 +65,18 @@ def toy(make_model=mlp, make_optimizer=optim.Adam, **keys):
     } | keys
 
 
+def with_own_update(workload, returned=lambda loss: loss):
+    """The same training, as an `update` that takes the optimizer's step itself."""
+
+    def update(model, batch):
+        workload["optimizer"].zero_grad()
+        (loss := F.cross_entropy(model(batch[0]), batch[1])).backward()
+        workload["optimizer"].step()
+        return returned(loss.detach())
+
+    return workload | {"loss": None, "update": update}
+
+
 class ToldTheTime:
     """As timm's are: with no torch base class, and a method for each unit of time."""
 
