@@ -8,8 +8,8 @@ import typer
 from trainprobe_cli.service import load_settings
 
 if TYPE_CHECKING:
-    from trainprobe_server.store.database import Database
-    from trainprobe_server.store.file_store import FileStore
+    from trainprobe_server.store.db.database import Database
+    from trainprobe_server.store.files.file_store import FileStore
 
 commands = typer.Typer()
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="A zip file.")]
@@ -48,7 +48,7 @@ def restore(file: Archive) -> None:
 
 def _file_store() -> "FileStore":
     from trainprobe_server.settings import ServerSettings
-    from trainprobe_server.store.file_store import FileStore
+    from trainprobe_server.store.files.file_store import FileStore
 
     return FileStore(load_settings(ServerSettings).files)
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from trainprobe_server.errors import Forbidden, Unauthenticated
 from trainprobe_server.services import Shared
-from trainprobe_server.store import accounts
+from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Token
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]

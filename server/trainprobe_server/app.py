@@ -11,7 +11,6 @@ from starlette.routing import BaseRoute
 
 from trainprobe import __version__
 from trainprobe_server import assets, operations, pages, problems
-from trainprobe_server.alerting import deliver_alerts
 from trainprobe_server.api import (
     alerts,
     bundles,
@@ -29,12 +28,13 @@ from trainprobe_server.api import (
     work,
     workers,
 )
-from trainprobe_server.conductor import conduct_studies
+from trainprobe_server.background.alerting import deliver_alerts
+from trainprobe_server.background.conductor import conduct_studies
+from trainprobe_server.background.sweeper import discard, sweep
 from trainprobe_server.guard import RequestGuard
 from trainprobe_server.mlflow import artifacts, tracking, unsupported
 from trainprobe_server.observing import Observer
 from trainprobe_server.services import Services
-from trainprobe_server.sweeper import discard, sweep
 
 
 def create_app(services: Services) -> FastAPI:

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe_server.errors import StartupError
-from trainprobe_server.store import accounts
+from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Token, User
 
 _SHORTEST_TOKEN = 8

@@ -9,10 +9,10 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
-from trainprobe_server.store import accounts
-from trainprobe_server.store.database import Database
+from trainprobe_server.store.accounts import accounts
+from trainprobe_server.store.db.database import Database
 from trainprobe_server.store.models import Run
-from trainprobe_server.store.replay import Message
+from trainprobe_server.store.series.replay import Message
 
 _POLL_SECONDS = 0.2
 # A reader this far behind goes back to the database, and holds no more memory.

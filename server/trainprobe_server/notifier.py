@@ -5,8 +5,8 @@ import threading
 
 from trainprobe_common import broker
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import slots
-from trainprobe_server.store.database import Database
+from trainprobe_server.store.db.database import Database
+from trainprobe_server.store.queue import slots
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from trainprobe_common import broker
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Shared
-from trainprobe_server.store import slots
-from trainprobe_server.store.database import Database, Now
+from trainprobe_server.store.db.database import Database, Now
 from trainprobe_server.store.models import Run
+from trainprobe_server.store.queue import slots
 
 router = APIRouter(tags=["operations"])
 

@@ -14,7 +14,7 @@ from trainprobe.errors import suggest
 from trainprobe.options import PROBES
 from trainprobe.options.base import most_telling
 from trainprobe_server.errors import Invalid, Refusal, Unauthenticated
-from trainprobe_server.store.space import is_disk_full
+from trainprobe_server.store.db.space import is_disk_full
 
 log = logging.getLogger(__name__)
 

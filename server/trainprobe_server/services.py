@@ -8,8 +8,8 @@ from fastapi import Depends, Request
 from trainprobe_server.broadcaster import Broadcaster
 from trainprobe_server.notifier import Notifier
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store.database import Database
-from trainprobe_server.store.file_store import FileStore
+from trainprobe_server.store.db.database import Database
+from trainprobe_server.store.files.file_store import FileStore
 from trainprobe_server.throttle import Throttle
 
 

@@ -17,8 +17,8 @@ from trainprobe_server.app import create_app
 from trainprobe_server.errors import Conflict, StartupError
 from trainprobe_server.services import Services
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import schema
-from trainprobe_server.store.database import Database
+from trainprobe_server.store.db import schema
+from trainprobe_server.store.db.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from trainprobe_server.api.sessions import link_path
 from trainprobe_server.errors import StartupError
 from trainprobe_server.services import Services
 from trainprobe_server.settings import ServerSettings
-from trainprobe_server.store import accounts, submitting
+from trainprobe_server.store.accounts import accounts
+from trainprobe_server.store.jobs import submitting
 from trainprobe_server.store.models import Run
 from trainprobe_worker import pool
 from trainprobe_worker.settings import WorkerSettings

@@ -11,7 +11,7 @@ import pytest
 from tests.support.tracking import series
 from trainprobe_common.errors import Unreachable
 from trainprobe_common.schemas import new_run_id
-from trainprobe_server.store import compaction
+from trainprobe_server.store.runs import compaction
 
 ACTIONS = {"start": 3, "log": 8, "send": 3, "lose an answer": 1, "die": 2, "end": 2, "sync": 1}
 

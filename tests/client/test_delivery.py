@@ -14,7 +14,7 @@ from trainprobe.reporting.events import Rows
 from trainprobe_client.sending import spool
 from trainprobe_common.errors import Unreachable
 from trainprobe_server.store import backup
-from trainprobe_server.store.database import Database
+from trainprobe_server.store.db.database import Database
 
 pytestmark = sqlite_only
 

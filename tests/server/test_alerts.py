@@ -113,7 +113,7 @@ def test_a_destination_hears_only_its_user_and_its_events(make_api, webhook):
 @sqlite_only
 @pytest.mark.parametrize(("later", "is_stopped"), [("NaN", True), (0.5, False)])
 def test_a_run_is_stopped_only_if_it_stays_diverged(api, webhook, monkeypatch, later, is_stopped):
-    monkeypatch.setattr("trainprobe_server.store.metrics._LAG_SECONDS", 0)
+    monkeypatch.setattr("trainprobe_server.store.runs.metrics._LAG_SECONDS", 0)
     send_to(api, webhook.url, events=["diverged"])
     run_id, attempt = api.launch(name="gpt", stop_on_divergence=True), api.claim()
     assert not attempt.write(losses(2, 1, "NaN")).json()["cancel"]

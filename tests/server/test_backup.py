@@ -9,8 +9,9 @@ from tests.support import ROOT
 from tests.support.api import Api, rows, sqlite_only
 from tests.support.service import COMMAND, clean_environment, trainprobe
 from trainprobe_server.errors import StartupError
-from trainprobe_server.store import backup, schema
-from trainprobe_server.store.database import Database
+from trainprobe_server.store import backup
+from trainprobe_server.store.db import schema
+from trainprobe_server.store.db.database import Database
 
 STORED = sorted((ROOT / "tests/stored").glob("format-*"))
 

@@ -18,8 +18,8 @@ from trainprobe_common import limits
 from trainprobe_common.limits import PIECE_BYTES
 from trainprobe_common.stored_files import check_name, join_pieces, split_pieces
 from trainprobe_server.store import backup
-from trainprobe_server.store.database import Database
-from trainprobe_server.store.file_store import FileStore
+from trainprobe_server.store.db.database import Database
+from trainprobe_server.store.files.file_store import FileStore
 
 LARGE = random.Random(0).randbytes(2 * PIECE_BYTES + 5)
 

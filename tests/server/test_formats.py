@@ -16,8 +16,8 @@ from tests.support.api import Api, sqlite_only
 from tests.support.service import TOKEN, clean_environment
 from tests.support.tracking import series
 from trainprobe_server.store import backup
-from trainprobe_server.store.database import Database
-from trainprobe_server.store.file_store import FileStore
+from trainprobe_server.store.db.database import Database
+from trainprobe_server.store.files.file_store import FileStore
 
 STORED = sorted((ROOT / "tests/stored").glob("format-*"))
 LAST_RELEASE = "5b31c51"

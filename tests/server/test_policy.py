@@ -4,7 +4,7 @@ import re
 
 from tests.support.api import bearer, sqlite_only
 from trainprobe_server import assets, pages
-from trainprobe_server.store import accounts
+from trainprobe_server.store.accounts import accounts
 
 ANYONE = {"nobody", "viewer", "member", "admin", "worker"}
 READERS, WRITERS = {"viewer", "member", "admin"}, {"member", "admin"}

@@ -4,7 +4,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from trainprobe_server.errors import StartupError
-from trainprobe_server.store import schema
+from trainprobe_server.store.db import schema
 from trainprobe_server.store.models import Base
 
 

@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 
 from tests.support.api import rows, sqlite_only
 from trainprobe import Report
-from trainprobe_server.store import blocks, smoothing
 from trainprobe_server.store.models import Chunk
+from trainprobe_server.store.series import blocks, smoothing
 
 
 def test_the_stream_and_the_report_agree_across_chunks(api):

@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from trainprobe_common import team
 from trainprobe_server.access import Admin, Viewer
-from trainprobe_server.alerting import service_at
+from trainprobe_server.background.alerting import service_at
 from trainprobe_server.errors import Invalid, NotFound
 from trainprobe_server.services import Shared
-from trainprobe_server.store import alerts
+from trainprobe_server.store.accounts import alerts
 from trainprobe_server.store.models import Alert, Destination, User
 
 router = APIRouter(prefix="/destinations", tags=["alerts"])

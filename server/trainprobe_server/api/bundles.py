@@ -10,7 +10,7 @@ from trainprobe_common.schemas import Digest
 from trainprobe_server.access import Member, Viewer, ViewerOrWorker
 from trainprobe_server.errors import Conflict, Invalid, NotFound
 from trainprobe_server.services import Services, Shared
-from trainprobe_server.store import bundles
+from trainprobe_server.store.files import bundles
 
 router = APIRouter(prefix="/bundles/{digest}", tags=["code"])
 _ZIP = {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}

@@ -13,10 +13,10 @@ from trainprobe_server.access import Viewer
 from trainprobe_server.api.results import Buckets, Smoothing
 from trainprobe_server.api.streaming import streamed
 from trainprobe_server.services import Shared
-from trainprobe_server.store import reports
 from trainprobe_server.store.models import Run, Series
-from trainprobe_server.store.overview import Thinning
-from trainprobe_server.store.stitching import series_of, shown_attempts
+from trainprobe_server.store.runs import reports
+from trainprobe_server.store.series.overview import Thinning
+from trainprobe_server.store.series.stitching import series_of, shown_attempts
 
 router = APIRouter(tags=["results"])
 _MOST_RUNS, _MOST_METRICS = 200, 100

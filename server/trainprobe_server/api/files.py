@@ -25,8 +25,9 @@ from trainprobe_common.stored_files import (
 from trainprobe_server.access import Bearer, Roles, ViewerOrWorker, authenticate
 from trainprobe_server.errors import Invalid, NotFound, TooLarge
 from trainprobe_server.services import Shared
-from trainprobe_server.store import files, leases, pieces, runs
+from trainprobe_server.store.files import files, pieces
 from trainprobe_server.store.models import Piece, Run
+from trainprobe_server.store.runs import leases, runs
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["files"])
 _OCTETS = "application/octet-stream"

@@ -7,7 +7,7 @@ from trainprobe_common.schemas import RunId
 from trainprobe_server.access import Member
 from trainprobe_server.api.quick_json import QuickJsonRoute
 from trainprobe_server.services import Shared
-from trainprobe_server.store import imports
+from trainprobe_server.store.tracking import imports
 
 router = APIRouter(prefix="/imports", tags=["reporting"], route_class=QuickJsonRoute)
 

@@ -10,8 +10,9 @@ from trainprobe_common.schemas import ENDED
 from trainprobe_server.access import Admin, Viewer
 from trainprobe_server.errors import Forbidden, NotFound
 from trainprobe_server.services import Shared
-from trainprobe_server.store import accounts, lifecycle
+from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Run, Token, User
+from trainprobe_server.store.runs import lifecycle
 
 router = APIRouter(tags=["access"])
 

@@ -9,7 +9,8 @@ from fastapi import Depends, Header
 from trainprobe_common.schemas import Name, Request, Run
 from trainprobe_server.access import Member
 from trainprobe_server.services import Shared
-from trainprobe_server.store import runs, submitting
+from trainprobe_server.store.jobs import submitting
+from trainprobe_server.store.runs import runs
 
 
 @dataclass

@@ -18,9 +18,11 @@ from trainprobe_server.api.runs import with_queue_place
 from trainprobe_server.api.streaming import streamed
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Services, Shared
-from trainprobe_server.store import export, models, reports, runs
-from trainprobe_server.store.overview import Thinning, Window
-from trainprobe_server.store.stitching import series_of, shown_attempts
+from trainprobe_server.store import models
+from trainprobe_server.store.runs import reports, runs
+from trainprobe_server.store.series.overview import Thinning, Window
+from trainprobe_server.store.series.stitching import series_of, shown_attempts
+from trainprobe_server.store.table import export
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
 Buckets = Annotated[int, Query(ge=1, le=5000, description="Each keeps its extremes and a NaN.")]

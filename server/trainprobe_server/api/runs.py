@@ -12,19 +12,12 @@ from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.queueing import Queueing
 from trainprobe_server.api.quick_json import as_response
 from trainprobe_server.services import Shared
-from trainprobe_server.store import (
-    deleting,
-    editing,
-    launching,
-    lifecycle,
-    models,
-    pieces,
-    queue,
-    runs,
-    search,
-    submitting,
-    trials,
-)
+from trainprobe_server.store import models
+from trainprobe_server.store.files import pieces
+from trainprobe_server.store.jobs import launching, submitting
+from trainprobe_server.store.queue import queue
+from trainprobe_server.store.runs import deleting, editing, lifecycle, runs, trials
+from trainprobe_server.store.table import search
 
 router = APIRouter(tags=["runs"])
 

@@ -7,7 +7,7 @@ from sqlalchemy import delete
 from trainprobe_server.access import Viewer, cookie_name
 from trainprobe_server.errors import Unauthenticated
 from trainprobe_server.services import Shared
-from trainprobe_server.store import accounts
+from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Token
 
 router = APIRouter(tags=["access"])

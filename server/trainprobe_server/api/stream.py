@@ -13,8 +13,9 @@ from starlette.concurrency import run_in_threadpool
 from trainprobe_common.schemas import ENDED
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Services, Shared
-from trainprobe_server.store import replay, runs
 from trainprobe_server.store.models import Run
+from trainprobe_server.store.runs import runs
+from trainprobe_server.store.series import replay
 
 router = APIRouter(tags=["results"])
 

@@ -7,7 +7,9 @@ from trainprobe_common.studies import CommandStudy, Continuation
 from trainprobe_server.access import Member
 from trainprobe_server.api.queueing import Queueing
 from trainprobe_server.services import Shared
-from trainprobe_server.store import launching, runs, studies
+from trainprobe_server.store.jobs import launching
+from trainprobe_server.store.runs import runs
+from trainprobe_server.store.studies import studies
 
 router = APIRouter(tags=["runs"])
 

@@ -11,7 +11,8 @@ from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.streaming import streamed
 from trainprobe_server.errors import Forbidden, NotFound, TooMany
 from trainprobe_server.services import Shared
-from trainprobe_server.store import export, groups, models, search
+from trainprobe_server.store import models
+from trainprobe_server.store.table import export, groups, search
 
 router = APIRouter(tags=["runs"])
 _MOST_VIEWS = 1000

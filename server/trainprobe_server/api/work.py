@@ -16,7 +16,10 @@ from trainprobe_common.protocol import (
 from trainprobe_server.access import AttemptSecret, Member, Worker
 from trainprobe_server.api.quick_json import QuickJsonRoute, as_response
 from trainprobe_server.services import Shared
-from trainprobe_server.store import attempts, dispatch, leases, segments
+from trainprobe_server.store.jobs import attempts
+from trainprobe_server.store.queue import dispatch
+from trainprobe_server.store.runs import leases
+from trainprobe_server.store.tracking import segments
 
 router = APIRouter(tags=["reporting"], route_class=QuickJsonRoute)
 Number = Annotated[int, Path(ge=1, lt=2**31)]

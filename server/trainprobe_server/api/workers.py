@@ -9,8 +9,9 @@ from trainprobe_common.team import SlotChanges, SlotStatus, Workers
 from trainprobe_server.access import Admin, Viewer
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Shared
-from trainprobe_server.store import queue, runs, slots
 from trainprobe_server.store.models import Slot
+from trainprobe_server.store.queue import queue, slots
+from trainprobe_server.store.runs import runs
 
 router = APIRouter(tags=["workers"])
 _LONGEST_QUEUE_SHOWN = 100

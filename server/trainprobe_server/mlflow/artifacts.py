@@ -17,8 +17,9 @@ from trainprobe_server.guard import MLFLOW_FILES
 from trainprobe_server.mlflow import writing
 from trainprobe_server.mlflow.routing import MlflowRoute, answer
 from trainprobe_server.services import Shared
-from trainprobe_server.store import files, pieces, runs
+from trainprobe_server.store.files import files, pieces
 from trainprobe_server.store.models import Run
+from trainprobe_server.store.runs import runs
 
 router = APIRouter(prefix=MLFLOW_FILES, route_class=MlflowRoute, include_in_schema=False)
 

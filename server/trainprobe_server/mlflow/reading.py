@@ -12,9 +12,11 @@ from sqlalchemy.orm import Session, selectinload
 
 from trainprobe_common import mlflow
 from trainprobe_server.mlflow import experiments
-from trainprobe_server.store import blocks, mlflow_tags, params, series
-from trainprobe_server.store.blocks import Block
 from trainprobe_server.store.models import Metric, Run, Series
+from trainprobe_server.store.runs import params
+from trainprobe_server.store.series import blocks, series
+from trainprobe_server.store.series.blocks import Block
+from trainprobe_server.store.tracking import mlflow_tags
 
 Json = dict[str, Any]
 _STATUSES: dict[str, str] = {state: status for status, state in mlflow.ENDINGS.items()}

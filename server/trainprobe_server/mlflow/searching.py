@@ -13,8 +13,10 @@ from trainprobe_common.schemas import TRAINING
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import experiments, reading
 from trainprobe_server.mlflow.messages import Search, SearchRuns
-from trainprobe_server.store import columns, mlflow_tags, params, query
 from trainprobe_server.store.models import Run, Tag
+from trainprobe_server.store.runs import params
+from trainprobe_server.store.table import columns, query
+from trainprobe_server.store.tracking import mlflow_tags
 
 _FIELD = r"""(?:(?P<kind>\w+)\.)? (?P<key>`[^`]+`|"[^"]+"|[\w./-]+)"""
 _COMPARISON = re.compile(

@@ -15,8 +15,9 @@ from trainprobe_server.mlflow import experiments, messages, reading, searching, 
 from trainprobe_server.mlflow.messages import LogBatch
 from trainprobe_server.mlflow.routing import MlflowRoute, answer, page
 from trainprobe_server.services import Services, Shared
-from trainprobe_server.store import metrics, mlflow_tags, runs
 from trainprobe_server.store.models import Run
+from trainprobe_server.store.runs import metrics, runs
+from trainprobe_server.store.tracking import mlflow_tags
 
 router = APIRouter(prefix="/api/2.0/mlflow", route_class=MlflowRoute, include_in_schema=False)
 

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple, NoReturn
 
 from pydantic_core import to_json
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from trainprobe.redaction import redact
@@ -16,33 +16,27 @@ from trainprobe_common.schemas import Metrics, as_name, new_run_id
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import experiments
 from trainprobe_server.mlflow.messages import CreateRun, LogBatch, Pair, Point, UpdateRun
-from trainprobe_server.store import (
+from trainprobe_server.store.models import Attempt, Run, User
+from trainprobe_server.store.runs import (
     compaction,
     journal,
     leases,
     lifecycle,
     metrics,
-    mlflow_tags,
     params,
     runs,
 )
-from trainprobe_server.store.database import Now
-from trainprobe_server.store.models import Attempt, RecentWrite, Run, User
+from trainprobe_server.store.tracking import mlflow_tags, retries
 
 #: A segment's `claim_id` begins with this.
 _OURS = "mlflow:"
-# The client's seven retries, each with a time-out of two minutes, are over well before this.
-_RETRY_SECONDS = 3600
-
-# Built once, since every write runs them.
+# Built once, since every write runs it.
 _LATEST = (
     select(Attempt)
     .where(Attempt.run_id == bindparam("run"), Attempt.claim_id.startswith(_OURS))
     .order_by(Attempt.number.desc())
     .limit(1)
 )
-_SEEN = select(RecentWrite.digest).filter_by(digest=bindparam("digest"))
-_REMEMBER = insert(RecentWrite)
 
 
 class Sender(NamedTuple):
@@ -125,20 +119,14 @@ def log(session: Session, run: Run, batch: LogBatch) -> journal.Appended:
     if not batch.metrics or run.cancel_requested:
         return journal.Appended()
     segment = segment or _refuse_unstarted(run)
-    event, connection = _as_event(batch.metrics), session.connection()
-    key = {"digest": _digest([run.id, event])}
-    if connection.scalar(_SEEN, key):
+    event = _as_event(batch.metrics)
+    if retries.is_retry(session, _digest([run.id, event])):
         return journal.Appended()
-    connection.execute(_REMEMBER, key)
     with session.no_autoflush:
         appended = journal.append(session, run, segment.number, [event])
     (metrics.refresh_if_due if segment.outcome is None else metrics.refresh)(session, run)
     compaction.compact_if_due(session, run)
     return appended
-
-
-def forget_old_writes(session: Session) -> None:
-    session.execute(delete(RecentWrite).where(RecentWrite.received_at < Now() - _RETRY_SECONDS))
 
 
 def _begin(session: Session, run: Run, claim: str, began: float) -> None:

@@ -31,8 +31,8 @@ import trainprobe_migrations as migrations
 from trainprobe import __version__
 from trainprobe_common.files import draft_of
 from trainprobe_server.errors import StartupError
-from trainprobe_server.store.database import Database, Now
-from trainprobe_server.store.file_store import FileStore
+from trainprobe_server.store.db.database import Database, Now
+from trainprobe_server.store.files.file_store import FileStore
 from trainprobe_server.store.models import Piece
 
 _MANIFEST = "manifest.json"

@@ -1,4 +1,4 @@
-// Smoothing, as `trainprobe_server.store.smoothing` does it.
+// Smoothing, as `trainprobe_server.store.series.smoothing` does it.
 
 /** It carries on from those that are `known`, for points that have arrived since. */
 export function runningAverage(values, decay, known = []) {

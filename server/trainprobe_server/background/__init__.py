@@ -1,0 +1,1 @@
+"""The threads that work by the clock: leases and leftovers, alerts, and studies."""

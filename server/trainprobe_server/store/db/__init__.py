@@ -1,0 +1,1 @@
+"""Connections, the schema's version, and room on the disk."""

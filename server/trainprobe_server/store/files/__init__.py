@@ -1,0 +1,1 @@
+"""A run's files, and the code that was uploaded for it."""

@@ -1,0 +1,1 @@
+"""Queueing a job, and taking in what its attempts write."""

@@ -1,0 +1,95 @@
+"""What a running attempt writes."""
+
+import time
+
+from sqlalchemy.orm import Session
+
+from trainprobe_common import limits
+from trainprobe_common.protocol import BatchEvent, ChildBatch, EventBatch, Receipt, Restart
+from trainprobe_common.schemas import Console, JobEvent
+from trainprobe_server.errors import Conflict, Invalid, TooLarge
+from trainprobe_server.settings import ServerSettings
+from trainprobe_server.store.models import Attempt, Run, Slot
+from trainprobe_server.store.queue import slots
+from trainprobe_server.store.runs import compaction, journal, leases, lifecycle, metrics
+from trainprobe_server.store.series import abandoning
+from trainprobe_server.store.tracking import children, segments
+
+
+def heartbeat(
+    session: Session, run: Run, attempt: Attempt, at: float | None, settings: ServerSettings
+) -> None:
+    if run.external:
+        segments.note_activity(run, attempt, at)
+    _keep_alive(session, run, attempt, settings)
+    metrics.refresh_if_due(session, run)
+
+
+def write(
+    session: Session, run: Run, attempt: Attempt, batch: EventBatch, settings: ServerSettings
+) -> journal.Appended:
+    if batch.sequence <= attempt.sequence:
+        return journal.Appended()
+    if run.external:
+        segments.note_batch(run, attempt, batch)
+    _keep_alive(session, run, attempt, settings)
+    if (first := batch.sequence - batch.spans + 1) != attempt.sequence + 1:
+        raise Conflict(f"Batch {first} is out of turn: send {attempt.sequence + 1} next.")
+    attempt.sequence = batch.sequence
+    attempt.console_characters += sum(len(e.text) for e in batch.events if isinstance(e, Console))
+    if attempt.console_characters > limits.CONSOLE_CHARACTERS:
+        raise TooLarge(f"An attempt may print {limits.CONSOLE_CHARACTERS:,} characters.")
+    appended = _append(session, run, attempt, batch.events)
+    if batch.end:
+        if run.external and run.attempt > 1:  # a segment that this one took over from
+            leases.expire_overdue(session, settings, run.id)
+        if attempt.slot_key:  # it has made no claim while it was busy
+            slots.keep_online(session.get_one(Slot, attempt.slot_key))
+        if not run.external and batch.seconds is not None:  # its end may have waited long
+            attempt.active_at = min(time.time(), attempt.started_at + batch.seconds)
+        lifecycle.finish(session, run, attempt, batch.end)
+    elif attempt.outcome is None:
+        metrics.refresh_if_due(session, run)
+    else:  # these points come late, and must not pass for the latest
+        metrics.refresh(session, run)
+    compaction.compact_if_due(session, run)
+    return appended
+
+
+def receipt(session: Session, run: Run, attempt: Attempt) -> Receipt:
+    keys = filter(None, [attempt.slot_key, *attempt.other_slot_keys])
+    return Receipt(
+        sequence=attempt.sequence,
+        cancel=run.cancel_requested,
+        release=any(session.get_one(Slot, key).mode == "paused" for key in keys),
+    )
+
+
+def _append(
+    session: Session, run: Run, attempt: Attempt, events: list[BatchEvent]
+) -> journal.Appended:
+    """Gives what came after the last restart. A stream reads the rest from the database."""
+    own: list[JobEvent] = []
+    for event in events:
+        if not isinstance(event, ChildBatch | Restart):
+            own.append(event)
+        elif run.kind != "command":
+            raise Invalid("events", f"Only a launched job may send a `{event.type}` event")
+        elif isinstance(event, ChildBatch):
+            children.write(session, run, event)
+        else:
+            journal.append(session, run, attempt.number, own)
+            compaction.compact(session, run)
+            abandoning.note_restart(session, attempt)
+            own, run.summarised_at = [], 0
+    with session.no_autoflush:
+        return journal.append(session, run, attempt.number, own)
+
+
+def _keep_alive(session: Session, run: Run, attempt: Attempt, settings: ServerSettings) -> None:
+    if run.external and attempt.outcome == "lost":
+        lifecycle.revive(session, run, attempt)
+    # What a dead process left may still be sent for it.
+    if attempt.outcome is not None and not (run.external and attempt.outcome == "released"):
+        raise Conflict(f"Attempt {attempt.number} is over ({attempt.outcome}). Stop its job.")
+    leases.renew(attempt, settings)

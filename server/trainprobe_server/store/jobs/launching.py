@@ -1,0 +1,73 @@
+"""Queueing a command, or a study of one."""
+
+import shlex
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from trainprobe.redaction import redact_arguments
+from trainprobe_common import limits
+from trainprobe_common.schemas import Code, Launch
+from trainprobe_common.studies import CommandStudy
+from trainprobe_server.errors import Forbidden, Invalid
+from trainprobe_server.store.jobs import submitting
+from trainprobe_server.store.models import Run, User
+from trainprobe_server.store.runs import lifecycle, reports, runs, secrets
+from trainprobe_server.store.studies import studies
+
+_OPTIONS = {"gpus", "watch", "stop_on_divergence"}
+
+
+def launch(session: Session, owner: User, request: Launch, key: str | None) -> Run:
+    inherited = _as_before(runs.get(session, request.repeat), owner) if request.repeat else {}
+    if request.recipe:
+        inherited |= _as_advised(session, runs.get(session, request.recipe), request)
+    given = {name: value for name, value in request if name in request.model_fields_set}
+    request = Launch(**inherited | {k: v for k, v in given.items() if v not in (None, [])})
+    checkup = runs.get(session, request.recipe) if request.recipe else None
+    own_words = secrets.words_of(checkup) if checkup and checkup.owner_id == owner.id else []
+    request.command = secrets.restored(request.command, own_words, "command")
+
+    run, shown = _new_job(session, owner, request, key), redact_arguments(request.command)
+    run.kind = run.probe_kind = "command"
+    run.probe = {"kind": "command", "command": shown} | request.model_dump(include=_OPTIONS)
+    run.command, run.slots, run.recipe = request.command, request.gpus, request.recipe
+    run.params, run.seed = {}, 0
+    lifecycle.enqueue(session, run)
+    return run
+
+
+def tune(session: Session, owner: User, request: CommandStudy, key: str | None) -> Run:
+    studies.of_command(session, run := _new_job(session, owner, request, key), request)
+    return run
+
+
+def _new_job(session: Session, owner: User, request: Launch | CommandStudy, key: str | None) -> Run:
+    if request.bundle:
+        submitting.uploaded(session, request.bundle)
+    name = " ".join(shlex.join(redact_arguments(request.command)).split())[: limits.NAME_CHARACTERS]
+    return submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
+
+
+def _as_before(run: Run, user: User) -> dict[str, Any]:
+    if run.kind != "command":
+        raise Invalid("repeat", "That run was not launched, so it has no command")
+    if run.command != run.probe["command"] and run.owner_id != user.id:
+        raise Forbidden(f"That command holds a secret of {run.owner.name}'s. Launch your own.")
+    same = {name: getattr(run, name) for name in ("name", "command", "recipe", "parent")}
+    return _setting_of(run) | same | {name: run.probe[name] for name in _OPTIONS}
+
+
+def _as_advised(session: Session, checkup: Run, request: Launch) -> dict[str, Any]:
+    recipe = reports.head_of(session, checkup).recipe
+    if not (request.command or (recipe and recipe.command)):
+        cause = "advises no command" if recipe else "has no recipe"
+        raise Invalid("recipe", f"That run {cause}. Check up a script, or give the command too")
+    # A probe's limits of time and memory are not the real run's.
+    setting = _setting_of(checkup) | {"time_limit": None, "memory_limit": None}
+    return setting | {"command": (recipe and recipe.command) or [], "parent": checkup.id}
+
+
+def _setting_of(run: Run) -> dict[str, Any]:
+    labels = {"project": run.project, "tags": [tag.name for tag in run.tags]}
+    return dict(runs.terms_of(run)) | labels | {"bundle": (run.code or {}).get("bundle")}

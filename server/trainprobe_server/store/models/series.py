@@ -1,0 +1,65 @@
+"""The points of a run's series."""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from trainprobe_server.store.models.base import CURSOR, Base, Json, part_of_run
+
+
+class Series(Base):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("run_id", "attempt", "name"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
+    attempt: Mapped[int]
+    name: Mapped[str]
+    #: Each column's name, to `number` or `text`.
+    columns: Mapped[Json]
+    stage: Mapped[str] = mapped_column(default="")
+    #: These three leave out the rows that are pending. The steps are those since the last restart.
+    length: Mapped[int] = mapped_column(BigInteger)
+    least_step: Mapped[float | None]
+    greatest_step: Mapped[float | None]
+    #: What is added to its relative steps, if it has had any.
+    step_offset: Mapped[float | None]
+    #: For each restart of its attempt: its number, the length, the min and max step, and
+    #: whether the steps were not relative.
+    stretches: Mapped[list[list[Any]]] = mapped_column(JSON, default=list)
+    #: Pairs of a row and a step: the rows before that one (all, for null) from that step on.
+    abandoned: Mapped[list[list[Any]]] = mapped_column(JSON, default=list)
+
+
+class Chunk(Base):
+    """Consecutive rows of a series, by column. `outline` holds its minima and maxima."""
+
+    __tablename__ = "chunks"
+
+    series_id: Mapped[int] = mapped_column(
+        ForeignKey("series.id", ondelete="CASCADE"), primary_key=True
+    )
+    number: Mapped[int] = mapped_column(primary_key=True)
+    outline: Mapped[bytes]
+    data: Mapped[bytes]
+
+
+class Pending(Base):
+    """Rows of many series that are not in chunks yet. `cursor` is that of its last event."""
+
+    __tablename__ = "pending"
+
+    run_id: Mapped[str] = part_of_run()
+    cursor: Mapped[int] = mapped_column(CURSOR, primary_key=True)
+    data: Mapped[bytes]
+
+
+class Placement(Base):
+    """Where one compaction put the rows of each event, so that the stream can be replayed."""
+
+    __tablename__ = "placements"
+
+    run_id: Mapped[str] = part_of_run()
+    cursor: Mapped[int] = mapped_column(CURSOR, primary_key=True)
+    data: Mapped[bytes]

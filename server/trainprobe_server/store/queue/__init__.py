@@ -1,0 +1,1 @@
+"""The workers' slots, and which run each takes next."""

@@ -1,0 +1,129 @@
+"""Each run's numbered events. The caller holds the run's row, so numbers have no gaps."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pydantic_core import PydanticSerializationError
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from trainprobe.redaction import redact
+from trainprobe.reporting import events
+from trainprobe_common import limits
+from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateChanged, TrialEnded
+from trainprobe_server.errors import Invalid, TooLarge
+from trainprobe_server.store.accounts import alerts
+from trainprobe_server.store.models import Event, Run
+from trainprobe_server.store.runs import params, trials
+from trainprobe_server.store.series import pending, replay
+from trainprobe_server.store.series.ingest import Arrivals, is_metric
+from trainprobe_server.store.series.metric_names import is_main
+
+_HEADLINE_VALUES = 40
+_ADD = insert(Event)
+
+
+@dataclass
+class Appended:
+    """What one call added, for streams that would otherwise read it back."""
+
+    cursors: range = range(0)
+    others: list[tuple[int, str, str]] = field(default_factory=list)
+    points: Arrivals = field(default_factory=Arrivals)
+
+    def messages(self) -> list[replay.Message]:
+        rows = replay.from_pending(self.points.records, self.points.names, self.cursors)
+        return sorted([*rows, *((cursor, payload) for cursor, _, payload in self.others)])
+
+
+def append(
+    session: Session, run: Run, attempt: int, batch: Iterable[JobEvent | StateChanged]
+) -> Appended:
+    added, cursor = Appended(), run.cursor
+    counts = run.carries_on or attempt == run.attempt
+    for event in batch:
+        if isinstance(event, events.Rows | Metrics):
+            cursor = added.points.add(event, cursor)
+        elif isinstance(event, Config):
+            run.params, run.environment = (
+                run.params | redact(event.params),
+                redact(event.environment),
+            )
+            run.project = run.project or event.project
+            params.index(session, run)
+        elif isinstance(event, TrialEnded):
+            trials.note_reported(session, run, event.outcome)
+        else:
+            cursor += 1
+            added.others.append((cursor, event.type, _as_json(event)))
+            if counts:
+                _summarise(run, event)
+            if isinstance(event, events.Finding) and event.code == ALERT:
+                alerts.announce(session, run, "custom", "says", event.message)
+    added.points.store(session, run, attempt)
+    for chart in added.points.charts:
+        cursor += 1
+        added.others.append((cursor, chart.type, _as_json(chart)))
+    if added.others:
+        place = {"run_id": run.id, "attempt": attempt}
+        records = [place | {"cursor": c, "type": t, "payload": p} for c, t, p in added.others]
+        session.connection().execute(_ADD, records)
+    if added.points.records and run.is_training:
+        _note_latest(run, added.points)
+    added.cursors, run.cursor = range(run.cursor + 1, cursor + 1), cursor
+    return added
+
+
+def payloads(
+    session: Session, run: Run, types: Sequence[str], *, newest_first: bool = False
+) -> Iterator[tuple[int, str]]:
+    """The run's events of these types, as (attempt, JSON)."""
+    query = select(Event.attempt, Event.payload).where(
+        Event.run_id == run.id, Event.type.in_(types)
+    )
+    order = Event.cursor.desc() if newest_first else Event.cursor.asc()
+    with session.execute(query.order_by(order).execution_options(yield_per=200)) as found:
+        yield from ((attempt, payload) for attempt, payload in found)
+
+
+def _as_json(event: JobEvent | StateChanged) -> str:
+    try:
+        payload = event.model_dump_json()
+    except PydanticSerializationError:
+        raise Invalid(
+            "events", f"A `{event.type}` event is nested too deep, or is not Unicode"
+        ) from None
+    if len(payload) > limits.EVENT_CHARACTERS:
+        raise TooLarge(
+            f"A `{event.type}` event may have {limits.EVENT_CHARACTERS:,} characters, "
+            f"and this one has {len(payload):,}."
+        )
+    return payload
+
+
+def _summarise(run: Run, event: JobEvent | StateChanged) -> None:
+    match event:
+        case events.Progress():
+            run.progress = min(1, event.done / event.total)
+            run.activity = event.label[: limits.NAME_CHARACTERS]
+        case events.Summary(stage=""):
+            run.summary = event.text[: limits.CAUSE_CHARACTERS]
+        case events.Value(stage="") if len(run.values) < _HEADLINE_VALUES:
+            run.values = run.values | {event.name: event.value}
+
+
+def _note_latest(run: Run, points: Arrivals) -> None:
+    """Keeps the list live. If these points came late, `metrics.refresh` puts the newer back."""
+    values = dict(run.values)
+    for record in filter(is_metric, points.records):
+        ids, logged = record[pending.SERIES].tolist(), record["value"].tolist()
+        for series_id, value in dict(zip(ids, logged, strict=True)).items():
+            stage, name = points.names[series_id]
+            # Hundreds of layers' norms must leave room for the validation loss that follows.
+            room = 2 * _HEADLINE_VALUES if is_main(name) else _HEADLINE_VALUES
+            if not stage and (name in values or len(values) < room):
+                values[name] = value if math.isfinite(value) else None
+        if run.state == "running":
+            run.activity = f"step {record['step'][-1]:,.0f}"
+    run.values = values

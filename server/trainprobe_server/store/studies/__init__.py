@@ -1,0 +1,1 @@
+"""Studies, and the runs that train their trials."""

@@ -1,0 +1,93 @@
+"""Studies on the workers. A step is one transaction under a lock, so no trial counts twice."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from trainprobe.failure import Failure
+from trainprobe.reporting import events
+from trainprobe.reporting.reporter import Reporter
+from trainprobe.tuning import trial as tuning
+from trainprobe.tuning.scheduling import advance
+from trainprobe.tuning.study import Study
+from trainprobe_common.protocol import Outcome
+from trainprobe_server.store.models import Attempt, Run
+from trainprobe_server.store.queue import slots
+from trainprobe_server.store.queue.queue import Needs
+from trainprobe_server.store.runs import compaction, journal, lifecycle, trials
+from trainprobe_server.store.studies import trial_runs
+
+_RUNNING = select(Run).where(Run.kind == "study", Run.state == "running")
+_BEHIND = Failure(cause="It was stopped early, as asked: it was behind the median finished trial.")
+
+
+def running(session: Session) -> list[str]:
+    return list(session.scalars(_RUNNING.with_only_columns(Run.id)))
+
+
+def conduct(session: Session, run_id: str) -> list[str]:
+    """Takes in the trials that have ended, and queues more. Gives the runs that it changed."""
+    if (run := _take(session, run_id)) is None:
+        return []
+    study, said = trials.load(session, run), list[events.AnyEvent]()
+    workers, out = _OnWorkers(session, run, study), Reporter(said.append)
+    is_stopping = run.cancel_requested or run.owner.disabled
+    ending = advance(study, workers, out, run.started_at or 0, is_stopping=is_stopping)
+    for trial in workers.changed:
+        trials.save(session, run, trial)
+    journal.append(session, run, run.attempt, said)
+    if ending:
+        _finish(session, run, Outcome(state=ending.state, failure=ending.failure))
+    compaction.compact_if_due(session, run)
+    changed = [trial.run for trial in workers.changed]
+    return [*changed, run.id] if said or changed or ending else []
+
+
+class _OnWorkers:
+    def __init__(self, session: Session, run: Run, study: Study) -> None:
+        self._session, self._run, self._study = session, run, study
+        self.changed: list[tuning.Trial] = []
+
+    def room(self) -> int:
+        run = self._run
+        kind, each = ("command", run.probe["gpus"]) if run.command else ("tune", 1)
+        needs = Needs(kind, run.queue, run.device, run.min_gpu_memory, each)
+        machines = needs.machines(slots.read_all(self._session))
+        return max(1, sum(len(group) // each for group in machines))
+
+    def begin(self, trial: tuning.Trial) -> None:
+        trial.run = trial_runs.enqueue(self._session, self._run, trial).id
+        self.changed.append(trial)
+
+    def collect(self, trial: tuning.Trial, *, is_ending: bool) -> tuning.Outcome | None:
+        session = self._session
+        if is_ending:
+            _stop(session, trial.run)
+        outcome = trial_runs.outcome_of(session, self._run, self._study, trial, is_ending=is_ending)
+        if outcome:
+            _stop(session, trial.run, _BEHIND)  # only one that is stopped early still runs
+            self.changed.append(trial)
+        return outcome
+
+
+def fail(session: Session, run_id: str, failure: Failure) -> None:
+    if run := _take(session, run_id):
+        for child in trials.runs_of(session, run):
+            _stop(session, child.id)
+        _finish(session, run, Outcome(state="failed", failure=failure))
+
+
+def _take(session: Session, run_id: str) -> Run | None:
+    """Unless another server has it."""
+    return session.scalar(_RUNNING.filter_by(id=run_id).with_for_update(skip_locked=True, of=Run))
+
+
+def _stop(session: Session, run_id: str, why: Failure | None = None) -> None:
+    child = session.get(Run, run_id, with_for_update={"of": Run}, populate_existing=True)
+    if child and not child.cancel_requested:
+        if why and child.state == "running":
+            child.failure = lifecycle.within_limits(why)
+        lifecycle.cancel(session, child)
+
+
+def _finish(session: Session, run: Run, outcome: Outcome) -> None:
+    lifecycle.finish(session, run, session.get_one(Attempt, (run.id, run.attempt)), outcome)

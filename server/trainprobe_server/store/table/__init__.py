@@ -1,0 +1,1 @@
+"""The runs table: searching, sorting, grouping and exporting."""

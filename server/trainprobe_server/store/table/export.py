@@ -1,0 +1,141 @@
+"""A run as a file, with every point of every segment; and the runs table as one."""
+
+import csv
+import io
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import to_json
+from sqlalchemy.orm import Session
+
+from trainprobe import Report
+from trainprobe.reporting import html
+from trainprobe_server.store.models import Run, Series
+from trainprobe_server.store.runs import params, reports, runs
+from trainprobe_server.store.series import blocks
+from trainprobe_server.store.series.overview import Thinning
+from trainprobe_server.store.series.series import parts_of
+from trainprobe_server.store.series.stitching import series_of, shown_attempts
+from trainprobe_server.store.table import search
+from trainprobe_server.templating import render
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_BUCKETS_IN_HTML = 5000
+_RUNS_AT_A_TIME = 500
+# A spreadsheet's cell holds 32,767.
+_CELL_CHARACTERS = 32_000
+_PLACE_OF_REPORT = "\0"
+
+
+def as_json(session: Session, run: Run) -> reports.Json:
+    """The run, a report for a job or for each segment of an external run, and the console."""
+
+    def each_report() -> reports.Json:
+        yield b"["
+        for index, number in enumerate(shown_attempts(run)):
+            one = range(number, number + 1)
+            yield b"," * bool(index)
+            head = reports.folded(session, run, one)
+            yield from reports.report_json(head, series_of(session, run, one, with_abandoned=True))
+        yield b"]"
+
+    def console() -> reports.Json:
+        yield b'"'
+        yield from (to_json(piece)[1:-1] for piece in reports.console_pieces(session, run))
+        yield b'"'
+
+    described = iter([runs.describe(run).model_dump_json().encode()])
+    parts = {"run": described, "reports": each_report(), "console": console()}
+    return reports.object_json(parts.items())
+
+
+def as_html(session: Session, run: Run) -> Iterator[bytes]:
+    page = html.page(_PLACE_OF_REPORT, run.name, render("export", run=runs.describe(run)))
+    before, _, after = page.partition(_PLACE_OF_REPORT)
+    series = series_of(session, run, shown_attempts(run))
+    buckets = reports.shared_buckets(_BUCKETS_IN_HTML, series)
+    yield before.encode()
+    for piece in reports.report_json(reports.head_of(session, run), series, Thinning(buckets)):
+        yield piece.replace(b"<", b"\\u003c")  # users' text must not end the script element
+    yield after.encode()
+
+
+def as_csv(session: Session, run: Run) -> Iterator[bytes]:
+    """A line for each row of each series. A column that a series lacks is left empty.
+
+    What there is to say of the whole run stands in more columns of the first line, so that every
+    line is still a point.
+    """
+    parts = parts_of(session, run.id, Series.attempt >= shown_attempts(run).start)
+    columns = list(dict.fromkeys(column for part in parts for column in part.series.columns))
+    outcome = _outcome(run, reports.head_of(session, run))
+    yield _lines([["segment", "series", *map(_inert, columns), *outcome]])
+    said = list(map(_inert, outcome.values()))
+    nothing = [""] * len(said)
+    for part in parts:
+        labels = [part.series.attempt, _inert(part.series.name)]
+        for stored in part.blocks():
+            block = blocks.join([stored], part.series.columns)
+            blank = [""] * blocks.length(block)
+            cells = [
+                map(_cell, block[name].tolist()) if name in block else blank for name in columns
+            ]
+            rows = enumerate(zip(*cells, strict=True))
+            yield _lines([[*labels, *row, *(nothing if at else said)] for at, row in rows])
+            said = nothing
+    if said is not nothing:
+        yield _lines([[*[""] * (2 + len(columns)), *said]])
+
+
+def _outcome(run: Run, report: Report) -> dict[str, str]:
+    recipe = report.recipe
+    settings = recipe and [f"{s.name}={s.value}: {s.reason}" for s in recipe.settings]
+    steps = recipe and [*recipe.edits, recipe.command or ("" if recipe.edits else recipe.code)]
+    lines = {
+        "run_state": [run.state],
+        "run_cause": [run.failure["cause"]] if run.failure else [],
+        "run_answer": [report.summary],
+        "run_recipe": [*(settings or ()), *(steps or ())],
+        "run_values": [f"{name}={value}" for name, value in report.values.items()],
+        "run_findings": [f"{each.severity}: {each.message}" for each in report.findings],
+    }
+    return {name: "\n".join(filter(None, text))[:_CELL_CHARACTERS] for name, text in lines.items()}
+
+
+def table_as_csv(session: Session, wanted: search.TableQuery) -> Iterator[bytes]:
+    ids = list(session.scalars(search.in_order(session, wanted)))
+
+    def pages() -> Iterator[list[dict[str, Any]]]:
+        for start in range(0, len(ids), _RUNS_AT_A_TIME):
+            some = search.describe(session, ids[start : start + _RUNS_AT_A_TIME], wanted.columns)
+            yield [run.as_row() for run in some]
+
+    # What `*` stands for is known only once every run has been seen.
+    names = list(dict.fromkeys(name for page in pages() for row in page for name in row))
+    yield _lines([list(map(_inert, names))])
+    for page in pages():
+        yield _lines([[_setting(row.get(name)) for name in names] for row in page])
+
+
+def _setting(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    return _inert(params.as_text(value)) if isinstance(value, str | list | dict) else value
+
+
+def _cell(value: float | str) -> object:
+    if isinstance(value, str):
+        return _inert(value)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet shows text that follows an apostrophe, and never runs it."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+def _lines(rows: list[list[object]]) -> bytes:
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(rows)
+    return buffer.getvalue().encode()

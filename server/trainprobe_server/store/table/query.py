@@ -1,0 +1,164 @@
+"""The search box's language: words, "phrases", and tests such as `min.val/loss<0.3`."""
+
+import difflib
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, and_, false, func, or_, select
+from sqlalchemy.orm import Session
+
+from trainprobe_common.schemas import TRAINING
+from trainprobe_server.errors import Invalid
+from trainprobe_server.store.models import Metric, Param, Run, Tag, User
+from trainprobe_server.store.runs import params
+from trainprobe_server.store.table import columns
+
+_ORDERINGS: dict[str, Any] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_TERM = re.compile(
+    r"""(?P<name>(?:"[^"]+"|[^\s"<>=!])+) \s* (?P<sign><=|>=|!=|==|<|>|=) \s*
+        (?P<value>"[^"]*"|'[^']*'|\[[^]]*]|[^\s"<>=]+) (?=\s|$)
+    | "(?P<phrase>[^"]+)"
+    | (?P<word>\S+)""",
+    re.VERBOSE,
+)
+_CONSTANTS = {"true": "true", "false": "false", "none": "null", "null": "null"}
+_FILTERS = ("state", "probe", "project", "owner", "tag", "group")
+_WITH_WORDS = (
+    Run.id,
+    Run.name,
+    Run.project,
+    Run.group,
+    Run.note,
+    Run.summary,
+    Run.probe_kind,
+    User.name,
+)
+
+
+class Test(NamedTuple):
+    name: str
+    sign: str
+    value: str
+
+
+def parse(text: str) -> list[str | Test]:
+    """
+    >>> parse('vit "on monday" and last."top 5" == 1')
+    ['vit', 'on monday', Test(name='last.top 5', sign='=', value='1')]
+    """
+    found = list(_TERM.finditer(text))
+    has_tests = any(term["sign"] for term in found)
+    terms: list[str | Test] = []
+    for term in found:
+        word = term["word"] or ""
+        if term["sign"]:
+            terms.append(_test(term["name"], term["sign"], term["value"]))
+        elif set(word) & set('<>="'):
+            _refuse(f"`{word}` is no whole test, such as `lr<0.01`. To find it as text, quote it")
+        elif has_tests and word.lower() in ("or", "not", "|", "||"):
+            _refuse(f"There is no `{word}`: a run must pass every test. Try `!=`, or two searches")
+        elif not (has_tests and word.lower() in ("and", "&", "&&")):
+            terms.append(term["phrase"] or word)
+    return terms
+
+
+def condition(session: Session, term: str | Test) -> ColumnElement[bool]:
+    """A run that lacks the param or metric passes no test of it, not even `!=`."""
+    if isinstance(term, str):
+        tagged = select(Tag.run_id).where(Tag.name.icontains(term, autoescape=True))
+        set_to = select(Param.run_id).where(Param.text.icontains(term, autoescape=True))
+        fields = (field.icontains(term, autoescape=True) for field in _WITH_WORDS)
+        return or_(*fields, Run.id.in_(tagged), Run.id.in_(set_to))
+    numbers = [columns.number(session, column) for column in _meanings(term.name)]
+    texts = [columns.text(session, column) for column in _meanings(term.name)]
+    number = params.as_number(term.value)
+    if term.sign in _ORDERINGS:
+        return or_(*(_ORDERINGS[term.sign](cell, number) for cell in numbers))
+    spellings = {term.value, _CONSTANTS.get(term.value.lower(), term.value)}
+    is_equal = or_(
+        *(cell.in_(spellings) for cell in texts),
+        *(cell == number for cell in numbers if number is not None),
+    )
+    if term.sign == "=":
+        return is_equal
+    is_known = or_(*(cell.is_not(None) for cell in (*numbers, *texts)))
+    return and_(is_known, ~func.coalesce(is_equal, false()))
+
+
+def notes(session: Session, names: list[str]) -> Iterator[str]:
+    """What the reader should know about the names in a search, a sort or a grouping."""
+
+    def is_in(table: type[Param | Metric], name: str) -> bool:
+        return session.scalar(select(table.name).where(table.name == name).limit(1)) is not None
+
+    for given in dict.fromkeys(names):
+        source, name = columns.split(given)
+        is_param = source in ("", columns.PARAMS) and is_in(Param, name)
+        is_metric = source != columns.PARAMS and (
+            is_in(Metric, name) or _is_a_value(session, f"last.{name}")
+        )
+        if is_param and is_metric:
+            yield (
+                f"`{name}` is both a param and a metric, and either counts here. "
+                f"For one of them, write `params.{name}` or `last.{name}`."
+            )
+        elif is_metric and not source and (nested := _nested_param(session, name)):
+            yield (
+                f"`{name}` is a metric here, and its last value counts. "
+                f"For the param, write `params.{nested}`."
+            )
+        elif not (is_param or is_metric):
+            yield f"No run has `{given}`.{_suggestion(session, source, name)}"
+
+
+def _test(name: str, sign: str, value: str) -> Test:
+    if value[0] == value[-1] and value[0] in "\"'" and len(value) > 1:
+        value = value[1:-1]
+    elif value.startswith("["):
+        value = re.sub(r",\s+", ",", value)
+    elif re.search(r"[,;]$|^[-\d.]+,", value):
+        _refuse(f"`{value}` is ambiguous. Write decimals with a point, and part tests with spaces")
+    if sign in _ORDERINGS and params.as_number(value) is None:
+        _refuse(f"`{sign}` compares finite numbers, and `{value}` is none")
+    return Test(name.replace('"', ""), sign.replace("==", "="), value)
+
+
+def _meanings(name: str) -> list[str]:
+    return [name] if columns.split(name)[0] else [f"{columns.PARAMS}.{name}", f"last.{name}"]
+
+
+def _is_a_value(session: Session, column: str) -> bool:
+    cells = columns.number(session, column), columns.text(session, column)
+    query = select(Run.id).where(Run.kind.not_in(TRAINING), or_(*(c.is_not(None) for c in cells)))
+    return session.scalar(query.limit(1)) is not None
+
+
+def _nested_param(session: Session, name: str) -> str | None:
+    nested = select(Param.name).where(Param.name.endswith(f".{name}", autoescape=True))
+    return session.scalar(nested.order_by(Param.name).limit(1))
+
+
+def _suggestion(session: Session, source: str, name: str) -> str:
+    if not source and name in _FILTERS:
+        return f" Tests are of params and metrics. For a run's own {name}, use that filter."
+
+    def named(table: Any, prefix: str) -> dict[str, str]:
+        found = session.scalars(select(table.name).distinct().limit(5000))
+        return {each: f"{prefix}.{each}" for each in found}
+
+    summary = source if source in columns.SUMMARIES else "last"
+    known = named(Metric, summary) | named(Param, columns.PARAMS)
+    nested = [each for each in sorted(known) if each.endswith((f".{name}", f"/{name}"))]
+    nearest = nested or difflib.get_close_matches(name, known, n=1)
+    return f" Did you mean `{known[nearest[0]]}`?" if nearest else ""
+
+
+def _refuse(message: str) -> None:
+    raise Invalid("q", message)
