@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 import trainprobe as tp
+from benchmarks.harness import print_table
 from trainprobe.options.noise_scale import NoiseScale
 
 DIMENSIONS, BATCH_SIZE, BATCHES = 20, 64, 500
@@ -40,15 +41,13 @@ def interval(label_noise: float, seed: int) -> tuple[float, float, float]:
     return low, high, float(values["batches"] or 0)
 
 
-def main() -> None:
-    torch.set_num_threads(1)
-    for label_noise in (0.0, 2.0, 5.0):
-        truth = DIMENSIONS + 1 + DIMENSIONS * label_noise**2
-        found = [interval(label_noise, seed) for seed in range(100)]
-        covered = sum(low <= truth <= high for low, high, _ in found)
-        batches = statistics.median(batches for *_, batches in found)
-        print(f"noise scale {truth:4.0f}: covered {covered} of 100, median {batches:.0f} batches")
+def row(label_noise: float) -> tuple[float, int, float]:
+    truth = DIMENSIONS + 1 + DIMENSIONS * label_noise**2
+    found = [interval(label_noise, seed) for seed in range(100)]
+    covered = sum(low <= truth <= high for low, high, _ in found)
+    return truth, covered, statistics.median(batches for *_, batches in found)
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)
+    print_table(["noise scale", "intervals that hold it", "median batches"], map(row, (0, 2, 5)))

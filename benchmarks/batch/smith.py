@@ -11,9 +11,10 @@ import statistics
 import torch
 import torch.nn.functional as F
 
-from benchmarks.accuracy.models import mlp
-from benchmarks.accuracy.sources import Table, fashion
-from benchmarks.accuracy.suites import SEEDS
+from benchmarks.harness import print_table
+from benchmarks.workloads.corpus import SEEDS
+from benchmarks.workloads.data import Table, fashion
+from benchmarks.workloads.layers import mlp
 from trainprobe.batching import BatchSizeIncreaser
 
 EPOCHS, HELD_OUT = 20, 10_000
@@ -53,14 +54,11 @@ def train(factor: int, maximum: int, seed: int) -> tuple[float, int]:
     return 100 * float(right.float().mean()), updates
 
 
-def main() -> None:
-    torch.set_num_threads(1)
-    for name, (factor, maximum) in RUNS.items():
-        accuracies, updates = zip(*(train(factor, maximum, seed) for seed in SEEDS), strict=True)
-        each = ", ".join(f"{accuracy:.2f}" for accuracy in accuracies)
-        mean = statistics.mean(accuracies)
-        print(f"{name:8} {updates[0]:6,} updates  accuracy {mean:.2f} ({each})", flush=True)
+def row(name: str) -> tuple[object, ...]:
+    accuracies, updates = zip(*(train(*RUNS[name], seed) for seed in SEEDS), strict=True)
+    return name, updates[0], statistics.mean(accuracies), *accuracies
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)
+    print_table(["run", "updates", "mean accuracy", *(f"seed {s}" for s in SEEDS)], map(row, RUNS))

@@ -13,12 +13,34 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from benchmarks.accuracy.models import Transformer, token_loss
 from benchmarks.speed import Row
+from benchmarks.workloads.layers import token_loss
 from trainprobe.engine.devices import choose_device
 from trainprobe.stats import Monitor
 
 WARMUP_ROUNDS, ROUNDS = 3, 150
+
+
+class Transformer(nn.Module):
+    def __init__(self, width: int, depth: int, context: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(128, width)
+        self.positions = nn.Parameter(torch.randn(context, width))
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(
+                width, 2, 2 * width, 0.0, "gelu", batch_first=True, norm_first=True
+            )
+            for _ in range(depth)
+        )
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 128))
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(context))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = self.tokens(tokens) + self.positions
+        for block in self.blocks:
+            x = block(x, self.mask, is_causal=True)
+        logits: Tensor = self.head(x)
+        return logits
 
 
 class Timing(NamedTuple):

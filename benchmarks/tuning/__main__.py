@@ -1,35 +1,32 @@
 """Scores `Tune` beside the general tuners. It takes about half an hour, and resumes."""
 
-import json
 import statistics
 from collections.abc import Callable
 
-import torch
-
 import trainprobe as tp
+from benchmarks.harness import DATA, Results, choose, parser_for, print_table
 from benchmarks.tuning.peers import BUDGETS, PEERS, answers
-from benchmarks.tuning.training import FOLDER, Runs, Settings
+from benchmarks.tuning.training import Runs, Settings
 from benchmarks.tuning.workloads import WORKLOADS, Workload
+from benchmarks.workloads.corpus import SEEDS
+from benchmarks.workloads.stacked import use_one_thread
 
-SEEDS, OURS, OWN = range(3), f"Tune, {BUDGETS[0]} runs", "the user's own"
+OURS, OWN = f"Tune, {BUDGETS[0]} runs", "the user's own"
 # Answers are trained on a seed that no tuner saw.
 _FINAL_SEED = 100
 _PLAINLY_WORSE = 1.02
 
 
 def our_answer(factory: Callable[..., Workload], seed: int) -> tuple[Settings, float]:
-    """With what it spent. Delete `*.answer` to ask again."""
-    file, space = FOLDER / f"{factory.__name__}-{seed}.answer", WORKLOADS[factory]
-    if not file.exists():
-        values = tp.run(
-            factory,
-            tp.Tune(space=tuple(map("=".join, space.items())), budget=BUDGETS[0]),
-            seed=seed,
-        ).values
-        file.write_text(
-            json.dumps([{name: values[name] for name in space}, values["search/spent"]])
-        )
-    settings, spent = json.loads(file.read_text())
+    """With what it spent."""
+    space = WORKLOADS[factory]
+
+    def ask() -> object:
+        probe = tp.Tune(space=tuple(map("=".join, space.items())), budget=BUDGETS[0])
+        values = tp.run(factory, probe, seed=seed).values
+        return {name: values[name] for name in space}, values["search/spent"]
+
+    settings, spent = Results(DATA / "tuning.jsonl").get(f"{factory.__name__} {seed}", ask)
     return settings, spent
 
 
@@ -43,19 +40,20 @@ def final_losses(factory: Callable[..., Workload], seed: int) -> dict[str, float
 
 
 def main() -> None:
-    torch.set_num_threads(1)
-    losses = {f.__name__: [final_losses(f, seed) for seed in SEEDS] for f in WORKLOADS}
+    use_one_thread()
+    chosen = choose({f.__name__: f for f in WORKLOADS}, parser_for(__doc__).parse_args().names)
+    losses = {name: [final_losses(f, seed) for seed in SEEDS] for name, f in chosen.items()}
     cases = [case for seeds in losses.values() for case in seeds]
-    print(f"| tuner | {' | '.join(losses)} |" + "\n" + "|---" * (1 + len(losses)) + "|")
-    for tuner in cases[0]:
-        means = (statistics.fmean(case[tuner] for case in seeds) for seeds in losses.values())
-        print(f"| {tuner} | {' | '.join(f'{mean:.4g}' for mean in means)} |")
-    print("\n| tuner | mean loss, as a share of the user's own | plainly worse |\n|---|---|---|")
+    rows = []
     for tuner in cases[0]:
         shares = [case[tuner] / case[OWN] for case in cases]
-        worse = sum(share > _PLAINLY_WORSE for share in shares)
-        print(f"| {tuner} | {statistics.fmean(shares):.3f} | {worse} of {len(shares)} |")
-    spent = [our_answer(factory, seed)[1] for factory in WORKLOADS for seed in SEEDS]
+        worse = f"{sum(share > _PLAINLY_WORSE for share in shares)} of {len(shares)}"
+        means = (statistics.fmean(case[tuner] for case in seeds) for seeds in losses.values())
+        rows.append((tuner, statistics.fmean(shares), worse, *means))
+    print_table(
+        ["tuner", "mean loss, as a share of the user's own", "plainly worse", *losses], rows
+    )
+    spent = [our_answer(factory, seed)[1] for factory in chosen.values() for seed in SEEDS]
     print(f"\nTune spent from {min(spent):.2f} to {max(spent):.2f} runs.")
 
 

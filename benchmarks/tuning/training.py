@@ -3,39 +3,36 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
 
-from benchmarks.corpus.stacked import batch_rows
+from benchmarks.harness import DATA, Results
 from benchmarks.tuning.workloads import STEPS, Workload
+from benchmarks.workloads.stacked import batch_rows
 from trainprobe.engine.schedules import WARMUP_SHARE, named_shape
 from trainprobe.tuning.space import BUILT_IN
 
-FOLDER = Path(__file__).parents[1] / ".data" / "tuning"
 #: The ninths of a run after which it is validated, which are Hyperband's rungs.
 NINTHS = (1, 3, 9)
 Settings = dict[str, Any]
 
 
+def _loss_after(ninth: int, training: Iterator[tuple[int, float]]) -> float:
+    return next(loss for at, loss in training if at == ninth)
+
+
 class Runs:
     def __init__(self, factory: Callable[..., Workload]) -> None:
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        self._factory, self._file = factory, FOLDER / f"{factory.__name__}.jsonl"
-        lines = self._file.read_text().splitlines() if self._file.exists() else []
-        self._known: dict[str, float] = dict(map(json.loads, lines))
+        self._factory, self._results = factory, Results(DATA / f"tuning-{factory.__name__}.jsonl")
 
     def losses(self, settings: Settings, seed: int) -> Iterator[tuple[int, float]]:
         """The validation loss at each of `NINTHS`. It trains only as far as it is read."""
         training = self._train(settings, seed)
         for ninth in NINTHS:
             key = json.dumps([settings, seed, ninth], sort_keys=True)
-            if key not in self._known:
-                self._known[key] = next(loss for at, loss in training if at == ninth)
-                with self._file.open("a") as file:
-                    print(json.dumps([key, self._known[key]]), file=file)
-            yield ninth, self._known[key]
+            yield ninth, self._results.get(key, partial(_loss_after, ninth, training))
 
     def final(self, settings: Settings, seed: int) -> float:
         return dict(self.losses(settings, seed))[NINTHS[-1]]

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn, optim
 
-from benchmarks.accuracy.models import Residual, mlp
-from benchmarks.accuracy.sources import Rows, diamonds, loaders, signals
-from benchmarks.corpus import data
+from benchmarks.workloads import data
+from benchmarks.workloads.data import Rows, diamonds, loaders, signals
+from benchmarks.workloads.layers import Residual, mlp
 
 Workload = dict[str, Any]
 STEPS, HELD_OUT = 800, 1024

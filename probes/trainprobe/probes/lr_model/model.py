@@ -1,4 +1,4 @@
-"""The fitted numbers, which ship as `model.json`. `python -m benchmarks.corpus.fit` writes it."""
+"""The fitted numbers, which ship as `model.json`. `python -m benchmarks.lr.fit` writes it."""
 
 import math
 from functools import cache

@@ -1,1 +1,0 @@
-"""Recommended learning rates, scored against full sweeps."""

@@ -1,1 +1,0 @@
-"""Small workloads whose real run and short trials are recorded at every rate."""

@@ -1,0 +1,1 @@
+"""The rate search and the checkup against full sweeps, and the fit of the rate model."""

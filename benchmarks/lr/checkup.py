@@ -1,0 +1,45 @@
+"""Run a live checkup on two workloads of each held-out family, and train its advice in full."""
+
+import statistics
+from functools import partial
+from typing import Any
+
+import trainprobe as tp
+from benchmarks.harness import DATA, Results, choose, parser_for, print_table
+from benchmarks.lr.grading import loss_at, mean_losses
+from benchmarks.lr.replay import recordings
+from benchmarks.workloads.corpus import Entry
+from benchmarks.workloads.stacked import final_losses, use_one_thread
+
+# A family's later workloads are the quicker ones to train.
+_NUMBERS = ("-4", "-5")
+
+
+def follow(entry: Entry) -> dict[str, float]:
+    report = tp.run(entry, tp.Checkup(ignore_bugs=True), device="cpu")
+    values: dict[str, Any] = report.values
+    lr, size, changes = entry.lr, entry.batch_size, {}
+    if report.recipe:
+        lr, size = values.get("decayed_lr") or values["lr"], values["batch_size"]
+        changes = {"steps": values["steps"], "clip": values["clip"]}
+        changes |= {"schedule": "cosine"} if values.get("decayed_lr") else {}
+    [loss] = final_losses(entry, [lr], size, **changes)
+    return {"loss": loss, "cost": entry.cost_of(report)}
+
+
+def main() -> None:
+    use_one_thread()
+    corpus = {r.entry.name: r for r in recordings(held_out=True) if r.entry.name.endswith(_NUMBERS)}
+    results, rows = Results(DATA / "checkups.jsonl"), []
+    for name, each in choose(corpus, parser_for(__doc__).parse_args().names).items():
+        found = results.get(name, partial(follow, each.entry))
+        best, own = min(mean_losses(each.truth).values()), loss_at(each.truth, each.entry.lr)
+        ratios = (min(loss, each.truth["untrained"]) / best for loss in (found["loss"], own))
+        rows.append((f"`{name}`", *ratios, found["cost"]))
+    means = [statistics.geometric_mean(column) for column in list(zip(*rows, strict=True))[1:]]
+    header = ["workload", "with the recipe", "with its own settings", "cost"]
+    print_table(header, [*sorted(rows), ("geometric mean", *means)])
+
+
+if __name__ == "__main__":
+    main()
