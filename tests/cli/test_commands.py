@@ -106,10 +106,11 @@ def test_typed_text_keeps_its_spaces_and_nested_tuples_become_lists():
         ("trainprobe", "torch"),
         ("trainprobe_server.standalone", "torch"),
         ("trainprobe_cli.main", "trainprobe"),
+        ("trainprobe_client.tracking", "filelock httpx pathspec pynvml torch"),
     ],
 )
 def test_imports_stay_light(module, unwanted):
-    check = f"import sys, {module}; sys.exit({unwanted!r} in sys.modules)"
+    check = f"import sys, {module}; sys.exit(any(map(sys.modules.get, {unwanted.split()})))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

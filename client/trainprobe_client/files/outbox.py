@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from trainprobe import OptionError
 from trainprobe_client.files.uploading import Uploader, files_in
 from trainprobe_common import limits
@@ -63,6 +61,8 @@ class Outbox:
         """In order, unless another process is at it. On an error, the rest stays."""
         if not self.entries:
             return
+        from filelock import FileLock, Timeout
+
         with contextlib.suppress(Timeout), FileLock(self.folder / ".lock", timeout=0):
             for entry in self.entries:
                 with contextlib.suppress(FileNotFoundError):  # a newer copy has taken its place

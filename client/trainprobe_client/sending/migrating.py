@@ -5,8 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from trainprobe_common.files import draft_of
 
 
@@ -15,6 +13,8 @@ def add_times(path: Path) -> None:
 
     Raises `filelock.Timeout` while the file's process lives.
     """
+    from filelock import FileLock
+
     with FileLock(path.with_suffix(".lock"), blocking=False):
         first, *lines = path.read_bytes().splitlines()
         header, batches = json.loads(first), []

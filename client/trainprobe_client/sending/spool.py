@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 from typing_extensions import Self
 
@@ -43,6 +42,8 @@ class Spool:
     """
 
     def __init__(self, header: Header, path: Path | None = None) -> None:
+        from filelock import FileLock  # slow to import, and a launched job has no spool
+
         self.header, self.is_closed = header, False
         self._path = path
         self._owner = path and FileLock(path.with_suffix(".lock"), thread_local=False)
@@ -73,6 +74,8 @@ class Spool:
     @classmethod
     def abandoned(cls, folder: Path, run_id: str = "*") -> Iterator[Self]:
         """What dead processes left, in the order in which they began. Other ranks come last."""
+        from filelock import Timeout
+
         found = []
         for path in folder.glob(f"{run_id}-*.jsonl"):
             try:
