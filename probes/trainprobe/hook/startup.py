@@ -1,10 +1,14 @@
 """What the hook does in each Python process of a command, as its variables say."""
 
+import importlib
 import os
+import sys
 
 from .sandbox.plan import Plan
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
+#: Names a `module:function` to call as well.
+ON_START = "TRAINPROBE_ON_START"
 
 
 def start() -> None:
@@ -17,3 +21,9 @@ def start() -> None:
         from .sandbox import redirect
 
         redirect.install(plan)
+    module, _, function = os.environ.get(ON_START, "").partition(":")
+    try:
+        if module:
+            getattr(importlib.import_module(module), function)()
+    except ImportError as error:
+        print(f"trainprobe cannot watch {sys.executable}: {error}", file=sys.stderr)

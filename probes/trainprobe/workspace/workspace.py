@@ -71,8 +71,7 @@ class Workspace:
         """What to add to a job's environment."""
         plan = self.plan
         variables = {VARIABLE: plan.to_json(), "PWD": plan.cwd}
-        if plan.protected:
-            variables["PYTHONPATH"] = put_first(startup.SITE_FOLDER, inherited.get("PYTHONPATH"))
+        variables["PYTHONPATH"] = put_first(startup.SITE_FOLDER, inherited.get("PYTHONPATH"))
         if plan.protected and not plan.overlays:
             variables["UV_NO_SYNC"] = "1"  # or uv would point the user's environment at the mirror
         return variables

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from trainprobe.hook.startup import ON_START
 from trainprobe.reporting.events import Finding, Progress
 from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace, put_first
 from trainprobe_client.files.downloading import THREADS
@@ -144,8 +145,7 @@ class Launch:
         )
         python_folder = Path(self.plan.settings.python).parent
         if self.command.watch:
-            hook = str(Path(__file__).with_name("watch_hook"))
-            inherited["PYTHONPATH"] = put_first(hook, inherited.get("PYTHONPATH"))
+            inherited[ON_START] = "trainprobe_worker.launched.watching:watch_torch"
         return (
             inherited
             | self.workspace.variables(inherited)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from trainprobe.scripts.sandbox.patches import Patches
+from trainprobe.hook.patching import on_import, wrap
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -21,8 +21,7 @@ Call = Callable[..., Any]
 
 def watch_torch() -> None:
     """It does nothing until the process imports torch."""
-    patches = Patches()
-    patches.on_import("torch", lambda _: Watcher().install(patches))
+    on_import("torch", lambda _: Watcher().install())
 
 
 class Watcher:
@@ -36,12 +35,12 @@ class Watcher:
         self._scaled: tuple[int, Tensor] | None = None
         self._has_failed = False
 
-    def install(self, patches: Patches) -> None:
+    def install(self) -> None:
         from torch.optim.optimizer import register_optimizer_step_post_hook
 
-        patches.wrap_named("torch.autograd:backward", self._backward)
-        patches.wrap_named("torch.amp:GradScaler.scale", self._scale)
-        patches.wrap_named("torch.amp:GradScaler.update", self._update)
+        wrap("torch.autograd:backward", self._backward)
+        wrap("torch.amp:GradScaler.scale", self._scale)
+        wrap("torch.amp:GradScaler.update", self._update)
         register_optimizer_step_post_hook(
             lambda optimizer, *_: self._guarded(self._stepped, optimizer)
         )
