@@ -68,11 +68,11 @@ def test_a_request_that_waited_for_a_stalled_server_moves_no_time(api, node):
 @sqlite_only
 def test_a_job_ends_when_its_worker_says_however_late_that_is_heard(api):
     run_id, attempt = api.launch(), api.claim()
-    time.sleep(1)
-    body = {"sequence": 1, "end": {"state": "succeeded"}, "seconds": 0.5}
+    time.sleep(0.1)
+    body = {"sequence": 1, "end": {"state": "succeeded"}, "seconds": 0.02}
     api.http.post(f"{attempt.path}/events", json=body, headers=bearer(attempt.token))
     run = api.client.get(run_id)
-    assert 0 < (run.ended_at - run.started_at).total_seconds() < 0.51  # the claim itself takes time
+    assert (run.ended_at - run.started_at).total_seconds() == pytest.approx(0.02, abs=1e-4)
 
 
 def test_a_long_resumed_run_is_thinned_without_its_replaced_spike(api, node):

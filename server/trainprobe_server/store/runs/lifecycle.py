@@ -43,7 +43,8 @@ def enqueue(session: Session, run: Run) -> None:
 def start(session: Session, run: Run, attempt: Attempt) -> None:
     _add(session, run, attempt)
     if run.attempt == 1 or not run.carries_on:
-        run.started_at, run.summary, run.values = Now(), "", {}
+        session.flush()  # the database gives the attempt its time
+        run.started_at, run.summary, run.values = attempt.started_at, "", {}
     _enter(session, run, "running")
 
 
