@@ -15,7 +15,7 @@ def add_times(path: Path) -> None:
     """
     from filelock import FileLock
 
-    with FileLock(path.with_suffix(".lock"), blocking=False):
+    with FileLock(path.with_suffix(".lock"), timeout=0):
         first, *lines = path.read_bytes().splitlines()
         header, batches = json.loads(first), []
         if header["start"].get("began_at") is not None:  # another process was first
