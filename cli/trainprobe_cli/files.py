@@ -49,7 +49,7 @@ def download(
     from trainprobe_cli import output
 
     with connect() as client, progress_bar(output.err, "Fetching") as show:
-        if not client.files(run_id):
+        if not (path or client.files(run_id)):
             output.fail("This run has no files.")
             raise typer.Exit(1)
         place = client.download(run_id, path, to or ("." if path else run_id), on_progress=show)

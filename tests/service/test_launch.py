@@ -188,6 +188,14 @@ def test_a_cancel_lets_a_write_end_and_the_console_masks_secrets(laptop, project
     assert [file.size for file in laptop.client.files(run_id)] == [30]
 
 
+def test_a_cancel_finds_the_gap_between_two_saves(laptop, project):
+    saves = "while True: open('model.pt', 'wb').write(bytes(10**7)); print(sum(range(10**5)))"
+    run_id = laptop.client.launch(["python", "-c", saves]).id
+    eventually(lambda: laptop.client.logs(run_id))
+    laptop.client.wait(laptop.client.cancel(run_id).id)
+    assert [file.size for file in laptop.client.files(run_id)] == [10**7]
+
+
 @sqlite_only
 def test_full_storage_is_told_and_the_files_follow_when_there_is_room(workers, project):
     workers.server.settings.files_gb_per_user, client = 0.001, workers.client

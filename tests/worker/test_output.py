@@ -167,6 +167,19 @@ def test_an_image_keeps_each_version_with_its_step(next_attempt, api):
 
 @sqlite_only
 @one_isolation
+def test_a_later_fold_does_not_replace_what_the_first_one_saved(next_attempt):
+    attempt = next_attempt()
+    attempt.write({"model.pt": "1"})
+    attempt.end()
+    attempt.store.note_saved(["model.pt"])
+    attempt.store.keeps_saved = True
+    attempt.write({"model.pt": "22"})
+    assert attempt.end() == {"model.pt": 1, "output/model.pt": 2}
+    assert (next_attempt().workspace.output / "model.pt").read_text() == "22"
+
+
+@sqlite_only
+@one_isolation
 def test_small_files_past_the_limit_are_packed_and_come_back(next_attempt, monkeypatch):
     monkeypatch.setattr(naming, "_MOST_NAMES", 5)
     attempt = next_attempt()

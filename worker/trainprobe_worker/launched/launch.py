@@ -17,7 +17,7 @@ from trainprobe_client.sending.launched import JOB_VARIABLE, Job
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import ClientError, Unreachable
-from trainprobe_common.protocol import Assignment, BatchEvent, Command, Outcome
+from trainprobe_common.protocol import Assignment, BatchEvent, ChildBatch, Command, Outcome
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.job_folder import JobFolder, Unstored
@@ -82,7 +82,7 @@ class Launch:
             interval=self.plan.settings.output_seconds,
         )
         try:
-            outcome = self._execute(sync)
+            outcome = self._execute(store, sync)
             self._note_unstored(ending := self.supervisor.ending(outcome))
         finally:
             sync.stop()
@@ -94,8 +94,9 @@ class Launch:
         self._store_the_rest(store_all)
         return outcome
 
-    def _execute(self, sync: OutputSync) -> Outcome:
+    def _execute(self, store: OutputStore, sync: OutputSync) -> Outcome:
         def forward(event: BatchEvent) -> None:
+            store.keeps_saved |= isinstance(event, ChildBatch)
             sync.steps.note(event)
             self.sender.send(event)
 
@@ -198,9 +199,9 @@ class Launch:
         self.folder.note_stored()
         if unfinished:
             self._warn(
-                f"The job ended while it was writing {', '.join(unfinished[:3])}, so the last "
-                f"whole version stands. `trainprobe download {self.assignment.run_id} "
-                f"{UNFINISHED}` fetches what there was."
+                f"Attempt {self.assignment.attempt} ended while it was writing "
+                f"{', '.join(unfinished[:3])}. That replaced no version that was stored before. "
+                f"`trainprobe download {self.assignment.run_id} {UNFINISHED}` fetches the part."
             )
         return None
 

@@ -1,6 +1,7 @@
 """Watching a command, which may be silent for days, and gets time to save before it is ended."""
 
 import contextlib
+import random
 import signal
 import time
 from collections.abc import Callable, Iterable
@@ -26,7 +27,7 @@ from trainprobe_worker.process import JobProcess
 from trainprobe_worker.supervisor import Supervisor
 
 _LOOK_SECONDS, _COUNT_SECONDS, _QUICK_TICK_SECONDS = 0.25, 2, 0.01
-_BRIEF_WRITE_SECONDS = 5
+_BRIEF_WRITE_SECONDS, _FREEZE_SECONDS = 5, 5
 
 
 class CommandSupervisor(Supervisor):
@@ -122,23 +123,33 @@ class CommandSupervisor(Supervisor):
             if time.time() - told_at > SETTLING_SECONDS:
                 # A write that goes on after the signal will be finished, or seen to be abandoned.
                 being_written = {k: w for k, w in being_written.items() if k not in still_open}
-        self._job.signal(signal.SIGSTOP)
-        self.look_at_files()
+        self._freeze()
         self._ending.interrupted = {key: each.first_seen for key, each in being_written.items()}
 
     def _freeze_between_writes(self, patience: float) -> dict[str, Write]:
         """Stop the job's processes while no checkpoint is being written, if that comes in time.
         Gives the files that are open all the same."""
         deadline = time.monotonic() + patience
-        while True:
-            is_overdue = time.monotonic() > deadline
-            if is_overdue or not _is_saving(self.look_at_files()):
-                self._job.signal(signal.SIGSTOP)
-                time.sleep(_QUICK_TICK_SECONDS)
-                if not _is_saving(being_written := self.look_at_files()) or is_overdue:
-                    return being_written
-                self._job.signal(signal.SIGCONT)
-            self._forward(self._job.read(_QUICK_TICK_SECONDS))
+        while _is_saving(being_written := self._freeze()) and time.monotonic() < deadline:
+            self._job.signal(signal.SIGCONT)
+            # At random, or a script that saves in a steady rhythm could be missed each time.
+            time.sleep(random.uniform(0, _QUICK_TICK_SECONDS))
+            self._forward(self._job.read(0))
+        return being_written
+
+    def _freeze(self) -> dict[str, Write]:
+        """A process stops only after its system call, which may be emptying the last checkpoint."""
+        self._job.signal(signal.SIGSTOP)
+        deadline, family = time.monotonic() + _FREEZE_SECONDS, self._job.family()
+        while any(map(_is_moving, family)) and time.monotonic() < deadline:
+            time.sleep(_QUICK_TICK_SECONDS / 10)
+        return self.look_at_files()
+
+
+def _is_moving(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    return False
 
 
 def _is_saving(open_files: dict[str, Write]) -> bool:

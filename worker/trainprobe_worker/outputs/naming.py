@@ -34,12 +34,12 @@ def plain_name(workspace: Workspace, key: str) -> str:
 
 
 def choose_names(
-    workspace: Workspace, entries: Entries, earlier: Mapping[str, str]
+    workspace: Workspace, entries: Entries, earlier: Mapping[str, str], reserved: set[str]
 ) -> tuple[dict[str, str], list[str]]:
     """Each file's stored name, and which names are packs. A file keeps its `earlier` name."""
     files = sorted(key for key, entry in entries.items() if entry.kind == "file")
     names = {key: earlier[key] for key in files if key in earlier}
-    taken = set(names.values())
+    taken = {*names.values(), *reserved}
     for key in files:  # the output folder sorts first, and so gets the plain name
         if key not in names:
             name = plain_name(workspace, key)

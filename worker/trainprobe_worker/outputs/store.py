@@ -34,6 +34,8 @@ class OutputStore:
         self.manifest = Manifest.download(reader, run_id, self.listed)
         self._pieces = {name: file.pieces for name, file in self.listed.items()}
         self._saved = set(self.manifest.saved)
+        #: Set once a child run has begun: a file that it writes must not replace what was saved.
+        self.keeps_saved = False
 
     def read(self) -> Entries:
         """The workspace as it is now, less credentials that a program has cached there."""
@@ -63,8 +65,13 @@ class OutputStore:
         """Make the server's copy equal `entries`. A changed file is read from `copies` if it is
         there. `versions` are the key, time and copy of images that may have been overwritten."""
         before, changed = self.manifest, self.changed(entries)
-        loose = {key: name for key, name in before.names.items() if name not in before.packs}
-        names, packs = naming.choose_names(self.workspace, entries, loose)
+        reserved = self._saved if self.keeps_saved else set()
+        loose = {
+            key: name
+            for key, name in before.names.items()
+            if name not in before.packs and not (name in reserved and key in changed)
+        }
+        names, packs = naming.choose_names(self.workspace, entries, loose, reserved)
         after = Manifest(entries, names, packs, sorted(self._saved), has_succeeded)
         members, earlier = _by_name(names), _by_name(before.names)
 
