@@ -20,7 +20,7 @@ STAGES = {"checkup": ["diagnose", "batch-fit", "batch-search", "lr-search"]}
 
 def names_in_messages(kind):
     """Those in backticks, in every string of the probe's source but its docstrings."""
-    stem = FOLDER / kind.replace("-", "_")
+    stem = FOLDER.with_name("tuning") if kind == "tune" else FOLDER / kind.replace("-", "_")
     for file in stem.rglob("*.py") if stem.is_dir() else [stem.with_suffix(".py")]:
         nodes = list(ast.walk(ast.parse(file.read_text())))
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}

@@ -65,7 +65,7 @@ def test_a_link_to_another_disk_is_guarded_too(users_project, tmp_path):
 
 
 def test_a_program_cannot_change_data_that_is_too_large_to_copy(users_project):
-    write_tree(users_project.root, {f"data/{number}": "row" for number in range(1100)})
+    write_tree(users_project.root, {f"data/{number}": "row" for number in range(3100)})
     before, workspace = users_project.contents(), users_project.workspace()
     code = "os.system('echo > data/0; rm data/1'); Path('data/2').write_text('new')"
     assert run_in(workspace, f"{code}; print(Path('data/3').read_text())") == "row"

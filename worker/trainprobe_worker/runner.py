@@ -140,9 +140,9 @@ class Runner:
             outcome = Outcome(state="failed", failure=Failure(cause=cause))
         if failure := outcome.failure:
             tree = f"{folder.workspace_folder}/tree"
-            project = f"{tree}{job_code.origin_of(assignment.code).root}/"
+            root = f"{job_code.origin_of(assignment.code).root}/"
             failure.cause, failure.traceback = (
-                mask.whole(text.replace(project, "").replace(tree, ""))
+                mask.whole(text.replace(tree + root, "").replace(tree, "").replace(f'"{root}', '"'))
                 for text in (failure.cause, failure.traceback)
             )
         self._end_job()

@@ -4,6 +4,8 @@ import itertools
 import os
 import shutil
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from trainprobe.errors import ProbeError
@@ -24,18 +26,16 @@ def fill(plan: Plan, folders: list[Path]) -> bool:
     mirror, is_guarded = Mirror(plan), kernel.has_landlock()
     room = _MOST_ENTRIES if is_guarded else _MOST_UNGUARDED_ENTRIES
     uploaded = [top for folder in folders for top, _, _ in os.walk(plan.tree + str(folder))]
-    added = (path for top in uploaded for path in mirror.expand(mirror.real_name(top)))
-    waiting, files, linked = deque(added), list[str](), list[str]()
-    while waiting:
-        if os.path.isfile(path := waiting.popleft()):
-            files.append(path)
-        elif os.path.isdir(path) and plan.protects(path) and not _is_shared(Path(path)):
-            most = min(room, _LARGEST_FOLDER) if is_guarded else room
-            if (count := _count(path, most)) > most:
-                linked.append(path)
-            else:
-                room -= count
-                waiting += mirror.expand(path)
+    files, linked = list[str](), list[str]()
+    for top in [path for each in uploaded for path in mirror.expand(mirror.real_name(each))]:
+        inside = list(itertools.islice(_walk(plan, top), room + 1))
+        if len(inside) > room:
+            linked.append(top)
+            continue
+        room -= len(inside)
+        files += (path for path, is_folder in inside if not is_folder)
+        for folder in (path for path, is_folder in inside if is_folder):
+            mirror.expand(folder)
     linked += _copy_smallest(mirror, files, _MOST_BYTES if is_guarded else _room_for_all(plan))
     if linked and not is_guarded:
         raise ProbeError(
@@ -51,6 +51,20 @@ def link_neighbours(plan: Plan, folder: Path) -> None:
     for parent in folder.parents:
         if _count(str(parent), _LARGEST_FOLDER) <= _LARGEST_FOLDER:
             Mirror(plan).expand(str(parent))
+
+
+def _walk(plan: Plan, path: str) -> Iterator[tuple[str, bool]]:
+    """It and what it holds, each with whether it is a folder. Links within the project stay."""
+    with suppress(OSError):
+        if plan.protects(os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))):
+            return
+    if os.path.isfile(path):
+        yield path, False
+    elif os.path.isdir(path) and plan.protects(path) and not _is_shared(Path(path)):
+        yield path, True
+        with suppress(OSError), os.scandir(path) as entries:
+            for entry in entries:
+                yield from _walk(plan, entry.path)
 
 
 def _is_shared(folder: Path) -> bool:
