@@ -8,7 +8,6 @@ import { codeFields, sourceOf } from "./code.js";
 import { keepDraft } from "./draft.js";
 import { Field, optionField } from "./fields.js";
 
-
 const DETAILS = [
   { name: "name", type: "string" },
   { name: "project", type: "string" },
@@ -114,7 +113,8 @@ async function start() {
     const fields = [...from, params, kind, ...chosenOptions(), ...details];
     const body = await read(fields);
     // A file keeps its name, which the advised command repeats.
-    if (body.source) body.file_name = from[0].control.files?.[0]?.name ?? earlier?.code?.bundle?.file;
+    if (body.source)
+      body.file_name = from[0].control.files?.[0]?.name ?? earlier?.code?.bundle?.file;
     part("problem").textContent = "";
     const run = !focusProblem() && (await send(body, fields));
     if (!run) return;
