@@ -1,7 +1,8 @@
 """Talk to a trainprobe server from Python."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from trainprobe.lazy import load_on_first_use
 
 if TYPE_CHECKING:
     from trainprobe_client.client import Client
@@ -19,20 +20,15 @@ __all__ = [
     "Unreachable",
     "track",
 ]
-_HOMES = {
-    "Client": "trainprobe_client.client",
-    "Run": "trainprobe_common.schemas",
-    "TrackedRun": "trainprobe_client.tracking",
-    "track": "trainprobe_client.tracking",
-}
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        """Each name loads on first use, so that a script that only tracks pays only for that."""
-        if name not in __all__:
-            raise AttributeError(f"module 'trainprobe_client' has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES.get(name, "trainprobe_common.errors")), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__ = load_on_first_use(
+        __name__,
+        {
+            ".client": "Client",
+            ".tracking": "TrackedRun track",
+            "trainprobe_common.errors": "BundleError ClientError Refused Unreachable",
+            "trainprobe_common.schemas": "Run",
+        },
+    )
+    __dir__ = __all__.copy

@@ -1,5 +1,8 @@
 """The bodies of the API's requests and answers."""
 
+from typing import TYPE_CHECKING
+
+from trainprobe.lazy import load_on_first_use
 from trainprobe_common.schemas.events import (
     ALERT,
     RELATIVE_STEP,
@@ -33,17 +36,25 @@ from trainprobe_common.schemas.fields import (
     checked,
     new_run_id,
 )
-from trainprobe_common.schemas.jobs import (
-    BundleRef,
-    Code,
-    Git,
-    Grid,
-    Labels,
-    Launch,
-    Origin,
-    ScriptCall,
-    Submission,
-    Terms,
-)
-from trainprobe_common.schemas.runs import Attempt, Changes, Run, RunView, Waiting
-from trainprobe_common.schemas.table import ColumnChoices, Group, GroupPage, Notes, RunPage, Spread
+from trainprobe_common.schemas.jobs import BundleRef, Code, Git, Labels, Origin, ScriptCall, Terms
+
+if TYPE_CHECKING:
+    from trainprobe_common.schemas.runs import Attempt, Changes, Run, RunView, Waiting
+    from trainprobe_common.schemas.submissions import Grid, Launch, Submission
+    from trainprobe_common.schemas.table import (
+        ColumnChoices,
+        Group,
+        GroupPage,
+        Notes,
+        RunPage,
+        Spread,
+    )
+else:  # a script that only tracks needs none of these
+    __getattr__ = load_on_first_use(
+        __name__,
+        {
+            ".runs": "Attempt Changes Run RunView Waiting",
+            ".submissions": "Grid Launch Submission",
+            ".table": "ColumnChoices Group GroupPage Notes RunPage Spread",
+        },
+    )
