@@ -62,7 +62,9 @@ for fold in range(3):
         run.save(__file__)
 """
 SAVES_WHEN_TOLD = """
-import os, pathlib, signal, sys, time
+import os, pathlib, signal, sys, threading, time
+for _ in range(8):  # as torch has, and any of them could take the signal
+    threading.Thread(target=time.sleep, args=[600], daemon=True).start()
 file = pathlib.Path(sys.argv[1], "count")
 count = int(file.read_text()) if file.exists() else 0
 def save(*_):
@@ -186,6 +188,15 @@ def test_a_cancel_lets_a_write_end_and_the_console_masks_secrets(laptop, project
     laptop.client.cancel(run_id)
     assert laptop.client.wait(run_id).state == "cancelled"
     assert [file.size for file in laptop.client.files(run_id)] == [30]
+
+
+@sqlite_only
+def test_half_a_file_is_not_stored_while_a_launcher_outlives_its_writer(workers, project):
+    write_tree(project, {"job.py": WRITES_SLOWLY.replace("range(30)", "range(3000)")})
+    workers.start_worker(output_seconds=0.1)
+    dies = "python job.py & until [ -s model.pt ]; do sleep 0.1; done; sleep 3; kill -9 $!"
+    run = workers.client.wait(workers.client.launch(["sh", "-c", f"{dies}; sleep 3; exit 1"]).id)
+    assert (run.state, workers.client.files(run.id)) == ("failed", [])
 
 
 def test_a_cancel_finds_the_gap_between_two_saves(laptop, project):

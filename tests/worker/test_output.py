@@ -12,7 +12,7 @@ from tests.support import eventually, write_tree
 from tests.support.api import sqlite_only
 from tests.support.service import TOKEN
 from tests.support.workspace import run_in
-from trainprobe.workspace.changes import Entry
+from trainprobe.workspace.changes import Entry, entry_at
 from trainprobe.workspace.workspace import Workspace
 from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Uploader
@@ -149,6 +149,15 @@ def test_a_file_that_is_rewritten_while_it_is_sent_is_stored_as_it_was(next_atte
     attempt.write({"model.pt": b"1" * (limits.PIECE_BYTES + 1)})
     with attempt.syncing():
         assert eventually(attempt.stored) == {"model.pt": limits.PIECE_BYTES + 1}
+
+
+def test_a_file_that_is_being_emptied_is_not_whole(tmp_path):
+    write_tree(tmp_path, {"state": "", "a.pt": checkpoint(9)[:-30], "b.pt": checkpoint(9)})
+    changed = {file.name: entry_at(file) for file in write_tree(tmp_path, {"done": ""}).iterdir()}
+    assert set(readiness.broken(tmp_path, changed, {"state": Entry("file", 5)})) == {
+        "state",
+        "a.pt",
+    }
 
 
 @sqlite_only

@@ -77,7 +77,7 @@ class Launch:
             self.folder.outbox,
             self.folder.path / "staging",
             uploader=uploader,
-            open_keys=self.supervisor.look_at_files,
+            open_keys=self.supervisor.unfinished_files,
             warn=self._warn_of_delay,
             interval=self.plan.settings.output_seconds,
         )
@@ -111,6 +111,7 @@ class Launch:
             for each in (self.workspace.folder, self.temporary_folder):
                 self._environment.hand_over(each)
             self.supervisor.reported, self.supervisor.on_tick = lambda: inbox.failure, sample
+            self.supervisor.on_stop = sync.stopped.set  # only its end shows which files are whole
             self.sender.send(Progress(done=0, total=1, label="Running"))
             arguments, variables = [*SANDBOX_ARGUMENTS, *self._words], self._variables(socket)
             job = JobProcess(self._environment, self.temporary_folder, arguments, variables)

@@ -1,6 +1,7 @@
 """Watching a command, which may be silent for days, and gets time to save before it is ended."""
 
 import contextlib
+import ctypes
 import random
 import signal
 import time
@@ -34,6 +35,7 @@ class CommandSupervisor(Supervisor):
     def __init__(self, *watching: Any) -> None:
         super().__init__(*watching)
         self.on_tick: Callable[[], None] = lambda: None
+        self.on_stop: Callable[[], None] = lambda: None
         #: The exception that `track` saw in the command, if any.
         self.reported: Callable[[], Failure | None] = lambda: None
         self.open_files = OpenFiles(str)
@@ -49,6 +51,11 @@ class CommandSupervisor(Supervisor):
     def look_at_files(self) -> dict[str, Write]:
         """Those that the job has open for writing. Any thread may ask."""
         return self.open_files.look(self._count_family()) if self._began else {}
+
+    def unfinished_files(self) -> set[str]:
+        """A job may outlive a writer that died: a launcher first gives its other ranks time."""
+        open_keys = set(self.look_at_files())
+        return open_keys | self.open_files.just_abandoned(self._settings.save_seconds)
 
     def ending(self, outcome: Outcome) -> Ending:
         """Once its processes are gone."""
@@ -104,6 +111,7 @@ class CommandSupervisor(Supervisor):
     def _ask_to_stop(self, outcome: Outcome) -> None:
         """Only the topmost processes are told: a DataLoader's worker that died of the signal would
         break its parent's save. A shell dies without passing it on, and then its children are."""
+        self.on_stop()
         if self._sender.is_dismissed or not self._job.family():
             return
         deadline = time.monotonic() + self._settings.save_seconds
@@ -112,8 +120,7 @@ class CommandSupervisor(Supervisor):
         while (parents := _parents(family)) and time.monotonic() < deadline:
             pids = {process.pid for process in parents}
             for process in {each for each, parent in parents.items() if parent not in pids} - told:
-                with contextlib.suppress(psutil.Error):
-                    process.terminate()
+                _terminate(process)
                 if not told:
                     self._job.signal(signal.SIGCONT)
                     deadline = time.monotonic() + self._settings.save_seconds
@@ -144,6 +151,16 @@ class CommandSupervisor(Supervisor):
         while any(map(_is_moving, family)) and time.monotonic() < deadline:
             time.sleep(_QUICK_TICK_SECONDS / 10)
         return self.look_at_files()
+
+
+def _terminate(process: psutil.Process) -> None:
+    """In a stopped process any thread may take a signal, and Python's main thread would then sleep
+    through it. So that thread is named, where the system can."""
+    if tgkill := getattr(ctypes.CDLL(None), "tgkill", None):
+        tgkill(process.pid, process.pid, signal.SIGTERM)
+    else:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
 
 
 def _is_moving(process: psutil.Process) -> bool:

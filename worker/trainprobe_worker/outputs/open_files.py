@@ -27,6 +27,7 @@ class OpenFiles:
         self._open: dict[str, Write] = {}
         #: When each was first seen open, of the files whose writers died before closing them.
         self.abandoned: dict[str, float] = {}
+        self._abandoned_at: dict[str, float] = {}
         #: False if the system does not show some process's files.
         self.sees_all = True
 
@@ -43,7 +44,13 @@ class OpenFiles:
             for key in before.keys() - self._open.keys():
                 if not _is_working(before[key].process):
                     self.abandoned[key] = before[key].first_seen
+                    self._abandoned_at[key] = time.monotonic()
             return self._open
+
+    def just_abandoned(self, seconds: float) -> set[str]:
+        with self._turn:
+            since = time.monotonic() - seconds
+            return {key for key in self.abandoned if self._abandoned_at[key] > since}
 
     def _paths(self, process: psutil.Process) -> Iterator[str]:
         try:

@@ -5,7 +5,7 @@ import math
 import posixpath
 import re
 import zipfile
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from trainprobe.workspace.changes import Entries, Entry
@@ -44,6 +44,15 @@ def must_wait(changed: Entries, open_keys: Container[str], now: float, waited: f
             if waited < (_CHECKPOINT_PATIENCE_SECONDS if is_vital else _PATIENCE_SECONDS):
                 return True
     return False
+
+
+def broken(folder: Path, changed: Entries, stored: Entries) -> Iterator[str]:
+    """While `open` empties a large file, that has its old time, and is not yet listed as open."""
+    for key, entry in changed.items():
+        if entry.kind == "file" and not is_log(key):
+            was_emptied = not entry.size and key in stored and stored[key].size
+            if was_emptied or (is_checkpoint(key, entry) and is_whole(folder / key) is False):
+                yield key
 
 
 def is_whole(file: Path) -> bool | None:

@@ -4,7 +4,7 @@ import itertools
 import shutil
 import threading
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,7 +34,7 @@ class OutputSync:
         staging: Path,
         *,
         uploader: Callable[[], Uploader],
-        open_keys: Callable[[], Container[str]],
+        open_keys: Callable[[], Collection[str]],
         warn: Callable[[Exception], None],
         interval: float,
     ) -> None:
@@ -45,7 +45,7 @@ class OutputSync:
         #: The key, time and copy of each version of an image that has not been sent.
         self.versions: list[tuple[str, float, Path]] = []
         self._images = dict(store.manifest.entries)
-        self._stopped = threading.Event()
+        self.stopped = threading.Event()
         staging.mkdir(exist_ok=True)
         self._threads = [
             threading.Thread(target=task, daemon=True)
@@ -55,13 +55,13 @@ class OutputSync:
             thread.start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        self.stopped.set()
         for thread in self._threads:
             thread.join()
 
     def _store_at_intervals(self) -> None:
         pause, due = _LOOK_SECONDS, time.monotonic() + self._interval
-        while not self._stopped.wait(pause):
+        while not self.stopped.wait(pause):
             pause = _LOOK_SECONDS
             try:
                 self._outbox.send(self._uploader(), self._store.note_saved)
@@ -75,7 +75,8 @@ class OutputSync:
 
     def _try_to_store(self, waited: float) -> bool:
         entries, stored = self._store.read(), self._store.manifest.entries
-        changed, open_keys = self._store.changed(entries), self._open_keys()
+        changed, folder = self._store.changed(entries), self._store.workspace.folder
+        open_keys = {*self._open_keys(), *readiness.broken(folder, changed, stored)}
         if readiness.must_wait(changed, open_keys, time.time(), waited):
             return False
         files = {k: e for k, e in changed.items() if e.kind == "file" and k not in open_keys}
@@ -97,7 +98,7 @@ class OutputSync:
     def _keep_images(self) -> None:
         """A script may overwrite its samples many times between two storings."""
         pause = _LOOK_SECONDS
-        while not self._stopped.wait(pause):
+        while not self.stopped.wait(pause):
             began, entries = time.thread_time(), self._store.read()
             pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
             new = {
@@ -119,7 +120,8 @@ class OutputSync:
         try:
             # Small ones last: they are the likeliest to change.
             for key in sorted(files, key=lambda key: -files[key].size):
-                entries[key] = entry_at(folder / key) or files[key]
+                if not readiness.is_checkpoint(key, files[key]):  # it must be as it was judged
+                    entries[key] = entry_at(folder / key) or files[key]
                 copies[key] = self._staging / str(next(self._numbers))
                 with self._uploader().open(folder / key) as file, copies[key].open("wb") as copy:
                     shutil.copyfileobj(file, copy, 1 << 20)
