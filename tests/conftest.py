@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import sys
 
@@ -26,6 +27,15 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 gc.disable()  # until the tests are collected: imports make no garbage, and looking for it is slow
+
+
+class _Loggers(dict):
+    def values(self):
+        """pytest walks these with no lock, while an in-process server's threads may add one."""
+        return list(super().values())
+
+
+logging.root.manager.loggerDict = _Loggers(logging.root.manager.loggerDict)
 
 
 @pytest.fixture(autouse=True)
