@@ -13,7 +13,7 @@ from trainprobe_worker.launched.console_failure import explain_exit
 LOGS_ONE = "import traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()\n"
 
 
-def traceback_of(exception, prefix="", file="/work/train.py"):
+def traceback_of(exception, prefix="", file="/project/train.py"):
     lines = ["Traceback (most recent call last):", f'  File "{file}", line 8, in f', "    f()"]
     return "".join(f"{prefix}{line}\n" for line in [*lines, exception])
 
