@@ -5,8 +5,8 @@ from typing import Any
 from transformers import TrainerCallback
 
 from trainprobe import ProbeError
+from trainprobe.hook import ranks
 from trainprobe_client.callbacks import RunCallback
-from trainprobe_client.capture import ranks
 
 __all__ = ["TrackingCallback"]
 # Not as an `ExportableState`: the Trainer may replace such a callback with a copy that it builds.

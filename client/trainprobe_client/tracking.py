@@ -17,10 +17,10 @@ from typing_extensions import Self
 from trainprobe import OptionError
 from trainprobe.failure import Failure
 from trainprobe.home import data_folder
+from trainprobe.hook import ranks
 from trainprobe.redaction import Mask, secret_values
 from trainprobe.reporting.events import AnyEvent, Finding, Rows
 from trainprobe.reporting.wire import storable
-from trainprobe_client.capture import ranks
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.exiting import ExitWatch
 from trainprobe_client.capture.provenance import provenance

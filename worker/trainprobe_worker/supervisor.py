@@ -34,7 +34,7 @@ class Supervisor:
         self._sender, self._assignment = sender, assignment
         self._has_secrets = bool(secrets_of(assignment))
         self._settings, self._stopping = settings, stopping
-        self._mask, self._console = mask, ConsoleCap()
+        self.mask, self._console = mask, ConsoleCap()
         self._done: Done | None = None
         # Both clocks start when the job is ready: importing torch is not the user's time.
         self._began: float | None = None
@@ -72,16 +72,16 @@ class Supervisor:
             elif isinstance(message, Console):
                 self._print(message.text)
             elif self._has_secrets and not isinstance(message, Rows):
-                self._sender.send(message.model_validate(self._mask.json(message.model_dump())))
+                self._sender.send(message.model_validate(self.mask.json(message.model_dump())))
             else:
                 self._sender.send(message)
 
     def _print(self, text: str) -> None:
-        for piece in self._console.admit(self._mask.piece(text)):
+        for piece in self._console.admit(self.mask.piece(text)):
             self._sender.send(piece)
 
     def _last_text(self) -> str:
-        return self._mask.rest()
+        return self.mask.rest()
 
     def _outcome(self) -> Outcome | None:
         """How the attempt ends, once that is settled."""

@@ -12,12 +12,12 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from trainprobe.failure import Failure
+from trainprobe.hook.channel import JOB_VARIABLE
 from trainprobe_client.sending.batching import coalesce, take_batch
 from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
 from trainprobe_common.schemas import JobEvent
 
 log = logging.getLogger(__name__)
-JOB_VARIABLE = "TRAINPROBE_JOB"
 _FLUSH_SECONDS, _WAIT_SECONDS = 0.25, 10
 
 
@@ -42,6 +42,8 @@ class Opening(BaseModel):
     start: SegmentStart
     #: How often torchrun has started the script again.
     restarts: int
+    #: The hook's own messages follow, and it reads no answer.
+    is_hook: bool = False
 
 
 class Place(BaseModel):

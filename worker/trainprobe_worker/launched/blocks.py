@@ -4,17 +4,16 @@ import hashlib
 import json
 import threading
 from collections import Counter
+from collections.abc import Iterable
 
 from trainprobe_client.sending.launched import Opening, Place
-from trainprobe_common.protocol import Assignment
 
 
 class Blocks:
     """A child's id follows from its name and config, so the next attempt carries it on."""
 
-    def __init__(self, assignment: Assignment) -> None:
-        self.job_id, self._is_retry = assignment.run_id, assignment.attempt > 1
-        self._children = set(assignment.command.children if assignment.command else ())
+    def __init__(self, job_id: str, *, is_retry: bool, children: Iterable[str] = ()) -> None:
+        self.job_id, self._is_retry, self._children = job_id, is_retry, set(children)
         self._seen, self._open = Counter[str](), set[str]()
         self._restarts, self._is_taken, self._has_points = 0, False, False
         self._turn = threading.Lock()

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from trainprobe.hook.channel import JOB_VARIABLE
 from trainprobe.hook.startup import ON_START
 from trainprobe.reporting.events import Finding, Progress
 from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace, put_first
 from trainprobe_client.files.downloading import THREADS
 from trainprobe_client.files.uploading import Uploader
-from trainprobe_client.sending.launched import JOB_VARIABLE, Job
+from trainprobe_client.sending.launched import Job
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import ClientError, Unreachable
@@ -21,6 +22,7 @@ from trainprobe_common.protocol import Assignment, BatchEvent, ChildBatch, Comma
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.job_folder import JobFolder, Unstored
+from trainprobe_worker.launched.blocks import Blocks
 from trainprobe_worker.launched.gpu_use import GpuUse
 from trainprobe_worker.launched.inbox import Inbox
 from trainprobe_worker.launched.supervisor import CommandSupervisor
@@ -107,7 +109,9 @@ class Launch:
                 self.sender.send(event)
 
         socket = self.temporary_folder / "events"
-        with contextlib.closing(Inbox(socket, self.assignment, forward)) as inbox:
+        run_id, is_retry = self.assignment.run_id, self.assignment.attempt > 1
+        blocks = Blocks(run_id, is_retry=is_retry, children=self.command.children)
+        with contextlib.closing(Inbox(socket, blocks, self.supervisor.mask, forward)) as inbox:
             for each in (self.workspace.folder, self.temporary_folder):
                 self._environment.hand_over(each)
             self.supervisor.reported, self.supervisor.on_tick = lambda: inbox.failure, sample

@@ -46,10 +46,8 @@ def append(
         if isinstance(event, events.Rows | Metrics):
             cursor = added.points.add(event, cursor)
         elif isinstance(event, Config):
-            run.params, run.environment = (
-                run.params | redact(event.params),
-                redact(event.environment),
-            )
+            run.params = run.params | redact(event.params)
+            run.environment = redact(event.environment) or run.environment
             run.project = run.project or event.project
             params.index(session, run)
         elif isinstance(event, TrialEnded):

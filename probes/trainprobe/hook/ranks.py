@@ -1,5 +1,6 @@
 """This process's place in a distributed job."""
 
+import functools
 import hashlib
 import logging
 import os
@@ -27,13 +28,18 @@ def rank() -> int:
             return int(given)
     task = os.environ.get("SLURM_PROCID", "")
     if task.isdigit() and int(task) and {"MASTER_ADDR", "WORLD_SIZE"} & os.environ.keys():
-        log.warning(
-            "trainprobe takes Slurm task %s for a rank of a distributed job, and records only "
-            "task 0. If it trains alone, set RANK=0.",
-            task,
-        )
+        _say_once(task)
         return int(task)
     return 0
+
+
+@functools.cache
+def _say_once(task: str) -> None:
+    log.warning(
+        "trainprobe takes Slurm task %s for a rank of a distributed job, and records only task 0. "
+        "If it trains alone, set RANK=0.",
+        task,
+    )
 
 
 def job_name() -> str:
