@@ -1,22 +1,26 @@
-"""A training script and its arguments, as something to probe."""
+"""A training script, or a whole command that starts one, as something to probe."""
 
 import ast
 import os
 import re
 import shlex
+import shutil
+import subprocess
 import symtable
 import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from pathlib import Path
 
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.examples import EXAMPLES
-from trainprobe.workloads.project import project_root
+from trainprobe.workloads.launchers import MODULE_FLAGS, is_assignment, program_index
+from trainprobe.workloads.project import is_environment, project_root
 from trainprobe.workloads.targets import DEFAULT_FACTORY, locate
 
-#: A longer run is refused: its rates alone would take minutes to work out.
-MOST_STEPS = 20_000_000
+MOST_STEPS = 10**10
+_HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Script:
     `path` is a file, or a module's name as `python -m` takes it. `args` are the script's own
     arguments. `lr_flag` names the flag that sets the rate, and `steps` gives the real run's
     optimizer steps, for when they cannot be found. `shown_as` is what the command calls the
-    file, where `path` is a copy of it.
+    file, where `path` is a copy of it. `launcher` is the words before `path` in a whole command,
+    which `from_command` reads; with `None`, Python starts the script.
 
     >>> Script("train.py", ["--name", "first try"]).command
     "python train.py --name 'first try'"
@@ -40,13 +45,36 @@ class Script:
     lr_flag: str | None = None
     steps: int | None = None
     shown_as: str | None = None
+    launcher: Sequence[str] | None = None
+
+    @classmethod
+    def from_command(
+        cls, command: str | Sequence[str], *, lr_flag: str | None = None, steps: int | None = None
+    ) -> "Script":
+        """Any command that trains: a list of words, or one text. No shell runs it.
+
+        >>> script = Script.from_command("torchrun --nproc-per-node 2 train.py --epochs 3")
+        >>> script.launcher, script.name, script.args
+        (('torchrun', '--nproc-per-node', '2'), 'train.py', ('--epochs', '3'))
+        >>> Script.from_command("SEED=1 bash go.sh").words
+        ('env', 'SEED=1', 'bash', 'go.sh')
+        """
+        words = _words_of(command, "The command")
+        if not (words and words[0]):
+            raise OptionError("The command is empty. Give one such as `python train.py`.")
+        if operator := next((w for w in words if w in ("&&", "||", "|", ";", ">", "2>&1")), None):
+            raise OptionError(
+                f"No shell runs the command, so `{operator}` would be passed on as a word. Put the "
+                "line in a file, and give `bash FILE`."
+            )
+        words = ("env", *words) if is_assignment(words[0]) else words
+        at = program_index(words)
+        return cls(words[at], words[at + 1 :], lr_flag=lr_flag, steps=steps, launcher=words[:at])
 
     def __post_init__(self) -> None:
-        try:
-            words = split_words(self.args) if isinstance(self.args, str) else map(str, self.args)
-        except ValueError as error:
-            raise OptionError(f"The script's arguments cannot be read: {error}.") from None
-        object.__setattr__(self, "args", tuple(words))
+        object.__setattr__(self, "args", _words_of(self.args, "The script's arguments"))
+        if self.launcher is not None:
+            object.__setattr__(self, "launcher", _words_of(self.launcher, "The launcher"))
         object.__setattr__(self, "path", os.fspath(self.path))
         if self.steps is not None and not (
             isinstance(self.steps, int) and 1 <= self.steps <= MOST_STEPS
@@ -59,15 +87,47 @@ class Script:
     def module(self) -> str | None:
         name = os.fspath(self.path)
         is_module = not name.endswith(".py") and all(map(str.isidentifier, name.split(".")))
-        return name if is_module else None
+        is_asked = self.launcher is None or not MODULE_FLAGS.isdisjoint(self.launcher)
+        return name if is_module and is_asked and not name.endswith(".sh") else None
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The whole command. `python` is still that word: `resolved()` says which it means."""
+        return (*self._start, os.fspath(self.path), *self.args)
 
     @property
     def command(self) -> str:
-        start = ["-m", self.module] if self.module else [self.shown_as or os.fspath(self.path)]
-        return shlex.join(["python", *start, *self.args])
+        return shlex.join([*self._start, self.shown_as or os.fspath(self.path), *self.args])
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        path = self.shown_as or os.fspath(self.path)
+        is_inline = self.launcher and re.fullmatch(r"-\w*c", self.launcher[-1])
+        return Path(self._start[-2] if is_inline and len(self._start) > 1 else path).name
+
+    @property
+    def _start(self) -> Sequence[str]:
+        if self.launcher is not None:
+            return self.launcher
+        return ("python", "-m") if self.module else ("python",)
+
+    def resolved(self) -> list[str]:
+        """The words to execute."""
+        return resolved(self.words, or_own=self.launcher is None)
+
+    def file(self) -> Path | None:
+        """The user's file that would run. A whole command may have none, or find it elsewhere."""
+        if self.launcher is None:
+            return self.find()
+        if self.module:
+            return _module_file(self.module, [Path.cwd(), Path.cwd() / "src"], "__main__.py")
+        is_path = self.launcher or os.sep in os.fspath(self.path)
+        is_there = is_path and os.access(self.path, os.F_OK) and Path(self.path).is_file()
+        return Path(self.path).resolve() if is_there else None
 
     def find(self) -> Path:
-        """The file that would run, without running anything."""
+        """The Python file that would run, without running anything."""
         if self.module is None:
             return locate(self.path).file
         if file := _module_file(self.module, [Path.cwd(), *map(Path, sys.path)], "__main__.py"):
@@ -78,9 +138,44 @@ class Script:
         )
 
     def project(self) -> Path:
-        """The folder of its code. A module's reaches up to where `python -m` is run."""
-        root, here = project_root(self.find()), Path.cwd().resolve()
-        return here if self.module and root.is_relative_to(here) else root
+        """The folder of its code. A module's or a wrapper's reaches up to where it is run."""
+        here, file = Path.cwd().resolve(), self.file()
+        if file is None or (any(map(is_environment, file.parents)) and self.launcher is not None):
+            return project_root(here / "any")
+        root = project_root(file)
+        return here if (self.module or file.suffix != ".py") and root.is_relative_to(here) else root
+
+
+def resolved(words: Sequence[str], *, or_own: bool = False, path: str | None = None) -> list[str]:
+    """The command, with a leading `python` as the shell's: from `path`, or else from PATH.
+
+    `python3` stands in where there is no `python`. With `or_own`, so does this process's
+    interpreter where the shell's has no torch: the short form `train.py` names no Python.
+    """
+    if words[0] != "python":
+        return list(words)
+    found = shutil.which("python", path=path) or shutil.which("python3", path=path)
+    found = found and str(Path(found).absolute())  # not resolved: a link is how it knows its venv
+    if or_own and not (found and _has_torch(found)):
+        found = sys.executable
+    return [found or "python", *words[1:]]
+
+
+@cache
+def _has_torch(python: str) -> bool:
+    if Path(python).parent == Path(sys.executable).parent:
+        return True  # it is our own, so there is nothing to choose
+    asked = subprocess.run(
+        [python, "-c", _HAS_TORCH], stdin=subprocess.DEVNULL, capture_output=True
+    )
+    return asked.returncode == 0
+
+
+def _words_of(given: str | Sequence[str], what: str) -> tuple[str, ...]:
+    try:
+        return tuple(split_words(given) if isinstance(given, str) else map(str, given))
+    except ValueError as error:
+        raise OptionError(f"{what} cannot be read: {error}.") from None
 
 
 def split_words(text: str) -> list[str]:
