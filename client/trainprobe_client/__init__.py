@@ -5,17 +5,23 @@ from typing import TYPE_CHECKING
 from trainprobe.lazy import load_on_first_use
 
 if TYPE_CHECKING:
+    from trainprobe.hook.capture.media import Audio, Histogram, Image, Table, Text
     from trainprobe_client.client import Client
     from trainprobe_client.tracking import TrackedRun, track
     from trainprobe_common.errors import BundleError, ClientError, Refused, Unreachable
     from trainprobe_common.schemas import Run
 
 __all__ = [
+    "Audio",
     "BundleError",
     "Client",
     "ClientError",
+    "Histogram",
+    "Image",
     "Refused",
     "Run",
+    "Table",
+    "Text",
     "TrackedRun",
     "Unreachable",
     "track",
@@ -27,6 +33,7 @@ if not TYPE_CHECKING:
         {
             ".client": "Client",
             ".tracking": "TrackedRun track",
+            "trainprobe.hook.capture.media": "Audio Histogram Image Table Text",
             "trainprobe_common.errors": "BundleError ClientError Refused Unreachable",
             "trainprobe_common.schemas": "Run",
         },

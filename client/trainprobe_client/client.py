@@ -30,6 +30,7 @@ from trainprobe_common.schemas import (
     ColumnChoices,
     Grid,
     GroupPage,
+    Histogram,
     Launch,
     Run,
     RunPage,
@@ -37,7 +38,7 @@ from trainprobe_common.schemas import (
     Submission,
     checked,
 )
-from trainprobe_common.stored_files import FileChanges, StoredFile
+from trainprobe_common.stored_files import FileChanges, LoggedFile, Media, StoredFile
 from trainprobe_common.studies import CommandStudy, Continuation
 
 # How long a stream keeps trying while the server is away, as it is during an upgrade.
@@ -164,6 +165,22 @@ class Client:
         was cut short carries on.
         """
         return download(self._transport, run_id, path, Path(to), on_progress)
+
+    def media(self, run_id: str) -> Media:
+        """By key, each file that the run has logged, and the number of its histograms."""
+        return Media.model_validate_json(self._get_bytes(run_id, "/media"))
+
+    def read_media(self, run_id: str, file: LoggedFile) -> bytes:
+        """The content of one of `media(run_id).files`."""
+        return self._get_bytes(run_id, "/file", path=file.path, version=file.id)
+
+    def histograms(self, run_id: str, key: str) -> Sequence[Histogram]:
+        """By step: at most 200, evenly chosen."""
+        content = self._get_bytes(run_id, "/histograms", key=key)
+        return TypeAdapter(list[Histogram]).validate_json(content)
+
+    def _get_bytes(self, run_id: str, route: str, **query: object) -> bytes:
+        return self._transport.request("GET", run_path(run_id, route), params=query).content
 
     def delete_files(self, run_id: str, *paths: str) -> None:
         """Delete some of a run's files, for good."""

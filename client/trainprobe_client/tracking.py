@@ -23,6 +23,7 @@ from trainprobe.reporting.events import AnyEvent, Finding, Rows
 from trainprobe.reporting.wire import storable
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.exiting import ExitWatch
+from trainprobe_client.capture.metrics import MetricLog
 from trainprobe_client.capture.provenance import provenance
 from trainprobe_client.capture.recorder import Recorder
 from trainprobe_client.files.outbox import Outbox
@@ -94,18 +95,18 @@ class TrackedRun:
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
 
     def _open(self, plan: _Plan) -> None:
-        folder = ""
+        folder, outbox = "", plan.outbox.folder
         if isinstance(job := plan.to, Job):  # its worker records the console and the GPUs
             self._sender = sender = JobSender(job, plan.start)
-            recorder = Recorder(
-                plan.mask, is_resumed=sender.place.resumed, console=False, gpus=False
-            )
-            sender.collect, self.id = recorder.collect, sender.place.run_id
+            self.id = sender.place.run_id
             self.link = job.link.removesuffix(job.run_id) + self.id
             folder = "" if self.id == job.run_id else f"{self.id}/"
+            metrics = MetricLog(outbox, is_resumed=sender.place.resumed, prefix=folder)
+            recorder = Recorder(plan.mask, metrics, console=False, gpus=False)
+            sender.collect = recorder.collect
         else:
-            is_resumed = plan.start.resumed
-            recorder = Recorder(plan.mask, is_resumed=is_resumed, console=plan.console, gpus=True)
+            metrics = MetricLog(outbox, is_resumed=plan.start.resumed)
+            recorder = Recorder(plan.mask, metrics, console=plan.console, gpus=True)
             self._sender = plan.sender(collect=recorder.collect)
         self._recorder = recorder
         self._files = SavedFiles(plan.outbox, lambda: recorder.metrics.present_step, folder)
@@ -113,7 +114,7 @@ class TrackedRun:
     def log(
         self, metrics: Mapping[Any, Any], step: Any = None, *, time: float | datetime | None = None
     ) -> None:
-        """Record numbers or one-element tensors, by default at the step after the last.
+        """Record numbers, one-element tensors or media, by default at the step after the last.
 
         A nested mapping's names are joined with `/`. `time` is when they were measured, if not
         now: a datetime, or seconds since 1970. It waits for neither the network, the disk nor the
@@ -127,6 +128,8 @@ class TrackedRun:
             )
         if self._recorder:
             self._recorder.metrics.add(metrics, step, time)
+            if self._recorder.metrics.media.has_files and not self._file_sender:
+                self._start_sending_files()
 
     def save(
         self, path: str | os.PathLike[str], name: str | None = None, *, step: float | None = None
@@ -137,11 +140,13 @@ class TrackedRun:
         working folder. An image is kept for each `step`, by default the last that was logged.
         """
         self._check_open()
-        if not (self._files and (plan := self._plan)):
-            return
-        self._files.save(Path(path), name, step)
-        sender = self._sender
-        if isinstance(sender, EventSender) and isinstance(plan.to, Credentials):
+        if self._files:
+            self._files.save(Path(path), name, step)
+            self._start_sending_files()
+
+    def _start_sending_files(self) -> None:
+        plan, sender = self._plan, self._sender
+        if plan and isinstance(sender, EventSender) and isinstance(plan.to, Credentials):
             self._file_sender = self._file_sender or FileSender(
                 plan.outbox,
                 Transport(plan.to, retries=0),

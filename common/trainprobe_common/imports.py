@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from trainprobe.failure import Failure
 from trainprobe.reporting.wire import Text
 from trainprobe_common.protocol import Time
-from trainprobe_common.schemas import Labels, Metrics, Name, Request, Settings
+from trainprobe_common.schemas import Histogram, Labels, Metrics, Name, Request, Settings
 
 #: How much of a part has been read, in its importer's own terms. Empty at first.
 Bookmark = Settings
@@ -29,6 +29,7 @@ class ImportBatch(Request):
     state: ImportedState
     failure: Failure | None = None
     metrics: Metrics | None = None
+    histograms: list[Histogram] = []
     purge_step: FiniteFloat | None = Field(
         None, description="Earlier parts' points from this step on are withdrawn."
     )

@@ -20,6 +20,7 @@ EVENTS_PER_BATCH = 5_000
 EVENT_CHARACTERS = 200_000
 SERIES_PER_RUN = 2_000
 COLUMNS_PER_SERIES = 200
+HISTOGRAM_BINS = 512
 CONSOLE_CHARACTERS = 5_000_000
 
 #: A stored file is cut into pieces of this size, each named by its SHA-256.
@@ -29,6 +30,7 @@ PIECES_AT_ONCE = 50_000
 #: Small pieces travel together, up to this many in a request.
 PIECES_PER_REQUEST = 1000
 FILES_PER_RUN = 10_000
-#: The earlier versions of images, which do not count as files.
+#: The earlier versions of images and of logged media, which do not count as files.
 OLD_IMAGES_PER_RUN = 10_000
 FILE_NAME_CHARACTERS = 500
+CAPTION_CHARACTERS = 2_000

@@ -10,8 +10,9 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from trainprobe import OptionError
+from trainprobe.reporting.wire import Text
 from trainprobe_common import limits
-from trainprobe_common.schemas import Digest, Request
+from trainprobe_common.schemas import Digest, Name, Request
 
 #: The code of the finding that says why some files are not on the server.
 NOT_KEPT = "files_not_kept"
@@ -95,6 +96,8 @@ class NewFile(Request):
     pieces: list[Digest] = Field(max_length=limits.PIECES_AT_ONCE, description="In order.")
     step: float | None = Field(None, description="The training step at which it was saved.")
     relative: bool = Field(False, description="The step counts from where the run had got to.")
+    key: Name | None = Field(None, description="Its name in `log`. Each version of it is kept.")
+    caption: Text = Field("", max_length=limits.CAPTION_CHARACTERS)
 
 
 class FileChanges(Request):
@@ -116,3 +119,15 @@ class StoredFile(BaseModel):
     step: float | None
     saved_at: datetime
     pieces: list[Digest] = Field([], description="Their SHA-256s, if they were asked for.")
+
+
+class LoggedFile(BaseModel):
+    id: int = Field(description="Its `version`, for /file.")
+    path: str
+    step: float | None
+    caption: str
+
+
+class Media(BaseModel):
+    files: dict[str, list[LoggedFile]] = Field({}, description="By step, and then as they came.")
+    histograms: dict[str, int] = {}

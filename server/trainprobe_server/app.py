@@ -18,6 +18,7 @@ from trainprobe_server.api import (
     curves,
     files,
     imports,
+    media,
     people,
     results,
     runs,
@@ -71,7 +72,7 @@ def _routes() -> list[BaseRoute]:
     router = APIRouter()
     # Routes are matched in turn, so the busiest come first.
     router.include_router(tracking.router)
-    busiest = (work, runs, catalog, results, stream, table, curves, files)
+    busiest = (work, runs, catalog, results, stream, table, curves, files, media)
     for module in (*busiest, bundles, workers, sessions, people, alerts, imports, studies):
         router.include_router(module.router, prefix="/api/v1")
     for module in (artifacts, unsupported, operations, pages, assets):

@@ -58,6 +58,8 @@ POLICY = {
     "GET /api/v1/catalog": READERS,
     "GET /api/v1/filters": READERS,
     "GET /api/v1/curves": READERS,
+    "GET /api/v1/runs/{run_id}/media": READERS,
+    "GET /api/v1/runs/{run_id}/histograms": READERS,
     "GET /api/v1/columns": READERS,
     "GET /api/v1/groups": READERS,
     "GET /api/v1/table": READERS,

@@ -9,9 +9,12 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainprobe import OptionError
+from trainprobe.hook.capture.media import Media, as_media
+from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.reporting.wire import storable
 from trainprobe_common import limits
 from trainprobe_common.schemas import Metrics
@@ -64,7 +67,8 @@ class MetricLog:
     A value that cannot be used draws one warning. It never stops a training run.
     """
 
-    def __init__(self, *, is_resumed: bool) -> None:
+    def __init__(self, outbox: Path, *, is_resumed: bool, prefix: str = "") -> None:
+        self.media = MediaLog(outbox, self._complain, prefix)
         #: Whether steps count from where the run had got to, which only the server knows.
         self.is_relative = is_resumed
         self._next_step: Any = 0
@@ -97,7 +101,7 @@ class MetricLog:
             self.is_relative = False
         self._next_step = step + 1
         values: dict[Any, Any] = {}
-        self._flatten(metrics, None, values, _DEEPEST)
+        self._flatten(metrics, None, values, _DEEPEST, step)
         at = time.time() if at is None else self._seconds(at)
         self._logged.append(_Logged(step, self.is_relative, at, values))
 
@@ -124,15 +128,26 @@ class MetricLog:
         )
         return time.time()
 
-    def _flatten(self, metrics: Any, prefix: str | None, into: dict[Any, Any], depth: int) -> None:
+    def _flatten(
+        self, metrics: Any, prefix: str | None, into: dict[Any, Any], depth: int, step: Any
+    ) -> None:
         for key, value in metrics.items():
             name = key if prefix is None else f"{prefix}/{key}"
             if type(value) in _PLAIN:
                 into[name] = value
             elif depth and isinstance(value, Mapping):
-                self._flatten(value, str(name), into, depth - 1)
+                self._flatten(value, str(name), into, depth - 1, step)
+            elif media := self._as_media(name, value):
+                self.media.add(name, media, step, relative=self.is_relative)
             elif (copy := self._copy(name, value)) is not None:
                 into[name] = copy
+
+    def _as_media(self, name: object, value: Any) -> list[Media]:
+        try:
+            return [] if hasattr(value, "detach") else as_media(value)
+        except Exception as error:  # a figure may fail to draw
+            self._complain(f"`{name}` cannot be read: {error}")
+            return []
 
     def _copy(self, name: object, value: Any) -> Any:
         """The caller may change a value before it is read. A tensor is copied on its device."""
@@ -143,7 +158,10 @@ class MetricLog:
                 return self._copy(name, value[0])
             return float(value.item() if hasattr(value, "item") else value)
         except Exception:  # the value's own code may raise anything
-            self._complain(f"`{name}` is left out: a {type(value).__name__} is not one number")
+            self._complain(
+                f"`{name}` is left out: a {type(value).__name__} is not one number. "
+                "Wrap it in Image, Histogram, Table, Text or Audio"
+            )
             return None
 
     def _tabulate(self, logged: _Logged, tables: Tables) -> int:

@@ -6,22 +6,23 @@ import time
 from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCapture
 from trainprobe_client.capture.metrics import MetricLog
-from trainprobe_common.schemas import JobEvent, Metrics
+from trainprobe_common.schemas import Histogram, JobEvent, Metrics
 
 _SAMPLE_SECONDS = 10
 
 
 class Recorder:
-    def __init__(self, mask: Mask, *, is_resumed: bool, console: bool, gpus: bool) -> None:
+    def __init__(self, mask: Mask, metrics: MetricLog, *, console: bool, gpus: bool) -> None:
         from trainprobe_client.gpus import read_gpus  # slow to import, and only rank 0 gets here
 
-        self.metrics = MetricLog(is_resumed=is_resumed)
+        self.metrics = metrics
         self._read_gpus = read_gpus
         self._console = ConsoleCapture(mask) if console else None
         self._sampled_at = 0.0 if gpus else math.inf
 
     def collect(self, everything: bool) -> list[JobEvent]:
         events: list[JobEvent] = [*self.metrics.take()]
+        events += map(Histogram.model_validate, self.metrics.media.write(everything))
         if self._console:
             events += self._console.take(everything)
         if time.time() - self._sampled_at > _SAMPLE_SECONDS:

@@ -3,22 +3,18 @@
 import contextlib
 import hashlib
 import shutil
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from trainprobe import OptionError
+from trainprobe.hook.capture.outbox import ABOUT, CONTENT, add_entry
 from trainprobe_client.files.uploading import Uploader, files_in
 from trainprobe_common import limits
 from trainprobe_common.schemas import checked
 from trainprobe_common.stored_files import FileChanges, NewFile, image_type
 
-_ABOUT, _CONTENT = "about.json", "content"
-
 
 class Outbox:
-    """Each entry is a folder, named by its time, that appears whole."""
-
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -42,16 +38,9 @@ class Outbox:
         about: dict[str, object] = {"pieces": [], "step": step, "relative": relative}
         files = [checked(NewFile, about | {"path": name + part}) for part in parts]
         key = hashlib.sha256(name.encode()).hexdigest()[:16]
-        draft = self.folder / f".{time.time_ns()}-{key}"
-        (draft / _CONTENT).mkdir(parents=True)
-        try:
-            for number, file in enumerate(parts.values()):
-                shutil.copyfile(file, draft / _CONTENT / str(number))
-            (draft / _ABOUT).write_text(FileChanges(add=files).model_dump_json(), "utf-8")
-            outdated = [] if image_type(name) else list(self.folder.glob(f"[0-9]*-{key}"))
-            draft.rename(draft.with_name(draft.name[1:]))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        outdated = [] if image_type(name) else list(self.folder.glob(f"[0-9]*-{key}"))
+        items = zip((file.model_dump() for file in files), parts.values(), strict=True)
+        add_entry(self.folder, key, list(items))
         for entry in outdated:
             _remove(entry)
 
@@ -71,11 +60,11 @@ class Outbox:
 
 
 def _send(entry: Path, uploader: Uploader) -> list[str]:
-    changes = FileChanges.model_validate_json((entry / _ABOUT).read_bytes())
+    changes = FileChanges.model_validate_json((entry / ABOUT).read_bytes())
     for number, file in enumerate(changes.add):
-        file.pieces = uploader.send(entry / _CONTENT / str(number))
+        file.pieces = uploader.send(entry / CONTENT / str(number), is_new=bool(file.key))
     uploader.commit(changes)
-    return [file.path for file in changes.add]
+    return [file.path for file in changes.add if not file.key]
 
 
 def _remove(entry: Path) -> None:

@@ -61,18 +61,20 @@ class Uploader:
         self._small: dict[str, bytes] = {}
         self._small_bytes = 0
 
-    def send(self, file: Path) -> list[str]:
+    def send(self, file: Path, *, is_new: bool = False) -> list[str]:
         """Gives the file's pieces. Small ones may wait for `commit`, to travel together."""
         with self.open(file) as opened:
-            return self.send_opened(opened)
+            return self.send_opened(opened, is_new=is_new)
 
     def send_own(self, file: Path) -> list[str]:
         """A file that this process has made, whoever the `owner` is."""
         with file.open("rb") as opened:
             return self.send_opened(opened)
 
-    def send_opened(self, opened: IO[bytes]) -> list[str]:
-        length, known, turn = opened.seek(0, os.SEEK_END), self._known, threading.Lock()
+    def send_opened(self, opened: IO[bytes], *, is_new: bool = False) -> list[str]:
+        """`is_new` spares the request for the pieces that the server has, which may be many."""
+        length, turn = opened.seek(0, os.SEEK_END), threading.Lock()
+        known = set() if is_new else self._known
 
         def send_piece(offset: int) -> str:
             with turn:

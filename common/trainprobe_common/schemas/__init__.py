@@ -8,6 +8,7 @@ from trainprobe_common.schemas.events import (
     RELATIVE_STEP,
     Config,
     Console,
+    Histogram,
     JobEvent,
     Metrics,
     StateChanged,

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import Self
 
 from trainprobe.reporting import events
@@ -55,6 +55,23 @@ class Metrics(events.BaseEvent):
         return {step: self.steps, "time": self.times, "value": self.values}
 
 
+class Histogram(events.BaseEvent):
+    """Values of one step, counted in bins. It is not streamed."""
+
+    type: Literal["histogram"] = "histogram"
+    key: Name
+    step: FiniteFloat
+    relative: bool = Field(False, description="The step counts from where the run had got to.")
+    counts: list[FiniteFloat] = Field(min_length=1, max_length=limits.HISTOGRAM_BINS)
+    edges: list[FiniteFloat]
+
+    @model_validator(mode="after")
+    def _has_its_edges(self) -> Self:
+        if len(self.edges) != len(self.counts) + 1 or self.edges != sorted(self.edges):
+            raise ValueError("a histogram needs rising edges, one more than it has counts")
+        return self
+
+
 class Config(events.BaseEvent):
     """What `track` was given inside a launched job. It changes the run, and is not streamed."""
 
@@ -81,6 +98,7 @@ class StateChanged(events.BaseEvent):
 
 
 JobEvent = Annotated[
-    events.AnyEvent | Console | Metrics | Config | TrialEnded, Field(discriminator="type")
+    events.AnyEvent | Console | Metrics | Histogram | Config | TrialEnded,
+    Field(discriminator="type"),
 ]
 StreamEvent = Annotated[events.AnyEvent | Console | StateChanged, Field(discriminator="type")]

@@ -70,10 +70,12 @@ def list_files(
     services: Shared,
     with_pieces: Annotated[bool, Query(alias="pieces")] = False,
     internal: Annotated[bool, Query(description="Also those under `.trainprobe/`.")] = False,
+    logged: Annotated[bool, Query(description="Also those that /media lists.")] = True,
 ) -> list[StoredFile]:
     """By name. An image is there once for each of its versions, the latest last."""
     with services.database.read() as session:
-        stored = files.of_run(session, runs.get(session, run_id).id, internal=internal)
+        run_id = runs.get(session, run_id).id
+        stored = files.of_run(session, run_id, internal=internal, logged=logged)
         found = (StoredFile.model_validate(file, from_attributes=True) for file in stored)
         return [file if with_pieces else file.model_copy(update={"pieces": []}) for file in found]
 
@@ -151,7 +153,7 @@ def get_file(
     path: str,
     _: ViewerOrWorker,
     services: Shared,
-    version: int | None = None,
+    version: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     wanted: Annotated[str, Header(alias="Range")] = "",
     unchanged: Annotated[str | None, Header(alias="If-Range")] = None,
 ) -> Response:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -11,22 +12,32 @@ from trainprobe_common import limits
 from trainprobe_common.stored_files import INTERNAL, FileChanges, NewFile, image_type
 from trainprobe_server.errors import Conflict, Invalid, NotFound, TooLarge
 from trainprobe_server.store.files import pieces
-from trainprobe_server.store.models import Attempt, File, Piece, Run
+from trainprobe_server.store.models import File, Piece, Run
 from trainprobe_server.store.runs import runs
+from trainprobe_server.store.series.ingest import first_step
 
 
-def of_run(session: Session, run_id: str, *, internal: bool = False) -> Sequence[File]:
+def of_run(
+    session: Session, run_id: str, *, internal: bool = False, logged: bool = True
+) -> Sequence[File]:
     """By name, and an image's versions from the oldest."""
-    found = session.scalars(select(File).where(File.run_id == run_id))
+    query = select(File).where(File.run_id == run_id)
+    found = session.scalars(query if logged else query.where(File.key.is_(None)))
     shown = (file for file in found if internal or not file.path.startswith(INTERNAL))
     return sorted(shown, key=lambda file: (file.path, file.id))
 
 
+def logged(session: Session, run_id: str) -> Sequence[Any]:
+    """Each one's key, id, path, step and caption."""
+    query = select(File.key, File.id, File.path, File.step, File.caption).filter_by(run_id=run_id)
+    return session.execute(query.where(File.key.is_not(None)).order_by(File.step, File.id)).all()
+
+
 def find(session: Session, run_id: str, path: str, version: int | None = None) -> File:
     same = select(File).filter_by(run_id=runs.get(session, run_id).id, path=path)
-    for file in session.scalars(same.order_by(File.id.desc())) if path.isprintable() else ():
-        if version in (None, file.id):
-            return file
+    same = same.order_by(File.id.desc()) if version is None else same.filter_by(id=version)
+    if path.isprintable() and (file := session.scalar(same.limit(1))):
+        return file
     stored = of_run(session, run_id)
     hint = suggest(path, {file.path for file in stored}) if stored else "It has none."
     raise NotFound(f"Run {run_id} has no file {path[:200]!r}. {hint}")
@@ -34,6 +45,11 @@ def find(session: Session, run_id: str, path: str, version: int | None = None) -
 
 def change(session: Session, run: Run, changes: FileChanges, *, at_once: bool = False) -> None:
     """The caller holds the run's row. `at_once` keeps nothing for downloads under way."""
+    is_logging = changes.add and all(new.key for new in changes.add)
+    if is_logging and not (changes.remove or changes.abandon_others):
+        if _add_logged(session, run, changes.add):
+            return
+        changes = FileChanges()  # only the limits are left to keep
     held, stored = pieces.of_run(session, run.id, lock=True), of_run(session, run.id, internal=True)
     versions = defaultdict[str, list[File]](list)
     for file in stored:
@@ -41,12 +57,12 @@ def change(session: Session, run: Run, changes: FileChanges, *, at_once: bool = 
     for path in changes.remove:
         versions.pop(path, None)
     for new in changes.add:
-        file = File(run_id=run.id, path=new.path, pieces=new.pieces, size=_size(new, held))
-        file.step = _step(session, run, new)
-        earlier = versions[new.path] if image_type(new.path) else []
+        file = _record(session, run, new, held)
+        earlier = versions[new.path] if new.key or image_type(new.path) else []
         is_repeat = earlier and (earlier[-1].step, earlier[-1].pieces) == (file.step, file.pieces)
         versions[new.path] = earlier if is_repeat else [*earlier, file]
-    if len(versions) > limits.FILES_PER_RUN:
+    keyed = sum(each[-1].key is not None for each in versions.values())
+    if max(keyed, len(versions) - keyed) > limits.FILES_PER_RUN:
         raise TooLarge(f"A run may keep {limits.FILES_PER_RUN:,} files. Pack small ones together.")
     _thin_old_images(list(versions.values()))
     kept = [file for each in versions.values() for file in each]
@@ -55,6 +71,24 @@ def change(session: Session, run: Run, changes: FileChanges, *, at_once: bool = 
         session.delete(file)
     needed = {digest for file in kept for digest in file.pieces}
     pieces.note_use(held.values(), needed, at_once=at_once, abandon=changes.abandon_others)
+
+
+def _add_logged(session: Session, run: Run, add: list[NewFile]) -> bool:
+    """Media come many times a minute, so this reads none of the run's other files.
+
+    Gives whether the run is still within its limits.
+    """
+    needed = {digest for new in add for digest in new.pieces}
+    held = pieces.of_run(session, run.id, Piece.digest.in_(needed), lock=True)
+    files = [_record(session, run, new, held) for new in add]
+    own = select(File.path, File.step, File.pieces).filter_by(run_id=run.id)
+    near = own.where(File.step.in_({file.step for file in files}))
+    had = {(path, step, *digests) for path, step, digests in session.execute(near)}
+    session.add_all(file for file in files if (file.path, file.step, *file.pieces) not in had)
+    pieces.note_use(held.values(), needed)
+    counts = select(func.count(), func.count(File.path.distinct())).where(File.run_id == run.id)
+    records, paths = session.execute(counts).one()
+    return paths <= limits.FILES_PER_RUN and records - paths <= limits.OLD_IMAGES_PER_RUN
 
 
 def _thin_old_images(versions: list[list[File]]) -> None:
@@ -73,7 +107,7 @@ def add(session: Session, run: Run, new: NewFile) -> None:
     if is_replacing or len(new.pieces) > 1 or (session.scalar(count) or 0) >= limits.FILES_PER_RUN:
         return change(session, run, FileChanges(add=[new]))
     held = pieces.of_run(session, run.id, Piece.digest.in_(new.pieces), lock=True)
-    session.add(File(run_id=run.id, path=new.path, pieces=new.pieces, size=_size(new, held)))
+    session.add(_record(session, run, new, held))
     return pieces.note_use(held.values(), set(new.pieces))
 
 
@@ -86,8 +120,8 @@ def _size(new: NewFile, held: dict[str, Piece]) -> int:
     return sum(sizes)
 
 
-def _step(session: Session, run: Run, new: NewFile) -> float | None:
-    if new.step is None or not new.relative:
-        return new.step
-    latest = session.get(Attempt, (run.id, run.attempt))
-    return new.step + ((latest and latest.first_step) or 0)
+def _record(session: Session, run: Run, new: NewFile, held: dict[str, Piece]) -> File:
+    file = File(run_id=run.id, size=_size(new, held), **new.model_dump(exclude={"relative"}))
+    if new.step is not None and new.relative:
+        file.step = new.step + first_step(session, run, run.attempt)
+    return file

@@ -14,5 +14,5 @@ from trainprobe_server.store.models.runs import (
     StudyTrial,
     Tag,
 )
-from trainprobe_server.store.models.series import Chunk, Pending, Placement, Series
+from trainprobe_server.store.models.series import Chunk, Pending, Placement, Series, StoredHistogram
 from trainprobe_server.store.models.tracking import Experiment, RecentWrite

@@ -17,7 +17,7 @@ class Bundle(Base):
 
 
 class File(Base):
-    """A file of a run. An image has a record for each step at which it was saved."""
+    """A file of a run. An image, or one that was logged, has a record for each version."""
 
     __tablename__ = "files"
     __table_args__ = (Index(None, "run_id", "path"),)
@@ -29,6 +29,9 @@ class File(Base):
     step: Mapped[float | None]
     pieces: Mapped[list[str]] = mapped_column(JSON)
     saved_at: Mapped[float] = mapped_column(default=Now())
+    #: The name under which it was logged, if it was.
+    key: Mapped[str | None]
+    caption: Mapped[str] = mapped_column(default="")
 
 
 class Piece(Base):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from trainprobe_server.store.models.base import CURSOR, Base, Json, part_of_run
@@ -43,6 +43,18 @@ class Chunk(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     outline: Mapped[bytes]
     data: Mapped[bytes]
+
+
+class StoredHistogram(Base):
+    __tablename__ = "histograms"
+    __table_args__ = (Index(None, "run_id", "key", "step"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
+    key: Mapped[str]
+    step: Mapped[float]
+    counts: Mapped[list[float]] = mapped_column(JSON)
+    edges: Mapped[list[float]] = mapped_column(JSON)
 
 
 class Pending(Base):

@@ -11,12 +11,20 @@ from sqlalchemy.orm import Session
 from trainprobe.redaction import redact
 from trainprobe.reporting import events
 from trainprobe_common import limits
-from trainprobe_common.schemas import ALERT, Config, JobEvent, Metrics, StateChanged, TrialEnded
+from trainprobe_common.schemas import (
+    ALERT,
+    Config,
+    Histogram,
+    JobEvent,
+    Metrics,
+    StateChanged,
+    TrialEnded,
+)
 from trainprobe_server.errors import Invalid, TooLarge
 from trainprobe_server.store.accounts import alerts
 from trainprobe_server.store.models import Event, Run
 from trainprobe_server.store.runs import params, trials
-from trainprobe_server.store.series import pending, replay
+from trainprobe_server.store.series import histograms, pending, replay
 from trainprobe_server.store.series.ingest import Arrivals, is_metric
 from trainprobe_server.store.series.metric_names import is_main
 
@@ -42,9 +50,12 @@ def append(
 ) -> Appended:
     added, cursor = Appended(), run.cursor
     counts = run.carries_on or attempt == run.attempt
+    binned = []
     for event in batch:
         if isinstance(event, events.Rows | Metrics):
             cursor = added.points.add(event, cursor)
+        elif isinstance(event, Histogram):
+            binned.append(event)
         elif isinstance(event, Config):
             run.params = run.params | redact(event.params)
             run.environment = redact(event.environment) or run.environment
@@ -60,6 +71,7 @@ def append(
             if isinstance(event, events.Finding) and event.code == ALERT:
                 alerts.announce(session, run, "custom", "says", event.message)
     added.points.store(session, run, attempt)
+    histograms.add(session, run, attempt, binned)
     for chart in added.points.charts:
         cursor += 1
         added.others.append((cursor, chart.type, _as_json(chart)))

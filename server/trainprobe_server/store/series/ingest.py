@@ -179,6 +179,26 @@ def _step_offsets(session: Session, run: Run, attempt: int, found: _Known) -> li
     """
     if None not in found.step_offsets:
         return [offset or 0 for offset in found.step_offsets]
+    first, ends = _carry_on(session, run, attempt)
+    offsets = {}
+    for stored in session.scalars(select(Series).where(Series.id.in_(found.ids))):
+        if stored.step_offset is None:
+            stored.step_offset = max(first, ends.get(stored.name, 0) * bool(stored.stage))
+        offsets[stored.id] = stored.step_offset
+    session.flush()
+    return [offsets[each] for each in found.ids]
+
+
+def first_step(session: Session, run: Run, attempt: int) -> float:
+    """What is added to the relative steps of this attempt's media."""
+    own = session.get(Attempt, (run.id, attempt))
+    if own and own.first_step is None:
+        return _carry_on(session, run, attempt)[0]
+    return (own and own.first_step) or 0
+
+
+def _carry_on(session: Session, run: Run, attempt: int) -> tuple[float, dict[str, float]]:
+    """Settles the attempt's first step. Also gives the step after each earlier series' last."""
     segments = {each.number: each for each in Attempt.of_run(session, run.id)}
     own = segments[attempt]
     ends: dict[str, float] = {}
@@ -191,10 +211,4 @@ def _step_offsets(session: Session, run: Run, attempt: int, found: _Known) -> li
             logged = logged if part.series.stage else max(logged, end)
     if own.first_step is None:
         own.first_step = logged
-    offsets = {}
-    for stored in session.scalars(select(Series).where(Series.id.in_(found.ids))):
-        if stored.step_offset is None:
-            stored.step_offset = max(own.first_step, ends.get(stored.name, 0) * bool(stored.stage))
-        offsets[stored.id] = stored.step_offset
-    session.flush()
-    return [offsets[each] for each in found.ids]
+    return own.first_step, ends

@@ -48,6 +48,7 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
     run.created_at = min(run.created_at, batch.began_at)
     leases.hear(run, segment, max(segment.started_at, batch.active_at))
     journal.append(session, run, segment.number, [batch.metrics] if batch.metrics else [])
+    journal.append(session, run, segment.number, batch.histograms)
     if batch.state != "running":
         lifecycle.finish(session, run, segment, Outcome(state=batch.state, failure=batch.failure))
     elif segment.lease_expires_at < time.time():

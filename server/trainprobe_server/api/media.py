@@ -1,0 +1,31 @@
+"""What a run has logged besides numbers. The routes about files give the files' content."""
+
+from fastapi import APIRouter
+
+from trainprobe_common.schemas import Histogram, Name
+from trainprobe_common.stored_files import LoggedFile, Media
+from trainprobe_server.access import Viewer
+from trainprobe_server.services import Shared
+from trainprobe_server.store.files import files
+from trainprobe_server.store.runs import runs
+from trainprobe_server.store.series import histograms
+
+router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
+
+
+@router.get("/media")
+def list_media(run_id: str, _: Viewer, services: Shared) -> Media:
+    """By key, the files that were logged, and the number of histograms."""
+    with services.database.read() as session:
+        media = Media(histograms=histograms.counts_by_key(session, runs.get(session, run_id).id))
+        for key, file_id, path, step, caption in files.logged(session, run_id):
+            file = LoggedFile(id=file_id, path=path, step=step, caption=caption)
+            media.files.setdefault(key, []).append(file)
+    return media
+
+
+@router.get("/histograms")
+def list_histograms(run_id: str, key: Name, _: Viewer, services: Shared) -> list[Histogram]:
+    """Those of one key, by step: at most 200, evenly chosen."""
+    with services.database.read() as session:
+        return histograms.over_time(session, runs.get(session, run_id).id, key)
