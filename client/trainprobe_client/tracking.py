@@ -18,12 +18,12 @@ from trainprobe import OptionError
 from trainprobe.failure import Failure
 from trainprobe.home import data_folder
 from trainprobe.hook import ranks
+from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.redaction import Mask, secret_values
 from trainprobe.reporting.events import AnyEvent, Finding, Rows
 from trainprobe.reporting.wire import storable
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.exiting import ExitWatch
-from trainprobe_client.capture.metrics import MetricLog
 from trainprobe_client.capture.provenance import provenance
 from trainprobe_client.capture.recorder import Recorder
 from trainprobe_client.files.outbox import Outbox
@@ -101,12 +101,14 @@ class TrackedRun:
             self.id = sender.place.run_id
             self.link = job.link.removesuffix(job.run_id) + self.id
             folder = "" if self.id == job.run_id else f"{self.id}/"
-            metrics = MetricLog(outbox, is_resumed=sender.place.resumed, prefix=folder)
-            recorder = Recorder(plan.mask, metrics, console=False, gpus=False)
+            media, is_resumed = MediaLog(outbox, folder), sender.place.resumed
+            recorder = Recorder(plan.mask, media, is_resumed=is_resumed, console=False, gpus=False)
             sender.collect = recorder.collect
         else:
-            metrics = MetricLog(outbox, is_resumed=plan.start.resumed)
-            recorder = Recorder(plan.mask, metrics, console=plan.console, gpus=True)
+            media, is_resumed = MediaLog(outbox), plan.start.resumed
+            recorder = Recorder(
+                plan.mask, media, is_resumed=is_resumed, console=plan.console, gpus=True
+            )
             self._sender = plan.sender(collect=recorder.collect)
         self._recorder = recorder
         self._files = SavedFiles(plan.outbox, lambda: recorder.metrics.present_step, folder)
@@ -128,7 +130,7 @@ class TrackedRun:
             )
         if self._recorder:
             self._recorder.metrics.add(metrics, step, time)
-            if self._recorder.metrics.media.has_files and not self._file_sender:
+            if self._recorder.media.has_files and not self._file_sender:
                 self._start_sending_files()
 
     def save(

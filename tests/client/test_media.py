@@ -145,12 +145,12 @@ def test_past_the_limit_the_most_logged_key_is_thinned(api, monkeypatch):
     assert files["often"][-1].step == 8
 
 
-def test_a_backlog_costs_media_and_not_the_memory(tmp_path, monkeypatch):
+def test_a_backlog_costs_media_and_not_the_memory(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(media_log, "MOST_WAITING_BYTES", 10)
-    log = MediaLog(tmp_path, (warnings := []).append)
+    log = MediaLog(tmp_path)
     for step in range(4):
         log.add("w", [Histogram(np.zeros(1))], step, relative=False)
     assert [event["step"] for event in log.write(True)] == [0, 1]
-    assert "faster than it can be encoded" in warnings[0]
+    assert "faster than it can be encoded" in caplog.text
     log.add("w", [Histogram(np.zeros(1))], 9, relative=False)
     assert [event["step"] for event in log.write(True)] == [9]

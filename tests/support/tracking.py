@@ -88,7 +88,7 @@ class Process:
         self.began_at = self.active_at = start.began_at
         self.spool = Spool.create(Header(url=node.line.url, start=start), node.folder)
         self.delivery = Delivery(node.line, self.spool)
-        self._metrics, self._sequence = MetricLog(node.folder, is_resumed=start.resumed), 0
+        self._metrics, self._sequence = MetricLog(is_resumed=start.resumed), 0
 
     def write(self, *events, end=None):
         self._sequence, self.active_at = self._sequence + 1, time.time()

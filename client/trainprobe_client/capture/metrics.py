@@ -3,27 +3,24 @@
 import contextlib
 import hashlib
 import itertools
-import logging
 import math
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainprobe import OptionError
+from trainprobe.hook.capture.complaints import Complaints
 from trainprobe.hook.capture.media import Media, as_media
 from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.reporting.wire import storable
 from trainprobe_common import limits
 from trainprobe_common.schemas import Metrics
 
-log = logging.getLogger(__name__)
 _PLAIN = (float, int)
 # The rest are for the monitor and the GPUs.
 MOST_METRICS = limits.SERIES_PER_RUN - 100
-_MOST_COMPLAINTS = 100
 _POINTS_PER_EVENT = 20_000
 _DEEPEST = 8
 # In the year 5138. A later time is most likely in milliseconds.
@@ -67,8 +64,8 @@ class MetricLog:
     A value that cannot be used draws one warning. It never stops a training run.
     """
 
-    def __init__(self, outbox: Path, *, is_resumed: bool, prefix: str = "") -> None:
-        self.media = MediaLog(outbox, self._complain, prefix)
+    def __init__(self, *, is_resumed: bool, media: MediaLog | None = None) -> None:
+        self._media = media
         #: Whether steps count from where the run had got to, which only the server knows.
         self.is_relative = is_resumed
         self._next_step: Any = 0
@@ -76,7 +73,7 @@ class MetricLog:
         self.last_step = (0.0, is_resumed)
         self._logged: deque[_Logged] = deque()
         self._names: dict[Any, str] = {}
-        self._complaints: set[str] = set()
+        self._complain = Complaints()
 
     @property
     def next_step(self) -> int:
@@ -137,8 +134,8 @@ class MetricLog:
                 into[name] = value
             elif depth and isinstance(value, Mapping):
                 self._flatten(value, str(name), into, depth - 1, step)
-            elif media := self._as_media(name, value):
-                self.media.add(name, media, step, relative=self.is_relative)
+            elif self._media and (media := self._as_media(name, value)):
+                self._media.add(name, media, step, relative=self.is_relative)
             elif (copy := self._copy(name, value)) is not None:
                 into[name] = copy
 
@@ -189,8 +186,3 @@ class MetricLog:
             return None
         self._names[key] = metric_name(key)
         return self._names[key]
-
-    def _complain(self, complaint: str) -> None:
-        if complaint not in self._complaints and len(self._complaints) < _MOST_COMPLAINTS:
-            self._complaints.add(complaint)
-            log.warning("trainprobe: %s.", complaint)

@@ -3,6 +3,7 @@
 import math
 import time
 
+from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCapture
 from trainprobe_client.capture.metrics import MetricLog
@@ -12,17 +13,19 @@ _SAMPLE_SECONDS = 10
 
 
 class Recorder:
-    def __init__(self, mask: Mask, metrics: MetricLog, *, console: bool, gpus: bool) -> None:
+    def __init__(
+        self, mask: Mask, media: MediaLog, *, is_resumed: bool, console: bool, gpus: bool
+    ) -> None:
         from trainprobe_client.gpus import read_gpus  # slow to import, and only rank 0 gets here
 
-        self.metrics = metrics
+        self.media, self.metrics = media, MetricLog(is_resumed=is_resumed, media=media)
         self._read_gpus = read_gpus
         self._console = ConsoleCapture(mask) if console else None
         self._sampled_at = 0.0 if gpus else math.inf
 
     def collect(self, everything: bool) -> list[JobEvent]:
         events: list[JobEvent] = [*self.metrics.take()]
-        events += map(Histogram.model_validate, self.metrics.media.write(everything))
+        events += map(Histogram.model_validate, self.media.write(everything))
         if self._console:
             events += self._console.take(everything)
         if time.time() - self._sampled_at > _SAMPLE_SECONDS:

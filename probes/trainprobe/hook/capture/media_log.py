@@ -5,10 +5,11 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .complaints import Complaints
 from .media import Histogram, Media
 from .outbox import Item, add_entry
 
@@ -51,8 +52,8 @@ class _Logged(NamedTuple):
 class MediaLog:
     """`add` is for the training thread, and `write` for another. Neither raises."""
 
-    def __init__(self, outbox: Path, warn: Callable[[str], None], prefix: str = "") -> None:
-        self._outbox, self._warn, self._prefix = outbox, warn, prefix
+    def __init__(self, outbox: Path, prefix: str = "") -> None:
+        self._outbox, self._warn, self._prefix = outbox, Complaints(), prefix
         self._logged: deque[_Logged] = deque()
         # Each thread counts by itself, so they need no lock.
         self._added_bytes = self._written_bytes = 0
