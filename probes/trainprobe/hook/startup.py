@@ -21,6 +21,10 @@ def start() -> None:
         from .sandbox import redirect
 
         redirect.install(plan)
+    if plan and plan.shared:
+        from .sandbox import probing
+
+        probing.install(plan)
     module, _, function = os.environ.get(ON_START, "").partition(":")
     try:
         if module:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from trainprobe.errors import ProbeError
 from trainprobe.hook.sandbox import kernel
-from trainprobe.hook.sandbox.mirror import Mirror
+from trainprobe.hook.sandbox.mirror import Mirror, Use
 from trainprobe.hook.sandbox.plan import Plan
 from trainprobe.words import size
 from trainprobe.workloads.project import is_environment
@@ -19,24 +20,20 @@ from trainprobe.workloads.project import is_environment
 _MOST_ENTRIES, _MOST_BYTES, _LARGEST_FOLDER = 3000, 200_000_000, 1000
 # Without Landlock nothing guards a link, so everything is copied.
 _MOST_UNGUARDED_ENTRIES, _MOST_UNGUARDED_BYTES = 500_000, 20_000_000_000
+# A probe starts its command several times.
+_PROBE_ROOM = 1000, 10_000_000
+_FOLDERS = ("HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME")
 
 
 def fill(plan: Plan, folders: list[Path]) -> bool:
     """Mirror what the tree lacks of these real folders. Returns whether links to them remain."""
     mirror, is_guarded = Mirror(plan), kernel.has_landlock()
-    room = _MOST_ENTRIES if is_guarded else _MOST_UNGUARDED_ENTRIES
     uploaded = [top for folder in folders for top, _, _ in os.walk(plan.tree + str(folder))]
-    files, linked = list[str](), list[str]()
-    for top in [path for each in uploaded for path in mirror.expand(mirror.real_name(each))]:
-        inside = list(itertools.islice(_walk(plan, top), room + 1))
-        if len(inside) > room:
-            linked.append(top)
-            continue
-        room -= len(inside)
-        files += (path for path, is_folder in inside if not is_folder)
-        for folder in (path for path, is_folder in inside if is_folder):
-            mirror.expand(folder)
-    linked += _copy_smallest(mirror, files, _MOST_BYTES if is_guarded else _room_for_all(plan))
+    tops = [path for each in uploaded for path in mirror.expand(mirror.real_name(each))]
+    if is_guarded:
+        linked = _copy(plan, tops, _MOST_ENTRIES, _MOST_BYTES)
+    else:
+        linked = _copy(plan, tops, _MOST_UNGUARDED_ENTRIES, _room_for_all(plan))
     if linked and not is_guarded:
         raise ProbeError(
             f"The job could change {linked[0]}: this system has neither user namespaces nor "
@@ -51,6 +48,43 @@ def link_neighbours(plan: Plan, folder: Path) -> None:
     for parent in folder.parents:
         if _count(str(parent), _LARGEST_FOLDER) <= _LARGEST_FOLDER:
             Mirror(plan).expand(str(parent))
+
+
+def mirror_disk(plan: Plan, project: Path) -> Plan:
+    """For a probe: a mirror of the whole disk, with the likely places ready for any program."""
+    mirror, is_guarded = Mirror(plan), kernel.has_landlock()
+    mirror.expand("/")
+    for folder in (plan.cwd, project, tempfile.gettempdir(), Path.home() / ".cache"):
+        mirror.locate(str(folder), Use.EDIT)
+    tops = [str(path) for folder in {Path(plan.cwd), project} for path in folder.iterdir()]
+    for link in filter(os.path.islink, tops):
+        mirror.locate(link, Use.EDIT if os.path.isdir(link) else Use.READ)
+    _copy(plan, tops, *(_PROBE_ROOM if is_guarded else (_MOST_UNGUARDED_ENTRIES, _MOST_BYTES)))
+    return plan._replace(cwd=plan.tree + plan.cwd, locked=is_guarded)
+
+
+def variables(plan: Plan) -> dict[str, str]:
+    """What leads native code and other programs into a mirror of the whole disk."""
+    temporary = plan.tree + os.path.realpath(tempfile.gettempdir())
+    moved = {name: plan.tree + os.environ[name] for name in _FOLDERS if os.environ.get(name)}
+    # A socket's path may have only about 100 letters.
+    moved["TMPDIR"] = temporary if len(temporary) < 64 else plan.shared
+    return moved | {"UV_NO_SYNC": "1", "UV_NO_CACHE": "1", "HF_XET_CACHE": plan.shared}
+
+
+def _copy(plan: Plan, tops: list[str], most_entries: int, most_bytes: int) -> list[str]:
+    """Returns what stays a link."""
+    mirror, files, linked = Mirror(plan), list[str](), list[str]()
+    for top in tops:
+        inside = list(itertools.islice(_walk(plan, top), most_entries + 1))
+        if len(inside) > most_entries:
+            linked.append(top)
+            continue
+        most_entries -= len(inside)
+        files += (path for path, is_folder in inside if not is_folder)
+        for folder in (path for path, is_folder in inside if is_folder):
+            mirror.expand(folder)
+    return linked + _copy_smallest(mirror, files, most_bytes)
 
 
 def _walk(plan: Plan, path: str) -> Iterator[tuple[str, bool]]:

@@ -111,8 +111,8 @@ class Mirror:
 
     def _target_for(self, entry: os.DirEntry[str]) -> str:
         """The user's own link to something protected must lead into the tree."""
-        if entry.is_symlink():
-            folder, target = os.path.dirname(entry.path), os.readlink(entry.path)
+        if entry.is_symlink() and (target := _link_at(entry.path)):
+            folder = os.path.dirname(entry.path)
             reached = os.path.normpath(os.path.join(folder, target))
             if self._plan.protects(reached):
                 return os.path.relpath(reached, folder)

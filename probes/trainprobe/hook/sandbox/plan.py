@@ -28,6 +28,13 @@ class Plan(NamedTuple):
     overlays: list[Overlay]
     #: Whether the kernel must refuse writes to the protected folders, which a mirror links to.
     locked: bool
+    #: For a probe, which must leave no trace: a real folder that its processes share with us.
+    shared: str = ""
+
+    @property
+    def loaded(self) -> str:
+        """A file that exists once the script has loaded its data."""
+        return f"{self.shared}/loaded"
 
     def protects(self, path: str) -> bool:
         return is_inside(path, self.protected) and not is_inside(path, self.real)

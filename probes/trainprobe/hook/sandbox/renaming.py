@@ -20,12 +20,15 @@ def _rename(plan: Plan, rename: Callable[..., None], /, src: Any, dst: Any, **op
         rename(src, dst, **options)
     except OSError as error:
         paths = [os.path.realpath(os.fsdecode(path)) for path in (src, dst)]
-        is_ours = not options and all(map(plan.protects, paths)) and os.path.isdir(src)
-        if error.errno != errno.EXDEV or not is_ours:
+        if error.errno != errno.EXDEV or options or not all(map(plan.protects, paths)):
             raise
         import shutil  # slow to import, and seldom needed
 
         if os.path.isdir(dst):
             os.rmdir(dst)
-        shutil.copytree(src, dst, symlinks=True)
-        shutil.rmtree(src)
+        if os.path.isdir(src):
+            shutil.copytree(src, dst, symlinks=True)
+            shutil.rmtree(src)
+        else:  # from one overlay to another
+            rename(shutil.copy2(src, f"{paths[1]}.{os.getpid()}", follow_symlinks=False), dst)
+            os.unlink(src)

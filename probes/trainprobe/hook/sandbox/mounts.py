@@ -1,0 +1,47 @@
+"""Linux's system calls for mounting."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_MS_BIND, _MS_REC = 0x1000, 0x4000
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def overlay(target: str, lower: list[str], upper: str, work: str, more: str = "") -> None:
+    with handles(upper, work, *lower) as (upper, work, *lower):
+        layers = f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work}"
+        mount("overlay", target, "overlay", 0, f"{layers},userxattr,index=off{more}")
+
+
+def bind(source: str, target: str, *, read_only: bool = False) -> None:
+    mount(source, target, None, _MS_BIND | _MS_REC)
+    if read_only:
+        path, change = os.fsencode(target), struct.pack("4Q", _READ_ONLY, 0, 0, 0)
+        if libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, path, _AT_RECURSIVE, change, len(change)):
+            raise RuntimeError(f"{source} cannot be made read-only")
+
+
+@contextmanager
+def handles(*paths: str) -> Iterator[list[str]]:
+    """Names that no mount hides, and that hold no comma or colon."""
+    with ExitStack() as stack:
+        descriptors = [os.open(path, os.O_PATH) for path in paths]
+        for descriptor in descriptors:
+            stack.callback(os.close, descriptor)
+        yield [f"/proc/self/fd/{descriptor}" for descriptor in descriptors]
+
+
+def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
+    words = os.fsencode(source), os.fsencode(target), kind and kind.encode()
+    check(libc.mount(*words, ctypes.c_ulong(flags), options.encode()), target)
+
+
+def check(result: int, path: str | None = None) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+    return result
