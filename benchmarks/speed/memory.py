@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import trainprobe as tp
 from benchmarks.speed import Row
 from trainprobe.engine.devices import choose_device
-from trainprobe.measure.memory import PeakMemory, host_in_use
+from trainprobe.measure.stepping import peak_on
+from trainprobe.trials.memory import HostPeak, host_in_use
 
 WIDTH, LAYERS = 1024, 48
 
@@ -45,14 +46,14 @@ def _peak(what: str) -> int:
     """Over what the process held before it made the model."""
     device = choose_device("auto", nn.Identity())
     torch.optim.AdamW([torch.zeros(1)]).step()  # which imports much of torch
-    before = host_in_use() if device.type == "cpu" else 0
-    with PeakMemory(device) as peak:
+    before = host_in_use([os.getpid()])
+    with HostPeak([os.getpid()]) as host:
         if what == "bare":
             _bare(device)
         else:
             probe = tp.Checkup(snapshot="disk", after_steps=int(what), ignore_bugs=True)
             tp.run(workload, probe)
-    return peak.on_device - before
+    return peak_on(device) or host.peak - before
 
 
 def measure() -> Iterator[Row]:

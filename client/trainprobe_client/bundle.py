@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import cast
 
-from trainprobe.failure import is_library
+from trainprobe.tracebacks import is_library
 from trainprobe.words import counted, size
 from trainprobe.workloads.project import project_files, project_root
 from trainprobe.workloads.script import Script, as_script

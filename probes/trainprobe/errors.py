@@ -16,6 +16,14 @@ class OptionError(ProbeError, ValueError):
     """An option has a value that the probe cannot use."""
 
 
+class ScriptError(RuntimeError):
+    """Stands for an exception in the user's command. Its arguments are one line on the cause, the
+    traceback, and the exception's whole message."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest right word, or all of them when none is near.
 

@@ -54,6 +54,9 @@ class Rates:
         momentum = [group["momentum"]] if "momentum" in group else []
         return [float(beta) for beta in group.get("betas", momentum)]
 
+    def settings(self, keys: Sequence[str]) -> list[Group]:
+        return [{key: group[key] for key in keys if key in group} for group in self.groups]
+
     def set_betas(self, betas: Sequence[float | None]) -> None:
         """`None` leaves one as it is."""
         wanted = {place: beta for place, beta in enumerate(betas) if beta is not None}

@@ -1,50 +1,29 @@
 """One probe from start to end: build the workload, run the probe, put everything back."""
 
 import json
-import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from trainprobe import probes
 from trainprobe.caching.fingerprint import fingerprint
 from trainprobe.caching.store import Cache
-from trainprobe.caching.trial_cache import TrialCache
-from trainprobe.engine.building import Resizer, build_at
-from trainprobe.engine.checkpoint import load_checkpoint
-from trainprobe.engine.data.stream import BatchStream
-from trainprobe.engine.devices import choose_device, describe_device
-from trainprobe.engine.evaluation import Evaluation
-from trainprobe.engine.findings import report_on_set_up
-from trainprobe.engine.randomness import seeded
-from trainprobe.engine.schedules import Schedule
-from trainprobe.engine.start import StartingPoint, users_state
-from trainprobe.engine.state.backup import Place
-from trainprobe.engine.trainer import Trainer
+from trainprobe.engine.setup import Settings, set_up
+from trainprobe.engine.start import StartingPoint
 from trainprobe.engine.usage import Usage
 from trainprobe.options import Probe
+from trainprobe.remote import on_ranks
 from trainprobe.reporting import events
 from trainprobe.reporting.labels import with_labels
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.reporting.wire import Scalar
+from trainprobe.trials.cache import TrialCache
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.findings import report_on_set_up
 from trainprobe.trials.warm_up import warm_up
-from trainprobe.version import __version__
 from trainprobe.workloads import targets
-from trainprobe.workloads.script_guard import refusing_scripts
-
-VERSIONS = {
-    "trainprobe": __version__,
-    "python": platform.python_version(),
-    "torch": str(torch.__version__),
-    "numpy": np.__version__,
-}
 
 
 def execute(
@@ -65,7 +44,8 @@ def execute(
     ) as context:
         probes.run(probe, replace(context, known=known))
         report_on_set_up(context.trainer, context.schedule, context.out)
-    emit(events.Finished(cost=cost_of(context.trainer.usage, time.perf_counter() - began)))
+        cost = cost_of(context.trainer.usage, time.perf_counter() - began)
+    emit(events.Finished(cost=cost))
 
 
 def cost_of(usage: Usage, seconds: float = 0) -> events.Cost:
@@ -93,78 +73,37 @@ def open_context(
 
     `project` holds the code that the cache's key covers, where the target does not show it.
     """
-    with seeded(seed), torch.enable_grad(), ExitStack() as stack:
-        with refusing_scripts():
-            factory = stack.enter_context(targets.load(target))
-        built = build_at(factory, params, seed, probe.batch_size)
-        workload = built.workload
-        place: Place = "aside" if probe.snapshot == "auto" else probe.snapshot
-        stack.enter_context(users_state(workload, place))
-        stream = stack.enter_context(closing(BatchStream(workload.train, seed)))
-        examples, chosen = built.count_examples(stream), choose_device(device, workload.model)
-        trainer = Trainer(workload, chosen, seed, probe.snapshot, stream, examples)
-        _apply_options(probe, trainer)
-        emit(_started(probe, params, trainer))
-        trainer.zero_gradients()
-        trainer.begin(0)
+    settings = Settings(**{each.name: getattr(probe, each.name) for each in fields(Settings)})
+    with on_ranks(set_up)(target, params, seed, device, settings) as setup:
+        trainer, schedule = setup.trainer, setup.schedule
+        given = {name: _as_json(value) for name, value in params.items()}
+        options = probe.model_dump(mode="json")
+        emit(events.Started(options=options, params=given, seed=seed, **setup.describe()))
         out = Reporter(with_labels(emit, probe.labels))
         key = fingerprint(trainer, params, project or targets.project_of(target)) if cache else ""
         if key is None:
             why = "The project has too many files to tell whether its code changed"
             out.finding("note", "cache_unused", f"{why}. Name its data in .trainprobeignore.")
         trials = TrialCache(trainer, cache, key) if key else TrialCache(trainer)
-        schedule = Schedule(workload.schedule, built.own_steps, trainer.optimizers[0], built.epochs)
-        schedule = schedule.lasting(workload.steps or schedule.steps)
-        [first] = trainer.stream.peek(1)
-        in_first = examples(first) if examples.is_uneven else examples.size
+        example_count = setup.example_count()
         if probe.after_steps:
-            rates = [trainer.rates.own * share for share in schedule.opening(probe.after_steps)]
-            trials = warm_up(trials, out, rates)
-        yield ProbeContext(
-            trainer=trainer,
-            evaluation=Evaluation(trainer),
-            start=stack.enter_context(closing(StartingPoint(trainer))),
-            position=trainer.stream.position,
-            batch_size=examples.size,
-            example_count=max(1, trainer.count(first)) / in_first,
-            schedule=schedule,
-            cache=trials,
-            out=out,
-            train_at=Resizer(factory, params, seed, workload.train),
-        )
-
-
-def _apply_options(probe: Probe, trainer: Trainer) -> None:
-    if probe.checkpoint is not None:
-        load_checkpoint(probe.checkpoint, trainer)
-    if probe.lr is not None:
-        trainer.rates.own = probe.lr
-    if probe.weight_decay is not None:
-        trainer.rates.set_weight_decay(probe.weight_decay)
-
-
-def _started(probe: Probe, params: dict[str, Any], trainer: Trainer) -> events.Started:
-    workload = trainer.workload
-    described: dict[str, Scalar] = {
-        "model": type(workload.model).__name__,
-        "parameters": sum(p.numel() for p in trainer.parameters if p.requires_grad),
-        "optimizer": " + ".join(type(optimizer).__name__ for optimizer in trainer.optimizers),
-        "lr": trainer.rates.own,
-        "batch_size": trainer.examples.size,
-        "accumulation": int(workload.accumulation),
-        "steps": workload.steps and int(workload.steps),
-        "schedule": workload.schedule if isinstance(workload.schedule, str) else "custom",
-        "clip": workload.clip,
-        "precision": workload.precision,
-    }
-    return events.Started(
-        options=probe.model_dump(mode="json"),
-        params={name: _as_json(value) for name, value in params.items()},
-        seed=trainer.seed,
-        device=describe_device(trainer.device),
-        workload=described,
-        versions=VERSIONS,
-    )
+            own = trainer.rates.own
+            trials = warm_up(trials, out, [own * s for s in schedule.opening(probe.after_steps)])
+        with on_ranks(StartingPoint)(trainer) as start:
+            yield ProbeContext(
+                trainer=trainer,
+                evaluation=setup.evaluation,
+                start=start,
+                position=trainer.stream.position,
+                batch_size=trainer.batch_size,
+                replicas=setup.replicas,
+                processes=setup.processes,
+                example_count=example_count,
+                schedule=schedule,
+                cache=trials,
+                out=out,
+                train_at=setup.train_at,
+            )
 
 
 def _as_json(value: object) -> Any:

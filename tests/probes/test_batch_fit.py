@@ -15,10 +15,10 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, rows, toy
-from trainprobe.measure import memory as headroom
-from trainprobe.measure import timing as stopwatch
-from trainprobe.measure.timing import fit_step_time
+from trainprobe.measure import stepping as stopwatch
 from trainprobe.probes.batch_fit import search as fit_search
+from trainprobe.trials import memory as headroom
+from trainprobe.trials.timing import fit_step_time
 
 OUT_OF_MEMORY = "CUDA out of memory"
 
@@ -35,7 +35,7 @@ class TestContract(Contract):
 @pytest.fixture(autouse=True)
 def quick_collection(monkeypatch):
     """A full collection takes a tenth of a second for each size that fails."""
-    monkeypatch.setattr(headroom, "gc", SimpleNamespace(collect=lambda: gc.collect(1)))
+    monkeypatch.setattr(stopwatch, "gc", SimpleNamespace(collect=lambda: gc.collect(1)))
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_the_longest_inputs_decide():
 
 def test_the_host_is_never_asked_for_more_than_it_has(monkeypatch):
     seen = [0]
-    monkeypatch.setattr(headroom, "host_in_use", lambda: 10**9 + 10**6 * max(seen))
+    monkeypatch.setattr(headroom, "host_in_use", lambda _: 10**9 + 10**6 * max(seen))
     monkeypatch.setattr(headroom, "host_free", lambda: 10**6 * (500 - max(seen)))
     report = fit(watched(seen.append))
     assert 300 < report.values["max_batch_size"] < max(seen) <= 500

@@ -10,7 +10,6 @@ import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, toy, with_own_update
 from trainprobe.engine.data.loaders import split
-from trainprobe.measure.timing import StepTime
 from trainprobe.probes import batch_search
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.batch_search.advice import Evidence, advise
@@ -22,6 +21,7 @@ from trainprobe.probes.batch_search.critical_size import (
     soonest,
 )
 from trainprobe.probes.batch_search.size_trials import SizeTrial
+from trainprobe.trials.timing import StepTime
 
 UNTIMED = ("critical_batch_size", "critical_low", "trial_critical_batch_size", "trial_noise_scale")
 

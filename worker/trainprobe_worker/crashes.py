@@ -5,7 +5,8 @@ import re
 import signal
 from pathlib import Path
 
-from trainprobe.failure import Failure, is_library, is_ours
+from trainprobe.failure import Failure
+from trainprobe.tracebacks import is_library, is_ours
 
 _FRAME = re.compile(r'File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")

@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Callable
 from types import FrameType
 
-from trainprobe.failure import Failure, explain, is_ours
+from trainprobe.failure import Failure, explain
+from trainprobe.tracebacks import is_ours
 from trainprobe_client.capture import signals
 from trainprobe_client.capture.exit_status import MainProgram, NotedExit, UnknownExit
 from trainprobe_common.protocol import Outcome

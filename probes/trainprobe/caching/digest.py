@@ -1,6 +1,7 @@
 """A hash of any value by its content, the same in every process."""
 
 import contextlib
+import ctypes
 import hashlib
 import random
 import types
@@ -10,14 +11,15 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
+from trainprobe.engine.optional import is_array, np
+from trainprobe.engine.ranks import shard_of
 from trainprobe.engine.state.snapshot import holds_state
 
-_LITERAL = (type(None), bool, int, float, complex, str, bytes, np.generic, torch.dtype, PurePath)
+_LITERAL = (type(None), bool, int, float, complex, str, bytes, torch.dtype, PurePath)
+_LITERAL += (np.generic,) if np else ()  # type: ignore[assignment]
 
 
 def digest(value: object, *, parameters: bool = True) -> str:
@@ -49,8 +51,8 @@ class _Hasher:
             case nn.Parameter() if not self._parameters:
                 return []
             case Tensor():
-                return self._tensor(value)
-            case np.ndarray():
+                return self._tensor(shard_of(value))
+            case _ if is_array(value):
                 return [value.tolist() if value.dtype == object else value.tobytes(), value.shape]
             case Mapping():
                 return list(value.items())
@@ -58,13 +60,13 @@ class _Hasher:
                 return list(value)
             case set() | frozenset():
                 return sorted(map(digest, value))
-            case BaseModel():
+            case _ if hasattr(type(value), "model_dump_json"):  # pydantic's
                 return [value.model_dump_json()]
             case torch.Generator():
                 return [value.get_state()]
-            case np.random.Generator():
+            case _ if np and isinstance(value, np.random.Generator):
                 return [value.bit_generator.state]
-            case np.random.RandomState():
+            case _ if np and isinstance(value, np.random.RandomState):
                 return [value.get_state()]
             case random.Random() if not isinstance(value, random.SystemRandom):
                 return [value.getstate()]
@@ -87,10 +89,10 @@ class _Hasher:
             sparse = tensor.detach().to_sparse().coalesce()
             return [sparse.indices(), sparse.values()]
         plain = tensor.dequantize() if tensor.is_quantized else tensor.detach()
-        flat = plain.cpu().reshape(-1)
+        flat = plain.cpu().resolve_conj().reshape(-1)
         if flat.stride() != (1,):
             flat = flat.clone(memory_format=torch.contiguous_format)
-        self.hash.update(flat.view(torch.uint8).numpy().data)
+        self.hash.update((ctypes.c_char * flat.nbytes).from_address(flat.data_ptr() or 1))
         return [tuple(tensor.shape), tensor.dtype, tensor.requires_grad]
 
 

@@ -13,11 +13,14 @@ from trainprobe.caching.digest import digest
 from trainprobe.engine.data.batches import tensors_in
 from trainprobe.engine.data.loaders import length_of
 from trainprobe.engine.devices import describe_device
+from trainprobe.engine.optimizers import local_optimizer
+from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
+from trainprobe.remote import on_ranks
 from trainprobe.version import __version__
 from trainprobe.workloads.project import project_files
 
-_SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h"}
+_SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".sh"}
 _CONFIG_SUFFIXES = {".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin"}
 _LARGEST_CONFIG = 1_000_000
 _MOST_FILES = 50_000
@@ -30,19 +33,21 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
     files = _files(project) if project else {}
     if files is None:
         return None
-    workload = trainer.workload
+    return digest([files, params, __version__, _files(_LIBRARY), on_ranks(_of_trainer)(trainer)])
+
+
+def _of_trainer(trainer: Trainer) -> list[str]:
+    workload, optimizers = trainer.workload, map(local_optimizer, trainer.optimizers)
     first = list(trainer.stream.peek(_FIRST_BATCHES))
     val = workload.val
     # The loss itself catches what no file shows, such as a setting read from the environment.
     with trainer.snapshot(parameters=False):
         first_loss = float(trainer.loss(first[0]).detach()) if trainer.can.raw_gradients else None
-    return digest(
+    own = digest(
         {
-            "files": files,
-            "params": params,
             "seed": trainer.seed,
             "model": [workload.model, trainer.companions.modules, trainer.companions.shadows],
-            "optimizers": [(type(o).__qualname__, o.state_dict()) for o in trainer.optimizers],
+            "optimizers": [(type(o).__qualname__, o.state_dict()) for o in optimizers],
             "functions": [
                 workload.loss,
                 workload.step,
@@ -57,9 +62,10 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
             "data_version": workload.data_version,
             # Cached tensors and generators name their GPU by its number.
             "device": [describe_device(trainer.device), torch.cuda.device_count()],
-            "versions": [sys.version, __version__, _packages(), _files(_LIBRARY)],
+            "versions": [sys.version, _packages()],
         }
     )
+    return RANKS.gather(own)
 
 
 def _length(data: object) -> list[int | None]:

@@ -1,6 +1,7 @@
 """What training has changed, in a form that `torch.load(weights_only=True)` takes back."""
 
-from typing import Any
+import tempfile
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.optim import Optimizer
 
 from trainprobe.caching.digest import digest
 from trainprobe.engine.randomness import RandomState
+from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
@@ -36,7 +38,35 @@ class StateDiff:
             for holder in self._holders
         ]
 
-    def export(self) -> dict[str, Any] | None:
+    def new_file(self) -> IO[bytes]:
+        """For `load`. A command's ranks cannot reach the cache, so the probe copies to and fro."""
+        return tempfile.TemporaryFile()
+
+    def save(self, **more: Any) -> IO[bytes] | None:
+        """A file with the state and `more`, unless rank 0's would not put every rank back."""
+        state = self._export()
+        is_alike = RANKS.count == 1 or len(set(RANKS.gather(digest(self._weights)))) == 1
+        if not RANKS.every(is_alike and state is not None):
+            return None
+        file = self.new_file()
+        torch.save({"state": state, **more}, file)
+        file.seek(0)
+        return file
+
+    def load(self, file: IO[bytes], steps: int) -> list[float]:
+        """Go to a saved state on the way to `steps`, and give the losses up to it."""
+        file.seek(0)
+        stored, trainer = torch.load(file, weights_only=True), self._trainer
+        if len(stored["losses"]) == steps:
+            trainer.begin(stored["position"])
+        else:
+            self.mark()
+        trainer.skip_to(stored["position"])
+        self._apply(stored["state"])
+        trainer.usage.add(stored["usage"])
+        return list(stored["losses"])
+
+    def _export(self) -> dict[str, Any] | None:
         """`None` if something changed that is not plain data, and so could not be put back."""
         assert self._before is not None
         if self._trainer.companions.shadows or self._trainer.companions.steppers:
@@ -58,7 +88,7 @@ class StateDiff:
         return state if _is_plain(state) else None
 
     @torch.no_grad()
-    def apply(self, state: dict[str, Any]) -> None:
+    def _apply(self, state: dict[str, Any]) -> None:
         for weight, saved in zip(self._weights, state["weights"], strict=True):
             weight.copy_(saved)
         for holder, changed in zip(self._holders, state["attributes"], strict=True):

@@ -13,6 +13,7 @@ from trainprobe.engine.data.batches import count_examples
 from trainprobe.engine.data.counting import ExampleCounter, wrong_size
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.randomness import seed_all, seeded
+from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.validation import validate
 from trainprobe.workloads import targets
 from trainprobe.workloads.workload import Workload, as_workload
@@ -85,6 +86,7 @@ class Resizer:
         self._kept: dict[int, Iterable[Any]] = {}
 
     def __call__(self, batch_size: int) -> Iterable[Any]:
+        batch_size = RANKS.share_of(batch_size)
         # The factory builds a second model too, so it is called only for data that needs it.
         if not targets.takes(self._factory, "batch_size") or _has_standard_sampler(self._own):
             return loaders.resized(self._own, batch_size)
@@ -107,7 +109,8 @@ def _call(factory: targets.Factory, params: dict[str, Any], seed: int) -> Worklo
     targets.check_params(factory, params)
     seed_all(seed)
     workload = as_workload(factory(**params))
-    workload.train, workload.val = loaders.plain(workload.train), loaders.plain(workload.val)
+    if not workload.hooks.is_script:
+        workload.train, workload.val = loaders.plain(workload.train), loaders.plain(workload.val)
     validate(workload)
     return workload
 

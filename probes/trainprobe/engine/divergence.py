@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainprobe.engine.gradients import total_norm
+
 _NOT_A_PROBABILITY = "all elements of input should be between 0 and 1"
 # How torch refuses a NaN, or a scale that has shrunk to 0: in binary cross-entropy, in
 # `torch.distributions`, in sampling and in factorising.
@@ -31,7 +33,7 @@ def refuses_outputs(error: Exception) -> bool:
 def holds_nan(weights: list[Tensor]) -> bool:
     """With one read of the device."""
     dense = [w for w in weights if w.layout is torch.strided and not nn.parameter.is_lazy(w)]
-    return math.isnan(nn.utils.get_total_norm([w for w in dense if w.requires_grad]))
+    return math.isnan(total_norm([w for w in dense if w.requires_grad]))
 
 
 @contextmanager

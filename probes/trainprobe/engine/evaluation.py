@@ -11,6 +11,7 @@ from trainprobe.engine.data.batches import is_finite, moved_to, passed_through
 from trainprobe.engine.data.loaders import generators_of
 from trainprobe.engine.optimizers import evaluation_weights
 from trainprobe.engine.randomness import derive, seed_all
+from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 
@@ -38,7 +39,7 @@ class Evaluation:
         for mode in get_args(Mode):
             try:
                 losses = self._losses(batches, mode)
-            except (OSError, MemoryError, torch.OutOfMemoryError):  # no mode is to blame
+            except (OSError, MemoryError, torch.cuda.OutOfMemoryError):  # no mode is to blame
                 raise
             except Exception as error:
                 errors.append(error)
@@ -115,7 +116,7 @@ class Evaluation:
                 if math.isfinite(loss := trainer.read_loss(batch)):
                     losses.append(loss)
                     counts.append(trainer.count(batch))
-                elif is_finite(batch) and not trainer.is_empty(batch):
+                elif RANKS.every(is_finite(batch)) and not trainer.is_empty(batch):
                     return [loss]
         scale = len(counts) / max(1, sum(counts))
         return [loss * (count * scale) for loss, count in zip(losses, counts, strict=True)]

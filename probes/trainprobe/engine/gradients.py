@@ -5,7 +5,10 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
+
+from trainprobe.engine.ranks import is_sharded
 
 # How far back from the loss its reduction is looked for. Past that lies the model.
 _LAST_OPERATIONS = 32
@@ -18,9 +21,8 @@ def labels_averaged(loss: Tensor) -> float | None:
     Autograd keeps that number for the backward pass, so it is right whatever the `ignore_index`,
     the class weights or the shift of the labels.
 
-    >>> import torch
     >>> logits, labels = torch.zeros(3, 2, requires_grad=True), torch.tensor([1, 0, 1])
-    >>> labels_averaged(nn.functional.cross_entropy(logits, labels, ignore_index=0))
+    >>> labels_averaged(torch.nn.functional.cross_entropy(logits, labels, ignore_index=0))
     2.0
     """
     found = [
@@ -60,9 +62,19 @@ def gradients_of(parameters: list[Tensor]) -> list[Tensor]:
     return gradients
 
 
+@torch.no_grad()
+def total_norm(tensors: list[Tensor]) -> Tensor:
+    """Over all ranks' shards, so each of them must ask."""
+    whole = [tensor for tensor in tensors if not is_sharded(tensor)]
+    parts = list(torch._foreach_norm(whole)) if whole else []
+    if sharded := [tensor.norm() for tensor in tensors if is_sharded(tensor)]:
+        parts.append(torch.stack(sharded).norm().full_tensor())
+    return torch.stack([p.to(parts[0].device) for p in parts]).norm() if parts else torch.zeros(())
+
+
 def clip(parameters: list[Tensor], largest: float) -> None:
     gradients = gradients_of(parameters)
-    factor = (largest / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1.0)
+    factor = (largest / (total_norm(gradients) + 1e-6)).clamp(max=1.0)
     for gradient in gradients:
         gradient.mul_(factor.to(gradient.device))
 

@@ -25,6 +25,12 @@ def without_framework(optimizer: Optimizer) -> Optimizer:
     return unwrapped(optimizer) if package in _FRAMEWORKS else optimizer
 
 
+def local_optimizer(optimizer: Optimizer) -> Optimizer:
+    """ZeroRedundancyOptimizer leaves this rank's share of the weights to an ordinary one."""
+    inner = vars(optimizer).get("optim")
+    return inner if isinstance(inner, Optimizer) else optimizer
+
+
 def with_modes(optimizers: Iterable[Optimizer]) -> list[Any]:
     """Schedule-free ones, which train at one set of weights and are evaluated at another."""
     return [

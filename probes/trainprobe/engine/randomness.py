@@ -7,11 +7,12 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.random import mtrand
+
+from trainprobe.engine.optional import np
+from trainprobe.engine.ranks import RANKS
 
 
 class RandomState(NamedTuple):
@@ -23,14 +24,14 @@ class RandomState(NamedTuple):
     mps: torch.Tensor | None
 
     @classmethod
-    def capture(cls) -> Self:
+    def capture(cls) -> "RandomState":
         cuda = None
         if torch.backends.cuda.is_built():
             cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         mps = torch.backends.mps.is_available()
         return cls(
             random.getstate(),
-            np.random.get_state(),
+            np and np.random.get_state(),
             torch.get_rng_state(),
             cuda,
             torch.mps.get_rng_state() if mps else None,
@@ -38,12 +39,15 @@ class RandomState(NamedTuple):
 
     def as_data(self) -> list[Any]:
         """Without NumPy's array, which `torch.load(weights_only=True)` would refuse."""
+        if not self.numpy:
+            return list(self)
         kind, key, *rest = self.numpy
         return list(self._replace(numpy=(kind, key.tolist(), *rest)))
 
     def restore(self) -> None:
         random.setstate(self.python)
-        np.random.set_state(self.numpy)
+        if self.numpy:
+            np.random.set_state(self.numpy)
         torch.set_rng_state(self.cpu)
         if self.cuda:
             torch.cuda.set_rng_state_all(self.cuda)
@@ -58,20 +62,23 @@ class SecondGenerators:
 
     def __init__(self) -> None:
         self._python, self._cpu = random.getstate(), torch.get_rng_state()
-        self._numpy: np.random.BitGenerator = np.random.MT19937(0)
+        self._numpy = np and np.random.MT19937(0)
 
     def swap(self) -> None:
-        # NumPy's is exchanged whole, since copying its state is slow beside a small model's step.
-        others = random.getstate(), mtrand.get_bit_generator(), torch.get_rng_state()
+        python, cpu = random.getstate(), torch.get_rng_state()
         random.setstate(self._python)
-        mtrand.set_bit_generator(self._numpy)
         torch.set_rng_state(self._cpu)
-        self._python, self._numpy, self._cpu = others
+        self._python, self._cpu = python, cpu
+        if np:  # exchanged whole, since copying its state is slow beside a small model's step
+            other = np.random.get_bit_generator()
+            np.random.set_bit_generator(self._numpy)
+            self._numpy = other
 
 
 def seed_all(seed: int, *, host_only: bool = False) -> None:
     random.seed(seed)
-    np.random.seed(seed)
+    if np:
+        np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     if not host_only and torch.backends.cuda.is_built():
         torch.cuda.manual_seed_all(seed)  # which waits for CUDA to start
@@ -82,6 +89,11 @@ def seed_all(seed: int, *, host_only: bool = False) -> None:
 def derive(*parts: object) -> int:
     """A seed for one purpose, unrelated to the seeds for others."""
     return int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=4).digest())
+
+
+def for_replica(seed: int) -> int:
+    """Ranks that train on different batches must not make the same random draws."""
+    return derive(seed, RANKS.replica) if RANKS.replica else seed
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
+from trainprobe.engine.optional import without_warnings
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import WorkloadError
 from trainprobe.rates import Rates
@@ -103,7 +103,7 @@ class Rehearsal:
         own = [vars(self._optimizer)]
         with (
             Snapshot([self._optimizer.param_groups], parameters=False, shallow=own),
-            warnings.catch_warnings(action="ignore"),  # that the optimizer took no step
+            without_warnings(),  # that the optimizer took no step
         ):
             rates = Rates([self._optimizer])
             rates.set(rates.own or 1.0)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from trainprobe.engine.data.loaders import generators_of
+from trainprobe.engine.ranks import shard_of
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.companions import companions_of
 from trainprobe.engine.state.snapshot import Snapshot
@@ -37,7 +38,10 @@ class StartingPoint:
         self._reset_model()
         self._trainer.begin(position, order)
 
-    def close(self) -> None:
+    def __enter__(self) -> "StartingPoint":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._snapshot.close()
 
     def _reset_model(self) -> None:
@@ -46,9 +50,9 @@ class StartingPoint:
         reset = getattr(model, "reset", None)
         if not inspect.ismethod(reset) or not _needs_no_arguments(reset):
             return
-        before = [weight.detach().clone() for weight in itertools.islice(model.parameters(), 1)]
+        before = [shard_of(w).detach().clone() for w in itertools.islice(model.parameters(), 1)]
         reset()
-        if not all(map(torch.equal, before, model.parameters())):
+        if not all(map(torch.equal, before, map(shard_of, model.parameters()))):
             self._snapshot.restore()
 
 

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from trainprobe.engine import devices, divergence, gradients, optimizers
+from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import copy_to, count_labels, is_finite
 from trainprobe.engine.data.counting import ExampleCounter
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.objective import as_scalar, compute_loss
-from trainprobe.engine.randomness import derive, seed_all, seeded
+from trainprobe.engine.randomness import derive, for_replica, seed_all, seeded
+from trainprobe.engine.ranks import RANKS, is_sharded, shard_of
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.companions import companions_of
 from trainprobe.engine.state.snapshot import Snapshot
@@ -23,7 +25,6 @@ from trainprobe.engine.usage import Usage
 from trainprobe.engine.validation import optimizers_of
 from trainprobe.errors import WorkloadError
 from trainprobe.rates import Rates
-from trainprobe.workloads.hooks import StepHooks
 from trainprobe.workloads.workload import Workload
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -40,6 +41,9 @@ class Capabilities:
     accumulation: bool
     #: Whether the loss can be had without a training step.
     evaluation: bool
+    #: Whether each rank has all of each weight, and all of the optimizer's state.
+    whole_weights: bool
+    whole_state: bool
 
 
 class StepCallback:
@@ -80,12 +84,14 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
         self.usage = Usage()
         self.companions = companions_of(workload, self.optimizers)
-        self.hooks = workload.step if isinstance(workload.step, StepHooks) else StepHooks()
+        self.hooks = workload.hooks
         is_open = workload.update is None
         self.can = Capabilities(
             raw_gradients=is_open,
             accumulation=is_open,
             evaluation=is_open or workload.loss is not None or workload.step is not None,
+            whole_weights=not any(map(is_sharded, self.parameters)),
+            whole_state=all(optimizers.local_optimizer(each) is each for each in self.optimizers),
         )
         self._val = None if workload.val is None else BatchStream(workload.val, seed, "val")
         # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
@@ -93,7 +99,8 @@ class Trainer:
         self._has_given_a_loss = False
         self._counters = {self.examples.size: self.examples}
 
-        devices.move_all(self.model, self.companions, self.optimizers, device)
+        if not self.hooks.is_script:
+            devices.move_all(self.model, self.companions, self.optimizers, device)
         for optimizer in optimizers.with_modes(self.optimizers):
             optimizer.train()
         # An operation that meets NaN can abort a GPU's context, where on a CPU it only raises.
@@ -101,7 +108,7 @@ class Trainer:
         # A model that is training already may keep some layers in evaluation mode on purpose.
         if not self.model.training:
             self.model.train()
-        if any(map(nn.parameter.is_lazy, self.model.state_dict(keep_vars=True).values())):
+        if any(map(nn.parameter.is_lazy, [*self.model.parameters(), *self.model.buffers()])):
             self._materialize()
 
     @property
@@ -109,13 +116,27 @@ class Trainer:
         """What the optimizers train, each once."""
         return list({id(p): p for group in self.rates.groups for p in group["params"]}.values())
 
+    @property
+    def batch_size(self) -> int:
+        """Like every size and count that a probe sees, it is over all ranks."""
+        return self.examples.size * RANKS.replicas
+
+    @property
+    def rows_per_pass(self) -> int | None:
+        rows = loaders.rows_per_pass(self.stream.source)
+        return rows and rows * RANKS.replicas
+
     def count(self, batch: Any) -> int:
-        return int((self.workload.count or self.examples)(batch))
+        return int((self.workload.count or self.examples)(batch)) * RANKS.replicas
+
+    def on_device(self, batch: Any) -> Any:
+        """A copy for the step, which may change it."""
+        return copy_to(batch, None if self.hooks.is_script else self.device)
 
     def begin(self, position: int, order: int = 0) -> None:
         """Go to a place in the data, with the random draws that belong to that place."""
         self.stream.seek(position, order)
-        seed_all(derive(self.seed, "model", position, order))
+        seed_all(for_replica(derive(self.seed, "model", position, order)))
 
     def skip_to(self, position: int) -> None:
         """Load the batches up to there, which leaves the loader's generators as training would."""
@@ -137,7 +158,7 @@ class Trainer:
             if self.workload.train is not workload.train:
                 stream.seek(before, order)  # or its idle workers would go on loading
                 self.stream = BatchStream(self.workload.train, self.seed)
-            if batch_size:
+            if batch_size := batch_size and RANKS.share_of(batch_size):
                 if batch_size not in self._counters:
                     self._counters[batch_size] = examples.resized(self.stream, batch_size)
                 self.examples = self._counters[batch_size]
@@ -163,7 +184,7 @@ class Trainer:
         """One forward pass, at the workload's precision."""
         with self.autocast():
             loss: Tensor = self.nan_if_refused(
-                lambda: compute_loss(self.workload, copy_to(batch, self.device))
+                lambda: compute_loss(self.workload, self.on_device(batch))
             )
         return loss
 
@@ -185,7 +206,10 @@ class Trainer:
     def is_empty(self, batch: Any) -> bool:
         """Whether a batch, whose loss was NaN, has nothing to learn from."""
         with self.snapshot(parameters=False), torch.enable_grad():
-            is_empty = gradients.gives_no_gradient(self.loss(batch), self.parameters)
+            loss = self.loss(batch)
+            if RANKS.count > 1:
+                return not RANKS.every(gradients.labels_averaged(loss) != 0)
+            is_empty = gradients.gives_no_gradient(loss, self.parameters)
         self.zero_gradients()
         return is_empty
 
@@ -199,7 +223,7 @@ class Trainer:
 
     def read_loss(self, batch: Any) -> float:
         self.charge_evaluation(self.count(batch))
-        return float(self.loss(batch).detach())
+        return RANKS.mean(float(self.loss(batch).detach()))
 
     def step(self, rate: float | Sequence[float], callback: StepCallback | None = None) -> float:
         """Take one optimizer step at this rate, and give the loss from before it.
@@ -235,7 +259,8 @@ class Trainer:
             batch = next(self.stream)
             if self.stream.ran_out:
                 self.usage.ran_out_after = self.stream.length
-            if self._tolerates_non_finite or is_finite(batch) or self._trains_anyway(batch):
+            is_clean = self._tolerates_non_finite or RANKS.every(is_finite(batch))
+            if is_clean or self._trains_anyway(batch):
                 return batch
             self.usage.bad_batches.add(self.stream.position - 1)
         raise WorkloadError(
@@ -256,10 +281,9 @@ class Trainer:
             if callback and index == len(batches):
                 callback.before_forward(batch)
             loss = self.loss(batch)
-            value = float(loss.detach())
+            if (value := self._read(loss)) is None:
+                continue
             if math.isnan(value):
-                if gradients.gives_no_gradient(self.scaler.scale(loss), self.parameters):
-                    continue
                 return value
             if not loss.requires_grad:
                 raise WorkloadError(
@@ -277,7 +301,8 @@ class Trainer:
 
     def first_of_val(self, count: int) -> list[Any]:
         """The same validation batches on every call; fewer if one pass has fewer."""
-        return list(self._val.peek(count, 0)) if self._val else []
+        batches = list(self._val.peek(count, 0)) if self._val else []
+        return batches[: min(RANKS.gather(len(batches)))]
 
     def all_of_val(self) -> Iterable[Any]:
         """`val` itself; or, for an iterator, a new one that starts at its first batch."""
@@ -323,8 +348,21 @@ class Trainer:
             "or the step returned None. Check the labels, and that truncation leaves some."
         )
 
+    def _read(self, loss: Tensor) -> float | None:
+        """Its value over the ranks. `None` for the NaN of a batch with nothing to learn from."""
+        value = float(loss.detach())
+        if RANKS.count == 1:
+            scaled = self.scaler.scale(loss) if math.isnan(value) else None
+            is_empty = scaled is not None and gradients.gives_no_gradient(scaled, self.parameters)
+            return None if is_empty else value
+        is_empty = math.isnan(value) and gradients.labels_averaged(loss) == 0
+        values = [each for each in RANKS.gather(None if is_empty else value) if each is not None]
+        return sum(values) / len(values) if values else None
+
     def _weight(self, batch: Any, loss: Tensor) -> float:
         """A batch's part in an accumulated step: what its loss is the mean of."""
+        if RANKS.count > 1:  # whose gradients are averaged, so they must all scale them alike
+            return RANKS.mean(gradients.labels_averaged(loss) or self.count(batch))
         if self.workload.count is None:
             labels = gradients.labels_averaged(loss)
             if labels is not None or (labels := count_labels(batch)) is not None:
@@ -363,14 +401,14 @@ class Trainer:
     def _own_update(self, batch: Any) -> float | None:
         def update() -> Tensor:
             assert self.workload.update is not None
-            loss = self.workload.update(self.model, copy_to(batch, self.device))
+            loss = self.workload.update(self.model, self.on_device(batch))
             if isinstance(loss, int | float):
                 return torch.tensor(float(loss), dtype=torch.float64)
             return as_scalar(loss, "`update`").detach()
 
         self.usage.trained_examples += self.count(batch)
-        loss = float(self.nan_if_refused(update))
-        return None if math.isnan(loss) and count_labels(batch) == 0 else loss
+        loss = RANKS.mean(float(self.nan_if_refused(update)))
+        return None if math.isnan(loss) and not RANKS.every(count_labels(batch) != 0) else loss
 
     def _trains_anyway(self, batch: Any) -> bool:
         """Try a batch that holds non-finite values, and undo whatever it did."""
@@ -379,8 +417,10 @@ class Trainer:
                 loss, reached = self._own_update(batch), self.parameters
             else:
                 loss, reached = self.backward([batch]), gradients.gradients_of(self.parameters)
-            is_well = loss is not None and math.isfinite(loss) and is_finite(reached)
-            self._tolerates_non_finite = is_well
+            is_well = loss is not None and math.isfinite(loss)
+            self._tolerates_non_finite = RANKS.every(
+                is_well and is_finite([*map(shard_of, reached)])
+            )
         return self._tolerates_non_finite
 
     def _materialize(self) -> None:

@@ -1,6 +1,6 @@
 """What training has cost so far, and what it met in the data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 _COUNTERS = ("steps", "trained_examples", "evaluated_examples")
@@ -24,6 +24,9 @@ class Usage:
     def work(self) -> float:
         """In examples trained. A forward pass alone is a third of the work."""
         return self.trained_examples + self.evaluated_examples / 3
+
+    def copy(self) -> "Usage":
+        return replace(self)
 
     def since(self, before: "Usage") -> dict[str, Any]:
         """What was added, as JSON data for the cache."""

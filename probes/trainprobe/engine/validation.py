@@ -42,10 +42,11 @@ def _check_model(workload: Workload) -> None:
     if not isinstance(workload.model, nn.Module):
         raise _wrong("model", workload.model, "an instance of torch.nn.Module")
     classes = {kind.__name__ for m in workload.model.modules() for kind in type(m).__mro__}
-    if wrappers := classes & _WRAPPERS:
+    if (wrappers := classes & _WRAPPERS) and not workload.hooks.is_script:
         raise WorkloadError(
-            f"The model is wrapped in {min(wrappers)}, but a probe runs in one process. Pass the "
-            "plain model, and set `accumulation` to the world size to keep the global batch."
+            f"The model is wrapped in {min(wrappers)}, but a factory runs in one process. Pass the "
+            "plain model, and set `accumulation` to the world size to keep the global batch. Or "
+            "probe the command itself: `trainprobe run -- torchrun ...`."
         )
     optimizers = optimizers_of(workload)
     if not optimizers or not all(map(is_optimizer, optimizers)):

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from trainprobe.engine.optional import eagerly
+
 _RELU_LIKE = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu"}
 _RELU_LIKE |= {"gelu", "silu", "mish", "hardswish"}
 #: Gets the layer's name, the function's name, and the function's input before it can change.
@@ -24,7 +26,7 @@ def running_modules(model: nn.Module) -> Iterator[list[str]]:
         del stack[-1:]
 
     with ExitStack() as hooks:
-        hooks.enter_context(torch.compiler.set_stance("force_eager"))
+        hooks.enter_context(eagerly())
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
                 enter = module.register_forward_pre_hook(lambda *_, name=name: stack.append(name))

@@ -5,13 +5,13 @@ for ever, and RAdam's grow for a thousand steps. A short trial sees only the sta
 """
 
 import math
-import warnings
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
+from trainprobe.engine.optional import without_warnings
 from trainprobe.engine.randomness import seeded
 
 _LONGEST_REHEARSAL = 2048
@@ -28,7 +28,7 @@ def rehearse_gains(optimizers: list[Optimizer], steps: int) -> list[float]:
     try:
         if any(float(state.get("step", 1)) for state in optimizer.state.values() if state):
             return []
-        with seeded(0), warnings.catch_warnings(action="ignore"):
+        with seeded(0), without_warnings():
             gains = _rehearse(optimizer, group, min(steps, _LONGEST_REHEARSAL))
     except Exception:  # any library's optimizer may be here, and the search does without
         return []

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from trainprobe.engine.data.batches import count_examples, rows_of
 from trainprobe.engine.evaluation import Evaluation
+from trainprobe.engine.ranks import RANKS, shard_of
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
@@ -21,6 +20,7 @@ _SECOND_MOMENTS = ("max_exp_avg_sq", "exp_avg_sq", "square_avg", "sum")
 # Temporaries are made for this many weights at a time, so they stay small beside the gradient.
 _CHUNK = 2**18
 _MOST_OVERFLOWS = 40
+Products = list[list[list[float]]]
 
 
 class GradientMoments:
@@ -43,19 +43,23 @@ class GradientMoments:
     def is_preconditioned(self) -> bool:
         return bool(self._moments)
 
-    def add(self, batch: Any) -> tuple[int, NDArray[np.float64]]:
+    def add(self, batch: Any) -> tuple[int, Products]:
         """The batch's count, and an array by layer, then plain or preconditioned, of |g - u|^2,
         g.u and |u|^2; where g is the batch's gradient and u the mean of those before it."""
-        if not (count := self._trainer.count(batch)) or (scale := self._backward(batch)) is None:
-            return 0, np.zeros((len(self.layers), 2, 3))
-        factor = 1 / (scale * (count if self._summed else 1))
+        by_layer = torch.zeros(len(self.layers), 2, 3, dtype=torch.float64, device="cpu")
+        count = min(RANKS.gather(self._trainer.count(batch)))
+        if not count or (scale := self._backward(batch)) is None:
+            return 0, by_layer.tolist()
+        factor = 1 / (scale * (count / RANKS.replicas if self._summed else 1))
         self._examples += count
         parts = [self._fold(p, factor, count / self._examples) for p in self._parameters]
-        by_parameter = torch.stack([part.to(parts[0].device) for part in parts]).cpu().numpy()
-        by_layer = np.zeros((len(self.layers), 2, 3))
+        by_parameter = torch.stack([part.to(parts[0].device) for part in parts]).to(by_layer)
         rows = {layer: row for row, layer in enumerate(self.layers)}
-        np.add.at(by_layer, [rows[layer] for layer in self._layer_of], by_parameter)
-        return count, by_layer
+        places = torch.tensor([rows[layer] for layer in self._layer_of], device="cpu")
+        by_layer.index_add_(0, places, by_parameter)
+        if not self._trainer.can.whole_weights:
+            by_layer = by_layer.new_tensor(RANKS.gather(by_layer.tolist())).sum(0)
+        return count, by_layer.tolist()
 
     def _backward(self, batch: Any) -> float | None:
         """Gives the factor by which fp16's scaler has multiplied the gradients, if any came."""
@@ -72,12 +76,12 @@ class GradientMoments:
     @torch.no_grad()
     def _fold(self, parameter: Tensor, factor: float, share: float) -> Tensor:
         """Take one parameter's gradient into its mean. One that got none counts as zero."""
-        key, gradient = id(parameter), parameter.grad
+        key, gradient, parameter = id(parameter), parameter.grad, shard_of(parameter)
         if key not in self._means:
             precise = torch.promote_types(parameter.dtype, torch.float32)
             self._means[key] = torch.zeros_like(parameter, dtype=precise)
         mean = self._means[key]
-        gradient = torch.zeros_like(mean) if gradient is None else gradient.to_dense()
+        gradient = torch.zeros_like(mean) if gradient is None else shard_of(gradient).to_dense()
         squares, correction, epsilon = self._moments.get(key, (mean, 1.0, 0.0))
         total = torch.zeros(2, 3, dtype=mean.real.dtype, device=mean.device)
         for g, u, v in zip(*map(_chunks, (gradient, mean, squares)), strict=True):
@@ -103,7 +107,7 @@ def is_summed(trainer: Trainer, batch: Any) -> bool:
     where their means would add up to twice as much."""
     if (reduction := getattr(trainer.workload.loss, "reduction", None)) in ("sum", "mean"):
         return bool(reduction == "sum")
-    count = count_examples(batch)
+    count = min(RANKS.gather(count_examples(batch)))
     halves = [rows_of(batch, rows, count) for rows in (slice(count // 2), slice(count // 2, None))]
     try:
         whole, parts = (
@@ -153,5 +157,5 @@ def _second_moments(trainer: Trainer) -> dict[int, tuple[Tensor, float, float]]:
                 if steps and isinstance(squares, Tensor) and squares.shape == parameter.shape:
                     correction = 1 - float(group["betas"][1]) ** steps if "betas" in group else 1
                     epsilon = group["eps"] if isinstance(group.get("eps"), float) else 1e-8
-                    found[id(parameter)] = (squares, correction, epsilon)
+                    found[id(parameter)] = (shard_of(squares), correction, epsilon)
     return found

@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trainprobe.engine.data.batches import copy_to
 from trainprobe.engine.objective import compute_loss
+from trainprobe.engine.optional import eagerly
+from trainprobe.engine.randomness import derive
+from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
-from trainprobe.stats.tensors import dense
+from trainprobe.measure.stability import step_scales
+from trainprobe.stats.tensors import dense, norms, to_host
 
 Vector = list[Tensor]
+#: The rate of the step whose direction is taken. The workload's own may be lost in rounding.
+_UNIT_RATE = 1e-2
 
 
 class Landscape:
@@ -32,7 +36,18 @@ class Landscape:
     def loss(self) -> float:
         self.trainer.charge_evaluation(sum(self._counts))
         with self.trainer.snapshot(parameters=False), torch.no_grad():
-            return sum(map(float, self._parts()))
+            return RANKS.mean(sum(map(float, self._parts())))
+
+    def sharpness(self) -> Iterator[tuple[float, float]]:
+        """`lanczos` on the Hessian as the optimizer's step scales it."""
+        roots = [scale**0.5 for scale in step_scales(self.trainer, self.weights)]
+
+        def scaled(vector: Vector) -> Vector:
+            return [part * root for part, root in zip(vector, roots, strict=True)]
+
+        generator = torch.Generator().manual_seed(derive(self.trainer.seed, "lanczos"))
+        start = [torch.randn(p.shape, generator=generator).to(dense(p)) for p in self.weights]
+        return lanczos(lambda vector: scaled(self.hessian_times(scaled(vector))), start)
 
     def hessian_times(self, vector: Vector) -> Vector:
         """By differentiating twice (Pearlmutter 1994). Raises `RuntimeError` where torch cannot."""
@@ -43,7 +58,7 @@ class Landscape:
             # Fused attention, cuDNN's recurrent layers and compiled code differentiate only once.
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.cudnn.flags(enabled=False),
-            torch.compiler.set_stance("force_eager"),
+            eagerly(),
         ):
             for module in self.trainer.model.modules():
                 if isinstance(module, nn.Embedding):
@@ -57,12 +72,14 @@ class Landscape:
                     _check_differentiable(slope)
                     for total, part in zip(product, self._gradient(slope), strict=True):
                         total += dense(part)
+        for part in product if RANKS.count > 1 else ():
+            torch.distributed.all_reduce(part.div_(RANKS.count))
         return product
 
     def _parts(self) -> Iterator[Tensor]:
         workload = self.trainer.workload
         for batch, count in zip(self.batches, self._counts, strict=True):
-            on_device = copy_to(batch, self.trainer.device)
+            on_device = self.trainer.on_device(batch)
             loss = self.trainer.nan_if_refused(partial(compute_loss, workload, on_device))
             yield loss * (count / max(1, sum(self._counts)))
 
@@ -70,6 +87,29 @@ class Landscape:
         return torch.autograd.grad(
             scalar, self.weights, create_graph=create_graph, materialize_grads=True
         )
+
+
+class Ray:
+    """The landscape along the optimizer's own step."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        self._landscape, trainer = landscape, landscape.trainer
+        self._origin = [weight.detach().clone() for weight in landscape.weights]
+        with trainer.snapshot(parameters=False):
+            trainer.step_on(landscape.batches, _UNIT_RATE)
+        pairs = zip(landscape.weights, self._origin, strict=True)
+        self._direction = [(new.detach() - old) / _UNIT_RATE for new, old in pairs]
+        #: The norms of the weights, and of a step at the rate 1.
+        self.size, self.length = (
+            math.hypot(*to_host(norms(vector))) for vector in (self._origin, self._direction)
+        )
+
+    def loss_at(self, rate: float) -> float:
+        parts = zip(self._landscape.weights, self._origin, self._direction, strict=True)
+        with torch.no_grad():
+            for weight, old, step in parts:
+                weight.copy_(old + rate * step)
+        return self._landscape.loss()
 
 
 def _check_differentiable(scalar: Tensor) -> None:
@@ -111,7 +151,8 @@ def lanczos(times: Callable[[Vector], Vector], start: Vector) -> Iterator[tuple[
         if not math.isfinite(length):
             yield math.nan, math.nan
             return
-        values, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
+        main, off = (torch.tensor(v, dtype=torch.float64, device="cpu") for v in (diagonal, beside))
+        values, vectors = torch.linalg.eigh(main.diag() + off.diag(-1))
         yield float(values[-1]), length * abs(float(vectors[-1, -1]))
         beside.append(length)
 

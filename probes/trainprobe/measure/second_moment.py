@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.optim import Optimizer
 
-from trainprobe.stats.tensors import dense
+from trainprobe.engine.optimizers import local_optimizer
+from trainprobe.stats.tensors import dense, local
 
 
 class SecondMoment(NamedTuple):
@@ -27,7 +28,7 @@ class SecondMoments:
     def __init__(self, optimizers: Iterable[Optimizer]) -> None:
         self._owners = {
             parameter: (optimizer, group)
-            for optimizer in optimizers
+            for optimizer in map(local_optimizer, optimizers)
             for group in optimizer.param_groups
             if isinstance(group.get("eps"), int | float)
             for parameter in group["params"]
@@ -38,7 +39,7 @@ class SecondMoments:
             return None
         optimizer, group = self._owners[parameter]
         square = _mean_square(optimizer.state.get(parameter, {}), group)
-        if square is None or square.shape != parameter.shape:
+        if square is None or square.shape != local(parameter).shape:
             return None
         return SecondMoment(square.sqrt(), group["eps"])
 

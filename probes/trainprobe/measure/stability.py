@@ -20,8 +20,13 @@ def threshold(optimizer: optim.Optimizer, group: Group) -> float | None:
     return 2 * (1 + momentum) / (share * (1 + 2 * momentum * nesterov)) if share else None
 
 
+def has_second_moments(trainer: Trainer) -> bool:
+    return any(map(SecondMoments(trainer.optimizers).of, trainer.parameters))
+
+
 def lowest_threshold(trainer: Trainer) -> float | None:
-    found = [threshold(each, group) for each in trainer.optimizers for group in each.param_groups]
+    optimizers = trainer.optimizers
+    found = [threshold(each, group) for each in optimizers for group in each.param_groups]
     return None if None in found else min(filter(None, found))
 
 

@@ -7,30 +7,24 @@ along the optimizer's own step.
 import math
 from itertools import islice
 
-import torch
-
-from trainprobe.engine.randomness import derive
 from trainprobe.errors import WorkloadError
-from trainprobe.measure.hessian import Landscape, Vector, lanczos
-from trainprobe.measure.second_moment import SecondMoments
-from trainprobe.measure.stability import lowest_threshold, step_scales
+from trainprobe.measure.hessian import Landscape, Ray
+from trainprobe.measure.stability import has_second_moments, lowest_threshold
 from trainprobe.options.curvature import Curvature
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.stats.tensors import dense, norms, to_host
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number
 
 _MOMENT_STEPS = 20
-#: The rate of the step whose direction is taken. The workload's own may be lost in rounding.
-_UNIT_RATE = 1e-2
 _DOUBLINGS, _HALVINGS = 36, 8
 
 
 def run(options: Curvature, context: ProbeContext) -> None:
     trainer, out = context.trainer, context.out
-    context.require_gradients("The curvature probe")
-    landscape = Landscape(trainer, [trainer.next_batch() for _ in range(options.batches)])
+    context.require_whole_weights("The curvature probe")
+    landscape = on_ranks(Landscape)(trainer, [trainer.next_batch() for _ in range(options.batches)])
     context.rewind()
     if not math.isfinite(landscape.loss()):
         raise WorkloadError("The loss is not finite, so it has no curvature. Run diagnose.")
@@ -38,7 +32,7 @@ def run(options: Curvature, context: ProbeContext) -> None:
     sharpness = _sharpness(options, landscape, out)
     rises_at = _one_step_limit(landscape, out)
 
-    threshold = lowest_threshold(trainer)
+    threshold = on_ranks(lowest_threshold)(trainer)
     limit = threshold / sharpness if threshold and sharpness and sharpness > 0 else None
     out.value("sharpness", sharpness)
     out.value("hessian", "preconditioned" if preconditioned else "plain")
@@ -52,30 +46,19 @@ def run(options: Curvature, context: ProbeContext) -> None:
 
 def _fill_second_moments(context: ProbeContext, steps: int) -> bool:
     """A fresh Adam has no preconditioner yet. Steps at rate 0 give it one, and move no weight."""
-    trainer = context.trainer
-
-    def has_moments() -> bool:
-        return any(map(SecondMoments(trainer.optimizers).of, trainer.parameters))
-
-    if has_moments():
+    trainer, has_moments = context.trainer, on_ranks(has_second_moments)
+    if has_moments(trainer):
         return True
     for _ in range(steps):
         trainer.step(0.0)
-        if not has_moments():
+        if not has_moments(trainer):
             context.rewind()
             return False
     return True
 
 
 def _sharpness(options: Curvature, landscape: Landscape, out: Reporter) -> float | None:
-    roots = [scale**0.5 for scale in step_scales(landscape.trainer, landscape.weights)]
-
-    def scaled(vector: Vector) -> Vector:
-        return [part * root for part, root in zip(vector, roots, strict=True)]
-
-    generator = torch.Generator().manual_seed(derive(landscape.trainer.seed, "lanczos"))
-    start = [torch.randn(p.shape, generator=generator).to(dense(p)) for p in landscape.weights]
-    estimates = lanczos(lambda vector: scaled(landscape.hessian_times(scaled(vector))), start)
+    estimates = landscape.sharpness()
     try:
         for done, (value, residual) in enumerate(islice(estimates, options.iterations), start=1):
             out.row("lanczos", iteration=done, sharpness=value, residual=residual)
@@ -103,21 +86,12 @@ def _sharpness(options: Curvature, landscape: Landscape, out: Reporter) -> float
 
 def _one_step_limit(landscape: Landscape, out: Reporter) -> float | None:
     """Double the rate until the step ends above where it began, and then bisect."""
-    trainer, weights = landscape.trainer, landscape.weights
-    origin, before = [weight.detach().clone() for weight in weights], landscape.loss()
-    with trainer.snapshot(parameters=False):
-        trainer.step_on(landscape.batches, _UNIT_RATE)
-    direction = [
-        (new.detach() - old) / _UNIT_RATE for new, old in zip(weights, origin, strict=True)
-    ]
-    size, length = (math.hypot(*to_host(norms(vector))) for vector in (origin, direction))
+    before, ray = landscape.loss(), on_ranks(Ray)(landscape)
+    size, length = ray.size, ray.length
     losses: dict[float, float] = {}
 
     def rises(rate: float) -> bool:
-        with torch.no_grad():
-            for weight, old, step in zip(weights, origin, direction, strict=True):
-                weight.copy_(old + rate * step)
-        losses[rate] = landscape.loss()
+        losses[rate] = ray.loss_at(rate)
         out.progress(len(losses), _DOUBLINGS + _HALVINGS, "Lengthening one step")
         return not losses[rate] <= before + 1e-6 * abs(before)  # more than rounding
 

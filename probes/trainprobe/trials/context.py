@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trainprobe.caching.trial_cache import TrialCache
 from trainprobe.engine.evaluation import Evaluation
 from trainprobe.engine.schedules import Schedule
 from trainprobe.engine.start import StartingPoint
@@ -13,6 +12,7 @@ from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.cache import TrialCache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +24,11 @@ class ProbeContext:
     start: StartingPoint
     #: The starting point's place in the data, in batches.
     position: int
-    #: Examples in one batch. A step takes `accumulation` of those.
+    #: Examples in one batch, over all ranks. A step takes `accumulation` of those.
     batch_size: int
+    #: The ranks among which a batch is divided, and the ids of all that train.
+    replicas: int
+    processes: Sequence[int]
     #: What the workload's `count` gives for one example, such as its tokens.
     example_count: float
     #: The real run's.
@@ -45,6 +48,11 @@ class ProbeContext:
     def trains_more_later(self) -> bool:
         """Whether the real run goes on to train weights that no trial does."""
         return any(finding.code == "script_unfreezes" for finding in self.known)
+
+    @property
+    def is_adversarial(self) -> bool:
+        """Whether its loss is an opponent's doing, as in a GAN, and so ranks nothing."""
+        return any(finding.code == "script_adversarial" for finding in self.known)
 
     @property
     def step_examples(self) -> int:
@@ -78,6 +86,14 @@ class ProbeContext:
             raise WorkloadError(
                 f"{purpose} needs raw gradients, which a script or a workload hides if it takes "
                 "its own step. In a factory, give `loss` or `step` in place of `update`."
+            )
+
+    def require_whole_weights(self, purpose: str) -> None:
+        self.require_gradients(purpose)
+        if not (self.trainer.can.whole_weights and self.trainer.can.whole_state):
+            raise WorkloadError(
+                f"{purpose} needs all of the weights and the optimizer's state on each rank, and "
+                "they are sharded. Probe the command with plain DDP, or run a checkup."
             )
 
     @contextmanager

@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any, Literal
 
 from trainprobe.engine.data.loaders import length_of
+from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.trial import second_half
 
@@ -31,9 +32,10 @@ class Evaluator:
             has_val = workload.val is not None
             batches = _first_of_val(context, examples) if has_val else self._hold(context, examples)
             count = sum(map(trainer.count, batches))
-            whole = count * (length_of(workload.val) or len(batches)) // max(1, len(batches))
+            length = on_ranks(length_of)(workload.val)
+            whole = count * (length or len(batches)) // max(1, len(batches))
             most *= context.example_count
-            if workload.score and has_val and length_of(workload.val) is None:
+            if workload.score and has_val and length is None:
                 whole = context.evaluation.read_by_score(most) or whole
             if workload.score and whole <= most:
                 self.basis, self._count = "score", whole

@@ -22,9 +22,11 @@ from trainprobe.trials.trial import TrialResult, TrialSpec
 _DEAREST_SCORE = 12
 
 
-class Observer(StepCallback):
+class Observer:
     """Measures something along one trial. Override what you need."""
 
+    #: It looks on at each step, beside the model.
+    callback: StepCallback | None = None
     #: The steps, counted from 1, after which the trial waits for `on_pause`.
     pauses: Collection[int] = ()
 
@@ -103,7 +105,7 @@ class LiveRunner:
 
     def _split(self, spec: TrialSpec, multiple: int = 1) -> tuple[int, int]:
         size = multiple * (spec.batch_size or self._context.step_examples)
-        return split(size, spec.largest_batch or self._context.batch_size)
+        return split(size, spec.largest_batch or self._context.batch_size, self._context.replicas)
 
     @contextmanager
     def _set_up(self, spec: TrialSpec, out: Reporter) -> Iterator[ProbeContext]:
@@ -151,12 +153,13 @@ class LiveRunner:
         self, context: ProbeContext, rates: list[float], observer: Observer
     ) -> Iterator[tuple[float, float]]:
         """Each step's loss and seconds, up to the first loss that is not finite."""
+        examples = context.step_examples
         for index, rate in enumerate(rates):
             began = time.perf_counter()
-            loss = context.trainer.step(rate, observer)
+            loss = context.trainer.step(rate, observer.callback)
             seconds = time.perf_counter() - began
             if index:  # the first step also pays for compiling, and for starting the loader
-                self.budget.record_pace(context.step_examples, seconds)
+                self.budget.record_pace(examples, seconds)
             yield loss, seconds
             if not math.isfinite(loss):
                 return

@@ -1,23 +1,25 @@
 """Training the first steps of the real run before a probe, or taking them from the cache."""
 
-import copy
 import math
+import shutil
 import time
 from functools import partial
-from typing import Any
+from typing import IO
 
 import torch
 
 from trainprobe.caching.digest import digest
 from trainprobe.caching.state_diff import StateDiff
-from trainprobe.caching.trial_cache import TrialCache
 from trainprobe.errors import WorkloadError
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
+from trainprobe.trials.cache import TrialCache
 from trainprobe.words import counted, number
 
 # A retried run loses no more than this.
 SAVE_EVERY_SECONDS = 120
+_CHUNK = 2**24
 _CHART = Chart(
     title="Training before the probe",
     x=Axis(title="step"),
@@ -58,45 +60,45 @@ class _SavedStates:
     def __init__(self, cache: TrialCache, rates: list[float]) -> None:
         self._cache, self._trainer, self._rates = cache.store, cache.trainer, rates
         self._prefix = f"{cache.fingerprint}_warm-up-"
-        self._usage_before = copy.copy(cache.trainer.usage)
-        self._diff = StateDiff(cache.trainer)
+        self._usage_before = cache.trainer.usage.copy()
+        self._diff = on_ranks(StateDiff)(cache.trainer)
 
     def load(self) -> list[float]:
         """Go to the furthest state on the way, and give the losses up to it."""
         if self._cache is None:
             return []
-        stored = self._furthest()
-        is_whole = stored is not None and len(stored["losses"]) == len(self._rates)
-        if not is_whole:
+        if (file := self._furthest()) is None:
             self._diff.mark()
-        if stored is None:
             return []
-        if is_whole:
-            self._trainer.begin(stored["position"])
-        self._trainer.skip_to(stored["position"])
-        self._diff.apply(stored["state"])
-        self._trainer.usage.add(stored["usage"])
-        return list(stored["losses"])
+        with file:
+            return self._diff.load(file, len(self._rates))
 
     def save(self, losses: list[float]) -> None:
-        if self._cache and (state := self._diff.export()):
-            stored = {
-                "state": state,
-                "losses": losses,
-                "position": self._trainer.stream.position,
-                "usage": self._trainer.usage.since(self._usage_before),
-            }
-            self._cache.put(self._key(len(losses)), partial(torch.save, stored))
+        if self._cache is None:
+            return
+        position, usage = self._trainer.stream.position, self._trainer.usage
+        file = self._diff.save(
+            losses=losses, position=position, usage=usage.since(self._usage_before)
+        )
+        if file is not None:
+            with file:
+                copy = partial(shutil.copyfileobj, file, length=_CHUNK)
+                self._cache.put(self._key(len(losses)), copy)
 
-    def _furthest(self) -> dict[str, Any] | None:
+    def _copy_out(self, stored: IO[bytes]) -> IO[bytes]:
+        file = self._diff.new_file()
+        shutil.copyfileobj(stored, file, _CHUNK)
+        return file
+
+    def _furthest(self) -> IO[bytes] | None:
         assert self._cache
         found = (
             entry.key.removeprefix(self._prefix) for entry in self._cache.entries(self._prefix)
         )
         lengths = {int(name.partition("_")[0]) for name in found}
         for steps in sorted((n for n in lengths if n <= len(self._rates)), reverse=True):
-            if stored := self._cache.get(self._key(steps), partial(torch.load, weights_only=True)):
-                return dict(stored)
+            if (file := self._cache.get(self._key(steps), self._copy_out)) is not None:
+                return file
         return None
 
     def _key(self, steps: int) -> str:

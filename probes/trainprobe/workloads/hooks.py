@@ -9,6 +9,8 @@ class StepHooks:
 
     #: The user's hooks that cannot be run, by name.
     not_run: Sequence[str] = ()
+    #: A script moves its batches itself, and its model may be wrapped for several ranks.
+    is_script = False
 
     def before_batches(self, count: int) -> None:
         """The next `count` calls of the step train. Any others only measure."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from trainprobe.errors import WorkloadError, suggest
 from trainprobe.examples import EXAMPLES
-from trainprobe.failure import is_library
+from trainprobe.tracebacks import is_library
 from trainprobe.workloads.project import project_root
 from trainprobe.workloads.workload import Workload
 

@@ -7,6 +7,7 @@ from dataclasses import MISSING, dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from trainprobe.errors import WorkloadError, suggest
+from trainprobe.workloads.hooks import StepHooks
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -35,6 +36,10 @@ class Workload:
     count: Callable[[Any], int] | None = None
     score: Callable[[Any, Any], float] | None = None
     data_version: str | int | None = None
+
+    @property
+    def hooks(self) -> StepHooks:
+        return self.step if isinstance(self.step, StepHooks) else StepHooks()
 
     @classmethod
     def from_lightning(

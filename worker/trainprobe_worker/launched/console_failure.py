@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainprobe.failure import Failure, is_library, is_ours
+from trainprobe.failure import Failure
+from trainprobe.tracebacks import is_library, is_ours
 from trainprobe_worker.crashes import cause_of_exit
 
 #: How much of the output to keep for this: enough for a traceback from each of many ranks.

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map
+
+from trainprobe.engine.optional import is_array
 
 # The label that torch's losses and Hugging Face's models pass over.
 _MASKED = -100
@@ -44,7 +45,7 @@ def _copy(leaf: Any, device: torch.device | None) -> Any:
         # A copy towards the host must finish before anything reads it.
         non_blocking = device is not None and device.type == "cuda"
         return leaf.to(device or leaf.device, non_blocking=non_blocking, copy=True)
-    if isinstance(leaf, np.ndarray):
+    if is_array(leaf):
         return leaf.copy()
     if isinstance(leaf, Mapping):
         moved = copy.copy(leaf) if isinstance(leaf, dict | UserDict) else {}
@@ -119,7 +120,7 @@ def sizes_in(batch: Any) -> Iterator[tuple[Axis, int]]:
         tensors.append(tensor)
         yield Axis("tensor", len(tensors) - 1), tensor.size(0)
     for index, part in reversed(list(enumerate(parts))):  # the batch itself may be a pair
-        if type(part) in (list, tuple) or (isinstance(part, np.ndarray) and part.ndim):
+        if type(part) in (list, tuple) or (is_array(part) and part.ndim):
             yield Axis("list", index), len(part)
     for index, tensor in enumerate(tensors):
         if tensor.dim() > 1 and not tensor.is_nested:
@@ -159,7 +160,7 @@ def count_bytes(batch: Any) -> int:
 def _bytes_of(leaf: Any) -> int:
     if isinstance(leaf, Tensor):
         return leaf.numel() * leaf.element_size()
-    if isinstance(leaf, np.ndarray) and leaf.dtype != object:
+    if is_array(leaf) and leaf.dtype != object:
         return leaf.nbytes
     try:  # an image or a table holds its data out of sight of `getsizeof`
         return max(sys.getsizeof(leaf), len(pickle.dumps(leaf)))

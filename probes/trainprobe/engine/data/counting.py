@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -49,7 +49,9 @@ class ExampleCounter:
         return next(shown, None) or count_examples(batch)
 
     @classmethod
-    def of(cls, stream: BatchStream, argument: int | None = None, accumulation: int = 1) -> Self:
+    def of(
+        cls, stream: BatchStream, argument: int | None = None, accumulation: int = 1
+    ) -> "ExampleCounter":
         """`argument` is the factory's `batch_size`, which may be that of a whole step."""
         batches = _first_full(stream)
         first, stated = batches[0], loaders.stated_batch_size(stream.source)
@@ -84,7 +86,7 @@ class ExampleCounter:
             first_bytes=count_bytes(first),
         )
 
-    def resized(self, stream: BatchStream, size: int) -> Self:
+    def resized(self, stream: BatchStream, size: int) -> "ExampleCounter":
         """The counter for the same data at another size. Raises unless that size really comes."""
         batches = _first_full(stream)
         axes = tuple(axis for axis in _axes_showing(size, batches, stream) if axis in self.axes)

@@ -58,6 +58,17 @@ def generators_of(source: object) -> list[torch.Generator]:
     return [generator for generator in found if isinstance(generator, torch.Generator)]
 
 
+def is_divided(source: object) -> bool:
+    """Whether each rank takes its share of one order, which all must then draw alike."""
+    batch_sampler = getattr(source, "batch_sampler", None)
+    parts = (
+        batch_sampler,
+        getattr(batch_sampler, "sampler", None),
+        getattr(source, "dataset", None),
+    )
+    return any(hasattr(p, "num_replicas") or hasattr(p, "num_processes") for p in parts)
+
+
 def stated_batch_size(source: object) -> int | None:
     holders = (source, getattr(source, "batch_sampler", None))
     sizes = (getattr(holder, "batch_size", None) for holder in holders)
@@ -100,14 +111,14 @@ def rows_per_pass(source: object) -> int | None:
     return None
 
 
-def split(size: int, most: int) -> tuple[int, int]:
+def split(size: int, most: int, replicas: int = 1) -> tuple[int, int]:
     """A batch of at most `most` and the accumulation that together come nearest to `size`.
 
-    >>> split(100, 128), split(300, 128)
-    ((100, 1), (100, 3))
+    >>> split(100, 128), split(300, 128), split(300, 128, replicas=8)
+    ((100, 1), (100, 3), (96, 3))
     """
     accumulation = math.ceil(size / most)
-    return round(size / accumulation), accumulation
+    return max(1, round(size / accumulation / replicas)) * replicas, accumulation
 
 
 def workers_of(source: object) -> int:

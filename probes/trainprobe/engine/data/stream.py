@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import copy_to, count_bytes
-from trainprobe.engine.randomness import SecondGenerators, derive, seed_all
+from trainprobe.engine.randomness import SecondGenerators, derive, for_replica, seed_all
 from trainprobe.errors import WorkloadError
 
 TAPE_BYTES = 2**30
@@ -108,6 +108,7 @@ class BatchStream:
 
     def _open(self, *identity: int, skip: int = 0) -> Iterator[Any]:
         seed = derive(self._seed, self._key, *identity)
+        seed = seed if loaders.is_divided(self.source) else for_replica(seed)
         seed_all(seed, host_only=True)
         return loaders.open_pass(self.source, seed, sum(identity), skip)
 

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, Literal
 
-import psutil
 import torch
 from torch import Tensor
 
+from trainprobe.engine.ranks import RANKS, shard_of
 from trainprobe.errors import ProbeError
 from trainprobe.words import size
 
@@ -23,7 +23,7 @@ class TensorBackup:
     """The file has no name, so not even a killed process can leave it behind."""
 
     def __init__(self, tensors: list[Tensor], place: Place) -> None:
-        self._tensors = tensors
+        self._tensors = tensors = list(map(shard_of, tensors))
         self._devices = [tensor.device for tensor in tensors]
         self._copies: list[Tensor] = []
         self._file: IO[bytes] | None = None
@@ -85,4 +85,8 @@ def _goes_in_memory(total: int, place: Place) -> bool:
     disk = shutil.disk_usage(tempfile.gettempdir()).free
     if place == "aside" and total < _SHARE_OF_FREE_ROOM * disk:
         return False
-    return total < _SHARE_OF_FREE_ROOM * psutil.virtual_memory().available
+    if (free := RANKS.free_memory) is None:
+        import psutil  # which a command's environment may lack
+
+        free = psutil.virtual_memory().available
+    return total < _SHARE_OF_FREE_ROOM * free

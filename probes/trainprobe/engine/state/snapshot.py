@@ -10,14 +10,15 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from trainprobe.engine.optional import is_array, np
 from trainprobe.engine.randomness import RandomState
+from trainprobe.engine.ranks import reshard
 from trainprobe.engine.state.backup import Place, TensorBackup
-from trainprobe.failure import is_library, is_ours
+from trainprobe.tracebacks import is_library, is_ours
 
 _STATEFUL = (
     nn.Module,
@@ -98,16 +99,17 @@ class Snapshot:
             return contents.values() if isinstance(contents, dict) else contents
         if isinstance(item, tuple):
             return item
-        if isinstance(item, np.ndarray) and item.flags.writeable:
+        if is_array(item) and item.flags.writeable:
             self._containers.append((item, item.copy()))
-        elif isinstance(item, torch.Generator | np.random.RandomState):
+        elif isinstance(item, torch.Generator) or (np and isinstance(item, np.random.RandomState)):
             self._generators.append((item.set_state, item.get_state()))
         elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
             self._generators.append((item.setstate, item.getstate()))
-        elif isinstance(item, np.random.Generator):
+        elif np and isinstance(item, np.random.Generator):
             bits = item.bit_generator
             self._generators.append((lambda s: setattr(bits, "state", s), copy.copy(bits.state)))
         elif holds_state(item):
+            reshard(item)
             self._classes.append((item, type(item)))  # a lazy module changes its class
             return [vars(item)]
         return ()
@@ -128,6 +130,8 @@ class Snapshot:
         return [tensor.grad]
 
     def _restore(self) -> None:
+        for item, _ in self._classes:
+            reshard(item)
         for container, contents in self._containers:
             _refill(container, contents)
         for tensor, _, _ in self._gradients:
@@ -168,7 +172,7 @@ def is_users_module(name: str) -> bool:
 
 
 def _refill(container: Any, contents: Any) -> None:
-    if isinstance(container, np.ndarray):
+    if is_array(container):
         container[...] = contents
         return
     now = container.items() if isinstance(container, dict) else enumerate(container)

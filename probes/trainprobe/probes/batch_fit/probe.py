@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from trainprobe.measure.timing import StepTime, Timing, fit_step_time
 from trainprobe.options.batch_fit import BatchFit
 from trainprobe.probes.batch_fit.search import FitSearch, Limit, Stop
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.timing import StepTime, Timing, fit_step_time
 from trainprobe.words import number
 
 # Speeds this close to the best are a tie, which the smaller batch wins.

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from trainprobe.engine.data import loaders
 from trainprobe.engine.data.counting import WrongBatchSize
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
-from trainprobe.measure import memory
-from trainprobe.measure.timing import Timing, TooFewExamples, longest_rows, time_steps
+from trainprobe.measure.stepping import TooFewExamples, capacity_of, longest_rows, release
+from trainprobe.remote import on_ranks
+from trainprobe.trials import memory
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.timing import Timing, time_steps
 from trainprobe.words import size as in_bytes
 
 Limit = Literal["memory", "dataset", "cap", "time", "error"]
@@ -48,16 +49,15 @@ class FitSearch:
 
     def largest(self, cap: int) -> tuple[int, Stop]:
         """A size that ran, and what stood in the way of a larger one."""
-        began = time.perf_counter()
-        self._deadline = began + self.max_seconds
-        scan_until = began + _SHARE_OF_TIME_FOR_SCAN * self.max_seconds
-        self._longest = longest_rows(self.context, self.scan_batches, scan_until)
+        self._deadline, trainer = time.perf_counter() + self.max_seconds, self.context.trainer
+        seconds = _SHARE_OF_TIME_FOR_SCAN * self.max_seconds
+        self._longest = on_ranks(longest_rows)(trainer, self.scan_batches, seconds)
         self._attempts, self._seconds_per_example = 0, 0.0
         self.context.rewind()
-        self._host_at_rest = memory.host_in_use()
-        rows = loaders.rows_per_pass(self.context.trainer.stream.source)
+        self._host_at_rest = memory.host_in_use(self.context.processes)
+        rows = trainer.rows_per_pass
         ceiling = Stop("dataset", rows + 1) if rows and rows <= cap else Stop("cap", cap + 1)
-        stop = self._descend(min(self.context.batch_size, ceiling.size - 1))
+        stop = self._descend(self._even(min(self.context.batch_size, ceiling.size - 1)))
         stop = stop or self._double(ceiling)
         if stop.limit in ("memory", "error"):
             stop = self._bisect(stop)
@@ -69,16 +69,20 @@ class FitSearch:
         """Halve until a size runs. Gives the last that did not."""
         stop = None
         while failure := self._try(size):
-            if size == 1:
+            if size == self.context.replicas:
                 raise WorkloadError(
                     f"Not even one example fits in memory ({failure.reason}). Use a smaller model "
                     "or shorter inputs, lower `precision`, or checkpoint the activations."
                 )
-            stop, size = failure, size // 2
+            stop, size = failure, self._even(size // 2)
         return stop
 
+    def _even(self, size: int) -> int:
+        """Rounded down, to divide among the ranks."""
+        return max(self.context.replicas, size - size % self.context.replicas)
+
     def _double(self, ceiling: Stop) -> Stop:
-        while (size := min(2 * max(self.ran), ceiling.size - 1)) > max(self.ran):
+        while (size := self._even(min(2 * max(self.ran), ceiling.size - 1))) > max(self.ran):
             if self._is_late(size):
                 return Stop("time", size)
             if stop := self._try(size):
@@ -89,14 +93,14 @@ class FitSearch:
 
     def _bisect(self, stop: Stop) -> Stop:
         while stop.size - (good := max(self.ran)) > max(1, _RESOLUTION * good):
-            if self._is_late(size := (good + stop.size) // 2):
+            if self._is_late(size := self._even((good + stop.size) // 2)) or size == good:
                 break
             stop = self._try(size) or stop
         return stop
 
     def _keep_margin(self) -> int:
         """Fragmentation, and inputs longer than any seen, need room. This size too must run."""
-        size = max(1, int(max(self.ran) * (1 - self.margin)))
+        size = self._even(int(max(self.ran) * (1 - self.margin)))
         if size not in self.ran:
             self._descend(size)
         return max(ran for ran in self.ran if ran <= size)
@@ -107,14 +111,14 @@ class FitSearch:
     def _try(self, size: int) -> Stop | None:
         self._attempts += 1
         self.context.out.progress(self._attempts, self._attempts + 1, f"Trying batches of {size:,}")
-        if stop := self._would_swap(size):
+        if stop := self._would_swap(size) or self._would_strand_ranks(size):
             return stop
         began = time.perf_counter()
         outcome = self._measure(size)
         if isinstance(outcome, Stop):
             # A step that failed half-way may have left half of the optimizer's state.
             self.context.rewind()
-            memory.release(self.context.trainer.device)
+            on_ranks(release)(self.context.trainer.device)
             return outcome
         self._seconds_per_example = (time.perf_counter() - began) / size
         self.ran[size] = outcome
@@ -137,6 +141,16 @@ class FitSearch:
                 raise
             return Stop("error", size, explain(error).cause)
 
+    def _would_strand_ranks(self, size: int) -> Stop | None:
+        """A rank that runs out of memory leaves the others waiting for ever. So this forecasts."""
+        if len(self.context.processes) == 1 or not self.ran:
+            return None
+        last, capacity = self.timings[-1], on_ranks(capacity_of)(self.context.trainer.device)
+        needed = last.peak_memory * size / last.batch_size
+        if size <= last.batch_size or not capacity or needed <= _SHARE_OF_FREE_MEMORY * capacity:
+            return None
+        return Stop("memory", size, f"it could take {in_bytes(needed)} on each GPU")
+
     def _would_swap(self, size: int) -> Stop | None:
         """A host gives no error when it runs out: it swaps, or kills. So this forecasts."""
         if not self.ran or size <= max(self.ran):
@@ -147,7 +161,8 @@ class FitSearch:
             if 2 * earlier.batch_size <= last.batch_size:
                 added = max(0, last.host_memory - earlier.host_memory)
                 growth = added / (last.batch_size - earlier.batch_size)
-        needed = last.host_memory + growth * (size - last.batch_size) - memory.host_in_use()
+        needed = last.host_memory + growth * (size - last.batch_size)
+        needed -= memory.host_in_use(self.context.processes)
         if needed <= _SHARE_OF_FREE_MEMORY * (free := memory.host_free()):
             return None
         reason = f"it would take about {in_bytes(needed)} of the host's free {in_bytes(free)}"

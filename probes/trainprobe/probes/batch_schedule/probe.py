@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainprobe.engine.data import loaders
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.options.batch_schedule import BatchSchedule
 from trainprobe.probes.batch_fit.search import FitSearch
@@ -76,7 +75,7 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
 def _largest_multiple(options: BatchSchedule, context: ProbeContext, shares: list[float]) -> int:
     own, factor = context.step_examples, options.factor
     if options.max_batch_size is None:
-        rows = loaders.rows_per_pass(context.trainer.stream.source) or math.inf
+        rows = context.trainer.rows_per_pass or math.inf
         allowed = max(factor, int(min(_SHARE_OF_DATA * rows / own, _SHARE_OF_RUN * len(shares))))
     elif (allowed := options.max_batch_size // own) < factor:
         raise OptionError(

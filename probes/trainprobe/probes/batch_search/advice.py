@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainprobe.engine.data.loaders import split
-from trainprobe.measure.timing import StepTime
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.batch_search import critical_size
 from trainprobe.probes.batch_search.critical_size import Critical, run_seconds
 from trainprobe.probes.batch_search.size_trials import SizeTrial
 from trainprobe.probes.noise_scale.estimate import examples_needed
+from trainprobe.trials.timing import StepTime
 
 # Longer runs do best at lower rates, and a rate that is too low is the safer error.
 _RATE_POWER_OF_LENGTH = -0.2

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainprobe.measure.timing import StepTime
 from trainprobe.probes.noise_scale.estimate import examples_needed
 from trainprobe.reporting.events import Confidence
+from trainprobe.trials.timing import StepTime
 
 _GROWTH_ERROR = 0.2
 # In doublings: the error of two estimates that agree, and the disagreement assumed for a lone one.

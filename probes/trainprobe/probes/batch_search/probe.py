@@ -9,7 +9,6 @@ extrapolated to the real run's length.
 import math
 
 from trainprobe.errors import OptionError
-from trainprobe.measure.timing import StepTime, fit_step_time
 from trainprobe.options.batch_search import BatchSearch
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.batch_fit.search import FitSearch
@@ -19,6 +18,7 @@ from trainprobe.probes.batch_search.critical_size import doublings_lost, fit_cri
 from trainprobe.probes.batch_search.size_trials import RANGE_STEPS, SizeTrial, SizeTrials
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import LiveRunner
+from trainprobe.trials.timing import StepTime, fit_step_time
 from trainprobe.words import number
 
 # The budget pays for about this many trials of full length, and all that goes with them.
@@ -64,9 +64,9 @@ def run(
 
 
 def _small_size(options: BatchSearch, context: ProbeContext, examples: int) -> int:
-    """A size that wastes few examples. It is at least 2, which batch normalisation needs."""
+    """A size that wastes few examples. Each rank gets at least 2, which batch norm needs."""
     small = min(context.step_examples // 4, examples // 2 // _SMALL_BATCH_STEPS)
-    small = max(small, min(2, context.step_examples))
+    small = max(small - small % context.replicas, min(2 * context.replicas, context.step_examples))
     if examples < (least := 4 * _FEWEST_STEPS * small):
         raise OptionError(
             f"A `budget` of {number(options.budget)} runs leaves each trial {examples:,} examples, "

@@ -9,6 +9,7 @@ from trainprobe.engine.data.loaders import split
 from trainprobe.measure.gradient_moments import GradientMoments, frozen
 from trainprobe.probes.lr_range.rules import DivergenceWatch, find_valley
 from trainprobe.probes.noise_scale.estimate import NoiseSums
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import LiveRunner, Observer
@@ -63,7 +64,7 @@ class SizeTrials:
                     break
             return losses
 
-        with self.context.resized(*split(size, self._largest_batch)) as sized:
+        with self.context.resized(*self._split(size)) as sized:
             losses = sized.cache.remember("a first rate", rates, sized.out, sweep)
         valley = find_valley(rates[: len(losses)], losses)
         return valley.suggestion if valley else None
@@ -90,7 +91,7 @@ class SizeTrials:
 
     def run(self, size: int, examples: int, rate: float, *, noise: bool = False) -> SizeTrial:
         """With `noise`, it pauses to measure the noise scale, where raw gradients can be had."""
-        size = math.prod(split(size, self._largest_batch))
+        size = math.prod(self._split(size))
         steps = max(1, round(examples / size))
         spec = self._spec.model_copy(update={"examples": examples, "batch_size": size, "lr": rate})
         sampler = _NoiseSampler(steps) if noise and self._runner.can.raw_gradients else None
@@ -110,6 +111,9 @@ class SizeTrials:
             "scores", batch_size=size, examples=steps * size, lr=rate, score=result.score
         )
         return self.done[-1]
+
+    def _split(self, size: int) -> tuple[int, int]:
+        return split(size, self._largest_batch, self.context.replicas)
 
 
 def _is_past_hope(scores: dict[int, float], hopeless: float) -> bool:
@@ -142,12 +146,12 @@ class _NoiseSampler(Observer):
         trained = self._steps * trainer.workload.accumulation
         batches, moments = (
             max(2, round(_NOISE_SHARE * trained / len(_PAUSES))),
-            GradientMoments(trainer),
+            on_ranks(GradientMoments)(trainer),
         )
-        with frozen(trainer):
+        with on_ranks(frozen)(trainer):
             for _ in range(batches):
                 count, products = moments.add(trainer.next_batch())
-                sums.add(count, *products[:, 0].sum(axis=0).tolist())
+                sums.add(count, *np.sum(products, axis=0)[0].tolist())
         self._signal += sums.signal
         self._noise += sums.noise * batches * context.batch_size / max(1, sums.examples)
 

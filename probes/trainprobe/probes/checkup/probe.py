@@ -4,7 +4,6 @@ import math
 from contextlib import nullcontext
 from functools import partial
 
-from trainprobe.measure.timing import time_steps
 from trainprobe.options.batch_fit import BatchFit
 from trainprobe.options.batch_search import BatchSearch
 from trainprobe.options.checkup import Checkup
@@ -22,6 +21,7 @@ from trainprobe.probes.diagnose import probe as diagnose
 from trainprobe.probes.diagnose.rules import in_words
 from trainprobe.probes.lr_search import probe as lr_search
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.timing import time_steps
 from trainprobe.words import duration, number
 
 #: Each stage's share of the budget.

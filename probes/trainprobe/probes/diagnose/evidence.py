@@ -6,17 +6,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import ProbeError, WorkloadError
-from trainprobe.measure.second_moment import SecondMoments
+from trainprobe.measure.forward_passes import finite_losses, next_batches, trace_wiring
+from trainprobe.measure.layer_trace import Layer, damped_by_layer, layers_of, state_names
+from trainprobe.measure.tracing import Wiring
+from trainprobe.measure.units import dead_shares
 from trainprobe.probes.diagnose import trial
-from trainprobe.probes.diagnose.tracing import Wiring, traced_loss
 from trainprobe.probes.diagnose.trial import Array, Trial
-from trainprobe.probes.diagnose.units import dead_shares
-from trainprobe.stats.layers import layer_names
+from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 
 _SAMPLE_BATCHES = 16
@@ -27,16 +26,14 @@ class Evidence:
 
     def __init__(self, context: ProbeContext, steps: int) -> None:
         self.steps, self._context = steps, context
-        self.trainer = trainer = context.trainer
-        optimized = set(trainer.parameters)
-        names = layer_names(trainer.model, trainer.parameters)
-        #: Whatever asks for a gradient, in the order of a trial's columns.
-        self.layers = {p: name for p, name in names.items() if p.requires_grad}
-        self.strays = [p for p in self.layers if p not in optimized]
+        self.trainer = context.trainer
+        #: In the order of a trial's columns.
+        self.layers = list(on_ranks(layers_of)(self.trainer).values())
+        self.strays = [layer for layer in self.layers if not layer.is_optimized]
         #: Why the workload could not be trained at all.
         self.refusal: WorkloadError | None = None
         #: After the run at the workload's own rate: by layer, the weights damped and touched.
-        self.damped: dict[Tensor, tuple[int, int]] = {}
+        self.damped: dict[Layer, tuple[int, int]] = {}
         #: And the names of what the optimizers then keep for a weight.
         self.optimizer_state: set[str] = set()
         self._trials: dict[float, Trial] = {}
@@ -54,8 +51,7 @@ class Evidence:
         if self.refusal:
             raise ProbeError("The workload cannot be trained as it is.")
         if rate not in self._trials:
-            layers = list(self.layers)
-            self._trials[rate] = trial.train(self._context, layers, rate, self.steps)
+            self._trials[rate] = trial.train(self._context, rate, self.steps)
         return self._trials[rate]
 
     @property
@@ -67,7 +63,7 @@ class Evidence:
         return run
 
     @property
-    def gradients(self) -> dict[Tensor, Array]:
+    def gradients(self) -> dict[Layer, Array]:
         """Each layer's gradient norm at each finite step, and -1 where it had none."""
         if not self.trainer.can.raw_gradients:
             raise ProbeError("The training takes its own step, which hides its raw gradients.")
@@ -79,33 +75,28 @@ class Evidence:
         """The first batches that are trained on."""
         if self.trainer.usage.bad_batches and self.refusal:
             raise ProbeError("The workload cannot be trained as it is.")
-        trainer = self.rewound()
-        return [trainer.next_batch() for _ in range(_SAMPLE_BATCHES)]
+        return on_ranks(next_batches)(self.rewound(), _SAMPLE_BATCHES)
 
     @cached_property
     def starting_losses(self) -> Array:
         """The untrained model's loss on several batches, in training mode."""
         if not self.trainer.can.raw_gradients:  # `update` may have another loss than `step` has
             return self.own.losses[:3]
-        batches, trainer = self.sample, self.rewound()
-        with torch.no_grad():
-            losses = list(map(trainer.read_loss, batches))
-        return np.array([loss for loss in losses if math.isfinite(loss)])
+        batches = self.sample
+        return np.array(on_ranks(finite_losses)(self.rewound(), batches))
 
     @cached_property
     def start(self) -> float:
         return float(self.starting_losses.mean()) if self.starting_losses.size else math.nan
 
-    @cached_property
+    @property
     def wiring(self) -> Wiring:
-        batch, wiring = self.sample[0], Wiring(set(self.trainer.model.parameters()))
-        traced_loss(self.rewound(), batch, wiring)
-        return wiring
+        return self._traced[0]
 
     @cached_property
     def dead_at_start(self) -> dict[str, float]:
         batches = self.sample
-        return dead_shares(self.rewound(), batches)
+        return on_ranks(dead_shares)(self.rewound(), batches)
 
     @property
     def dead_at_end(self) -> dict[str, float]:
@@ -114,21 +105,23 @@ class Evidence:
         return self._dead_at_end
 
     @property
-    def in_order_of_use(self) -> list[Tensor]:
+    def in_order_of_use(self) -> list[Layer]:
         """The layers from input to loss; in the model's own order if it cannot be traced."""
         with suppress(Exception):
-            if used := [p for p in self.wiring.used if p in self.layers]:
-                return used
-        return list(self.layers)
+            return self._traced[1] or self.layers
+        return self.layers
+
+    @cached_property
+    def _traced(self) -> tuple[Wiring, list[Layer]]:
+        batch = self.sample[0]
+        return on_ranks(trace_wiring)(self.rewound(), batch)
 
     def _train_as_given(self) -> None:
         batches = self.sample
         self.trial_at(self.trainer.rates.own)
-        moments = SecondMoments(self.trainer.optimizers)
-        self.damped = {p: moment.damped() for p in self.layers if (moment := moments.of(p))}
-        states = (state for o in self.trainer.optimizers for state in o.state.values())
-        self.optimizer_state = {str(key) for s in states if isinstance(s, dict) for key in s}
+        self.damped = on_ranks(damped_by_layer)(self.trainer)
+        self.optimizer_state = on_ranks(state_names)(self.trainer)
         try:
-            self._dead_at_end = dead_shares(self.trainer, batches)
+            self._dead_at_end = on_ranks(dead_shares)(self.trainer, batches)
         except Exception as error:  # for the rule that asks to report
             self._dead_at_end = error

@@ -59,7 +59,7 @@ def epsilon_damping(evidence: Evidence) -> str | None:
         return None
     worst = max(evidence.damped, key=lambda layer: evidence.damped[layer][0])
     return (
-        f"For {damped / touched:.0%} of the weights, most of them in {evidence.layers[worst]}, the "
+        f"For {damped / touched:.0%} of the weights, most of them in {worst.name}, the "
         "root of the optimizer's second moment is below its `eps`, which then shrinks their steps. "
         "Lower `eps`, or remove whatever makes the loss so small."
     )
@@ -75,9 +75,9 @@ def updates_rounded_away(evidence: Evidence) -> str | None:
         return None
     worst = max(layers, key=lambda layer: layers[layer][0])
     return (
-        f"The weights are in {str(worst.dtype).removeprefix('torch.')}, and {unmoved / pushed:.0%} "
+        f"The weights are in {worst.dtype}, and {unmoved / pushed:.0%} "
         f"of those with a gradient never changed in {len(evidence.own.losses)} steps, most of them "
-        f"in {evidence.layers[worst]}: at the rate {number(trainer.rates.own)} their updates round "
+        f"in {worst.name}: at the rate {number(trainer.rates.own)} their updates round "
         'away. Keep the weights in float32 and set precision="bf16", or use an optimizer with '
         "Kahan summation or stochastic rounding."
     )
@@ -104,7 +104,7 @@ def _matrices(evidence: Evidence) -> dict[str, Array]:
     """The gradient norms of the weight matrices that get any, from input to loss."""
     gradients = evidence.gradients
     return {
-        evidence.layers[p]: gradients[p].clip(min=0)
+        p.name: gradients[p].clip(min=0)
         for p in evidence.in_order_of_use
-        if p.dim() > 1 and gradients[p].max() > 0
+        if p.is_matrix and gradients[p].max() > 0
     }

@@ -2,18 +2,16 @@
 
 from contextlib import suppress
 
-import numpy as np
-import torch
-
-from trainprobe.engine.data.batches import is_finite
+from trainprobe.measure.forward_passes import UPDATE, epsilon_lost_in_float16, origin_of_non_finite
+from trainprobe.measure.layer_trace import Layer
+from trainprobe.measure.mixing import find_mixing
+from trainprobe.measure.tracing import place
 from trainprobe.probes.diagnose.evidence import Evidence
-from trainprobe.probes.diagnose.mixing import find_mixing
-from trainprobe.probes.diagnose.tracing import NonFiniteOrigins, place, traced_loss
 from trainprobe.probes.diagnose.trial import rate_at
+from trainprobe.remote import on_ranks
 from trainprobe.words import counted, number, some_of
 
 MOST_DEAD = 0.75
-_UPDATE = "the optimizer's update"
 
 
 def non_finite_at_once(evidence: Evidence) -> str | None:
@@ -26,10 +24,11 @@ def non_finite_value(evidence: Evidence) -> str | None:
     if not run.broke:
         return None
     step, origin = len(run.losses) - 1, None
+    rates = [rate_at(earlier, evidence.steps, run.rate) for earlier in range(step)]
     with suppress(Exception):  # the fact matters even if the place cannot be found
-        origin = _origin(evidence, step)
+        origin = on_ranks(origin_of_non_finite)(evidence.rewound(), rates)
     fact = f"Training met NaN or infinity at step {step} (batch {run.batches[step]})"
-    if origin == _UPDATE and (epsilon := _lost_epsilon(evidence)):
+    if origin == UPDATE and (epsilon := on_ranks(epsilon_lost_in_float16)(evidence.trainer)):
         return (
             f"{fact}, first from {origin}. The weights are in float16, where its `eps` of "
             f"{number(epsilon)} is 0, so it divides by 0. Keep the weights in float32, and set "
@@ -39,34 +38,6 @@ def non_finite_value(evidence: Evidence) -> str | None:
         f"{fact}{f', first from {origin}' if origin else ''}. Look there for a log, root or "
         "division that reaches 0 or below, or an overflow, and clamp its input."
     )
-
-
-def _lost_epsilon(evidence: Evidence) -> float | None:
-    for group in evidence.trainer.rates.groups:
-        epsilon, types = group.get("eps"), {weight.dtype for weight in group["params"]}
-        if isinstance(epsilon, float) and torch.float16 in types and not np.float16(epsilon):
-            return epsilon
-    return None
-
-
-def _origin(evidence: Evidence, step: int) -> str | None:
-    """Train up to the step again, and go through it operation by operation."""
-    trainer = evidence.rewound()
-    began_finite = is_finite(trainer.parameters)
-    for earlier in range(step):
-        trainer.step(rate_at(earlier, evidence.steps, trainer.rates.own))
-    if began_finite and not is_finite(trainer.parameters):
-        return _UPDATE
-    for _ in range(trainer.workload.accumulation):
-        origins = NonFiniteOrigins()
-        loss = traced_loss(trainer, trainer.next_batch(), origins)
-        if not loss.isfinite():
-            return origins.forward.get(loss)
-        with torch.compiler.set_stance("force_eager"):
-            loss.backward()
-        if origins.backward:
-            return f"the gradient of {origins.backward}"
-    return None
 
 
 def broadcast_target(evidence: Evidence) -> str | None:
@@ -93,7 +64,7 @@ def double_softmax(evidence: Evidence) -> str | None:
 
 def examples_mixed(evidence: Evidence) -> str | None:
     batch = evidence.sample[0]
-    if not (mixing := find_mixing(evidence.rewound(), batch)):
+    if not (mixing := on_ranks(find_mixing)(evidence.rewound(), batch)):
         return None
     return (
         f"{mixing.share:.0%} of the model's outputs changed when only other examples in the batch "
@@ -105,7 +76,7 @@ def examples_mixed(evidence: Evidence) -> str | None:
 def not_in_optimizer(evidence: Evidence) -> str | None:
     if not evidence.strays:
         return None
-    strays = [evidence.layers[p] for p in evidence.strays if (evidence.gradients[p] >= 0).any()]
+    strays = [p.name for p in evidence.strays if (evidence.gradients[p] >= 0).any()]
     if not strays:
         return None
     return (
@@ -119,7 +90,7 @@ def no_gradient(evidence: Evidence) -> str | None:
     if evidence.refusal and "no trainable parameter" in str(evidence.refusal):
         return str(evidence.refusal)
     order = set(evidence.in_order_of_use)
-    if not (cut_off := [evidence.layers[p] for p in _unreached(evidence) if p in order]):
+    if not (cut_off := [p.name for p in _unreached(evidence) if p in order]):
         return None
     return (
         f"In {counted(len(evidence.own.losses), 'step')}, no gradient reached {some_of(cut_off)}. "
@@ -129,7 +100,7 @@ def no_gradient(evidence: Evidence) -> str | None:
 
 
 def unused_layers(evidence: Evidence) -> str | None:
-    if not (unused := [evidence.layers[p] for p in _unreached(evidence)]):
+    if not (unused := [p.name for p in _unreached(evidence)]):
         return None
     return (
         f"The forward pass never uses {some_of(unused)}, so no gradient arrives there. Call the "
@@ -137,15 +108,15 @@ def unused_layers(evidence: Evidence) -> str | None:
     )
 
 
-def _unreached(evidence: Evidence) -> list[torch.Tensor]:
-    trained = set(evidence.trainer.model.parameters()) - set(evidence.strays)
+def _unreached(evidence: Evidence) -> list[Layer]:
+    trained = {layer for layer in evidence.layers if layer.is_in_model and layer.is_optimized}
     return [p for p, norms in evidence.gradients.items() if p in trained and (norms < 0).all()]
 
 
 def zero_gradient(evidence: Evidence) -> str | None:
     """Matrices only: a bias before BatchNorm has no gradient, and needs none."""
     gradients = evidence.gradients.items()
-    stuck = [evidence.layers[p] for p, norms in gradients if p.dim() > 1 and norms.max() == 0]
+    stuck = [p.name for p, norms in gradients if p.is_matrix and norms.max() == 0]
     if not stuck:
         return None
     return (

@@ -8,6 +8,7 @@ from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted
 
+_BY_THE_LOSS = ("lr_too_high", "lr_too_low", "loss_spike")
 _CHART = Chart(
     title="Loss in the short runs",
     caption="The first is at the workload's own rate. Any others test whether it is to blame.",
@@ -21,11 +22,12 @@ def run(options: Diagnose, context: ProbeContext) -> list[Verdict]:
     """The findings, worst first."""
     context.out.chart("loss", _CHART)
     evidence = Evidence(context, options.steps)
-    verdicts = judge(RULES, evidence)
+    rules = [rule for rule in RULES if not (context.is_adversarial and rule.code in _BY_THE_LOSS)]
+    verdicts = judge(rules, evidence)
     explained = {"non_finite_input", "no_gradient"} & {verdict.code for verdict in verdicts}
     if evidence.refusal and not explained:
         raise evidence.refusal
-    context.trainer.usage.bad_batches.clear()  # said here, so the session need not
+    context.trainer.usage.bad_batches = set()  # said here, so the session need not
 
     for verdict in verdicts:
         context.out.finding(verdict.severity, verdict.code, verdict.message)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from trainprobe.errors import ScriptError
 from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.reporting.events import Severity
 
@@ -62,4 +63,6 @@ def judge(rules: Iterable[Rule], evidence: Evidence) -> list[Verdict]:
 def _reason(error: Exception) -> str:
     text = str(error).strip().partition("\n")[0][:300]
     is_ours = type(error).__module__.startswith("trainprobe")
+    if isinstance(error, ScriptError):
+        return f"The check met a {text}"
     return text if is_ours else f"The check met a {type(error).__name__}: {text}"

@@ -16,6 +16,7 @@ from trainprobe.options.lr_range import LrRange
 from trainprobe.probes.lr_model.facts import RunFacts, facts_of
 from trainprobe.probes.lr_range.first_guess import first_guess
 from trainprobe.probes.lr_range.rules import DivergenceWatch, Valley, familiar_picks, find_valley
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
@@ -44,7 +45,7 @@ def run(options: LrRange, context: ProbeContext) -> None:
         )
     _conclude(options, context.out, facts, rates, sweeps)
     if options.apt:
-        context.out.value("apt_source", thermometer_for(context.trainer).source)
+        context.out.value("apt_source", on_ranks(thermometer_for)(context.trainer).source)
 
 
 def _rates(options: LrRange, context: ProbeContext) -> list[float]:
@@ -71,7 +72,8 @@ def _sweep(
     watch, diverged_at = DivergenceWatch(options.stop_factor), None
     losses: list[float] = []
     average, decay = 0.0, options.smoothing
-    thermometer = thermometer_for(trainer) if options.apt and not repeat else None
+    thermometer = on_ranks(thermometer_for)(trainer) if options.apt and not repeat else None
+    ratios = trainer.rates.ratios
     for step, rate in enumerate(rates, start=1):
         loss = trainer.step(rate, thermometer)
         losses.append(context.evaluation.mean_loss(held_out) if held_out else loss)
@@ -82,7 +84,7 @@ def _sweep(
             out.row("repeats", seed=f"repeat {repeat}", **row)
         else:
             out.row("range", **row, **({"apt": thermometer.overall} if thermometer else {}))
-            _record_details(out, rate, trainer.rates.per_group(rate), thermometer)
+            _record_details(out, rate, [rate * ratio for ratio in ratios], thermometer)
         out.progress(repeat * len(rates) + step, options.repeats * len(rates), "Raising the rate")
         if diverged_at is None and watch.diverged(losses[-1]):
             diverged_at = rate

@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from torch import Tensor, nn
-
+from trainprobe.engine.trainer import Trainer
+from trainprobe.measure.gradient_norms import GradientNorms
+from trainprobe.remote import on_ranks
 from trainprobe.trials.live import LiveRunner, Observer
 from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
@@ -23,20 +24,12 @@ class Clip(NamedTuple):
     spike: float
 
 
-class GradientNorms(Observer):
-    """Each step's, before any clipping."""
-
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self._parameters = parameters
-        self._norms: list[Tensor] = []
-
-    def after_backward(self) -> None:
-        gradients = (p.grad for p in self._parameters if p.grad is not None)
-        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        self._norms.append(nn.utils.get_total_norm(dense))
+class NormObserver(Observer):
+    def __init__(self, trainer: Trainer) -> None:
+        self.callback = self._norms = on_ranks(GradientNorms)(trainer)
 
     def measured(self) -> list[float]:
-        return [float(norm) for norm in self._norms]
+        return self._norms.read()
 
 
 def check_warm_up(

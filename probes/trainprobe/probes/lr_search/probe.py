@@ -11,7 +11,7 @@ from trainprobe.probes.lr_model.facts import facts_of
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search import charts, report
-from trainprobe.probes.lr_search.advice import Clip, GradientNorms, WarmUp, check_warm_up, clip_for
+from trainprobe.probes.lr_search.advice import Clip, NormObserver, WarmUp, check_warm_up, clip_for
 from trainprobe.probes.lr_search.search import PLANNED_SHARE, RESERVE, Search
 from trainprobe.probes.lr_search.verdict import Verdict, decide
 from trainprobe.trials.context import ProbeContext
@@ -47,7 +47,7 @@ def run(
         min((options.budget or share) * context.schedule.steps, options.max_steps)
         for share in (planned_share, RESERVE * planned_share)
     )
-    norms = partial(GradientNorms, context.trainer.parameters)
+    norms = partial(NormObserver, context.trainer)
     runner = LiveRunner(context, most * context.step_examples, options.max_seconds, observer=norms)
     facts = replace(facts_of(context), own_lr=own_lr or context.trainer.rates.own)
     in_time = _steps_in_time(planned, runner, context)

@@ -16,6 +16,7 @@ from trainprobe.measure.gradient_moments import GradientMoments, frozen, is_summ
 from trainprobe.options.noise_scale import NoiseScale
 from trainprobe.probes.noise_scale import report
 from trainprobe.probes.noise_scale.estimate import FEWEST_BATCHES, Estimate, NoiseSums, RunningScale
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
@@ -44,13 +45,13 @@ def _trace_and_measure(
 ) -> dict[str, Any]:
     trainer = context.trainer
     first = trainer.next_batch()
-    summed = is_summed(trainer, first)
+    summed = on_ranks(is_summed)(trainer, first)
     unit = "examples" if trainer.workload.count is None else "counted units"
     context.rewind()
     if steps:
         _trace(context, out, options.after_steps or 0, steps, summed, unit)
     report.draw_convergence(out, unit)
-    with frozen(trainer):
+    with on_ranks(frozen)(trainer):
         measured = _measure(options, context, out, summed)
     setting = report.Setting(
         unit=unit,
@@ -94,12 +95,12 @@ def _trace(
 
 
 def _sample(context: ProbeContext, summed: bool) -> list[NoiseSums]:
-    moments = GradientMoments(context.trainer, summed=summed, precondition=True)
+    moments = on_ranks(GradientMoments)(context.trainer, summed=summed, precondition=True)
     variants = [NoiseSums() for _ in range(1 + moments.is_preconditioned)]
-    with frozen(context.trainer):
+    with on_ranks(frozen)(context.trainer):
         for _ in range(_TRACE_BATCHES):
             count, products = moments.add(context.trainer.next_batch())
-            for sums, total in zip(variants, products.sum(axis=0).tolist(), strict=False):
+            for sums, total in zip(variants, np.sum(products, axis=0).tolist(), strict=False):
                 sums.add(count, *total)
     return variants
 
@@ -108,11 +109,11 @@ def _measure(
     options: NoiseScale, context: ProbeContext, out: Reporter, summed: bool
 ) -> report.Measured:
     trainer, stream = context.trainer, context.trainer.stream
-    if loaders.is_indexed(stream.source) and stream.length:
+    if on_ranks(loaders.is_indexed)(stream.source) and stream.length:
         # Two passes' shuffles share examples, whose gradients would agree and pass for signal.
         left = -stream.position % stream.length
         trainer.begin(stream.position + left * (left < options.max_batches))
-    moments = GradientMoments(trainer, summed=summed, precondition=True)
+    moments = on_ranks(GradientMoments)(trainer, summed=summed, precondition=True)
     measured = report.Measured(
         preconditioned=NoiseSums() if moments.is_preconditioned else None,
         layers={layer: NoiseSums() for layer in moments.layers},
@@ -123,7 +124,8 @@ def _measure(
         if stream.length and stream.position - began > stream.length:
             measured.used_all_data = True
             break
-        measured.add(*moments.add(batch))
+        count, products = moments.add(batch)
+        measured.add(count, np.array(products))
         if not math.isfinite(measured.plain.noise + measured.plain.signal):
             raise WorkloadError(
                 f"The gradient of batch {stream.position - 1} is not finite. Check the loss for a "

@@ -6,21 +6,19 @@ from collections import defaultdict
 from fnmatch import fnmatchcase
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from trainprobe.errors import OptionError, suggest
+from trainprobe.measure.step_details import BINS, Details, Recorder, named_layers
 from trainprobe.options.optimizer_stats import OptimizerStats
 from trainprobe.probes.optimizer_stats import charts as drawings
-from trainprobe.probes.optimizer_stats.recorder import BINS, Recorder, by_group
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.stats.layers import layer_names
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number, some_of
 
 _MOST_CHOSEN = 16
 _MOST_CHANNELS = 1024
-_MANY_LAYERS = 60
 _IDLE = {
     "frozen": ("frozen_layers", "Frozen"),
     "no gradient": ("layers_without_gradient", "Trainable, but reached by no gradient"),
@@ -31,12 +29,9 @@ _IDLE = {
 def run(options: OptimizerStats, context: ProbeContext) -> None:
     trainer, out = context.trainer, context.out
     clip = trainer.workload.clip
-    context.require_gradients("The optimizer-stats probe")
-    names = layer_names(trainer.model, trainer.parameters)
-    if len(names) > _MANY_LAYERS:  # a bias between every two matrices would stripe the heatmaps
-        names = dict(sorted(names.items(), key=lambda item: item[0].dim() < 2))
-    chosen = _chosen(options.channels, names)
-    recorder = Recorder(trainer, list(names), chosen, options.decay)
+    context.require_whole_weights("The optimizer-stats probe")
+    names = list(on_ranks(named_layers)(trainer).values())
+    recorder = on_ranks(Recorder)(trainer, _chosen(options.channels, names), options.decay)
     details = _Details(context, names)
 
     first = options.after_steps or 0
@@ -52,8 +47,8 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
             non_finite[step] = recorder.non_finite
         whole = {"gradient_norm": recorder.gradient_norm, "non_finite": recorder.non_finite}
         out.row("steps", step=step, lr=rate, loss=loss, clipped_share=clipped / done, **whole)
-        if recorder.layers:
-            details.add(step, recorder)
+        if found := recorder.details():
+            details.add(step, found)
         out.progress(done, options.steps, "Training")
 
     out.value("clipped_share", clipped / options.steps, "share")
@@ -70,13 +65,13 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
     context.note_assumed_length()
 
 
-def _chosen(patterns: list[str], names: dict[Tensor, str]) -> list[Tensor]:
-    chosen: dict[Tensor, None] = {}
+def _chosen(patterns: list[str], names: list[str]) -> list[str]:
+    chosen: dict[str, None] = {}
     for pattern in patterns:
         forms = (pattern, f"{pattern}.weight")
-        found = [p for p, name in names.items() if any(fnmatchcase(name, f) for f in forms)]
+        found = [name for name in names if any(fnmatchcase(name, f) for f in forms)]
         if not found:
-            hint = suggest(pattern, list(names.values()))
+            hint = suggest(pattern, names)
             raise OptionError(f"`channels` has {pattern!r}, which matches no layer. {hint}")
         chosen |= dict.fromkeys(found)
     if len(chosen) > _MOST_CHOSEN:
@@ -89,10 +84,10 @@ def _chosen(patterns: list[str], names: dict[Tensor, str]) -> list[Tensor]:
 class _Details:
     """Reports the steps that were measured in full, and sums them up at the end."""
 
-    def __init__(self, context: ProbeContext, names: dict[Tensor, str]) -> None:
-        self._trainer, self._out, self._names = context.trainer, context.out, names
+    def __init__(self, context: ProbeContext, names: list[str]) -> None:
+        self._out, self._names = context.out, names
         self._states: dict[str, set[str]] = defaultdict(set)
-        self._counts: dict[Tensor, Tensor] = {}
+        self._counts: dict[str, NDArray[np.int64]] = {}
         self._ratios: list[float] = []
         self._charts = drawings.opening_charts(
             clips=context.trainer.workload.clip is not None,
@@ -100,19 +95,18 @@ class _Details:
         )
         self._drawn: set[str] = set()
 
-    def add(self, step: int, recorder: Recorder) -> None:
-        out, rows = self._out, list(recorder.layers.values())
+    def add(self, step: int, details: Details) -> None:
+        out, rows = self._out, list(details.layers.values())
         columns = {column: [row[column] for row in rows] for column in rows[0]}
-        out.rows("layers", step=[step] * len(rows), layer=list(self._names.values()), **columns)
-        groups = by_group(self._trainer, recorder.layers)
-        out.rows("groups", step=[step] * len(groups["group"]), **groups)
-        total = sum(recorder.histograms.values(), torch.zeros(len(BINS)).long())
-        _histogram_rows(out, "histogram", step, total)
-        for layer, counts in recorder.histograms.items():
-            self._counts[layer] = self._counts.get(layer, 0) + counts
-        for layer, channels in recorder.channels.items():
-            self._add_channels(step, self._names[layer], channels, recorder.histograms[layer])
-        for name, state in zip(self._names.values(), columns["state"], strict=True):
+        out.rows("layers", step=[step] * len(rows), layer=self._names, **columns)
+        out.rows("groups", step=[step] * len(details.groups["group"]), **details.groups)
+        total = np.sum([[0] * len(BINS), *details.histograms.values()], axis=0)
+        _histogram_rows(out, "histogram", step, total.tolist())
+        for layer, counts in details.histograms.items():
+            self._counts[layer] = np.add(self._counts.get(layer, 0), counts)
+        for layer, channels in details.channels.items():
+            self._add_channels(step, layer, channels, details.histograms[layer])
+        for name, state in zip(self._names, columns["state"], strict=True):
             self._states[name].add(state)
         self._ratios = [ratio for ratio in columns["update_ratio"] if 0 < ratio < math.inf]
         if any(map(math.isfinite, columns["moment_over_epsilon"])):
@@ -124,12 +118,12 @@ class _Details:
     def conclude(self) -> None:
         out = self._out
         if counted_layers := [p for p in self._names if p in self._counts]:
-            shares = [self._counts[p] / self._counts[p].sum().clamp(min=1) for p in counted_layers]
+            shares = [self._counts[p] / max(1, self._counts[p].sum()) for p in counted_layers]
             out.rows(
                 "layer_histogram",
-                layer=[self._names[p] for p in counted_layers for _ in BINS],
+                layer=[p for p in counted_layers for _ in BINS],
                 log10_size=BINS * len(shares),
-                share=torch.cat(shares).tolist(),
+                share=np.concatenate(shares).tolist(),
             )
             out.chart("layer_histogram", drawings.layer_histogram_chart())
         for state, (code, words) in _IDLE.items():
@@ -152,7 +146,7 @@ class _Details:
             )
 
     def _add_channels(
-        self, step: int, name: str, columns: dict[str, list[float]], counts: Tensor
+        self, step: int, name: str, columns: dict[str, list[float]], counts: list[int]
     ) -> None:
         count = len(columns["gradient_rms"])
         kept = slice(0, count, math.ceil(count / _MOST_CHANNELS))
@@ -164,5 +158,5 @@ class _Details:
         self._charts[f"histogram:{name}"] = drawings.histogram_chart(f"histogram:{name}", name)
 
 
-def _histogram_rows(out: Reporter, series: str, step: int, counts: Tensor) -> None:
-    out.rows(series, step=[step] * len(BINS), log10_size=BINS, count=counts.tolist())
+def _histogram_rows(out: Reporter, series: str, step: int, counts: list[int]) -> None:
+    out.rows(series, step=[step] * len(BINS), log10_size=BINS, count=counts)

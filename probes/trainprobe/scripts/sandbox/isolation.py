@@ -19,8 +19,8 @@ from unittest.mock import MagicMock
 import torch
 
 from trainprobe.errors import WorkloadError
-from trainprobe.failure import is_library, is_ours
 from trainprobe.scripts.sandbox.patches import Patches
+from trainprobe.tracebacks import is_library, is_ours
 
 ONE_PROCESS = (
     "The script needs several processes, but a probe runs in one. Give it the arguments with "

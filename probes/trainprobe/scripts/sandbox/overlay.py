@@ -15,8 +15,8 @@ from pickle import PicklingError
 from types import FrameType
 from typing import Any
 
-from trainprobe.failure import is_library, is_ours
 from trainprobe.scripts.sandbox.patches import Patches
+from trainprobe.tracebacks import is_library, is_ours
 
 # What these write is a download or a cache, wherever it lies, and is worth keeping.
 _CACHING = (

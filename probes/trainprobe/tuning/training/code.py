@@ -40,4 +40,4 @@ def _changes_to_groups(given: dict[str, Any], context: ProbeContext) -> list[dic
     if {"beta1", "beta2"} & given.keys():
         rates.set_betas([given.get("beta1"), given.get("beta2")])
         keys += ["betas", "momentum"]
-    return [{key: group[key] for key in keys if key in group} for group in rates.groups if keys]
+    return rates.settings(keys) if keys else []

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from trainprobe.caching.store import Cache
-from trainprobe.engine.findings import report_on_set_up
 from trainprobe.engine.randomness import seeded
 from trainprobe.errors import OptionError
 from trainprobe.options import MAX_SEED
@@ -19,6 +18,7 @@ from trainprobe.scripts.knobs import Knob
 from trainprobe.scripts.session import OpenScript, open_script, relayed
 from trainprobe.session import cost_of, open_context
 from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.findings import report_on_set_up
 from trainprobe.tuning.space import Settings, as_argument, check_params, param_of, parse_space
 from trainprobe.tuning.training import script_flags
 from trainprobe.tuning.training.code import code_for

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.errors import OptionError
+from trainprobe.measure.model_facts import decays_by_steps
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.options.tune import Tune
 from trainprobe.probes import lr_search
-from trainprobe.probes.lr_model.facts import RunFacts, decays_by_steps, facts_of
+from trainprobe.probes.lr_model.facts import RunFacts, facts_of
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
+from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import LiveRunner
 from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
@@ -65,7 +67,8 @@ def find_start(
             "Trials are scored by their training loss, which a regulariser such as dropout or "
             "weight decay only raises. Give the workload validation data.",
         )
-    is_by_steps = decays_by_steps(context.trainer.optimizers[0], context.trainer.rates.groups[0])
+    trainer = context.trainer
+    is_by_steps = on_ranks(decays_by_steps)(trainer.optimizers[0], trainer.rates.groups[0])
     known = {name: value for name, value in own.items() if name not in flags} | given
     return Start(
         entries=options.space or _default_space(names, facts, band, is_by_steps),
@@ -93,7 +96,7 @@ def _built_in_settings(context: ProbeContext) -> Settings:
 
 
 def _check(context: ProbeContext, names: list[str], own: Settings) -> None:
-    optimizer = type(context.trainer.optimizers[0]).__name__
+    optimizer = on_ranks(type)(context.trainer.optimizers[0]).__name__
     for name in names:
         if name == "clip" and name not in own:
             raise OptionError(

@@ -4,6 +4,7 @@ from trainprobe.engine.optimizers import with_modes
 from trainprobe.engine.schedules import Schedule
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.usage import Usage
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.words import counted, some_of
 
@@ -19,7 +20,7 @@ def report_on_set_up(trainer: Trainer, schedule: Schedule, out: Reporter) -> Non
         )
     if schedule.doubt:
         out.finding("warning", "scheduler_for_epochs", schedule.doubt)
-    if with_modes(trainer.optimizers) and schedule.name == "cosine":
+    if on_ranks(with_modes)(trainer.optimizers) and schedule.name == "cosine":
         out.finding(
             "warning",
             "schedule_free_with_decay",

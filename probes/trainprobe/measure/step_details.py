@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from trainprobe.engine.trainer import StepCallback, Trainer
 from trainprobe.measure.second_moment import SecondMoments
-from trainprobe.stats.layers import gradient_state, ratio
+from trainprobe.stats.layers import gradient_state, layer_names, ratio
 from trainprobe.stats.ledger import Ledger
 from trainprobe.stats.tensors import Change, dense, norms, to_host
 from trainprobe.stats.vocabulary import Average, MeanSquare
@@ -25,18 +25,37 @@ _OF_GRADIENTS = (
 )
 
 
-class Recorder(StepCallback):
-    """Follows every step, and fills `layers`, `channels` and `histograms` when `detailed`."""
+_MANY_LAYERS = 60
 
-    def __init__(
-        self, trainer: Trainer, layers: list[Tensor], chosen: list[Tensor], decay: float
-    ) -> None:
+
+class Details(NamedTuple):
+    """Of one step. All but `groups`, which has columns, are by the layer's name."""
+
+    layers: dict[str, dict[str, Any]]
+    groups: dict[str, list[Any]]
+    channels: dict[str, dict[str, list[float]]]
+    histograms: dict[str, list[int]]
+
+
+def named_layers(trainer: Trainer) -> dict[Tensor, str]:
+    names = layer_names(trainer.model, trainer.parameters)
+    if len(names) > _MANY_LAYERS:  # a bias between every two matrices would stripe the heatmaps
+        return dict(sorted(names.items(), key=lambda item: item[0].dim() < 2))
+    return names
+
+
+class Recorder(StepCallback):
+    """Follows every step, and has `details` of one that was `detailed`."""
+
+    def __init__(self, trainer: Trainer, chosen: list[str], decay: float) -> None:
+        self._names = named_layers(trainer)
+        layers, by_name = list(self._names), {name: p for p, name in self._names.items()}
         self.detailed = False
         self.gradient_norm, self.non_finite = math.nan, 0
         self.layers: dict[Tensor, dict[str, Any]] = {}
         self.channels: dict[Tensor, dict[str, list[float]]] = {}
         self.histograms: dict[Tensor, Tensor] = {}
-        self._trainer, self._all, self._chosen = trainer, layers, chosen
+        self._trainer, self._all, self._chosen = trainer, layers, [by_name[n] for n in chosen]
         self._moments = SecondMoments(trainer.optimizers)
         self._optimized = set(trainer.parameters)
         moving = [p for p in layers if p.requires_grad and p in self._optimized]
@@ -48,6 +67,17 @@ class Recorder(StepCallback):
             "square": MeanSquare("gradient", "layer", decay=decay, debias=True),
         }
         self._ledger = Ledger(stats, [{"params": layers}], {})
+
+    def details(self) -> Details | None:
+        names = self._names
+        if not self.layers:
+            return None
+        return Details(
+            layers={names[p]: row for p, row in self.layers.items()},
+            groups=dict(_by_group(self._trainer, self.layers)),
+            channels={names[p]: columns for p, columns in self.channels.items()},
+            histograms={names[p]: counts.tolist() for p, counts in self.histograms.items()},
+        )
 
     def before_forward(self, batch: Any) -> None:
         self.gradient_norm, self.non_finite = math.nan, 0
@@ -121,7 +151,7 @@ class Recorder(StepCallback):
         return row | {"state": gradient_state(layer, norm)}
 
 
-def by_group(trainer: Trainer, layers: dict[Tensor, dict[str, Any]]) -> dict[str, list[Any]]:
+def _by_group(trainer: Trainer, layers: dict[Tensor, dict[str, Any]]) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = defaultdict(list)
     for index, group in enumerate(trainer.rates.groups):
         rows = [layers[p] for p in group["params"] if layers[p]["state"] != "frozen"]

@@ -17,6 +17,7 @@ from trainprobe.engine.data.batches import copy_to, tensors_in
 from trainprobe.engine.data.counting import is_time_first
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.evaluation import evaluating
+from trainprobe.engine.optional import eagerly
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import ProbeError
 from trainprobe.measure.activations import running_modules
@@ -143,7 +144,7 @@ def _outputs(
         for module, name in modules.items():
             if not isinstance(module, torch.jit.ScriptModule):
                 stack.enter_context(module.register_forward_hook(keep(name)))
-        with torch.compiler.set_stance("force_eager"), trainer.autocast(), _WithoutBatchNorm():
+        with eagerly(), trainer.autocast(), _WithoutBatchNorm():
             call.module(*args, **kwargs)
     return outputs
 

@@ -54,7 +54,7 @@ class TrialCache:
             if not isinstance(event, events.Progress):
                 said.append(event)
 
-        before = replace(self.trainer.usage)
+        before = self.trainer.usage.copy()
         result = work(replace(out, emit=record))
         usage = self.trainer.usage.since(before)
         stored = {"result": result, "events": _EVENTS.dump_json(said).decode(), "usage": usage}

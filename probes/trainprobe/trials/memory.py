@@ -1,7 +1,8 @@
-"""How much memory a step takes, how much is left, and getting it back after running out."""
+"""How much of the host's memory training takes, how much is left, and when any has run out."""
 
-import gc
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,7 @@ _PHRASES = (
     "not enough memory",
     "_alloc_failed",
     "bad_alloc",
+    "memoryerror",
     "cudnn_status_internal_error_device_allocation_failed",
     "cudnn_status_internal_error_host_allocation_failed",
     # What cuDNN says when none of its algorithms finds room for its workspace.
@@ -39,26 +41,12 @@ def is_out_of_memory(error: BaseException) -> bool:
     """
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError | OSError)
-        and any(phrase in str(error).lower() for phrase in _PHRASES)
+        and any(phrase in str(error.args).lower() for phrase in _PHRASES)
     )
 
 
-def release(device: torch.device) -> None:
-    """Call this outside the `except` block, whose traceback still holds the step's tensors."""
-    gc.collect()
-    if device.type in ("cuda", "mps"):
-        getattr(torch, device.type).empty_cache()
-
-
-def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    elif device.type == "mps":
-        torch.mps.synchronize()
-
-
-def host_in_use() -> int:
-    return int(psutil.Process().memory_info().rss)
+def host_in_use(processes: Sequence[int]) -> int:
+    return sum(psutil.Process(each).memory_info().rss for each in processes)
 
 
 def host_free() -> int:
@@ -74,21 +62,15 @@ def host_free() -> int:
     return free
 
 
-class PeakMemory:
-    """The most that was in use inside a `with` block.
+class HostPeak:
+    """The most that these processes held inside a `with` block. It may miss a brief peak."""
 
-    CUDA keeps its own record. Elsewhere a thread takes samples, and may miss a brief peak.
-    """
-
-    def __init__(self, device: torch.device) -> None:
-        self.on_host = self.on_device = 0
-        self._device = device
+    def __init__(self, processes: Sequence[int]) -> None:
+        self.peak, self._processes = 0, processes
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
-        if self._device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self._device)
         self._sampler.start()
         return self
 
@@ -96,15 +78,11 @@ class PeakMemory:
         self._done.set()
         self._sampler.join()
         self._sample()
-        if self._device.type == "cuda":
-            self.on_device = torch.cuda.max_memory_allocated(self._device)
 
     def _watch(self) -> None:
         while not self._done.wait(_SAMPLE_SECONDS):
             self._sample()
 
     def _sample(self) -> None:
-        self.on_host = max(self.on_host, host_in_use())
-        mps = self._device.type == "mps"
-        now = torch.mps.driver_allocated_memory() if mps else self.on_host
-        self.on_device = max(self.on_device, now)
+        with suppress(psutil.NoSuchProcess):  # the call that is being measured says why
+            self.peak = max(self.peak, host_in_use(self._processes))

@@ -1,0 +1,145 @@
+"""Timing real optimizer steps, on the longest inputs seen, and the device's memory in them."""
+
+import gc
+import itertools
+import math
+import statistics
+import time
+from typing import Any, NamedTuple
+
+import torch
+
+from trainprobe.engine.data import loaders
+from trainprobe.engine.data.batches import count_bytes
+from trainprobe.engine.randomness import derive, seeded
+from trainprobe.engine.ranks import RANKS
+from trainprobe.engine.trainer import Trainer
+
+# The workload's own rate may diverge, and at exactly 0 some optimizers skip their work.
+_SHARE_OF_RATE = 1e-6
+
+
+class Pace(NamedTuple):
+    """The fields of a `Timing` that the trainer's own process knows."""
+
+    compute: float
+    loading: float
+    seconds: float
+    #: `None` on a CPU.
+    peak_on_device: int | None
+    #: In the batches that the loader's workers keep ready.
+    waiting_bytes: int
+
+
+class TooFewExamples(Exception):
+    """The data ended before the batch was full."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+
+def longest_rows(trainer: Trainer, batches: int, seconds: float) -> list[Any] | None:
+    """The indices of the batch with the most bytes for each example, among the first `batches`.
+
+    `None` if all are alike, or the loader cannot be asked for given rows.
+    """
+    source, deadline = trainer.stream.source, time.perf_counter() + seconds
+    found = None
+    if loaders.is_indexed(source) and loaders.rows_per_pass(source) is not None:
+        with seeded(derive(trainer.seed, "longest")):
+            indices = list(itertools.islice(source.batch_sampler or (), batches))
+            indices = [rows for rows in indices if len(rows) == len(indices[0])]
+            weights = []
+            for batch in loaders.fetch(source, indices):
+                weights.append(count_bytes(batch))
+                if time.perf_counter() > deadline:
+                    break
+        found = indices[weights.index(max(weights))] if len(set(weights)) > 1 else None
+    return RANKS.gather(found)[0]
+
+
+def measure_pace(
+    trainer: Trainer, steps: int, longest: list[Any] | None, *, accumulates: bool
+) -> Pace:
+    """Take one step, which creates the optimizer's state, and then time `steps` more."""
+    device, source, size = trainer.device, trainer.stream.source, trainer.examples.size
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    batch, loading = _load(trainer, steps)
+    if loaders.rows_per_pass(source) is None:
+        if trainer.stream.length == 1 and trainer.examples(batch) < size:
+            raise TooFewExamples(trainer.examples(batch) * RANKS.replicas)
+    elif longest and loaders.is_indexed(source):
+        candidates = loaders.fetch(source, _covering(longest, size))
+        batch = max(itertools.chain([batch], candidates), key=count_bytes)
+    batch = _first_step(trainer, batch)
+    with trainer.changed(0, train=[batch]):
+        compute = statistics.median([_time_step(trainer) for _ in range(steps)])
+    if accumulates:  # later forward passes then run beside the gradients
+        trainer.backward([batch, batch])
+        trainer.zero_gradients()
+    workers = loaders.workers_of(source)
+    waiting = workers * (1 + (getattr(source, "prefetch_factor", None) or 0)) * count_bytes(batch)
+    seconds = max(compute, loading) if workers else compute + loading
+    return Pace(compute, loading, seconds, peak_on(device), waiting * RANKS.count)
+
+
+def peak_on(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return torch.mps.driver_allocated_memory() if device.type == "mps" else None
+
+
+def capacity_of(device: torch.device) -> int | None:
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+
+
+def release(device: torch.device) -> None:
+    """Call this outside the `except` block, whose traceback still holds the step's tensors."""
+    gc.collect()
+    if device.type in ("cuda", "mps"):
+        getattr(torch, device.type).empty_cache()
+
+
+def _covering(rows: list[Any], size: int) -> list[list[Any]]:
+    """Full batches that between them hold each of these rows."""
+    endless = itertools.cycle(rows)
+    return [list(itertools.islice(endless, size)) for _ in range(0, len(rows), size)]
+
+
+def _load(trainer: Trainer, count: int) -> tuple[Any, float]:
+    """The largest of a few batches, and the mean wait for one once the workers have started."""
+    trainer.begin(0)
+    workers = max(1, loaders.workers_of(trainer.stream.source))
+    count = workers * math.ceil(count / workers)
+    largest, waits = None, []
+    for _ in range(workers + count):
+        began = time.perf_counter()
+        batch = trainer.next_batch()
+        waits.append(time.perf_counter() - began)
+        if largest is None or count_bytes(batch) > count_bytes(largest):
+            largest = batch
+    return largest, statistics.fmean(waits[workers:])
+
+
+def _first_step(trainer: Trainer, batch: Any) -> Any:
+    """Gives the batch that it was taken on: a later one, if this has nothing to learn from."""
+    with trainer.changed(0, train=itertools.chain([batch], trainer.stream)):
+        _time_step(trainer)
+        used = trainer.stream.position - 1
+        return next(trainer.stream.peek(1, used)) if used else batch
+
+
+def _time_step(trainer: Trainer) -> float:
+    _synchronize(trainer.device)
+    began = time.perf_counter()
+    trainer.step(trainer.rates.own * _SHARE_OF_RATE)
+    _synchronize(trainer.device)
+    return time.perf_counter() - began
+
+
+def _synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
