@@ -48,8 +48,10 @@ class StateDiff:
         is_alike = RANKS.count == 1 or len(set(RANKS.gather(digest(self._weights)))) == 1
         if not RANKS.every(is_alike and state is not None):
             return None
-        file = self.new_file()
-        torch.save({"state": state, **more}, file)
+        try:
+            torch.save({"state": state, **more}, file := self.new_file())
+        except (OSError, RuntimeError):  # a full disk costs only time
+            return None
         file.seek(0)
         return file
 
