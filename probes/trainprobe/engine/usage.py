@@ -25,6 +25,9 @@ class Usage:
         """In examples trained. A forward pass alone is a third of the work."""
         return self.trained_examples + self.evaluated_examples / 3
 
+    def forget_bad_batches(self) -> None:
+        self.bad_batches.clear()
+
     def copy(self) -> "Usage":
         return replace(self)
 

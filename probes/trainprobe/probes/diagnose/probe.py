@@ -27,7 +27,7 @@ def run(options: Diagnose, context: ProbeContext) -> list[Verdict]:
     explained = {"non_finite_input", "no_gradient"} & {verdict.code for verdict in verdicts}
     if evidence.refusal and not explained:
         raise evidence.refusal
-    context.trainer.usage.bad_batches = set()  # said here, so the session need not
+    context.trainer.usage.forget_bad_batches()  # said here, so the session need not
 
     for verdict in verdicts:
         context.out.finding(verdict.severity, verdict.code, verdict.message)
