@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -23,6 +24,8 @@ settings.load_profile("quick")
 # The test models are so small that a second thread only fights the other processes for a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# A command's `python` is the shell's, so the tests' shell has their environment active.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # Containers often set this, and then each of hundreds of processes compiles the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False

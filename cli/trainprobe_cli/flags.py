@@ -14,7 +14,9 @@ from trainprobe_cli.script_flags import ScriptCommand
 WorkloadArgument = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help=f"A script, train.py:factory, or an example: {', '.join(EXAMPLES)}."
+        metavar="FILE",
+        help=f"A script, train.py:factory, or an example: {', '.join(EXAMPLES)}. Or a whole "
+        "command, as in: -- torchrun train.py",
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=MAX_SEED, metavar="N", help="Seeds everything.")]

@@ -22,6 +22,7 @@ class JobFlags:
     tag: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A tag for the run.")] = None
     queue: Annotated[str | None, term("NAME", "Only workers that serve this queue.")] = None
     device: Annotated[str | None, term("cuda|mps|cpu", "Only this kind of device.")] = None
+    gpus: Annotated[int | None, term("N", "Slots of one machine, for it or each trial.")] = None
     min_gpu_memory: Annotated[float | None, term("GB", "Only a GPU with this much.")] = None
     time_limit: Annotated[float | None, term("SECONDS", "Fail the job after this long.")] = None
     memory_limit: Annotated[float | None, term("GB", "Fail it past this much host memory.")] = None

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from trainprobe_cli.common import as_command, connect
-from trainprobe_cli.job_flags import JobFlags, given, term, with_job_flags
+from trainprobe_cli.job_flags import JobFlags, given, with_job_flags
 
 commands = typer.Typer()
 
@@ -26,7 +26,6 @@ def launch(
     stop_on_divergence: Annotated[
         bool, typer.Option("--stop-on-divergence", help="Cancel it if its loss stays diverged.")
     ] = False,
-    gpus: Annotated[int | None, term("N", "Take this many slots of one machine.")] = None,
     *,
     job: JobFlags,
 ) -> None:
@@ -41,7 +40,7 @@ def launch(
         return output.say(f"Run {recipe} has the code, so nothing would be uploaded.")
     if job.dry_run:
         return list_upload(None)
-    options = {"watch": watch, "stop_on_divergence": stop_on_divergence, "gpus": gpus}
+    options = {"watch": watch, "stop_on_divergence": stop_on_divergence}
     with connect() as client:
         words, details = as_command(command or []), given(options) | job.details
         run = client.launch(words, recipe=recipe, say=output.say, **details)

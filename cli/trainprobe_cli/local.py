@@ -18,7 +18,14 @@ from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
 from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, connect
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
-from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
+from trainprobe_cli.script_flags import (
+    IsModule,
+    LrFlag,
+    RunSteps,
+    ScriptArguments,
+    name_of,
+    target_of,
+)
 from trainprobe_common.params import parse_params
 from trainprobe_common.stored_files import stored_at
 
@@ -82,7 +89,7 @@ def run(
     if save and report.options:
         report.save(save)
     if client and not status:
-        published = client.publish(report, name=name or Path(workload).name, project=project)
+        published = client.publish(report, name=name or name_of(target), project=project)
         output.say(f"Published as {client.link(published.id)}")
     raise typer.Exit(status)
 

@@ -36,7 +36,12 @@ def init(file: Annotated[Path, typer.Argument(help="A new file.")] = Path("workl
 
 @commands.command(cls=ScriptCommand)
 def check(
-    workload: Annotated[str, typer.Argument(metavar="FILE", help="train.py or train.py:factory.")],
+    workload: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE", help="train.py, train.py:factory, or a whole command after --."
+        ),
+    ],
     args: ScriptArguments = None,
     param: Params = None,
     device: Device = "auto",

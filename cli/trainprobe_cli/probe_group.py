@@ -7,6 +7,8 @@ import typer
 
 from trainprobe_cli.help import Group
 
+_TAKE_A_NAME = ("--name", "--project", "--tag", "--queue")
+
 
 def probe_group(verb: str) -> typer.Typer:
     class ProbeGroup(Group):
@@ -22,12 +24,10 @@ def probe_group(verb: str) -> typer.Typer:
 
             first = args[0] if args else "--help"
             if first.startswith("-") and first not in ctx.help_option_names:
-                # Flags may come first. A probe's name is then the word before the workload.
-                pairs = itertools.pairwise(itertools.takewhile("--".__ne__, args))
-                kind = next((a for a, b in pairs if a in PROBES and not b.startswith("-")), None)
-                args = [kind or DEFAULT_KIND, *args]
-                if kind:
-                    del args[args.index(kind, 1)]
+                # Flags may come before the probe's name.
+                pairs = enumerate(itertools.pairwise(itertools.takewhile("--".__ne__, args)), 1)
+                at = next((i for i, (a, b) in pairs if b in PROBES and a not in _TAKE_A_NAME), 0)
+                args = [args[at], *args[:at], *args[at + 1 :]] if at else [DEFAULT_KIND, *args]
             elif first in EXAMPLES or "." in first or "/" in first:
                 args = [DEFAULT_KIND, *args]
             return super().parse_args(ctx, args)
@@ -50,5 +50,7 @@ def probe_group(verb: str) -> typer.Typer:
             return probe_command(cmd_name, submit)
 
     return typer.Typer(
-        cls=ProbeGroup, no_args_is_help=True, subcommand_metavar="[PROBE] FILE [FLAGS] [-- ARGS]"
+        cls=ProbeGroup,
+        no_args_is_help=True,
+        subcommand_metavar="[PROBE] [FLAGS] (FILE [-- ARGS] | -- COMMAND)",
     )

@@ -1,11 +1,14 @@
 """From the words after `--`, and the flags about them, to a script."""
 
+import os
 import re
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from trainprobe_cli.common import as_command
 from trainprobe_cli.help import Command
 
 if TYPE_CHECKING:
@@ -44,24 +47,30 @@ class ScriptCommand(Command):
 def target_of(
     file: str, args: list[str] | None, *, module: bool, lr_flag: str | None, steps: int | None
 ) -> "str | Script":
-    """A bare file stays a name, since it may have a factory. A pasted `python ...` is read too.
+    """A bare file stays a name, since it may have a factory. What is no file begins a command.
 
-    >>> target_of("python3", ["-m", "a.b", "-x"], module=False, lr_flag=None, steps=None).command
-    'python -m a.b -x'
+    >>> target_of("torchrun", ["-m", "a.b", "-x"], module=False, lr_flag=None, steps=None).args
+    ('-x',)
     """
     from trainprobe import OptionError, Script
+    from trainprobe.examples import EXAMPLES
 
     words = list(args or ())
-    if file in ("torchrun", "accelerate", "deepspeed"):
-        raise OptionError(f"A probe runs in one process. Name the script itself, without {file}.")
-    if re.fullmatch(r"python[\d.]*", Path(file).name) and words:
-        words = words[words[0] == "-u" :]
-        file, *words = words[words[:1] == ["-m"] :] or [""]
-    elif not (words or module or lr_flag or steps):
+    command = as_command([file, *words])
+    is_quoted = isinstance(command, str) and not os.access(file.partition(":")[0], os.F_OK)
+    is_file = not is_quoted and (file in EXAMPLES or re.search(r"\.py(:\w+)?$", file))
+    is_module = re.fullmatch(r"\w+(\.\w+)*", file) and Path(f"{file.replace('.', '/')}.py").exists()
+    if not (module or is_file) and (is_quoted or shutil.which(file) or (words and not is_module)):
+        return Script.from_command(command, lr_flag=lr_flag, steps=steps)
+    if not (words or module or lr_flag or steps):
         return file
-    elif not (module or file.endswith(".py")):
+    if not (module or file.endswith(".py")):
         raise OptionError(
             f"`{file}` is not a script's file, so it takes no script's arguments or flags. Give "
             "a factory its arguments with --param, and name a module with -m."
         )
     return Script(file, words, lr_flag=lr_flag, steps=steps)
+
+
+def name_of(target: "str | Script") -> str:
+    return Path(target).name if isinstance(target, str) else target.name

@@ -1,6 +1,5 @@
 """`trainprobe submit`: upload the code, queue the probe, and follow it."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +12,14 @@ from trainprobe_cli.dry_run import list_upload
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.follow import announce, follow_group
 from trainprobe_cli.job_flags import JobFlags, with_job_flags
-from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptArguments, target_of
+from trainprobe_cli.script_flags import (
+    IsModule,
+    LrFlag,
+    RunSteps,
+    ScriptArguments,
+    name_of,
+    target_of,
+)
 from trainprobe_client import Client
 from trainprobe_common.params import parse_grid, parse_params
 from trainprobe_common.schemas import RunPage
@@ -48,7 +54,7 @@ def submit(
             run = client.submit(code, probe, params=params, **details)
             announce(client, run, detach=job.detach, as_json=job.as_json)
             return
-        details["name"] = job.name or Path(workload).name
+        details["name"] = job.name or name_of(target)
         runs = client.submit_grid(code, probe, cells, params=params, **details)
         group = runs[0].group
         server = client.link("").removesuffix("/runs/")

@@ -11,12 +11,12 @@ from trainprobe_cli.job_flags import JobFlags, given, with_job_flags
 from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptCommand, target_of
 
 commands = typer.Typer()
-_FOR_A_COMMAND = ("minimize", "maximize", "own", "stop_early", "gpus", "watch")
+_FOR_A_COMMAND = ("minimize", "maximize", "own", "stop_early", "watch")
 _FOR_A_FILE = ("param", "module", "lr_flag", "run_steps")
 
 
 def _about_command(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="For any command", **details)
+    return typer.Option(*names, rich_help_panel="By a metric, in full runs", **details)
 
 
 class _TuneCommand(ScriptCommand):
@@ -36,7 +36,7 @@ def tune(
         list[str] | None,
         typer.Argument(
             metavar="FILE [-- ARGS] | -- COMMAND",
-            help="A script or workload. With a metric, any command with a {name} for each setting.",
+            help="A script, workload or command. With a metric, put a {name} for each setting.",
         ),
     ] = None,
     space: Annotated[
@@ -71,7 +71,6 @@ def tune(
     stop_early: Annotated[
         bool, _about_command("--stop-early", help="Stop trials that fall behind the median.")
     ] = False,
-    gpus: Annotated[int | None, _about_command(metavar="N", help="Slots for each trial.")] = None,
     watch: Annotated[
         bool, _about_command("--watch", help="Record the loss of any torch script.")
     ] = False,

@@ -5,19 +5,20 @@ import itertools
 import os
 import socket
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
 from trainprobe.tracebacks import is_library
 from trainprobe.words import counted, size
 from trainprobe.workloads.project import project_files, project_root
-from trainprobe.workloads.script import Script, as_script
+from trainprobe.workloads.script import Script, as_script, shell_has_torch
 from trainprobe.workloads.targets import locate
 from trainprobe_common import archive, limits
 from trainprobe_common.errors import BundleError
 from trainprobe_common.schemas import BundleRef, Code, Git, Origin, ScriptCall, checked
+from trainprobe_common.schemas.jobs import ShellVariable
 
 _REMEDY = (
     "Name what the job does not need in a .trainprobeignore file there. A worker on this machine "
@@ -30,6 +31,8 @@ class Bundle:
     root: Path
     file: str
     sizes: dict[str, int]
+    #: Whether a worker on this machine is to use the shell's Python, and not its own.
+    uses_shell: bool = True
 
     @classmethod
     def around(cls, file: Path | None, root: Path | None = None) -> "Bundle":
@@ -73,11 +76,15 @@ class Bundle:
 
     @cached_property
     def reference(self) -> BundleRef:
+        names = get_args(ShellVariable) if self.uses_shell else ()
+        shell = {name: os.environ[name] for name in names if os.environ.get(name)}
         return BundleRef(
             digest=archive.digest_of(self.content),
             file=self.file,
             git=git_state(self.root) if (self.root / ".git").exists() else None,
-            origin=Origin(machine=machine_id(), root=str(self.root), cwd=str(Path.cwd())),
+            origin=Origin(
+                machine=machine_id(), root=str(self.root), cwd=str(Path.cwd()), shell=shell
+            ),
         )
 
 
@@ -87,13 +94,20 @@ def gather(target: str | os.PathLike[str] | Script) -> tuple[Bundle, Code]:
     if script is None:
         file, factory = locate(cast("str", target))
         return Bundle.around(file), Code(factory=factory)
+    hints = {"lr_flag": script.lr_flag, "steps": script.steps}
+    if script.launcher is not None:
+        own, root = script.file(), script.project()
+        is_own = own and own.is_relative_to(root) and not is_library(str(own))
+        call = checked(ScriptCall, {"command": script.words} | hints)
+        return Bundle.around(own if is_own else None, root), Code(script=call)
     if script.module and is_library(str(script.find())):
         raise BundleError(
             f"{script.module} is an installed module, so it has no project to upload. Probe it "
-            "with `trainprobe run`, or submit a file that calls it."
+            f"with `trainprobe run`, or submit the whole command: -- {script.command}"
         )
-    call = checked(ScriptCall, {name: getattr(script, name) for name in ScriptCall.model_fields})
-    return Bundle.around(script.find(), script.project()), Code(script=call)
+    call = checked(ScriptCall, {"path": script.path, "args": script.args} | hints)
+    bundle = Bundle.around(script.find(), script.project())
+    return replace(bundle, uses_shell=shell_has_torch()), Code(script=call)
 
 
 def git_state(folder: Path) -> Git | None:

@@ -52,8 +52,6 @@ class Command(BaseModel):
 
     words: list[str]
     watch: bool
-    #: The names of the machine's other slots that it has as well.
-    other_slots: list[str]
     #: Since the run's first attempt began.
     seconds_before: float
     #: The runs that earlier attempts made of their further `track` blocks.
@@ -77,6 +75,8 @@ class Assignment(BaseModel):
     seed: int
     code: Code
     terms: Terms
+    #: The names of the machine's other slots that it has as well.
+    other_slots: list[str] = []
     command: Command | None = None
     trial: TrialOrder | None = None
 

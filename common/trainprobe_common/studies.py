@@ -45,7 +45,6 @@ class CommandStudy(Terms, Labels):
     )
     stop_early: bool = Field(False, description="Stop trials that fall behind the median.")
     seed: int = Field(0, ge=0, le=MAX_SEED, description="For the samplers, and for `{seed}`.")
-    gpus: int = Field(1, ge=1, le=256, description="The slots that each trial takes.")
     watch: bool = Field(False, description="Record the loss, rate and layers of any script.")
 
     @model_validator(mode="after")

@@ -30,7 +30,8 @@ def run(
     """Probe a workload in this process, and leave its objects exactly as they were.
 
     `workload` is a workload, a factory of one, `"file.py[:factory]"`, a built-in example's name
-    or a `Script`; a file with no factory is taken for a script. `params` are the factory's
+    or a `Script`; a file with no factory is taken for a script, and `Script.from_command` takes a
+    whole command. A script runs in a child process. `params` are the factory's
     keyword arguments. `device="auto"` keeps a model that is on an accelerator there, and
     otherwise takes CUDA, then MPS, then the CPU. `cache` is `True` or a folder, to keep warm-ups
     and trials for later calls. `on_event` hears each event as it happens, and may raise to stop

@@ -24,7 +24,7 @@ def test_a_large_run_takes_slots_of_one_machine_and_gives_them_all_back(api):
     large, small = api.launch(gpus=2), api.submit()
     assert api.claim(name="lone", worker="other").run_id == small
     attempt, waiting = api.claim(name="a"), api.submit()
-    assert (attempt.run_id, attempt.command["other_slots"]) == (large, ["b"])
+    assert (attempt.run_id, attempt.other_slots) == (large, ["b"])
     assert api.claim(name="b") is None
     change_slot(api, "b", mode="paused")
     assert attempt.heartbeat().json()["release"]
@@ -41,12 +41,7 @@ def test_slots_that_claim_at_once_never_share(api):
         claims = dict(
             zip("abcd", threads.map(lambda name: api.claim(name=name), "abcd"), strict=True)
         )
-    taken = [
-        slot
-        for name, each in claims.items()
-        if each
-        for slot in (name, *each.command["other_slots"])
-    ]
+    taken = [slot for name, each in claims.items() if each for slot in (name, *each.other_slots)]
     assert len(taken) == len(set(taken)) >= 2
 
 

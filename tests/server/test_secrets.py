@@ -30,7 +30,14 @@ def test_a_secret_in_a_command_reaches_only_the_worker(api):
 
 
 @sqlite_only
-@pytest.mark.parametrize("holder", [{"script": {"args": ARGS}}, {"params": {"api_key": SECRET}}])
+@pytest.mark.parametrize(
+    "holder",
+    [
+        {"script": {"args": ARGS}},
+        {"script": {"command": ["env", f"HF_TOKEN={SECRET}", "torchrun", "a.py", *ARGS]}},
+        {"params": {"api_key": SECRET}},
+    ],
+)
 def test_only_its_owner_can_run_a_probe_again_with_its_secret(api, holder):
     code = {"example": None, "source": "pass"} | holder
     theirs = api.submit(api.add_user("ann"), **code)

@@ -91,6 +91,7 @@ class Attempt:
         self.run_id, self.number, self.token = map(assignment.get, ("run_id", "attempt", "token"))
         self.assignment, self.path = assignment, f"/runs/{self.run_id}/attempts/{self.number}"
         self._http, self._sequence, self.command = api.http, 0, assignment.get("command")
+        self.other_slots = assignment.get("other_slots")
 
     def heartbeat(self):
         return self._http.post(f"{self.path}/heartbeat", headers=bearer(self.token))

@@ -15,6 +15,7 @@ from typing import Any
 from trainprobe import OptionError, __version__
 from trainprobe.options import PROBES
 from trainprobe.redaction import secret_values
+from trainprobe.workspace.workspace import put_first
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
@@ -35,6 +36,15 @@ class JobEnvironment:
     device: Device
 
     @property
+    def python(self) -> str:
+        return self.settings.python or sys.executable
+
+    @property
+    def path(self) -> str:
+        """PATH, with that interpreter's programs first."""
+        return put_first(str(Path(self.python).parent), os.environ.get("PATH"))
+
+    @property
     def user(self) -> pwd.struct_passwd | None:
         name = self.settings.job_user
         try:
@@ -52,6 +62,7 @@ class JobEnvironment:
             if name in ("TRAINPROBE_CACHE_GB", "TRAINPROBE_ISOLATION")
             or (
                 not name.startswith(("TRAINPROBE_", "CELERY_"))
+                and name not in ("VIRTUAL_ENV", "CONDA_PREFIX")  # a job may use another
                 and any(fnmatchcase(name, p) for p in patterns)
             )
         }
@@ -96,7 +107,7 @@ class JobEnvironment:
 
     def check(self) -> list[str]:
         """The kinds of job that can run here. Raises if they can run none."""
-        python, user = self.settings.python, self.user
+        python, user = self.python, self.user
         if python == sys.executable and not user:
             return [*PROBES, "command"]
         try:
@@ -125,7 +136,7 @@ class JobEnvironment:
 
     def try_gpu(self) -> Device | str:
         """The device as a job's torch sees it, or why that cannot use it."""
-        command = [self.settings.python, "-P", "-m", "trainprobe_worker.cuda_check"]
+        command = [self.python, "-P", "-m", "trainprobe_worker.cuda_check"]
         asked = subprocess.run(command, capture_output=True, text=True, **self.popen_options)
         if not asked.returncode:
             return self.device.model_copy(update=json.loads(asked.stdout.splitlines()[-1]))

@@ -63,11 +63,11 @@ def _warm_up() -> None:
 
 def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
     try:
+        os.environ.update(spec.variables)
         if spec.device == "cuda":
             import torch
 
             torch.cuda.is_available()  # now the user's file cannot name another slot's GPU
-        os.environ.update(spec.variables)
         kernel.enter(Plan.from_json(spec.variables[VARIABLE]))
         startup.start()
         if spec.trial:
@@ -110,6 +110,9 @@ def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], Non
 
 def _target(spec: JobSpec) -> str | tp.Script:
     """A script's command names the user's own file, and not the copy that runs here."""
+    if (call := spec.script) and call.command:
+        whole = tp.Script.from_command(call.command, lr_flag=call.lr_flag, steps=call.steps)
+        return replace(whole, path=spec.target, shown_as=str(whole.path))
     file = spec.target.removesuffix(f":{DEFAULT_FACTORY}")
     if not (spec.script or as_script(file)):
         return spec.target

@@ -1,8 +1,10 @@
-"""Putting a run's code into its workspace, and saying how to probe it."""
+"""Putting a run's code into its workspace, and saying how to start it."""
 
 import os
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 
+from trainprobe.workloads.script import Script
 from trainprobe.workspace.workspace import Workspace
 from trainprobe_client.bundle import machine_id
 from trainprobe_common import archive
@@ -10,6 +12,7 @@ from trainprobe_common.protocol import Assignment
 from trainprobe_common.schemas import Code, Origin
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.messages import JobSpec
+from trainprobe_worker.project_environment import ProjectEnvironment
 
 _REMOTE_HINT = (
     ". This worker has only the uploaded files: what .gitignore or .trainprobeignore names, and "
@@ -33,11 +36,33 @@ def prepare_workspace(
     return workspace
 
 
-def probe_spec(workspace: Workspace, assignment: Assignment) -> JobSpec:
+def python_variables(
+    workspace: Workspace,
+    assignment: Assignment,
+    bundle: bytes | None,
+    environment: JobEnvironment,
+    on_build: Callable[[], None],
+) -> dict[str, str]:
+    """Those that give a script or a command its Python: the user's shell's, the project's own, or
+    the worker's. `on_build` is called again and again during a build, and may raise to stop it."""
+    code, settings, workers = assignment.code, environment.settings, {"PATH": environment.path}
+    if settings.python or not (bundle and (code.script or assignment.command)):
+        return workers
+    if is_local(code) and not settings.job_user:
+        return workers | {str(name): value for name, value in origin_of(code).shell.items()}
+    is_inside = workspace.cwd.is_relative_to(workspace.project)
+    cwd = PurePosixPath(workspace.cwd.relative_to(workspace.project) if is_inside else "")
+    if (own := ProjectEnvironment.find(bundle, cwd, environment)) is None:
+        return workers
+    own.build(on_build)
+    return own.variables(workspace.as_seen(workspace.project))
+
+
+def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str, str]) -> JobSpec:
     code, project = assignment.code, workspace.as_seen(workspace.project)
     spec = JobSpec(
         target=code.example or "",
-        variables=workspace.variables(os.environ),
+        variables=variables | workspace.variables(variables),
         probe=assignment.probe,
         params=assignment.params,
         seed=assignment.seed,
@@ -46,6 +71,8 @@ def probe_spec(workspace: Workspace, assignment: Assignment) -> JobSpec:
     )
     if code.bundle:
         spec.target = f"{project / code.bundle.file}:{code.factory}"
+        if code.script and code.script.command:
+            spec.target = workspace.relocate(str(Script.from_command(code.script.command).path))
         spec.script, spec.file = code.script, code.bundle.file
         spec.missing_file_hint = "" if is_local(code) else _REMOTE_HINT
     if not workspace.plan.overlays and not os.path.lexists(project / ".git"):

@@ -11,12 +11,13 @@ from trainprobe_common.schemas import ScriptCall, TrialEnded
 
 
 class JobSpec(BaseModel):
+    #: An example, `file:factory`, or the program of a whole command.
     target: str
     #: How to start `target`, if it is a script.
     script: ScriptCall | None = None
     #: The file's path in its project.
     file: str = ""
-    #: They describe its workspace.
+    #: They give it its workspace and its GPUs, and a script its Python.
     variables: dict[str, str]
     probe: dict[str, Any]
     params: dict[str, Any]

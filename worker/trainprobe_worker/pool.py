@@ -32,6 +32,11 @@ class SlotPlan(BaseModel):
     #: All of the machine's, since a command may take several.
     devices: list[Device] = []
 
+    def gpus_with(self, other_slots: list[str]) -> list[str]:
+        """The UUIDs of a job that has this slot and those."""
+        names = [self.device.slot, *other_slots]
+        return [each.uuid for each in self.devices if each.slot in names and each.uuid]
+
 
 def plan(settings: WorkerSettings) -> list[SlotPlan]:
     """Find the devices, and check that jobs can run at all."""

@@ -55,7 +55,7 @@ class JobProcess:
         fds = () if arguments else (spec_in, message_out, self._stacks.fileno())
         waiting = ["-P", "-u", "-m", "trainprobe_worker.job", *map(str, fds)]
         self._process = subprocess.Popen(
-            [environment.settings.python, *(arguments or waiting)],
+            [environment.python, *(arguments or waiting)],
             env={**(variables or environment.variables), "TMPDIR": str(temporary_folder)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

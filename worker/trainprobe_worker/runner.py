@@ -7,12 +7,15 @@ import tempfile
 import threading
 import time
 import uuid
+from functools import cache
 from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
 from trainprobe.redaction import Mask
+from trainprobe.reporting.events import Progress
 from trainprobe.workspace.changes import remove
+from trainprobe.workspace.workspace import Workspace
 from trainprobe_client.files.downloading import download
 from trainprobe_client.sending.delivery import send_abandoned
 from trainprobe_client.sending.sender import EventSender
@@ -31,10 +34,12 @@ from trainprobe_worker.launched.launch import Launch
 from trainprobe_worker.launched.supervisor import CommandSupervisor
 from trainprobe_worker.pool import SlotPlan, command_stop_seconds
 from trainprobe_worker.process import JobProcess
-from trainprobe_worker.supervisor import Supervisor, secrets_of
+from trainprobe_worker.project_environment import BuildFailed
+from trainprobe_worker.supervisor import Interrupted, Supervisor, secrets_of
 
 log = logging.getLogger(__name__)
 _LAST_SEND_SECONDS = 1.0
+_BUILDING = "Building the project's environment"
 # The run has been deleted, or has begun another attempt.
 _NO_LONGER_WANTED = (401, 404)
 
@@ -134,6 +139,10 @@ class Runner:
             outcome = self._execute(assignment, sender, folder, mask)
         except Unreachable:
             outcome = Outcome(state="released")
+        except Interrupted as interruption:
+            outcome = interruption.outcome
+        except BuildFailed as error:
+            outcome = Outcome(state="failed", failure=error.failure)
         except Exception as error:  # whatever went wrong, the run must end and the slot go on
             log.exception("Run %s could not be supervised", assignment.run_id)
             cause = f"The worker could not run the job: {error}"
@@ -194,6 +203,7 @@ class Runner:
             folder.workspace_folder, assignment.code, bundle, self._environment, temporary
         )
         watching = sender, assignment, self._settings, self.stopping, mask
+        variables = self._variables(workspace, assignment, bundle, sender, Supervisor(*watching))
         if assignment.command:
             self._spare.close()
             attempt = Transport(Credentials(self._transport.url, assignment.token), retries=0)
@@ -204,6 +214,7 @@ class Runner:
                 folder=folder,
                 workspace=workspace,
                 temporary_folder=temporary,
+                variables=variables,
                 supervisor=CommandSupervisor(*watching),
                 sender=sender,
                 reader=self._transport,
@@ -211,7 +222,7 @@ class Runner:
             )
             with contextlib.closing(attempt):
                 return launch.run()
-        spec = job_code.probe_spec(workspace, assignment)
+        spec = job_code.probe_spec(workspace, assignment, variables)
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
         if stored := stored_at(spec.probe.get("checkpoint")):
             place = Path(tempfile.mkdtemp(dir=workspace.folder))
@@ -219,6 +230,28 @@ class Runner:
         self._environment.hand_over(workspace.folder)
         self._spare.start(spec)
         return Supervisor(*watching).run(self._spare)
+
+    def _variables(
+        self,
+        workspace: Workspace,
+        assignment: Assignment,
+        bundle: bytes | None,
+        sender: EventSender,
+        supervisor: Supervisor,
+    ) -> dict[str, str]:
+        announce = cache(lambda: sender.send(Progress(done=0, total=1, label=_BUILDING)))
+
+        def on_build() -> None:
+            announce()
+            supervisor.raise_if_interrupted()
+
+        environment = self._environment
+        python = job_code.python_variables(workspace, assignment, bundle, environment, on_build)
+        own = {
+            "CUDA_VISIBLE_DEVICES": ",".join(self._plan.gpus_with(assignment.other_slots)),
+            "TMPDIR": str(self._spare.temporary_folder),
+        }
+        return environment.variables | python | own
 
     def _start_spare(self) -> JobProcess:
         return JobProcess(self._environment, self._environment.make_temporary_folder())

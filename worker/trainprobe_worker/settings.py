@@ -1,5 +1,4 @@
 import socket
-import sys
 from pathlib import Path
 
 from pydantic import Field, PositiveFloat
@@ -14,7 +13,8 @@ class WorkerSettings(SharedSettings):
     gpus: str = "all"
     cpu_slots: int | None = Field(None, ge=0, le=256)
     queues: str = "default"
-    python: str = sys.executable
+    #: If it is given, every job uses it, whatever its shell or its project has.
+    python: str | None = None
     pass_env: str = ""
     job_user: str | None = None
     busy_gpu_gb: float = 2

@@ -20,6 +20,13 @@ from trainprobe_worker.settings import WorkerSettings
 TICK_SECONDS = 0.05
 
 
+class Interrupted(Exception):
+    """A job was stopped while the worker prepared it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 class Supervisor:
     _job: JobProcess
 
@@ -50,6 +57,10 @@ class Supervisor:
         if delivery.refusal and delivery.must_be_whole:
             return _failed(Failure(cause=delivery.refusal))
         return None
+
+    def raise_if_interrupted(self) -> None:
+        if outcome := self.interruption():
+            raise Interrupted(outcome)
 
     def run(self, job: JobProcess) -> Outcome:
         self._job = job
@@ -140,7 +151,7 @@ class Supervisor:
 def secrets_of(assignment: Assignment) -> set[str]:
     """Those among its command's or its script's arguments, and its params."""
     script, command = assignment.code.script, assignment.command
-    secrets = secrets_in(command.words if command else script.args if script else [])
+    secrets = secrets_in(command.words if command else script.typed if script else [])
     redact(assignment.params, secrets)
     return secrets
 

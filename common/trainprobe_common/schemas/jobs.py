@@ -1,9 +1,13 @@
 """What a job runs, on which terms, and under which labels."""
 
-from pydantic import Field
+from typing import Annotated, Literal
 
+from pydantic import Field, field_validator, model_validator
+from typing_extensions import Self
+
+from trainprobe.errors import OptionError
 from trainprobe.examples import EXAMPLES
-from trainprobe.workloads.script import MOST_STEPS
+from trainprobe.workloads.script import MOST_STEPS, Script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common.schemas.fields import (
     DeviceKind,
@@ -17,6 +21,11 @@ from trainprobe_common.schemas.fields import (
     Words,
 )
 
+#: The variables that decide which Python a shell starts, and what that can import.
+ShellVariable = Literal[
+    "PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "PYTHONPATH", "LD_LIBRARY_PATH"
+]
+
 
 class Git(Request):
     commit: Name | None = Field(description="`null` before a repository's first commit.")
@@ -29,6 +38,9 @@ class Origin(Request):
     machine: Name
     root: PathText
     cwd: PathText
+    shell: dict[ShellVariable, Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=50_000)]] = (
+        Field({}, description="The shell's variables, by which that worker finds its Python.")
+    )
 
 
 class BundleRef(Request):
@@ -39,7 +51,7 @@ class BundleRef(Request):
 
 
 class ScriptCall(Request):
-    """How to start a file that is an ordinary training script."""
+    """How to start an ordinary training script: with `args`, or by a whole `command`."""
 
     path: PathText | None = Field(
         None, description="What the advised command calls the file, or a name for `python -m`."
@@ -47,10 +59,37 @@ class ScriptCall(Request):
     args: Words = Field(
         [], description="The script's arguments: a list, or one text as a shell reads it."
     )
+    command: Words | None = Field(
+        None,
+        description="As in `torchrun --nproc-per-node 2 train.py`. No shell runs it.",
+        exclude_if=lambda command: command is None,
+    )
     lr_flag: Name | None = Field(None, description="The flag that sets its rate, if not found.")
     steps: int | None = Field(
         None, ge=1, le=MOST_STEPS, description="The real run's steps, if not found."
     )
+
+    @field_validator("command")
+    @classmethod
+    def _can_be_started(cls, command: list[str] | None) -> list[str] | None:
+        try:
+            return None if command is None else list(Script.from_command(command).words)
+        except OptionError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if self.command and self.args:
+            raise ValueError("a whole `command` has the script's arguments in it. Leave out `args`")
+        return self
+
+    @property
+    def typed(self) -> list[str]:
+        """The words that the user gave, which may hold a secret."""
+        return self.command or self.args
+
+    def with_typed(self, words: list[str]) -> Self:
+        return self.model_copy(update={"command" if self.command else "args": words})
 
 
 class Code(Request):
@@ -67,6 +106,13 @@ class Terms(Request):
 
     queue: Name = Field("default", description="Only workers that serve this queue take it.")
     device: DeviceKind | None = None
+    gpus: int = Field(
+        1,
+        ge=1,
+        le=256,
+        description="The slots of one machine that it, or each trial, takes.",
+        exclude_if=lambda gpus: gpus == 1,
+    )
     min_gpu_memory: float | None = Field(None, gt=0, description="In GB.")
     time_limit: float | None = Field(None, gt=0, description="Seconds after which the job fails.")
     memory_limit: float | None = Field(None, gt=0, description="GB of host memory, likewise.")

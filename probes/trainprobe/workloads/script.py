@@ -10,13 +10,14 @@ import symtable
 import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.examples import EXAMPLES
+from trainprobe.failure import is_library
 from trainprobe.workloads.launchers import MODULE_FLAGS, is_assignment, program_index
-from trainprobe.workloads.project import is_environment, project_root
+from trainprobe.workloads.project import project_root
 from trainprobe.workloads.targets import DEFAULT_FACTORY, locate
 
 MOST_STEPS = 10**10
@@ -138,12 +139,16 @@ class Script:
         )
 
     def project(self) -> Path:
-        """The folder of its code. A module's or a wrapper's reaches up to where it is run."""
+        """The folder of its code. A module's or a whole command's reaches up to where it is run."""
         here, file = Path.cwd().resolve(), self.file()
-        if file is None or (any(map(is_environment, file.parents)) and self.launcher is not None):
+        is_whole = self.launcher is not None
+        if not file or (is_whole and (file.suffix != ".py" or is_library(str(file)))):
             return project_root(here / "any")
         root = project_root(file)
-        return here if (self.module or file.suffix != ".py") and root.is_relative_to(here) else root
+        is_loose = (
+            is_whole and not (root / ".git").exists() and not Path.home().is_relative_to(here)
+        )
+        return here if (self.module or is_loose) and root.is_relative_to(here) else root
 
 
 def resolved(words: Sequence[str], *, or_own: bool = False, path: str | None = None) -> list[str]:
@@ -154,21 +159,22 @@ def resolved(words: Sequence[str], *, or_own: bool = False, path: str | None = N
     """
     if words[0] != "python":
         return list(words)
-    found = shutil.which("python", path=path) or shutil.which("python3", path=path)
-    found = found and str(Path(found).absolute())  # not resolved: a link is how it knows its venv
-    if or_own and not (found and _has_torch(found)):
-        found = sys.executable
-    return [found or "python", *words[1:]]
+    is_own = or_own and not shell_has_torch(path)
+    return [sys.executable if is_own else _shells_python(path) or "python", *words[1:]]
 
 
-@cache
-def _has_torch(python: str) -> bool:
+def shell_has_torch(path: str | None = None) -> bool:
+    if (python := _shells_python(path)) is None:
+        return False
     if Path(python).parent == Path(sys.executable).parent:
-        return True  # it is our own, so there is nothing to choose
-    asked = subprocess.run(
-        [python, "-c", _HAS_TORCH], stdin=subprocess.DEVNULL, capture_output=True
-    )
+        return find_spec("torch") is not None
+    asked = subprocess.run([python, "-c", _HAS_TORCH], input=b"", capture_output=True)
     return asked.returncode == 0
+
+
+def _shells_python(path: str | None) -> str | None:
+    found = shutil.which("python", path=path) or shutil.which("python3", path=path)
+    return found and str(Path(found).absolute())  # not resolved: a link is how it knows its venv
 
 
 def _words_of(given: str | Sequence[str], what: str) -> tuple[str, ...]:

@@ -11,7 +11,8 @@ from pathlib import Path
 from trainprobe.hook.channel import JOB_VARIABLE
 from trainprobe.hook.startup import ON_START
 from trainprobe.reporting.events import Finding, Progress
-from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace, put_first
+from trainprobe.workloads.script import resolved
+from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace
 from trainprobe_client.files.downloading import THREADS
 from trainprobe_client.files.uploading import Uploader
 from trainprobe_client.sending.launched import Job
@@ -37,10 +38,6 @@ from trainprobe_worker.process import JobProcess
 _RETRY_SECONDS = 1
 
 
-class _Interrupted(Exception):
-    """Its argument is the outcome."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     assignment: Assignment
@@ -49,6 +46,8 @@ class Launch:
     folder: JobFolder
     workspace: Workspace
     temporary_folder: Path
+    #: The worker's for jobs, with the command's Python and its GPUs.
+    variables: dict[str, str]
     supervisor: CommandSupervisor
     sender: EventSender
     #: With the worker's token, and with the attempt's.
@@ -60,11 +59,7 @@ class Launch:
         store = OutputStore(self.workspace, self.reader, self.assignment.run_id)
         if store.manifest.has_succeeded:
             return Outcome(state="succeeded")
-        try:
-            restore(store, self.reader, self.assignment.run_id, self._note_download)
-        except _Interrupted as interruption:
-            outcome: Outcome = interruption.args[0]
-            return outcome
+        restore(store, self.reader, self.assignment.run_id, self._note_download)
         with ThreadPoolExecutor(THREADS) as threads:
             run_id, owner = self.assignment.run_id, self._environment.identity.get("user")
             uploader = partial(Uploader, self.writer, run_id, mapper=threads.map, owner=owner)
@@ -102,7 +97,7 @@ class Launch:
             sync.steps.note(event)
             self.sender.send(event)
 
-        use = GpuUse(self._gpus, self.command.seconds_before)
+        use = GpuUse(self.plan.gpus_with(self.assignment.other_slots), self.command.seconds_before)
 
         def sample() -> None:
             for event in use.take():
@@ -127,21 +122,17 @@ class Launch:
         return JobEnvironment(self.plan.settings, self.plan.device)
 
     @property
-    def _gpus(self) -> list[str]:
-        names = [self.plan.device.slot, *self.command.other_slots]
-        return [each.uuid for each in self.plan.devices if each.slot in names and each.uuid]
-
-    @property
     def _words(self) -> list[str]:
         output = str(self.workspace.output)
-        program, *arguments = (
+        words = [
             self.workspace.relocate(word).replace("{output}", output) for word in self.command.words
-        )
-        is_python = program in ("python", "python3")
-        return [self.plan.settings.python if is_python else program, *arguments]
+        ]
+        if words[0] in ("python", "python3") and self.variables["PATH"] == self._environment.path:
+            return [self._environment.python, *words[1:]]  # it may have another name
+        return resolved(words, path=self.variables["PATH"])
 
     def _variables(self, socket: Path) -> dict[str, str]:
-        run_id, inherited = self.assignment.run_id, self._environment.variables
+        run_id, inherited = self.assignment.run_id, dict(self.variables)
         job = Job(
             run_id=run_id,
             link=f"{self.reader.url}/runs/{run_id}",
@@ -149,7 +140,6 @@ class Launch:
             socket=str(socket),
             outbox=self.folder.outbox.folder,
         )
-        python_folder = Path(self.plan.settings.python).parent
         if self.command.watch:
             inherited[ON_START] = "trainprobe_worker.launched.watching:watch_torch"
         return (
@@ -160,8 +150,6 @@ class Launch:
                 "TRAINPROBE_OUTPUT": str(self.workspace.output),
                 "TRAINPROBE_RUN": run_id,
                 "TRAINPROBE_ATTEMPT": str(job.attempt),
-                "CUDA_VISIBLE_DEVICES": ",".join(self._gpus),
-                "PATH": put_first(str(python_folder), inherited.get("PATH")),
                 "PYTHONUNBUFFERED": "1",
                 # torchrun would kill its ranks after 30 s. The supervisor decides when time is up.
                 "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(round(self.plan.settings.save_seconds) + 10),
@@ -170,8 +158,7 @@ class Launch:
 
     def _note_download(self, progress: Progress) -> None:
         self.sender.send(progress)
-        if outcome := self.supervisor.interruption():
-            raise _Interrupted(outcome)
+        self.supervisor.raise_if_interrupted()
 
     def _note_unstored(self, ending: Ending) -> None:
         record = Unstored(

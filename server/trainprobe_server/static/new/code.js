@@ -68,6 +68,12 @@ function callFields() {
       h("input", { placeholder: "--epochs 10", spellcheck: "false" }),
       "As on its command line, if the file is an ordinary training script.",
     ),
+    new Field(
+      "script.command",
+      "Whole command",
+      h("input", { placeholder: "torchrun --nproc-per-node 2 train.py", spellcheck: "false" }),
+      "In place of the arguments, if a launcher starts the script.",
+    ),
     optionField("script.lr_flag", {
       name: "lr_flag",
       type: "string",
@@ -88,7 +94,8 @@ function callFields() {
   ];
   const show = ({ code, script }) => {
     const factory = code.factory === "workload" ? "" : code.factory;
-    const values = [script?.args.map(quoted).join(" "), script?.lr_flag, script?.steps, factory];
+    const typed = [script?.args, script?.command].map((words) => words?.map(quoted).join(" "));
+    const values = [...typed, script?.lr_flag, script?.steps, factory];
     for (const [place, { control }] of fields.entries()) control.value = values[place] ?? "";
   };
   return { fields, show };

@@ -14,6 +14,7 @@ const DETAILS = [
   { name: "seed", type: "integer", default: 0 },
   { name: "queue", type: "string", default: "default" },
   { name: "device", type: "string", choices: ["cuda", "mps", "cpu"] },
+  { name: "gpus", type: "integer", default: 1, help: "Slots of one machine, as for torchrun." },
   { name: "min_gpu_memory", type: "number", help: "In GB." },
   { name: "time_limit", type: "number", help: "Seconds after which the job fails." },
   { name: "memory_limit", type: "number", help: "GB of host memory past which it fails." },

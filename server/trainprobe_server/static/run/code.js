@@ -25,7 +25,9 @@ export async function showCode(container, { code: { example, bundle, factory }, 
     fill(
       container,
       facts([
-        script ? ["arguments", script.args.join(" ")] : ["factory", bundle.file && factory],
+        script
+          ? [script.command ? "command" : "arguments", (script.command ?? script.args).join(" ")]
+          : ["factory", bundle.file && factory],
         ["commit", commit],
         ["files", files.length],
       ]),

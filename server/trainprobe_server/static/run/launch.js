@@ -11,7 +11,13 @@ export function launchButton(checkup, command) {
     field("Command", h("textarea", { name: "command", rows: 3, required: true }, command)),
     field(
       "GPUs",
-      h("input", { name: "gpus", type: "number", min: 1, value: 1, required: true }),
+      h("input", {
+        name: "gpus",
+        type: "number",
+        min: 1,
+        value: checkup.terms?.gpus ?? 1,
+        required: true,
+      }),
       "For several, the command must start them, as torchrun does.",
     ),
     h(

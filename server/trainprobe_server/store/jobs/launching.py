@@ -31,7 +31,7 @@ def launch(session: Session, owner: User, request: Launch, key: str | None) -> R
     run, shown = _new_job(session, owner, request, key), redact_arguments(request.command)
     run.kind = run.probe_kind = "command"
     run.probe = {"kind": "command", "command": shown} | request.model_dump(include=_OPTIONS)
-    run.command, run.slots, run.recipe = request.command, request.gpus, request.recipe
+    run.command, run.recipe = request.command, request.recipe
     run.params, run.seed = {}, 0
     lifecycle.enqueue(session, run)
     return run

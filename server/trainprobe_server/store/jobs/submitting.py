@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from trainprobe import OptionError, Script, Tune
-from trainprobe.redaction import redact
+from trainprobe.redaction import redact, redact_arguments
 from trainprobe.words import counted
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import archive, limits, schemas
@@ -115,8 +115,11 @@ def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Co
         content = archive.pack([archive.Member(name, submission.source.encode())])
         digest = bundles.put(session, content, archive.digest_of(content)).digest
         reference = schemas.BundleRef(digest=digest, file=name)
-    elif reference and reference.file not in uploaded(session, reference).files:
-        raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
+    elif reference:
+        names = uploaded(session, reference).files
+        needs_file = not (submission.script and submission.script.command)
+        if (reference.file or needs_file) and reference.file not in names:
+            raise Invalid("bundle.file", f"The bundle has no file {reference.file!r}")
     return schemas.Code(
         example=submission.example,
         bundle=reference,
@@ -128,6 +131,8 @@ def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Co
 def _name_of_source(submission: schemas.Submission) -> str:
     """A script lies where its advised command looks for it."""
     script = submission.script
+    if script and script.command:
+        return _name_in_command(Script.from_command(script.command), submission.file_name)
     if script and script.path and (module := Script(script.path).module):
         return f"{module.replace('.', '/')}.py"
     name = PurePosixPath((script and script.path) or submission.file_name or "").name
@@ -137,9 +142,20 @@ def _name_of_source(submission: schemas.Submission) -> str:
     return name
 
 
+def _name_in_command(script: Script, file_name: str | None) -> str:
+    path = PurePosixPath(f"{script.module.replace('.', '/')}.py" if script.module else script.path)
+    if path.suffix != ".py":
+        return PurePosixPath(file_name or "").name or _UNNAMED_FILE
+    if path.is_absolute() or ".." in path.parts:
+        raise Invalid("script.command", f"The code lies in the working folder: write {path.name}")
+    return str(path)
+
+
 def _name_for(code: schemas.Code) -> str:
     if code.bundle is None:
         return code.example or ""
+    if code.script and code.script.command:
+        return schemas.as_name(Script.from_command(redact_arguments(code.script.command)).name)
     factory = "" if code.factory == DEFAULT_FACTORY else f":{code.factory}"
     file = (code.script and code.script.path) or code.bundle.file
     return (PurePosixPath(file).name + factory)[: limits.NAME_CHARACTERS]

@@ -49,7 +49,7 @@ class Run(Base):
     priority: Mapped[int] = mapped_column(default=0)
     #: A launched run's words, with their secrets. `probe` has them masked, for showing.
     command: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
-    #: A probe's `params` and its script's `args`, if they hold a secret. Only workers get these.
+    #: A probe's `params` and its script's words, if they hold a secret. Only workers get these.
     unmasked: Mapped[Json | None]
     slots: Mapped[int] = mapped_column(default=1)
     #: When an admin put it first.
@@ -81,6 +81,15 @@ class Run(Base):
 
     owner: Mapped[User] = relationship(lazy="joined", innerjoin=True)
     tags: Mapped[list["Tag"]] = relationship(cascade="all, delete-orphan", passive_deletes=True)
+
+    @property
+    def gpus(self) -> int:
+        """A study takes none itself, and has its trials'. One from an older release has 0 there."""
+        return self.slots or int(self.probe.get("gpus", 1))
+
+    @gpus.setter
+    def gpus(self, slots: int) -> None:
+        self.slots = slots
 
     @property
     def is_training(self) -> bool:

@@ -30,6 +30,7 @@ def claim(
         run.owner.served_at = Now()
         lifecycle.start(session, run, attempt)
     study = runs.get(session, run.parent or "") if run.is_trial and not run.command else None
+    others = (session.get_one(Slot, key) for key in attempt.other_slot_keys)
     return Assignment(
         run_id=run.id,
         attempt=run.attempt,
@@ -40,6 +41,7 @@ def claim(
         seed=run.seed,
         code=secrets.code_of(study or run),
         terms=runs.terms_of(run),
+        other_slots=[slot.claim["slot"]["name"] for slot in others],
         command=_command(session, run, attempt) if run.command else None,
         trial=trials.order_for(session, study, run) if study else None,
     )
@@ -72,11 +74,9 @@ def _next_run(session: Session, key: str) -> tuple[Run | None, list[str]]:
 
 
 def _command(session: Session, run: Run, attempt: Attempt) -> Command:
-    others = (session.get_one(Slot, key) for key in attempt.other_slot_keys)
     return Command(
         words=run.command or [],
         watch=run.probe["watch"],
-        other_slots=[slot.claim["slot"]["name"] for slot in others],
         seconds_before=attempt.started_at - (run.started_at or 0),
         children=children.of_job(session, run),
     )

@@ -57,7 +57,8 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
     queued = session.execute(query.order_by(Run.priority.desc(), Run.created_at, Run.id)).all()
     if not queued:
         return []
-    jobs = select(Run.owner_id, func.sum(Run.slots)).where(Run.state == "running", ~Run.external)
+    holds_slots = (Run.state == "running", ~Run.external, Run.kind != "study")
+    jobs = select(Run.owner_id, func.sum(Run.slots)).where(*holds_slots)
     running = Counter(dict(session.execute(jobs.group_by(Run.owner_id)).all()))
 
     order = sorted((run for run in queued if run.promoted_at), key=lambda run: -run.promoted_at)

@@ -12,7 +12,7 @@ from trainprobe_server.store.models import DeletedRun, Run, Tag, User
 _TERMS = list(schemas.Terms.model_fields)
 _DESCRIBED = [
     name
-    for name in (*schemas.Run.model_fields, *_TERMS, "external")
+    for name in (*schemas.Run.model_fields, *_TERMS, "external", "slots")
     if name in Run.__mapper__.columns
 ]
 COLUMNS = [*(getattr(Run, name).label(name) for name in _DESCRIBED), User.name.label("owner")]
@@ -85,6 +85,7 @@ def from_row(
     fields: dict[str, Any], tags: list[str], waiting: schemas.Waiting | None
 ) -> schemas.Run:
     """From the values of `COLUMNS`. For a list, reading those is quicker than loading runs."""
+    fields = fields | {"gpus": fields["slots"] or 1}
     terms = None if fields["external"] else {name: fields[name] for name in _TERMS}
     return schemas.Run.model_validate(
         fields

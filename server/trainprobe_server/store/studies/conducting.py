@@ -49,7 +49,7 @@ class _OnWorkers:
 
     def room(self) -> int:
         run = self._run
-        kind, each = ("command", run.probe["gpus"]) if run.command else ("tune", 1)
+        kind, each = "command" if run.command else "tune", run.gpus
         needs = Needs(kind, run.queue, run.device, run.min_gpu_memory, each)
         machines = needs.machines(slots.read_all(self._session))
         return max(1, sum(len(group) // each for group in machines))

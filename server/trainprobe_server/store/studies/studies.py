@@ -25,7 +25,7 @@ from trainprobe_server.store.models import Run
 from trainprobe_server.store.runs import journal, lifecycle, trials
 from trainprobe_server.store.studies import trial_runs
 
-_OPTIONS = {"space", "budget", "minimize", "maximize", "own", "stop_early", "gpus", "watch"}
+_OPTIONS = {"space", "budget", "minimize", "maximize", "own", "stop_early", "watch"}
 _NO_SEED = events.Finding(
     code="study_no_seed",
     severity="warning",
@@ -47,7 +47,7 @@ def of_workload(session: Session, run: Run) -> None:
 def of_command(session: Session, run: Run, request: CommandStudy) -> None:
     """It needs no job to find its start."""
     shown = redact_arguments(request.command)
-    options = request.model_dump(mode="json", include=_OPTIONS)
+    options = request.model_dump(mode="json", include=_OPTIONS) | {"gpus": request.gpus}
     run.probe_kind, run.probe = "tune", {"kind": "tune", "command": shown} | options
     run.command, run.params, run.seed = request.command, {}, request.seed
     _begin(session, run)
@@ -92,7 +92,7 @@ def carry_on(session: Session, run: Run, budget: float | None) -> None:
 
 
 def _begin(session: Session, run: Run) -> None:
-    run.kind, run.slots = "study", 0
+    run.kind = "study"
     lifecycle.begin_study(session, run)
 
 

@@ -40,7 +40,6 @@ def enqueue(session: Session, study: Run, trial: Trial) -> Run:
     if study.command:
         seed = (study.seed + trial.seed) % (MAX_SEED + 1)
         run.command = with_settings(study.command, trial.settings | {SEED: seed})
-        run.slots = study.probe["gpus"]
         run.probe |= {
             "command": redact_arguments(run.command),
             "gpus": run.slots,
