@@ -62,6 +62,9 @@ def test_the_pasted_lines_train_at_the_recipes_rates(schedule):
             pasted["scheduler"].step()
     # A run with no decay is given one.
     peak = report.values["decayed_lr" if schedule == "constant" else "lr"]
+    settings = {setting.name: setting.value for setting in report.recipe.settings}
+    assert (settings["lr"], settings["steps"], settings["warmup_steps"]) == (peak, steps, 20)
+    assert settings["schedule"] == schedule.replace("constant", "cosine")
     shape = [named_shape(schedule.replace("constant", "cosine"), s, steps) for s in range(steps)]
     expected = torch.tensor(shape)[:, None] * torch.tensor([0.5, 1]) * peak
     assert torch.allclose(torch.tensor(rates), expected, rtol=0.01)

@@ -19,7 +19,7 @@ _LEAST_SPEEDUP, _MOST_WASTE, _FEWEST_STEPS = 1.2, 1.15, 600
 class BatchChoice:
     #: Examples in one optimizer step, over all GPUs.
     total: int
-    #: The most that one forward pass can take, if that is known.
+    #: The most that one forward pass can take on one GPU, if that is known.
     fits: int | None
     reason: str
     confidence: Confidence
@@ -31,6 +31,11 @@ class BatchChoice:
             n for n in range(1, share + 1) if share % n == 0 and share // n <= (self.fits or share)
         )
         return share // passes, passes
+
+    def as_probed(self, context: ProbeContext) -> tuple[int, int]:
+        """The batch of one forward pass over all of the probe's ranks, and the passes in a step."""
+        per_device, passes = self.split(context.replicas)
+        return per_device * context.replicas, passes
 
 
 def why_not_search(context: ProbeContext, fit: Fit) -> str | None:
@@ -84,4 +89,4 @@ def choose_batch(
         size = world_size * math.ceil(size / world_size)
         fits = fits if is_limited else size
         reason += f" It is rounded up to divide among {world_size} GPUs."
-    return BatchChoice(size, fits, reason, confidence)
+    return BatchChoice(size, max(1, fits // context.replicas), reason, confidence)

@@ -30,11 +30,11 @@ def compare(plan: Plan, examples: int, context: ProbeContext) -> tuple[Plan | No
     own = TrialSpec(examples=examples, score_examples=min(examples // 2, _MOST_SCORE_EXAMPLES))
     yours = runner.run(own, "your settings")
     is_same = plan.is_unchanged(context) and plan.clip == context.trainer.workload.clip
-    recipe = yours if is_same else runner.run(_spec(plan, own), "the recipe")
+    recipe = yours if is_same else runner.run(_spec(plan, own, context), "the recipe")
     if not recipe.scores:
         lr, decayed = (rate and float(f"{rate / 4:.3g}") for rate in (plan.lr, plan.decayed_lr))
         plan = replace(plan, lr=lr or 0, decayed_lr=decayed, was_lowered=True)
-        recipe = runner.run(_spec(plan, own), "a quarter of its rate")
+        recipe = runner.run(_spec(plan, own, context), "a quarter of its rate")
 
     is_whole = examples >= context.run_examples
     _report(context, examples, recipe, yours, is_whole=is_whole)
@@ -46,13 +46,13 @@ def compare(plan: Plan, examples: int, context: ProbeContext) -> tuple[Plan | No
     return plan, winner if is_whole and recipe is not yours else None
 
 
-def _spec(plan: Plan, own: TrialSpec) -> TrialSpec:
+def _spec(plan: Plan, own: TrialSpec, context: ProbeContext) -> TrialSpec:
     changes = {
         "lr": plan.decayed_lr or plan.lr,
         "schedule": "cosine" if plan.decayed_lr else None,
         "clip": plan.clip,
         "batch_size": plan.batch.total,
-        "largest_batch": plan.batch.split(1)[0],
+        "largest_batch": plan.batch.as_probed(context)[0],
     }
     return own.model_copy(update=changes)
 

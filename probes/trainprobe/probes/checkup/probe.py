@@ -30,6 +30,8 @@ _FEWEST_COMPARED_STEPS = 10
 
 
 def run(options: Checkup, context: ProbeContext) -> None:
+    if options.world_size == 1:  # the real run has as many GPUs as the probed command
+        options = options.model_copy(update={"world_size": context.replicas})
     stages = Stages(context, SHARES)
     stages.announce("diagnose", "fit", "batch", "rate")  # only a recipe is compared
     # The budget, in steps at the workload's own batch size.
@@ -115,8 +117,9 @@ def _search_rate(
     share = SHARES["rate"] * steps / context.schedule.steps
     # The square-root rule carries the user's rate to the new size, for the search to improve on.
     own_lr = context.trainer.rates.own * math.sqrt(batch.total / context.step_examples)
-    is_own = batch.split(1) == (context.batch_size, context.trainer.workload.accumulation)
-    with nullcontext(context) if is_own else context.resized(*batch.split(1)) as sized:
+    split = batch.as_probed(context)
+    is_own = split == (context.batch_size, context.trainer.workload.accumulation)
+    with nullcontext(context) if is_own else context.resized(*split) as sized:
         work = partial(lr_search.run, search, own_lr=own_lr, planned_share=share)
         result = stages.run("rate", sized, work)
     if result is None or result.verdict.lr is None:

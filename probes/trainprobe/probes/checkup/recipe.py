@@ -54,9 +54,10 @@ def recipe_of(
     per_device, passes = plan.batch.split(plan.world_size)
     seconds = memory = None
     if fit:
-        timing = min(fit.timings, key=lambda timing: abs(timing.batch_size - per_device))
-        seconds = plan.steps * passes * timing.seconds * per_device / timing.batch_size
-        enough = (t.peak_memory for t in fit.timings if t.batch_size >= per_device)
+        size = per_device * context.replicas  # the timings are of batches over all probed ranks
+        timing = min(fit.timings, key=lambda timing: abs(timing.batch_size - size))
+        seconds = plan.steps * passes * timing.seconds * size / timing.batch_size
+        enough = (t.peak_memory for t in fit.timings if t.batch_size >= size)
         memory = next(enough, None)
     return Recipe(
         stage=context.out.stage,
@@ -79,7 +80,12 @@ def _rate(plan: Plan, context: ProbeContext) -> Setting:
         return Setting(name="lr", value=plan.lr, reason=reason, confidence="medium")
     if plan.was_lowered:
         reason = "A quarter of the search's answer, which blew up when it was tried again."
-        return Setting(name="lr", value=plan.lr, reason=reason, confidence="low")
+        peak = plan.decayed_lr or plan.lr
+        return Setting(name="lr", value=peak, reason=reason, confidence="low")
+    if plan.decayed_lr:
+        reason = f"The peak of the decay, predicted from trials of {verdict.trial_steps:,} steps."
+        reason += f" With no decay, use {number(plan.lr)}."
+        return Setting(name="lr", value=plan.decayed_lr, reason=reason, confidence=plan.confidence)
     is_own_size = plan.batch.total == context.step_examples
     if verdict.is_kept:
         scaled = "" if is_own_size else ", scaled by the square root of the batch size"
@@ -93,8 +99,6 @@ def _rate(plan: Plan, context: ProbeContext) -> Setting:
         reason += f" {band(verdict.lr_low, verdict.lr_high)}"
     if verdict.diverged_at:
         reason += f" A trial at {number(verdict.diverged_at)} blew up."
-    if plan.decayed_lr:
-        reason = f"For your own schedule, with no decay. {reason}"
     return Setting(name="lr", value=plan.lr, reason=reason, confidence=plan.confidence)
 
 
@@ -134,11 +138,13 @@ def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
 
 def _schedule(plan: Plan) -> list[Setting]:
     if plan.decayed_lr:
-        reason = (
-            f"Warm up for {_warmup_steps(plan.steps):,} steps to a peak of "
-            f"{number(plan.decayed_lr)}, and decay to 0. {decay_gain()}"
-        )
-        return [Setting(name="schedule", value="cosine", reason=reason, confidence="medium")]
+        reason, rising = f"A decay to 0 at the last step. {decay_gain()}", _warmup_steps(plan.steps)
+        return [
+            Setting(name="schedule", value="cosine", reason=reason, confidence="medium"),
+            Setting(
+                name="warmup_steps", value=rising, reason="Before the decay.", confidence="medium"
+            ),
+        ]
     whose = "Yours, or else the default" if plan.schedule == "cosine" else "Yours"
     reason = f"{whose}. Every trial followed it."
     settings = [Setting(name="schedule", value=plan.schedule, reason=reason, confidence="medium")]
