@@ -31,6 +31,7 @@ from trainprobe_server.store.runs import leases, runs
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["files"])
 _OCTETS = "application/octet-stream"
+_AUDIO_TYPES = {"wav": "audio/wav", "mp3": "audio/mpeg", "ogg": "audio/ogg", "flac": "audio/flac"}
 _BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
 _REPLACED = "That file has been replaced or deleted meanwhile. Download it again."
 # Whatever a file holds, a browser that is led to it runs none of it.
@@ -174,12 +175,13 @@ def get_file(
             piece = services.files.read(names[first // limits.PIECE_BYTES])
             yield piece[max(0, start - first) : stop - first]
 
+    kind = image_type(path) or _AUDIO_TYPES.get(path.rpartition(".")[2], _OCTETS)
     shown = "inline" if image_type(path) else "attachment"
     headers = _INERT | {"ETag": tag, "Accept-Ranges": "bytes", "Content-Length": str(stop - start)}
     headers["Content-Disposition"] = f"{shown}; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
     if span:
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{file.size}"
-    return StreamingResponse(content(), 206 if span else 200, headers, image_type(path) or _OCTETS)
+    return StreamingResponse(content(), 206 if span else 200, headers, kind)
 
 
 def _span(header: str, size: int) -> tuple[int, int] | None:

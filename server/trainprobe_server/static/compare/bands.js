@@ -3,6 +3,7 @@
 import { smoothingQuery } from "../lib/board.js";
 import { colourOf } from "../lib/colours.js";
 import { columnLabel, formatCell } from "../lib/columns.js";
+import { valuesAt } from "../lib/interpolation.js";
 import { runningAverage } from "../report/averages.js";
 
 const MOST_STEPS = 500;
@@ -70,16 +71,4 @@ function band(curves) {
     table.high.push(mean + deviation);
   }
   return table;
-}
-
-/** On the straight line between two points; `null` before the first and after the last. */
-function valuesAt(points, steps) {
-  let next = 0;
-  return steps.map((step) => {
-    while (next < points.length && points[next][0] < step) next++;
-    if (points[next]?.[0] === step) return points[next][1];
-    if (next === 0 || next === points.length) return null;
-    const [[x0, y0], [x1, y1]] = [points[next - 1], points[next]];
-    return y0 + ((y1 - y0) * (step - x0)) / (x1 - x0);
-  });
 }

@@ -2,11 +2,12 @@
 
 import { allFromAddress, fromAddress, listFromAddress, toAddress } from "../lib/address.js";
 import { api, keepFresh, notifyOf } from "../lib/api.js";
-import { Board, seriesSource, smoothingQuery } from "../lib/board.js";
+import { Board, seriesSource, smoothingQuery, xMetric } from "../lib/board.js";
 import { colourOf, colourTogether, swatch } from "../lib/colours.js";
 import { columnLabel, isParam, mainFirst } from "../lib/columns.js";
 import { parallelCoordinates } from "../lib/parallel.js";
 import { isTraining, options, part } from "../lib/widgets.js";
+import { MediaBoard } from "../media/board.js";
 import { fillIfChanged, h } from "../report/dom.js";
 import { readReport } from "../report/fold.js";
 import { formatValue } from "../report/format.js";
@@ -18,6 +19,9 @@ const MOST = 200;
 const [MOST_METRICS, LINES_IN_ALL] = [12, 800];
 const BUCKETS_IN_ALL = 10_000;
 const board = new Board(() => refresh());
+const [MOST_WITH_MEDIA, MEDIA_MILLISECONDS] = [12, 5000];
+const mediaBoard = new MediaBoard();
+const media = new Map();
 const views = new Map();
 const notes = new Set();
 const list = (query) => api(`/runs?${new URLSearchParams(query)}`);
@@ -25,9 +29,10 @@ let runs = [];
 let groups = new Map();
 let chosen = [...new Set(listFromAddress("runs"))];
 
-part("overlay").append(board.element);
+part("overlay").append(board.element, mediaBoard.element);
 const refresh = keepFresh(load);
 board.element.addEventListener("input", ({ target }) => target.type === "search" && refresh());
+board.element.addEventListener("change", ({ target }) => target.tagName === "SELECT" && refresh());
 part("find").addEventListener("input", () => showLegend().catch(notifyOf));
 
 // One stream for each run would use up the browser's six connections, so this page polls.
@@ -52,8 +57,26 @@ async function load() {
   colourTogether(groups.size ? [...groups.values()] : chosen.map((id) => [id]));
   fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
   const answer = showSummaries(rows, choices?.metrics ?? [], plotted);
-  await Promise.all([showLegend(), loadViews(chartedMetrics(choices?.metrics ?? []))]);
-  showCharts(answer);
+  const charted = chartedMetrics(choices?.metrics ?? []);
+  const across = charted.flatMap((name) => xMetric(name, axesOf(runs)) ?? []);
+  await Promise.all([showLegend(), loadViews([...new Set([...charted, ...across])])]);
+  showCharts(answer, choices?.metrics ?? []);
+  await showMedia();
+}
+
+const axesOf = (all) => Object.assign({}, ...all.map((run) => run.environment.x_axes));
+
+/** Media come with no event, so those of a run that has not ended are fetched again and again. */
+async function showMedia() {
+  const shown = runs.filter(isTraining).slice(0, MOST_WITH_MEDIA);
+  const now = Math.floor(Date.now() / MEDIA_MILLISECONDS);
+  const load = async ({ id, name, state, ended_at }) => {
+    const version = state === "running" ? now : ended_at;
+    if (!media.has(id) || media.get(id).version !== version)
+      media.set(id, { version, media: await api(`/runs/${id}/media`) });
+    return { id, label: name, media: media.get(id).media };
+  };
+  mediaBoard.show(await Promise.all(shown.map(load)));
 }
 
 async function keepWithinLimit() {
@@ -218,7 +241,7 @@ function groupControls(params) {
   return [h("span", { class: "muted" }, "Average the runs that share"), params.map(box)];
 }
 
-function showCharts(answer) {
+function showCharts(answer, metrics) {
   const shown = runs
     .filter(({ id }) => views.has(id))
     .map((run) => ({ ...views.get(run.id), run }));
@@ -235,6 +258,6 @@ function showCharts(answer) {
   board.show(
     { ...(answer && { answer: answer.chart }), ...(banded?.charts ?? overlaid) },
     (series) => banded?.sources.get(series) ?? sourceOf(series),
-    { adjustable: runs.some(isTraining) },
+    { adjustable: runs.some(isTraining), metrics, axes: axesOf(runs) },
   );
 }

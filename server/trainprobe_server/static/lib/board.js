@@ -1,24 +1,28 @@
 // A page's charts, with their controls. Zooming in on a thinned series fetches its detail.
 
+import { extentOf } from "../report/axes.js";
 import { ChartCard } from "../report/chart-card.js";
-import { h } from "../report/dom.js";
+import { fillIfChanged, h } from "../report/dom.js";
 import { rowCount } from "../report/fold.js";
 import { fromAddress, toAddress } from "./address.js";
 import { api, notifyOf } from "./api.js";
+import { against } from "./interpolation.js";
 import { options } from "./widgets.js";
 
 const X_AXES = [
-  ["", "step"],
+  ["step", "step"],
   ["seconds", "seconds since the start"],
   ["hours", "hours since the start"],
 ];
 const UNIT_SECONDS = { seconds: 1, hours: 3600 };
+const METRIC = "metric.";
 
 export class Board {
   #cards = new Map();
   #details = new Map();
   #shown = null;
   #onSmoothing;
+  #xAxes = h("select");
   #controls = this.#makeControls();
   #grid = h("div", { class: "charts" });
   element = h("section", { class: "stack", "aria-label": "Evidence" }, this.#controls, this.#grid);
@@ -34,15 +38,21 @@ export class Board {
   }
 
   /**
-   * `sourceOf(series)` gives `{ table, version, runId, name, thinned, began }` for the series that
-   * a trace names, where `began` is the time of its run's first point.
+   * `sourceOf(series)` gives what `seriesSource` does, for the series that a trace names. Any of
+   * `metrics` can be the x axis. `axes` are those that the script chose, by pattern of names.
    */
-  show(charts, sourceOf, { adjustable }) {
-    this.#shown = [charts, sourceOf, { adjustable }];
+  show(charts, sourceOf, { adjustable, metrics = [], axes = {} }) {
+    this.#shown = [charts, sourceOf, { adjustable, metrics, axes }];
+    const choices = [
+      ...(Object.keys(axes).length ? [["", "as the script set it"]] : []),
+      ...X_AXES,
+      ...metrics.map((name) => [METRIC + name, name]),
+    ];
+    fillIfChanged(this.#xAxes, choices, () => options(choices, fromAddress("x")));
     this.#controls.hidden = !adjustable;
     const wanted = fromAddress("charts").toLowerCase();
     const names = Object.keys(charts).filter((name) => name.toLowerCase().includes(wanted));
-    for (const name of names) this.#showChart(name, charts[name], sourceOf);
+    for (const name of names) this.#showChart(name, charts[name], sourceOf, axes);
     const elements = names.map((name) => this.#cards.get(name).element);
     const present = [...this.#grid.children];
     if (
@@ -63,7 +73,7 @@ export class Board {
     if (this.#shown) this.show(...this.#shown);
   }
 
-  #showChart(name, described, sourceOf) {
+  #showChart(name, described, sourceOf, axes) {
     if (!this.#cards.has(name)) {
       const remember = (zoom) => {
         toAddress({ [`zoom.${name}`]: writeZoom(zoom) });
@@ -76,23 +86,29 @@ export class Board {
       (trace) => trace.x === "step" && sourceOf(trace.series).table?.time,
     );
     const unit = timed ? UNIT_SECONDS[fromAddress("x")] : undefined;
+    const hasSibling = (other) =>
+      described.traces.some((trace) => sourceOf(trace.series).sibling?.(other)?.value);
+    const metric = [xMetric(name, axes)].find((other) => timed && other && hasSibling(other));
     const tables = new Map();
     for (const trace of described.traces) {
       const source = sourceOf(trace.series);
       let bounds = card.zoom.x?.map((end) => (described.x.log ? 10 ** end : end));
       const began = unit && source.began;
       if (unit) bounds = bounds?.map((end) => began + end * unit);
+      const across = metric && (source.sibling(metric) ?? { step: [], value: [] });
+      if (metric) bounds &&= stepsWithin(source.table, across, bounds);
       const table =
         (bounds && source.thinned && this.#detail(source, unit ? "time" : trace.x, bounds)) ||
         source.table;
       const step = unit && table.time.map((time) => (time - began) / unit);
-      tables.set(trace.series, step ? { ...table, step } : table);
+      tables.set(trace.series, metric ? against(table, across) : step ? { ...table, step } : table);
     }
     const isHeatmap = described.traces.some((trace) => trace.z);
+    const title = metric ?? (unit && X_AXES.find(([key]) => key === fromAddress("x"))[1]);
     const chart = {
       ...described,
       traces: described.traces.map((t) => ({ ...t, isThinned: sourceOf(t.series).thinned })),
-      x: unit ? { title: X_AXES.find(([key]) => key === fromAddress("x"))[1] } : described.x,
+      x: title ? { title } : described.x,
       y: fromAddress("log") && !isHeatmap ? { ...described.y, log: true, span: null } : described.y,
     };
     const version = [...tables].map(([series, table]) => [
@@ -100,6 +116,7 @@ export class Board {
       rowCount(table),
       Object.keys(table ?? {}),
       table?.[chart.traces[0].x]?.[0],
+      metric && rowCount(sourceOf(series).sibling(metric)),
     ]);
     card.show(chart, (series) => tables.get(series), version, smoothingQuery());
   }
@@ -157,6 +174,10 @@ export class Board {
       value: fromAddress("smoothing", 0),
       onchange: () => this.#onSmoothing(),
     };
+    this.#xAxes.addEventListener(
+      "change",
+      set("x", (input) => input.value),
+    );
     const filter = {
       type: "search",
       placeholder: "Filter charts",
@@ -172,16 +193,7 @@ export class Board {
         "Smoothing",
         h("input", { ...smoothing, oninput: set("smoothing", (input) => input.valueAsNumber) }),
       ),
-      h(
-        "label",
-        {},
-        "X axis",
-        h(
-          "select",
-          { onchange: set("x", (input) => input.value) },
-          options(X_AXES, fromAddress("x")),
-        ),
-      ),
+      h("label", {}, "X axis", this.#xAxes),
       h(
         "label",
         {},
@@ -197,6 +209,24 @@ export class Board {
   }
 }
 
+/** The metric that this chart's points are to be plotted against, if any. */
+export function xMetric(chart, axes) {
+  const chosen = fromAddress("x");
+  const matches = ([pattern]) => pattern.endsWith("*") && chart.startsWith(pattern.slice(0, -1));
+  const [, set] = Object.entries(axes).findLast(matches) ?? [];
+  const own = Object.hasOwn(axes, chart) ? axes[chart] : set;
+  const metric = chosen ? chosen.startsWith(METRIC) && chosen.slice(METRIC.length) : own;
+  return metric && metric !== chart ? metric : undefined;
+}
+
+/** The steps that a zoom shows, where the x axis is the metric `other`. */
+function stepsWithin(table, other, [low, high]) {
+  const x = against(table, other).step;
+  const isShown = (row) => x[row] !== null && low <= x[row] && x[row] <= high;
+  const steps = table.step.filter((_, row) => [row - 1, row, row + 1].some(isShown));
+  return steps.length ? extentOf([steps]) : undefined;
+}
+
 export function smoothingQuery() {
   const smoothing = Math.min(0.99, Number(Number(fromAddress("smoothing")).toFixed(2)));
   return smoothing > 0 ? { smoothing } : {};
@@ -210,7 +240,8 @@ export function seriesSource({ run, report, thinned }, name, version) {
     runId: run.id,
     name,
     thinned: thinned.includes(name),
-    // Only when it is needed, since each of hundreds of charts would look at them all.
+    sibling: (other) => report.series[other],
+    // The time of the run's first point. Each of hundreds of charts would look at them all.
     get began() {
       return Math.min(...Object.values(report.series).map((table) => table.time?.[0] ?? Infinity));
     },

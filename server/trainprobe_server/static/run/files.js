@@ -1,13 +1,16 @@
-// A run's files: its images, step by step, and a list.
+// A run's files: what it has logged, the images that it has written, and a list.
 
 import { api, notifyOf } from "../lib/api.js";
 import { age, ask, table } from "../lib/widgets.js";
+import { MediaBoard } from "../media/board.js";
 import { fill, fillIfChanged, h } from "../report/dom.js";
 import { formatBytes } from "../report/format.js";
 import { hasEnded } from "./live-run.js";
 
 const IMAGE = /\.(png|jpe?g|gif|webp)$/i;
 const TEXT = /\.(txt|log|out|err|md|csv|tsv|jsonl?|ya?ml|toml|ini|cfg|py|sh|html?|svg|xml)$/i;
+// wandb keeps a copy of each image that is logged.
+const COPY = /(^|\/)wandb\/[^/]+\/files\/media\//;
 const [MOST_ROWS, MOST_GALLERIES, TEXT_BYTES] = [500, 24, 200_000];
 const REFRESH_MILLISECONDS = 5000;
 const byNumbers = new Intl.Collator("en", { numeric: true }).compare;
@@ -16,13 +19,17 @@ export class FilesView {
   #element;
   #path;
   #state;
+  #id;
   #timer;
+  #media = new MediaBoard();
   #images = h("div", { class: "galleries" });
   #list = h("div", { class: "files" });
   /** By gallery, the place that the reader has moved to. Elsewhere the latest shows. */
   #chosen = new Map();
 
-  constructor(element, runId) {
+  constructor(element, placeOfMedia, runId) {
+    placeOfMedia.replaceWith(this.#media.element);
+    this.#id = runId;
     this.#element = fill(element, h("h2", {}, "Files"), this.#images, this.#list);
     this.#path = `/runs/${encodeURIComponent(runId)}`;
   }
@@ -32,14 +39,18 @@ export class FilesView {
     if (run.state === this.#state) return;
     this.#state = run.state;
     clearInterval(this.#timer);
-    const load = () => api(`${this.#path}/files`).then((files) => this.#show(files), notifyOf);
+    const load = () => {
+      const showMedia = (media) => this.#media.show([{ id: this.#id, media }]);
+      api(`${this.#path}/media`).then(showMedia, notifyOf);
+      api(`${this.#path}/files?logged=false`).then((files) => this.#show(files), notifyOf);
+    };
     if (!hasEnded(run))
       this.#timer = setInterval(() => document.hidden || load(), REFRESH_MILLISECONDS);
     load();
   }
 
   #show(files) {
-    const images = files.filter(({ path }) => IMAGE.test(path));
+    const images = files.filter(({ path }) => IMAGE.test(path) && !COPY.test(path));
     const latest = [...new Map(files.map((file) => [file.path, file])).values()];
     const more = latest.length - MOST_ROWS;
     this.#element.hidden = files.length === 0;

@@ -28,7 +28,7 @@ const HEADLINE_METRICS = 12;
 const board = new Board(() => live.thinned.length && live.load());
 const view = new ReportView(part("report"), { element: board.element, show: showCharts });
 const live = new LiveRun(part("run").dataset.id, throttled(show));
-const files = new FilesView(part("files"), part("run").dataset.id);
+const files = new FilesView(part("files"), part("media"), part("run").dataset.id);
 const secondsBetween = (start, end) =>
   start && end && formatDuration((new Date(end) - new Date(start)) / 1000);
 
@@ -87,7 +87,11 @@ function showCharts(report) {
   board.show(
     Object.fromEntries(charts.map(([name, chart]) => [name, inOwnColour(chart)])),
     (name) => seriesSource(live, name, live.generation),
-    { adjustable: isTraining(live.run) },
+    {
+      adjustable: isTraining(live.run),
+      metrics: charts.map(([name]) => name).filter((name) => !isGathered(name)),
+      axes: live.run.environment.x_axes,
+    },
   );
 }
 

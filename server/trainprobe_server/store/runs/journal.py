@@ -58,7 +58,7 @@ def append(
             binned.append(event)
         elif isinstance(event, Config):
             run.params = run.params | redact(event.params)
-            run.environment = redact(event.environment) or run.environment
+            run.environment = run.environment | redact(event.environment)
             run.project = run.project or event.project
             params.index(session, run)
         elif isinstance(event, TrialEnded):
