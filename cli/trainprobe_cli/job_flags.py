@@ -10,6 +10,8 @@ import typer
 
 from trainprobe_cli.common import AsJson, Detach, Project, RunName
 
+_Command = Callable[..., None]
+
 
 def term(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, rich_help_panel="Where and when")
@@ -46,20 +48,26 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: v for name, v in flags.items() if v is not False and v not in (None, [])}
 
 
-def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees the fields of `JobFlags` in place of the keyword-only parameter `job`."""
-    shared = inspect.signature(JobFlags).parameters
+def with_flags(name: str, group: type) -> Callable[[_Command], _Command]:
+    """Typer sees the fields of a dataclass in place of the keyword-only parameter `name`."""
+    shared = inspect.signature(group).parameters
 
-    @functools.wraps(command)
-    def gathering(*arguments: Any, **flags: Any) -> None:
-        job = JobFlags(**{name: flags.pop(name) for name in shared})
-        command(*arguments, job=job, **flags)
+    def decorate(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def gathering(*arguments: Any, **flags: Any) -> None:
+            gathered = group(**{field: flags.pop(field) for field in shared})
+            command(*arguments, **{name: gathered}, **flags)
 
-    parameters = [
-        parameter
-        for own in inspect.signature(command).parameters.values()
-        for parameter in (shared.values() if own.name == "job" else [own])
-    ]
-    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gathering
+        parameters = [
+            parameter
+            for own in inspect.signature(command).parameters.values()
+            for parameter in (shared.values() if own.name == name else [own])
+        ]
+        gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+        return gathering
+
+    return decorate
+
+
+with_job_flags = with_flags("job", JobFlags)

@@ -5,7 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from trainprobe.home import data_folder
-from trainprobe_common.errors import ClientError
+from trainprobe_common.errors import ClientError, NoServer
 from trainprobe_common.files import draft_of
 
 DEFAULT_PORT = 8765
@@ -26,7 +26,7 @@ def find_credentials(url: str | None = None, token: str | None = None) -> Creden
     url = (url or os.environ.get("TRAINPROBE_URL") or saved.get("default", "")).strip().rstrip("/")
     token = token or os.environ.get("TRAINPROBE_TOKEN") or saved.get("tokens", {}).get(url)
     if not url and not token:
-        raise ClientError(
+        raise NoServer(
             "No server is known. Start one with `trainprobe up`, or set TRAINPROBE_URL and "
             "TRAINPROBE_TOKEN. `trainprobe run` needs no server."
         )

@@ -7,6 +7,10 @@ class ClientError(ProbeError):
     """A request could not be made, or was not granted."""
 
 
+class NoServer(ClientError):
+    """None has been named, and none started."""
+
+
 class Unreachable(ClientError):
     """The server did not answer, or said that it cannot now. A later try may work."""
 

@@ -13,6 +13,7 @@ from trainprobe_common.schemas import (
     JobEvent,
     Labels,
     Name,
+    Overrides,
     RunId,
     Settings,
     Terms,
@@ -51,7 +52,7 @@ class Command(BaseModel):
     """What a launched job runs."""
 
     words: list[str]
-    watch: bool
+    overrides: Overrides
     #: Since the run's first attempt began.
     seconds_before: float
     #: The runs that earlier attempts made of their further `track` blocks.

@@ -262,3 +262,29 @@ def test_a_probe_starts_from_a_stored_file(laptop, project):
     assert "m.pt" in cli("files", run_id, env=laptop.env).stdout
     probe = laptop.client.submit("work.py", tp.LrRange(steps=3, checkpoint=f"run:{run_id}/m.pt"))
     assert laptop.client.report(laptop.client.wait(probe.id).id).series["range"]["loss"][0] > 30
+
+
+SLOPE = """
+import torch
+weight = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([weight], 0.001)
+for _ in range(4):
+    optimizer.zero_grad(), (-weight).backward(), optimizer.step()
+print("moved", weight.item())
+"""
+
+
+@pytest.mark.full
+@sqlite_only
+def test_flags_apply_to_a_launch_its_rerun_and_an_exec_inside_it(workers, project):
+    write_tree(project, {"slope.py": SLOPE})
+    client, env = workers.client, clean_environment(url=workers.url, token=TOKEN)
+    workers.start_worker()
+    words = "--lr 4 -d -- trainprobe exec --decay linear --run-steps 4 -- python slope.py"
+    first = cli("launch", *words.split(), env=env).stdout.strip()
+    for run_id in (first, client.launch(repeat=first).id):
+        run = client.wait(run_id, 120)
+        assert run.params["applied"] == {"lr": 4, "decay": "linear", "run_steps": 4}
+        assert "moved 10.0" in cli("logs", run_id, env=env).stdout and run.state == "succeeded"
+    idle = client.wait(client.launch("true", clip=1).id)
+    assert idle.state == "failed" and "not applied" in idle.failure.cause

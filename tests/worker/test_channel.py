@@ -29,7 +29,7 @@ def heard(tmp_path, code, *, is_retry=False, **variables):
             env={"PYTHONPATH": SITE_FOLDER, "TRAINPROBE_JOB": job} | variables,
             check=True,
         )
-    return events, inbox.failure
+    return events, inbox.applied.failure
 
 
 def test_points_params_and_findings_arrive_and_a_bad_message_costs_only_itself(tmp_path):

@@ -203,7 +203,7 @@ def send_abandoned(transport: Transport, folder: Path, run_id: str = "*") -> dic
         result, is_done = results.setdefault(spool.header.attempt.run_id, Synced()), False
         delivery = Delivery(transport, spool, abandoned=True)
         try:
-            if spool.header.url != transport.url:
+            if spool.header.url not in ("", transport.url):
                 raise ClientError(f"It belongs to {spool.header.url}. Set TRAINPROBE_URL to that.")
             delivery.deliver()
             is_done = True

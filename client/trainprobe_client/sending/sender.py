@@ -59,7 +59,8 @@ class EventSender:
         self._sequence = self._flushes_asked = self._flushes_done = 0
         self._has_written_end = False
         self._hurry, self._written = threading.Event(), threading.Event()
-        for task in (self._write, self._send):
+        # With no server known yet, the spool waits for whichever `sync` is run with.
+        for task in (self._write, self._send) if header.url else (self._write,):
             threading.Thread(target=task, name=f"trainprobe{task.__name__}", daemon=True).start()
 
     def send(self, event: BatchEvent) -> None:
@@ -103,7 +104,7 @@ class EventSender:
         if unsaved := self._spool.header.unsaved:
             lost = counted(unsaved, "point")
             log.warning("trainprobe lost %s, which it could neither send nor save.", lost)
-        if isinstance(self._spool.header.attempt, SegmentStart):
+        if self._spool.header.url and isinstance(self._spool.header.attempt, SegmentStart):
             log.warning("trainprobe could not send everything. %s", SYNC_ADVICE)
 
     def _write(self) -> None:

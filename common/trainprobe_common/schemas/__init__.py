@@ -38,6 +38,7 @@ from trainprobe_common.schemas.fields import (
     new_run_id,
 )
 from trainprobe_common.schemas.jobs import BundleRef, Code, Git, Labels, Origin, ScriptCall, Terms
+from trainprobe_common.schemas.overrides import Overrides
 
 if TYPE_CHECKING:
     from trainprobe_common.schemas.runs import Attempt, Changes, Run, RunView, Waiting

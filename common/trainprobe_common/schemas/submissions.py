@@ -20,6 +20,7 @@ from trainprobe_common.schemas.fields import (
     or_text,
 )
 from trainprobe_common.schemas.jobs import BundleRef, Code, Labels, Terms
+from trainprobe_common.schemas.overrides import Overrides
 
 
 class Submission(Code, Terms, Labels):
@@ -62,7 +63,7 @@ class Submission(Code, Terms, Labels):
         return self
 
 
-class Launch(Terms, Labels):
+class Launch(Terms, Labels, Overrides):
     """A command to run with a project's code. With `recipe` or `repeat`, both may be left out."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"command": "python -V"}]})
@@ -72,7 +73,6 @@ class Launch(Terms, Labels):
     recipe: RunId | None = Field(None, description="A checkup of a script, for its command.")
     repeat: RunId | None = Field(None, description="An earlier launch, to run again as it was.")
     gpus: int = Field(1, ge=1, le=256, description="The slots to take together, on one machine.")
-    watch: bool = Field(False, description="Record the loss, rate and layers of any script.")
     stop_on_divergence: bool = Field(False, description="Cancel it if its loss stays diverged.")
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from torch.optim import Optimizer
 
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.snapshot import Snapshot
-from trainprobe.wrappers import unwrapped
+from trainprobe.hook.wrappers import unwrapped
 
 _FRAMEWORKS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
 

@@ -1,7 +1,7 @@
 """How the hook reports to the run that `exec` or a worker has started.
 
 Messages go as lines of JSON to the run's socket, where `launched/hooked.py` reads them. Only rank 0
-reports, except for `fail`. Outside a run, nothing is sent. No function waits for the device.
+reports, except for `fail` and `stepped`. Outside a run, nothing is sent. `log` waits for no device.
 """
 
 import atexit
@@ -54,10 +54,13 @@ def alert(message: str) -> None:
 
 
 def fail(cause: str) -> None:
-    """Say why this process is about to fail."""
-    if os.environ.get(JOB_VARIABLE):
-        _connection().add({"type": "failure", "cause": cause})
-        flush()
+    """Fail the run with this cause, whatever the command's status turns out to be."""
+    _send_from_any_rank({"type": "failure", "cause": cause})
+
+
+def stepped() -> None:
+    """Say that an optimizer step has been seen, so that the flags were applied."""
+    _send_from_any_rank({"type": "stepped"})
 
 
 def send(message: dict[str, Any]) -> None:
@@ -69,6 +72,12 @@ def send(message: dict[str, Any]) -> None:
 def flush() -> None:
     if connection := _connections.get(os.getpid()):
         connection.write()
+
+
+def _send_from_any_rank(message: dict[str, Any]) -> None:
+    if os.environ.get(JOB_VARIABLE):
+        _connection().add(message)
+        flush()
 
 
 class _Connection:

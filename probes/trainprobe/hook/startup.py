@@ -1,14 +1,13 @@
 """What the hook does in each Python process of a command, as its variables say."""
 
-import importlib
+import json
 import os
-import sys
 
+from . import applying
+from .patching import on_import
 from .sandbox.plan import Plan
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
-#: Names a `module:function` to call as well.
-ON_START = "TRAINPROBE_ON_START"
 
 
 def start() -> None:
@@ -25,9 +24,12 @@ def start() -> None:
         from .sandbox import probing
 
         probing.install(plan)
-    module, _, function = os.environ.get(ON_START, "").partition(":")
-    try:
-        if module:
-            getattr(importlib.import_module(module), function)()
-    except ImportError as error:
-        print(f"trainprobe cannot watch {sys.executable}: {error}", file=sys.stderr)
+    if flags := os.environ.get(applying.VARIABLE):
+        on_import("torch", lambda _: _apply(flags))
+
+
+def _apply(flags: str) -> None:
+    from .applying.flags import Flags
+    from .applying.loop import Loop
+
+    Loop(Flags(**json.loads(flags))).install()

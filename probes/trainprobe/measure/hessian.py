@@ -14,8 +14,8 @@ from trainprobe.engine.optional import eagerly
 from trainprobe.engine.randomness import derive
 from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
+from trainprobe.hook.tensors import dense, norms, to_host
 from trainprobe.measure.stability import step_scales
-from trainprobe.stats.tensors import dense, norms, to_host
 
 Vector = list[Tensor]
 #: The rate of the step whose direction is taken. The workload's own may be lost in rounding.

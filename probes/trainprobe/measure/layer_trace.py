@@ -8,9 +8,9 @@ from torch import Tensor
 
 from trainprobe.engine.ranks import RANKS, is_sharded
 from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.hook.layers.naming import layer_names, ratio
+from trainprobe.hook.tensors import dense, local, norms, to_host
 from trainprobe.measure.second_moment import SecondMoments
-from trainprobe.stats.layers import layer_names, ratio
-from trainprobe.stats.tensors import dense, local, norms, to_host
 
 # A layer's update is measured on this many of its weights, so that no second model is held.
 _SAMPLED_WEIGHTS = 2**16

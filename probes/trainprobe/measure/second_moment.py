@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from trainprobe.engine.optimizers import local_optimizer
-from trainprobe.stats.tensors import dense, local
+from trainprobe.hook.tensors import dense, local
 
 
 class SecondMoment(NamedTuple):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.hook.layers.naming import gradient_state, layer_names, ratio
+from trainprobe.hook.tensors import Change, dense, norms, to_host
 from trainprobe.measure.second_moment import SecondMoments
-from trainprobe.stats.layers import gradient_state, layer_names, ratio
 from trainprobe.stats.ledger import Ledger
-from trainprobe.stats.tensors import Change, dense, norms, to_host
 from trainprobe.stats.vocabulary import Average, MeanSquare
 
 #: The centres of the histograms' bins, as powers of ten. The outer two take whatever lies beyond.

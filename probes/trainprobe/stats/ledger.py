@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from trainprobe.errors import OptionError, suggest
+from trainprobe.hook.tensors import dense, local, precise_dtype
 from trainprobe.rates import Group
-from trainprobe.stats.tensors import dense, local, precise_dtype
 from trainprobe.stats.vocabulary import Quantity, Statistic, check_decay
 
 

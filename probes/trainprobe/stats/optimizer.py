@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from trainprobe.errors import OptionError
+from trainprobe.hook.tensors import Change
 from trainprobe.rates import Group
 from trainprobe.stats.ledger import Ledger, check_statistics
-from trainprobe.stats.tensors import Change
 from trainprobe.stats.vocabulary import Statistic
 
 UpdateRule = Callable[[Tensor, dict[str, Tensor], Group], object]

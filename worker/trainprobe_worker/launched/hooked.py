@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -13,17 +14,39 @@ from trainprobe.reporting.events import Finding, Rows
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.metrics import MetricLog
 from trainprobe_common import limits
+from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import RELATIVE_STEP, Config, JobEvent
 
 log = logging.getLogger(__name__)
 _EVENT: TypeAdapter[JobEvent] = TypeAdapter(JobEvent)
+_NO_STEP = (
+    "The flags were not applied: no step of a torch.optim.Optimizer was seen. The command must "
+    "train in a Python that reads PYTHONPATH, so not under -I or -E, or in another container."
+)
+
+
+@dataclass
+class Applied:
+    """What a job's processes have said of their flags."""
+
+    needs_step: bool = False
+    has_stepped: bool = False
+    failure: Failure | None = None
+
+    def settle(self, outcome: Outcome) -> Outcome:
+        """A flag that was not applied fails the run, whatever the command's status."""
+        failure = self.failure
+        if outcome.state == "succeeded" and self.needs_step and not self.has_stepped:
+            failure = failure or Failure(cause=_NO_STEP)
+        is_settled = outcome.state in ("succeeded", "failed")
+        return Outcome(state="failed", failure=failure) if failure and is_settled else outcome
 
 
 class HookReader:
     """For one process. A message that makes no sense costs only itself."""
 
-    def __init__(self, mask: Mask, *, is_resumed: bool) -> None:
-        self.failure: Failure | None = None
+    def __init__(self, mask: Mask, applied: Applied, *, is_resumed: bool) -> None:
+        self._applied = applied
         self._mask, self._is_resumed = mask, is_resumed
         # Apart, since each kind of step counts for itself.
         self._logs = {kind: MetricLog(is_resumed=False) for kind in ("own", "relative", "none")}
@@ -48,7 +71,12 @@ class HookReader:
             case "params":
                 yield Config(params=as_settings(self._mask.json(message["values"])))
             case "failure":
-                self.failure = self.failure or Failure(cause=self._mask.whole(message["cause"]))
+                failure = Failure(cause=self._mask.whole(message["cause"]))
+                self._applied.failure = self._applied.failure or failure
+            case "needs_step":
+                self._applied.needs_step = True
+            case "stepped":
+                self._applied.has_stepped = True
             case _:
                 event = _EVENT.validate_python(message)
                 if isinstance(event, Finding):

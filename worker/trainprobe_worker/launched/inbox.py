@@ -19,7 +19,7 @@ from trainprobe_common import limits
 from trainprobe_common.protocol import BatchEvent, ChildBatch, EventBatch, Outcome, Restart
 from trainprobe_common.schemas import Config, Console
 from trainprobe_worker.launched.blocks import Blocks
-from trainprobe_worker.launched.hooked import HookReader
+from trainprobe_worker.launched.hooked import Applied, HookReader
 
 _DRAINING_SECONDS = 5
 _HUNG_UP = EventBatch(sequence=1, end=Outcome(state="released"))
@@ -33,6 +33,7 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
     ) -> None:
         super().__init__(str(path), _Reader)
         self.blocks, self._mask = blocks, mask
+        self.applied, self._restarts = Applied(), 0
         self._readers: list[threading.Thread] = []
         #: The first exception that ended one of the job's processes.
         self.failure: Failure | None = None
@@ -55,6 +56,8 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
             reader.join(max(0, deadline - time.monotonic()))
 
     def open(self, opening: Opening) -> Place:
+        if opening.restarts > self._restarts:  # torchrun tries again
+            self._restarts, self.applied.failure = opening.restarts, None
         if (start := opening.start).rank:  # it reports only a crash, and that is the job's
             return Place(run_id=self.blocks.job_id, resumed=False)
         place = self.blocks.open(opening)
@@ -70,11 +73,10 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
         return place
 
     def hear_hook(self, stream: BufferedIOBase, place: Place) -> None:
-        reader = HookReader(self._mask, is_resumed=place.resumed)
+        reader = HookReader(self._mask, self.applied, is_resumed=place.resumed)
         for lines in _arriving_lines(stream):
             for event in _allowed(reader.read(lines)):
                 self._forward(event)
-            self.failure = self.failure or reader.failure
 
     def hear(self, batch: EventBatch, run_id: str, segment: str) -> None:
         events = _allowed(batch.events)

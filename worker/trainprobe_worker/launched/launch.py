@@ -1,6 +1,7 @@
 """One attempt at a launched run: its stored files come back, it runs, and its files are stored."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from trainprobe.hook.channel import JOB_VARIABLE
-from trainprobe.hook.startup import ON_START
 from trainprobe.reporting.events import Finding, Progress
 from trainprobe.workloads.script import resolved
 from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace
@@ -114,8 +114,10 @@ class Launch:
             self.sender.send(Progress(done=0, total=1, label="Running"))
             arguments, variables = [*SANDBOX_ARGUMENTS, *self._words], self._variables(socket)
             job = JobProcess(self._environment, self.temporary_folder, arguments, variables)
+            inbox.applied.needs_step |= bool(self.command.overrides.changes)
             with contextlib.closing(job):
-                return self.supervisor.run(job)
+                outcome = self.supervisor.run(job)
+        return inbox.applied.settle(outcome)
 
     @property
     def _environment(self) -> JobEnvironment:
@@ -127,6 +129,8 @@ class Launch:
         words = [
             self.workspace.relocate(word).replace("{output}", output) for word in self.command.words
         ]
+        if words[0] == "trainprobe":  # as in a checkup's advice. The job's PATH may not have it
+            return [sys.executable, "-P", "-m", "trainprobe_cli", *words[1:]]
         if words[0] in ("python", "python3") and self.variables["PATH"] == self._environment.path:
             return [self._environment.python, *words[1:]]  # it may have another name
         return resolved(words, path=self.variables["PATH"])
@@ -140,11 +144,10 @@ class Launch:
             socket=str(socket),
             outbox=self.folder.outbox.folder,
         )
-        if self.command.watch:
-            inherited[ON_START] = "trainprobe_worker.launched.watching:watch_torch"
         return (
             inherited
             | self.workspace.variables(inherited)
+            | self.command.overrides.variables({})
             | {
                 JOB_VARIABLE: job.model_dump_json(),
                 "TRAINPROBE_OUTPUT": str(self.workspace.output),

@@ -1,7 +1,7 @@
 """The optimizer-stats probe's charts."""
 
+from trainprobe.hook.layers.naming import NORM_CHARTS, heatmap_fields
 from trainprobe.reporting.charts import Axis, Chart, Trace
-from trainprobe.stats.layers import NORM_CHARTS, layer_heatmap
 
 _SIZE = "gradient size, as a power of ten"
 _LAYER_CHARTS = NORM_CHARTS | {
@@ -46,6 +46,10 @@ def opening_charts(*, clips: bool, groups: int) -> dict[str, Chart]:
         Axis(title="cosine", span=(-1, 1)),
     )
     return charts | {"histogram": histogram_chart("histogram", "all layers")}
+
+
+def layer_heatmap(column: str, title: str, caption: str, colour: Axis | None = None) -> Chart:
+    return Chart(**heatmap_fields(column, title, caption, colour))
 
 
 def moment_charts() -> dict[str, Chart]:

@@ -73,8 +73,8 @@ def _append(
     for event in events:
         if not isinstance(event, ChildBatch | Restart):
             own.append(event)
-        elif run.kind != "command":
-            raise Invalid("events", f"Only a launched job may send a `{event.type}` event")
+        elif not run.is_training:
+            raise Invalid("events", f"Only a command's run may send a `{event.type}` event")
         elif isinstance(event, ChildBatch):
             children.write(session, run, event)
         else:

@@ -7,12 +7,12 @@ from sqlalchemy.orm import Session
 
 from trainprobe.redaction import redact_arguments
 from trainprobe_common import limits
-from trainprobe_common.schemas import Code, Launch
+from trainprobe_common.schemas import Code, Launch, Overrides
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Forbidden, Invalid
 from trainprobe_server.store.jobs import submitting
 from trainprobe_server.store.models import Run, User
-from trainprobe_server.store.runs import lifecycle, reports, runs, secrets
+from trainprobe_server.store.runs import lifecycle, params, reports, runs, secrets
 from trainprobe_server.store.studies import studies
 
 _OPTIONS = {"gpus", "watch", "stop_on_divergence"}
@@ -31,9 +31,11 @@ def launch(session: Session, owner: User, request: Launch, key: str | None) -> R
     run, shown = _new_job(session, owner, request, key), redact_arguments(request.command)
     run.kind = run.probe_kind = "command"
     run.probe = {"kind": "command", "command": shown} | request.model_dump(include=_OPTIONS)
+    run.probe |= request.changes
     run.command, run.recipe = request.command, request.recipe
-    run.params, run.seed = {}, 0
+    run.params, run.seed = {"applied": request.changes} if request.changes else {}, 0
     lifecycle.enqueue(session, run)
+    params.index(session, run)
     return run
 
 
@@ -55,7 +57,8 @@ def _as_before(run: Run, user: User) -> dict[str, Any]:
     if run.command != run.probe["command"] and run.owner_id != user.id:
         raise Forbidden(f"That command holds a secret of {run.owner.name}'s. Launch your own.")
     same = {name: getattr(run, name) for name in ("name", "command", "recipe", "parent")}
-    return _setting_of(run) | same | {name: run.probe[name] for name in _OPTIONS}
+    options = {name: run.probe[name] for name in _OPTIONS} | Overrides.among(run.probe).given
+    return _setting_of(run) | same | options
 
 
 def _as_advised(session: Session, checkup: Run, request: Launch) -> dict[str, Any]:

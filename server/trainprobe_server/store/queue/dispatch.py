@@ -4,6 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe_common.protocol import Assignment, Claim, Command
+from trainprobe_common.schemas import Overrides
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot, Token
@@ -76,7 +77,7 @@ def _next_run(session: Session, key: str) -> tuple[Run | None, list[str]]:
 def _command(session: Session, run: Run, attempt: Attempt) -> Command:
     return Command(
         words=run.command or [],
-        watch=run.probe["watch"],
+        overrides=Overrides.among(run.probe),
         seconds_before=attempt.started_at - (run.started_at or 0),
         children=children.of_job(session, run),
     )

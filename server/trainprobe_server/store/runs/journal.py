@@ -70,6 +70,8 @@ def append(
                 _summarise(run, event)
             if isinstance(event, events.Finding) and event.code == ALERT:
                 alerts.announce(session, run, "custom", "says", event.message)
+            elif isinstance(event, events.Finding) and event.code.startswith("guard_"):
+                alerts.announce(session, run, "diverged", "needed its guard", event.message)
     added.points.store(session, run, attempt)
     histograms.add(session, run, attempt, binned)
     for chart in added.points.charts:

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from torch import Tensor, nn
-
-from trainprobe.reporting.charts import Axis, Chart, Trace
 
 #: By column: the chart's title and its caption.
 NORM_CHARTS = {
@@ -40,12 +39,13 @@ def ratio(above: float, below: float) -> float:
     return above / below if below else math.nan
 
 
-def layer_heatmap(column: str, title: str, caption: str, colour: Axis | None = None) -> Chart:
-    return Chart(
-        title=f"{title} by layer",
-        caption=caption,
-        x=Axis(title="step"),
-        y=Axis(title="layer"),
-        colour=colour or Axis(title=title.lower(), log=True),
-        traces=[Trace(series="layers", x="step", y="layer", z=column)],
-    )
+def heatmap_fields(column: str, title: str, caption: str, colour: object = None) -> dict[str, Any]:
+    """The fields of a `Chart`."""
+    return {
+        "title": f"{title} by layer",
+        "caption": caption,
+        "x": {"title": "step"},
+        "y": {"title": "layer"},
+        "colour": colour or {"title": title.lower(), "log": True},
+        "traces": [{"series": "layers", "x": "step", "y": "layer", "z": column}],
+    }

@@ -1,0 +1,158 @@
+"""A copy in host memory of this rank's weights, buffers and optimizer state."""
+
+import gc
+import math
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ..tensors import local, norms, to_host
+from .flags import stop
+from .groups import inner_optimizers
+
+# The script schedules these. Other numbers in a group are the optimizer's own state, as Prodigy's.
+_SETTINGS = ("lr", "momentum", "weight_decay", "trainprobe")
+
+
+def model_of(optimizer: Optimizer) -> nn.Module | None:
+    """The smallest module that holds the most of its weights."""
+    weights = {weight for group in optimizer.param_groups for weight in group["params"]}
+    modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
+    ranked = (
+        (len(weights.intersection(module.parameters())), -len(list(module.modules())), module)
+        for module in modules
+        if hasattr(module, "_modules")  # one may be half built
+    )
+    best = max(ranked, key=lambda each: each[:2], default=None)
+    return best[2] if best and best[0] else None
+
+
+class TrainingState:
+    """What the optimizers train, as it is at any moment."""
+
+    def __init__(self, optimizers: Iterable[Optimizer], scaler: Any) -> None:
+        outer = list(optimizers)
+        self._optimizers = [inner for each in outer for inner in inner_optimizers(each)]
+        models = [model for model in map(model_of, outer) if model is not None]
+        self._modules = {m: None for model in models for m in model.modules() if m._buffers}
+        self._scaler = scaler
+
+    def save(self, spare: Any = None) -> Any:
+        """It reuses the memory of `spare`, an earlier copy."""
+        return _saved(self._now(), spare)
+
+    def restore(self, saved: Any) -> None:
+        _restored(saved, self._now())
+        for group, numbers in zip(self._groups, saved["groups"], strict=False):
+            group.update(numbers)
+
+    def repair_buffers(self, saved: Any) -> bool:
+        """A bad batch can ruin a BatchNorm's statistics in the forward pass alone."""
+        buffers, repaired = self._buffers(), False
+        for key, norm in zip(buffers, to_host(norms(list(buffers.values()))), strict=True):
+            copy = saved["buffers"].get(key)
+            if not math.isfinite(norm) and copy and norms([copy.host])[0].isfinite():
+                _restored(copy, buffers[key])
+                repaired = True
+        return repaired
+
+    def check_room(self, copies: int) -> None:
+        """To be killed for lack of memory later would be worse than to stop now."""
+        table = Path("/proc/meminfo")
+        free = re.search(r"MemAvailable: +(\d+)", table.read_text()) if table.exists() else None
+        needed = copies * _size(self._now()) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        if free and needed > (room := int(free[1]) * 1024):
+            stop(
+                f"--guard needs {needed / 1e9:.3g} GB of host memory for its copies of the weights "
+                f"and the optimizer's state, and {room / 1e9:.3g} GB are free. Leave it out."
+            )
+
+    @property
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
+
+    def _buffers(self) -> dict[Any, Tensor]:
+        return {
+            (module, name): buffer
+            for module in self._modules
+            for name, buffer in module.named_buffers(recurse=False)
+            if buffer.is_floating_point() and name not in module._non_persistent_buffers_set
+        }
+
+    def _now(self) -> dict[str, Any]:
+        weights = [p for group in self._groups for p in group["params"] if p.requires_grad]
+        return {
+            "weights": {p: p for p in weights if not nn.parameter.is_lazy(p)},
+            "buffers": self._buffers(),
+            "state": [optimizer.state for optimizer in self._optimizers],
+            "groups": [
+                {
+                    k: v
+                    for k, v in g.items()
+                    if type(v) in (int, float) and not k.startswith(_SETTINGS)
+                }
+                for g in self._groups
+            ],
+            # Each step that overflows halves it, until all gradients underflow.
+            "scale": getattr(self._scaler, "_scale", None),
+        }
+
+
+class _Copy(NamedTuple):
+    host: Tensor
+    device: torch.device
+
+    def fits(self, tensor: Tensor) -> bool:
+        is_dense = self.host.layout is tensor.layout is torch.strided
+        return is_dense and (self.host.shape, self.host.dtype) == (tensor.shape, tensor.dtype)
+
+
+def _saved(value: Any, spare: Any) -> Any:
+    if isinstance(value, Tensor):
+        part = local(value).detach()
+        if isinstance(spare, _Copy) and spare.fits(part):
+            return _Copy(spare.host.copy_(part), part.device)
+        return _Copy(part.to("cpu", copy=True), part.device)
+    if isinstance(value, dict):
+        return {key: _saved(item, _item(spare, key)) for key, item in value.items()}
+    if type(value) is list:
+        return [_saved(item, _item(spare, place)) for place, item in enumerate(value)]
+    return value
+
+
+def _restored(saved: Any, now: Any) -> Any:
+    """In place, wherever `now` has the same form."""
+    if isinstance(saved, _Copy):
+        if not (isinstance(now, Tensor) and saved.fits(local(now))):
+            return saved.host.to(saved.device, copy=True)
+        local(now).data.copy_(saved.host)  # `data`, since a graph may still hold the tensor
+        return now
+    if isinstance(saved, dict):
+        items = {key: _restored(item, _item(now, key)) for key, item in saved.items()}
+        if not isinstance(now, dict):
+            return items
+        now.clear()
+        now.update(items)
+        return now
+    if type(saved) is list:
+        return [_restored(item, _item(now, place)) for place, item in enumerate(saved)]
+    return saved
+
+
+def _item(holder: Any, key: Any) -> Any:
+    if type(holder) is list:
+        return holder[key] if type(key) is int and key < len(holder) else None
+    return holder.get(key) if isinstance(holder, dict) else None
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, Tensor):
+        return local(value).numel() * value.element_size()
+    items = value.values() if isinstance(value, dict) else value if type(value) is list else ()
+    return sum(map(_size, items))

@@ -1,0 +1,88 @@
+"""Training under the hook's flags, in processes that are forked from one that has loaded torch."""
+
+import atexit
+import contextlib
+import json
+import multiprocessing
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainprobe.hook import startup
+from trainprobe.redaction import Mask
+from trainprobe_common.protocol import Outcome
+from trainprobe_common.schemas import Overrides
+from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.inbox import Inbox
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["torch._dynamo", __name__])
+_RUN = "0123456789"
+
+
+@dataclass
+class Trained:
+    #: By rank, the code's variable `result`.
+    results: list
+    events: list
+    failure: str | None
+
+    @property
+    def result(self):
+        assert self.failure is None, self.failure
+        return self.results[0]
+
+    @property
+    def findings(self):
+        return [event.code for event in self.events if event.type == "finding"]
+
+    def points(self, name):
+        found = {}
+        for event in (each for each in self.events if each.type == "metrics"):
+            names = [
+                n for n, count in zip(event.names, event.counts, strict=True) for _ in range(count)
+            ]
+            rows = zip(names, event.steps, event.values, strict=True)
+            found |= {step: value for each, step, value in rows if each == name}
+        return found
+
+
+def trained(code, *, ranks=1, **flags):
+    events, overrides = [], Overrides(**flags)
+    with tempfile.TemporaryDirectory() as folder:
+        inbox = Inbox(Path(folder, "s"), Blocks(_RUN, is_retry=False), Mask([]), events.append)
+        inbox.applied.needs_step = bool(overrides.changes)
+        job = {"TRAINPROBE_JOB": json.dumps({"run_id": _RUN, "socket": f"{folder}/s"})}
+        variables = job | overrides.variables({})
+        with contextlib.closing(inbox):
+            processes = [
+                _FORKS.Process(target=_train, args=(code, variables, folder, rank, ranks))
+                for rank in range(ranks)
+            ]
+            for process in processes:
+                process.start()
+            for process in processes:
+                process.join(120)
+                process.kill()
+        failure = inbox.applied.settle(Outcome(state="succeeded")).failure
+        assert failure or not any(process.exitcode for process in processes)
+        results = [json.loads(file.read_text()) for file in sorted(Path(folder).glob("*.json"))]
+    return Trained(results, events, failure and failure.cause)
+
+
+def _train(code, variables, folder, rank, ranks):
+    import torch
+
+    os.environ.update(variables)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    atexit._clear()
+    startup.start()
+    if ranks > 1:
+        place = f"file://{folder}/ranks"
+        torch.distributed.init_process_group("gloo", place, rank=rank, world_size=ranks)
+    names = {"torch": torch, "nn": torch.nn, "rank": rank, "result": None}
+    exec(code, names)
+    atexit._run_exitfuncs()
+    Path(folder, f"{rank}.json").write_text(json.dumps(names["result"]))
