@@ -2,23 +2,29 @@
 
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from trainprobe.errors import ProbeError
 from trainprobe.hook import startup
-from trainprobe.hook.sandbox import trackers
+from trainprobe.hook.sandbox import programs, trackers
 from trainprobe.hook.sandbox.plan import VARIABLE, Overlay, Plan, is_inside
 from trainprobe.workspace import mirroring
+from trainprobe.workspace.caches import Caches
 from trainprobe.workspace.changes import remove
 from trainprobe.workspace.workspace import ISOLATION, SANDBOX_ARGUMENTS, put_first
 
 _DEVICES = ["/dev", "/proc", "/sys"]
+_SYSTEM = [*_DEVICES, "/usr", "/etc", "/run", "/snap", "/var/lib"]
+_can_mount: dict[tuple[str, str], bool] = {}
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,11 @@ class Traceless:
     variables: dict[str, str]
     cwd: Path
     plan: Plan
+    _caches: Caches
 
     def loaded(self) -> None:
         """Call it once the script has loaded its data, at its first backward pass."""
+        self._caches.note()
         Path(self.plan.loaded).touch()
 
     def with_real_paths(self, text: str) -> str:
@@ -48,48 +56,86 @@ def traceless(words: Sequence[str], project: Path) -> Iterator[Traceless]:
     folder = Path(tempfile.mkdtemp(prefix="trainprobe-")).resolve()
     try:
         tree, shared = folder / "tree", folder / "shared"
-        shared.mkdir()
+        _guard_tools(shared / "bin")
         real = [*_DEVICES, str(shared)]
         plan = Plan(str(tree), ["/"], real, str(cwd), [], False, str(shared))
         variables = os.environ | trackers.VARIABLES
-        if mounted := _mounted(plan, [cwd, project, Path.home(), *_paths_in(words)]):
+        if mounted := _mounted(plan, words, project):
             plan = mounted
         else:
             remove(tree)
             plan = mirroring.mirror_disk(plan._replace(real=[*_DEVICES, str(folder)]), project)
-            tops = "|".join(re.escape(str(top)) for top in {cwd, project} - {Path("/")})
-            inside = re.compile(rf"(?<![\w./-])(?=({tops})(?![\w.-]))")
-            words = [words[0], *(inside.sub(plan.tree, word) for word in words[1:])]
+            words = [_in_mirror(word, plan, {cwd, project}) for word in words]
             variables |= mirroring.variables(plan)
         variables |= {VARIABLE: plan.to_json(), "PWD": plan.cwd}
+        variables["PATH"] = put_first(str(shared / "bin"), variables.get("PATH", os.defpath))
         variables["PYTHONPATH"] = put_first(startup.SITE_FOLDER, variables.get("PYTHONPATH"))
-        yield Traceless(
-            [sys.executable, *SANDBOX_ARGUMENTS, *words], variables, Path(plan.cwd), plan
-        )
+        caches = Caches(plan, project)
+        caches.restore()
+        words = [sys.executable, *SANDBOX_ARGUMENTS, *words]
+        try:
+            yield Traceless(words, variables, Path(plan.cwd), plan, caches)
+        finally:
+            caches.keep()
     finally:
         remove(folder)
 
 
-def _mounted(plan: Plan, places: list[Path]) -> Plan | None:
-    """The plan with overlays, if they can be mounted. `places` are where writes are likely."""
+def _mounted(plan: Plan, words: Sequence[str], project: Path) -> Plan | None:
+    """The plan with overlays, if they can be mounted."""
     status = Path(plan.cwd).stat()
     # In a user namespace, an overlay cannot copy a folder of another user or group.
     is_foreign = os.geteuid() and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
     if sys.platform != "linux" or os.environ.get(ISOLATION) == "copy" or is_foreign:
         return None
-    for place in filter(os.path.isdir, places):
-        Path(plan.tree + str(place.resolve())).mkdir(parents=True, exist_ok=True)
+    for place in _likely_places(words, project) if os.geteuid() else [Path(plan.cwd)]:
+        Path(f"{plan.tree}{place}").mkdir(parents=True, exist_ok=True)
     try:
         os.setxattr(plan.tree, "user.trainprobe", b"")  # an overlay marks folders so
     except OSError:
         return None
     (work := Path(plan.tree).with_name("work")).mkdir()
     plan = plan._replace(overlays=[Overlay("/", ["/"], plan.tree, str(work))])
-    command = [sys.executable, *SANDBOX_ARGUMENTS]
-    tried = subprocess.run(command, env={VARIABLE: plan.to_json()}, capture_output=True)
-    return None if tried.returncode else plan
+    if (case := (plan.cwd, tempfile.gettempdir())) not in _can_mount:
+        command = [sys.executable, *SANDBOX_ARGUMENTS]
+        tried = subprocess.run(command, env={VARIABLE: plan.to_json()}, capture_output=True)
+        _can_mount[case] = not tried.returncode
+    return plan if _can_mount[case] else None
 
 
-def _paths_in(words: Sequence[str]) -> list[Path]:
-    named = [Path(word.rpartition("=")[2]) for word in words]
-    return [folder for path in named for folder in (path, *path.parents)]
+def _guard_tools(folder: Path) -> None:
+    """Scripts that stand before `curl` and its like on the path, and let only downloads through."""
+    folder.mkdir(parents=True)
+    for name, uploading in programs.TOOLS.items():
+        if tool := shutil.which(name):
+            test = f'printf " %s \\n" "$*" | grep -Eq -e {shlex.quote(uploading)}'
+            (folder / name).write_text(f'#!/bin/sh\n{test} || exec {shlex.quote(tool)} "$@"\n')
+            (folder / name).chmod(0o755)
+
+
+def _likely_places(words: Sequence[str], project: Path) -> set[Path]:
+    """Where the command may write. With these made ahead, no other user's folder need be copied."""
+    named = [Path(word.rpartition("=")[2]) for word in (*words, *os.environ.values())]
+    paths = [Path.cwd(), project, *filter(Path.is_symlink, project.iterdir()), *named]
+    folders = {folder for path in paths for folder in (path, *path.parents)}
+    folders.update(_writable_below(Path("/"), depth=4))
+    return {each.resolve() for each in folders if os.access(f"{each}/", os.W_OK)}
+
+
+@cache
+def _writable_below(folder: Path, depth: int) -> list[Path]:
+    """Such as `/mnt/data/me`. In a crowded folder, only the user's name is tried."""
+    if os.access(folder, os.W_OK):
+        return [folder]
+    if not depth or str(folder) in _SYSTEM or not os.access(folder, os.R_OK | os.X_OK):
+        return []
+    inner = list(folder.iterdir())
+    inner = inner if len(inner) <= 50 else [folder / Path.home().name]
+    folders = [each for each in inner if os.access(f"{each}/", os.F_OK) and not each.is_symlink()]
+    return [found for each in folders for found in _writable_below(each, depth - 1)]
+
+
+def _in_mirror(word: str, plan: Plan, folders: set[Path]) -> str:
+    """With the project's absolute path leading there, except to an environment's programs."""
+    tops = "|".join(re.escape(str(top)) for top in folders - {Path("/")}) or "(?!)"
+    return re.sub(rf"(?<![\w./-])(?=({tops})(?![\w.-])(?!\S*/bin/))", plan.tree, word)

@@ -1,5 +1,7 @@
 """What Linux enforces, also for native code and child programs: overlay mounts, or Landlock."""
 
+import ctypes
+import errno
 import os
 import struct
 import sys
@@ -12,7 +14,9 @@ from .plan import Plan, is_inside
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
-_PR_SET_NO_NEW_PRIVS = 38
+_PR_SET_NO_NEW_PRIVS, _PR_SET_SECCOMP, _FILTER = 38, 22, 2
+_FAIL_WITH, _ALLOW, _AF_INET, _AF_INET6 = 0x50000, 0x7FFF0000, 2, 10
+_SOCKET_CALL = {"x86_64": 41, "aarch64": 198}
 # Landlock's system calls have the same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _CHANGE_FOLDER, _REFER, _TRUNCATE = 0x2, 0x1FF0, 0x2000, 0x4000
@@ -49,6 +53,22 @@ def enter(plan: Plan) -> None:
 def has_landlock() -> bool:
     version: int = libc.syscall(_CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
     return version >= _OLDEST_LANDLOCK
+
+
+def refuse_network() -> None:
+    """With seccomp: from now on, neither this process nor its children can open an IP socket."""
+    if sys.platform != "linux" or not (call := _SOCKET_CALL.get(os.uname().machine)):
+        return
+    load, equals, answer = 0x20, 0x15, 0x06
+    steps = [
+        *[(load, 0, 0, 0), (equals, 0, 4, call)],
+        *[(load, 0, 0, 16), (equals, 1, 0, _AF_INET), (equals, 0, 1, _AF_INET6)],
+        *[(answer, 0, 0, _FAIL_WITH | errno.ENETDOWN), (answer, 0, 0, _ALLOW)],
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    check(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    check(libc.prctl(_PR_SET_SECCOMP, _FILTER, program, 0, 0))
 
 
 def _mount_overlays(plan: Plan) -> None:

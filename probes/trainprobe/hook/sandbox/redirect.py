@@ -36,7 +36,7 @@ def _each(names: str, place: int, keyword: str, usage: Usage) -> list[tuple[str,
 
 #: Each function, with the place and the keyword of a path among its arguments.
 _PATHS = [
-    *_each("builtins:open io:open", 0, "file", _use_of_mode),
+    *_each("builtins:open io:open bz2:_builtin_open", 0, "file", _use_of_mode),
     *_each("os:open", 0, "path", _use_of_flags),
     *_each("os:stat", 0, "path", _use_of_stat),
     *_each("os:lstat os:readlink", 0, "path", Use.INSPECT),
