@@ -15,7 +15,7 @@ from pathlib import Path
 
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.examples import EXAMPLES
-from trainprobe.failure import is_library
+from trainprobe.tracebacks import is_library
 from trainprobe.workloads.launchers import MODULE_FLAGS, is_assignment, program_index
 from trainprobe.workloads.project import project_root
 from trainprobe.workloads.targets import DEFAULT_FACTORY, locate
