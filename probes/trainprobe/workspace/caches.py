@@ -14,6 +14,7 @@ import psutil
 from trainprobe.hook.sandbox.mirror import Mirror, Use
 from trainprobe.hook.sandbox.plan import Plan, is_inside
 from trainprobe.hook.sandbox.probing import DOWNLOADS
+from trainprobe.workloads.project import is_environment
 from trainprobe.workspace.changes import Entry, entry_at, remove
 
 # Each file in these is written whole and stands alone, so they may be handed on at any time.
@@ -90,13 +91,16 @@ class Caches:
 
     def _is_cache(self, path: str) -> bool:
         is_listed = path in self._downloads or os.path.dirname(path) in self._homes
-        is_tagged = os.path.isfile(f"{self._tree}{path}/CACHEDIR.TAG")
+        layers = [self._tree] if is_environment(Path(path)) else [self._tree, ""]
+        is_tagged = any(os.path.isfile(f"{layer}{path}/CACHEDIR.TAG") for layer in layers)
         return is_listed or is_tagged or os.path.basename(path).startswith(_ALWAYS_WHOLE)
 
     def _entries(self, path: str) -> dict[str, Entry | None]:
         walked = os.walk(self._tree + path)
         files = [f"{top}/{name}" for top, _, names in walked for name in names]
-        return {file: entry_at(file) for file in files or [self._tree + path]}
+        files = [file for file in files if "/__pycache__/" not in file]
+        is_file = os.path.isfile(self._tree + path)
+        return {file: entry_at(file) for file in ([self._tree + path] if is_file else files)}
 
     def _publish(self, entries: dict[str, Entry | None]) -> None:
         """The real run needs these too. Links come after their files, and none replaces a file."""
