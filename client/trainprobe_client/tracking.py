@@ -6,7 +6,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -36,7 +36,7 @@ from trainprobe_common import limits
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import SegmentStart
-from trainprobe_common.schemas import ALERT, RELATIVE_STEP, RUN_ID, checked, new_run_id
+from trainprobe_common.schemas import ALERT, RELATIVE_STEP, RUN_ID, Config, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
 
 log = logging.getLogger(__name__)
@@ -90,6 +90,7 @@ class TrackedRun:
         self._file_sender: FileSender | None = None
         self._monitors: list[Any] = []
         self._has_finished = False
+        self._before_finish: Callable[[BaseException | None], None] = lambda _: None
         if plan and not plan.start.rank:
             self._open(plan)
         self._exit_watch = ExitWatch(self.finish, self._flush) if plan else None
@@ -122,6 +123,11 @@ class TrackedRun:
         now: a datetime, or seconds since 1970. It waits for neither the network, the disk nor the
         device.
         """
+        self._log(metrics, step, time)
+
+    def _log(
+        self, metrics: Mapping[Any, Any], step: Any, at: Any = None, *, relative: bool = False
+    ) -> None:
         self._check_open()
         if self._recorder and os.getpid() != self._pid:
             self._recorder = None
@@ -129,9 +135,13 @@ class TrackedRun:
                 "trainprobe drops what a forked process logs. Log from the one that called track."
             )
         if self._recorder:
-            self._recorder.metrics.add(metrics, step, time)
+            self._recorder.metrics.add(metrics, step, at, relative=relative)
             if self._recorder.media.has_files and not self._file_sender:
                 self._start_sending_files()
+
+    def _configure(self, params: Any = None, environment: Any = None) -> None:
+        if self._sender and not self._has_finished:
+            self._sender.send(Config(params=as_settings(params), environment=environment or {}))
 
     def save(
         self, path: str | os.PathLike[str], name: str | None = None, *, step: float | None = None
@@ -186,6 +196,8 @@ class TrackedRun:
 
         In a `finally` block, the error is by default the exception that is passing through.
         """
+        if not self._has_finished and os.getpid() == self._pid:
+            self._before_finish(error)
         plan, watch, self._has_finished = self._plan, self._exit_watch, True
         if plan is None or watch is None:
             return
@@ -250,6 +262,7 @@ def track(
     group: str | None = None,
     parent: str | None = None,
     resume: str | None = None,
+    id: str | None = None,
     console: bool = True,
     url: str | None = None,
     token: str | None = None,
@@ -259,8 +272,9 @@ def track(
 
     `config` is a mapping or any object that holds settings. `recipe` is the id of the checkup
     that the settings came from, `parent` of a run that this one came from, and `resume` of a
-    tracked run to carry on. `console=False` leaves out what the process prints. At the end,
-    sending may take `exit_seconds`; what is left stays on disk for `trainprobe sync`.
+    tracked run to carry on. `id` is for a new run, in place of a random one. `console=False`
+    leaves out what the process prints. At the end, sending may take `exit_seconds`; what is left
+    stays on disk for `trainprobe sync`.
 
     Inside a launched job the first call reports to that job's run, whose labels stay as they were
     launched. Each further call makes a child of that run.
@@ -274,7 +288,7 @@ def track(
         return TrackedRun(resume or "", "")
     if resume and not re.fullmatch(RUN_ID, str(resume)):
         raise OptionError(f"`resume` takes a run's id, as in `run.id`, and {resume!r} is none.")
-    secrets, run_id, link = set(secret_values(os.environ)), resume or new_run_id(), ""
+    secrets, run_id, link = set(secret_values(os.environ)), resume or id or new_run_id(), ""
     if not isinstance(to, Job):  # whose worker says which run this is
         link = f"{to.url}/runs/{run_id}"
         secrets.add(to.token)

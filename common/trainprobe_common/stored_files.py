@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from trainprobe import OptionError
+from trainprobe.hook.capture.outbox import check_name as check_name
 from trainprobe.reporting.wire import Text
 from trainprobe_common import limits
 from trainprobe_common.schemas import Digest, Name, Request
@@ -33,16 +34,6 @@ IMAGE_TYPES = {
 
 def image_type(name: str) -> str | None:
     return IMAGE_TYPES.get(PurePosixPath(name).suffix.lower())
-
-
-def check_name(name: str) -> str:
-    """A file's name never leads out of the folder that it is written to, on any system."""
-    is_inside = not {"", ".", ".."} & set(name.split("/")) and name[1:2] != ":"
-    if not is_inside or "\\" in name or not name.isprintable():
-        raise ValueError("it should be a relative path of printable characters, with no `..`")
-    if len(name) > limits.FILE_NAME_CHARACTERS:
-        raise ValueError(f"it should have at most {limits.FILE_NAME_CHARACTERS} characters")
-    return name
 
 
 def stored_at(reference: object) -> tuple[str, str] | None:

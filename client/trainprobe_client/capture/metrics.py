@@ -84,7 +84,14 @@ class MetricLog:
         """The last that was logged, and whether it is relative."""
         return max(0, self.next_step - 1), self.is_relative
 
-    def add(self, metrics: Mapping[Any, Any], step: Any = None, at: Any = None) -> None:
+    def add(
+        self,
+        metrics: Mapping[Any, Any],
+        step: Any = None,
+        at: Any = None,
+        *,
+        relative: bool = False,
+    ) -> None:
         if not hasattr(metrics, "items"):
             raise OptionError(
                 f"`log` takes names and values, and was given a {type(metrics).__name__}. "
@@ -95,7 +102,7 @@ class MetricLog:
         if step is None:
             step = self._next_step
         else:
-            self.is_relative = False
+            self.is_relative &= relative
         self._next_step = step + 1
         values: dict[Any, Any] = {}
         self._flatten(metrics, None, values, _DEEPEST, step)

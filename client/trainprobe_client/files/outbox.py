@@ -1,17 +1,15 @@
 """Copies of saved files that wait to be sent, so that training may overwrite the originals."""
 
 import contextlib
-import hashlib
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from trainprobe import OptionError
-from trainprobe.hook.capture.outbox import ABOUT, CONTENT, add_entry
+from trainprobe.hook.capture.outbox import ABOUT, CONTENT, add_saved, remove_entry
 from trainprobe_client.files.uploading import Uploader, files_in
 from trainprobe_common import limits
 from trainprobe_common.schemas import checked
-from trainprobe_common.stored_files import FileChanges, NewFile, image_type
+from trainprobe_common.stored_files import FileChanges, NewFile
 
 
 class Outbox:
@@ -35,14 +33,9 @@ class Outbox:
             raise OptionError(
                 f"A run may keep {limits.FILES_PER_RUN:,} files. Pack {source} first."
             )
-        about: dict[str, object] = {"pieces": [], "step": step, "relative": relative}
-        files = [checked(NewFile, about | {"path": name + part}) for part in parts]
-        key = hashlib.sha256(name.encode()).hexdigest()[:16]
-        outdated = [] if image_type(name) else list(self.folder.glob(f"[0-9]*-{key}"))
-        items = zip((file.model_dump() for file in files), parts.values(), strict=True)
-        add_entry(self.folder, key, list(items))
-        for entry in outdated:
-            _remove(entry)
+        about: dict[str, object] = {"pieces": [], "step": step}
+        files = {checked(NewFile, about | {"path": name + k}).path: v for k, v in parts.items()}
+        add_saved(self.folder, name, files, None if step is None else float(step), relative)
 
     def send(
         self, uploader: Uploader, on_sent: Callable[[list[str]], None] = lambda _: None
@@ -56,7 +49,7 @@ class Outbox:
             for entry in self.entries:
                 with contextlib.suppress(FileNotFoundError):  # a newer copy has taken its place
                     on_sent(_send(entry, uploader))
-                _remove(entry)
+                remove_entry(entry)
 
 
 def _send(entry: Path, uploader: Uploader) -> list[str]:
@@ -65,8 +58,3 @@ def _send(entry: Path, uploader: Uploader) -> list[str]:
         file.pieces = uploader.send(entry / CONTENT / str(number), is_new=bool(file.key))
     uploader.commit(changes)
     return [file.path for file in changes.add if not file.key]
-
-
-def _remove(entry: Path) -> None:
-    with contextlib.suppress(OSError):
-        shutil.rmtree(entry.rename(entry.with_name(f".{entry.name}")))

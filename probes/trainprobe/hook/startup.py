@@ -24,6 +24,10 @@ def start() -> None:
         from .sandbox import probing
 
         probing.install(plan)
+    if os.environ.get("TRAINPROBE_JOB"):
+        from .capture.install import install
+
+        install()
     if flags := os.environ.get(applying.VARIABLE):
         on_import("torch", lambda _: _apply(flags))
 

@@ -48,8 +48,8 @@ class HookReader:
     def __init__(self, mask: Mask, applied: Applied, *, is_resumed: bool) -> None:
         self._applied = applied
         self._mask, self._is_resumed = mask, is_resumed
-        # Apart, since each kind of step counts for itself.
-        self._logs = {kind: MetricLog(is_resumed=False) for kind in ("own", "relative", "none")}
+        # Apart, since each kind of step counts for itself. In a series, relative ones come first.
+        self._logs = {kind: MetricLog(is_resumed=False) for kind in ("none", "relative", "own")}
 
     def read(self, lines: Iterable[bytes]) -> Iterator[JobEvent]:
         for line in lines:

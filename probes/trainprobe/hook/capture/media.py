@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from . import encoding
+from .outbox import IMAGE_SUFFIXES
 
 MOST_BINS, MOST_ROWS = 512, 100_000
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _AUDIO_SUFFIXES = (".wav", ".mp3", ".ogg", ".flac")
 
 
@@ -53,7 +53,7 @@ class Image(Media):
         if isinstance(data, Image):
             suffix, self._layout, data = data.suffix, data._layout, data._data
         elif isinstance(data, str | os.PathLike):
-            data, suffix = _read(data, _IMAGE_SUFFIXES)
+            data, suffix = _read(data, IMAGE_SUFFIXES)
         elif figure := _matplotlib_figure(data):  # Matplotlib cannot draw in another thread
             figure.savefig(drawn := io.BytesIO(), format="png", pil_kwargs={"compress_level": 1})
             data = drawn.getvalue()

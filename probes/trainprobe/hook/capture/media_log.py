@@ -61,6 +61,10 @@ class MediaLog:
         #: Whether anything is bound for the outbox.
         self.has_files = False
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._logged)
+
     def add(self, key: object, media: Sequence[Media], step: Any, *, relative: bool) -> None:
         if len(media) > MOST_IN_A_LIST:
             self._warn(f"`{key}` keeps only the first {MOST_IN_A_LIST} of each list")

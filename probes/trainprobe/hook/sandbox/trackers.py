@@ -5,6 +5,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
+from ..capture.wandb.missing import Finder
 from ..patching import on_import, wrap, wrap_attribute
 
 VARIABLES = {
@@ -36,6 +37,7 @@ _LOGGERS = "trainer.connectors.logger_connector.logger_connector:_LoggerConnecto
 
 
 def install() -> None:
+    sys.meta_path.insert(0, Finder())
     for name in _SILENCED:
         wrap(name, _nothing)
     wrap("wandb:init", lambda init, *args, **kwargs: init(*args, **kwargs | {"mode": "disabled"}))

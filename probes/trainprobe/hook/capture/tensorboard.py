@@ -1,0 +1,73 @@
+"""What a script gives to the `SummaryWriter` of torch or of tensorboardX."""
+
+import os
+from typing import Any
+
+from . import recording
+from .media import Histogram, Media, Text
+from .tapping import tap
+
+# Writers in folders of these names usually share their tags.
+_SPLITS = {"train", "training", "val", "valid", "validation", "eval", "test"}
+_SUFFIXES = {b"GIF": ".gif", b"\xff\xd8\xff": ".jpg"}
+
+
+def install(module: str) -> None:
+    tap(f"{module}:FileWriter.add_event", _add_event)
+    # Each of these two writes to folders of its own.
+    tap(f"{module}:SummaryWriter.add_scalars", _add_scalars)
+    tap(f"{module}:SummaryWriter.add_hparams", _add_hparams)
+
+
+def media_of(value: Any) -> Media | None:
+    """What one of a summary's values holds, if it is no number."""
+    match value.WhichOneof("value"):
+        case "image":
+            content = value.image.encoded_image_string
+            return Media(content, _SUFFIXES.get(content[:3], ".png"))
+        case "audio":
+            return Media(value.audio.encoded_audio_string, ".wav")
+        case "histo":
+            low, high = value.histo.min, value.histo.max
+            edges = [low, *(min(max(edge, low), high) for edge in value.histo.bucket_limit)]
+            return Histogram(counts=value.histo.bucket, edges=edges)
+        case "tensor" if value.metadata.plugin_data.plugin_name == "text":
+            return Text(b"\n".join(value.tensor.string_val).decode(errors="replace"))
+    return None
+
+
+def _add_event(writer: Any, event: Any, *_: Any, **__: Any) -> None:
+    values: dict[str, Any] = {}
+    for value in event.summary.value:
+        if value.HasField("simple_value"):
+            values[value.tag] = value.simple_value
+        elif value.metadata.plugin_data.plugin_name == "scalars":
+            values[value.tag] = [*value.tensor.float_val, *value.tensor.double_val][0]
+        elif media := media_of(value):
+            values[value.tag.removesuffix("/text_summary")] = [media]
+    if values:
+        _log(writer, values, event.step)
+
+
+def _add_scalars(
+    writer: Any, main_tag: str, tag_scalar_dict: Any, global_step: Any = None, walltime: Any = None
+) -> None:
+    values = {f"{main_tag}/{tag}": _number(value) for tag, value in tag_scalar_dict.items()}
+    _log(writer._get_file_writer(), values, global_step)
+
+
+def _add_hparams(writer: Any, hparam_dict: Any, metric_dict: Any, *_: Any, **more: Any) -> None:
+    recording.source("hparams").configure(hparam_dict)
+    values = {tag: _number(value) for tag, value in metric_dict.items()}
+    recording.source("hparams").log(values, int(more.get("global_step") or 0))
+
+
+def _log(writer: Any, values: dict[str, Any], step: Any) -> None:
+    folder = os.path.abspath(writer.get_logdir())
+    if (split := os.path.basename(folder)) in _SPLITS:
+        values = {f"{split}/{tag.removeprefix(f'{split}/')}": each for tag, each in values.items()}
+    recording.source("tensorboard", folder).log(values, 0 if step is None else int(step))
+
+
+def _number(value: Any) -> float:
+    return float(value.item() if hasattr(value, "item") else value)

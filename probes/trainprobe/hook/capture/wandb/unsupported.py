@@ -1,0 +1,49 @@
+"""What the stand-in gives for any part of wandb that it lacks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..complaints import Complaints
+
+complain = Complaints()
+
+
+class Inert:
+    """Whatever is done with it, nothing happens."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *_: object, **__: object) -> Any:
+        return self
+
+    __getitem__ = __setitem__ = __enter__ = __call__
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class _Unsupported(type):
+    def __getattr__(cls, name: str) -> Any:
+        return unsupported(cls.__name__, name)
+
+    def __call__(cls, *_: object, **__: object) -> Inert:
+        complain(f"`{cls.__name__}` is not supported, and does nothing")
+        return Inert()
+
+
+def unsupported(owner: str, name: str) -> type:
+    """It warns when it is called. It is a class, so that `isinstance` and `except` take it."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    if name.endswith("Error"):
+        return type(name, (Exception,), {})
+    return _Unsupported(f"{owner}.{name}", (), {})

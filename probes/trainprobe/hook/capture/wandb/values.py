@@ -1,0 +1,128 @@
+"""wandb's media classes, and what a value that is logged to wandb stands for."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import media
+from .unsupported import Inert, complain, unsupported
+
+
+class Image(media.Image):
+    def __init__(
+        self, data_or_path: Any, mode: object = None, caption: object = None, **more: Any
+    ) -> None:
+        if more.get("masks") or more.get("boxes"):
+            complain("an image's masks and boxes are left out")
+        super().__init__(data_or_path, caption)
+
+
+class Audio(media.Audio):
+    def __init__(
+        self, data_or_path: Any, sample_rate: int | None = None, caption: object = None
+    ) -> None:
+        super().__init__(data_or_path, sample_rate, caption)
+
+
+class Histogram(media.Histogram):
+    def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
+        counts, edges = np_histogram or (None, None)
+        super().__init__(sequence, num_bins, counts=counts, edges=edges)
+
+
+class Html(media.Text):
+    def __init__(self, data: Any, *_: object, **__: object) -> None:
+        if isinstance(data, Path) or (isinstance(data, str) and data.endswith(".html")):
+            data = Path(data).read_text(errors="replace")
+        super().__init__(data.read() if hasattr(data, "read") else data)
+
+
+def Plotly(val: Any) -> Any:  # a class in wandb
+    return val
+
+
+class Table:
+    """It may grow until it is logged."""
+
+    def __init__(
+        self,
+        columns: Any = None,
+        data: Any = None,
+        rows: Any = None,
+        dataframe: Any = None,
+        **_: Any,
+    ) -> None:
+        given: Any = next((each for each in (dataframe, data, rows) if each is not None), [])
+        if hasattr(given, "itertuples"):
+            columns, given = given.columns, given.itertuples(index=False)
+        self.columns = ["Input", "Output", "Expected"] if columns is None else list(columns)
+        self.data = [list(row) for row in given]
+
+    def add_data(self, *data: Any) -> None:
+        self.data.append(list(data))
+
+    def add_column(self, name: object, data: Any, optional: bool = False) -> None:
+        self.columns.append(name)
+        self.data = [
+            [*row, cell] for row, cell in zip(self.data or [[]] * len(data), data, strict=True)
+        ]
+
+    def iterrows(self) -> Iterator[tuple[int, list[Any]]]:
+        return enumerate(self.data)
+
+    def __getattr__(self, name: str) -> Any:
+        return unsupported("wandb.Table", name)
+
+
+def snapshot(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Numbers, copies of tensors, text and lists of media. Nested names are joined with dots."""
+    values = {}
+    for key, value in data.items():
+        name = f"{prefix}{key}"
+        if type(value) in (float, int, str):
+            values[name] = value
+        elif isinstance(value, Mapping):
+            values |= snapshot(value, f"{name}.")
+        elif value is not None and not isinstance(value, Inert):
+            try:
+                values[name] = _copy(value)
+            except Exception as error:  # the value's own code may raise anything
+                complain(f"`{name}` is left out: {error}")
+    return values
+
+
+def _copy(value: Any) -> Any:
+    if hasattr(value, "detach") and value.numel() == 1:
+        return value.detach().clone()
+    items = value if isinstance(value, list | tuple) else [value]
+    if found := media.as_media([_as_ours(each) for each in items]):
+        return found
+    if items is value:
+        return [media.Text(json.dumps(value, default=str))]
+    if math.prod(getattr(value, "shape", ())) > 1:
+        return [media.Histogram(value)]
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"a {type(value).__name__} is not supported")
+    return float(value.item() if hasattr(value, "item") else value)
+
+
+def _as_ours(value: Any) -> Any:
+    """A table, or an object of the real wandb, which has encoded it into a file already."""
+    kinds = {kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith("wandb.")}
+    if isinstance(value, Table) or "Table" in kinds:
+        return media.Table([[_as_ours(cell) for cell in row] for row in value.data], value.columns)
+    if "CustomChart" in kinds:
+        return _as_ours(value.table)
+    if "Histogram" in kinds:
+        return media.Histogram(counts=value.histogram, edges=value.bins)
+    if "Image" in kinds or ("Video" in kinds and value._path.endswith(".gif")):
+        return media.Image(value._path, value._caption)
+    if "Audio" in kinds:
+        return media.Audio(value._path, caption=value._caption)
+    if "Html" in kinds:
+        return media.Text(value.html)
+    if "Plotly" in kinds:
+        return media.Media(Path(value._path).read_bytes(), ".plotly.json")
+    return value
