@@ -15,7 +15,6 @@ from typing import Any
 from trainprobe import OptionError, __version__
 from trainprobe.options import PROBES
 from trainprobe.redaction import secret_values
-from trainprobe.workspace.workspace import put_first
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
@@ -42,7 +41,7 @@ class JobEnvironment:
     @property
     def path(self) -> str:
         """PATH, with that interpreter's programs first."""
-        return put_first(str(Path(self.python).parent), os.environ.get("PATH"))
+        return os.pathsep.join([str(Path(self.python).parent), *os.get_exec_path()])
 
     @property
     def user(self) -> pwd.struct_passwd | None:
