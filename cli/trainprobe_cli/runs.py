@@ -94,11 +94,15 @@ def logs(
 ) -> None:
     """Print a run's console output."""
     from trainprobe.reporting.terminal import plain
+    from trainprobe_client.capture.console import without_redraws
 
     client = connect()
     live = (event.text for event in client.stream(run_id) if event.type == "console")
+    is_line_open = False
     for text in live if follow else [client.logs(run_id)]:
-        print(plain(text.replace("\r\n", "\n").replace("\r", "\n")).plain, end="", flush=True)
+        shown = plain(without_redraws(text)).plain
+        print("\n" * (is_line_open and text.startswith("\r")) + shown, end="", flush=True)
+        is_line_open = not shown.endswith("\n")
 
 
 @commands.command()

@@ -1,13 +1,15 @@
 import itertools
 import sys
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 from tests.support.api import sqlite_only
 from trainprobe.redaction import Mask
 from trainprobe_client import track
-from trainprobe_client.capture.console import ConsoleCap
+from trainprobe_client.capture.console import ConsoleCap, Lines, without_redraws
 from trainprobe_common import limits
 
 
@@ -52,3 +54,16 @@ def test_the_console_can_be_left_out(server):
     with track(console=False, exit_seconds=60) as run:
         print("private")
     assert server.client.logs(run.id) == ""
+
+
+def test_a_nested_bar_leaves_only_the_printed_lines_and_a_few_states():
+    lines = Lines()
+    screen = SimpleNamespace(write=lines.add, flush=lambda: None)
+    text = ""
+    for epoch in tqdm(range(3), file=screen, mininterval=0):
+        for _ in tqdm(range(100), file=screen, mininterval=0, miniters=1, leave=False):
+            text += lines.take(everything=False)
+        tqdm.write(f"epoch {epoch} done", file=screen)
+    shown = without_redraws(text + lines.take(everything=True))
+    assert all(f"epoch {epoch} done\n" in shown for epoch in range(3))
+    assert "3/3" in shown and shown.count("\n") < 20

@@ -16,6 +16,7 @@ _HEAD_CHARACTERS = limits.CONSOLE_CHARACTERS - 2 * _TAIL_CHARACTERS
 _EVENT_CHARACTERS = 10_000
 # A progress bar is recorded this often, so that a week of it stays within the limit.
 _UNFINISHED_LINE_SECONDS = 30
+_UP_AND_DOWN = "\x1b[A\n"
 
 
 class ConsoleCap:
@@ -53,7 +54,7 @@ class Lines:
         fresh = "".join([self._written.popleft() for _ in range(len(self._written))])
         if not self._unfinished:
             self._since = time.monotonic()
-        *lines, self._unfinished = map(_last_drawn, (self._unfinished + fresh).split("\n"))
+        *lines, self._unfinished = _last_drawn_lines(self._unfinished + fresh)
         text = "".join(f"{line}\n" for line in lines)
         is_overdue = not lines and time.monotonic() - self._since > _UNFINISHED_LINE_SECONDS
         if everything or is_overdue or len(self._unfinished) > _EVENT_CHARACTERS:
@@ -102,6 +103,22 @@ class _Tee:
         self._pid = None
         if self._stream.write is self:  # if not, another tee stands in front, and calls this one
             self._stream.write = self._write
+
+
+def without_redraws(text: str) -> str:
+    r"""Each line as it was last drawn.
+
+    >>> without_redraws("\r0/2\n\r1/9\x1b[A\n\r9/9\x1b[A\r2/2\r\ndone\n")
+    '0/2\n2/2\ndone\n'
+    """
+    return "\n".join(line.strip("\r") for line in _last_drawn_lines(text))
+
+
+def _last_drawn_lines(text: str) -> list[str]:
+    """A nested bar goes down to its line and up again for each redraw, which makes no new line."""
+    while _UP_AND_DOWN in text:
+        text = text.replace(_UP_AND_DOWN, "")
+    return [_last_drawn(line) for line in text.split("\n")]
 
 
 def _last_drawn(line: str) -> str:
