@@ -1,4 +1,4 @@
-"""`trainprobe import`: runs from TensorBoard and MLflow."""
+"""`trainprobe import`: runs from TensorBoard, MLflow and W&B."""
 
 from typing import Annotated
 
@@ -12,18 +12,24 @@ def import_(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="SOURCE", help="A folder of event files; or MLflow's URL, mlruns or database."
+            metavar="SOURCE",
+            help="A folder of event files or of W&B's runs; or MLflow's URL, mlruns or database.",
         ),
     ],
     project: Annotated[
-        str | None, typer.Option(help="By default the folder's name, or each experiment's.")
+        str | None, typer.Option(help="For new runs. By default their own, or the folder's name.")
     ] = None,
     experiment: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this experiment of MLflow's.")
     ] = None,
-    files: Annotated[bool, typer.Option("--files", help="Bring MLflow's artifacts too.")] = False,
+    files: Annotated[
+        bool, typer.Option("--files", help="Bring artifacts and saved files too.")
+    ] = False,
+    deleted: Annotated[
+        bool, typer.Option("--deleted", help="Bring back runs that were deleted here.")
+    ] = False,
 ) -> None:
-    """Bring in runs from TensorBoard or MLflow. Run it again to add what is new."""
+    """Bring in runs from TensorBoard, MLflow or W&B. Run it again to add what is new."""
     from trainprobe.reporting.terminal import progress_bar
     from trainprobe.words import counted
     from trainprobe_cli import output
@@ -35,14 +41,23 @@ def import_(
 
     project = checked(Labels, {"project": project}).project
     with progress_bar(output.err, "Looking for runs") as show:
-        job = Import(transport=Transport(find_credentials()), project=project, on_progress=show)
-        import_runs(job, source, experiment or [], with_files=files)
+        job = Import(
+            transport=Transport(find_credentials()),
+            project=project,
+            with_files=files,
+            with_deleted=deleted,
+            on_progress=show,
+        )
+        import_runs(job, source, experiment or [])
     for what, count in (+job.left_out).most_common():
         output.say(f"Left out: {what} ({count:,})", "yellow")
     for note in job.notes:
         output.say(note, "yellow")
     for failure in job.failures:
         output.fail(failure)
-    added = counted(job.points, "point") + f" and {counted(job.files, 'file')}" * files
+    added = counted(job.points, "point")
+    if job.media:
+        added += f"{',' if files else ' and'} {counted(job.media, 'media item')}"
+    added += f" and {counted(job.files, 'file')}" * files
     print(f"Added {added} to {len(job.changed):,} of {counted(len(job.runs), 'run')}.")
     raise typer.Exit(bool(job.failures))

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from trainprobe.failure import Failure
 from trainprobe.reporting.wire import Text
+from trainprobe_common import limits
 from trainprobe_common.protocol import Time
 from trainprobe_common.schemas import Histogram, Labels, Metrics, Name, Request, Settings
 
@@ -21,6 +22,7 @@ class ImportBatch(Request):
     before: Bookmark = Field(description="It is refused unless the server has this bookmark.")
     after: Bookmark = Field(description="If the server has this one, the batch is a repeat.")
     labels: Labels = Field(description="Used only when the run is made.")
+    note: Text = Field("", max_length=limits.NOTE_CHARACTERS, description="Likewise.")
     params: Settings = {}
     environment: Settings = {}
     mlflow_tags: dict[Text, Text] = {}

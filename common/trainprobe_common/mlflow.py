@@ -1,13 +1,16 @@
 """What MLflow's words mean here, both for its client and for an import."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from trainprobe.failure import Failure
 
 #: The project that MLflow's runs are in when nobody has named one.
 DEFAULT_EXPERIMENT = "Default"
+#: The `claim_id` of an imported run's segment, and what those of MLflow's client begin with.
+IMPORTED_PART, CLIENTS_PART = "history", "mlflow:"
 ENDINGS: dict[str, Literal["succeeded", "failed", "cancelled"]] = {
     "FINISHED": "succeeded",
     "FAILED": "failed",
@@ -24,6 +27,18 @@ def typed(params: Mapping[str, str]) -> dict[str, Any]:
     {'lr': 1e-05, 'width': 64, 'amp': True, 'id': '007', 'clip': 'inf'}
     """
     return {key: _CONSTANTS.get(text, _number(text)) for key, text in params.items()}
+
+
+def runs_in_experiment(folder: Path) -> Iterator[Path]:
+    """In `mlruns`. A folder that has only `artifacts` belongs to a run in a database."""
+    for run in folder.glob("[0-9a-f]" * 32):
+        if any((run / name).exists() for name in ("meta.yaml", "metrics", "params", "tags")):
+            yield run
+
+
+def model_folder(name: str, model_id: str) -> str:
+    """Where a logged model lies among its run's files. A run may log several of one name."""
+    return f"models/{name}/{model_id}"
 
 
 def _number(text: str) -> float | str:

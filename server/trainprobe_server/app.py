@@ -33,7 +33,7 @@ from trainprobe_server.background.alerting import deliver_alerts
 from trainprobe_server.background.conductor import conduct_studies
 from trainprobe_server.background.sweeper import discard, sweep
 from trainprobe_server.guard import RequestGuard
-from trainprobe_server.mlflow import artifacts, tracking, unsupported
+from trainprobe_server.mlflow import artifacts, models, tracking, unsupported
 from trainprobe_server.observing import Observer
 from trainprobe_server.services import Services
 
@@ -75,6 +75,6 @@ def _routes() -> list[BaseRoute]:
     busiest = (work, runs, catalog, results, stream, table, curves, files, media)
     for module in (*busiest, bundles, workers, sessions, people, alerts, imports, studies):
         router.include_router(module.router, prefix="/api/v1")
-    for module in (artifacts, unsupported, operations, pages, assets):
+    for module in (artifacts, models, unsupported, operations, pages, assets):
         router.include_router(module.router)
     return router.routes

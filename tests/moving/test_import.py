@@ -3,8 +3,11 @@
 import math
 import os
 import shutil
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from unittest.mock import patch
 
 import pytest
@@ -14,6 +17,7 @@ from mlflow.entities import Metric
 from torch.utils.tensorboard import SummaryWriter
 from typer.testing import CliRunner
 
+from tests.support import need
 from tests.support.api import sqlite_only
 from tests.support.service import TOKEN
 from tests.support.tracking import series
@@ -68,11 +72,12 @@ def test_event_files_keep_their_steps_times_params_and_names(server, tmp_path):
         writer.add_scalar("x" * 300, math.nan)
         writer.add_histogram("weights", torch.ones(3))
         writer.add_text("config", "words")
+        writer.add_pr_curve("pr", torch.ones(3), torch.ones(3))
         writer.add_hparams({"lr": 0.01, "width": 64, "net": "small", "amp": True}, {"best": 2})
     SummaryWriter(tmp_path / "logs/never began").close()
     said = imported(tmp_path / "logs")
-    assert "Added 23 points to 2 of 2 runs." in said
-    for kind in ("histogram summary", "text summary", "folder with no scalars or hparams"):
+    assert "Added 23 points and 2 media items to 1 of 1 run." in said
+    for kind in ("pr_curves summary", "folder with no summaries"):
         assert f"Left out: {kind} (1)" in said
 
     run = by_name(server, project="logs")["mes essais/[1]"]
@@ -84,7 +89,7 @@ def test_event_files_keep_their_steps_times_params_and_names(server, tmp_path):
         "value": [step / 2 for step in range(20)],
     }
     assert series(server, run.id, "exact")["value"] == [0.1]
-    assert [child.values for child in server.client.list(parent=run.id).runs] == [{"best": 2}]
+    assert series(server, run.id, "best")["value"] == [2]
     with server.database.read() as session:
         assert session.query(Alert).count() == 0
 
@@ -109,10 +114,65 @@ def test_a_live_folder_is_followed_past_a_cut_off_record_a_move_and_a_resume(ser
     assert series(server, run.id)["value"] == [1] * 18 + [2] * 3
     assert run.ended_at.timestamp() == THEN + 1020
 
+    assert "Added 0 points to 0 of 1 run" in imported(moved, "--project", "another")
     server.client.delete(run.id)
-    assert "Left out: deleted run (1)" in imported(moved)
-    assert "Added 0 points" in imported(moved, "--project", moved.name)
-    assert "Added 23 points" in imported(moved, "--project", "again")
+    assert "deleted here, which --deleted brings back (1)" in imported(moved, "--project", "again")
+    assert "Added 23 points" in imported(moved, "--deleted")
+    assert "Added 0 points to 0 of 1 run" in imported(moved, "--deleted")
+
+
+@sqlite_only
+def test_a_run_that_was_imported_under_its_projects_id_is_found_and_gains_its_media(
+    server, tmp_path
+):
+    with SummaryWriter(tmp_path / "a") as writer:
+        writer.add_scalar("loss", 1)
+        writer.add_text("note", "words")
+    [file] = (tmp_path / "a").iterdir()
+    batch = {
+        "part": sending.digest(file.name),
+        "before": {},
+        "after": {"bytes": file.stat().st_size},
+    }
+    batch |= {"labels": {}, "began_at": THEN, "active_at": THEN, "state": "succeeded"}
+    run_id = sending.digest("mine", "a", file.name)
+    assert server.http.post(f"/imports/{run_id}", json=batch).is_success
+    assert "Added 0 points and 1 media item" in imported(tmp_path, "--project", "mine")
+    assert [run.id for run in server.client.list().runs] == [run_id]
+
+
+@sqlite_only
+def test_all_that_one_writer_logged_is_one_run(server, tmp_path):
+    with SummaryWriter(tmp_path / "exp") as writer:
+        for step in range(3):
+            writer.add_scalar("acc", step, step)
+            writer.add_scalars("a/loss", {"train": 1, "val/x": 2}, step)
+            writer.add_image("sample", torch.full((3, 2, 2), step / 2), step)
+            writer.add_histogram("weights", torch.tensor([1.0, 2, 2, 4]), step)
+        writer.add_audio("voice", torch.zeros(1, 8), 0)
+        writer.add_hparams({"lr": 0.1}, {"acc": 9}, run_name="final")
+    write(tmp_path / "exp/another", range(2))
+    with SummaryWriter(tmp_path / "sweep") as writer:
+        for width in (1, 2):
+            writer.add_hparams({"width": width}, {"acc": width}, run_name=f"w{width}")
+    imported(tmp_path)
+    assert imported(tmp_path) == "Added 0 points to 0 of 5 runs.\n"
+    runs = by_name(server)
+    run = runs["exp"]
+    values = {name: c["value"] for name, c in server.client.report(run.id).series.items()}
+    assert values == {
+        "acc": [0, 1, 2],
+        "a/loss/train": [1] * 3,
+        "a/loss/val/x": [2] * 3,
+        "hparams/acc": [9],
+    }
+    assert (run.params, runs["exp/another"].parent) == ({"lr": 0.1}, None)
+    assert runs["sweep/w2"].parent == runs["sweep"].id
+    media = server.http.get(f"/runs/{run.id}/media").json()
+    assert [each["step"] for each in media["files"]["sample"]] == [0, 1, 2]
+    assert media["files"]["voice"][0]["path"].endswith(".wav")
+    histogram = server.http.get(f"/runs/{run.id}/histograms", params={"key": "weights"}).json()[-1]
+    assert (sum(histogram["counts"]), histogram["edges"][0], histogram["edges"][-1]) == (4, 1, 4)
 
 
 @sqlite_only
@@ -170,6 +230,94 @@ def test_mlflows_stores_import_once(server, mlflow, tmp_path, monkeypatch, store
     with mlflow.start_run(run_id=inner):  # its script now reports here
         mlflow.log_metric("loss", 1, step=1)
     assert server.state(inner) == "succeeded"
+
+
+@sqlite_only
+@pytest.mark.parametrize("store", ["mlruns", pytest.param("mlflow.db", marks=pytest.mark.full)])
+def test_a_store_that_was_moved_brings_its_artifacts_and_models(server, tmp_path, store):
+    (before := tmp_path / "before").mkdir()
+    path = before / store
+    source = MlflowClient(f"sqlite:///{path}" if path.suffix else path.as_uri())
+    experiment = source.create_experiment("old", (before / "mlartifacts/7").as_uri())
+    run_id = source.create_run(experiment, run_name="run").info.run_id
+    source.log_metric(run_id, "loss", 1, step=5)
+    source.log_metric(run_id, "loss", 2, 10**13)
+    source.log_text(run_id, "hello", "note.txt")
+    model_id = source.create_logged_model(experiment, "net", run_id).model_id
+    source.log_model_artifact(model_id, __file__)
+    imported(before.rename(tmp_path / "after") / store, "--files", "--project", "p")
+    names = [file.path for file in server.client.files(run_id)]
+    assert names == [f"models/net/{model_id}/test_import.py", "note.txt"]
+    assert server.client.list(columns=["last.loss"]).runs[0].cells == {"last.loss": 1}
+
+
+@sqlite_only
+def test_damage_in_mlruns_costs_only_what_is_damaged(server, tmp_path):
+    source = MlflowClient((tmp_path / "mlruns").as_uri())
+    folders = {}
+    for name in ("through git", "cut line", "empty metric", "empty meta", "deleted"):
+        run_id = source.create_run("0", run_name=name).info.run_id
+        source.log_batch(run_id, [Metric("loss", 3 - n, 1000 * THEN, n) for n in range(3)])
+        source.log_metric(run_id, "val/acc", 1)
+        folders[name] = tmp_path / "mlruns/0" / run_id
+    source.delete_run(run_id)
+    for empty in ("params", "artifacts"):
+        (folders["through git"] / empty).rmdir()
+    with (folders["cut line"] / "metrics/loss").open("a") as file:
+        file.write("1700000000000 0.12")
+    (folders["empty metric"] / "metrics/val/acc").write_text("")
+    (folders["empty meta"] / "meta.yaml").write_text("")
+    said = " ".join(imported(tmp_path / "mlruns").split())
+    assert "cut line: `loss` has lines that are cut off" in said and "meta.yaml is damaged" in said
+    found = {name: series(server, run.id)["value"] for name, run in by_name(server).items()}
+    assert found == {name: [3, 2, 1] for name in folders if name != "deleted"}
+    with pytest.raises(ProbeError, match=r"name .*mlruns"):
+        imported(tmp_path)
+
+
+LOGS_TO_WANDB = """
+import numpy, wandb
+labels = {"project": "demo", "name": "one", "group": "g", "tags": ["a"], "notes": "why"}
+run = wandb.init(config={"net": {"width": 8}}, **labels)
+run.config.update({"api_key": "sk-not-a-real-one"})
+for step in range(10):
+    run.log({"loss": step, "val": {"acc": float("nan")}, "long": "x" * 10_000}, step=10 * step)
+image = wandb.Image(numpy.zeros((4, 4, 3), "uint8"), caption="black")
+table = wandb.Table(columns=["a"], data=[[1]])
+run.log({"image": image, "table": table, "bins": wandb.Histogram([1, 2, 3], num_bins=2)})
+run.summary["best"] = 0.5
+open("model.txt", "w").write("weights")
+run.save("model.txt")
+run.finish(3)
+"""
+
+
+@pytest.mark.full
+@sqlite_only
+def test_wandbs_offline_folders(server, tmp_path):
+    need(find_spec("wandb"), "needs wandb")
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", LOGS_TO_WANDB], cwd=tmp_path, env=os.environ | offline, check=True
+    )
+    [log] = tmp_path.glob("wandb/offline-*/*.wandb")
+    whole = log.read_bytes()
+    log.write_bytes(whole[: len(whole) // 2])
+    assert "is cut off" in " ".join(imported(tmp_path / "wandb").split())
+    assert by_name(server)["one"].state in ("running", "lost")
+    log.write_bytes(whole)
+    imported(tmp_path, "--files", "--project", "another")
+    assert "Added 0 points and 0 files to 0 of 1 run" in imported(log.parent, "--files")
+    [run] = server.client.list().runs
+    assert (run.project, run.group, run.tags, run.note) == ("demo", "g", ["a"], "why")
+    assert (run.state, run.params) == ("failed", {"net": {"width": 8}, "api_key": "[masked]"})
+    assert series(server, run.id)["step"] == list(range(0, 100, 10))
+    assert series(server, run.id, "best")["value"] == [0.5]
+    assert len(series(server, run.id, "val.acc")["value"]) == 10
+    media = server.http.get(f"/runs/{run.id}/media").json()
+    assert (media["files"]["image"][0]["caption"], media["histograms"]) == ("black", {"bins": 1})
+    assert media["files"]["table"][0]["step"] == 90
+    assert server.client.download(run.id, "model.txt", tmp_path / "back").read_text() == "weights"
 
 
 @sqlite_only

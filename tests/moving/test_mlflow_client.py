@@ -19,7 +19,7 @@ from tests.support.tracking import series
 from trainprobe_common import limits
 from trainprobe_common.mlflow import typed
 from trainprobe_server.errors import Refusal
-from trainprobe_server.mlflow import artifacts, searching, tracking
+from trainprobe_server.mlflow import artifacts, models, searching, tracking
 from trainprobe_server.store.models import Attempt, Run
 
 
@@ -210,6 +210,38 @@ def test_files_of_any_size_go_up_and_come_back(server, mlflow, tmp_path):
     assert outside.json()["error_code"] == "INVALID_PARAMETER_VALUE"
 
 
+class _Flavor:
+    @staticmethod
+    def save_model(path, mlflow_model, weights):
+        Path(path).mkdir()
+        Path(path, "weights").write_text(weights)
+        mlflow_model.save(str(Path(path, "MLmodel")))
+
+
+def test_models_and_datasets_are_kept_with_their_run(server, mlflow, tmp_path):
+    from mlflow.data.http_dataset_source import HTTPDatasetSource
+    from mlflow.data.meta_dataset import MetaDataset
+    from mlflow.models import Model
+
+    def weights(uri):
+        return Path(mlflow.artifacts.download_artifacts(uri), "weights").read_text()
+
+    with mlflow.start_run() as run:
+        run_id = run.info.run_id
+        mlflow.log_metric("loss", 1, step=7)
+        mlflow.log_metric("loss", 2)
+        mlflow.log_input(MetaDataset(HTTPDatasetSource("http://data.invalid"), "digits", "abc"))
+        mlflow.log_text("hello", "notes/a.txt")
+        first, _ = (Model.log(None, _Flavor, name="net", weights=each) for each in ("old", "new"))
+    assert (weights(first.model_uri), weights(f"runs:/{run_id}/net")) == ("old", "new")
+    assert [e.path for e in mlflow.artifacts.list_artifacts(f"runs:/{run_id}/notes")] == [
+        "notes/a.txt"
+    ]
+    data = mlflow.get_run(run_id).data
+    assert (data.metrics, data.tags["mlflow.dataset.digits"]) == ({"loss": 1}, "abc")
+    assert len(mlflow.MlflowClient().get_metric_history(run_id, "loss")) == 2
+
+
 @sqlite_only
 def test_what_cannot_be_done_is_said_in_mlflows_format(server, mlflow):
     client, run_id = mlflow.MlflowClient(), mlflow.start_run().info.run_id
@@ -234,8 +266,13 @@ def test_each_route_admits_the_same_roles_as_the_rest_of_the_api(server):
     run_id = post(server, "runs/create").json()["run"]["info"]["run_id"]
     tokens = {role: server.add_user(f"a {role}", role) for role in ("viewer", "member", "worker")}
     fields = {"run_id": run_id, "key": "a", "value": "1", "timestamp": 1, "name": "new"}
-    for route in (*tracking.router.routes, *artifacts.router.routes):
-        [verb], path = route.methods, route.path_format.format(run_id=run_id, path="a")
+    fields["source_run_id"] = run_id
+    model_id = post(server, "logged-models", **fields).json()["model"]["info"]["model_id"]
+    for route in (*tracking.router.routes, *artifacts.router.routes, *models.router.routes):
+        [verb], path = (
+            route.methods,
+            route.path_format.format(run_id=run_id, path="a", model_id=model_id),
+        )
         reads = verb == "GET" or path.endswith("/search")
         allowed = {"viewer", "member"} if reads else {"member"} if "/create" in path else set()
         for role in (*tokens, "nobody"):

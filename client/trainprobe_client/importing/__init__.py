@@ -1,1 +1,1 @@
-"""Bringing in the runs of other trackers, read by those trackers' own libraries."""
+"""Bringing in the runs of other trackers."""

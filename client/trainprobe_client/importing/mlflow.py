@@ -1,11 +1,10 @@
-"""An MLflow server or store, through MLflow's own client."""
+"""An MLflow server or database, through MLflow's own client; or an `mlruns` folder."""
 
 import math
-import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,48 +17,106 @@ from trainprobe.redaction import redact_text
 from trainprobe.reporting.events import Rows
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.metrics import metric_name
-from trainprobe_client.files.downloading import latest_files
-from trainprobe_client.files.uploading import Uploader
-from trainprobe_client.importing.sending import Import, PartWriter, digest
+from trainprobe_client.importing import mlruns
+from trainprobe_client.importing.mlflow_runs import Artifacts, MlflowRun, Point
+from trainprobe_client.importing.sending import Import, PartWriter, SourceFile, digest
 from trainprobe_client.transport import run_path
 from trainprobe_common import mlflow
 from trainprobe_common.errors import ClientError, Refused
 from trainprobe_common.schemas import Labels, as_name
-from trainprobe_common.stored_files import FileChanges, NewFile, check_name
 
-_PART = "history"
 _NAME, _PARENT = "mlflow.runName", "mlflow.parentRunId"
 _RUNS_AT_A_TIME = 200
 
 
-def import_store(
-    job: Import, uri: str, source_name: str, experiments: list[str], *, with_files: bool
-) -> None:
-    """`experiments` are names. With none, all are taken."""
+def import_store(job: Import, uri: str, source: Path | str, experiments: list[str]) -> None:
+    """`source` is what the user named. `experiments` are names: with none, all are taken."""
+    shown, is_local = redact_text(str(source)), isinstance(source, Path)
+    missing = partial(job.left_out.update, ["artifact folder that is empty or not here"])
+    artifacts = Artifacts(uri, Path(source).parent if is_local else None, missing)
     try:
-        source = MlflowClient(uri)
-        found = {each.name: each for each in _pages(source.search_experiments)}
-        if unknown := [name for name in experiments if name not in found]:
-            hint = suggest(unknown[0], found)
+        found: list[Any]
+        if is_local and Path(source).is_dir():
+            found = mlruns.experiments_in(Path(source), job, artifacts)
+        else:
+            client = MlflowClient(uri)
+            found = [
+                _Experiment(client, each, artifacts) for each in _pages(client.search_experiments)
+            ]
+        names = [each.name for each in found]
+        if unknown := [name for name in experiments if name not in names]:
+            hint = suggest(unknown[0], names)
             raise OptionError(f"MLflow has no experiment `{unknown[0]}`. {hint}")
-        chosen = [found[name] for name in dict.fromkeys(experiments or found)]
+        chosen = [each for each in found if each.name in (experiments or names)]
         for number, experiment in enumerate(chosen):
-            search = partial(source.search_runs, [experiment.experiment_id])
-            for count, run in enumerate(_pages(partial(search, max_results=_RUNS_AT_A_TIME))):
-                name = f"{experiment.name}/{run.info.run_name or run.info.run_id}"
+            for count, (name, read) in enumerate(experiment.runs()):
+                title = f"{experiment.name}/{name}"
                 # Nothing says how many runs there are, so the bar only nears the experiment's end.
-                job.show((number + count / (count + _RUNS_AT_A_TIME)) / len(chosen), name)
-                with job.one_run(name, MlflowException):
-                    _import_run(job, source, run, experiment.name, source_name)
-                    if with_files:
-                        _import_files(job, source, run.info.run_id)
+                job.show((number + count / (count + _RUNS_AT_A_TIME)) / len(chosen), title)
+                with job.one_run(title, MlflowException):
+                    if run := read():
+                        _import_run(job, run, experiment.name, shown)
+                        if job.with_files:
+                            job.add_files(_id_here(job, run.id), run.files())
     except MlflowException as error:
         raise ClientError(
-            redact_text(f"MLflow cannot read {source_name}: {error.message.rstrip('.')}. ")
+            redact_text(f"MLflow cannot read {shown}: {error.message.rstrip('.')}. ")
             + "Check the address, and for a server MLFLOW_TRACKING_TOKEN."
         ) from None
-    if not with_files:
+    if not job.with_files:
         job.notes.append("Artifacts were not asked for. --files brings them.")
+
+
+class _Experiment:
+    """Of a server or a database."""
+
+    def __init__(self, client: Any, about: Any, artifacts: Artifacts) -> None:
+        self._client, self._ids, self._artifacts = client, [about.experiment_id], artifacts
+        self.name: str = about.name
+
+    def runs(self) -> Iterator[tuple[str, Callable[[], MlflowRun]]]:
+        for run in _pages(
+            partial(self._client.search_runs, self._ids, max_results=_RUNS_AT_A_TIME)
+        ):
+            yield run.info.run_name or run.info.run_id, partial(self._read, run)
+
+    def _read(self, run: Any) -> MlflowRun:
+        info, data = run.info, run.data
+        return MlflowRun(
+            id=info.run_id,
+            name=info.run_name or data.tags.get(_NAME, ""),
+            status=info.status,
+            start_time=info.start_time,
+            end_time=info.end_time,
+            params=data.params,
+            tags=data.tags,
+            metrics=data.metrics,
+            history=partial(self._history, info.run_id),
+            files=partial(self._files, info),
+            datasets=len(getattr(run.inputs, "dataset_inputs", ())),
+        )
+
+    def _history(self, run_id: str, key: str) -> Iterator[Point]:
+        for point in self._client.get_metric_history(run_id, key):
+            yield point.step, point.timestamp, point.value
+
+    def _files(self, info: Any) -> Iterator[SourceFile]:
+        yield from self._artifacts.at(info.artifact_uri)
+        for model in self._models[info.run_id]:
+            prefix = mlflow.model_folder(model.name, model.model_id) + "/"
+            yield from self._artifacts.at(model.artifact_location, prefix)
+
+    @cached_property
+    def _models(self) -> defaultdict[str, list[Any]]:
+        """By the run that logged them."""
+        found = defaultdict(list)
+        try:
+            for model in _pages(partial(self._client.search_logged_models, self._ids)):
+                found[model.source_run_id].append(model)
+        except MlflowException as error:
+            if error.error_code != "ENDPOINT_NOT_FOUND":  # before MLflow 3, they are artifacts
+                raise
+        return found
 
 
 def _pages(search: Callable[..., Any]) -> Iterator[Any]:
@@ -71,48 +128,51 @@ def _pages(search: Callable[..., Any]) -> Iterator[Any]:
 
 def _id_here(job: Import, run_id: str) -> str:
     """Its own if it can be, so that a script that resumes it by id goes on working."""
-    is_kept = job.project is None and run_id.isascii() and run_id.isalnum()
-    return run_id if is_kept and 6 <= len(run_id) <= 40 else digest(job.project, run_id)
+    is_kept = run_id.isascii() and run_id.isalnum() and 6 <= len(run_id) <= 40
+    own = run_id if is_kept else digest(None, run_id)
+    return job.id_here(own, in_project=job.project and digest(job.project, run_id))
 
 
-def _import_run(job: Import, source: Any, run: Any, experiment: str, source_name: str) -> None:
+def _import_run(job: Import, run: MlflowRun, experiment: str, source_name: str) -> None:
     """Its bookmark has the number of points so far and, once they are all there, what it was."""
-    info, data, run_id = run.info, run.data, _id_here(job, run.info.run_id)
-    bookmark = job.bookmarks(run_id).get(_PART, {})
-    summary = (sorted(each.items()) for each in (data.params, data.tags, data.metrics))
-    version = digest(info.status, info.end_time, *summary)
-    state = mlflow.ENDINGS.get(info.status, "running")
+    run_id = _id_here(job, run.id)
+    bookmark = job.bookmarks(run_id).get(mlflow.IMPORTED_PART, {})
+    summary = (sorted(each.items()) for each in (run.params, run.tags, run.metrics))
+    version = digest(run.status, run.end_time, *summary)
+    state = mlflow.ENDINGS.get(run.status, "running")
     if bookmark.get("version") == version and state != "running":
         return
     project = None if experiment == mlflow.DEFAULT_EXPERIMENT else as_name(experiment) or None
-    parent = data.tags.get(_PARENT)
+    parent = run.tags.get(_PARENT)
     labels = Labels(
-        name=as_name(info.run_name or data.tags.get(_NAME, "")) or None,
+        name=as_name(run.name) or None,
         project=job.project or project,
         parent=_id_here(job, parent) if parent else None,
     )
-    writer, count = PartWriter(job, run_id, _PART, bookmark), bookmark.get("points", 0)
-    active = began = (info.start_time or 0) / 1000
-    ended = 0 if state == "running" else (info.end_time or 0) / 1000
+    writer, count = (
+        PartWriter(job, run_id, mlflow.IMPORTED_PART, bookmark),
+        bookmark.get("points", 0),
+    )
+    active = began = (run.start_time or 0) / 1000
+    ended = 0 if state == "running" else (run.end_time or 0) / 1000
 
     def send(**more: object) -> None:
         writer.send(
             {"points": count, **more},
             labels=labels,
-            params=as_settings(mlflow.typed(data.params)),
+            params=as_settings(mlflow.typed(run.params)),
             environment={"imported from": source_name},
-            mlflow_tags={k: v for k, v in data.tags.items() if k not in (_NAME, _PARENT)},
+            mlflow_tags={k: v for k, v in run.tags.items() if k not in (_NAME, _PARENT)},
             began_at=began,
             active_at=min(ended or active, time.time()),
             state=state,
             failure=mlflow.FAILURE if state == "failed" else None,
         )
 
-    for key in sorted(data.metrics):
+    for key in sorted(run.metrics):
         here = _points_here(job, run_id, key) if bookmark else Counter()
-        for point in source.get_metric_history(info.run_id, key):
-            step, at, value = point.step, point.timestamp / 1000, point.value
-            active = max(active, at)
+        for step, milliseconds, value in _once_each(run.history(key)):
+            active = max(active, at := milliseconds / 1000)
             if here and here[same := _comparable(step, at, value)]:
                 here[same] -= 1
                 continue
@@ -122,9 +182,7 @@ def _import_run(job: Import, source: Any, run: Any, experiment: str, source_name
                 send()
     if bookmark != {"points": count, "version": version}:
         send(version=version)
-        inputs, outputs = getattr(run, "inputs", None), getattr(run, "outputs", None)
-        job.left_out["dataset"] += len(getattr(inputs, "dataset_inputs", ()))
-        job.left_out["logged model"] += len(getattr(outputs, "model_outputs", ()))
+        job.left_out["dataset"] += run.datasets
 
 
 def _points_here(job: Import, run_id: str, key: str) -> Counter[tuple[float, float, float | None]]:
@@ -144,27 +202,6 @@ def _comparable(step: float, at: float, value: float) -> tuple[float, float, flo
     return float(step), at, None if math.isnan(value) else value
 
 
-def _import_files(job: Import, source: Any, source_id: str) -> None:
-    """One at a time, through a temporary folder. One of the same name and size is not new."""
-    run_id = _id_here(job, source_id)
-    here = {file.path: file.size for file in latest_files(job.transport, run_id)}
-    uploader = Uploader(job.transport, run_id)
-    for artifact in _artifacts(source, source_id, None):
-        if artifact.path in here and artifact.file_size in (None, here[artifact.path]):
-            continue
-        try:
-            check_name(artifact.path)
-        except ValueError:
-            job.left_out["file with an unusable name"] += 1
-            continue
-        with tempfile.TemporaryDirectory() as folder:
-            fetched = Path(source.download_artifacts(source_id, artifact.path, folder))
-            file = NewFile(path=artifact.path, pieces=uploader.send(fetched))
-        uploader.commit(FileChanges(add=[file]))
-        job.files += 1
-        job.changed.add(run_id)
-
-
-def _artifacts(source: Any, run_id: str, folder: str | None) -> Iterator[Any]:
-    for entry in source.list_artifacts(run_id, folder):
-        yield from _artifacts(source, run_id, entry.path) if entry.is_dir else [entry]
+def _once_each(points: Iterable[Point]) -> Iterable[Point]:
+    """`log_model` writes a step's points again. MLflow's databases keep one, its folders two."""
+    return dict.fromkeys(points)

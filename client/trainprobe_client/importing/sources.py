@@ -10,49 +10,66 @@ from pathlib import Path
 from trainprobe import OptionError
 from trainprobe.redaction import redact_text
 from trainprobe_client.importing.sending import Import
+from trainprobe_common.mlflow import runs_in_experiment
 
 _MLFLOW_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    # Or it warns that it upgrades the database in place, which is only a copy.
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
     # By default it takes minutes to say that an address is wrong.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }
 
 
-def import_runs(job: Import, source: str, experiments: list[str], *, with_files: bool) -> None:
-    with _mlflow_uri(source) as uri:
-        if uri:
-            os.environ.update(_MLFLOW_SETTINGS | dict(os.environ))
-            with _needing("mlflow"):
-                from trainprobe_client.importing.mlflow import import_store
-            shown = redact_text(source) if "://" in source else str(_as_path(source))
-            return import_store(job, uri, shown, experiments, with_files=with_files)
-    if experiments or with_files:
-        raise OptionError(
-            f"--experiment and --files are for MLflow, and {source} is not its store."
-        )
-    with _needing("tensorboard"):
-        from trainprobe_client.importing.tensorboard import import_folder
-    return import_folder(job, _as_path(source))
-
-
-@contextmanager
-def _mlflow_uri(source: str) -> Iterator[str | None]:
-    """`None` for any other folder.
-
-    MLflow makes a store where it finds none, and upgrades an older database when it opens it. So
-    it is only ever given a copy of one.
-    """
+def import_runs(job: Import, source: str, experiments: list[str]) -> None:
     if source.startswith(("http://", "https://")):
-        yield source
-    elif (path := _as_path(source)).is_dir():
-        yield path.as_uri() if any(map(_is_experiment, path.glob("*/meta.yaml"))) else None
-    else:
+        return _import_mlflow(job, source, source, experiments)
+    if not (path := _as_path(source)).is_dir():
+        # MLflow upgrades an older database when it opens it, so it is given a copy.
         with tempfile.TemporaryDirectory() as folder:
             _copy_database(path, copy := Path(folder, "mlflow.db"))
-            yield f"sqlite:///{copy}"
+            return _import_mlflow(job, f"sqlite:///{copy}", path, experiments)
+    kind = _kind_of(path)
+    if kind == "mlflow":
+        return _import_mlflow(job, path.as_uri(), path, experiments)
+    if experiments:
+        raise OptionError(f"--experiment is for MLflow, and {source} is not its store.")
+    if kind == "wandb":
+        os.environ["WANDB_ERROR_REPORTING"] = "false"
+        with _needing("wandb"):
+            from trainprobe_client.importing.wandb import import_logs
+        return import_logs(job, path)
+    if job.with_files:
+        raise OptionError(f"--files is for MLflow and W&B, and {source} holds no run of theirs.")
+    with _needing("tensorboard"):
+        from trainprobe_client.importing.tensorboard import import_folder
+    return import_folder(job, path)
+
+
+def _kind_of(folder: Path) -> str:
+    """Where a project has logged to two trackers, a folder above both stands for TensorBoard."""
+    experiments = [folder, *folder.glob("[!.]*")]
+    if any(any(runs_in_experiment(each)) for each in experiments):
+        return "mlflow"
+    if any(folder.glob("run-*.wandb")) or any(folder.glob("*/run-*.wandb")):
+        return "wandb"
+    if any(folder.rglob("*tfevents*")):
+        return "tensorboard"
+    if any(folder.rglob("run-*.wandb")):
+        return "wandb"
+    stores = (folder / "mlflow.db", folder / "mlruns", folder.parent / "mlflow.db")
+    store = next(filter(Path.exists, stores), None)
+    if store and (store.parent == folder or folder.name in ("mlruns", "mlartifacts")):
+        raise OptionError(f"{folder} holds no runs itself. For MLflow's, name {store}.")
+    return "tensorboard"  # it follows links, and says so if it finds nothing
+
+
+def _import_mlflow(job: Import, uri: str, source: Path | str, experiments: list[str]) -> None:
+    os.environ.update(_MLFLOW_SETTINGS | dict(os.environ))
+    with _needing("mlflow"):
+        from trainprobe_client.importing.mlflow import import_store
+    import_store(job, uri, source, experiments)
 
 
 def _as_path(source: str) -> Path:
@@ -78,11 +95,6 @@ def _copy_database(path: Path, copy: Path) -> None:
             f"{path} cannot be read as MLflow's database: {error}. "
             "For an event file, name its folder."
         ) from None
-
-
-def _is_experiment(description: Path) -> bool:
-    text = description.read_bytes()
-    return b"artifact_location:" in text and b"experiment_id:" in text
 
 
 @contextmanager

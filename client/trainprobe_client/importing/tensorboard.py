@@ -1,14 +1,15 @@
 """A folder of event files. As in TensorBoard, each folder that holds some is a run."""
 
+import itertools
 import logging
 import math
 import os
-import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
@@ -23,51 +24,65 @@ from trainprobe.reporting.wire import storable
 from trainprobe.words import size
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.importing.sending import Import, PartWriter, digest
+from trainprobe_client.importing.tensorboard_media import media_of
 from trainprobe_common.schemas import Labels, as_name
 
 # Each record is framed by its length and two checksums.
 _FRAME_BYTES = 16
 _PROGRESS_RECORDS = 2000
 _LATEST_TIME = 1e11
-# torch's `add_hparams` writes to a subfolder, which it names for the time.
-_HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")
-_KINDS = {"histo": "histogram", "histograms": "histogram", "images": "image", "audio": "sound"}
+_VALUES_LOOKED_AT = 100
+_HPARAMS_TAGS = [f"_hparams_/{n}" for n in ("experiment", "session_start_info", "session_end_info")]
+
+
+class _File(NamedTuple):
+    path: Path
+    #: What tells it from the run's other files.
+    part: str
+    #: From a tag to its name in the run.
+    rename: Callable[[str], str] = str
 
 
 @dataclass(kw_only=True)
 class _Folder:
     path: Path
-    files: list[Path]
+    files: list[_File]
     name: str
-    run_id: str = ""
-    parent: str | None = None
-    #: Event files in a subfolder that hold this run's params.
-    param_files: list[Path] = field(default_factory=list)
+    #: The same with no project, and with the one that was asked for.
+    ids: tuple[str, str] = ("", "")
+    parent: "_Folder | None" = None
+    has_children: bool = False
+
+    def id_here(self, job: Import) -> str:
+        own, in_project = self.ids
+        return job.id_here(own, in_project=in_project if in_project != own else None)
 
 
 def import_folder(job: Import, root: Path) -> None:
     logging.getLogger("tensorboard").setLevel(logging.ERROR)
-    root = root.resolve()
     folders = list(_find(root, job))
     if not folders:
         raise OptionError(
-            f"{root} holds no TensorBoard event files (*tfevents*), and is no MLflow store. "
-            "Name the folder that you give TensorBoard, or MLflow's mlruns, database or URL."
+            f"{root} holds no TensorBoard event files (*tfevents*), and no runs of MLflow or W&B. "
+            "Name the folder that you give TensorBoard, `wandb`, `mlruns`, mlflow.db or a URL."
         )
     default = as_name(root.name) or None
     project = job.project or default
     _identify(folders, None if project == default else project)
+    folders = _gather(folders)
     for number, folder in enumerate(folders):
         with job.one_run(folder.name):
-            bookmarks = job.bookmarks(folder.run_id)
-            labels = Labels(name=folder.name, project=project, parent=folder.parent)
-            files = [*folder.files, *folder.param_files]
-            for index, file in enumerate(files):
+            run_id = folder.id_here(job)
+            bookmarks = job.bookmarks(run_id)
+            parent = folder.parent.id_here(job) if folder.parent else None
+            labels = Labels(name=folder.name, project=project, parent=parent)
+            for index, file in enumerate(folder.files):
                 for share in _import_file(job, folder, file, labels, bookmarks):
-                    job.show((number + (index + share) / len(files)) / len(folders), folder.name)
-            if not bookmarks and folder.run_id not in job.changed:
-                job.runs.remove(folder.run_id)
-                job.left_out["folder with no scalars or hparams"] += 1
+                    done = number + (index + share) / len(folder.files)
+                    job.show(done / len(folders), folder.name)
+            if not bookmarks and run_id not in job.changed:
+                job.runs.remove(run_id)
+                job.left_out["folder with no summaries"] += 1
 
 
 def _find(root: Path, job: Import) -> Iterator[_Folder]:
@@ -84,7 +99,7 @@ def _find(root: Path, job: Import) -> Iterator[_Folder]:
         subfolders[:] = unseen
         # macOS leaves a `._` file beside each file that it copies.
         own = (name for name in sorted(names) if not name.startswith("._"))
-        if files := [path / name for name in own if IsSummaryEventsFile(name)]:
+        if files := [_File(path / name, name) for name in own if IsSummaryEventsFile(name)]:
             name = root.name if path == root else path.relative_to(root).as_posix()
             yield _Folder(path=path, files=files, name=_shortened(name))
 
@@ -101,34 +116,91 @@ def _identify(folders: list[_Folder], project: str | None) -> None:
     """
     seen: Counter[str] = Counter()
     for folder in folders:
-        identity = digest(project, folder.path.name, folder.files[0].name)
-        folder.run_id = digest(identity, folder.name) if seen[identity] else identity
-        seen[identity] += 1
-    by_path = {folder.path: folder for folder in folders}
-    timed = [folder for folder in folders if _HPARAMS_FOLDER.fullmatch(folder.path.name)]
-    siblings = Counter(folder.path.parent for folder in timed)
-    for folder in timed:
-        if outer := by_path.get(folder.path.parent):
-            folder.parent = outer.run_id
-            outer.param_files = folder.files if siblings[outer.path] == 1 else []
+        ids = [digest(each, folder.path.name, folder.files[0].part) for each in (None, project)]
+        own, in_project = (digest(each, folder.name) if seen[ids[0]] else each for each in ids)
+        folder.ids = own, in_project
+        seen[ids[0]] += 1
+
+
+def _gather(folders: list[_Folder]) -> list[_Folder]:
+    """`add_scalars` and `add_hparams` write subfolders, which belong to the writer's run."""
+    by_path, runs = {folder.path: folder for folder in folders}, []
+    with_hparams = defaultdict[Path, list[_Folder]](list)
+    for folder in folders:
+        outers = [by_path[path] for path in folder.path.parents if path in by_path]
+        first = _first_values(folder.files[0].path) if outers else []
+        tags = {value.tag for value in first}
+        for outer in outers:
+            place = folder.path.relative_to(outer.path).as_posix()
+            if len(tags) == 1 and (curve := _curve_name(first[0].tag, place)):
+                rename = partial(_only, first[0].tag, curve)
+                outer.files += [_File(f.path, f"{place}/{f.part}", rename) for f in folder.files]
+                break
+        else:
+            # That call's folder has its three records first, and then one point for each metric.
+            is_hparams = [value.tag for value in first[:3]] == _HPARAMS_TAGS
+            if is_hparams and len(tags) == len(first):
+                with_hparams[outers[0].path].append(folder)
+            else:
+                runs.append(folder)
+    for path, inner in with_hparams.items():
+        outer = by_path[path]
+        if len(inner) == 1:
+            taken = cache(partial(_tags_in, [file.path for file in outer.files]))
+            outer.files += [f._replace(rename=partial(_apart, taken)) for f in inner[0].files]
+        else:
+            outer.has_children = True
+            runs += [replace(folder, parent=outer) for folder in inner]
+    return runs
+
+
+def _curve_name(tag: str, place: str) -> str | None:
+    """Of `add_scalars`, by the folder that torch or tensorboardX gave it.
+
+    >>> _curve_name("a/loss", "a_loss_val"), _curve_name("loss", "loss/val"), _curve_name("a", "b")
+    ('a/loss/val', 'loss/val', None)
+    """
+    is_its_folder = place.startswith((tag.replace("/", "_") + "_", f"{tag}/"))
+    return f"{tag}/{place[len(tag) + 1 :]}" if is_its_folder else None
+
+
+def _only(tag: str, name: str, found: str) -> str:
+    return name if found == tag else f"{name}/{found}"
+
+
+def _apart(taken: Callable[[], set[str]], tag: str) -> str:
+    """A final score must not become a point of the curve that has its name."""
+    return f"hparams/{tag}" if tag in taken() else tag
+
+
+def _first_values(file: Path) -> list[Any]:
+    try:
+        values = (value for event, _ in _events(file) for value in event.summary.value)
+        return list(itertools.islice(values, _VALUES_LOOKED_AT))
+    except OSError:  # it is reported when it is imported
+        return []
+
+
+def _tags_in(files: list[Path]) -> set[str]:
+    return {v.tag for file in files for event, _ in _events(file) for v in event.summary.value}
 
 
 def _import_file(
-    job: Import, folder: _Folder, file: Path, labels: Labels, bookmarks: dict[str, dict[str, Any]]
+    job: Import, folder: _Folder, file: _File, labels: Labels, bookmarks: dict[str, dict[str, Any]]
 ) -> Iterator[float]:
-    """Yields the share that has been read. A bookmark is a number of bytes."""
-    part, length = digest(file.name), file.stat().st_size
+    """Yields the share that has been read. A bookmark has the bytes of points, and of media."""
+    part, length = digest(file.part), file.path.stat().st_size
     bookmark = bookmarks.get(part, {})
-    known = bookmark.get("bytes", 0)
-    if length <= known:
+    known, known_media = bookmark.get("bytes", 0), bookmark.get("media", 0)
+    if length <= known_media:
         return
-    writer = PartWriter(job, folder.run_id, part, bookmark)
-    summaries = _Summaries(job, writer, only_params=file in folder.param_files)
+    writer = PartWriter(job, folder.id_here(job), part, bookmark)
+    summaries = _Summaries(job, writer, file.rename)
 
     def send() -> None:
         began, ended = summaries.span
         writer.send(
-            {"bytes": read},
+            {"bytes": max(read, known), "media": read},
             labels=labels,
             params=as_settings(summaries.params),
             environment={"imported from": storable(str(folder.path))},
@@ -139,17 +211,17 @@ def _import_file(
         )
 
     read = 0
-    for count, (event, read) in enumerate(_events(file)):
-        summaries.take(event, is_new=read > known)
+    for count, (event, read) in enumerate(_events(file.path)):
+        summaries.take(event, is_new=read > known, has_new_media=read > known_media)
         if writer.is_full:
             send()
         if not count % _PROGRESS_RECORDS:
             yield read / length
-    if read > known and summaries.has_content:
+    if read > known_media and (summaries.has_content or folder.has_children):
         send()
     if read < length:
         job.notes.append(
-            f"{folder.name}: the last {size(length - read)} of {file.name} cannot be read. "
+            f"{folder.name}: the last {size(length - read)} of {file.path.name} cannot be read. "
             "A record there is cut off or damaged, or is still being written."
         )
 
@@ -167,12 +239,12 @@ def _events(file: Path) -> Iterator[tuple[Any, int]]:
 
 
 class _Summaries:
-    """Sorts one file's values into points, params, and what is left out."""
+    """Sorts one file's values into points, media, params, and what is left out."""
 
-    def __init__(self, job: Import, writer: PartWriter, *, only_params: bool) -> None:
+    def __init__(self, job: Import, writer: PartWriter, rename: Callable[[str], str]) -> None:
         self.params: dict[str, Any] = {}
         self.purge_step: int | None = None
-        self._job, self._writer, self._only_params = job, writer, only_params
+        self._job, self._writer, self._rename = job, writer, rename
         # Only a tag's first value need say which kind it is.
         self._plugins: dict[str, str] = {}
         self._first, self._last, self._noted_at = math.inf, -math.inf, 0.0
@@ -186,32 +258,34 @@ class _Summaries:
         """The times of its first and last points."""
         return (self._first, self._last) if self._first <= self._last else (self._noted_at,) * 2
 
-    def take(self, event: Any, *, is_new: bool) -> None:
-        at = event.wall_time
-        is_start = event.session_log.status == SessionLog.START and self._first > self._last
-        if is_start and 0 <= at <= _LATEST_TIME and not self._only_params:
-            self.purge_step, self._noted_at = event.step, at
+    def take(self, event: Any, *, is_new: bool, has_new_media: bool) -> None:
+        if not 0 <= (at := event.wall_time) <= _LATEST_TIME:
+            self._job.left_out["value with an impossible time"] += is_new * len(event.summary.value)
+            return
+        self._noted_at = at
+        if event.session_log.status == SessionLog.START and self._first > self._last:
+            self.purge_step = event.step
         for value in event.summary.value:
             kind = value.WhichOneof("value") or "empty"
             if kind != "simple_value":
                 if plugin := value.metadata.plugin_data.plugin_name:
                     self._plugins[value.tag] = plugin
                 kind = self._plugins.get(value.tag, kind)
-            if not 0 <= at <= _LATEST_TIME:
-                self._job.left_out["value with an impossible time"] += is_new
-            elif kind == "hparams":
+            if kind == "hparams":
                 self.params |= _hparams(value.metadata.plugin_data.content)
-                self._noted_at = at
-            elif self._only_params:
                 continue
-            elif (number := _scalar(kind, value)) is None:
-                self._job.left_out[f"{_KINDS.get(kind, kind)} summary"] += is_new
+            if (number := _scalar(kind, value)) is None:
+                if not (media := media_of(kind, value)):
+                    self._job.left_out[f"{kind} summary"] += has_new_media
+                    continue
+                key = self._rename(value.tag.removesuffix("/text_summary"))
+                for place, each in enumerate(media if has_new_media else ()):
+                    self._writer.add_media(key, event.step, each, place)
+            elif is_new:
+                self._writer.add(self._rename(value.tag), event.step, at, number)
             else:
-                self._first, self._last = min(at, self._first), max(at, self._last)
-                if is_new:
-                    self._writer.add(value.tag, event.step, at, number)
-                else:
-                    self._writer.admits(value.tag)
+                self._writer.admits(self._rename(value.tag))
+            self._first, self._last = min(at, self._first), max(at, self._last)
 
 
 def _scalar(kind: str, value: Any) -> float | None:

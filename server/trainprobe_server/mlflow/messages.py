@@ -1,6 +1,6 @@
 """What MLflow's client sends. Times are in milliseconds, and fields not named here are ignored."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import AliasChoices, BaseModel, Field, StringConstraints
 from typing_extensions import TypedDict
@@ -30,6 +30,7 @@ class Point(TypedDict):
     value: float
     timestamp: Milliseconds
     step: Annotated[Step, Field(default=0)]
+    model_id: NotRequired[str]
 
 
 class Pair(BaseModel):
@@ -56,6 +57,24 @@ class LogMetric(OfRun):
 
 class LogPair(OfRun, Pair):
     pass
+
+
+class Dataset(BaseModel):
+    name: Text = ""
+    digest: Text = ""
+
+
+class DatasetInput(BaseModel):
+    dataset: Dataset
+
+
+class LogInputs(OfRun):
+    datasets: list[DatasetInput] = []
+
+
+class CreateModel(BaseModel):
+    source_run_id: str = ""
+    name: Annotated[Name, Field(pattern=r"^[^/\\%?#:.\x00-\x1f]+$")] | None = None
 
 
 class CreateRun(BaseModel):

@@ -14,7 +14,7 @@ from trainprobe_common import mlflow
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import Metrics, as_name, new_run_id
 from trainprobe_server.errors import Refusal
-from trainprobe_server.mlflow import experiments
+from trainprobe_server.mlflow import experiments, reading
 from trainprobe_server.mlflow.messages import CreateRun, LogBatch, Pair, Point, UpdateRun
 from trainprobe_server.store.models import Attempt, Run, User
 from trainprobe_server.store.runs import (
@@ -28,8 +28,7 @@ from trainprobe_server.store.runs import (
 )
 from trainprobe_server.store.tracking import mlflow_tags, retries
 
-#: A segment's `claim_id` begins with this.
-_OURS = "mlflow:"
+_OURS = mlflow.CLIENTS_PART
 # Built once, since every write runs it.
 _LATEST = (
     select(Attempt)
@@ -116,10 +115,11 @@ def log(session: Session, run: Run, batch: LogBatch) -> journal.Appended:
     if batch.tags:
         mlflow_tags.put(run, _as_dict(batch.tags))
     # A cancelled run's process goes on unrecorded, and an error would be raised inside it.
-    if not batch.metrics or run.cancel_requested:
+    points = _without_repeats(session, run, batch.metrics)
+    if not points or run.cancel_requested:
         return journal.Appended()
     segment = segment or _refuse_unstarted(run)
-    event = _as_event(batch.metrics)
+    event = _as_event(points)
     if retries.is_retry(session, _digest([run.id, event])):
         return journal.Appended()
     with session.no_autoflush:
@@ -127,6 +127,26 @@ def log(session: Session, run: Run, batch: LogBatch) -> journal.Appended:
     (metrics.refresh_if_due if segment.outcome is None else metrics.refresh)(session, run)
     compaction.compact_if_due(session, run)
     return appended
+
+
+def _without_repeats(session: Session, run: Run, points: list[Point]) -> list[Point]:
+    """`log_model` sends points that the run has once more, with the new model's id."""
+    # Reading a history is slow, and a point from after its model was made is new.
+    keys = {p["key"] for p in points if p["timestamp"] <= _made_at(p.get("model_id", ""))}
+    had = {
+        (key, each["step"], each["timestamp"])
+        for key in keys
+        for each in reading.history(session, run, key, 0)
+    }
+    return (
+        [p for p in points if (p["key"], p["step"], p["timestamp"]) not in had] if had else points
+    )
+
+
+def _made_at(model_id: str) -> int:
+    """In milliseconds, with a minute for a client whose clock is ahead. 0 for no model."""
+    found = re.search(r"-(\d{13})\d{3}$", model_id)
+    return int(found[1]) + 60_000 if found else 0
 
 
 def _begin(session: Session, run: Run, claim: str, began: float) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
 
+from trainprobe_common import mlflow
 from trainprobe_common.schemas import TRAINING
 from trainprobe_server.store.models import Attempt, Metric, Run, Series
 from trainprobe_server.store.runs import findings
@@ -47,14 +48,16 @@ def refresh(session: Session, run: Run) -> None:
     before = {row["name"]: dict(row) for row in stored.mappings()}
     after: dict[str, dict[str, Any]] = {}
     logged = (
-        select(Series.id, Series.name, Series.attempt, Attempt.clock_offset)
+        select(Series.id, Series.name, Series.attempt, Attempt.clock_offset, Attempt.claim_id)
         .join(Attempt, (Attempt.run_id == Series.run_id) & (Attempt.number == Series.attempt))
         .where(Series.run_id == run.id, Series.stage == "")
     )
-    for series_id, name, attempt, offset in session.execute(logged.order_by(Series.id)).all():
+    for series_id, name, attempt, offset, claim in session.execute(
+        logged.order_by(Series.id)
+    ).all():
         if is_metric(tail := tails.get(series_id, {})):
             summary = after.get(name) or before.get(name) or _empty(run.id, name)
-            after[name] = _with_last(_with_points(summary, tail), tail, attempt, offset)
+            after[name] = _with_last(_with_points(summary, tail), tail, attempt, offset, claim)
     if new := [summary for name, summary in after.items() if name not in before]:
         session.connection().execute(insert(Metric), new)
     if changed := [summary for name, summary in after.items() if name in before]:
@@ -102,7 +105,9 @@ def _of_curve(
     for part in curve.parts:
         segment = segments[part.series.attempt]
         for end in list(filter(is_metric, filter(blocks.length, part.outlines())))[-1:]:
-            summary = _with_last(summary, end, segment.number, segment.clock_offset)
+            summary = _with_last(
+                summary, end, segment.number, segment.clock_offset, segment.claim_id
+            )
     return summary if summary["attempt"] else None
 
 
@@ -128,13 +133,20 @@ def _with_points(summary: Mapping[str, Any], tail: Block) -> dict[str, Any]:
 
 
 def _with_last(
-    summary: dict[str, Any], tail: Block, attempt: int, clock_offset: float
+    summary: dict[str, Any], tail: Block, attempt: int, clock_offset: float, claim: str
 ) -> dict[str, Any]:
-    at = _finite(tail["time"][-1]) if "time" in tail else None
+    """The last to arrive. For MLflow it is that of the highest step, as a late call with no step
+    goes to step 0."""
+    row = -1
+    if claim == mlflow.IMPORTED_PART or claim.startswith(mlflow.CLIENTS_PART):
+        row -= int(np.argmax(tail["step"][::-1]))
+        if summary["attempt"] == attempt and tail["step"][row] < (summary["step"] or 0):
+            return summary
+    at = _finite(tail["time"][row]) if "time" in tail else None
     at = time.time() if at is None else at + clock_offset
     if summary["attempt"] not in (None, attempt) and at < summary["logged_at"]:
         return summary
-    last = {"last": _finite(tail["value"][-1]), "step": _finite(tail["step"][-1])}
+    last = {"last": _finite(tail["value"][row]), "step": _finite(tail["step"][row])}
     return summary | last | {"attempt": attempt, "logged_at": at}
 
 

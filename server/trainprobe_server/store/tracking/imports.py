@@ -17,7 +17,7 @@ from trainprobe_server.store.tracking import mlflow_tags
 
 def bookmarks(session: Session, run_id: str) -> dict[str, Json]:
     if session.get(DeletedRun, run_id):
-        raise Gone("It was deleted on the server. To bring it back, import with a new --project.")
+        raise Gone("It was deleted on the server. To bring it back, import with --deleted.")
     found = {each.claim_id: each.bookmark for each in Attempt.of_run(session, run_id)}
     imported = {part: bookmark for part, bookmark in found.items() if bookmark is not None}
     if not imported and session.scalar(select(Run.id).where(Run.id == run_id)):
@@ -61,7 +61,7 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
 def _new_run(run_id: str, user: User, batch: ImportBatch) -> Run:
     labels, run = batch.labels, runs.tracked(run_id, user, created_at=batch.began_at)
     run.name, run.project = labels.name or run_id, labels.project
-    run.group, run.parent = labels.group, labels.parent
+    run.group, run.parent, run.note = labels.group, labels.parent, batch.note
     run.tags = [Tag(name=name) for name in set(labels.tags)]
     return run
 

@@ -1,0 +1,105 @@
+"""The routes about logged models and datasets. A model is a folder of its run's files, and the
+facts about the run's process name it, as they do a dataset."""
+
+import re
+import time
+from typing import Any
+
+from fastapi import APIRouter, Response
+from sqlalchemy import Text, cast, select
+from sqlalchemy.orm import Session
+
+from trainprobe_common import mlflow
+from trainprobe_server.access import Member, Viewer
+from trainprobe_server.errors import NotFound, Refusal
+from trainprobe_server.mlflow import experiments, messages, writing
+from trainprobe_server.mlflow.routing import MlflowRoute, answer
+from trainprobe_server.services import Shared
+from trainprobe_server.store.models import Run
+from trainprobe_server.store.runs import runs
+from trainprobe_server.store.tracking import mlflow_tags
+
+router = APIRouter(prefix="/api/2.0/mlflow", route_class=MlflowRoute, include_in_schema=False)
+_MODEL = "mlflow.model."
+_BY_NAME = re.compile(r"\s*name\s*=\s*'([^']*)'\s*")
+
+
+@router.post("/logged-models")
+def create_model(new: messages.CreateModel, caller: Member, services: Shared) -> Response:
+    if not new.source_run_id:
+        raise Refusal("A model is kept with a run. Log it inside `with mlflow.start_run():`.")
+    with services.database.write() as session:
+        run = writing.own(session, new.source_run_id, caller.user)
+        model_id = f"m-{run.id}-{time.time_ns() // 1000}"
+        mlflow_tags.put(run, {_MODEL + model_id: new.name or "model"})
+        return answer({"model": _describe(run, model_id)})
+
+
+@router.post("/logged-models/search")
+def search_models(wanted: messages.SearchRuns, _: Viewer, services: Shared) -> Response:
+    """The newest first. MLflow's client asks this for every `runs:/` address."""
+    by_name = _BY_NAME.fullmatch(wanted.filter)
+    if wanted.filter and not by_name:
+        raise Refusal("Models can be searched only by their name, as in name = 'model'.")
+    with services.database.read() as session:
+        projects = experiments.with_ids(session, wanted.experiment_ids)
+        found = [
+            _describe(run, key.removeprefix(_MODEL))
+            for run in session.scalars(
+                select(Run).where(cast(Run.environment, Text).contains(_MODEL))
+            )
+            if (run.project or mlflow.DEFAULT_EXPERIMENT) in projects
+            for key, name in run.environment.items()
+            if key.startswith(f"{_MODEL}m-{run.id}-") and (not by_name or name == by_name[1])
+        ]
+    found.sort(key=lambda model: model["info"]["model_id"].rpartition("-")[2], reverse=True)
+    return answer({"models": found[: wanted.max_results]})
+
+
+@router.get("/logged-models/{model_id}")
+def get_model(model_id: str, _: Viewer, services: Shared) -> Response:
+    with services.database.read() as session:
+        return answer({"model": _describe(_run_of(session, model_id), model_id)})
+
+
+@router.patch("/logged-models/{model_id}")
+@router.patch("/logged-models/{model_id}/tags")
+@router.post("/logged-models/{model_id}/params")
+def change_model(model_id: str, caller: Member, services: Shared) -> Response:
+    """Its status, tags and params are not kept. The run has the params."""
+    with services.database.write() as session:
+        run = writing.own(session, _run_of(session, model_id).id, caller.user)
+        return answer({"model": _describe(run, model_id)})
+
+
+@router.post("/runs/log-inputs")
+@router.post("/runs/outputs")
+@router.post("/runs/log-model")
+def log_inputs(given: messages.LogInputs, caller: Member, services: Shared) -> Response:
+    """The last two only repeat which models the run has."""
+    digests = {f"mlflow.dataset.{e.dataset.name}": e.dataset.digest for e in given.datasets}
+    with services.database.write() as session:
+        mlflow_tags.put(writing.own(session, given.run_id, caller.user), digests)
+    return answer({})
+
+
+def _run_of(session: Session, model_id: str) -> Run:
+    found = re.fullmatch(r"m-(\w+)-\d+", model_id, re.ASCII)
+    if found and _MODEL + model_id in (run := runs.get(session, found[1])).environment:
+        return run
+    raise NotFound(f"There is no model {model_id[:80]!r}.")
+
+
+def _describe(run: Run, model_id: str) -> dict[str, Any]:
+    name, made = run.environment[_MODEL + model_id], model_id.rpartition("-")[2]
+    info = {
+        "model_id": model_id,
+        "experiment_id": experiments.id_of(run.project),
+        "name": name,
+        "source_run_id": run.id,
+        "artifact_uri": f"mlflow-artifacts:/{run.id}/{mlflow.model_folder(str(name), model_id)}",
+        "status": "LOGGED_MODEL_READY",
+        "creation_timestamp_ms": made[:-3],
+        "last_updated_timestamp_ms": made[:-3],
+    }
+    return {"info": info}
