@@ -69,11 +69,11 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def run(code):
+def run(code, *arguments):
     """What one start of a script prints."""
     pipes, said = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
     with (
-        traceless([sys.executable, "-c", PRELUDE + dedent(code)], Path.cwd()) as start,
+        traceless([sys.executable, "-c", PRELUDE + dedent(code), *arguments], Path.cwd()) as start,
         subprocess.Popen(start.words, env=start.variables, cwd=start.cwd, **pipes) as process,
     ):
         for line in process.stdout:
@@ -93,7 +93,7 @@ def test_a_script_sees_its_own_writes_and_nobody_else_does(disk):
         for folder in ("out", "../runs", "linked", Path.home(), {str(disk / "disk")!r}):
             Path(folder, "best.pt").write_text("new")
             os.replace(tempfile.mkstemp()[1], Path(folder, "last.pt"))
-            sqlite3.connect(Path(folder, "runs.db")).execute("create table if not exists runs (loss)")
+            sqlite3.connect(Path(folder, "runs.db")).execute("create table if not exists a (b)")
             assert Path(folder, "best.pt").read_text() == "new"
             assert len(list(Path(folder).glob("*.pt"))) == 2
         os.rename("../runs", "../older")
@@ -103,6 +103,19 @@ def test_a_script_sees_its_own_writes_and_nobody_else_does(disk):
     assert run(code) == "False made"
     assert contents(disk) == before
     assert run("print(open('out/best.pt').read(), os.path.exists('made.txt'))") == "a week False"
+
+
+def test_native_code_saves_to_a_folder_that_is_named_by_its_absolute_path(disk):
+    before = contents(disk)
+    code = f"""
+        from tokenizers import Tokenizer, models
+        Tokenizer(models.BPE()).save({str(disk / "runs/tokenizer.json")!r})
+        os.makedirs(out := sys.argv[1].removeprefix("--out="))
+        os.system(f"cp ../runs/tokenizer.json {{out}}")
+        print(os.listdir(out))
+        """
+    assert run(code, f"--out={disk}/disk/new/1") == "['tokenizer.json']"
+    assert contents(disk) == before
 
 
 def test_no_program_reaches_a_real_file_by_any_path(disk):

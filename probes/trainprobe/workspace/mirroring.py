@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import tempfile
 from collections import deque
@@ -70,6 +71,18 @@ def variables(plan: Plan) -> dict[str, str]:
     # A socket's path may have only about 100 letters.
     moved["TMPDIR"] = temporary if len(temporary) < 64 else plan.shared
     return moved | {"UV_NO_SYNC": "1", "UV_NO_CACHE": "1", "HF_XET_CACHE": plan.shared}
+
+
+def relocate(word: str, plan: Plan, tops: set[Path]) -> str:
+    """A command's word, leading into that mirror if it names the project or another folder."""
+    flag, equals, path = word.rpartition("=")
+    is_path = re.fullmatch(r"(/[\w.+@-]+)+/?", path) and os.path.isdir("/" + path.split("/")[1])
+    if is_path and plan.protects(path) and not os.path.isfile(path):
+        Mirror(plan).locate(os.path.normpath(path), Use.NAME)
+        return flag + equals + plan.tree + path
+    inside = "|".join(re.escape(str(top)) for top in tops - {Path("/")}) or "(?!)"
+    # An environment's programs stay as they are.
+    return re.sub(rf"(?<![\w./-])(?=({inside})(?![\w.-])(?!\S*/bin/))", plan.tree, word)
 
 
 def _copy(plan: Plan, tops: list[str], most_entries: int, most_bytes: int) -> list[str]:

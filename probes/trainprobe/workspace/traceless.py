@@ -1,7 +1,6 @@
 """One start of a command that is being probed: it changes no file, and uploads nothing."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -65,7 +64,7 @@ def traceless(words: Sequence[str], project: Path) -> Iterator[Traceless]:
         else:
             remove(tree)
             plan = mirroring.mirror_disk(plan._replace(real=[*_DEVICES, str(folder)]), project)
-            words = [_in_mirror(word, plan, {cwd, project}) for word in words]
+            words = [mirroring.relocate(word, plan, {cwd, project}) for word in words]
             variables |= mirroring.variables(plan)
         variables |= {VARIABLE: plan.to_json(), "PWD": plan.cwd}
         variables["PATH"] = put_first(str(shared / "bin"), variables.get("PATH", os.defpath))
@@ -133,9 +132,3 @@ def _writable_below(folder: Path, depth: int) -> list[Path]:
     inner = inner if len(inner) <= 50 else [folder / Path.home().name]
     folders = [each for each in inner if os.access(f"{each}/", os.F_OK) and not each.is_symlink()]
     return [found for each in folders for found in _writable_below(each, depth - 1)]
-
-
-def _in_mirror(word: str, plan: Plan, folders: set[Path]) -> str:
-    """With the project's absolute path leading there, except to an environment's programs."""
-    tops = "|".join(re.escape(str(top)) for top in folders - {Path("/")}) or "(?!)"
-    return re.sub(rf"(?<![\w./-])(?=({tops})(?![\w.-])(?!\S*/bin/))", plan.tree, word)

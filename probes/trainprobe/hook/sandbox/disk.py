@@ -5,7 +5,7 @@ import re
 import tempfile
 from contextlib import suppress
 
-from . import mounts
+from . import syscalls
 from .plan import Plan, is_inside
 
 _LARGEST_COPIED_FOLDER = 2000
@@ -17,7 +17,7 @@ def cover(plan: Plan) -> None:
     view.show("/")
     for path in (*plan.real, *_sockets()):  # a socket does not answer through an overlay
         with suppress(OSError):
-            mounts.bind(path, view.root + path)
+            syscalls.bind(path, view.root + path)
     nearest = max((path for path in view.overlaid if is_inside(plan.cwd, [path])), key=len)
     if not view.overlaid[nearest]:
         raise OSError(f"no overlay can be mounted on {nearest}")
@@ -42,7 +42,7 @@ class _View:
             if below and (entries := self._copy_folder(path)):
                 inner = entries
             else:
-                mounts.bind(path, self.root + path, read_only=True)
+                syscalls.bind(path, self.root + path, read_only=True)
         for each in filter(self._plan.protects, inner):
             with suppress(FileNotFoundError, PermissionError):  # gone, or another user's
                 self.show(each)
@@ -53,7 +53,7 @@ class _View:
         upper, work = self._plan.tree + path, tempfile.mkdtemp(dir=self._work)
         os.makedirs(upper, exist_ok=True)
         try:  # `volatile` spares a sync of the disk at each `fsync`, and at the end
-            mounts.overlay(self.root + path, [path], upper, work, ",volatile")
+            syscalls.overlay(self.root + path, [path], upper, work, ",volatile")
         except OSError:
             return False
         return True
@@ -63,7 +63,7 @@ class _View:
         names = os.listdir(path)
         if len(names) > _LARGEST_COPIED_FOLDER or self._mounts.get(path) == "autofs":
             return []
-        mounts.bind(tempfile.mkdtemp(dir=self._work), self.root + path)
+        syscalls.bind(tempfile.mkdtemp(dir=self._work), self.root + path)
         entries = [os.path.join(path, name) for name in names]
         for entry in entries:
             if os.path.islink(entry):

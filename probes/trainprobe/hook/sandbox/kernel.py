@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from . import disk
-from .mounts import bind, check, handles, libc, mount, overlay
 from .plan import Plan, is_inside
+from .syscalls import bind, check, handles, libc, mount, overlay
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000

@@ -8,8 +8,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..patching import wrap, wrap_attribute
-from .mounts import libc
 from .plan import Plan
+from .syscalls import libc
 
 _SMALLEST, _MAP_FIXED = 4_000_000, 0x10
 #: For each private mapping, the file and the offset that it shows.

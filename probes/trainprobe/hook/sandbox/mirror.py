@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from .plan import Plan, is_inside
+from .syscalls import replace_link
 
 _MOST_LINKS = 40
 
@@ -53,16 +54,17 @@ class Mirror:
 
     def expand(self, folder: str) -> list[str]:
         """Give each missing entry of a real folder a stand-in. Returns their real paths."""
-        place = self._tree + folder
-        if self.is_stand_in(folder):
-            os.unlink(place)
+        is_link = self.is_stand_in(folder)  # through which another process may be reading
+        place = self._tree + (".folder" if is_link else folder)
         os.makedirs(place, exist_ok=True)
         added = []
         for entry in _entries(folder):
             with suppress(FileExistsError):
                 target = self._target_for(entry)
-                os.symlink(target, self._tree + entry.path)
+                os.symlink(target, f"{place}/{entry.name}")
                 added += [entry.path] * (target == entry.path)
+        if is_link:
+            replace_link(self._tree + folder, place)
         return added
 
     def copy(self, path: str, *, content: bool = True) -> None:

@@ -51,6 +51,8 @@ _PATHS = [
     *_each("safetensors:serialize_file", 1, "filename", Use.OVERWRITE),
     *_each("safetensors:safe_open", 0, "filename", Use.READ),
     *_each("pyarrow.parquet:write_table", 1, "where", Use.OVERWRITE),
+    *_each("pyarrow:memory_map", 0, "path", _use_of_mode),
+    *_each("tokenizers:Tokenizer.save", 1, "path", Use.OVERWRITE),
     *_each("cv2:imwrite", 0, "filename", Use.OVERWRITE),
     *_each("h5py:File.__init__", 1, "name", _use_of_mode),
     *_each("sqlite3:connect sqlite3.dbapi2:connect", 0, "database", Use.EDIT),

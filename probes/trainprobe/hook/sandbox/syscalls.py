@@ -1,4 +1,4 @@
-"""Linux's system calls for mounting."""
+"""The system calls that Python lacks."""
 
 import ctypes
 import os
@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-_MS_BIND, _MS_REC = 0x1000, 0x4000
+_MS_BIND, _MS_REC, _EXCHANGE = 0x1000, 0x4000, 2
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -24,6 +24,16 @@ def bind(source: str, target: str, *, read_only: bool = False) -> None:
         path, change = os.fsencode(target), struct.pack("4Q", _READ_ONLY, 0, 0, 0)
         if libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, path, _AT_RECURSIVE, change, len(change)):
             raise RuntimeError(f"{source} cannot be made read-only")
+
+
+def replace_link(link: str, folder: str) -> None:
+    """In one step, where the system can."""
+    paths = _AT_FDCWD, os.fsencode(folder), _AT_FDCWD, os.fsencode(link)
+    if hasattr(libc, "renameat2") and not libc.renameat2(*paths, _EXCHANGE):
+        os.unlink(folder)
+    else:
+        os.unlink(link)
+        os.rename(folder, link)
 
 
 @contextmanager
