@@ -16,6 +16,7 @@ pytest_plugins = [
     "tests.support.receivers",
     "tests.support.team",
     "tests.support.tracking",
+    "tests.support.warm_python",
     "tests.support.workspace",
 ]
 

@@ -51,7 +51,7 @@ def run(
         raise ProbeError("Only trainprobe's client is installed. To run probes, install it all.")
 
     from trainprobe.caching.store import Cache
-    from trainprobe.scripts.session import execute_script
+    from trainprobe.commands.session import execute_script
     from trainprobe.session import execute
     from trainprobe.tuning.training.local import execute_study
 

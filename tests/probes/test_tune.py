@@ -15,6 +15,9 @@ class TestContract(Contract):
     probe = tp.Tune(budget=1)
 
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
+
 def narrow(width=1, clip="unused", broken=None):
     if width == broken:
         raise MemoryError("too wide")

@@ -1,12 +1,19 @@
 """Small training scripts, in the styles in which people write them."""
 
+import itertools
 import textwrap
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+import torch.nn.functional as F
+
 import trainprobe as tp
+from trainprobe.commands.session import open_script
+from trainprobe.engine.trainer import Trainer
+from trainprobe.loop.real_run import RealRun
+from trainprobe.remote import on_ranks
 from trainprobe.reporting.events import Recipe, Setting
-from trainprobe.scripts.session import open_script
 
 DATA = """
 import argparse, math, os, sys
@@ -79,13 +86,42 @@ def real_run(target):
 
 
 def codes(holder):
-    return [finding.code for finding in holder.findings]
+    """Of a report, of an open script, or of its run."""
+    return [
+        each.code for each in (holder.notes if isinstance(holder, RealRun) else holder.findings)
+    ]
+
+
+def on(opened, function, *args):
+    """`function(workload, *args)`, in the script's own process."""
+    return on_ranks(function)(opened.workload, *args)
 
 
 def curve(target, **options):
     """The range test's losses."""
     probe = tp.LrRange(**{"start_lr": 0.01, "end_lr": 1.0, "steps": 24} | options)
     return tp.run(target, probe).series["range"]["loss"]
+
+
+def losses_and_their_twins(workload, count):
+    """Of its first batches: by the script's loop, and by cross-entropy on its model."""
+    batches, model = list(itertools.islice(workload.train, count)), workload.model
+    own = [workload.step(model, batch).item() for batch in batches]
+    return own, [F.cross_entropy(model(inputs), targets).item() for inputs, targets in batches]
+
+
+def losses_twice(workload, count):
+    batches = list(itertools.islice(workload.train, count))
+    return [[workload.step(workload.model, batch).item() for batch in batches] for _ in "ab"]
+
+
+def weights_after(workload, rates):
+    """Before and after a step at each of these."""
+    trainer = Trainer(workload, torch.device("cpu"), 0, "memory")
+    before = [weight.tolist() for weight in workload.model.parameters()]
+    for rate in rates:
+        trainer.step(rate)
+    return before, [weight.tolist() for weight in workload.model.parameters()]
 
 
 def advise(target, weight_decay=None, **values):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterable
 
+from trainprobe.commands import crashes
 from trainprobe.failure import Failure
 from trainprobe.redaction import Mask, redact, secrets_in
 from trainprobe.reporting.events import Rows
@@ -12,7 +13,6 @@ from trainprobe_client.capture.console import ConsoleCap
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_common.protocol import Assignment, Outcome
 from trainprobe_common.schemas import Console
-from trainprobe_worker import crashes
 from trainprobe_worker.messages import Done, Message, Ready
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings

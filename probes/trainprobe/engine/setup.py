@@ -88,8 +88,7 @@ def set_up(
         size = settings.batch_size and RANKS.share_of(settings.batch_size)
         built = build_at(factory, params, seed, size)
         workload, place = built.workload, settings.snapshot
-        if not workload.hooks.is_script:  # whose process is thrown away
-            stack.enter_context(users_state(workload, "aside" if place == "auto" else place))
+        stack.enter_context(users_state(workload, "aside" if place == "auto" else place))
         stream = stack.enter_context(closing(BatchStream(workload.train, seed)))
         examples, chosen = built.count_examples(stream), choose_device(device, workload.model)
         trainer = Trainer(workload, chosen, seed, place, stream, examples)

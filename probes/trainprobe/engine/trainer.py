@@ -182,7 +182,7 @@ class Trainer:
 
     def loss(self, batch: Any) -> Tensor:
         """One forward pass, at the workload's precision."""
-        with self.autocast():
+        with nullcontext() if self.hooks.is_script else self.autocast():
             loss: Tensor = self.nan_if_refused(
                 lambda: compute_loss(self.workload, self.on_device(batch))
             )

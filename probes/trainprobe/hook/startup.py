@@ -1,13 +1,18 @@
 """What the hook does in each Python process of a command, as its variables say."""
 
+import importlib
+import importlib.util
 import json
 import os
+import sys
 
 from . import applying
 from .patching import on_import
 from .sandbox.plan import Plan
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
+#: The variable in which a probe gives its order.
+PROBE = "TRAINPROBE_PROBE"
 
 
 def start() -> None:
@@ -24,12 +29,26 @@ def start() -> None:
         from .sandbox import probing
 
         probing.install(plan)
+    if order := os.environ.get(PROBE):
+        _probe(order)
+        return
     if os.environ.get("TRAINPROBE_JOB"):
         from .capture.install import install
 
         install()
     if flags := os.environ.get(applying.VARIABLE):
         on_import("torch", lambda _: _apply(flags))
+
+
+def _probe(order: str) -> None:
+    """A probe also needs the engine, so the library around this folder is loaded by its name."""
+    if "trainprobe" not in sys.modules:
+        library = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
+        spec = importlib.util.spec_from_file_location("trainprobe", library)
+        assert spec and spec.loader
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    importlib.import_module("trainprobe.loop.start").install(order)
 
 
 def _apply(flags: str) -> None:

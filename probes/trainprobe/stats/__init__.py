@@ -1,8 +1,15 @@
 """Running statistics of gradients, weights and updates, for update rules and for watching."""
 
-from trainprobe.stats.monitor import Monitor
+from typing import TYPE_CHECKING
+
+from trainprobe.lazy import load_on_first_use
 from trainprobe.stats.optimizer import GeneralOptimizer
 from trainprobe.stats.vocabulary import Average, Constant, Counter, MeanSquare, Statistic
+
+if TYPE_CHECKING:
+    from trainprobe.stats.monitor import Monitor
+else:  # it needs pydantic, which a probed command's environment may lack
+    __getattr__ = load_on_first_use(__name__, {".monitor": "Monitor"})
 
 __all__ = [
     "Average",

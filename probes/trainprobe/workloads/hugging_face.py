@@ -56,9 +56,13 @@ def describe(trainer: Any) -> dict[str, Any]:
 def _refuse_what_cannot_be_probed(trainer: Any) -> None:
     if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
         raise WorkloadError(
-            "The Trainer is set up for several processes, but a probe runs in one. Leave out "
-            "DeepSpeed and FSDP, and raise gradient_accumulation_steps to keep the global batch."
+            "The Trainer is set up for several processes, but a factory runs in one. Probe the "
+            "command itself, as in `trainprobe run -- accelerate launch train.py`."
         )
+    refuse_online_trainers(trainer)
+
+
+def refuse_online_trainers(trainer: Any) -> None:
     if online := _ONLINE.intersection(kind.__name__ for kind in type(trainer).__mro__):
         raise WorkloadError(
             f"{min(online)} draws its data from the model, so its loss does not say which setting "

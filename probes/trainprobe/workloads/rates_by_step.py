@@ -12,11 +12,11 @@ Group = dict[str, Any]
 class RatesByStep:
     """It is a workload's `schedule` too, and stretches to any length."""
 
-    def __init__(self) -> None:
+    def __init__(self, highest: Iterable[float] = (), peaks: Iterable[float] = ()) -> None:
         #: At each step, the highest of the groups' rates.
-        self.highest: list[float] = []
+        self.highest = list(highest)
         #: Each group's rate, at the step at which the highest is at its peak.
-        self.peaks: list[float] = []
+        self.peaks = list(peaks)
 
     @property
     def peak(self) -> float:

@@ -121,30 +121,45 @@ def test_the_flag_that_sets_the_rate_is_found(parts, args, expected, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "train.py"]
 
 
-def test_a_flag_that_the_script_ignores_gives_no_command():
+def test_a_rate_that_no_flag_sets_is_left_to_exec():
     source = SET_UP.replace("parameters(), args.lr", "parameters(), 0.01")
     line = source[: source.index("optimizer =")].count("\n") + 1
     recipe, findings = advise(script(source, EPOCHS), lr=0.05)
-    assert recipe.command is None
-    assert recipe.edits == [
-        f"Set the peak rate to 0.05. The optimizer is made in train.py, line {line}."
-    ]
+    assert recipe.command == "trainprobe exec --lr 0.05 -- python train.py"
+    assert recipe.edits[0].endswith(f"to 0.05. The optimizer is made in train.py, line {line}.")
     assert findings == ["script_no_flag"]
+
+
+def test_the_config_file_that_holds_the_rate_is_named(tmp_path):
+    write_tree(tmp_path, {"run.yaml": "decay: 0.01\noptimizer:\n  lr: 1.0e-2"})
+    source = "import yaml\nfit(yaml.safe_load(open('run.yaml'))['optimizer']['lr'])"
+    recipe, _ = advise(script(DATA, LOOP, source), lr=0.05)
+    assert "It comes from `lr` in run.yaml, line 3." in recipe.edits[0]
+
+
+def test_exec_is_told_a_peak_that_it_could_not_know_and_that_the_run_has_resumed():
+    resumed = """
+        optimizer.state[model[0].weight]["momentum_buffer"] = torch.zeros(16, 8)
+        optimizer.param_groups[0]["lr"] = 0.2
+        """
+    recipe, _ = advise(script(SET_UP, resumed, EPOCHS), lr=0.05)
+    assert recipe.command.startswith("trainprobe exec --lr 0.05 --own-lr 0.2 --start-step 0 -- ")
 
 
 def test_the_flag_can_be_named():
     source = "fit(float(dict(word.split('=') for word in sys.argv[1:]).get('--pace', 0.01)))"
-    assert advise(script(DATA, LOOP, source), lr=0.05)[0].command is None
+    assert advise(script(DATA, LOOP, source), lr=0.05)[0].command.startswith("trainprobe exec")
     named = script(DATA, LOOP, source, lr_flag="--pace")
     assert advise(named, lr=0.05)[0].command == "python train.py --pace=0.05"
 
 
-def test_advice_with_no_flag_is_set_apart():
-    settings = {"lr": 0.05, "batch_size": 32, "steps": 32, "schedule": "custom", "clip": 2.0}
-    recipe, _ = advise(script(EPOCHS), weight_decay=0.1, **settings)
-    assert recipe.command == "python train.py --lr 0.05 --weight-decay 0.1 --batch-size 32"
-    assert recipe.edits == ["Clip the gradient's norm at 2.0. Why."]
-    assert "clip" not in [setting.name for setting in recipe.settings]
+def test_the_scripts_own_flags_do_what_they_can_and_exec_the_rest():
+    settings = {"lr": 0.05, "batch_size": 32, "steps": 16, "schedule": "linear", "clip": 2.0}
+    recipe, _ = advise(script(EPOCHS), weight_decay=0.1, warmup_steps=2, **settings)
+    assert recipe.command == (
+        "trainprobe exec --decay linear --run-steps 16 --warmup 2 --clip 2 -- "
+        "python train.py --lr 0.05 --batch-size 32 --weight-decay 0.1 --epochs 2"
+    )
 
 
 def test_a_rate_for_a_batch_size_that_no_flag_sets_gives_no_command():
@@ -154,14 +169,12 @@ def test_a_rate_for_a_batch_size_that_no_flag_sets_gives_no_command():
     assert "Take 64 examples a step, for 16 steps." in recipe.edits
 
 
-def test_a_floor_that_stays_behind_is_named():
-    _, findings = advise(
-        script(DATA, LOOP, GLOBALS.replace("peak, min_lr)", "peak, 0.005)")), lr=0.1
-    )
-    assert findings == ["script_schedule_differs"]
+def test_a_flag_that_leaves_the_floor_behind_is_not_used():
+    target = script(DATA, LOOP, GLOBALS.replace("peak, min_lr)", "peak, 0.005)"))
+    assert advise(target, lr=0.1)[0].command == "trainprobe exec --lr 0.1 -- python train.py"
 
 
-def test_each_groups_flag_is_scaled_and_one_that_stays_behind_is_named():
+def test_each_groups_flag_is_scaled_or_else_none_is():
     groups = """
         parser.add_argument("--body-lr", type=float, default=0.0005)
         rates = [parser.parse_args().body_lr, args.lr]
@@ -172,7 +185,7 @@ def test_each_groups_flag_is_scaled_and_one_that_stays_behind_is_named():
     recipe, findings = advise(script(source, groups, EPOCHS), lr=0.1)
     assert (recipe.command, findings) == ("python train.py --lr 0.1 --body-lr 0.005", [])
     fixed = groups.replace("parser.parse_args().body_lr", "0.0005")
-    assert advise(script(source, fixed, EPOCHS), lr=0.1)[1] == ["script_schedule_differs"]
+    assert advise(script(source, fixed, EPOCHS), lr=0.1)[1] == ["script_no_flag"]
 
 
 def test_the_advised_command_of_a_module_trains_better(tmp_path, monkeypatch):
@@ -183,8 +196,9 @@ def test_the_advised_command_of_a_module_trains_better(tmp_path, monkeypatch):
     )
     assert done.exit_code == 0, done.output
     command = json.loads(Path("r.json").read_text())["recipe"]["command"]
+    assert " ".join(command.split()) in " ".join(done.output.split())
+    command = command.rpartition(" -- ")[2]
     assert command.startswith("python -m package.train -l ")
-    assert command in done.output
 
     def final_loss(words):
         monkeypatch.setattr(sys, "argv", ["", *words])
@@ -198,7 +212,7 @@ def test_the_advised_command_of_a_module_trains_better(tmp_path, monkeypatch):
 def test_check_says_what_it_found_and_how():
     script(EPOCHS)
     done = CliRunner().invoke(app, shlex.split("check -- python train.py --epochs 3"))
-    assert "48 steps (counted in a rehearsal)" in done.output
+    assert "48 steps (counted in a dry run)" in done.output
     assert "rate flag  --lr (the rate arrived" in done.output
 
 

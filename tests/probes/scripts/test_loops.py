@@ -1,6 +1,8 @@
 """Loops written by hand: what is found of their real runs, and that they train as they would."""
 
+import copy
 import math
+import textwrap
 
 import pytest
 import torch
@@ -9,8 +11,23 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainprobe as tp
-from tests.support.scripts import EPOCHS, codes, curve, opened, real_run, script
-from trainprobe.scripts.loop import rehearsal
+from tests.support.scripts import (
+    EPOCHS,
+    SET_UP,
+    codes,
+    curve,
+    losses_and_their_twins,
+    losses_twice,
+    on,
+    opened,
+    real_run,
+    script,
+    weights_after,
+)
+from trainprobe.commands import process
+from trainprobe.engine.trainer import Trainer
+from trainprobe.failure import explain
+from trainprobe.remote import on_ranks
 
 ACCUMULATING = """
 scaler = torch.amp.GradScaler("cpu")
@@ -206,10 +223,9 @@ def test_a_script_and_its_factory_have_the_same_curve(loop, keys):
 
 def test_a_batch_that_is_fetched_ahead_is_still_the_one_trained_on():
     with opened(script(FETCHING_AHEAD)) as found:
-        workload = found.workload
-        for inputs, targets in twin()["train"]:
-            expected = F.cross_entropy(workload.model(inputs), targets)
-            assert workload.step(workload.model, (inputs, targets)) == expected
+        own, expected = on(found, losses_and_their_twins, 8)
+    assert own == expected
+    assert len(set(own)) == 8
 
 
 @pytest.mark.parametrize("loop", [CLAMPING, CLAMPING_BY_COUNT], ids=["epochs", "iterations"])
@@ -261,13 +277,13 @@ def test_gradients_that_are_never_cleared_end_a_checkup():
     ids=["some", "own-optimizer"],
 )
 def test_gradients_that_may_pile_up_are_only_a_warning(loop):
-    finding = real_run(script(loop)).findings[0]
+    finding = real_run(script(loop)).notes[0]
     assert (finding.code, finding.severity) == ("script_gradients_pile_up", "warning")
 
 
 def test_gradients_that_are_cleared_too_soon_are_named():
     run = real_run(script(NEVER_CLEARING.replace("backward()", "backward(); model.zero_grad()")))
-    assert "before a step has used them" in run.findings[0].message
+    assert "before a step has used them" in run.notes[0].message
 
 
 @pytest.mark.parametrize(
@@ -282,7 +298,7 @@ def test_a_model_left_in_evaluation_mode_is_named_where_that_matters(layer, mode
     loop = EPOCHS.replace("evaluate()", f"model.eval(); model(x); model.{mode}()")
     run = real_run(script(f"model[1] = nn.{layer}" + loop))
     assert codes(run) == expected
-    assert all(finding.message.startswith("From step 17 on") for finding in run.findings)
+    assert all(finding.message.startswith("From step 17 on") for finding in run.notes)
 
 
 def test_a_rate_is_not_raised_for_weights_that_no_trial_trains():
@@ -295,35 +311,69 @@ def test_a_rate_is_not_raised_for_weights_that_no_trial_trains():
     assert report.recipe is None
 
 
+GAN = """
+critic = nn.Linear(3, 1)
+other = torch.optim.SGD(critic.parameters(), 0.005)
+for epoch in range(2):
+    for inputs, _ in train:
+        other.zero_grad()
+        critic(model(inputs).detach()).square().mean().backward()
+        other.step()
+        optimizer.zero_grad()
+        (critic(model(inputs)) - 1).square().mean().backward()
+        optimizer.step()
+"""
+
+
 def test_two_optimizers_with_losses_of_their_own_both_train():
+    with opened(script(GAN.replace("critic(model(inputs)) - 1", "model(inputs) - 1"))) as found:
+        before, after = on(found, weights_after, [0.01])
+        assert [one != other for one, other in zip(before, after, strict=True)] == [True] * 6
+        assert codes(found) == ["script_own_update"]
+        assert found.run.peaks == [0.01, 0.005]
+
+
+def test_a_gan_gets_no_verdict_on_its_rate():
+    with pytest.raises(tp.WorkloadError, match="against each other.*tune --minimize METRIC"):
+        tp.run(script(GAN), tp.Checkup())
+    found = codes(tp.run(script(GAN, args="--lr 1e-9"), tp.Diagnose(steps=50)))
+    assert "script_adversarial" in found
+    assert "lr_too_low" not in found
+
+
+def test_a_teacher_that_follows_its_student_does_so_in_each_trial_afresh():
     target = script("""
-        critic = nn.Linear(3, 1)
-        other = torch.optim.SGD(critic.parameters(), 0.005)
+        import copy
+        teacher = copy.deepcopy(model).requires_grad_(False)
         for epoch in range(2):
-            for inputs, _ in train:
-                other.zero_grad()
-                critic(model(inputs).detach()).square().mean().backward()
-                other.step()
+            for inputs, targets in train:
                 optimizer.zero_grad()
-                (critic(model(inputs)) - 1).square().mean().backward()
+                F.cross_entropy(model(inputs) + teacher(inputs), targets).backward()
                 optimizer.step()
+                for old, new in zip(teacher.parameters(), model.parameters()):
+                    old.data.lerp_(new.data, 0.5)
         """)
-    with opened(target) as found:
-        workload = found.workload
-        before = [p.clone() for p in workload.model.parameters()]
-        workload.update(workload.model, next(iter(workload.train)))
-        assert not any(map(torch.equal, before, workload.model.parameters()))
-        assert len(before) == 6
-        assert "script_gradients_pile_up" not in codes(found.run)
-        assert [o.param_groups[0]["lr"] for o in workload.optimizer] == [0.01, 0.005]
+    described = twin()
+    model, optimizer = described["model"], described["optimizer"]
+    teacher = copy.deepcopy(model).requires_grad_(False)
+
+    def update(_, batch):
+        optimizer.zero_grad()
+        (loss := F.cross_entropy(model(batch[0]) + teacher(batch[0]), batch[1])).backward()
+        optimizer.step()
+        for old, new in zip(teacher.parameters(), model.parameters(), strict=True):
+            old.data.lerp_(new.data, 0.5)
+        return loss
+
+    probe = tp.LrRange(start_lr=0.1, end_lr=1, steps=8, repeats=2)
+    one, other = (tp.run(t, probe) for t in (target, described | {"update": update, "loss": None}))
+    assert one.series["repeats"]["loss"] == pytest.approx(other.series["repeats"]["loss"], rel=2e-2)
 
 
 @pytest.mark.parametrize("loop", [SLICING, IN_A_CLASS], ids=["slicing", "class"])
 def test_trials_of_a_loop_that_draws_its_own_batches_are_paired(loop):
     with opened(script(loop)) as found:
-        workload = found.workload
-        batches = [batch for _, batch in zip(range(12), workload.train, strict=False)]
-        first, second = ([workload.step(workload.model, b).item() for b in batches] for _ in "ab")
+        first, second = on(found, losses_twice, 12)
     assert first == second
     assert len(set(first)) == 12
 
@@ -350,26 +400,100 @@ def test_a_healthy_loop_with_no_loader_is_left_in_peace(loop):
     assert tp.run(script(loop, args="--lr 0.1"), tp.Diagnose(steps=50)).values["problems"] == 0
 
 
-def test_a_script_that_gives_up_on_nan_is_started_again_on_the_same_model():
-    target = script("""
+@pytest.mark.parametrize(
+    "giving_up", ["sys.exit(1)", "raise ValueError('NaN')", "continue", "break"]
+)
+def test_a_script_that_gives_up_on_nan_is_probed_past_that(giving_up, warm_python):
+    target = script(f"""
         for epoch in range(4):
             for inputs, targets in train:
                 loss = F.cross_entropy(model(inputs), targets)
                 if not math.isfinite(loss.item()):
-                    sys.exit(1)
+                    {giving_up}
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
         """)
-    with opened(target) as found:
-        model, step = found.workload.model, found.workload.step
-        inputs, targets = next(iter(found.workload.train))
-        assert math.isnan(step(model, (inputs * math.nan, targets)).item())
-        nn.init.normal_(model[0].weight)
-        loss = step(model, (inputs, targets))
-        assert loss == F.cross_entropy(model(inputs), targets)
-        loss.backward()
-        assert model[0].weight.grad.any()
+    report = tp.run(
+        target, tp.LrRange(start_lr=1e-2, end_lr=1e30, steps=9, repeats=2, early_stop=False)
+    )
+    assert math.isnan(report.series["range"]["loss"][-1])
+    assert math.isfinite(report.series["repeats"]["loss"][0])
+    assert len(warm_python) == 1
+
+
+def test_nothing_after_the_loop_runs(tmp_path):
+    loop = textwrap.indent(EPOCHS, "    ")
+    target = script(f"try:{loop}finally:\n    os.kill(os.getpid(), 9)")
+    assert real_run(target).steps == 64
+
+
+@pytest.mark.parametrize("around", ["if True:", "with torch.enable_grad():"])
+@pytest.mark.parametrize("steps", [None, 64])
+def test_an_error_at_an_epochs_end_is_an_error(around, steps):
+    loop = textwrap.indent(EPOCHS.replace("evaluate()", "[a for a, b, c in val]"), "    ")
+    with pytest.raises(tp.WorkloadError, match=r"After step 16, .* not enough values") as raised:
+        real_run(script(around + loop, steps=steps))
+    assert "for a, b, c in val" in explain(raised.value).traceback
+
+
+def test_an_error_that_only_the_dry_runs_shortcuts_cause_is_none():
+    check = "assert len({a.sum().item() for a, _ in val}) == 2"
+    assert real_run(script(EPOCHS.replace("evaluate()", check))).steps == 64
+
+
+def test_validation_that_a_sampler_splits_off_is_found():
+    split = """
+        rows, pick = TensorDataset(x, y), torch.utils.data.SubsetRandomSampler
+        train = DataLoader(rows, 16, sampler=pick(range(160)))
+        val = DataLoader(rows, 32, sampler=pick(range(160, 320)))
+        """
+    assert real_run(script(SET_UP, split, EPOCHS)).evidence["validation"].endswith("of 5 batches")
+
+
+def test_a_loop_gets_its_batches_where_its_loader_left_them():
+    with opened(script(EPOCHS)) as found:
+        trainer = on_ranks(Trainer)(found.workload, torch.device("meta"), 0, "memory")
+        assert math.isfinite(trainer.read_loss(trainer.next_batch()))
+
+
+LONG_EPOCHS = """
+class Rows:
+    __len__ = lambda self: 16 * 600_000
+    __getitem__ = lambda self, i: (x[i % 256], y[i % 256])
+
+train = DataLoader(Rows(), 16)
+"""
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "each_step", "each_epoch", "shares"),
+    [
+        ("StepLR(optimizer, 30, 0.1)", "", "scheduler.step()", [1, 0.1, 0.01]),
+        ("CosineAnnealingLR(optimizer, 54e6)", "scheduler.step()", "", [0.854, 0.5, 0.146]),
+        (
+            "ConstantLR(optimizer)",
+            "rate = args.lr * (1 - (epoch + i / 6e5) / 90)",
+            "",
+            [0.75, 0.5, 0.25],
+        ),
+    ],
+    ids=["by-epochs", "by-steps", "by-hand"],
+)
+def test_an_epoch_that_outlasts_the_dry_run(scheduler, each_step, each_epoch, shares, monkeypatch):
+    monkeypatch.setattr(process, "DRY_RUN_SECONDS", 1.0)
+    loop = f"""
+        scheduler = torch.optim.lr_scheduler.{scheduler}
+        for epoch in range(90):
+            for i, batch in enumerate(train):
+                {each_step.replace("rate =", "optimizer.param_groups[0]['lr'] =")}
+                learn(*batch)
+            {each_epoch}
+        """
+    run = real_run(script(SET_UP, LONG_EPOCHS, loop))
+    assert run.steps == 54_000_000
+    quarters = [run.rates[len(run.rates) * quarter // 4] / 0.01 for quarter in (1, 2, 3)]
+    assert quarters == pytest.approx(shares, rel=0.01)
 
 
 def test_early_stopping_does_not_shorten_the_run_in_silence():
@@ -386,7 +510,7 @@ def test_early_stopping_does_not_shorten_the_run_in_silence():
                 break
         """)
     )
-    assert run.rates.highest == pytest.approx([0.01] * 80 + [0.001] * 80)
+    assert run.rates == pytest.approx([0.01] * 80 + [0.001] * 80)
     assert codes(run) == ["script_length_assumed"]
 
 
@@ -407,7 +531,7 @@ def test_a_loop_that_ends_by_the_clock_is_not_counted():
         """
     run = real_run(script(timed))
     assert run.steps == 10_000
-    assert "trains for a length of time" in run.findings[0].message
+    assert "trains for a length of time" in run.notes[0].message
 
 
 @pytest.mark.parametrize(
@@ -422,10 +546,11 @@ def test_validation_data_is_chosen_by_name_and_must_suit_the_loss(loaders, batch
     target = script(f"""
         train_again = DataLoader(TensorDataset(x[:256], y[:256]), 64)
         unlabelled = DataLoader(TensorDataset(x), 64)
-        for batch in train:
-            learn(*batch)
-        with torch.no_grad():
-            [model(batch[0]) for loader in ({loaders}) for batch in loader]
+        for epoch in range(2):
+            for batch in train:
+                learn(*batch)
+            with torch.no_grad():
+                [model(batch[0]) for loader in ({loaders}) for batch in loader]
         """)
     with opened(target) as found:
         assert (found.workload.val and len(found.workload.val)) == batches
@@ -444,29 +569,30 @@ def test_a_plateau_and_an_annealed_loss_are_named():
             scheduler.step(evaluate())
         """)
     )
-    assert run.rates.highest == [0.01] * 64
+    assert run.rates == [0.01] * 64
     assert codes(run) == ["script_schedule_assumed", "script_loss_changes"]
 
 
-def test_a_run_too_long_to_rehearse_is_worked_out(monkeypatch):
-    monkeypatch.setattr(rehearsal, "SECONDS", 0.05)
+def test_a_run_too_long_to_run_dry_is_worked_out(monkeypatch):
+    monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.05)
     run = real_run(script(FETCHING_AHEAD, args="--epochs 10000"))
     assert run.steps == 100_000
-    assert run.rates.highest[75_000] == pytest.approx(0.0025)
+    assert run.rates[75_000] == pytest.approx(0.0025)
     assert real_run(script(EPOCHS, args="--epochs 10000")).steps == 160_000
     endless = "while True:\n    learn(x, y)"
-    assert "--run-steps" in real_run(script(endless)).findings[0].message
+    assert "--run-steps" in real_run(script(endless)).notes[0].message
     assert real_run(script(endless, steps=77_000)).steps == 77_000
 
 
-def test_a_checkup_pays_the_set_up_three_times_and_gives_each_advice_once(capfd):
-    report = tp.run(script("os.write(2, b'<start>')" + SLICING, args="--epochs 50"), tp.Checkup())
-    assert report.recipe.command.startswith("python train.py --epochs 50 --lr ")
-    assert capfd.readouterr().err.count("<start>") == 3
-    assert report.model_dump_json().count("In recorded runs") == 1
-    assert report.recipe.edits[0].startswith("Add a cosine decay")
+def test_a_checkup_starts_the_script_twice_and_its_command_does_all_that_it_says(warm_python):
+    report = tp.run(script(SLICING, args="--epochs 50"), tp.Checkup(budget=0.5))
+    values = {setting.name: setting.value for setting in report.recipe.settings}
+    assert report.recipe.command == (
+        f"trainprobe exec --decay {values['schedule']} --run-steps 400 --warmup "
+        f"{values['warmup_steps']} -- python train.py --epochs 50 --lr {values['lr']:.3g}"
+    )
+    assert len(warm_python) == 2
     reasons = {setting.name: setting.reason for setting in report.recipe.settings}
-    assert "schedule" not in reasons
     assert "only if a flag sets it" in reasons["batch_size"]
 
 
@@ -475,10 +601,8 @@ def test_a_checkup_pays_the_set_up_three_times_and_gives_each_advice_once(capfd)
     [
         ("", "no factory `workload`, and as a script it ended without a training step"),
         ("learn(x, y)", "ended after 1 step"),
-        ("open('absent.csv')", r"raised FileNotFoundError.*train.py, line \d+"),
+        ("open('absent.csv')", r"FileNotFoundError.*train.py, line \d+"),
         ("parser.parse_args(['--bad'])", "unrecognized arguments: --bad"),
-        ("os.environ['LOCAL_RANK']", "needs several processes"),
-        ("torch.distributed.init_process_group('gloo')", "needs several processes"),
         ("for _ in range(9): F.cross_entropy(model(x), y).backward()", "steps no torch.optim"),
         (
             """
@@ -491,7 +615,7 @@ def test_a_checkup_pays_the_set_up_three_times_and_gives_each_advice_once(capfd)
             "draws its data from the model",
         ),
     ],
-    ids=["none", "short", "raises", "flag", "launcher", "group", "manual", "agent"],
+    ids=["none", "short", "raises", "flag", "manual", "agent"],
 )
 def test_a_script_that_cannot_be_probed_is_told_why(loop, words):
     with pytest.raises(tp.WorkloadError, match=words):

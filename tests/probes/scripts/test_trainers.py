@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import trainprobe as tp
-from tests.support.scripts import DATA, advise, codes, opened, real_run, script
-from trainprobe.engine.trainer import Trainer
+from tests.support.scripts import DATA, advise, codes, on, opened, real_run, script, weights_after
+from trainprobe.commands import process
 
 HUGGING_FACE = """
 import torch, transformers as hf
@@ -51,7 +51,7 @@ class Classifier(lightning.LightningModule):
         return loss
 
     def validation_step(self, batch):
-        pass
+        self.log("val", F.cross_entropy(self.net(batch[0]), batch[1]))
 
     def train_dataloader(self):
         return DataLoader(TensorDataset(x[:256], y[:256]), 32)
@@ -82,10 +82,7 @@ def weights_after_real_run(target, monkeypatch):
 
 def weights_after_probes_run(target):
     with opened(target) as found:
-        trainer = Trainer(found.workload, torch.device("cpu"), 0, "memory")
-        for rate in found.run.rates.highest:
-            trainer.step(rate)
-        return [weight.detach().clone() for weight in found.workload.model.parameters()]
+        return list(map(torch.tensor, on(found, weights_after, found.run.rates)[1]))
 
 
 @pytest.mark.parametrize(
@@ -118,11 +115,10 @@ def test_lightning_cli_takes_the_rate():
     assert advise(target, lr=0.3)[0].command.endswith("max_epochs 2 --model.lr=0.3")
 
 
-def test_a_trainer_with_no_end_or_several_processes_says_so():
+def test_a_trainer_with_no_end_says_so(monkeypatch):
+    monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.5)
     endless = script(DATA, LIGHTNING, FIT.replace("max_epochs=3", "max_epochs=-1"))
     assert codes(real_run(endless)) == ["script_length_assumed"]
-    with pytest.raises(tp.WorkloadError, match="several processes"):
-        real_run(script(DATA, LIGHTNING, FIT.replace("max_epochs=3", "devices=2")))
 
 
 @pytest.mark.parametrize(("patience", "found"), [(1, ["script_length_assumed"]), (3, [])])
@@ -133,8 +129,9 @@ def test_early_stopping_is_named_only_if_it_can_shorten_the_run(patience, found)
 
 
 def test_a_hook_that_unfreezes_weights_is_named():
+    frozen = DATA + "model[0].requires_grad_(False)"
     hook = "    def on_train_epoch_end(self):\n        self.net.requires_grad_()\n"
-    assert codes(real_run(script(DATA, LIGHTNING + hook, FIT))) == ["script_unfreezes"]
+    assert codes(real_run(script(frozen, LIGHTNING + hook, FIT))) == ["script_unfreezes"]
 
 
 def test_a_trainer_in_a_notebook_is_probed_and_left_as_it_was(monkeypatch):

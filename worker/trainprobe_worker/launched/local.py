@@ -15,6 +15,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from trainprobe import OptionError, __version__
+from trainprobe.commands.console_failure import (
+    TAIL_CHARACTERS,
+    explain_exit,
+    with_last_lines,
+)
+from trainprobe.commands.crashes import cause_of_exit
 from trainprobe.failure import Failure
 from trainprobe.hook import channel, ranks
 from trainprobe.hook.applying import VARIABLE
@@ -37,13 +43,7 @@ from trainprobe_common.errors import NoServer
 from trainprobe_common.protocol import Outcome, SegmentStart
 from trainprobe_common.schemas import Overrides, as_name, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
-from trainprobe_worker.crashes import cause_of_exit
 from trainprobe_worker.launched.blocks import Blocks
-from trainprobe_worker.launched.console_failure import (
-    TAIL_CHARACTERS,
-    explain_exit,
-    with_last_lines,
-)
 from trainprobe_worker.launched.foreground import Foreground
 from trainprobe_worker.launched.gpu_use import GpuUse
 from trainprobe_worker.launched.inbox import Inbox

@@ -10,16 +10,16 @@ from typing import Any
 
 import psutil
 
-from trainprobe.failure import Failure
-from trainprobe_client.capture.console import Lines
-from trainprobe_common.protocol import Outcome
-from trainprobe_common.schemas import Console
-from trainprobe_worker import crashes
-from trainprobe_worker.launched.console_failure import (
+from trainprobe.commands import crashes
+from trainprobe.commands.console_failure import (
     TAIL_CHARACTERS,
     explain_exit,
     with_last_lines,
 )
+from trainprobe.failure import Failure
+from trainprobe_client.capture.console import Lines
+from trainprobe_common.protocol import Outcome
+from trainprobe_common.schemas import Console
 from trainprobe_worker.messages import Message
 from trainprobe_worker.outputs.ending import Ending
 from trainprobe_worker.outputs.open_files import OpenFiles, Write

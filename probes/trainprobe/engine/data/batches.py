@@ -161,7 +161,7 @@ def _bytes_of(leaf: Any) -> int:
     if isinstance(leaf, Tensor):
         return leaf.numel() * leaf.element_size()
     if is_array(leaf) and leaf.dtype != object:
-        return leaf.nbytes
+        return int(leaf.nbytes)
     try:  # an image or a table holds its data out of sight of `getsizeof`
         return max(sys.getsizeof(leaf), len(pickle.dumps(leaf)))
     except (pickle.PicklingError, TypeError, AttributeError):

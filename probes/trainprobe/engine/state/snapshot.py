@@ -77,6 +77,10 @@ class Snapshot:
             self._restore()
             raise
 
+    def restore_containers(self) -> None:
+        for container, contents in self._containers:
+            _refill(container, contents)
+
     def close(self) -> None:
         self._backup.close()
 
@@ -132,8 +136,7 @@ class Snapshot:
     def _restore(self) -> None:
         for item, _ in self._classes:
             reshard(item)
-        for container, contents in self._containers:
-            _refill(container, contents)
+        self.restore_containers()
         for tensor, _, _ in self._gradients:
             tensor.grad = None
         for tensor, empty in self._lazy:

@@ -22,7 +22,7 @@ _PUSHES = (
 )
 _SILENCED = (
     *(f"huggingface_hub.hf_api:{owner}{name}" for name in _PUSHES for owner in ("", "HfApi.")),
-    "transformers.trainer:Trainer.init_hf_repo",
+    *(f"transformers.trainer:Trainer.{name}" for name in ("init_hf_repo", "_push_from_checkpoint")),
     "transformers.utils.hub:PushToHubMixin.push_to_hub",
     "torch.utils.tensorboard.writer:SummaryWriter._get_file_writer",
     "tensorboardX.writer:SummaryWriter._get_file_writer",

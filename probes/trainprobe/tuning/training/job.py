@@ -3,19 +3,19 @@
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from trainprobe.caching.store import Cache
+from trainprobe.commands.flags import WEIGHT_DECAY, named_flag
+from trainprobe.commands.session import KeptOpen, OpenScript, relayed
 from trainprobe.engine.randomness import seeded
 from trainprobe.errors import OptionError
+from trainprobe.loop.flags import Flag
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import Tune
 from trainprobe.reporting import events
-from trainprobe.scripts.flags import WEIGHT_DECAY, named_knob
-from trainprobe.scripts.knobs import Knob
-from trainprobe.scripts.session import OpenScript, open_script, relayed
 from trainprobe.session import cost_of, open_context
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.findings import report_on_set_up
@@ -42,12 +42,16 @@ class TrialJob:
     trial: Trial
     #: `None` for the trial that is to find it.
     start: Start | None
+    #: For one who runs trial after trial, and closes it after the last.
+    kept: KeptOpen | None = None
+    _scripts: KeptOpen = field(default_factory=KeptOpen)
     _heard: list[events.Started | events.Finding] = field(default_factory=list)
     _work: events.Cost = field(default_factory=events.Cost)
 
     def run(self) -> Outcome:
         began, script = time.perf_counter(), as_script(self.target)
-        outcome = self._of_script(script) if script else self._of_factory()
+        with closing(self._scripts):
+            outcome = self._of_script(script) if script else self._of_factory()
         if outcome.start:
             started, *_ = (each for each in self._heard if isinstance(each, events.Started))
             outcome.start.setup = events.Setup(**dict(started))
@@ -80,11 +84,12 @@ class TrialJob:
     def _of_script(self, script: Script) -> Outcome:
         if self.start is None:
             return self._start_of_script(script)
-        flags = {name: Knob(**spelling) for name, spelling in self.start.flags.items()}
+        flags = {name: Flag(**spelling) for name, spelling in self.start.flags.items()}
         changed = script_flags.with_flags(script, flags, self._changes)
         with self._open_script(changed) as (opened, context):
             outcome = train(self.trial, self.start, context)
         if self._is_to_advise and outcome.scores:
+            (self.kept or self._scripts).close()
             rest = {k: v for k, v in self._changes.items() if k not in flags}
             outcome.recipe, outcome.findings = script_flags.advise(
                 opened, self._from_options() | rest
@@ -99,18 +104,22 @@ class TrialJob:
             values = {n: k.text if k.value is None else k.value for n, k in flags.items()}
             given: Settings = {name: value for name, value in values.items() if value is not None}
             # The command should be right as it stands, so only what a flag can carry is tuned.
-            defaults = ["lr", *["weight_decay"] * bool(named_knob(opened.knobs, WEIGHT_DECAY))]
+            defaults = ["lr", *["weight_decay"] * bool(named_flag(opened.flags, WEIGHT_DECAY))]
             start = find_start(self.options, context, given, flags, defaults)
             outcome = _as_outcome(start, context)
+        if self._from_options() or not all(flag.is_declared for flag in flags.values()):
+            (self.kept or self._scripts).close()  # to make room for the starts that prove them
         script_flags.prove(opened, flags, space)
-        start.flags = {name: asdict(knob) for name, knob in flags.items()}
+        start.flags = {name: asdict(flag) for name, flag in flags.items()}
         start.recipe, _ = script_flags.advise(opened, self._from_options())
         return outcome
 
     @contextmanager
     def _open_script(self, script: Script) -> Iterator[tuple[OpenScript, ProbeContext]]:
-        with open_script(script, self.params, seed=self._seed, device=self.device) as opened:
-            where = {"device": opened.device, "project": script.project()}
+        scripts = self.kept or self._scripts
+        with scripts.open(script, self.params, seed=self._seed, device=self.device) as opened:
+            opened.refuse_if_adversarial(self.options)
+            where = {"device": "auto", "project": script.project()}
             emit = relayed(opened, self._hear)
             with self._open(opened.workload, self.options, {}, emit, where) as context:
                 yield opened, context

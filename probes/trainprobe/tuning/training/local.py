@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
+from trainprobe.commands.session import KeptOpen
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
 from trainprobe.options.tune import Tune
@@ -25,9 +27,10 @@ def execute_study(
     """`where` are the `device` and the `cache`."""
     began_at, study, out = time.time(), Study(options.budget, seed), Reporter(emit)
     job = partial(TrialJob, target=target, options=options, params=params, seed=seed, **where)
-    executor = _InProcess(job, study, out)
-    while (ending := advance(study, executor, out, began_at)) is None:
-        pass
+    with closing(KeptOpen()) as kept:
+        executor = _InProcess(partial(job, kept=kept), study, out)
+        while (ending := advance(study, executor, out, began_at)) is None:
+            pass
     if ending.failure:
         raise WorkloadError(ending.failure.cause)
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from trainprobe.engine.randomness import seeded
+from trainprobe.commands.advice import DECAYS
+from trainprobe.commands.flags import CLIP, named_flag
+from trainprobe.commands.inspecting import inspected
+from trainprobe.commands.session import OpenScript
+from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.errors import OptionError, ProbeError, WorkloadError, suggest
+from trainprobe.loop.flags import Flag
 from trainprobe.reporting.events import Finding, Recipe, Setting
-from trainprobe.scripts.flags import named_knob
-from trainprobe.scripts.knobs import Knob
-from trainprobe.scripts.session import OpenScript
-from trainprobe.scripts.survey import survey
 from trainprobe.tuning.command import with_settings
 from trainprobe.tuning.space import BUILT_IN, Range, Settings, Space, as_argument
 from trainprobe.workloads.script import Script
@@ -20,12 +21,11 @@ from trainprobe.workloads.script import Script
 _USUAL_FLAGS = {
     "beta1": r"(adam_)?beta_?1|momentum",
     "beta2": r"(adam_)?beta_?2",
-    "clip": r"(grad_|gradient_)?clip(_grad|_norm|_val)*|max_grad_norm",
+    "clip": CLIP,
 }
 _EDITS = {
     "beta1": "Set the optimizer's first beta, or its momentum, to {}.",
     "beta2": "Set the optimizer's second beta to {}.",
-    "clip": "Clip the gradient's norm at {}, before each optimizer step.",
     "warmup": "Ramp the rate up from 0 over the first {:.1%} of the steps.",
     "schedule": "Replace the schedule by a warm-up and then `{}`, as docs/workloads.md defines it.",
 }
@@ -33,7 +33,7 @@ _EDITS = {
 
 def refuse_if_unlike_trials(opened: OpenScript) -> None:
     """Its check would vouch for a run that the command does not make."""
-    for finding in opened.run.findings:
+    for finding in opened.findings:
         if finding.severity == "error":
             raise WorkloadError(finding.message)
         if finding.code == "script_unfreezes":
@@ -41,9 +41,9 @@ def refuse_if_unlike_trials(opened: OpenScript) -> None:
             raise WorkloadError(f"{finding.message} {remedy}")
 
 
-def flags_for(space: Space, opened: OpenScript) -> dict[str, Knob]:
+def flags_for(space: Space, opened: OpenScript) -> dict[str, Flag]:
     """For the settings that the script's command line is to carry."""
-    found: dict[str, Knob] = {}
+    found: dict[str, Flag] = {}
     for name, values in space.items():
         if name not in BUILT_IN:
             found[name] = _flag(name, _all_flags(opened), opened.script)
@@ -52,35 +52,35 @@ def flags_for(space: Space, opened: OpenScript) -> dict[str, Knob]:
             )
             if found[name].off is not None and not is_yes_or_no:
                 raise OptionError(f"`{name}` is a switch. Write {name}=true,false.")
-        elif name in _USUAL_FLAGS and (knob := named_knob(opened.knobs, _USUAL_FLAGS[name])):
-            found[name] = knob
+        elif name in _USUAL_FLAGS and (flag := named_flag(opened.flags, _USUAL_FLAGS[name])):
+            found[name] = flag
     return found
 
 
-def with_flags(script: Script, flags: Mapping[str, Knob], settings: Settings) -> Script:
+def with_flags(script: Script, flags: Mapping[str, Flag], settings: Settings) -> Script:
     return replace(script, args=with_settings(script.args, settings, flags))
 
 
-def prove(opened: OpenScript, flags: Mapping[str, Knob], space: Space) -> None:
+def prove(opened: OpenScript, flags: Mapping[str, Flag], space: Space) -> None:
     """Starts the script with each flag that no parser was seen to offer. It must be closed."""
     script, seed = opened.script, opened.seed
-    for name, knob in flags.items():
-        if knob.is_declared:
+    for name, flag in flags.items():
+        if flag.is_declared:
             continue
         dimension = space[name]
         values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
-        value = next(each for each in values if each != knob.value)
+        value = next(each for each in values if each != flag.value)
         changed = with_flags(script, flags, {name: value})
         try:
-            with seeded(seed), survey(changed, seed, quiet=True) as started:
-                seen = [each.value for each in started.knobs if each.name == knob.name]
+            with inspected(changed, seed, quiet=True) as started:
+                seen = [each.value for each in started.flags if each.name == flag.name]
         except ProbeError as error:
             offered = [each.name.lstrip("-") for each in _all_flags(opened) if each.is_declared]
             hint = suggest(name, [*BUILT_IN, *offered][:40])
             raise OptionError(
                 f"`{name}` cannot be tuned. {hint} Started with it, {error}"
             ) from None
-        if knob.value is not None and value not in seen[:1]:
+        if flag.value is not None and value not in seen[:1]:
             raise OptionError(
                 f"`{name}` cannot be tuned: started as `{changed.command}`, the script kept its "
                 "own value. Give the script a flag for it."
@@ -91,8 +91,13 @@ def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding
     """The command with these built-in settings too. The script must be closed."""
     rest: dict[str, Any] = dict(settings)
     adviser = opened.adviser(weight_decay=rest.pop("weight_decay", None))
-    rate = Setting(name="lr", value=rest.pop("lr", None), reason="", confidence="low")
-    recipe, findings = adviser.advise(Recipe(settings=[rate], code=""))
+    wanted = {name: rest.pop(name, None) for name in ("lr", "clip")}
+    if rest.get("schedule") in (None, *DECAYS):
+        wanted["schedule"] = rest.pop("schedule", None)
+        share = rest.pop("warmup", WARMUP_SHARE if wanted["schedule"] else 0)
+        wanted["warmup_steps"] = round(share * opened.run.steps)
+    given = [Setting(name=n, value=v, reason="", confidence="low") for n, v in wanted.items()]
+    recipe, findings = adviser.advise(Recipe(settings=given, code=""))
     if rest or not recipe.command:
         edits = [_EDITS[name].format(value) for name, value in rest.items()]
         ending = f"Then run `{recipe.command or opened.script.command}`."
@@ -100,24 +105,24 @@ def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding
     return recipe, findings
 
 
-def _all_flags(opened: OpenScript) -> list[Knob]:
-    return sorted([*opened.knobs, *opened.other_flags], key=lambda knob: not knob.is_declared)
+def _all_flags(opened: OpenScript) -> list[Flag]:
+    return sorted([*opened.flags, *opened.other_flags], key=lambda flag: not flag.is_declared)
 
 
-def _flag(name: str, knobs: list[Knob], script: Script) -> Knob:
+def _flag(name: str, offered: list[Flag], script: Script) -> Flag:
     def plain(word: str) -> str:
         return word.lstrip("-+").replace("-", "_").lower()
 
-    for knob in knobs:
-        if plain(name) in (plain(knob.name), *map(plain, knob.flags)):
-            return knob
-    if nested := named_knob(knobs, re.escape(plain(name))):
+    for flag in offered:
+        if plain(name) in (plain(flag.name), *map(plain, flag.flags)):
+            return flag
+    if nested := named_flag(offered, re.escape(plain(name))):
         return nested
     # Other parsers show only numbers. Any other flag is spelled as those are, and then proved.
-    like = next((knob for knob in knobs if knob.is_declared and knob.off is None), None)
+    like = next((flag for flag in offered if flag.is_declared and flag.off is None), None)
     is_bare = name[0] in "-+" or (like is not None and not like.flags[0].startswith("-"))
-    guess = Knob(name=name, value=None, flags=(name if is_bare else f"--{name}",), scope=-1)
+    guess = Flag(name=name, value=None, flags=(name if is_bare else f"--{name}",), scope=-1)
     if like is None and not guess.is_in(script.args):
-        hint = suggest(name, [*BUILT_IN, *(knob.name for knob in knobs)][:40])
+        hint = suggest(name, [*BUILT_IN, *(flag.name for flag in offered)][:40])
         raise OptionError(f"`{name}` is no built-in setting, nor a flag of the script. {hint}")
     return replace(guess, is_joined=like.is_joined, goes_first=like.goes_first) if like else guess

@@ -1,0 +1,179 @@
+"""The probe's end of the sockets to a command's ranks. `loop/link.py` is the other end."""
+
+import io
+import os
+import pickle
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+import psutil
+
+from trainprobe.commands.crashes import with_stack
+from trainprobe.errors import ProbeError, ScriptError, WorkloadError
+from trainprobe.remote import Remote
+from trainprobe.words import duration
+
+#: The variable that says how long ranks may be silent.
+PATIENCE = "TRAINPROBE_HANG_SECONDS"
+_DEFAULT_PATIENCE = 900.0
+# When one rank raises, the others have this long to raise too.
+_GRACE, _POLL = 5.0, 0.2
+Message = tuple[str, Any]
+
+
+class Command(Protocol):
+    def has_exited(self) -> bool: ...
+
+    def on_training(self) -> None: ...
+
+    def explain_end(self, rank: int | None) -> ProbeError: ...
+
+
+class Ranks:
+    """Makes each call on all ranks. After a failure that they do not share, every call raises."""
+
+    def __init__(self, address: Path, command: Command) -> None:
+        #: How many steps rank 0 has taken by itself.
+        self.steps = 0
+        self.count: int | None = None
+        self.processes: dict[int, int] = {}
+        self.has_ended = False
+        self._address, self._command = address, command
+        self._connections: dict[Connection, int] = {}
+        self._listener = socket.create_server(str(address), family=socket.AF_UNIX)
+        self._number = 0
+        self._released: list[int] = []
+        self._failure: BaseException = ProbeError("The command has been ended.")
+
+    def root(self) -> Any:
+        """Wait until the ranks take calls."""
+        return self._result(lambda: None)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._number += 1
+        released, self._released = self._released, []
+        writer = pickle.Pickler(message := io.BytesIO(), protocol=5)
+        writer.persistent_id = _number_of  # type: ignore[method-assign]
+        writer.dump((self._number, released, function, args, kwargs))
+        return self._result(lambda: self._send_to_all(message.getvalue()))
+
+    def release(self, number: int) -> None:
+        self._released.append(number)
+
+    def close(self) -> None:
+        self.has_ended = True
+        self._listener.close()
+        for connection in self._connections:
+            connection.close()
+
+    def _result(self, send: Callable[[], None]) -> Any:
+        if self.has_ended:
+            raise self._failure
+        try:
+            send()
+            kind, content = self._await_answers()
+        except BaseException as error:  # after Ctrl-C too, an answer may be half read
+            self.has_ended, self._failure = True, error
+            raise
+        if kind == "error":
+            raise content
+        return content if kind == "value" else Remote(self, self._number, content)
+
+    def _await_answers(self) -> Message:
+        """Rank 0's, once all have answered. Meanwhile it passes on what they gather."""
+        said: dict[int, Message] = {}
+        heard_at = time.monotonic()
+        while True:
+            for rank, (kind, content) in self._receive():
+                heard_at = time.monotonic()
+                self.steps += kind == "step" and not rank
+                if kind not in ("hello", "step", "alive"):
+                    said[rank] = kind, content
+            kinds = {kind for kind, _ in said.values()}
+            silence = time.monotonic() - heard_at
+            if len(said) == self.count and kinds == {"gather"}:
+                self._send_to_all(pickle.dumps([said.pop(rank)[1] for rank in sorted(said)]))
+            elif len(said) == self.count and (len(kinds) == 1 or kinds <= {"value", "remote"}):
+                return said[0]
+            elif len(said) == self.count or ("error" in kinds and silence > _GRACE):
+                self._blame(said)
+            elif (self.count or 1) > 1 and silence > (patience := _patience()):
+                self._blame_for_hang(said, patience)
+
+    def _receive(self) -> list[tuple[int, Message]]:
+        is_whole = len(self.processes) == self.count
+        if is_whole and self.count == 1:
+            ready: list[Any] = list(self._connections)
+        else:
+            ready = wait([*self._connections, *[self._listener] * (not is_whole)], _POLL)
+        if not ready and self._command.has_exited():
+            raise self._command.explain_end(None)
+        if self._listener in ready:
+            return [self._greet(Connection(self._listener.accept()[0].detach()))]
+        return [(self._connections[each], self._read(each)) for each in ready]
+
+    def _read(self, connection: Connection) -> Message:
+        try:
+            return pickle.loads(connection.recv_bytes())  # type: ignore[no-any-return]
+        except (EOFError, OSError):
+            raise self._command.explain_end(self._connections.get(connection)) from None
+
+    def _greet(self, connection: Connection) -> tuple[int, Message]:
+        _, (rank, count, process) = message = self._read(connection)
+        if rank in self.processes or self.count not in (None, count):
+            connection.close()
+            raise WorkloadError(
+                "The command trains in several processes that are not ranks of one run. Probe one "
+                "of those runs by itself."
+            )
+        self.count, self.processes[rank], self._connections[connection] = count, process, rank
+        connection.send(psutil.virtual_memory().available // count)
+        if len(self.processes) == count:
+            self._command.on_training()
+        return rank, message
+
+    def _send_to_all(self, message: bytes) -> None:
+        for connection in self._connections:
+            with suppress(OSError):  # the next read says why
+                connection.send_bytes(message)
+
+    def _blame(self, said: dict[int, Message]) -> NoReturn:
+        for rank, (kind, error) in said.items():  # in the order in which they came
+            if kind == "error" and isinstance(error, ScriptError):
+                raise WorkloadError(f"Rank {rank} raised {error}") from error
+            if kind == "error":
+                raise error
+        raise WorkloadError(
+            "The ranks fell out of step: they make different numbers of passes on the same call. "
+            "Give each rank as many batches, and let all of them run the same code in a step."
+        )
+
+    def _blame_for_hang(self, said: dict[int, Message], patience: float) -> NoReturn:
+        """Of the ranks that are not waiting for the others, the first."""
+        rank = min(set(range(self.count or 0)) - said.keys())
+        stack = ""
+        if rank in self.processes:
+            os.kill(self.processes[rank], signal.SIGUSR1)
+            time.sleep(_POLL)
+            stack = Path(f"{self._address}.{rank}").read_text(errors="replace")
+        who = f"Rank {rank} has" if said or not stack else "All ranks have"
+        remedy = f"If a step can take that long, raise {PATIENCE}."
+        failure = with_stack(f"{who} hung for {duration(patience)}", stack, remedy)
+        raise WorkloadError(failure.cause) from ScriptError(failure.cause, failure.traceback)
+
+
+def _number_of(value: object) -> int | None:
+    return value._number if type(value) is Remote else None
+
+
+def _patience() -> float:
+    try:
+        return float(os.environ.get(PATIENCE) or _DEFAULT_PATIENCE)
+    except ValueError:
+        raise ProbeError(f"{PATIENCE} must be a number, not {os.environ[PATIENCE]!r}.") from None

@@ -1,1 +1,0 @@
-"""Running a script in this process, as a coroutine that leaves no trace."""

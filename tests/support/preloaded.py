@@ -1,0 +1,13 @@
+"""What `warm_python` imports once."""
+
+import gc
+import importlib
+
+gc.disable()
+for name in (
+    *("torch._dynamo", "torch.distributed.fsdp", "torch.distributed.optim", "lightning", "peft"),
+    *("transformers.trainer", "trainprobe.loop.inspection"),
+):
+    importlib.import_module(name)
+gc.freeze()
+gc.enable()
