@@ -28,6 +28,7 @@ from trainprobe.hook.startup import SITE_FOLDER
 from trainprobe.redaction import Mask, redact_arguments, secret_values, secrets_in
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.wire import storable
+from trainprobe.workloads.script import resolved
 from trainprobe.workspace.workspace import put_first
 from trainprobe_client.bundle import git_state
 from trainprobe_client.capture.console import ConsoleCap, Lines
@@ -55,6 +56,7 @@ _GRACE_SECONDS = 600
 
 def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> int:
     """Gives the command's status, which is negative for a signal. `labels` may hold `resume`."""
+    typed, words = words, words if shutil.which(words[0]) else resolved(words)
     if not shutil.which(words[0]):
         hint = " Put `python` before it." if words[0].endswith(".py") else ""
         raise OptionError(f"There is no program `{words[0]}` to run.{hint}")
@@ -65,7 +67,7 @@ def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> i
     server: Credentials | None = None
     with contextlib.suppress(NoServer):
         server = find_credentials()
-    run = _LocalRun(_start(words, overrides, labels), server, words)
+    run = _LocalRun(_start(typed, overrides, labels), server, words)
     waits = f"run {run.job.run_id} waits on this disk. With a server, `trainprobe sync` sends it."
     _say(run.job.link if server else waits)
     return run.execute(variables, needs_step=bool(overrides.changes))
