@@ -220,6 +220,24 @@ def test_the_guard_saves_a_run(spoil, wrap, findings):
     assert [e.name for e in run.events if e.type == "chart"][-1] == "watch/loss"
 
 
+def test_the_guard_follows_a_later_optimizer_and_sees_a_model_die():
+    earlier = "earlier = SGD(model.parameters(), 0); model(x).sum().backward(); earlier.step()"
+    die = "if t == 60: model[1].bias.data.fill_(-99)"
+    run = trained(network(200, spoil=die, wrap=earlier), guard=True)
+    assert run.findings == ["guard_rolled_back"] and run.result[0] < 0.2
+
+
+def test_the_guard_keeps_no_model_or_optimizer_alive():
+    release = """
+import gc, weakref
+gone = list(map(weakref.ref, (model, optimizer, model[0].weight, model[1].running_var)))
+del model, optimizer, whole
+gc.collect()
+result = [each() is None for each in gone]
+"""
+    assert trained(network(50) + release, lr=0.1, guard=True, watch=True).result == [True] * 4
+
+
 def test_a_rate_that_is_too_high_is_lowered_and_a_hopeless_run_is_stopped():
     code = """
 w = torch.ones(1, requires_grad=True)

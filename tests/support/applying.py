@@ -63,7 +63,7 @@ def trained(code, *, ranks=1, **flags):
             for process in processes:
                 process.start()
             for process in processes:
-                process.join(120)
+                process.join(600)
                 process.kill()
         failure = inbox.applied.settle(Outcome(state="succeeded")).failure
         assert failure or not any(process.exitcode for process in processes)

@@ -35,8 +35,14 @@ def log(values: Mapping[str, Any], step: float | None = None, *, relative: bool 
             name: value.detach().clone() if hasattr(value, "detach") else value
             for name, value in values.items()
         }
-        place = {"step": step, "relative": relative, "at": time.time()}
-        _connection().add({"type": "log", "values": copies, **place})
+        log_copies(copies, step, relative)
+
+
+def log_copies(values: dict[str, Any], step: float | None, relative: bool) -> None:
+    """For each step's own points: the caller knows that it reports, and will change no value."""
+    _connection().add(
+        {"type": "log", "values": values, "step": step, "relative": relative, "at": time.time()}
+    )
 
 
 def params(values: Mapping[str, Any]) -> None:

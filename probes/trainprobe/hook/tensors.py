@@ -27,15 +27,24 @@ def dense(tensor: Tensor) -> Tensor:
 
 def norms(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Each tensor's norm, left on its device. Tensors of one kind share a kernel."""
+    if tensors and all(map(_is_plain, tensors)):
+        return list(torch._foreach_norm(list(tensors)))
     kinds: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
     for index, tensor in enumerate(map(local, tensors)):
         values = tensor.coalesce().values() if tensor.is_sparse else tensor
         kinds[values.device, precise_dtype(values)][index] = values
     found: dict[int, Tensor] = {}
     for (_, dtype), alike in kinds.items():
-        results = torch._foreach_norm(list(alike.values()), 2, dtype=dtype)
+        if torch.__version__ < "2.4":  # its shared kernel takes no `dtype`
+            results = tuple(torch.linalg.vector_norm(each, dtype=dtype) for each in alike.values())
+        else:
+            results = torch._foreach_norm(list(alike.values()), 2, dtype=dtype)
         found.update(zip(alike, results, strict=True))
     return [found[index] for index in range(len(tensors))]
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.dtype is torch.float32 and not tensor.is_sparse
 
 
 def to_host(scalars: Sequence[Tensor]) -> list[float]:

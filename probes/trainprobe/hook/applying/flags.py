@@ -23,7 +23,12 @@ class Flags(NamedTuple):
         return bool(self.lr or self.decay or self.warmup or self.grow_batch)
 
 
+#: Why this process is ending, if the flags are the reason.
+causes: list[str] = []
+
+
 def stop(cause: str) -> NoReturn:
     """Many loops catch an `Exception` and carry on, but few catch this."""
+    causes.append(cause)
     channel.fail(cause)
     raise SystemExit(f"trainprobe: {cause}")

@@ -21,16 +21,18 @@ class Gradients:
 
     def norm(self) -> Tensor:
         """Over all shards. It is 0 in a step that a GradScaler is about to skip."""
-        meshes: defaultdict[Any, list[Tensor]] = defaultdict(list)
+        plain, meshes = [], defaultdict(list)
         for gradient in self.of.values():
-            meshes[getattr(gradient, "device_mesh", None)].append(gradient)
-        parts = norms(meshes.pop(None, []))
+            if type(gradient) is Tensor or not hasattr(gradient, "device_mesh"):
+                plain.append(gradient)
+            else:
+                meshes[gradient.device_mesh].append(gradient)
+        parts = norms(plain)
         for shards in meshes.values():
             whole: Any = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(shards)))
             parts.append(whole.full_tensor().float())
-        device = parts[0].device
-        if any(part.device != device for part in parts):
-            parts = [part.to(device) for part in parts]
+        if len(set(map(Tensor.get_device, parts))) > 1:
+            parts = [part.to(parts[0].device) for part in parts]
         norm: Tensor = torch.linalg.vector_norm(torch.stack(parts))
         if self.scale is not None:
             norm = norm / self.scale

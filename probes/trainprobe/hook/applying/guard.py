@@ -27,7 +27,7 @@ FACTOR = "trainprobe_rate_factor"
 # All in steps. A loss may be high for `_PATIENCE`, and a copy is trusted after as long.
 _WINDOW, _PATIENCE, _SOON = 10, 30, 500
 _MOST_TRIES = 5
-# A gradient this many times the largest so far would silence Adam for thousands of steps.
+# A gradient this many times any window's median would silence Adam for thousands of steps.
 _OUTLIER, _STEPS_BEFORE_OUTLIERS = 100, 50
 # A loss that also rises in healthy training, as a GAN's does, must pass this many margins.
 _LENIENCE = 20
@@ -83,9 +83,7 @@ class Guard:
         self._norms = []
         for step, norm in zip(steps, values, strict=True):
             if not norm < self._ceiling:
-                why = (
-                    f"over {_OUTLIER} times the largest so far" if norm < math.inf else "not finite"
-                )
+                why = f"over {_OUTLIER} times the usual size" if norm < math.inf else "not finite"
                 self._tell(step, "skipped", f"Step {step:,} was skipped: its gradient was {why}.")
         return values
 
@@ -106,9 +104,8 @@ class Guard:
         own = [0.0 if each is None else next(read) for each in self._losses]
         norms, self._losses = self.report_skips(), []
         if state.repair_buffers(self._good.state):
-            self._tell(
-                step, "repaired", f"Buffers that were not finite at step {step:,} went back."
-            )
+            what = "a buffer, such as a BatchNorm's variance, was no longer finite"
+            self._tell(step, "repaired", f"By step {step:,}, {what}. It was restored.")
         is_stuck = 2 * sum(not norm < math.inf for norm in norms) > len(norms)
         votes = [float(is_stuck), float(time.monotonic() < self._copy_due)]
         *losses, stuck, too_early = _mean_over_ranks([*own, *votes], devices)
@@ -140,10 +137,7 @@ class Guard:
         self._baseline = self._baseline.with_losses(losses)
         self._high_steps, self._has_come_back = 0, True
         finite = [norm for norm in norms if norm < math.inf] or [0]
-        # Outliers that have become the rule are none.
-        self._largest = max(
-            self._largest, median(finite), *(n for n in finite if n < self._ceiling)
-        )
+        self._largest = max(self._largest, median(finite))
         if self._largest and step >= self._began + _STEPS_BEFORE_OUTLIERS:
             self._ceiling = _OUTLIER * self._largest
         if self._candidate and step >= self._candidate.step + _PATIENCE:
@@ -191,7 +185,7 @@ class Guard:
         self._record.mark(step, self._baseline.level, event)
         count = self._counts[event] = self._counts[event] + 1
         if event not in ("skipped", "repaired") or math.log10(count).is_integer():
-            again = f" That has now happened {count:,} times." if count > 1 else ""
+            again = f" The guard has now done that {count:,} times." if count > 1 else ""
             warn(_CODES[event], message + again)
 
 

@@ -11,10 +11,11 @@ LOSS, RATE, _MARKS = "watch/loss", "watch/lr", "guard"
 class Record:
     def __init__(self, *, relative: bool) -> None:
         #: With no count from a checkpoint, a further attempt's steps follow those of the last.
-        self._relative = relative
+        self._relative, self._is_on = relative, channel.is_reporting()
 
     def log(self, step: int, values: dict[str, Any]) -> None:
-        channel.log(values, step, relative=self._relative)
+        if self._is_on:
+            channel.log_copies(values, step, self._relative)
 
     def event(self, event: dict[str, Any]) -> None:
         channel.send(event | {"relative": self._relative})

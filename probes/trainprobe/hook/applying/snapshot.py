@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -34,13 +35,14 @@ def model_of(optimizer: Optimizer) -> nn.Module | None:
 
 
 class TrainingState:
-    """What the optimizers train, as it is at any moment."""
+    """What the optimizers train, as it is at any moment. It keeps nothing alive on the device, so
+    its copies name things by `id`."""
 
     def __init__(self, optimizers: Iterable[Optimizer], scaler: Any) -> None:
         outer = list(optimizers)
-        self._optimizers = [inner for each in outer for inner in inner_optimizers(each)]
+        self._optimizers = WeakSet(inner for each in outer for inner in inner_optimizers(each))
         models = [model for model in map(model_of, outer) if model is not None]
-        self._modules = {m: None for model in models for m in model.modules() if m._buffers}
+        self._modules = WeakSet(m for model in models for m in model.modules() if m._buffers)
         self._scaler = scaler
 
     def save(self, spare: Any = None) -> Any:
@@ -48,9 +50,23 @@ class TrainingState:
         return _saved(self._now(), spare)
 
     def restore(self, saved: Any) -> None:
-        _restored(saved, self._now())
-        for group, numbers in zip(self._groups, saved["groups"], strict=False):
-            group.update(numbers)
+        now = self._now()
+        for part in ("weights", "buffers"):
+            for key in saved[part].keys() & now[part].keys():
+                _restored(saved[part][key], now[part][key])
+        if now["scale"] is not None:
+            _restored(saved["scale"], now["scale"])
+        for optimizer in self._optimizers:
+            kept = saved["optimizers"][id(optimizer)]
+            for key in list(optimizer.state):
+                if _name(key) in kept["state"]:
+                    optimizer.state[key] = _restored(
+                        kept["state"][_name(key)], optimizer.state[key]
+                    )
+                else:
+                    del optimizer.state[key]
+            for group, numbers in zip(optimizer.param_groups, kept["groups"], strict=False):
+                group.update(numbers)
 
     def repair_buffers(self, saved: Any) -> bool:
         """A bad batch can ruin a BatchNorm's statistics in the forward pass alone."""
@@ -73,35 +89,39 @@ class TrainingState:
                 f"and the optimizer's state, and {room / 1e9:.3g} GB are free. Leave it out."
             )
 
-    @property
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
-
     def _buffers(self) -> dict[Any, Tensor]:
         return {
-            (module, name): buffer
+            (id(module), name): buffer
             for module in self._modules
             for name, buffer in module.named_buffers(recurse=False)
             if buffer.is_floating_point() and name not in module._non_persistent_buffers_set
         }
 
     def _now(self) -> dict[str, Any]:
-        weights = [p for group in self._groups for p in group["params"] if p.requires_grad]
+        groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
+        weights = [p for group in groups for p in group["params"] if p.requires_grad]
         return {
-            "weights": {p: p for p in weights if not nn.parameter.is_lazy(p)},
+            "weights": {id(p): p for p in weights if not nn.parameter.is_lazy(p)},
             "buffers": self._buffers(),
-            "state": [optimizer.state for optimizer in self._optimizers],
-            "groups": [
-                {
-                    k: v
-                    for k, v in g.items()
-                    if type(v) in (int, float) and not k.startswith(_SETTINGS)
-                }
-                for g in self._groups
-            ],
+            "optimizers": {id(each): _state_of(each) for each in self._optimizers},
             # Each step that overflows halves it, until all gradients underflow.
             "scale": getattr(self._scaler, "_scale", None),
         }
+
+
+def _state_of(optimizer: Optimizer) -> dict[str, Any]:
+    groups = [
+        {k: v for k, v in group.items() if type(v) in (int, float) and not k.startswith(_SETTINGS)}
+        for group in optimizer.param_groups
+    ]
+    return {
+        "state": {_name(key): value for key, value in optimizer.state.items()},
+        "groups": groups,
+    }
+
+
+def _name(key: object) -> object:
+    return id(key) if isinstance(key, Tensor) else key
 
 
 class _Copy(NamedTuple):

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from .. import channel
 from ..layers.monitor import LayerMonitor
-from .flags import Flags, stop
+from .flags import Flags, causes, stop
 from .gradients import Gradients, GrowingBatch
 from .groups import Override, may_ignore_rate, refuse_rate
 from .guard import FACTOR, Guard
@@ -44,7 +44,7 @@ class Stepper:
         channel.stepped()
 
     def count(self, optimizer: Optimizer, loss: Tensor | None, scaler: Any) -> None:
-        if optimizer not in self._taken:
+        if is_new := optimizer not in self._taken:
             self._meet(optimizer)
         if optimizer in self._turn or not self._turn:
             self._turn.clear()
@@ -53,7 +53,7 @@ class Stepper:
                 self._record.log(self._step, {LOSS: loss})
             if self._guard:
                 self._guard.begin_step(self._step, loss, scaler)
-        elif self._guard and loss is not None:  # each has a loss of its own
+        elif self._guard and loss is not None and not is_new:  # each has a loss of its own
             self._guard.is_lenient = True
         self._turn.add(optimizer)
 
@@ -89,7 +89,7 @@ class Stepper:
         if settings:
             self._override = Override(optimizer, settings, spy=self._is_suspect(optimizer))
         if (place := len(self._turn)) <= _MOST_RECORDED_OPTIMIZERS and own[0] is not None:
-            rate = rates[0] if isinstance(rates[0], Tensor) else max(rates)
+            rate = rates[0].clone() if isinstance(rates[0], Tensor) else max(rates)
             self._record.log(self._step, {RATE if place == 1 else f"{RATE} {place}": rate})
         return True
 
@@ -117,7 +117,8 @@ class Stepper:
         if self._guard:
             with suppress(RuntimeError):  # the device may be what ended the process
                 self._guard.report_skips()
-        if self._schedule and not hasattr(sys, "last_value"):  # which an uncaught exception sets
+        has_failed = causes or hasattr(sys, "last_value")  # which an uncaught exception sets
+        if self._schedule and not has_failed:
             self._schedule.finish(self._step + 1)
 
     def _meet(self, optimizer: Optimizer) -> None:
