@@ -95,7 +95,10 @@ def slowdown(extra_seconds: list[float], bare_seconds: float) -> str:
 
 def measure() -> Iterator[Row]:
     device = choose_device("auto", nn.Identity())
-    timings = timed_steps(device)
+    yield from compared(timed_steps(device), str(device))
+
+
+def compared(timings: dict[str, list[Timing]], device: str) -> Iterator[Row]:
     bare = timings.pop("bare")
     seconds = statistics.fmean(step.whole for step in bare)
     yield "a bare step", f"{1000 * seconds:.1f} ms on {device}"

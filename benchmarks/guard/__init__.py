@@ -1,0 +1,1 @@
+"""How many runs `--guard` saves, and whether it leaves healthy ones alone."""
