@@ -26,8 +26,13 @@ with SummaryWriter("logs") as writer, SummaryWriter("logs/val") as other:
     writer.add_hparams({"lr": 0.1}, {"hparam/best": 0.25})
 """
 TRAINERS = """
+import sys
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec  # as if wandb were not installed
+PathFinder.find_spec = lambda name, *rest: None if name == "wandb" else find(name, *rest)
+
 import lightning, torch, transformers
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 class Module(lightning.LightningModule):
     def __init__(self, width):
@@ -45,10 +50,11 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters())
 
-for Module.key, logger in ("board", TensorBoardLogger(".", version=0)), ("alone", False):
+loggers = {"board": TensorBoardLogger(".", version=0), "alone": False, "sent": WandbLogger()}
+for Module.key, logger in loggers.items():
     trainer = lightning.Trainer(max_epochs=1, logger=logger, log_every_n_steps=2)
     trainer.fit(Module(3), torch.utils.data.DataLoader(torch.ones(4, 1)))
-arguments = transformers.TrainingArguments("out", max_steps=4, logging_steps=2, report_to=[])
+arguments = transformers.TrainingArguments("out", max_steps=4, logging_steps=2, report_to="wandb")
 transformers.Trainer(Module(3), arguments, train_dataset=[{"x": torch.ones(1)}] * 8).train()
 """
 
@@ -80,8 +86,10 @@ def test_a_trainer_adds_only_what_its_loggers_have_not(tmp_path):
     stored = stored_by_tensorboard(tmp_path / "lightning_logs/version_0", "board")
     assert captured.series["board"] == stored and len(stored) == 2
     assert [step for step, _ in captured.series["alone"]] == [1, 3]
-    assert [step for step, _ in captured.series["train/loss"]] == [2, 4]
-    assert not [name for name in captured.series if name.startswith("trainer")]
+    assert [value for _, value in captured.series["train/global_step"]] == [2, 4, 4]
+    for key in ("board", "sent", "train/loss"):
+        assert [len(points) for name, points in captured.series.items() if key in name] == [2]
+    assert "not supported" not in captured.process.stderr
     assert (captured.params["width"], captured.params["logging_steps"]) == (3, 2)
 
 

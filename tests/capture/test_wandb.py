@@ -6,7 +6,6 @@ import json
 import os
 import pickle
 import pty
-import struct
 from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +17,7 @@ from tests.support.api import sqlite_only
 from tests.support.capture import Captured
 from trainprobe import OptionError
 from trainprobe.reporting.events import Finding
+from trainprobe_client.importing.wandb_log import records
 from trainprobe_common.schemas import Config
 
 CALLS = """
@@ -91,15 +91,12 @@ def wandb(server):
 
 
 def stored_by_wandb(folder):
-    """The numbers in an offline run's history. Its records are in LevelDB's log format."""
+    """The numbers in an offline run's history."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    [file] = folder.glob("wandb/offline-run-*/*.wandb")
-    content, at, series = file.read_bytes(), 7, defaultdict(list)
-    while at < len(content):
-        length, kind = struct.unpack_from("<4xHB", content, at)
-        assert kind == 1, "a record that spans two blocks"
-        history = Record.FromString(content[at + 7 : (at := at + 7 + length)]).history
+    [file], series = folder.glob("wandb/offline-run-*/*.wandb"), defaultdict(list)
+    for content, _ in records(file):
+        history = Record.FromString(content).history
         for item in history.item:
             name, value = item.key or ".".join(item.nested_key), json.loads(item.value_json)
             if isinstance(value, int | float) and not name.startswith(("_", "table.", "w.")):
@@ -126,6 +123,21 @@ def test_the_real_client_stores_what_is_captured_and_asks_for_no_key(tmp_path):
     os.close(terminal)
     assert_whole(captured)
     assert stored_by_wandb(tmp_path) == SERIES
+
+
+@pytest.mark.full
+def test_the_real_clients_media_are_captured_also_when_it_is_disabled(tmp_path):
+    need(find_spec("wandb"), "needs wandb")
+    source = """import numpy, wandb
+image = wandb.Image(numpy.zeros((2, 2, 3), "uint8"), caption="dark")
+wandb.init(mode="disabled", config={"lr": 1})
+wandb.log({"loss": 1, "all": {"images": [image, image]}, "page": wandb.Html("<b>", inject=False)})
+wandb.summary["best"] = 2
+"""
+    captured = Captured(tmp_path, source)
+    assert captured.series == {"loss": [(0, 1)], "summary/best": [(0, 2)]}
+    assert captured.params == {"lr": 1} and captured.files["logged/page.txt"] == [(0, b"<b>")]
+    assert [versions[0][1][1:4] for versions in captured.files.values()][:2] == [b"PNG"] * 2
 
 
 def test_a_script_runs_where_wandb_is_not_installed(tmp_path):

@@ -1,15 +1,19 @@
 """Copies of saved files that wait to be sent, so that training may overwrite the originals."""
 
 import contextlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from trainprobe import OptionError
+from trainprobe.hook.capture.media_log import FOLDER
 from trainprobe.hook.capture.outbox import ABOUT, CONTENT, add_saved, remove_entry
 from trainprobe_client.files.uploading import Uploader, files_in
 from trainprobe_common import limits
 from trainprobe_common.schemas import checked
 from trainprobe_common.stored_files import FileChanges, NewFile
+
+_LOGGED_PER_COMMIT = 10
 
 
 class Outbox:
@@ -46,15 +50,26 @@ class Outbox:
         from filelock import FileLock, Timeout
 
         with contextlib.suppress(Timeout), FileLock(self.folder / ".lock", timeout=0):
-            for entry in self.entries:
+            for entries in _in_commits(self.entries):
                 with contextlib.suppress(FileNotFoundError):  # a newer copy has taken its place
-                    on_sent(_send(entry, uploader))
-                remove_entry(entry)
+                    on_sent(_send(entries, uploader))
+                for entry in entries:
+                    remove_entry(entry)
 
 
-def _send(entry: Path, uploader: Uploader) -> list[str]:
-    changes = FileChanges.model_validate_json((entry / ABOUT).read_bytes())
-    for number, file in enumerate(changes.add):
-        file.pieces = uploader.send(entry / CONTENT / str(number), is_new=bool(file.key))
-    uploader.commit(changes)
-    return [file.path for file in changes.add if not file.key]
+def _in_commits(entries: list[Path]) -> Iterator[list[Path]]:
+    """Logged media come ten times a second, and share their requests."""
+    for is_logged, group in itertools.groupby(entries, lambda entry: entry.name.endswith(FOLDER)):
+        alike, size = list(group), _LOGGED_PER_COMMIT if is_logged else 1
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
+
+
+def _send(entries: list[Path], uploader: Uploader) -> list[str]:
+    added = []
+    for entry in entries:
+        files = FileChanges.model_validate_json((entry / ABOUT).read_bytes()).add
+        for number, file in enumerate(files):
+            file.pieces = uploader.send(entry / CONTENT / str(number), is_new=bool(file.key))
+        added += files
+    uploader.commit(FileChanges(add=added))
+    return [file.path for file in added if not file.key]

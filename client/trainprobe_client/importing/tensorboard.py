@@ -20,11 +20,11 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.util.tensor_util import make_ndarray
 
 from trainprobe import OptionError
+from trainprobe.hook.capture.summaries import media_of
 from trainprobe.reporting.wire import storable
 from trainprobe.words import size
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.importing.sending import Import, PartWriter, digest
-from trainprobe_client.importing.tensorboard_media import media_of
 from trainprobe_common.schemas import Labels, as_name
 
 # Each record is framed by its length and two checksums.

@@ -4,12 +4,11 @@ import os
 from typing import Any
 
 from . import recording
-from .media import Histogram, Media, Text
+from .summaries import media_of
 from .tapping import tap
 
 # Writers in folders of these names usually share their tags.
 _SPLITS = {"train", "training", "val", "valid", "validation", "eval", "test"}
-_SUFFIXES = {b"GIF": ".gif", b"\xff\xd8\xff": ".jpg"}
 
 
 def install(module: str) -> None:
@@ -19,32 +18,16 @@ def install(module: str) -> None:
     tap(f"{module}:SummaryWriter.add_hparams", _add_hparams)
 
 
-def media_of(value: Any) -> Media | None:
-    """What one of a summary's values holds, if it is no number."""
-    match value.WhichOneof("value"):
-        case "image":
-            content = value.image.encoded_image_string
-            return Media(content, _SUFFIXES.get(content[:3], ".png"))
-        case "audio":
-            return Media(value.audio.encoded_audio_string, ".wav")
-        case "histo":
-            low, high = value.histo.min, value.histo.max
-            edges = [low, *(min(max(edge, low), high) for edge in value.histo.bucket_limit)]
-            return Histogram(counts=value.histo.bucket, edges=edges)
-        case "tensor" if value.metadata.plugin_data.plugin_name == "text":
-            return Text(b"\n".join(value.tensor.string_val).decode(errors="replace"))
-    return None
-
-
 def _add_event(writer: Any, event: Any, *_: Any, **__: Any) -> None:
     values: dict[str, Any] = {}
     for value in event.summary.value:
+        kind = value.metadata.plugin_data.plugin_name or value.WhichOneof("value")
         if value.HasField("simple_value"):
             values[value.tag] = value.simple_value
-        elif value.metadata.plugin_data.plugin_name == "scalars":
+        elif kind == "scalars":
             values[value.tag] = [*value.tensor.float_val, *value.tensor.double_val][0]
-        elif media := media_of(value):
-            values[value.tag.removesuffix("/text_summary")] = [media]
+        elif media := media_of(kind, value):
+            values[value.tag.removesuffix("/text_summary")] = media
     if values:
         _log(writer, values, event.step)
 

@@ -6,7 +6,7 @@ import { Board, seriesSource, smoothingQuery, xMetric } from "../lib/board.js";
 import { colourOf, colourTogether, swatch } from "../lib/colours.js";
 import { columnLabel, isParam, mainFirst } from "../lib/columns.js";
 import { parallelCoordinates } from "../lib/parallel.js";
-import { isTraining, options, part } from "../lib/widgets.js";
+import { isTraining, mayGainFiles, options, part } from "../lib/widgets.js";
 import { MediaBoard } from "../media/board.js";
 import { fillIfChanged, h } from "../report/dom.js";
 import { readReport } from "../report/fold.js";
@@ -70,8 +70,9 @@ const axesOf = (all) => Object.assign({}, ...all.map((run) => run.environment.x_
 async function showMedia() {
   const shown = runs.filter(isTraining).slice(0, MOST_WITH_MEDIA);
   const now = Math.floor(Date.now() / MEDIA_MILLISECONDS);
-  const load = async ({ id, name, state, ended_at }) => {
-    const version = state === "running" ? now : ended_at;
+  const load = async (run) => {
+    const { id, name } = run;
+    const version = mayGainFiles(run) ? now : run.ended_at;
     if (!media.has(id) || media.get(id).version !== version)
       media.set(id, { version, media: await api(`/runs/${id}/media`) });
     return { id, label: name, media: media.get(id).media };

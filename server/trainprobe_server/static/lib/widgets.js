@@ -6,6 +6,9 @@ import { flattened, formatAge, formatDuration, formatSetting } from "../report/f
 /** Whether it logs metrics, as a probe does not. */
 export const isTraining = (run) => run.kind === "tracked" || run.kind === "command";
 
+/** A tracked run's last files may arrive after its end. */
+export const mayGainFiles = (run) => !run.ended_at || Date.now() - new Date(run.ended_at) < 60_000;
+
 export function stateBadge(run) {
   const label = run.state === "running" && run.cancel_requested ? "stopping" : run.state;
   return h("span", { class: `state ${run.state}` }, label);

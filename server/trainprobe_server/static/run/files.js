@@ -1,11 +1,10 @@
 // A run's files: what it has logged, the images that it has written, and a list.
 
 import { api, notifyOf } from "../lib/api.js";
-import { age, ask, table } from "../lib/widgets.js";
+import { age, ask, mayGainFiles, table } from "../lib/widgets.js";
 import { MediaBoard } from "../media/board.js";
 import { fill, fillIfChanged, h } from "../report/dom.js";
 import { formatBytes } from "../report/format.js";
-import { hasEnded } from "./live-run.js";
 
 const IMAGE = /\.(png|jpe?g|gif|webp)$/i;
 const TEXT = /\.(txt|log|out|err|md|csv|tsv|jsonl?|ya?ml|toml|ini|cfg|py|sh|html?|svg|xml)$/i;
@@ -34,7 +33,7 @@ export class FilesView {
     this.#path = `/runs/${encodeURIComponent(runId)}`;
   }
 
-  /** Files come with no event, so it looks again until the run has ended. */
+  /** Files come with no event, so it looks again for as long as more may come. */
   follow(run) {
     if (run.state === this.#state) return;
     this.#state = run.state;
@@ -44,8 +43,12 @@ export class FilesView {
       api(`${this.#path}/media`).then(showMedia, notifyOf);
       api(`${this.#path}/files?logged=false`).then((files) => this.#show(files), notifyOf);
     };
-    if (!hasEnded(run))
-      this.#timer = setInterval(() => document.hidden || load(), REFRESH_MILLISECONDS);
+    const look = () => {
+      if (document.hidden) return;
+      if (!mayGainFiles(run)) clearInterval(this.#timer);
+      load();
+    };
+    if (mayGainFiles(run)) this.#timer = setInterval(look, REFRESH_MILLISECONDS);
     load();
   }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...patching import wrap
 from ..tapping import listen, tap
+from .config import Settings
 from .files import Artifact
 from .module import Wandb
 from .recorded import start
@@ -75,7 +76,9 @@ def _mirror(run: Any) -> None:
     options = {"id": run.id, "project": project, "config": dict(run.config)}
     _mirrors.pop(run.id, None)
     _mirrors[run.id] = start(options | {"starting_step": run.resumed and run.step})
-    if not run.disabled:  # wandb uploads what the script writes there
+    if run.disabled:  # its summary is a plain dict
+        run.summary = sys.modules["wandb"].summary = Settings((), _on_disabled_summary)  # type: ignore[attr-defined]
+    else:  # wandb uploads what the script writes there
         _mirrors[run.id].save(f"{glob.escape(run.dir)}/*")
 
 
@@ -103,6 +106,10 @@ def _note_config(config: Any, *_: Any, **__: Any) -> None:
 def _note_summary(_summary: Any, d: Any) -> None:
     if mirror := _latest():
         mirror.summary.update(d)
+
+
+def _on_disabled_summary(values: Any) -> None:
+    listen("wandb", lambda: None, lambda _: _note_summary(None, values))
 
 
 def _latest() -> Run | None:

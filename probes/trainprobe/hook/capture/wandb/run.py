@@ -47,7 +47,9 @@ class Run:
         self._axes: dict[str, str] = {}
         self._watches: list[Any] = []
 
-    def log(self, data: Mapping[Any, Any], step: Any = None, commit: bool | None = None) -> None:
+    def log(
+        self, data: Mapping[Any, Any], step: Any = None, commit: bool | None = None, **_: Any
+    ) -> None:
         """A key's last value at a step counts, so a row waits until its step is over."""
         if self.is_finished:
             return complain("what is logged after `wandb.finish` is left out")
@@ -92,7 +94,7 @@ class Run:
         while self._watches:
             self._watches.pop().remove()
 
-    def save(self, glob_str: PathName, *_: Any, **__: Any) -> list[str]:
+    def save(self, glob_str: PathName = "", *_: Any, **__: Any) -> list[str]:
         return self._saved.add(glob_str)
 
     def keep(self, path: Path, name: str) -> None:

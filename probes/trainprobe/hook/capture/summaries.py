@@ -1,10 +1,8 @@
-"""The images, histograms, sounds and texts of an event file, in its old and its new format."""
+"""The images, histograms, sounds and texts of TensorBoard, in its old and its new format."""
 
 from typing import Any
 
-from tensorboard.util.tensor_util import make_ndarray
-
-from trainprobe.hook.capture.media import Histogram, Media, Text
+from .media import Histogram, Media, Text
 
 _IMAGE_SUFFIXES = {b"\x89PN": ".png", b"GIF": ".gif", b"\xff\xd8\xff": ".jpg"}
 
@@ -35,6 +33,8 @@ def _histogram(value: Any) -> Histogram:
         while len(counts) > 1 and not counts[0]:
             del counts[0], edges[0]
     else:
+        from tensorboard.util.tensor_util import make_ndarray  # a live writer has the old format
+
         lefts, rights, counts = make_ndarray(value.tensor).T.tolist()
         edges = [lefts[0], *rights]
     histogram = Histogram(counts=counts, edges=edges)
