@@ -36,7 +36,7 @@ def measure() -> Iterator[Row]:
         with track(url=team.url, token=TOKEN) as run:
             run.log({"at": time.time()})
             eventually(lambda: team.client.list().total)
-            _open_page(page, run.link, "document.querySelector('.plot')?.data?.length")
+            open_page(page, run.link, "document.querySelector('.plot')?.data?.length")
             page.evaluate(_NOTE_DELAYS)
             for _ in range(150):
                 run.log({"at": time.time()})
@@ -45,7 +45,7 @@ def measure() -> Iterator[Row]:
         yield "from `log` to the screen, median", f"{delay:.0f} ms"
 
         store_points(team, "million", 1_000_000, spike_at=654_321)
-        drawn = seconds(partial(_open_page, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
+        drawn = seconds(partial(open_page, page, f"{team.url}/runs/million", _SPIKE_IS_DRAWN), 5)
         yield "a run of 1,000,000 points, drawn with its spike", f"{drawn:.2f} s"
 
         ids = [f"compared{number}" for number in range(200)]
@@ -53,17 +53,17 @@ def measure() -> Iterator[Row]:
             store_points(team, run_id, 1000)
         address = f"{team.url}/compare?runs={','.join(ids)}"
         has_all = "document.querySelectorAll('.scatterlayer .js-line').length >= 200"
-        compared = seconds(partial(_open_page, page, address, has_all), 5)
+        compared = seconds(partial(open_page, page, address, has_all), 5)
         yield "200 runs of 1,000 points, compared", f"{compared:.2f} s"
 
         store_runs(team, 10_000)
         listed = seconds(
-            partial(_open_page, page, team.url, "document.querySelector('tbody tr')"), 5
+            partial(open_page, page, team.url, "document.querySelector('tbody tr')"), 5
         )
         yield "the list, with 10,000 runs", f"{listed:.2f} s"
 
 
-def _open_page(page: Any, url: str, is_ready: str) -> None:
+def open_page(page: Any, url: str, is_ready: str) -> None:
     """Until this JavaScript expression is true."""
     page.goto(url, wait_until="commit")
     while not page.evaluate(f"Boolean({is_ready})"):
