@@ -1,38 +1,41 @@
 """What it costs to probe a script as it is."""
 
-import itertools
-import runpy
 import statistics
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
+from numpy.typing import NDArray
 
 import trainprobe as tp
 from benchmarks.speed import Row
 
-STEPS, ROUNDS = 40, 15
-WIDTHS = (128, 288)
-#: A list for each start of a script, with the CPU time after each of its steps.
-starts: list[list[float]] = []
-SET_UP = f"""
-import argparse, time, torch
+STEPS, ROUNDS = 200, 5
+#: For steps of about 10 ms, and for 100 MB of weights.
+WIDTH, WIDE = 256, 1792
+SET_UP = """
+import argparse, os, resource, time, torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-from benchmarks.speed.scripts import starts
 
-starts.append(clock := [])
+log = os.open(LOG, os.O_WRONLY | os.O_APPEND)
+os.write(log, b"start\\n")
 parser = argparse.ArgumentParser()
 parser.add_argument("--lr", type=float, default=1e-4)
-x = torch.randn({STEPS} * 64, width)
+x = torch.randn(STEPS * 64, width)
 y = x[:, :4].argmax(1)
 blocks = (nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU()) for _ in range(8))
 model = nn.Sequential(*blocks, nn.Linear(width, 4))
 optimizer = torch.optim.AdamW(model.parameters(), parser.parse_args().lr)
 
-optimizer.register_step_post_hook(lambda *_: clock.append(time.process_time()))
+def note(*_):
+    os.write(log, b"%f %d\\n" % (time.perf_counter(), resource.getrusage(0).ru_maxrss))
+
+optimizer.register_step_post_hook(note)
 
 def get_batch():
     rows = torch.randint(len(x), (64,))
@@ -47,42 +50,53 @@ def learn(inputs, targets):
 """
 LOOPS = {
     "a DataLoader": "for batch in DataLoader(TensorDataset(x, y), 64, True): learn(*batch)",
-    "`get_batch`": f"for step in range({STEPS}): learn(*get_batch())",
+    "`get_batch`": "for step in range(STEPS): learn(*get_batch())",
     "`get_batch`, fetched ahead": "ahead = get_batch()\n"
-    f"for step in range({STEPS}): batch, ahead = ahead, get_batch(); learn(*batch)",
+    "for step in range(STEPS): batch, ahead = ahead, get_batch(); learn(*batch)",
     "its own slices": "for i in range(0, len(x), 64): learn(x[i : i + 64], y[i : i + 64])",
 }
 
 
 def measure() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
+    # /dev/shm is the one place in which a probed script's writes are real.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as log,
+    ):
         file = Path(folder, "train.py")
-        for width, (source, loop) in itertools.product(WIDTHS, LOOPS.items()):
-            file.write_text(f"width = {width}{SET_UP}{loop}")
-            pairs = [(_probed_step(file), _own_step(file)) for _ in range(ROUNDS)]
-            ratio = statistics.median(probed / own for probed, own in pairs)
-            step = 1000 * statistics.median(own for _, own in pairs)
-            yield (
-                f"a probed step against the script's own, on {source}",
-                f"{ratio:.2f}x ({step:.1f} ms steps)",
+
+        def write(loop: str, width: int, steps: int) -> None:
+            file.write_text(f"width, STEPS, LOG = {width}, {steps}, {log.name!r}{SET_UP}{loop}")
+
+        def logged(work: Callable[[], object]) -> list[str]:
+            Path(log.name).write_text("")
+            work()
+            return Path(log.name).read_text().splitlines()
+
+        def pair(steps: int, **options: object) -> list[NDArray[np.float64]]:
+            """Probed and bare: each step's time, and the peak memory by then."""
+            probe = tp.LrRange.model_validate(
+                {"steps": steps, "end_lr": 1e-3, "early_stop": False} | options
             )
-        file.write_text(f"width = 32{SET_UP}for epoch in range(5):\n    {LOOPS['a DataLoader']}")
-        starts.clear()
-        tp.run(file, tp.Checkup())
-        yield "a script's starts in a checkup", str(len(starts))
+            works = partial(tp.run, file, probe), partial(subprocess.run, [sys.executable, file])
+            return [np.loadtxt(logged(work)[-steps:]) for work in works]
 
-
-def _probed_step(file: Path) -> float:
-    tp.run(file, tp.LrRange(steps=STEPS, end_lr=1e-3, early_stop=False))
-    return _last_step()
-
-
-def _own_step(file: Path) -> float:
-    with patch("sys.argv", [str(file)]):
-        runpy.run_path(str(file))
-    return _last_step()
-
-
-def _last_step() -> float:
-    """From update to update in the latest start. A low quantile leaves out other programs' work."""
-    return float(np.quantile(np.diff(starts[-1][-STEPS:]), 0.2))
+        for source, loop in LOOPS.items():
+            write(loop, WIDTH, STEPS)
+            # A low quantile leaves out other programs' work.
+            times = [
+                [np.quantile(np.diff(t[:, 0]), 0.2) for t in pair(STEPS)] for _ in range(ROUNDS)
+            ]
+            ratio = statistics.median(probed / own for probed, own in times)
+            step = 1000 * statistics.median(own for _, own in times)
+            yield f"a probed step against a bare one, on {source}", f"{ratio:.2f}x ({step:.1f} ms)"
+        write(LOOPS["a DataLoader"], WIDE, 8)
+        for place in ("auto", "disk"):
+            probed, own = (each[-1, 1] for each in pair(8, snapshot=place))
+            yield (
+                f"its peak memory, with snapshot={place}",
+                f"{probed / own:.2f}x ({own / 1e3:.0f} MB)",
+            )
+        write(f"for epoch in range(5):\n    {LOOPS['a DataLoader']}", 32, 40)
+        starts = logged(partial(tp.run, file, tp.Checkup(budget=0.5))).count("start")
+        yield "a script's starts in a checkup", str(starts)

@@ -18,7 +18,7 @@ def test_the_command_names_the_users_own_file(laptop, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINPROBE_TOKEN", TOKEN)
     words = ["submit", "code/train.py", "--json", "--", "--epochs", "40", "-l", "1e-3"]
     done = cli(*words, cwd=tmp_path)
-    command = json.loads(done.stdout)["recipe"]["command"].split()
+    command = json.loads(done.stdout)["recipe"]["command"].rpartition(" -- ")[2].split()
     assert command[:5] == ["python", "code/train.py", "--epochs", "40", "-l"]
     assert float(command[5]) > 0.01
 
