@@ -334,7 +334,7 @@ def test_two_optimizers_with_losses_of_their_own_both_train():
 
 
 def test_a_gan_gets_no_verdict_on_its_rate():
-    with pytest.raises(tp.WorkloadError, match="against each other.*tune --minimize METRIC"):
+    with pytest.raises(tp.WorkloadError, match=r"against each other.*tune --minimize METRIC"):
         tp.run(script(GAN), tp.Checkup())
     found = codes(tp.run(script(GAN, args="--lr 1e-9"), tp.Diagnose(steps=50)))
     assert "script_adversarial" in found

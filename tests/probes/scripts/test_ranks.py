@@ -2,7 +2,6 @@
 
 import os
 import textwrap
-from pathlib import Path
 
 import psutil
 import pytest
@@ -18,7 +17,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 def main(rank, model):
-    dist.init_process_group("gloo", "file:///dev/shm/" + os.environ["STORE"], rank=rank, world_size=2)
+    dist.init_process_group("gloo", f"file://{{os.getcwd()}}/store", rank=rank, world_size=2)
     rows = TensorDataset(x[:256], y[:256])
     sampler = torch.utils.data.DistributedSampler(rows, shuffle=False)
     train = DataLoader(rows, args.batch_size, sampler=sampler)
@@ -29,7 +28,6 @@ def main(rank, model):
 {step}
         dist.barrier()
 
-os.environ["STORE"] = f"trainprobe-test-{{os.getpid()}}"
 torch.multiprocessing.start_processes(main, (model,), 2, start_method="fork")
 """
 ADAM = "optimizer = torch.optim.AdamW(model.parameters(), args.lr)"
@@ -56,14 +54,6 @@ if i % 2:
 BY_HAND = STEP.replace(
     "backward()", "backward(); [dist.all_reduce(p.grad.div_(2)) for p in model.parameters()]"
 )
-
-
-@pytest.fixture(autouse=True)
-def no_store_is_left():
-    before = set(Path("/dev/shm").glob("trainprobe-test-*"))
-    yield
-    for file in set(Path("/dev/shm").glob("trainprobe-test-*")) - before:
-        file.unlink(missing_ok=True)
 
 
 def two_ranks(wrap=WRAPS["ddp"], step=STEP, args="--batch-size 16"):
