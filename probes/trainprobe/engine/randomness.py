@@ -88,7 +88,7 @@ def seed_all(seed: int, *, host_only: bool = False) -> None:
 
 def derive(*parts: object) -> int:
     """A seed for one purpose, unrelated to the seeds for others."""
-    return int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=4).digest())
+    return int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=4).digest(), "big")
 
 
 def for_replica(seed: int) -> int:

@@ -136,6 +136,7 @@ class Trainer:
     def begin(self, position: int, order: int = 0) -> None:
         """Go to a place in the data, with the random draws that belong to that place."""
         self.stream.seek(position, order)
+        self.hooks.begin()
         seed_all(for_replica(derive(self.seed, "model", position, order)))
 
     def skip_to(self, position: int) -> None:

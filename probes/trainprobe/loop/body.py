@@ -51,6 +51,13 @@ class LoopBody:
         targets = ast.walk(nodes[-1].target) if isinstance(nodes[-1], ast.For) else ()
         named = (node.id for node in targets if isinstance(node, ast.Name))
         self._counters = [name for name in named if type(self.names.get(name)) is int]
+        names = (node for node in ast.walk(nodes[-1]) if isinstance(node, ast.Name))
+        assigned = {
+            node.id for node in names if isinstance(node.ctx, ast.Store)
+        } & self.names.keys()
+        self._carried = {
+            n: self.names[n] for n in assigned if type(self.names[n]) not in (int, bool)
+        }
         self._start = Snapshot([], shallow=self.variables.containers())
         self._turns: Iterator[None] = iter(())
 
@@ -59,6 +66,10 @@ class LoopBody:
         self._start.restore_containers()
         self._reopen()
         self._turns = iter(())
+
+    def forget(self) -> None:
+        """Take back what turns have handed on to later ones, such as a hidden state."""
+        self.names.update(self._carried)
 
     def repeat(self) -> None:
         """Take a turn of the innermost loop, whose count goes on by one and never ends it."""

@@ -10,7 +10,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from trainprobe.engine.data.loaders import stated_batch_size
 from trainprobe.engine.ranks import RANKS, is_sharded
 from trainprobe.loop import extrapolation
-from trainprobe.loop.batches import describe_source, length_of, plain_loader
+from trainprobe.loop.batches import describe_source, identity_of, length_of, plain_loader
 from trainprobe.loop.dry_run import DryRun
 from trainprobe.loop.first_steps import OWN_LOSSES, FirstSteps, groups_of
 from trainprobe.loop.flags import BATCH, Flag
@@ -85,7 +85,7 @@ def conclude(
             "clipping": "from its calls of clip_grad_norm_",
             "precision": "from autocast, as the model ran",
         },
-        notes=[*notes, *_on_habits(watcher, first), *_on_later_steps(dry, first)],
+        notes=[*notes, *_on_habits(watcher, first), *_on_later_steps(watcher, first, dry)],
     )
 
 
@@ -169,7 +169,7 @@ def _on_habits(watcher: Watcher, first: FirstSteps) -> list[Note]:
     return notes
 
 
-def _on_later_steps(dry: DryRun, first: FirstSteps) -> list[Note]:
+def _on_later_steps(watcher: Watcher, first: FirstSteps, dry: DryRun) -> list[Note]:
     notes = []
     if dry.has_plateau:
         why = (
@@ -183,10 +183,11 @@ def _on_later_steps(dry: DryRun, first: FirstSteps) -> list[Note]:
             "the first step."
         )
         notes.append(Note("script_unfreezes", "warning", message))
-    if dry.changes_data and first.source is None:
+    sources = set(map(identity_of, watcher.trained_on))
+    if dry.changes_data if first.source is None else len(sources) > 1:
         message = (
-            "The function that holds the loop is later called with other data, but trials repeat "
-            "its first call. If that has only a part of the data, they overfit: use a DataLoader."
+            "The loop is later given other data than in its first pass, which is all that trials "
+            "see. If that is only a part of the data, they overfit: put it all in one DataLoader."
         )
         notes.append(Note("script_data_repeats", "note", message))
     left = dry.left_in_eval

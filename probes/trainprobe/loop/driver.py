@@ -86,6 +86,10 @@ class Driver(StepHooks):
         parts = {"model": self._model, "optimizer": optimizers, "train": train, "val": val}
         return Workload(**parts, step=self, steps=run.steps, schedule=rates, **keys)
 
+    def begin(self) -> None:
+        self._body.forget()
+        self._next = -1
+
     def __call__(self, _: nn.Module, batch: Any) -> Tensor:
         loss, batches = self._take(self._goal, batch), self._run.accumulation
         # The trainer takes the mean over a step's batches, where the script's gradients add up.
@@ -170,12 +174,14 @@ def _gave_up(error: BaseException, names: dict[str, Any]) -> bool:
     if isinstance(error, SystemExit | FloatingPointError):
         return True
     scopes = [names, *(frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__))]
-    return any(
-        not (value.isfinite().all() if isinstance(value, Tensor) else value == value)
-        for scope in scopes
-        for name, value in list(scope.items())
-        if (type(value) is float and "loss" in name) or (type(value) is Tensor and value.grad_fn)
-    )
+    variables = (item for scope in scopes for item in list(scope.items()))
+    return "memory" not in str(error).lower() and any(_has_blown_up(*each) for each in variables)
+
+
+def _has_blown_up(name: str, value: object) -> bool:
+    if type(value) is Tensor and value.grad_fn:  # a mask's infinities are no fault
+        return bool(value.isnan().any() or value.isinf().all())
+    return type(value) is float and name == "loss" and not math.isfinite(value)
 
 
 def _seeders_in(body: LoopBody) -> Iterator[Callable[[int], object]]:

@@ -87,7 +87,7 @@ class DryRun(Handler):
     def loss_drifts(self) -> bool:
         """Whether the loss moved, although neither the model nor the batch did."""
         tenth = len(self._losses) // 10
-        if tenth < 2 or self._source not in self._batches:
+        if tenth < 2 or self._source not in self._batches or len(self._watcher.trained_on) > 1:
             return False
         early, late = self._losses[1 : tenth + 1], self._losses[-tenth:]
         before, after = statistics.median(early), statistics.median(late)
@@ -146,7 +146,8 @@ class DryRun(Handler):
 
     def on_fetch(self, source: Any, position: int, real: Real) -> Any:
         length = length_of(source)
-        if source is self._source and self._spent > self.seconds / 2 and torch.is_grad_enabled():
+        is_training = torch.is_grad_enabled() and length == length_of(self._source)
+        if is_training and type(source) is type(self._source) and self._spent > self.seconds / 2:
             self._skip_rest_of_epoch(position)
         is_wrapped = isinstance(source, Sampler) or source is not plain_loader(source)
         if length is None or is_wrapped or self._is_thorough:

@@ -1,5 +1,6 @@
 """One start of a script, on one rank: watch its first steps, run it dry, and then take calls."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
@@ -7,6 +8,7 @@ from typing import NoReturn
 from trainprobe.caching.digest import digest
 from trainprobe.engine.ranks import RANKS
 from trainprobe.errors import WorkloadError
+from trainprobe.hook import applying
 from trainprobe.loop import validation
 from trainprobe.loop.batches import Samplers, describe_source
 from trainprobe.loop.body import LoopBody
@@ -27,6 +29,10 @@ from trainprobe.workloads.workload import Workload
 _NO_LOOP = (
     "The script's steps lie in no one `for` or `while` loop whose source can be read, so they "
     "cannot be repeated. Take them in a loop, or describe the training in a factory."
+)
+_UNDER_EXEC = (
+    "A probe sets the learning rate itself, so it cannot run under `trainprobe exec`. Probe the "
+    "command that follows exec's `--`."
 )
 _NO_VALIDATION = Note(
     "script_no_validation",
@@ -84,6 +90,8 @@ class Inspection:
         watcher.stop_watching()
         if watcher.acts or not first.loops:
             raise WorkloadError(ACTS if watcher.acts else _NO_LOOP)
+        if applying.VARIABLE in os.environ:
+            raise WorkloadError(_UNDER_EXEC)
         self._variables, self._plan = Variables(frames), plan_of_trainer(frames)
         self.flags = self.finder.found(frames, self._variables)
         self._samplers = Samplers(watcher, self._variables)

@@ -41,7 +41,7 @@ class Link:
         stack = os.open(f"{self._socket}.{self.rank}", os.O_WRONLY | os.O_CREAT)
         faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
         self._connection, RANKS.exchange = Client(self._socket), self._exchange
-        os.register_at_fork(after_in_child=self._connection.close)
+        os.register_at_fork(after_in_child=self._leave_to_parent)
         self._send("hello", (self.rank, RANKS.count, os.getpid()))
         if int(os.environ.get("LOCAL_WORLD_SIZE", RANKS.count)) < RANKS.count:
             self.fail(WorkloadError(_SEVERAL_MACHINES))
@@ -66,6 +66,12 @@ class Link:
         """Answer the probe's calls for good. `root` is the first object that it gets."""
         self._answer(0, root)
         self._take_calls()
+
+    def _leave_to_parent(self) -> None:
+        """A loader's worker is no rank, and must not keep the socket open when its rank dies."""
+        assert self._connection
+        self._connection.close()
+        RANKS.count = 1
 
     def _take_calls(self) -> NoReturn:
         assert self._connection

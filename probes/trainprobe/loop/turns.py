@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from trainprobe.engine.data.batches import copy_to
 from trainprobe.engine.ranks import is_sharded
 from trainprobe.engine.state.snapshot import Snapshot
-from trainprobe.loop.batches import identity_of
+from trainprobe.loop.batches import Sampler
 from trainprobe.loop.body import Leave, LoopBody
 from trainprobe.loop.first_steps import FirstSteps, groups_of
 from trainprobe.loop.output_cache import Unsaved
@@ -37,6 +37,7 @@ class Turns(Handler):
         self.has_fetched = False
         self._watcher, self._body, self._model = watcher, body, model
         self._source, self._backwards = first.source, first.usual.backwards
+        self._held_out = watcher.evaluated_on.keys() - watcher.trained_on.keys()
         self._groups = groups_of(first.optimizers)
         self._weights = [weight for weight in first.weights if weight.requires_grad]
         self._sharded: list[Any] = [
@@ -49,6 +50,7 @@ class Turns(Handler):
         self._losses: list[Tensor] = []
         self._settings: list[dict[str, Any]] = []
         self._is_done = False
+        self._fed: tuple[Any, ...] = ()
         watcher.handler = self
         watcher.hook(nn.Module, "train", self._set_mode)
         for scaler in watcher.scalers if first.quirks else ():
@@ -119,13 +121,16 @@ class Turns(Handler):
         pass
 
     def on_fetch(self, source: Any, position: int, real: Real) -> Any:
-        is_fed = source is self._source or identity_of(source) == identity_of(self._source)
+        # A loop may make its loader anew in each epoch.
+        is_new = source not in self._held_out and not self._losses
+        is_like = type(source) is type(self._source) and not isinstance(source, Sampler)
+        is_fed = source is self._source or (is_like and (is_new or source in self._fed))
         # A loop may go over all of its training data to evaluate, and that pass must end.
         if not is_fed or (
             self._losses and self._is_done and not torch.is_grad_enabled() and position
         ):
             return real()
-        self.has_fetched = True
+        self.has_fetched, self._fed = True, (source,)
         device = getattr(source, "device", None)  # Accelerate's loader moves its batches
         batch = next(self._batches)
         return copy_to(batch, device) if isinstance(device, torch.device) else batch

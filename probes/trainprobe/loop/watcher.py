@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -184,6 +185,7 @@ class Watcher:
         make(optimizer, *args, **kwargs)
         if not self.optimizers:
             self._thread = threading.get_ident()
+            warnings.filterwarnings("ignore", ".*when there are global hooks on modules")
             self._watching.enter_context(eagerly())
             self._watching.enter_context(register_module_forward_pre_hook(self._enter))
             leave = register_module_forward_hook(self._leave, always_call=True)

@@ -12,6 +12,9 @@ class StepHooks:
     #: A script moves its batches itself, and its model may be wrapped for several ranks.
     is_script = False
 
+    def begin(self) -> None:
+        """Training starts afresh, at some place in the data."""
+
     def before_batches(self, count: int) -> None:
         """The next `count` calls of the step train. Any others only measure."""
 

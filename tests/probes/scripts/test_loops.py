@@ -422,7 +422,33 @@ def test_a_script_that_gives_up_on_nan_is_probed_past_that(giving_up, warm_pytho
     assert len(warm_python) == 1
 
 
-def test_nothing_after_the_loop_runs(tmp_path):
+def test_a_hidden_state_that_blew_up_does_not_reach_the_next_trial():
+    target = script("""
+        hidden = torch.zeros(3)
+        for epoch in range(4):
+            for inputs, targets in train:
+                outputs = model(inputs) + hidden
+                hidden = outputs.detach().mean(0)
+                optimizer.zero_grad()
+                F.cross_entropy(outputs, targets).backward()
+                optimizer.step()
+        """)
+    series = tp.run(target, tp.LrRange(end_lr=1e30, steps=9, repeats=2, early_stop=False)).series
+    assert math.isnan(series["range"]["loss"][-1])
+    assert math.isfinite(series["repeats"]["loss"][0])
+
+
+def test_a_loader_that_is_made_in_each_epoch_is_fed_and_named():
+    target = script("""
+        for start in (0, 0):
+            for batch in DataLoader(TensorDataset(x[start:256], y[start:256]), 16):
+                learn(*batch)
+        """)
+    assert curve(target) == pytest.approx(curve(twin()), rel=1e-5)
+    assert codes(real_run(target)) == ["script_data_repeats"]
+
+
+def test_nothing_after_the_loop_runs():
     loop = textwrap.indent(EPOCHS, "    ")
     target = script(f"try:{loop}finally:\n    os.kill(os.getpid(), 9)")
     assert real_run(target).steps == 64
