@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shutil
 from typing import Annotated, Any
 
 import typer
@@ -12,11 +13,11 @@ from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptComman
 
 commands = typer.Typer()
 _FOR_A_COMMAND = ("minimize", "maximize", "own", "stop_early", "watch")
-_FOR_A_FILE = ("param", "module", "lr_flag", "run_steps")
+_FOR_A_FILE = ("param", "lr_flag", "run_steps")
 
 
 def _about_command(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="By a metric, in full runs", **details)
+    return typer.Option(*names, rich_help_panel="By a metric", **details)
 
 
 class _TuneCommand(ScriptCommand):
@@ -36,7 +37,7 @@ def tune(
         list[str] | None,
         typer.Argument(
             metavar="FILE [-- ARGS] | -- COMMAND",
-            help="A script, workload or command. With a metric, put a {name} for each setting.",
+            help="A script, workload or command. With a metric, a {name} may mark each setting.",
         ),
     ] = None,
     space: Annotated[
@@ -83,15 +84,19 @@ def tune(
     """Find the best of any settings, on the workers. With no server, use `run tune`."""
     flags = given(locals() | vars(job) | dict.fromkeys(["job", "detach", "as_json"]))
     from trainprobe import Tune
+    from trainprobe.workloads.script import as_script
     from trainprobe_cli import output
     from trainprobe_cli.dry_run import list_upload
     from trainprobe_cli.follow import announce
     from trainprobe_common.params import parse_params
 
     _check(flags)
-    target = None
-    if words and not (minimize or maximize):
+    target, has_metric = None, minimize or maximize
+    is_file = words and words[0].endswith(".py") and not shutil.which(words[0])
+    if words and (not has_metric or module or is_file):
         target = target_of(words[0], words[1:], module=module, lr_flag=lr_flag, steps=run_steps)
+    if has_metric and isinstance(target, str) and (target := as_script(target)) is None:
+        raise typer.BadParameter("A workload is judged by its `score`. Leave out the metric.")
     if job.dry_run:
         return list_upload(target)
     details = job.details | {
@@ -102,8 +107,10 @@ def tune(
     with connect() as client:
         if study:
             run = client.continue_study(study, budget)
-        elif target is None:
-            run = client.tune(as_command(words or []), space or [], say=output.say, **details)
+        elif has_metric or target is None:
+            run = client.tune(
+                target or as_command(words or []), space or [], say=output.say, **details
+            )
         else:
             probe = Tune(**given({"space": space, "budget": details.pop("budget", None)}))
             params, code = parse_params(param), client.upload(target, output.say)
@@ -118,7 +125,10 @@ def _check(flags: dict[str, Any]) -> None:
     elif "words" not in flags:
         raise typer.BadParameter("Name a script or a workload, as in `trainprobe tune train.py`.")
     elif has_metric:
-        wrong, why = flags.keys() & _FOR_A_FILE, "A command takes only its own arguments"
+        wrong, why = (
+            flags.keys() & _FOR_A_FILE,
+            "With a metric, a script takes only its own arguments",
+        )
     elif any(
         f"{{{entry.partition('=')[0]}}}" in " ".join(flags["words"])
         for entry in flags.get("space", ())

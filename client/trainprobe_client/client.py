@@ -125,17 +125,19 @@ class Client:
 
     def tune(
         self,
-        command: Sequence[str] | str,
-        space: Mapping[str, Any] | Sequence[str],
+        command: Sequence[str] | str | Script,
+        space: Mapping[str, Any] | Sequence[str] = (),
         *,
         say: Callable[[str], None] | None = None,
         **details: Any,
     ) -> Run:
-        """Begin a study of a command that has a `{name}` for each setting of the space.
+        """Begin a study of a script or any command, by a metric that it logs.
 
-        `details` are the other fields of `POST /studies`, such as `minimize` and `budget`. For a
-        workload or a script, `submit` the probe `Tune`.
+        `details` are the other fields of `POST /studies`, such as `minimize` and `budget`. To tune
+        by the loss, `submit` the probe `Tune`.
         """
+        if isinstance(command, Script):
+            details["bundle"], command = self.upload(command, say).bundle, command.words
         words = command if isinstance(command, str) else [str(word) for word in command]
         request = checked(CommandStudy, {"command": words, "space": space} | details)
         request.bundle = request.bundle or self._put_bundle(Bundle.around(None), say)

@@ -64,6 +64,8 @@ class TrialOrder(BaseModel):
 
     trial: Trial
     start: Start | None
+    #: Whether it is the start of a study whose other trials are launched, and judged by a metric.
+    by_metric: bool = False
 
 
 class Assignment(BaseModel):

@@ -9,11 +9,11 @@ from typing_extensions import Self
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import MOST_RUNS, Entries
 from trainprobe.reporting.wire import Scalar
-from trainprobe.tuning.command import SEED, placeholders
+from trainprobe.tuning.command import SEED, stray_placeholders
 from trainprobe.tuning.space import parse_space
 from trainprobe_common.schemas import BundleRef, Labels, Name, Request, Terms, Words
 
-_LEAST_BUDGET_WITH_OWN = 6
+LEAST_BUDGET_WITH_OWN = 6
 
 
 def _as_words(own: object) -> object:
@@ -24,7 +24,8 @@ def _as_words(own: object) -> object:
 
 
 class CommandStudy(Terms, Labels):
-    """A command with a `{name}` for each setting, and the metric that it logs."""
+    """A command, and the metric that it logs. A setting is a `{name}` in it, or a key of a config
+    file. With no `{name}`, a script's flags are found."""
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -36,7 +37,9 @@ class CommandStudy(Terms, Labels):
 
     command: Words = Field(description="A list, or one text. It is not run by a shell.")
     bundle: BundleRef | None = None
-    space: Entries = Field(description="One or more, each as in `dropout=0..0.3`.")
+    space: Entries = Field(
+        (), description="Each as in `dropout=0..0.3`. Left out: a script's rate and decay."
+    )
     minimize: Name | None = Field(None, description="A metric. Its last value is a trial's score.")
     maximize: Name | None = None
     budget: float = Field(20, ge=3, le=MOST_RUNS, description="In runs of the command.")
@@ -51,19 +54,17 @@ class CommandStudy(Terms, Labels):
     def _fits_together(self) -> Self:
         if bool(self.minimize) == bool(self.maximize):
             raise ValueError("name one metric, with `minimize` or with `maximize`")
-        names, places = parse_space(self.space).keys(), placeholders(self.command)
-        if not names:
-            raise ValueError("a command has no default `space`. Give one, as in lr=log:1e-5..1e-2")
+        names = parse_space(self.space).keys()
+        if not self.command:
+            raise ValueError("give a `command`")
+        if not names and stray_placeholders(self.command, ()):
+            raise ValueError("a `{name}` needs its values in `space`, as in lr=log:1e-5..1e-2")
         if SEED in names:
             raise ValueError("`seed` is no setting to tune. Write {seed} in the command alone")
-        if unused := [name for name in names if name not in places]:
-            raise ValueError(
-                f"`{unused[0]}` is in the space, but the command has no {{{unused[0]}}}"
-            )
         if self.own is not None and (odd := self.own.keys() ^ names):
             raise ValueError(f"`own` and the space should name the same settings: see `{min(odd)}`")
-        if self.own is not None and self.budget < _LEAST_BUDGET_WITH_OWN:
-            raise ValueError(f"with `own`, the `budget` should be {_LEAST_BUDGET_WITH_OWN} or more")
+        if self.own is not None and self.budget < LEAST_BUDGET_WITH_OWN:
+            raise ValueError(f"with `own`, the `budget` should be {LEAST_BUDGET_WITH_OWN} or more")
         return self
 
 

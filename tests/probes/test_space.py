@@ -1,13 +1,16 @@
 """A study's space, as people type it."""
 
 import contextlib
+import json
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 import trainprobe as tp
-from trainprobe.tuning.space import Range, as_entries, parse_space
+from trainprobe.tuning.configs import edited, find_key
+from trainprobe.tuning.space import Range, as_argument, as_entries, as_typed, parse_space
 
 
 @pytest.mark.parametrize(
@@ -25,6 +28,13 @@ from trainprobe.tuning.space import Range, as_entries, parse_space
         ("a=['relu', \"gelu\"]", ("relu", "gelu")),
         ("a=cuda:0,cuda:1", ("cuda:0", "cuda:1")),
         ("a=../one,../two", ("../one", "../two")),
+        ("a=01,02", ("01", "02")),
+        ("a=11,12,01", (11, 12, "01")),
+        ("a=2023_01,1_000", ("2023_01", 1000)),
+        ("a=1.1,1.10", ("1.1", "1.10")),
+        ("a=--fast,''", ("--fast", "")),
+        ("a=[8, 8],[16],'b,c'", ("[8, 8]", "[16]", "b,c")),
+        ("conf/a.yaml:optim.lr=1,2", (1, 2)),
     ],
 )
 def test_it_is_read_as_meant(entry, meant):
@@ -49,7 +59,7 @@ def test_it_is_read_as_meant(entry, meant):
         ("a=1,2 a=3,4", "`a` is given twice"),
         (["a=1,2 b=3,4", "b=5,6"], "`b` is given twice"),
         ("a=log:1e-5,1e-2", "`a` would have `log:1e-5` as a choice"),
-        ("a=uniform(0.1,1)", "`a` would have `uniform.0.1` as a choice"),
+        ("a=uniform(0.1,1)", "`a` would have `uniform.0.1,1.` as a choice"),
         ("a=1,2,b=3,4", "`a` would have `b=3` as a choice"),
         ("--seed=1,2", "only luck"),
         ({f"a{n}": "1,2" for n in range(21)}, "may tune 20 settings"),
@@ -58,6 +68,75 @@ def test_it_is_read_as_meant(entry, meant):
 def test_a_bad_one_is_refused_by_name(space, words):
     with pytest.raises(tp.OptionError, match=words):
         tp.Tune(space=space)
+
+
+def test_choices_from_python_arrive_as_they_were_given():
+    given = {
+        "a": ["0", "01"],
+        "b": ["", "it's, so"],
+        "c": [[8, 8], ["x"]],
+        "d": ["0.00001", "1.10"],
+    }
+    space = parse_space(entries := as_entries(given))
+    assert [as_argument(each) for each in space["c"]] == given["c"]
+    for name in "abd":
+        assert [as_typed({name: each}, entries)[name] for each in space[name]] == given[name]
+
+
+CONFIG = """
+defaults: &shared {lr: 1e-3, name: run}  # a comment
+model:
+  <<: *shared
+  sizes:
+  - 8
+  - 8
+  version: "1.0"
+  amp: false
+  clip:
+  text: |
+    words
+head: {lr: 0.1}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        ("defaults.lr", "0.00001", 1e-5),
+        ("name", "1.10", "1.10"),
+        ("sizes", "[4,1e-05]", [4, 1e-5]),
+        ("version", "2", "2"),
+        ("amp", "true", True),
+        ("clip", "0.5", 0.5),
+        ("text", "a: b", "a: b"),
+        ("head.lr", "none", None),
+    ],
+)
+def test_an_edit_sets_one_key_of_a_config(name, typed, meant):
+    before = yaml.safe_load(CONFIG)
+    section, key = find_key(name, {"a.yaml": CONFIG}).key.split(".")
+    changed = edited(CONFIG, {f"{section}.{key}": typed})
+    assert yaml.safe_load(changed)[section] == before[section] | {key: meant}
+    assert "# a comment" in changed
+
+
+def test_json_stays_json():
+    text = json.dumps({"optim": {"lr": 0.1, "betas": [0.9, 0.99]}, "é": 1}, indent="\t")
+    changed = edited(text, {"optim.lr": "1e-5", "optim.betas": "(0.8, 0.9)"})
+    assert json.loads(changed) == {"optim": {"lr": 1e-5, "betas": [0.8, 0.9]}, "é": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("lr", "could be a.yaml:defaults.lr or"),
+        ("a.yaml:model.size", "model.sizes"),
+        ("b.yaml:x", "does not have"),
+    ],
+)
+def test_a_key_that_is_not_one_is_refused(name, words):
+    with pytest.raises(tp.OptionError, match=words):
+        find_key(name, {"a.yaml": CONFIG})
 
 
 @given(st.text("a=.,:0159e-_ logint[]", max_size=24))

@@ -131,7 +131,7 @@ def test_a_bad_study_is_refused_by_name_and_nothing_is_queued(api):
     for fields, words in [
         ({"space": ["y=0..1"]}, "the command has no {y}"),
         ({"space": ["x=1..0"]}, "`x` should run from a lower"),
-        ({"space": []}, "no default `space`"),
+        ({"space": []}, "needs its values in `space`"),
         ({"maximize": "reward"}, "name one metric"),
         ({"own": {"y": 1}}, "the same settings"),
     ]:

@@ -96,7 +96,7 @@ def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], Non
 
     job = TrialJob(
         target=_target(spec),
-        options=tp.Tune(**spec.probe),
+        options=tp.Tune(space=spec.probe["space"]) if order.by_metric else tp.Tune(**spec.probe),
         params=spec.params,
         seed=spec.seed,
         device=spec.device,
@@ -105,7 +105,7 @@ def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], Non
         trial=order.trial,
         start=order.start,
     )
-    send(TrialEnded(outcome=job.run()))
+    send(TrialEnded(outcome=job.start_by_metric() if order.by_metric else job.run()))
 
 
 def _target(spec: JobSpec) -> str | tp.Script:

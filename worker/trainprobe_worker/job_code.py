@@ -1,9 +1,11 @@
 """Putting a run's code into its workspace, and saying how to start it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
 
+from trainprobe.errors import OptionError
+from trainprobe.tuning.configs import edited
 from trainprobe.workloads.script import Script
 from trainprobe.workspace.workspace import Workspace
 from trainprobe_client.bundle import machine_id
@@ -31,9 +33,18 @@ def prepare_workspace(
     workspace = Workspace(folder, project, cwd)
     if bundle:
         archive.unpack(bundle, workspace.code)
+    if bundle and code.bundle and code.bundle.edits:
+        _edit_configs(workspace.code, archive.list_files(bundle), code.bundle.edits)
     real = [environment.settings.home.resolve(), temporary.resolve()]
     workspace.prepare(is_local=is_local(code), real=real, as_job=environment.identity)
     return workspace
+
+
+def _edit_configs(folder: Path, names: Collection[str], edits: dict[str, dict[str, str]]) -> None:
+    for name, values in edits.items():
+        if name not in names:
+            raise OptionError(f"{name} was not uploaded, so its keys cannot be set. Commit it.")
+        (folder / name).write_bytes(edited((folder / name).read_bytes().decode(), values).encode())
 
 
 def python_variables(

@@ -48,6 +48,11 @@ class BundleRef(Request):
     file: PathText = Field(description="The workload file's path in the bundle, if it has one.")
     git: Git | None = None
     origin: Origin | None = None
+    edits: dict[PathText, dict[PathText, PathText]] = Field(
+        {},
+        description="By file and key, values to set in the job's copy of a YAML or JSON file.",
+        exclude_if=lambda edits: not edits,
+    )
 
 
 class ScriptCall(Request):

@@ -42,6 +42,8 @@ def started(script: Script, seed: int, dry_run: DryRun, *, quiet: bool) -> Itera
     """However the block ends, no process of the command is left."""
     script.file()  # or it says that there is none
     with traceless(script.resolved(), script.project()) as sandbox:
+        for file, text in script.replaced:
+            sandbox.replace(Path(file), text)
         command = _Command(script, sandbox, quiet=quiet)
         address = Path(sandbox.plan.shared, "probe")
         order = Order(str(address), os.getpid(), seed, script.steps, DRY_RUN_SECONDS, dry_run)

@@ -84,7 +84,7 @@ def open_script(
             run = found.prepare(run)
         findings = [events.Finding(**note._asdict()) for note in run.notes]
         workload, own = found.workload, found.device()
-        workload.data_version = script.command
+        workload.data_version = "\n".join([script.command, *(text for _, text in script.replaced)])
         if device != "auto" and device.partition(":")[0] != own.partition(":")[0]:
             message = (
                 f"The script chose to train on {own}, so it was probed there, not on {device}."

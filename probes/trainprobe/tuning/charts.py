@@ -4,9 +4,9 @@ import math
 
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.tuning.space import Range
+from trainprobe.tuning.space import Range, as_typed
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Start, Trial, in_words, length_in_words
+from trainprobe.tuning.trial import Start, Trial, length_in_words
 
 
 def draw(out: Reporter, start: Start) -> None:
@@ -39,23 +39,25 @@ def draw(out: Reporter, start: Start) -> None:
 
 
 def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
-    best = min(each.score for each in study.trials if _kind(each) == _kind(trial))
-    cells: dict[str, float | str] = {"number": trial.number, "run": trial.run, "kind": _kind(trial)}
+    kind = _kind(trial, start)
+    best = min(each.score for each in study.trials if _kind(each, start) == kind)
+    cells: dict[str, float | str] = {"number": trial.number, "run": trial.run, "kind": kind}
     cells["score"] = start.sign * trial.score if math.isfinite(trial.score) else math.nan
     cells |= {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": study.spent}
-    out.row("trials", **cells, state=trial.state or "", settings=in_words(trial.settings))
+    out.row("trials", **cells, state=trial.state or "", settings=start.in_words(trial.settings))
     if trial.state == "cancelled":
         return
     if trial.role == "own" or trial.seed:
         out.row("checks", **cells)
     else:
-        for name, value in trial.settings.items():
+        for name, value in as_typed(trial.settings, start.entries).items():
             is_range = isinstance(start.space[name], Range)
-            cells[f"params.{name}"] = float(value or 0) if is_range else str(value)
+            cells[f"params.{name}"] = float(value) if is_range else value
         out.row("candidates", **cells)
 
 
-def _kind(trial: Trial) -> str:
+def _kind(trial: Trial, start: Start) -> str:
+    again = ", another seed" if start.has_seeds else ", again"
     if trial.role == "own":
-        return "yours" + ", another seed" * bool(trial.seed)
-    return "winner, another seed" if trial.seed else length_in_words(trial.halvings)
+        return "yours" + again * bool(trial.seed)
+    return f"winner{again}" if trial.seed else length_in_words(trial.halvings)

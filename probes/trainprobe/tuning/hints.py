@@ -18,7 +18,8 @@ def hints_about(start: Start) -> list[str]:
                 f"`{name}` is drawn evenly, so few trials go below {values.high / 10:g}. "
                 f"`{name}=log:{values.low:g}..{values.high:g}` would try each scale alike."
             )
-        if start.lengths[1:] and "lr" not in start.space and _RATE.fullmatch(name):
+        is_probed = start.lengths[1:] and not start.commands
+        if is_probed and "lr" not in start.space and _RATE.fullmatch(name):
             hints.append(
                 f"`{name}` is tuned like any other setting. Named `lr`, it would start from the "
                 "rate search, and be carried from short trials to long ones."

@@ -10,7 +10,7 @@ from trainprobe.tuning import charts
 from trainprobe.tuning.hints import hints_about
 from trainprobe.tuning.importance import FEWEST_TRIALS, shares_explained
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Start, Trial, in_words, length_in_words
+from trainprobe.tuning.trial import Start, Trial, length_in_words
 from trainprobe.tuning.verdict import Verdict, judge
 from trainprobe.words import counted
 
@@ -45,8 +45,8 @@ def show_progress(out: Reporter, study: Study, label: str, under_way: float = 0)
 
 
 def conclude_early(out: Reporter, study: Study) -> None:
-    if winner := study.winner:
-        best = f"The best so far is {in_words(winner.settings)}, which has not been checked."
+    if (winner := study.winner) and (start := study.start):
+        best = f"The best so far is {start.in_words(winner.settings)}, which has not been checked."
         out.summary(f"It was cancelled before its answer. {best}")
 
 
@@ -112,17 +112,17 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
         if not study.candidates():
             return "The space holds nothing but your own settings. Widen it."
         return "Every trial blew up or failed, so there is no answer. Try lower rates."
-    words = in_words(verdict.winner.settings)
+    words = start.in_words(verdict.winner.settings)
     halvings = verdict.checks[0].halvings
-    where = f"Over {length_in_words(halvings)}, on {_seeds(verdict)}"
+    where = f"Over {length_in_words(halvings)}, {_seeds(verdict, start)}"
     ours, own = _score(verdict.score, start), verdict.own_score
     if not math.isfinite(verdict.score):
         sequel = "Keep your settings." if verdict.has_answer else "There is no answer."
         has_failed = any(trial.state == "failed" for trial in verdict.checks)
         fate = "ended in an error, twice," if has_failed else "blew up"
-        return f"The best trial, {words}, {fate} on another seed. {sequel}"
+        return f"The best trial, {words}, {fate} {_seeds(verdict, start)}. {sequel}"
     if own is None and not verdict.is_adopted:
-        return "Nothing beat your settings on each seed where they ran to their end: keep them."
+        return "Nothing beat your settings each time that they ran to their end: keep them."
     if own is None:
         why = "Yours failed, so" if verdict.own_checks else "With no `--own`,"
         result = f"{where}, its {start.metric} was {ours}"
@@ -167,21 +167,21 @@ def _say_what_mattered(out: Reporter, study: Study, start: Start) -> None:
 
 
 def _say_how_it_checked(out: Reporter, verdict: Verdict, start: Start) -> None:
-    about = f"The {start.metric} on seeds that had no part in choosing the winner."
+    about = f"The {start.metric} in runs that had no part in choosing the winner."
     _value(out, "best", start.sign * verdict.score, "With the winner", about)
     if (own := verdict.own_score) is not None:
         _value(out, "own", start.sign * own, "With your settings", about)
     picked, beside = verdict.winner, ", beside your settings" * bool(verdict.own_checks)
     out.summary(
         f"Trial {picked.number} won, with {_score(picked.score, start)} over "
-        f"{length_in_words(picked.halvings)}. It ran again on {_seeds(verdict)}{beside}."
+        f"{length_in_words(picked.halvings)}. It was checked {_seeds(verdict, start)}{beside}."
     )
 
 
 def _note_trouble(out: Reporter, study: Study) -> None:
     if failed := [t for t in study.trials if t.role != "start" and t.state == "failed"]:
         assert failed[0].outcome and failed[0].outcome.failure
-        first = f"The first, {failed[0].title}: {failed[0].outcome.failure.cause}"
+        first = f"The first, {failed[0].title(study.start)}: {failed[0].outcome.failure.cause}"
         out.finding("warning", "trials_failed", f"{counted(len(failed), 'trial')} failed. {first}")
 
 
@@ -192,8 +192,10 @@ def _value(out: Reporter, name: str, value: float, label: str, about: str, unit:
     )
 
 
-def _seeds(verdict: Verdict) -> str:
-    return f"{len(verdict.checks)} other seeds" if len(verdict.checks) > 1 else "another seed"
+def _seeds(verdict: Verdict, start: Start) -> str:
+    if not start.has_seeds:
+        return f"in {counted(len(verdict.checks), 'more run')}"
+    return f"on {len(verdict.checks)} other seeds" if len(verdict.checks) > 1 else "on another seed"
 
 
 def _score(score: float, start: Start) -> str:

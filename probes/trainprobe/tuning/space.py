@@ -1,9 +1,11 @@
 """The settings that a study may change, and the values that each may take."""
 
+import ast
 import itertools
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +24,14 @@ BUILT_IN = {
     "clip": (1e-30, 1e30),
     "schedule": None,
 }
-_NAME = re.compile(r"(-{1,2}|\+{1,2})?[A-Za-z_][\w.-]{0,79}", re.ASCII)
-_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
-_NEXT_ENTRY = re.compile(r"(?<![\s;,])[\s;,]*\s(?=[-+]*[A-Za-z_][\w.-]*=)")
+_FILE = r"[\w./-]{1,100}\.(?:ya?ml|json):"
+_NAME = re.compile(rf"({_FILE}|-{{1,2}}|\+{{1,2}})?[A-Za-z_][\w.-]{{0,79}}", re.ASCII)
+_QUOTED = re.compile(r"""^(['"])(.*)\1$""")
+_NUMBER = re.compile(
+    r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?",
+    re.IGNORECASE | re.ASCII,
+)
+_NEXT_ENTRY = re.compile(rf"(?<![\s;,])[\s;,]*\s(?=(?:{_FILE})?[-+]*[A-Za-z_][\w.-]*=)")
 _FORMS = "Write 0..0.3, log:1e-5..1e-2, 1..8, or choices such as relu,gelu"
 
 
@@ -94,8 +101,8 @@ def parse_space(entries: Sequence[str]) -> Space:
         if name in space:
             raise ValueError(f"`{name}` is given twice")
         try:
-            is_range = re.search(r"\.\.(?!/)", text)
-            space[name] = _range(text, name in BUILT_IN) if is_range else _choices(text)
+            is_range = _is_range(text)
+            space[name] = _range(text, name in BUILT_IN) if is_range else tuple(_choices(text))
         except ValueError as error:
             raise ValueError(f"`{name}` {error}") from None
     return space
@@ -118,7 +125,7 @@ def check_built_in(space: Space) -> None:
     for name, dimension in space.items():
         values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
         own = f"For your own setting of that name, write `--{name}` or `params.{name}`"
-        if name.lstrip("-+").rpartition(".")[2] == "seed":
+        if re.split(r"[.:]", name.lstrip("-+"))[-1] == "seed":
             raise ValueError(f"`{name}` is no setting to tune: its best value is only luck")
         if name == "schedule" and not set(values) <= set(SCHEDULES):
             raise ValueError(f"`schedule` takes choices among {', '.join(SCHEDULES)}. {own}")
@@ -145,9 +152,10 @@ def check_params(space: Space, params: Collection[str] | None) -> None:
 
 
 def read_value(text: str) -> Scalar:
-    """
-    >>> [read_value(text) for text in ("8", "1E-3", "true", "1.2.3")]
-    [8, 0.001, 'true', '1.2.3']
+    """A number, unless it only looks like one.
+
+    >>> [read_value(text) for text in ("8", "1E-3", "1_000", "true", "1.2.3", "01", "2023_01")]
+    [8, 0.001, 1000, 'true', '1.2.3', '01', '2023_01']
     """
     if not _NUMBER.fullmatch(text):
         return text
@@ -157,8 +165,26 @@ def read_value(text: str) -> Scalar:
 
 
 def as_argument(value: Scalar) -> Any:
-    """A choice stays the word that was typed, but a factory wants what the word stands for."""
+    """A choice stays the word that was typed, but a factory wants what the word stands for.
+
+    >>> as_argument("True"), as_argument("[64,64]"), as_argument("[relu]"), as_argument("01")
+    (True, [64, 64], '[relu]', '01')
+    """
+    if isinstance(value, str) and value.startswith(("[", "(")):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return ast.literal_eval(value)
     return {"true": True, "false": False, "none": None}.get(str(value).lower(), value)
+
+
+def as_typed(settings: Settings, entries: Sequence[str]) -> dict[str, str]:
+    """Each value as text, and a choice as it was typed.
+
+    >>> as_typed({"a": 1e-5, "b": 1.1, "c": 0.5}, ["a=0.00001,1", "b=1.10,1.20", "c=0..1"])
+    {'a': '0.00001', 'b': '1.10', 'c': '0.5'}
+    """
+    texts = {name.strip(): text for name, _, text in (each.partition("=") for each in entries)}
+    typed = {n: _choices(texts[n]) for n in settings if n in texts and not _is_range(texts[n])}
+    return {name: typed.get(name, {}).get(v, str(v)) for name, v in settings.items()}
 
 
 def as_spelled(value: Scalar, dimension: Dimension | None) -> Scalar:
@@ -173,9 +199,21 @@ def as_spelled(value: Scalar, dimension: Dimension | None) -> Scalar:
 def _as_text(name: object, values: object) -> str:
     if isinstance(values, str) or not isinstance(values, Sequence):
         return str(values)
-    if any(not isinstance(v, str | int | float | None) or "," in str(v) for v in values):
-        raise ValueError(f"each choice of `{name}` should be a number, or a text with no comma")
-    return ",".join(map(str, values))
+    return ",".join(_as_choice(name, value) for value in values)
+
+
+def _as_choice(name: object, value: object) -> str:
+    if isinstance(value, list | tuple):
+        return repr(list(value)).replace(", ", ",")
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"each choice of `{name}` should be a number, a text or a list")
+    is_plain = not isinstance(value, str) or re.fullmatch(r"(?!0\d)[^,'\"\s]+", value)
+    quote = '"' if "'" in str(value) else "'"
+    return str(value) if is_plain else f"{quote}{value}{quote}"
+
+
+def _is_range(text: str) -> bool:
+    return bool(re.search(r"\.\.(?!/)", text))
 
 
 def _range(text: str, is_real: bool) -> Range:
@@ -197,22 +235,47 @@ def _range(text: str, is_real: bool) -> Range:
     return Range(low=float(low), high=float(high), log=is_log)
 
 
-def _choices(text: str) -> tuple[Scalar, ...]:
-    words = [word.strip() for word in text.removeprefix("[").removesuffix("]").split(",")]
-    words = [re.sub(r"""^(['"])(.*)\1$""", r"\2", word) for word in words]
-    if any(re.fullmatch(r"0\d+", word) for word in words[1:]):
-        raise ValueError(f"seems to have a decimal comma in `{text[:80]}`. Write a point")
-    if not all(word.isprintable() and len(word) <= 200 for word in words):
+def _choices(text: str) -> dict[Scalar, str]:
+    """Each with how it was typed."""
+    typed = _split(text)
+    if len(typed) == 1 and typed[0].startswith("["):
+        typed = _split(typed[0][1:].removesuffix("]"))
+    if re.search(r"(^|,)\s*[-+]?(0|[1-9]\d*),0\d+\s*(,|$)", text) and not _is_padded(typed):
+        raise ValueError(
+            f"seems to have a decimal comma in `{text[:80]}`. Write a point, or quote each choice"
+        )
+    if not all(word.isprintable() and len(word) <= 200 for word in typed):
         raise ValueError("has a choice that is not printable, or is over 200 characters")
-    # As in uniform(0,1), log:1e-5,1e-2 or a=1,2,b=3,4, which the commas have torn apart.
-    has_numbers = any(map(_NUMBER.fullmatch, words))
-    for word in words:
+    # As in uniform(0,1), log:1e-5,1e-2 or a=1,2,b=3,4, which are no choices.
+    has_numbers = any(map(_NUMBER.fullmatch, typed))
+    for word in (each for each in typed if not _QUOTED.fullmatch(each)):
         is_torn = sum(map(word.count, "([{")) != sum(map(word.count, ")]}"))
-        if is_torn or (has_numbers and re.search(r"[:=][-+.]?\d", word)):
+        is_call = len(typed) == 1 and "(" in word
+        if is_torn or is_call or (has_numbers and re.search(r"[:=][-+.]?\d", word)):
             raise ValueError(
                 f"would have `{word[:80]}` as a choice. {_FORMS}, once for each setting"
             )
-    choices = tuple(dict.fromkeys(read_value(word) for word in words if word))
+    words = list(dict.fromkeys(_QUOTED.sub(r"\2", word) for word in typed))
+    choices = {read_value(word): word for word in words}
+    if len(choices) < len(words):  # as in 1.1,1.10, so they are no numbers
+        choices = {word: word for word in words}
     if not 2 <= len(choices) <= MOST_CHOICES:
         raise ValueError(f"needs a range, or from 2 to {MOST_CHOICES} choices. {_FORMS}")
     return choices
+
+
+def _is_padded(words: list[str]) -> bool:
+    """As months are, in 11,12,01."""
+    return len(words) > 2 and len(set(map(len, words))) == 1
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are in no brackets or quotes."""
+    words, depth = [""], 0
+    for piece in re.findall(r"""(?<![\w'"])(?:'[^']*'|"[^"]*")|.""", text, re.DOTALL):
+        depth += (piece in "([{") - (piece in ")]}")
+        if piece == "," and depth <= 0:
+            words.append("")
+        else:
+            words[-1] += piece
+    return [word.strip() for word in words if word.strip()]

@@ -36,11 +36,11 @@ class Plan(NamedTuple):
     repeats_own: bool
 
 
-def plan_for(budget: float, start: Start) -> Plan:
+def plan_for(budget: float, lengths: int) -> Plan:
     """The check lasts the whole run from a budget of 5, and the long trials from one of 10."""
 
     def within(share: float) -> int:
-        return min(len(start.lengths) - 1, max(0, math.ceil(-math.log2(share))))
+        return min(lengths - 1, max(0, math.ceil(-math.log2(share))))
 
     check = within(budget / 5)
     long = max(check, within(math.sqrt(budget / 10)))
@@ -96,6 +96,11 @@ class Study:
         complete = (trial for trial in self.candidates() if trial.state == "complete")
         return min(complete, key=lambda trial: (trial.halvings, trial.score), default=None)
 
+    def plan(self, budget: float) -> Plan:
+        """A length that proved too short to be scored is not used again, nor is a shorter one."""
+        unscored = [t.halvings for t in self.trials if t.outcome and t.outcome.is_too_short]
+        return plan_for(budget, min(unscored, default=len(self.start.lengths) if self.start else 1))
+
     def candidates(self, halvings: int | None = None) -> list[Trial]:
         of_length = (t for t in self._counted() if halvings in (None, t.halvings))
         return [trial for trial in of_length if trial.role == "candidate" and not trial.seed]
@@ -119,7 +124,7 @@ class Study:
         def is_enough(budget: int) -> bool:
             if (start := self.start) is None:
                 return True
-            plan = plan_for(budget, start)
+            plan = self.plan(budget)
             needed = 2 * start.lengths[plan.long].cost + _checking_cost(plan, start)
             return self._charge(self.trials) + needed <= budget
 
@@ -128,7 +133,7 @@ class Study:
     def _next(self) -> dict[str, Any] | None:
         if (start := self.start) is None:
             return None if self._counted() else {"role": "start"}
-        plan = plan_for(self.budget, start)
+        plan = self.plan(self.budget)
         checks = [(plan.check, seed) for seed in range(1, plan.check_seeds + 1)]
         for halvings, settings in self._searches(start, plan):
             rung = self.candidates(halvings)

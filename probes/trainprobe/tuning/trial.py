@@ -10,7 +10,9 @@ from pydantic import BaseModel, FiniteFloat
 from trainprobe.failure import Failure
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Text
-from trainprobe.tuning.space import Settings, Space, parse_space
+from trainprobe.tuning.command import LENGTH, SEED, with_settings
+from trainprobe.tuning.configs import ConfigKey
+from trainprobe.tuning.space import Settings, Space, as_typed, parse_space
 
 #: Trials last the real run, or that halved up to this many times.
 MOST_HALVINGS = 5
@@ -23,6 +25,8 @@ class Length(BaseModel):
     cost: float = 1
     #: The best rate at this length over the real run's, as the rate model has it.
     rate_factor: float = 1
+    #: For a launched trial: its epochs or steps.
+    value: int | None = None
 
 
 class Start(BaseModel):
@@ -44,6 +48,14 @@ class Start(BaseModel):
     is_decay_by_steps: bool = False
     #: For a script: how each setting that is a flag is spelled.
     flags: dict[str, dict[str, Any]] = {}
+    #: The settings that are keys of config files.
+    configs: dict[str, ConfigKey] = {}
+    #: For launched trials of a command that had no `{name}`: the command with them, by role.
+    commands: dict[str, list[Text]] = {}
+    #: For each switch there: the words for `true` and `false`.
+    switches: dict[str, dict[str, Text]] = {}
+    #: Whether a check differs from the first trial in its seed.
+    has_seeds: bool = True
     #: The recipe that keeps the user's own settings.
     recipe: events.Recipe | None = None
     setup: events.Setup = events.Setup()
@@ -51,6 +63,25 @@ class Start(BaseModel):
     @cached_property
     def space(self) -> Space:
         return parse_space(self.entries)
+
+    def in_words(self, settings: Settings) -> str:
+        typed = as_typed(settings, self.entries)
+        return ", ".join(f"{name}={value or repr('')}" for name, value in typed.items())
+
+    def words_for(self, trial: "Trial", command: list[str], seed: int) -> list[str]:
+        """A launched trial's command."""
+        typed = as_typed(trial.settings, self.entries)
+        values = {n: self.switches.get(n, {}).get(v.lower(), v) for n, v in typed.items()}
+        more = {SEED: seed, LENGTH: self.lengths[trial.halvings].value}
+        return with_settings(self.commands.get(trial.role, command), values | more)
+
+    def edits_for(self, trial: "Trial") -> dict[str, dict[str, str]]:
+        """By file and key, the values that differ from the user's."""
+        edits: dict[str, dict[str, str]] = {}
+        for name, text in as_typed(trial.settings, self.entries).items():
+            if (at := self.configs.get(name)) and trial.role == "candidate":
+                edits.setdefault(at.file, {})[at.key] = text
+        return edits
 
 
 class Outcome(BaseModel):
@@ -67,6 +98,8 @@ class Outcome(BaseModel):
     start: Start | None = None
     #: From a check: how to apply its settings.
     recipe: events.Recipe | None = None
+    #: From a command: whether it was too short to log the metric late in its training.
+    is_too_short: bool = False
     #: From a command: its best score so far, at some of its steps.
     curve: list[tuple[FiniteFloat, FiniteFloat]] = []
 
@@ -97,17 +130,13 @@ class Trial(BaseModel):
     def score(self) -> float:
         return statistics.fmean(self.scores) if self.scores else math.inf
 
-    @property
-    def title(self) -> str:
+    def title(self, start: Start | None) -> str:
         if self.role == "start":
             return "the start"
         whose = "your settings" if self.role == "own" else "the winner" if self.seed else None
         words = f"trial {self.number}" + (f", {whose}" if whose else "")
-        return words + " on another seed" * bool(self.seed)
-
-
-def in_words(settings: Settings) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())
+        again = " again" if start and not start.has_seeds else " on another seed"
+        return words + again * bool(self.seed)
 
 
 def length_in_words(halvings: int) -> str:

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from trainprobe.trials.comparison import beats_baseline
-from trainprobe.tuning.study import Study, plan_for
+from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial
 
 
@@ -37,7 +37,7 @@ def judge(study: Study, start: Start) -> Verdict | None:
     """Of a study that is over. `None` if no candidate trained to its end."""
     if (winner := study.winner) is None:
         return None
-    plan = plan_for(study.budget, start)
+    plan = study.plan(study.budget)
     seeds = range(1, plan.check_seeds + 1)
     checks, own = (
         [trial for seed in seeds if (trial := study.find(role, settings, plan.check, seed))]

@@ -32,7 +32,8 @@ class Script:
     arguments. `lr_flag` names the flag that sets the rate, and `steps` gives the real run's
     optimizer steps, for when they cannot be found. `shown_as` is what the command calls the
     file, where `path` is a copy of it. `launcher` is the words before `path` in a whole command,
-    which `from_command` reads; with `None`, Python starts the script.
+    which `from_command` reads; with `None`, Python starts the script. `replaced` are files, each
+    with the text that a probe is to find there in place of the user's.
 
     >>> Script("train.py", ["--name", "first try"]).command
     "python train.py --name 'first try'"
@@ -47,6 +48,7 @@ class Script:
     steps: int | None = None
     shown_as: str | None = None
     launcher: Sequence[str] | None = None
+    replaced: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def from_command(

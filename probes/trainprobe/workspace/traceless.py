@@ -41,6 +41,15 @@ class Traceless:
         self._caches.note()
         Path(self.plan.loaded).touch()
 
+    def replace(self, file: Path, text: str) -> None:
+        """Before the command starts. Only it will see this text."""
+        copy = Path(f"{self.plan.tree}{file.resolve()}")
+        if not is_inside(str(copy.parent.resolve()), [self.plan.tree]):  # a mirror's link
+            raise ProbeError(f"A trial cannot have its own {file}. Move it beside the script.")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)
+        copy.write_bytes(text.encode())
+
     def with_real_paths(self, text: str) -> str:
         """For a traceback or a file's name: in a mirror, the command knows other paths."""
         return text.replace(self.plan.tree, "")

@@ -9,18 +9,28 @@ from typing import Any
 
 from trainprobe.caching.store import Cache
 from trainprobe.commands.flags import WEIGHT_DECAY, named_flag
-from trainprobe.commands.session import KeptOpen, OpenScript, relayed
+from trainprobe.commands.session import KeptOpen, OpenScript, open_script, relayed
 from trainprobe.engine.randomness import seeded
 from trainprobe.errors import OptionError
 from trainprobe.loop.flags import Flag
 from trainprobe.options import MAX_SEED
 from trainprobe.options.tune import Tune
 from trainprobe.reporting import events
+from trainprobe.reporting.reporter import Reporter
 from trainprobe.session import cost_of, open_context
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.findings import report_on_set_up
-from trainprobe.tuning.space import Settings, as_argument, check_params, param_of, parse_space
-from trainprobe.tuning.training import script_flags
+from trainprobe.tuning.command import NO_SEED
+from trainprobe.tuning.configs import edits_in_words
+from trainprobe.tuning.space import (
+    Settings,
+    as_argument,
+    as_typed,
+    check_params,
+    param_of,
+    parse_space,
+)
+from trainprobe.tuning.training import by_metric, script_flags
 from trainprobe.tuning.training.code import code_for
 from trainprobe.tuning.training.start import DEFAULT_SETTINGS, find_start
 from trainprobe.tuning.training.train import train
@@ -60,6 +70,15 @@ class TrialJob:
         self.emit(events.Finished(cost=outcome.work))
         return outcome
 
+    def start_by_metric(self) -> Outcome:
+        script = as_script(self.target)
+        assert script
+        with open_script(script, {}, seed=self._seed, device=self.device) as opened:
+            pass
+        start = by_metric.find_start(self.options.space, opened)
+        Reporter(self.emit).summary(f"The study will tune {', '.join(start.entries)}.")
+        return Outcome(state="complete", start=start, findings=[] if start.has_seeds else [NO_SEED])
+
     def _of_factory(self) -> Outcome:
         changes = {p: as_argument(v) for name, v in self._changes.items() if (p := param_of(name))}
         options = self.options
@@ -85,14 +104,19 @@ class TrialJob:
         if self.start is None:
             return self._start_of_script(script)
         flags = {name: Flag(**spelling) for name, spelling in self.start.flags.items()}
-        changed = script_flags.with_flags(script, flags, self._changes)
-        with self._open_script(changed) as (opened, context):
+        edits = self.start.edits_for(self.trial)
+        changed = script_flags.with_flags(
+            script, flags, as_typed(self._changes, self.start.entries)
+        )
+        with self._open_script(script_flags.with_edits(changed, edits)) as (opened, context):
             outcome = train(self.trial, self.start, context)
         if self._is_to_advise and outcome.scores:
             (self.kept or self._scripts).close()
-            rest = {k: v for k, v in self._changes.items() if k not in flags}
+            rest = {
+                k: v for k, v in self._changes.items() if k not in (*flags, *self.start.configs)
+            }
             outcome.recipe, outcome.findings = script_flags.advise(
-                opened, self._from_options() | rest
+                opened, self._from_options() | rest, edits_in_words(edits)
             )
         return outcome
 
@@ -100,9 +124,9 @@ class TrialJob:
         space = parse_space(self.options.space)
         with self._open_script(script) as (opened, context):
             script_flags.refuse_if_unlike_trials(opened)
-            flags = script_flags.flags_for(space, opened)
-            values = {n: k.text if k.value is None else k.value for n, k in flags.items()}
-            given: Settings = {name: value for name, value in values.items() if value is not None}
+            keys = script_flags.config_keys(space, opened)
+            flags = script_flags.flags_for({n: space[n] for n in space if n not in keys}, opened)
+            given = script_flags.own_values(flags, keys)
             # The command should be right as it stands, so only what a flag can carry is tuned.
             defaults = ["lr", *["weight_decay"] * bool(named_flag(opened.flags, WEIGHT_DECAY))]
             start = find_start(self.options, context, given, flags, defaults)
@@ -110,6 +134,7 @@ class TrialJob:
         if self._from_options() or not all(flag.is_declared for flag in flags.values()):
             (self.kept or self._scripts).close()  # to make room for the starts that prove them
         script_flags.prove(opened, flags, space)
+        start.configs = keys
         start.flags = {name: asdict(flag) for name, flag in flags.items()}
         start.recipe, _ = script_flags.advise(opened, self._from_options())
         return outcome

@@ -62,7 +62,7 @@ class _InProcess:
         self._has_raised, trial = True, self._study.trials[-1]
         if isinstance(event, events.Progress):
             share = 0 if trial.role == "start" else event.done / event.total / 2**trial.halvings
-            label = event.label if trial.role == "start" else f"Training {trial.title}"
+            label = event.label if trial.role == "start" else f"Training {trial.title(None)}"
             report.show_progress(self._out, self._study, label, share)
         elif isinstance(event, events.Reused):
             self._out.emit(event)

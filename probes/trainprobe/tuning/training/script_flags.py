@@ -1,8 +1,10 @@
-"""A study's settings as a script's flags."""
+"""A study's settings as a script's flags, and as keys of its config files."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from trainprobe.commands.advice import DECAYS
@@ -13,7 +15,10 @@ from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.errors import OptionError, ProbeError, WorkloadError, suggest
 from trainprobe.loop.flags import Flag
 from trainprobe.reporting.events import Finding, Recipe, Setting
+from trainprobe.tracebacks import is_library
+from trainprobe.tuning import configs
 from trainprobe.tuning.command import with_settings
+from trainprobe.tuning.configs import ConfigKey
 from trainprobe.tuning.space import BUILT_IN, Range, Settings, Space, as_argument
 from trainprobe.workloads.script import Script
 
@@ -23,6 +28,7 @@ _USUAL_FLAGS = {
     "beta2": r"(adam_)?beta_?2",
     "clip": CLIP,
 }
+_IN_A_MIRROR = re.compile(r"^.*/trainprobe-\w+/tree(?=/)")
 _EDITS = {
     "beta1": "Set the optimizer's first beta, or its momentum, to {}.",
     "beta2": "Set the optimizer's second beta to {}.",
@@ -37,7 +43,7 @@ def refuse_if_unlike_trials(opened: OpenScript) -> None:
         if finding.severity == "error":
             raise WorkloadError(finding.message)
         if finding.code == "script_unfreezes":
-            remedy = "Tune it as a command, with --minimize, so that each trial is a whole run."
+            remedy = "Tune it with --minimize and a metric, so that each trial is a run of its own."
             raise WorkloadError(f"{finding.message} {remedy}")
 
 
@@ -57,7 +63,39 @@ def flags_for(space: Space, opened: OpenScript) -> dict[str, Flag]:
     return found
 
 
-def with_flags(script: Script, flags: Mapping[str, Flag], settings: Settings) -> Script:
+def config_keys(space: Space, opened: OpenScript) -> dict[str, ConfigKey]:
+    """For the settings that no parser offers, and that a file which the script has read holds."""
+    project = opened.script.project()
+    paths = (Path(_IN_A_MIRROR.sub("", file)).resolve() for file in opened.config_files)
+    read = {path: os.path.relpath(path) for path in paths if _is_own_config(path, project)}
+    found = {}
+    for name in space.keys() - BUILT_IN.keys():
+        if file := configs.named_file(name):
+            if Path(file).resolve() not in read:
+                raise OptionError(
+                    f"`{name}` names a file of the project that the script does not read."
+                )
+        elif name[0] in "-+" or _offered(name, [f for f in _all_flags(opened) if f.is_declared]):
+            continue
+        if at := configs.find_key(
+            name, {each: _text(each) for each in ([file] if file else read.values())}
+        ):
+            found[name] = at
+    return found
+
+
+def own_values(flags: Mapping[str, Flag], keys: Mapping[str, ConfigKey]) -> Settings:
+    values = {name: flag.text if flag.value is None else flag.value for name, flag in flags.items()}
+    known: Settings = {name: value for name, value in values.items() if value is not None}
+    return known | {name: configs.value_in(_text(at.file), at.key) for name, at in keys.items()}
+
+
+def with_edits(script: Script, edits: Mapping[str, Mapping[str, str]]) -> Script:
+    texts = ((file, configs.edited(_text(file), values)) for file, values in edits.items())
+    return replace(script, replaced=tuple(texts))
+
+
+def with_flags(script: Script, flags: Mapping[str, Flag], settings: Mapping[str, object]) -> Script:
     return replace(script, args=with_settings(script.args, settings, flags))
 
 
@@ -87,7 +125,9 @@ def prove(opened: OpenScript, flags: Mapping[str, Flag], space: Space) -> None:
             )
 
 
-def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding]]:
+def advise(
+    opened: OpenScript, settings: Settings, to_edit: Sequence[str] = ()
+) -> tuple[Recipe, list[Finding]]:
     """The command with these built-in settings too. The script must be closed."""
     rest: dict[str, Any] = dict(settings)
     adviser = opened.adviser(weight_decay=rest.pop("weight_decay", None))
@@ -98,8 +138,8 @@ def advise(opened: OpenScript, settings: Settings) -> tuple[Recipe, list[Finding
         wanted["warmup_steps"] = round(share * opened.run.steps)
     given = [Setting(name=n, value=v, reason="", confidence="low") for n, v in wanted.items()]
     recipe, findings = adviser.advise(Recipe(settings=given, code=""))
-    if rest or not recipe.command:
-        edits = [_EDITS[name].format(value) for name, value in rest.items()]
+    if rest or to_edit or not recipe.command:
+        edits = [*to_edit, *(_EDITS[name].format(value) for name, value in rest.items())]
         ending = f"Then run `{recipe.command or opened.script.command}`."
         recipe = Recipe(settings=[], code="", edits=[*recipe.edits, *edits, ending])
     return recipe, findings
@@ -109,15 +149,29 @@ def _all_flags(opened: OpenScript) -> list[Flag]:
     return sorted([*opened.flags, *opened.other_flags], key=lambda flag: not flag.is_declared)
 
 
-def _flag(name: str, offered: list[Flag], script: Script) -> Flag:
+def _is_own_config(path: Path, project: Path) -> bool:
+    is_own = any(map(path.is_relative_to, (project, Path.cwd()))) and not is_library(str(path))
+    is_config = is_own and path.suffix in configs.SUFFIXES and path.is_file()
+    return is_config and path.stat().st_size < configs.MOST_BYTES
+
+
+def _text(file: str) -> str:
+    return Path(file).read_bytes().decode(errors="replace")
+
+
+def _offered(name: str, offered: list[Flag]) -> Flag | None:
     def plain(word: str) -> str:
         return word.lstrip("-+").replace("-", "_").lower()
 
     for flag in offered:
         if plain(name) in (plain(flag.name), *map(plain, flag.flags)):
             return flag
-    if nested := named_flag(offered, re.escape(plain(name))):
-        return nested
+    return named_flag(offered, re.escape(plain(name)))
+
+
+def _flag(name: str, offered: list[Flag], script: Script) -> Flag:
+    if known := _offered(name, offered):
+        return known
     # Other parsers show only numbers. Any other flag is spelled as those are, and then proved.
     like = next((flag for flag in offered if flag.is_declared and flag.off is None), None)
     is_bare = name[0] in "-+" or (like is not None and not like.flags[0].startswith("-"))

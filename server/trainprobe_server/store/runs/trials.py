@@ -33,7 +33,9 @@ def reported(session: Session, child: Run) -> Outcome | None:
 
 def order_for(session: Session, study: Run, child: Run) -> TrialOrder:
     loaded = load(session, study)
-    return TrialOrder(trial=loaded.trials[child.probe["trial"]], start=loaded.start)
+    return TrialOrder(
+        trial=loaded.trials[child.probe["trial"]], start=loaded.start, by_metric=bool(study.command)
+    )
 
 
 def runs_of(session: Session, run: Run) -> list[Run]:

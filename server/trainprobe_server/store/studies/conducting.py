@@ -49,13 +49,13 @@ class _OnWorkers:
 
     def room(self) -> int:
         run = self._run
-        kind, each = "command" if run.command else "tune", run.gpus
+        kind, each = "command" if run.command and self._study.start else "tune", run.gpus
         needs = Needs(kind, run.queue, run.device, run.min_gpu_memory, each)
         machines = needs.machines(slots.read_all(self._session))
         return max(1, sum(len(group) // each for group in machines))
 
     def begin(self, trial: tuning.Trial) -> None:
-        trial.run = trial_runs.enqueue(self._session, self._run, trial).id
+        trial.run = trial_runs.enqueue(self._session, self._run, trial, self._study.start).id
         self.changed.append(trial)
 
     def collect(self, trial: tuning.Trial, *, is_ending: bool) -> tuning.Outcome | None:

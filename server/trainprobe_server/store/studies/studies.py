@@ -8,30 +8,25 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from trainprobe import examples
+from trainprobe import OptionError, Tune, examples
 from trainprobe.redaction import redact_arguments
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import report
-from trainprobe.tuning.command import SEED, placeholders, stray_placeholders
-from trainprobe.tuning.space import check_params, parse_space
+from trainprobe.tuning.command import NO_SEED, SEED, placeholders, stray_placeholders
+from trainprobe.tuning.configs import ConfigKey, find_key, named_file, value_in
+from trainprobe.tuning.space import Settings, check_params, parse_space
 from trainprobe.tuning.trial import Outcome, Start, Trial
 from trainprobe_common import limits
-from trainprobe_common.schemas import ENDED, Code
-from trainprobe_common.studies import CommandStudy
+from trainprobe_common.schemas import ENDED, Code, ScriptCall, checked
+from trainprobe_common.studies import LEAST_BUDGET_WITH_OWN, CommandStudy
 from trainprobe_server.errors import Conflict, Invalid
 from trainprobe_server.store.files import bundles
 from trainprobe_server.store.models import Run
-from trainprobe_server.store.runs import journal, lifecycle, trials
-from trainprobe_server.store.studies import trial_runs
+from trainprobe_server.store.runs import journal, lifecycle, secrets, trials
+from trainprobe_server.store.studies import configs, trial_runs
 
 _OPTIONS = {"space", "budget", "minimize", "maximize", "own", "stop_early", "watch"}
-_NO_SEED = events.Finding(
-    code="study_no_seed",
-    severity="warning",
-    message="The command has no {seed}, so the check only repeats the winner. If the script seeds "
-    "itself, that cannot tell luck from gain. Pass {seed} to it.",
-)
 
 
 def of_workload(session: Session, run: Run) -> None:
@@ -45,21 +40,31 @@ def of_workload(session: Session, run: Run) -> None:
 
 
 def of_command(session: Session, run: Run, request: CommandStudy) -> None:
-    """It needs no job to find its start."""
-    shown = redact_arguments(request.command)
+    """It needs a job to find its start only if that must find the script's flags."""
+    shown, names = redact_arguments(request.command), list(parse_space(request.space))
     options = request.model_dump(mode="json", include=_OPTIONS) | {"gpus": request.gpus}
     run.probe_kind, run.probe = "tune", {"kind": "tune", "command": shown} | options
     run.command, run.params, run.seed = request.command, {}, request.seed
+    unplaced = [name for name in names if name not in placeholders(request.command)]
+    has_places = unplaced != names or bool(stray_placeholders(request.command, names))
+    keys, own = _config_keys(session, request, unplaced, is_sure=has_places)
+    if (unknown := [name for name in unplaced if name not in keys]) or not names:
+        if has_places:
+            raise Invalid(
+                "space", f"`{unknown[0]}` is in the space, but the command has no {{{unknown[0]}}}"
+            )
+        _of_script(session, run, request)
+        return
     _begin(session, run)
+    is_all_known = own.keys() == set(names) and request.budget >= LEAST_BUDGET_WITH_OWN
     start = Start(
         entries=request.space,
-        own=request.own,
-        metric=request.minimize or request.maximize or "",
-        sign=1 if request.minimize else -1,
-        recipe=trial_runs.recipe_for(run, request.own) if request.own else None,
-        setup=events.Setup(options=run.probe, seed=run.seed),
+        own=request.own or (own if is_all_known else None),
+        metric="",
+        configs=keys,
+        has_seeds=SEED in placeholders(request.command),
     )
-    findings = [] if SEED in placeholders(request.command) else [_NO_SEED]
+    start, findings = trial_runs.with_goal(run, start), [] if start.has_seeds else [NO_SEED]
     if strays := stray_placeholders(request.command, start.space):
         message = (
             f"The command has {{{strays[0]}}}, which is not in the space. It is passed as it is."
@@ -70,6 +75,34 @@ def of_command(session: Session, run: Run, request: CommandStudy) -> None:
     outcome = Outcome(state="complete", start=start, findings=findings)
     trials.save(session, run, Trial(number=0, role="start", budget=request.budget, outcome=outcome))
     _tell_again(session, run)
+
+
+def _config_keys(
+    session: Session, request: CommandStudy, names: list[str], *, is_sure: bool
+) -> tuple[dict[str, ConfigKey], Settings]:
+    """With their present values. Unless it `is_sure`, a plain name may be a flag's."""
+    words = [word.rpartition("=")[2] for word in request.command]
+    files = configs.read(session, request.bundle, [*words, *filter(None, map(named_file, names))])
+    try:
+        found = {n: find_key(n, files) for n in names if is_sure or "." in n}
+    except OptionError as error:
+        raise Invalid("space", str(error).removesuffix(".")) from None
+    keys = {name: at for name, at in found.items() if at}
+    return keys, {name: value_in(files[at.file], at.key) for name, at in keys.items()}
+
+
+def _of_script(session: Session, run: Run, request: CommandStudy) -> None:
+    if request.own is not None:
+        raise Invalid("own", "With no {name} in the command, your own settings are read from it")
+    try:
+        Tune(space=request.space)
+        script = checked(ScriptCall, {"command": request.command})
+    except OptionError as error:
+        raise Invalid("space", str(error).removesuffix(".")) from None
+    if request.bundle is None:
+        raise Invalid("bundle", "To find a script's flags, the study needs its code")
+    secrets.put(session, run, Code(bundle=request.bundle, script=script), {})
+    _begin(session, run)
 
 
 def carry_on(session: Session, run: Run, budget: float | None) -> None:

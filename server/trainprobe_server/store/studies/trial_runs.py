@@ -9,41 +9,50 @@ from sqlalchemy.orm import Session
 from trainprobe.errors import suggest
 from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED
-from trainprobe.redaction import redact_arguments
+from trainprobe.redaction import redact, redact_arguments, restore_arguments
 from trainprobe.reporting.events import Recipe
-from trainprobe.tuning.command import SEED, with_settings
-from trainprobe.tuning.space import Settings
+from trainprobe.tuning.configs import edits_in_words
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Outcome, Start, Trial
+from trainprobe.workloads.launchers import program_index
+from trainprobe.workloads.script import Script
 from trainprobe_common import limits
-from trainprobe_common.schemas import ENDED, Labels, Terms, new_run_id
+from trainprobe_common.schemas import ENDED, Code, Labels, Terms, as_name, new_run_id
 from trainprobe_server.store.models import Metric, Run, Series
 from trainprobe_server.store.runs import lifecycle, params, runs, trials
 from trainprobe_server.store.series import stitching
+from trainprobe_server.store.studies import configs
 from trainprobe_server.store.tracking import children
 
 _CURVE_POINTS = 50
+_WATCHED = "watch/loss"
+_LOG_IT = "Log it to W&B, TensorBoard or MLflow, or with `trainprobe_client.track`."
 
 
-def enqueue(session: Session, study: Run, trial: Trial) -> Run:
-    name = f"{study.name[: limits.NAME_CHARACTERS - 60]}: {trial.title}"
+def enqueue(session: Session, study: Run, trial: Trial, start: Start | None) -> Run:
+    """With no `start`, it is the trial that finds one."""
     labels = Labels(project=study.project, group=group_of(study), parent=study.id)
-    run = runs.labelled(new_run_id(), study.owner, labels, name)
+    run = runs.labelled(new_run_id(), study.owner, labels, _name_for(study, trial, start))
     for column in ("code", "bundle_digest", "seed", *Terms.model_fields):
         setattr(run, column, getattr(study, column))
-    run.kind, run.probe_kind = ("command", "command") if study.command else ("probe", "tune")
+    is_launched = bool(study.command and start)
+    run.kind, run.probe_kind = ("command", "command") if is_launched else ("probe", "tune")
     run.probe, run.params = (
         {"kind": run.probe_kind, "trial": trial.number},
         study.params | trial.settings,
     )
-    if study.command:
-        seed = (study.seed + trial.seed) % (MAX_SEED + 1)
-        run.command = with_settings(study.command, trial.settings | {SEED: seed})
+    if study.command and start:
+        words = start.words_for(trial, study.command, (study.seed + trial.seed) % (MAX_SEED + 1))
+        run.command = restore_arguments(words, study.command)  # a start job's come masked
+        code = Code.model_validate(run.code).model_copy(update={"script": None})
+        if code.bundle:
+            code.bundle.edits = configs.in_bundle(code.bundle, start.edits_for(trial))
+        run.code = code.model_dump(mode="json")
         run.probe |= {
             "command": redact_arguments(run.command),
             "gpus": run.slots,
-            "watch": study.probe["watch"],
+            "watch": study.probe["watch"] or bool(trial.halvings),
             "stop_on_divergence": study.probe["stop_early"],
         }
     lifecycle.enqueue(session, run)
@@ -51,13 +60,26 @@ def enqueue(session: Session, study: Run, trial: Trial) -> Run:
     return run
 
 
+def _name_for(study: Run, trial: Trial, start: Start | None) -> str:
+    """A study that was given no name has its command's, with each `{name}` unfilled."""
+    words, name = study.probe.get("command"), study.name
+    if words and name == " ".join(shlex.join(words).split())[: limits.NAME_CHARACTERS]:
+        name = Script(words[at := program_index(words)], launcher=words[:at]).name
+    values = f": {start.in_words(redact(trial.settings))}" if start and trial.settings else ""
+    return as_name(f"{name[:60]}, {trial.title(start)}{values}")
+
+
 def group_of(study: Run) -> str:
     return f"study-{study.id}"
 
 
-def recipe_for(study: Run, settings: Settings) -> Recipe:
-    words = with_settings(study.probe["command"], settings | {SEED: study.seed})
-    return Recipe(settings=[], code="", command=shlex.join(words))
+def recipe_for(study: Run, start: Start, trial: Trial) -> Recipe:
+    """The trial's command for a whole run. With a key of a config to set, it is a list of edits."""
+    whole = trial.model_copy(update={"halvings": 0})
+    command = shlex.join(start.words_for(whole, study.probe["command"], study.seed))
+    if edits := edits_in_words(start.edits_for(trial)):
+        return Recipe(settings=[], code="", edits=[*edits, f"Then run `{command}`."])
+    return Recipe(settings=[], code="", command=command)
 
 
 def outcome_of(
@@ -73,25 +95,58 @@ def outcome_of(
     if not (run.command and study.start):
         if child.state not in ENDED:
             return None
-        return trials.reported(session, child) or _failed("Its job ended without a result.")
+        outcome = trials.reported(session, child) or _failed("Its job ended without a result.")
+        if run.command and outcome.start:
+            outcome.start = with_goal(run, outcome.start)
+        return outcome
     blocks = Metric.run_id.in_([child.id, *children.of_job(session, child)])
     logged = select(Metric).where(blocks, Metric.name == study.start.metric)
     metric = session.scalar(logged.order_by(Metric.logged_at.desc()).limit(1))
     if child.state in ENDED:
+        cost = study.start.lengths[trial.halvings].cost
+        if trial.halvings and child.state == "succeeded" and _is_early(session, child, metric):
+            return Outcome(state="cancelled", spent=cost, is_too_short=True)
         outcome = _of_command(session, child, metric, study.start)
-        return outcome.model_copy(update={"recipe": recipe_for(run, trial.settings)})
+        recipe = recipe_for(run, study.start, trial)
+        return outcome.model_copy(update={"recipe": recipe, "spent": cost * outcome.spent})
     may_stop = run.probe["stop_early"] and is_search
     if may_stop and metric and metric.least is not None and metric.greatest is not None:
         best = metric.least if study.start.sign > 0 else -metric.greatest
-        if share := share_if_behind(metric.step or 0, best, study.candidates()):
-            return Outcome(state="stopped", spent=share)
+        if share := share_if_behind(metric.step or 0, best, study.candidates(trial.halvings)):
+            return Outcome(state="stopped", spent=share * study.start.lengths[trial.halvings].cost)
     return None
+
+
+def with_goal(study: Run, start: Start) -> Start:
+    """The start of a study of a command, with what its request says."""
+    goal = {
+        "metric": study.probe["minimize"] or study.probe["maximize"],
+        "sign": 1 if study.probe["minimize"] else -1,
+        "setup": start.setup.model_copy(update={"options": study.probe, "seed": study.seed}),
+    }
+    start = start.model_copy(update=goal)
+    if start.commands:
+        start.recipe = Recipe(settings=[], code="", command=shlex.join(study.probe["command"]))
+    elif start.own is not None:
+        own = Trial(number=0, role="own", settings=start.own, budget=0)
+        start.recipe = recipe_for(study, start, own)
+    return start
+
+
+def _is_early(session: Session, child: Run, metric: Metric | None) -> bool:
+    """Whether the metric is missing, or is from the first half of the training."""
+    if metric is None:
+        return True
+    attempts = stitching.shown_attempts(child)
+    steps = stitching.series_of(session, child, attempts, Series.name == _WATCHED).get(_WATCHED)
+    times = [block["time"] for block in steps.blocks()] if steps else []
+    return bool(times) and metric.logged_at < np.median(np.concatenate(times))
 
 
 def _of_command(session: Session, child: Run, metric: Metric | None, start: Start) -> Outcome:
     if metric is None and child.state == "succeeded":
         logged = session.scalars(select(Metric.name).filter_by(run_id=child.id).limit(20)).all()
-        hint = suggest(start.metric, logged) if logged else "Log it with `trainprobe_client.track`."
+        hint = suggest(start.metric, logged) if logged else _LOG_IT
         return _failed(f"The command did not log `{start.metric}`. {hint}")
     if metric is None or metric.last is None or child.state == "cancelled":
         return Outcome(state="diverged", spent=1)

@@ -1,0 +1,104 @@
+"""The start of a study by a logged metric: it finds the script's flags, so that each trial can be
+launched as a command."""
+
+import re
+from dataclasses import replace
+
+from trainprobe.commands.flags import WEIGHT_DECAY, length_flag, named_flag, rate_flags, tied_to
+from trainprobe.commands.session import OpenScript
+from trainprobe.errors import OptionError
+from trainprobe.loop.flags import RATE, Flag
+from trainprobe.tuning.command import LENGTH, SEED, placeholders
+from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
+from trainprobe.tuning.training import script_flags
+from trainprobe.tuning.trial import MOST_HALVINGS, Length, Start
+
+# The default space reaches this far past the user's own learning rate.
+_PAST_OWN = 30
+_FEWEST_STEPS = 50
+#: What `trainprobe exec` can set in a script that has no flag for it.
+_BY_EXEC = ("lr", "weight_decay", "clip")
+_INTERVAL = re.compile(r"(eval|val|valid|validation|test)\w*_(interval|every|freq\w*|steps)\w*")
+
+
+def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
+    """The script may be closed. The server adds the metric."""
+    script, found = opened.script, _flags_of_built_ins(opened)
+    entries = entries or _default_space(opened, found)
+    space = parse_space(entries)
+    configs = script_flags.config_keys(space, opened)
+    flags = script_flags.flags_for({n: space[n] for n in space if n not in configs}, opened)
+    script_flags.prove(opened, flags, space)
+    flags |= {name: found[name] for name in space if name in found}
+    by_exec = [name for name in space if name in BUILT_IN and name not in flags]
+    if unset := [name for name in by_exec if name not in _BY_EXEC]:
+        raise OptionError(
+            f"The script has no flag for `{unset[0]}`. Name its own flag or a key of its config, "
+            f"as in --{unset[0]} or config.yaml:{unset[0]}."
+        )
+    length = length_flag(opened.run, opened.flags)
+    lengths = _lengths(length, opened) if length not in flags.values() else [Length()]
+    args = list(script.args)
+    if length and lengths[1:]:
+        args = length.set(args, f"{{{LENGTH}}}")
+    if SEED not in placeholders(args) and (seed := named_flag(opened.flags, r"(\w+_)?seed")):
+        args = seed.set(args, f"{{{SEED}}}")
+    baseline = list(replace(script, args=args).words)
+    switches = {name: flag for name, flag in flags.items() if flag.off is not None}
+    for name, flag in flags.items():
+        args = _with_place(flag, args, f"{{{name}}}")
+    changes = [word for name in by_exec for word in (f"--{name.replace('_', '-')}", f"{{{name}}}")]
+    start_with = ["trainprobe", "exec", *changes, "--"] if changes else []
+    own: Settings = {"lr": opened.run.peak} | script_flags.own_values(flags, configs)
+    return Start(
+        entries=entries,
+        own={name: as_spelled(own[name], space[name]) for name in space if name in own},
+        metric="",
+        lengths=lengths,
+        configs=configs,
+        commands={"own": baseline, "candidate": [*start_with, *replace(script, args=args).words]},
+        switches={
+            name: {"true": flag.flags[0], "false": flag.off[0] if flag.off else ""}
+            for name, flag in switches.items()
+        },
+        has_seeds=SEED in placeholders(baseline),
+    )
+
+
+def _with_place(flag: Flag, args: list[str], place: str) -> list[str]:
+    if flag.off is None:
+        return flag.set(args, place)
+    return [place if word == flag.flags[0] else word for word in flag.set(args, "true")]
+
+
+def _flags_of_built_ins(opened: OpenScript) -> dict[str, Flag]:
+    """The learning rate's only if it alone plainly sets that. If not, `exec` scales the whole."""
+    run, found = opened.run, {}
+    for flag in rate_flags(run, opened.flags, opened.script)[:1]:
+        is_plain = flag.is_declared and RATE.search(flag.word) and flag.number >= run.peak
+        if (
+            is_plain
+            and flag.number <= 1.05 * run.peak
+            and not any(tied_to(flag, run, opened.flags))
+        ):
+            found["lr"] = flag
+    if decay := named_flag(opened.flags, WEIGHT_DECAY):
+        found["weight_decay"] = decay
+    return found
+
+
+def _default_space(opened: OpenScript, flags: dict[str, Flag]) -> tuple[str, ...]:
+    own, decay = opened.run.peak, flags["weight_decay"].number if "weight_decay" in flags else 0
+    rates = f"lr=log:{own / _PAST_OWN:.3g}..{own * _PAST_OWN:.3g}"
+    return (rates, f"weight_decay=log:{decay / 10:.3g}..{decay * 10:.3g}") if decay else (rates,)
+
+
+def _lengths(flag: Flag | None, opened: OpenScript) -> list[Length]:
+    """A trial is shortened by the script's own flag, down to two of its validations."""
+    if flag is None:
+        return [Length()]
+    whole, steps = int(flag.number), opened.run.steps
+    intervals = (f.number for f in opened.flags if _INTERVAL.fullmatch(f.word) and f.number < whole)
+    least = max(1, 2 * max(intervals, default=0), whole * _FEWEST_STEPS / steps)
+    values = [whole, *(whole >> n for n in range(1, MOST_HALVINGS + 1) if whole >> n >= least)]
+    return [Length(cost=value / whole, value=value) for value in values]
