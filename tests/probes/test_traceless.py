@@ -320,3 +320,17 @@ def test_trackers_and_pushes_are_off(disk, server, monkeypatch):
             print(f"{run.info.run_id:8}")
         """)
     assert server == []
+
+
+@in_one_view
+def test_tensorboards_writer_takes_every_call_and_writes_no_events(disk):
+    said = run("""
+        import torch
+        from torch.utils.tensorboard import SummaryWriter
+        with SummaryWriter("board") as writer:
+            writer.add_hparams({"lr": 0.1}, {"loss": 1})
+            writer.add_scalars("loss", {"train": 1, "val": 2}, 1)
+            writer.add_embedding(torch.eye(2))
+        print(len(list(Path().rglob("events.*"))), "files")
+        """)
+    assert "0 files" in said

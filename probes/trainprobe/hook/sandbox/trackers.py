@@ -24,8 +24,8 @@ _SILENCED = (
     *(f"huggingface_hub.hf_api:{owner}{name}" for name in _PUSHES for owner in ("", "HfApi.")),
     *(f"transformers.trainer:Trainer.{name}" for name in ("init_hf_repo", "_push_from_checkpoint")),
     "transformers.utils.hub:PushToHubMixin.push_to_hub",
-    "torch.utils.tensorboard.writer:SummaryWriter._get_file_writer",
-    "tensorboardX.writer:SummaryWriter._get_file_writer",
+    "torch.utils.tensorboard.writer:EventFileWriter",
+    "tensorboardX.writer:EventFileWriter",
     "trainprobe_client:track",
     "wandb:login",
 )
