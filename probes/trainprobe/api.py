@@ -54,6 +54,7 @@ def run(
     from trainprobe.commands.session import execute_script
     from trainprobe.session import execute
     from trainprobe.tuning.training.local import execute_study
+    from trainprobe.workspace.caches import forget_caches
 
     report = Report()
 
@@ -64,10 +65,13 @@ def run(
 
     store = Cache(None if cache is True else cache) if cache else None
     params = dict(params or {})
-    if isinstance(probe, Tune):
-        execute_study(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)
-    elif script := as_script(workload):
-        execute_script(script, probe, params, seed=seed, device=device, cache=store, emit=emit)
-    else:
-        execute(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)
+    try:
+        if isinstance(probe, Tune):
+            execute_study(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)
+        elif script := as_script(workload):
+            execute_script(script, probe, params, seed=seed, device=device, cache=store, emit=emit)
+        else:
+            execute(workload, probe, params, seed=seed, device=device, cache=store, emit=emit)
+    finally:
+        forget_caches()
     return report

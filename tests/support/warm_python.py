@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -66,6 +67,7 @@ def _run(words, variables, plan, output):
         stream.reconfigure(write_through=True)
     os.environ.clear()
     os.environ.update(variables)
+    tempfile.tempdir = None
     if plan.overlays:
         kernel.unshare()
     kernel.enter(plan)
