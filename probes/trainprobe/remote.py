@@ -6,7 +6,7 @@ is in this process or in a command's.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import is_dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
@@ -83,6 +83,8 @@ class Remote:
         return self._link.call(operator.getitem, self, key)
 
     def __len__(self) -> int:
+        if not self._link.call(isinstance, self, Sized):  # `list` asks, and expects this
+            raise TypeError("It has no length.")
         return int(self._link.call(len, self))
 
     def __bool__(self) -> bool:

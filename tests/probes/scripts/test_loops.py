@@ -386,6 +386,9 @@ def test_trials_of_a_loop_that_draws_its_own_batches_are_paired(loop):
         tp.Curvature(),
         tp.OptimizerStats(),
         tp.BatchFit(cap=64),
+        tp.BatchSearch(budget=6),
+        tp.BatchSchedule(shape="stepwise"),
+        tp.LrRange(steps=20, apt=True),
     ],
     ids=lambda probe: probe.kind,
 )
@@ -446,6 +449,13 @@ def test_a_loader_that_is_made_in_each_epoch_is_fed_and_named():
         """)
     assert curve(target) == pytest.approx(curve(twin()), rel=1e-5)
     assert codes(real_run(target)) == ["script_data_repeats"]
+
+
+def test_an_endless_source_with_no_validation_is_searched():
+    loop = IN_A_CLASS.replace("== 30", "== 200").replace("model(held_out.next_batch()[0])", "")
+    report = tp.run(script(loop), tp.LrSearch(budget=2))
+    assert "script_no_validation" in codes(report)
+    assert report.values["lr"] > 0.02
 
 
 def test_nothing_after_the_loop_runs():
