@@ -38,7 +38,9 @@ def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> None:
 
 
 def on_import(module: str, action: Callable[[ModuleType], object]) -> None:
-    if module in sys.modules:
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    # One that is being imported, and has just imported torch, has not defined its names yet.
+    if module in sys.modules and not getattr(spec, "_initializing", False):
         action(sys.modules[module])
         return
     if not _waiting:  # every import passes through this function, whichever loader it has
