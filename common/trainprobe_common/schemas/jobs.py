@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 from typing_extensions import Self
 
 from trainprobe.errors import OptionError
@@ -76,17 +76,13 @@ class ScriptCall(Request):
 
     @field_validator("command")
     @classmethod
-    def _can_be_started(cls, command: list[str] | None) -> list[str] | None:
+    def _can_be_started(cls, command: list[str] | None, info: ValidationInfo) -> list[str] | None:
+        if command and info.data.get("args"):
+            raise ValueError("it has the script's arguments in it, so leave those out")
         try:
             return None if command is None else list(Script.from_command(command).words)
         except OptionError as error:
             raise ValueError(str(error).removesuffix(".")) from None
-
-    @model_validator(mode="after")
-    def _has_one_form(self) -> Self:
-        if self.command and self.args:
-            raise ValueError("a whole `command` has the script's arguments in it. Leave out `args`")
-        return self
 
     @property
     def typed(self) -> list[str]:

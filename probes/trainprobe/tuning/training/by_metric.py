@@ -41,7 +41,9 @@ def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
     args = list(script.args)
     if length and lengths[1:]:
         args = length.set(args, f"{{{LENGTH}}}")
-    if SEED not in placeholders(args) and (seed := named_flag(opened.flags, r"(\w+_)?seed")):
+    if SEED not in placeholders(args) and (
+        seed := named_flag(opened.flags, r"(random_|manual_)?seed")
+    ):
         args = seed.set(args, f"{{{SEED}}}")
     baseline = list(replace(script, args=args).words)
     switches = {name: flag for name, flag in flags.items() if flag.off is not None}
