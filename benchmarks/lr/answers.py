@@ -4,9 +4,13 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from benchmarks.lr.grading import band_holds, harms, judge, loss_at
+from benchmarks.lr.grading import band_holds, harms, judge
 from benchmarks.lr.replay import Recording
+from benchmarks.workloads.corpus import SEEDS
 from trainprobe.probes.lr_model.model import RateModel
+from trainprobe.probes.lr_search import overfitting
+from trainprobe.probes.lr_search.allowance import Allowance
+from trainprobe.probes.lr_search.procedure import find_rate, wants_decay, wants_long_trial
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.probes.lr_search.verdict import Verdict, decide
 
@@ -31,35 +35,73 @@ class Answer:
         return judge(self.recording.truth, self.verdict.lr)[0] <= 2 and not self.is_unsafe
 
     @property
+    def loss(self) -> float:
+        """With no answer, the user goes on as before."""
+        verdict, lr = self.verdict, self.verdict.lr or self.recording.facts.own_lr
+        return self.recording.loss_of(lr, verdict.steps, adds_decay=verdict.adds_decay)
+
+    @property
+    def gain(self) -> float:
+        """The share of the own rate's final loss that it takes away."""
+        own = self.recording.loss_of(self.recording.facts.own_lr)
+        return (own - self.loss) / abs(own)
+
+    @property
     def beats_own(self) -> bool:
-        truth, lr = self.recording.truth, self.verdict.lr
-        return lr is not None and loss_at(truth, lr) < loss_at(truth, truth["own_lr"])
+        return self.gain > 0
 
 
 def search_answer(model: RateModel, recording: Recording, search: Search) -> Answer:
     return Answer(recording, decide(model, search), search.spent / recording.run_examples)
 
 
-def figures(answers: list[Answer]) -> dict[str, float]:
+def replay(
+    model: RateModel, recording: Recording, allowance: Allowance, *, as_checkup: bool = False
+) -> list[Answer]:
+    """For each seed. A checkup's search may also add a decay, or shorten the run."""
+    adds_decay = as_checkup and wants_decay(model, recording.facts)
+    may_shorten = as_checkup and wants_long_trial(model, recording.facts, allowance)
+    allowance, answers = allowance.sparing(overfitting.COST * may_shorten), []
+    for seed in SEEDS:
+        search = recording.search(seed, allowance, adds_decay=adds_decay)
+        verdict = find_rate(model, search, is_whole=allowance.is_whole, may_shorten=may_shorten)
+        answers.append(Answer(recording, verdict, search.spent / recording.run_examples))
+    return answers
+
+
+def outcomes(answers: list[Answer]) -> dict[str, float]:
+    """How the advised runs end."""
     found = {
+        "loss": math.exp(statistics.fmean(a.recording.excess(a.loss) for a in answers)),
+        "harm": statistics.fmean(harms(a.recording.truth, a.loss) for a in answers),
+        "cost": statistics.fmean(answer.cost for answer in answers),
+    }
+    return {name: round(figure, 3) for name, figure in found.items()}
+
+
+def _share(outcomes: list[bool]) -> float:
+    return statistics.fmean(outcomes) if outcomes else math.nan
+
+
+def figures(answers: list[Answer]) -> dict[str, float]:
+    found = outcomes(answers) | {
         "hits": statistics.fmean(answer.is_hit for answer in answers),
-        "harm": statistics.fmean(harms(a.recording.truth, a.verdict.lr) for a in answers),
         "unsafe": statistics.fmean(answer.is_unsafe for answer in answers),
     }
     bands = [(a.recording.truth, a.verdict.lr_low, a.verdict.lr_high) for a in answers]
     if given := [(truth, low, high) for truth, low, high in bands if low and high]:
-        high = [answer.is_hit for answer in answers if answer.verdict.confidence == "high"]
-        sure = [a.is_hit for a in answers if a.verdict.confidence in ("high", "medium")]
-        changes = [a.beats_own for a in answers if a.verdict.lr and not a.verdict.is_kept]
+        changes = [answer for answer in answers if not answer.verdict.is_kept]
+        kept = [answer for answer in answers if answer.verdict.action == "keep"]
         found |= {
-            "kept": statistics.fmean(answer.verdict.is_kept for answer in answers),
-            "changes that win": statistics.fmean(changes) if changes else math.nan,
-            "high": len(high) / len(answers),
-            "high hits": statistics.fmean(high) if high else math.nan,
-            "not low": len(sure) / len(answers),
-            "not low hits": statistics.fmean(sure) if sure else math.nan,
+            "change": len(changes) / len(answers),
+            "changes that win": _share([answer.beats_own for answer in changes]),
+            "unsafe changes": _share([answer.is_unsafe for answer in changes]),
+            "keep": len(kept) / len(answers),
+            "keep hits": _share([answer.is_hit for answer in kept]),
             "band": sum(band_holds(*band) for band in given) / len(answers),
             "band width": statistics.median(high / low for _, low, high in given),
-            "cost": statistics.fmean(answer.cost for answer in answers),
         }
+        for level in ("high", "medium"):
+            hits = [answer.is_hit for answer in answers if answer.verdict.confidence == level]
+            found |= {level: len(hits) / len(answers), f"{level} hits": _share(hits)}
     return {name: round(figure, 3) for name, figure in found.items()}

@@ -15,14 +15,14 @@ from benchmarks.workloads.stacked import final_losses, use_one_thread
 _NUMBERS = ("-4", "-5")
 
 
-def follow(entry: Entry) -> dict[str, float]:
-    report = tp.run(entry, tp.Checkup(ignore_bugs=True), device="cpu")
-    values: dict[str, Any] = report.values
+def follow(entry: Entry, budget: float | None) -> dict[str, float]:
+    report = tp.run(entry, tp.Checkup(ignore_bugs=True, budget=budget), device="cpu")
     lr, size, changes = entry.lr, entry.batch_size, {}
     if report.recipe:
-        lr, size = values.get("decayed_lr") or values["lr"], values["batch_size"]
-        changes = {"steps": values["steps"], "clip": values["clip"]}
-        changes |= {"schedule": "cosine"} if values.get("decayed_lr") else {}
+        settings: dict[str, Any] = {each.name: each.value for each in report.recipe.settings}
+        lr, size = settings["lr"], settings["batch_size"]
+        changes = {"steps": settings["steps"], "clip": settings["clip"]}
+        changes |= {"schedule": settings["schedule"]} if "decayed_lr" in report.values else {}
     [loss] = final_losses(entry, [lr], size, **changes)
     return {"loss": loss, "cost": entry.cost_of(report)}
 
@@ -31,8 +31,13 @@ def main() -> None:
     use_one_thread()
     corpus = {r.entry.name: r for r in recordings(held_out=True) if r.entry.name.endswith(_NUMBERS)}
     results, rows = Results(DATA / "checkups.jsonl"), []
-    for name, each in choose(corpus, parser_for(__doc__).parse_args().names).items():
-        found = results.get(name, partial(follow, each.entry))
+    parser = parser_for(__doc__)
+    parser.add_argument(
+        "--budget", type=float, help="left out, these cheap runs are swept in whole"
+    )
+    args = parser.parse_args()
+    for name, each in choose(corpus, args.names).items():
+        found = results.get(f"{name} {args.budget}", partial(follow, each.entry, args.budget))
         best, own = min(mean_losses(each.truth).values()), loss_at(each.truth, each.entry.lr)
         ratios = (min(loss, each.truth["untrained"]) / best for loss in (found["loss"], own))
         rows.append((f"`{name}`", *ratios, found["cost"]))

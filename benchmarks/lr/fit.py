@@ -2,20 +2,23 @@
 
     python -m benchmarks.lr.fit
 
-It prints how the fit does on each of those families when that family is left out of it.
+It prints how the fit does on each of those families when that family is left out of it, and the
+loss and the harm at each threshold for changing the rate.
 """
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from unittest.mock import patch
 
 import numpy as np
 from scipy import optimize, special, stats
 
-from benchmarks.lr.answers import Answer, figures, search_answer
+from benchmarks.lr.answers import Answer, figures, outcomes, search_answer
 from benchmarks.lr.grading import mean_losses
 from benchmarks.lr.replay import Recording, recordings
+from trainprobe.probes.lr_model.facts import with_decay
 from trainprobe.probes.lr_model.features import Reading, about_the_run, features
 from trainprobe.probes.lr_model.forecast import (
     DEGREES_OF_FREEDOM,
@@ -33,8 +36,8 @@ from trainprobe.probes.lr_model.model import (
     ValleyShape,
     Weights,
 )
+from trainprobe.probes.lr_search import verdict
 from trainprobe.probes.lr_search.search import Search
-from trainprobe.probes.lr_search.verdict import with_decay
 
 #: `None` is the default.
 BUDGETS = (0.02, 0.06, 0.12, None, 0.5)
@@ -43,8 +46,7 @@ _SHIFT = (*_OF_LENGTH, "longer_batch", "no_decay", "large_steps", "batch_norm", 
 _SPREAD = ("constant", "longer", "overtraining", "progress", "flatness")
 # Each weight's prior is a standard normal, against each workload's evidence counted once.
 _PENALTY = 0.5
-# "High" promises nine hits in ten, which only a fair share of the answers can show.
-_HIGH_HITS, _FEWEST_HIGH = 0.9, 0.1
+_THRESHOLDS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
 
 
 @dataclass(frozen=True)
@@ -121,17 +123,34 @@ def fit_valley(corpus: list[Recording]) -> ValleyShape:
 
 
 def fit_decay(model: RateModel, cases: list[Case]) -> Decay:
-    by_name = {case.recording.entry.name: case.recording for case in cases}
-    shifts, gains = [], []
+    shifts, errors, gains = [], [], []
     for case in cases:
-        if twin := by_name.get(case.recording.entry.with_decay().name):
-            facts = with_decay(case.recording.facts)
-            forecasts = (Forecast.of(model, model.search, facts, each) for each in case.readings)
-            shifts += [twin.best_power - forecast.location for forecast in forecasts]
-            flat, decayed = (min(mean_losses(r.truth).values()) for r in (case.recording, twin))
-            gains.append((flat - decayed) / abs(flat))
+        if twin := (flat := case.recording).twin:
+            for reading in case.readings:
+                before, after = (
+                    Forecast.of(model, model.search, facts, reading).location
+                    for facts in (flat.facts, with_decay(flat.facts))
+                )
+                shifts.append(twin.best_power - after)
+                errors.append(twin.best_power - flat.best_power - (after - before))
+            without, decayed = (min(mean_losses(each.truth).values()) for each in (flat, twin))
+            gains.append((without - decayed) / abs(without))
     low, median, high = (round(gain, 3) for gain in statistics.quantiles(gains))
-    return Decay(shift=round(statistics.median(shifts), 3), gains=(low, median, high))
+    return Decay(
+        shift=round(statistics.median(shifts), 3),
+        spread=round(statistics.stdev(errors), 3),
+        gains=(low, median, high),
+    )
+
+
+def fit_gain_scale(answers: list[Answer]) -> float:
+    """So that half of the changes gain more than was predicted. The answers' own scale is 1."""
+    ratios = []
+    for answer in answers:
+        if gain := answer.verdict.gain:
+            own = answer.recording.loss_of(answer.recording.facts.own_lr)
+            ratios.append((own - answer.loss) / abs(answer.loss) / (gain / (1 - gain)))
+    return round(statistics.median(ratios), 3)
 
 
 def fit_overfitting(corpus: list[Recording]) -> Overfitting:
@@ -166,13 +185,10 @@ def left_out(cases: list[Case]) -> Iterator[tuple[RateModel, Case]]:
 
 def fit_calibration(answers: list[Answer]) -> Calibration:
     """From the answers of models that are not calibrated, whose chances are plain masses."""
-    surest = sorted((a for a in answers if a.chance_of_hit), key=lambda a: -a.chance_of_hit)
-    masses, hits = [a.chance_of_hit for a in surest], [a.is_hit for a in surest]
-    intercept, slope = _logistic([[1, special.logit(mass)] for mass in masses], hits)
-    scaling = Calibration(intercept=intercept, slope=slope)
-    counts = range(round(_FEWEST_HIGH * len(hits)), len(hits))
-    most = max((n for n in counts if sum(hits[:n]) >= _HIGH_HITS * n), default=0)
-    return scaling.model_copy(update={"high": scaling.chance(masses[most - 1]) if most else 1})
+    stated = [answer for answer in answers if answer.chance_of_hit]
+    x = [[1, special.logit(answer.chance_of_hit)] for answer in stated]
+    intercept, slope = _logistic(x, [answer.is_hit for answer in stated])
+    return Calibration(intercept=intercept, slope=slope)
 
 
 def main() -> None:
@@ -186,12 +202,17 @@ def main() -> None:
             for s in case.searches[budget]
         ]
 
-    calibration = fit_calibration(answers(None, Calibration()))
-    model = fit(cases).model_copy(update={"calibration": calibration})
+    plain = [answer for budget in BUDGETS for answer in answers(budget, Calibration())]
+    calibration, model = fit_calibration(plain), fit(cases)
+    valley = model.valley.model_copy(update={"gain_scale": fit_gain_scale(plain)})
+    model = model.model_copy(update={"calibration": calibration, "valley": valley})
     MODEL_FILE.write_text(model.model_dump_json(indent=2) + "\n")
     print(f"{len(cases)} workloads, each with its family left out of the fit:")
     for budget in BUDGETS:
         print(f"budget {budget or 'default'}:", figures(answers(budget, calibration)))
+    for threshold in _THRESHOLDS:
+        with patch.object(verdict, "WORTH_CHANGING", threshold):
+            print(f"changing from a chance of {threshold}:", outcomes(answers(None, calibration)))
 
 
 if __name__ == "__main__":

@@ -46,10 +46,10 @@ def loss_at(truth: Truth, lr: float) -> float:
     return mean[below] + (mean[above] - mean[below]) * (asked - below) / (above - below)
 
 
-def harms(truth: Truth, lr: float | None) -> bool:
+def harms(truth: Truth, loss: float) -> bool:
     rows = (row for row in truth["loss_by_log2_lr"].values() if len(row) > 1 and None not in row)
     noise, own = statistics.median(map(statistics.stdev, rows)), loss_at(truth, truth["own_lr"])
-    return lr is not None and loss_at(truth, lr) > own + max(2 * noise, 0.01 * abs(own))
+    return loss > own + max(2 * noise, 0.01 * abs(own))
 
 
 def judge(truth: Truth, lr: float | None) -> tuple[float, bool]:

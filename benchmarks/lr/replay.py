@@ -4,12 +4,12 @@ import io
 import json
 import math
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from benchmarks.lr.grading import Truth, landmarks
+from benchmarks.lr.grading import Truth, landmarks, loss_at, mean_losses
 from benchmarks.lr.record import ARCHIVE, Arrays
 from benchmarks.workloads.corpus import SEEDS, Entry, entries
 from trainprobe.options.lr_range import LrRange
@@ -17,11 +17,12 @@ from trainprobe.probes.lr_model.facts import RunFacts
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_range.first_guess import reading_of
 from trainprobe.probes.lr_range.rules import find_valley
-from trainprobe.probes.lr_search.search import PLANNED_SHARE, RESERVE, Search
+from trainprobe.probes.lr_search.allowance import Allowance
+from trainprobe.probes.lr_search.search import Search
 from trainprobe.trials.recorded import RecordedRunner
 from trainprobe.trials.trial import TrialResult, TrialSpec, second_half
 
-SCORE_BATCH = 256
+SCORE_BATCH, _VAL_BATCHES = 256, 8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,6 +32,8 @@ class Recording:
     arrays: Arrays
     #: The losses of a default range test, for each of some seeds.
     range_tests: list[list[float]]
+    #: For a run with no decay: the same with one, if that is recorded.
+    twin: "Recording | None" = None
 
     @property
     def run_examples(self) -> int:
@@ -43,9 +46,10 @@ class Recording:
 
     @cached_property
     def truth(self) -> Truth:
-        powers, scores = (
-            self.arrays[f"{self.facts.steps}/{name}"] for name in ("powers", "scores")
-        )
+        return self.sweep(self.facts.steps)
+
+    def sweep(self, steps: int) -> Truth:
+        powers, scores = (self.arrays[f"{steps}/{name}"] for name in ("powers", "scores"))
         losses = [
             [x if math.isfinite(x) else None for x in row] for row in scores.mean(2, float).tolist()
         ]
@@ -82,27 +86,52 @@ class Recording:
         valleys = (find_valley(rates[: len(losses)], losses) for losses in self.range_tests)
         return [reading_of(valley, rates) for valley in valleys if valley]
 
+    def search(self, seed: int, allowance: Allowance, *, adds_decay: bool = False) -> Search:
+        """One that is yet to run, on this seed's trials."""
+        planned, short, total = (
+            share * self.run_examples
+            for share in (allowance.planned, allowance.short, allowance.total)
+        )
+        runner = RecordedRunner(partial(self._look_up, seed), total, SCORE_BATCH, _VAL_BATCHES)
+        return Search(runner, self.facts, planned, short, adds_decay=adds_decay)
+
     def searches(self, budget: float | None) -> list[Search]:
-        """The search, replayed for each seed."""
-        planned = self.run_examples * (budget or PLANNED_SHARE)
-        most = planned if budget else RESERVE * planned
-        tables = (partial(self._look_up, seed) for seed in SEEDS)
-        runners = (RecordedRunner(table, most, SCORE_BATCH) for table in tables)
-        searches = [Search(runner, self.facts, planned) for runner in runners]
+        """The short trials, replayed for each seed."""
+        searches = [self.search(seed, Allowance.of(budget)) for seed in SEEDS]
         for search in searches:
             search.run()
         return searches
 
+    def loss_of(self, lr: float, steps: int | None = None, *, adds_decay: bool = False) -> float:
+        """At the end of such a run, as a mean over the seeds."""
+        run = self.twin if adds_decay and self.twin else self
+        return min(loss_at(run.sweep(steps or run.facts.steps), lr), self.truth["untrained"])
+
+    def excess(self, loss: float) -> float:
+        """The logarithm of a loss over the sweep's best, extended to losses below 0."""
+        best = min(mean_losses(self.truth).values())
+        return math.log1p((loss - best) / abs(best))
+
     def _look_up(self, seed: int, spec: TrialSpec) -> TrialResult:
         """A rate above those recorded diverges. Below them, a trial's gain shrinks with its rate,
-        unless batch norm's statistics, which move at any rate, may have made that gain."""
+        unless batch norm's statistics, which move at any rate, may have made that gain. With no
+        twin, the workload's own schedule stands in for a cosine decay."""
+        if spec.schedule and self.twin:
+            return self.twin._look_up(seed, spec)
+        seed = (seed + spec.seed) % len(SEEDS)
         batches = spec.score_examples and max(1, round(spec.score_examples / SCORE_BATCH))
         wanted = spec.examples / self.facts.step_examples
         steps = min(self.lengths, key=lambda length: abs(math.log(length / wanted)))
+        steps = self.facts.steps if wanted == self.facts.steps else steps
         powers, power = self.arrays[f"{steps}/powers"], math.log2(spec.lr or 1e-30)
         row = np.abs(powers - power).argmin()
         losses = self.arrays[f"{steps}/curve"][row, seed].tolist()
         recorded, untrained = self.arrays[f"{steps}/scores"][row], self.arrays["untrained"]
+        if powers[0] < power < powers[-1]:  # the workload's own rate lies between two
+            above = np.searchsorted(powers, power)
+            share = (powers[above] - power) / (powers[above] - powers[above - 1])
+            lower, higher = self.arrays[f"{steps}/scores"][above - 1 : above + 1]
+            recorded = higher + share * (lower - higher) if share else higher
         if power < powers[0] and not self.facts.has_batch_norm:
             recorded = untrained + (recorded - untrained) * 2 ** (power - powers[0])
         scores = recorded[seed, :batches].tolist()
@@ -116,7 +145,8 @@ class Recording:
 def recordings(*, held_out: bool) -> list[Recording]:
     """Those of the families that are kept out of the fit, or of the others."""
     with zipfile.ZipFile(ARCHIVE) as archive:
-        return [_read(archive, e) for e in entries() if e.family.is_held_out == held_out]
+        read = {e.name: _read(archive, e) for e in entries() if e.family.is_held_out == held_out}
+    return [replace(each, twin=read.get(each.entry.with_decay().name)) for each in read.values()]
 
 
 def _read(archive: zipfile.ZipFile, entry: Entry) -> Recording:

@@ -3,6 +3,7 @@
 python -m benchmarks.lr.score
 """
 
+import math
 import statistics
 from dataclasses import replace
 from pathlib import Path
@@ -11,20 +12,56 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.harness import Results, print_table
-from benchmarks.lr.answers import Answer, figures, search_answer
+from benchmarks.lr.answers import Answer, figures, outcomes, replay
+from benchmarks.lr.grading import harms, loss_at
 from benchmarks.lr.peers import PEERS_FILE
+from benchmarks.lr.prodigy import PRODIGY_FILE
 from benchmarks.lr.replay import Recording, recordings
+from benchmarks.workloads.corpus import SEEDS
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
+from trainprobe.probes.lr_search.allowance import CHEAP_SECONDS, Allowance
 from trainprobe.probes.lr_search.verdict import Verdict
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "confidence.png"
-SMALL_BUDGET, LONG_RUN = 0.02, 5000
+ALLOWANCES = {
+    **{f"budget {budget}": Allowance.of(budget) for budget in (0.02, 0.06, 0.12)},
+    "default, costly run": Allowance.of(None),
+    "budget 0.5": Allowance.of(0.5),
+    "default, cheap run": Allowance.of(None, run_seconds=CHEAP_SECONDS),
+}
 
 
-def searched(corpus: list[Recording], budget: float | None = None) -> list[Answer]:
+def searched(
+    corpus: list[Recording], allowance: Allowance, *, as_checkup: bool = False
+) -> list[Answer]:
     model = shipped_model()
-    return [search_answer(model, each, s) for each in corpus for s in each.searches(budget)]
+    return [a for each in corpus for a in replay(model, each, allowance, as_checkup=as_checkup)]
+
+
+def swept(corpus: list[Recording]) -> list[Answer]:
+    """The best of five whole runs on one seed, from a tenth of the own rate to ten times it."""
+    answers = []
+    for each in corpus:
+        rates = [each.facts.own_lr * 10 ** (half / 2) for half in range(-2, 3)]
+        for seed in SEEDS:
+            runs = each.truth["loss_by_log2_lr"].items()
+            seen = {"loss_by_log2_lr": {power: row[seed : seed + 1] for power, row in runs}}
+            _, best = min((loss_at(seen, rate), rate) for rate in rates)
+            answers.append(Answer(each, Verdict(lr=best), cost=len(rates)))
+    return answers
+
+
+def with_prodigy(corpus: list[Recording]) -> dict[str, float]:
+    saved = Results(PRODIGY_FILE).saved
+    ends = [
+        (each, min(saved[each.entry.name] or math.inf, each.truth["untrained"])) for each in corpus
+    ]
+    return {
+        "loss": math.exp(statistics.fmean(each.excess(loss) for each, loss in ends)),
+        "harm": statistics.fmean(harms(each.truth, loss) for each, loss in ends),
+        "cost": 0,
+    }
 
 
 def range_tested(corpus: list[Recording]) -> list[Answer]:
@@ -72,6 +109,12 @@ def slopes(corpus: list[Recording]) -> list[float]:
     return [round(slope, 2) for slope in statistics.quantiles(found)]
 
 
+def gain_ratios(answers: list[Answer]) -> list[float]:
+    """Quartiles."""
+    ratios = [answer.gain / gain for answer in answers if (gain := answer.verdict.gain)]
+    return [round(ratio, 2) for ratio in statistics.quantiles(ratios)]
+
+
 def plot_confidence(groups: dict[str, list[Answer]]) -> None:
     figure = Figure(figsize=(4.8, 4.2), dpi=110, layout="constrained")
     axes = figure.subplots()
@@ -85,18 +128,27 @@ def plot_confidence(groups: dict[str, list[Answer]]) -> None:
     figure.savefig(PLOT)
 
 
+def _print(title: str, rows: dict[str, dict[str, float]]) -> None:
+    header = [title, *next(iter(rows.values()))]
+    print_table(header, ([name, *found.values()] for name, found in rows.items()))
+
+
 def main() -> None:
-    corpus = recordings(held_out=True)
+    corpus = [r for r in recordings(held_out=True) if not r.entry.name.endswith("-decayed")]
     print(f"{len(corpus)} workloads in {len({each.entry.family for each in corpus})} families")
-    default, small = searched(corpus), searched(corpus, SMALL_BUDGET)
-    long = [answer for answer in small if answer.recording.facts.steps >= LONG_RUN]
-    rows = {"LrSearch": default, f"LrSearch, budget {SMALL_BUDGET}, long runs": long}
-    for group in (rows, {"LrRange": range_tested(corpus)} | others(corpus)):
-        scored = {name: {"answers": len(each)} | figures(each) for name, each in group.items()}
-        header = ["finder", *next(iter(scored.values()))]
-        print_table(header, ([name, *found.values()] for name, found in scored.items()))
+    searches = {name: searched(corpus, allowance) for name, allowance in ALLOWANCES.items()}
+    rest = {"LrRange": range_tested(corpus), "five whole runs": swept(corpus)} | others(corpus)
+    for title, group in {"LrSearch": searches, "finder": rest}.items():
+        _print(
+            title, {name: {"answers": len(each)} | figures(each) for name, each in group.items()}
+        )
+    checkups = {name: searched(corpus, each, as_checkup=True) for name, each in ALLOWANCES.items()}
+    checkups |= {name: rest[name] for name in ("five whole runs", "the own rate")}
+    ends = {name: outcomes(each) for name, each in checkups.items()}
+    _print("a checkup's search", ends | {"Prodigy": with_prodigy(corpus)})
     print("slopes:", slopes(corpus))
-    plot_confidence({"default budget": default, f"budget {SMALL_BUDGET}": small})
+    print("gains, real over predicted:", gain_ratios(searches["default, costly run"]))
+    plot_confidence({name: searches[name] for name in ("default, costly run", "budget 0.02")})
 
 
 if __name__ == "__main__":

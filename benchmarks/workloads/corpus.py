@@ -240,11 +240,13 @@ def _draw_pretraining(family: Family, number: int) -> Entry:
 
 
 def entries() -> list[Entry]:
-    """One of each family in turn. A run with no decay is followed by its twin with one."""
+    """One of each family in turn. A run with no decay may be followed by its twin with one. In a
+    held-out family each is, since a checkup advises that twin."""
     every = []
     for number in range(max(family.size for family in FAMILIES)):
         for entry in (_draw(family, number) for family in FAMILIES if number < family.size):
             has_twin = entry.schedule == "none" and entry.steps <= 6000 and number in (0, 2)
+            has_twin |= entry.family.is_held_out and entry.schedule in ("none", "warm-up only")
             every += [entry, entry.with_decay()] if has_twin else [entry]
     from_scratch = (family for family in FAMILIES if family.task.__module__ == scratch.__name__)
     return every + [_draw_pretraining(family, family.size) for family in from_scratch]

@@ -6,9 +6,10 @@ from torch import nn, optim
 
 import trainprobe as tp
 from tests.support.contract import Contract
-from tests.support.toys import codes, loader, mlp, toy
+from tests.support.toys import batches, codes, loader, mlp, toy
 from trainprobe.engine.schedules import SHAPES, named_shape
-from trainprobe.words import number
+from trainprobe.probes.batch_fit.probe import Fit
+from trainprobe.trials.timing import StepTime
 
 
 class TestContract(Contract):
@@ -16,25 +17,32 @@ class TestContract(Contract):
 
     def repeatable(self, report):
         untimed = {name: value for name, value in report.values.items() if "fit/" not in name}
-        return untimed, report.recipe.code, report.series["compare/curves"]
+        return untimed, report.recipe.code, report.series["rate/trials"]
 
 
 def checkup(workload=None, **options):
     return tp.run(workload or toy(train=loader(count=8192), steps=1000), tp.Checkup(**options))
 
 
-def test_the_rate_is_searched_at_the_chosen_batch_size_within_the_budget():
-    report = checkup(toy(train=loader(count=8192), steps=2000), lr=1e-5)
-    values = report.values
-    assert list(report.stages) == ["diagnose", "fit", "batch", "rate", "compare"]
-    assert all(report.stages.values()) and "lr_too_low" in codes(report)
-    assert values["batch_size"] * values["steps"] == pytest.approx(64_000, rel=0.01)
-    assert values["rate/trial_steps"] * values["rate/extrapolation"] == pytest.approx(
-        values["steps"]
+def changes(report):
+    return {each.name: each.value for each in report.recipe.settings if each.confidence}
+
+
+def test_a_poor_rate_is_changed_within_the_budget_and_nothing_else_is():
+    said = []
+    report = tp.run(
+        toy(train=loader(count=8192), steps=2000),
+        tp.Checkup(lr=1e-5, budget=0.4),
+        on_event=lambda event: event.type == "summary" and said.append((event.stage, event.text)),
     )
-    assert values["compare/recipe_loss"] < values["compare/your_loss"]
-    assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 64_000
+    assert list(report.stages) == ["diagnose", "fit", "rate"]
+    assert all(report.stages.values()) and "lr_too_low" in codes(report)
+    assert changes(report) == {"lr": report.values["lr"]} and report.values["lr"] > 5e-3
+    assert report.values["verdict"] == "change" and report.values["gain"] > 0.2
+    assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 0.4 * 64_000
     assert report.recipe.seconds > 0 and report.recipe.memory_bytes > 0
+    assert "The plan is" in said[0][1]
+    assert [text[:6] for stage, text in said if not stage][1:] == ["So far", "So far", "Use a "]
 
 
 @pytest.mark.parametrize("schedule", SHAPES)
@@ -77,19 +85,51 @@ def test_good_settings_are_called_as_good():
     assert report.summary.startswith("Keep your settings") and report.values["lr"] == best
 
 
-def test_a_good_rate_with_no_decay_is_kept_unless_a_decay_is_added():
-    flat = toy(train=loader(count=8192), steps=400, schedule="constant")
-    best = checkup(flat).values["lr"]
-    summary = checkup(flat, lr=best).summary
-    assert "a cosine decay, from a peak" in summary
-    assert summary.endswith(f"With no decay, keep your rate of {number(best)}.")
+def test_a_decay_is_searched_as_it_is_advised_and_the_plain_rate_is_lower():
+    workload, rates = toy(train=loader(count=8192), steps=1000, schedule="constant"), []
+    groups = workload["optimizer"].param_groups
+    workload["optimizer"].register_step_pre_hook(lambda *_: rates.append(groups[0]["lr"]))
+    report = checkup(workload)
+    values = report.values
+    assert changes(report) == {"lr": values["decayed_lr"], "schedule": "cosine", "warmup_steps": 50}
+    assert values["lr"] < values["decayed_lr"] and values["schedule"] == "constant"
+    last_share = named_shape("cosine", 30, 31)
+    assert any(math.log2(rate / last_share).is_integer() for rate in rates if rate)
+
+
+@pytest.mark.parametrize("is_noisy", [True, False])
+def test_a_run_is_cut_short_only_where_it_is_seen_to_overfit(is_noisy):
+    """`val` is harder than `train` in both."""
+    x, y = (
+        torch.cat(column) for column in zip(*batches(count=64 if is_noisy else 320), strict=True)
+    )
+    y = torch.where((torch.arange(len(y)) % 4 == 0) & is_noisy, (y + 1) % 3, y)
+
+    def loss(outputs, targets):
+        return nn.functional.cross_entropy(outputs, targets) + (not torch.is_grad_enabled())
+
+    train = list(zip(x.split(32), y.split(32), strict=True))
+    report = checkup(toy(train=train, val=batches(), steps=800, loss=loss), ignore_bugs=True)
+    assert 100 in report.series["rate/trials"]["step"]
+    assert changes(report).get("steps") == report.values.get("decayed_steps")
+    assert changes(report).get("steps") == (100 if is_noisy else None)
+    assert report.values["steps"] == 800
 
 
 def test_only_a_recipe_that_was_trained_in_full_is_said_to_be_better():
-    short, whole = (checkup(lr=1e-5, keep_batch_size=True, verify=each) for each in (False, True))
-    assert "predicted" in short.summary and "Trained in full" not in short.summary
-    assert "Trained in full, it ended at a lower loss" in whole.summary
-    assert max(whole.series["compare/curves"]["examples"]) == 32_000
+    workload = toy(train=loader(count=8192), steps=400)
+    short, whole = (checkup(workload, lr=1e-5, verify=each) for each in (False, True))
+    assert "From short trials" in short.summary and "compare" not in short.stages
+    assert "Trained in full, its held-out loss ended at" in whole.summary
+    assert whole.values["compare/recipe_loss"] < whole.values["compare/your_loss"]
+    assert max(whole.series["compare/curves"]["examples"]) == 12_800
+
+
+def test_a_cheap_run_is_swept_in_whole_and_checked_on_other_batches(cheap):
+    report = checkup(toy(train=loader(count=4096), val=batches(), steps=100), lr=1e-3)
+    assert report.values["rate/trial_steps"] == 100 and report.values["rate/confidence"] == "high"
+    ours, yours = report.values["compare/recipe_loss"], report.values["compare/your_loss"]
+    assert report.values["gain"] == pytest.approx(1 - ours / yours) and ours < yours / 2
 
 
 def test_a_recipe_that_loses_over_the_whole_run_is_withdrawn():
@@ -109,14 +149,36 @@ def test_a_recipe_that_loses_over_the_whole_run_is_withdrawn():
 @pytest.mark.parametrize("is_resizable", [True, False])
 def test_a_run_too_long_to_verify_says_so(is_resizable):
     train = loader() if is_resizable else list(loader())
-    report = checkup(toy(train=train, steps=10**8), verify=True, max_steps=400)
+    report = checkup(toy(train=train, steps=10**8), verify=True, max_steps=400, max_seconds=3600)
     assert "too_long_to_verify" in codes(report) and "Trained in full" not in report.summary
 
 
-def test_the_batch_search_is_skipped_where_it_could_change_nothing():
-    report = checkup()
-    assert report.stages["batch"].startswith("Skipped") and report.values["batch_size"] == 32
-    assert not any(name.startswith("batch/") for name in report.series)
+@pytest.mark.parametrize(
+    ("step", "is_noisy", "size"),
+    [
+        (StepTime(1, 0), True, 64),
+        (StepTime(1, 0), False, 32),
+        (StepTime(0.1, 0.1), True, None),
+        (StepTime(1e-3, 0), True, None),
+    ],
+)
+def test_the_batch_grows_only_if_that_is_plainly_faster_and_ends_no_worse(
+    step, is_noisy, size, monkeypatch
+):
+    """The last two would save too small a share of the time, and too few seconds."""
+
+    def loss(model, batch):
+        """With noise, only the examples count. Without, only the steps do."""
+        noise = batch[0].mean(0) * 30 * is_noisy * model.training
+        error = model.weight - 1 + noise
+        return (error.pow(2) * (1 if is_noisy else torch.logspace(-3, 0, 8))).sum()
+
+    monkeypatch.setattr(Fit, "step_time", step)
+    keys = {"loss": None, "step": loss, "train": loader(count=65536), "steps": 2000}
+    report = checkup(toy(lambda: nn.Linear(8, 1), optim.SGD, **keys), lr=1e-6, ignore_bugs=True)
+    assert ("batch" in report.stages) == bool(size)
+    assert report.values["batch_size"] == (size or 32)
+    assert report.values["batch_size"] * report.values["steps"] == 64_000
 
 
 def test_a_bug_stops_it_early():

@@ -16,6 +16,7 @@ from trainprobe.probes.lr_model.facts import RunFacts, facts_of
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
+from trainprobe.probes.lr_search.procedure import find_rate
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.probes.lr_search.verdict import decide
 from trainprobe.session import open_context
@@ -169,3 +170,23 @@ def test_the_facts_are_read_from_the_workload(kind, options, decay, is_adaptive)
     facts = measured_facts(toy(mlp, make, steps=640, train=batches(count=1024), schedule=drop))
     assert (facts.weight_decay, facts.is_adaptive) == (pytest.approx(decay), is_adaptive)
     assert (facts.passes, facts.mean_share, facts.last_share) == pytest.approx((20, 0.55, 0.1))
+
+
+def test_trials_far_shorter_than_the_run_vouch_for_no_rate():
+    assert (verdict(-7, own=2**-7.5).action, verdict(-7).confidence) == ("keep", "medium")
+    short = verdict(-7, own=2**-7.5, share=0.06)
+    assert (short.action, short.confidence, short.lr) == ("unsure", "low", 2**-7.5)
+
+
+@pytest.mark.parametrize(("is_lucky", "power"), [(False, -7), (True, -8)])
+def test_a_whole_run_next_to_a_blow_up_must_survive_twice(is_lucky, power):
+    def table(spec):
+        asked = math.log2(spec.lr or 1e-99)
+        if asked > -7 or (asked == -7 and spec.seed and is_lucky):
+            return TrialResult(state="diverged", losses=[math.nan], cost=spec.examples)
+        scores = [3 - 2 ** (asked + 8)]
+        return TrialResult(state="complete", losses=[3], scores=scores, cost=spec.examples)
+
+    search = Search(RecordedRunner(table, 10 * RUN), PLAIN, RUN / 4, RUN / 2)
+    found = find_rate(shipped_model(), search, is_whole=True)
+    assert found.lr == pytest.approx(2**power, rel=0.01) and found.confidence == "high"

@@ -103,29 +103,74 @@ def test_evaluation_counts_against_the_budget(options):
     assert work <= 200 and report.charts["scores"].y.title == "validation loss"
 
 
-def test_a_week_long_run_ends_within_the_cap_in_seconds(monkeypatch):
-    now = [0.0]
+@pytest.fixture
+def slow(monkeypatch):
+    """A loss that takes two seconds, on the search's clocks."""
 
-    def slow(outputs, targets):
-        now[0] += 2
+    def loss(outputs, targets):
+        loss.now += 2
         return F.cross_entropy(outputs, targets)
 
-    monkeypatch.setattr(budget, "monotonic", lambda: now[0])
-    monkeypatch.setattr(live, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    report = search(toy(steps=300_000, loss=slow))
-    assert 200 < now[0] <= 600 and report.values["lr"]
-    assert any(
-        f.code == "long_extrapolation" and "max_seconds" in f.message for f in report.findings
-    )
+    loss.now = 0.0
+    monkeypatch.setattr(budget, "monotonic", lambda: loss.now)
+    monkeypatch.setattr(live, "time", SimpleNamespace(perf_counter=lambda: loss.now))
+    return loss
 
 
-def test_no_time_or_no_budget_leaves_the_users_rate():
-    for option, value in {"max_seconds": 1e-9, "budget": 1e-3}.items():
-        report = search(toy(steps=400), **{option: value})
-        [finding] = report.findings
-        assert (report.values["lr"], report.values["confidence"]) == (1e-2, "low")
-        assert finding.code == "budget_too_small"
-        assert f"`{option}`" in finding.message
+def test_a_week_long_run_gets_a_share_of_itself_and_an_answer_within_minutes(slow):
+    report, said = tp.Report(), []
+
+    def stop_at_the_first_answer(event):
+        report.add(event)
+        if event.type == "summary":
+            said.append(event.text)
+            if len(said) == 2:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tp.run(toy(steps=300_000, loss=slow), tp.LrSearch(), on_event=stop_at_the_first_answer)
+    assert "cost about 0.25 of a run, in about 42 h" in said[0]
+    assert said[1].startswith("So far, from trials of 37 steps") and slow.now < 900
+    assert report.values["lr_low"] < report.values["lr"] < report.values["lr_high"]
+
+
+def test_max_seconds_gives_the_best_so_far_and_the_next_search_carries_on(slow, tmp_path):
+    def within(seconds):
+        began, probe = slow.now, tp.LrSearch(max_seconds=seconds)
+        report = tp.run(toy(steps=300_000, loss=lambda *given: slow(*given)), probe, cache=tmp_path)
+        assert slow.now - began <= seconds + 100 and report.values["lr"]
+        return report
+
+    first, second = within(700), within(700)
+    assert "Without `--max-seconds`" in " ".join([first.summary, *map(str, first.findings)])
+    assert max(second.series["scores"]["steps"]) > max(first.series["scores"]["steps"])
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"),
+    [({"max_seconds": 1e-9}, "`--max-seconds`"), ({"budget": 1e-3}, "`--budget 0.5`")],
+)
+def test_with_no_time_or_no_budget_it_cannot_tell_and_names_the_flag(options, flag):
+    report = search(toy(steps=400), **options)
+    assert (report.values["lr"], report.values["verdict"]) == (1e-2, "unsure")
+    assert codes(report) == ["budget_too_small"]
+    assert report.summary.startswith("Cannot tell yet") and flag in report.summary
+
+
+def test_a_cheap_run_is_measured_unless_a_budget_forbids_it(cheap):
+    def valley(model, batch):
+        """Noise in the gradient punishes a high rate, and the distance to go a low one."""
+        noise = torch.randn(8) * model.training
+        return (model.weight - 1 + noise).pow(2).sum() / 2
+
+    workload = quadratic(1.0) | {"steps": 60, "step": valley}
+    found = search(workload).values
+    assert (found["verdict"], found["confidence"], found["trial_steps"]) == ("change", "high", 60)
+    assert 0.06 < found["lr"] < 0.6 and found["gain"] > 0.5
+    kept = search(workload, lr=found["lr"] * 1.001)
+    assert kept.values["verdict"] == "keep" and "as good as any" in kept.summary
+    assert search(workload, budget=1).values["spent"] <= 1
+    assert search(workload, max_steps=120).values["spent"] <= 2
 
 
 def test_a_model_that_cannot_learn_gets_no_rate():

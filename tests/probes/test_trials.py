@@ -106,7 +106,7 @@ def test_the_checkups_comparison_is_scored_on_val():
             seen.update(comparing)
 
     workload = toy(val=val, steps=400, **noting(seen))
-    tp.run(workload, tp.Checkup(keep_batch_size=True, lr=1e-4), on_event=listen)
+    tp.run(workload, tp.Checkup(lr=1e-4, verify=True), on_event=listen)
     assert min(comparing[False]) > 50
 
 

@@ -97,7 +97,7 @@ def test_the_whole_loop(workers, project, webhook):
     client, env = workers.client, clean_environment(url=workers.url, token=TOKEN)
     first = workers.start_worker("--name", "first", output_seconds=0.5)
     body = {"url": webhook.url, "label": "chat", "events": ["finished"]}
-    checkup = client.wait(client.submit("train.py", tp.Checkup()).id)
+    checkup = client.wait(client.submit("train.py", tp.Checkup(budget=0.4)).id)
     advised = client.report(checkup.id).recipe.command
     workers.http.post("/api/v1/destinations", json=body)
 
@@ -113,7 +113,7 @@ def test_the_whole_loop(workers, project, webhook):
     series = client.report(run_id).series
     assert series["watch/loss"]["step"] == list(range(512))
     assert series["watch/loss"]["value"][256] < series["watch/loss"]["value"][0] / 2
-    assert set(series["watch/lr"]["value"]) == {float(advised.split()[-1])}
+    assert max(series["watch/lr"]["value"]) == pytest.approx(float(advised.split()[-1]))
     assert "0.weight" in series["monitor/layers"]["layer"]
     assert [file.name for file in project.iterdir()] == ["train.py"]
     state = torch.load(client.download(run_id, "model.pt", project))

@@ -16,7 +16,17 @@ def test_the_command_names_the_users_own_file(laptop, tmp_path, monkeypatch):
     write_tree(tmp_path, {"code/train.py": SET_UP + EPOCHS})
     monkeypatch.setenv("TRAINPROBE_URL", laptop.url)
     monkeypatch.setenv("TRAINPROBE_TOKEN", TOKEN)
-    words = ["submit", "code/train.py", "--json", "--", "--epochs", "40", "-l", "1e-3"]
+    words = [
+        "submit",
+        "code/train.py",
+        "--json",
+        "--budget=1",
+        "--",
+        "--epochs",
+        "40",
+        "-l",
+        "1e-3",
+    ]
     done = cli(*words, cwd=tmp_path)
     command = json.loads(done.stdout)["recipe"]["command"].rpartition(" -- ")[2].split()
     assert command[:5] == ["python", "code/train.py", "--epochs", "40", "-l"]

@@ -4,23 +4,28 @@ from pydantic import Field
 
 from trainprobe.options.base import Probe
 from trainprobe.options.batch_fit import BatchFit
-from trainprobe.options.batch_search import BatchSearch
 from trainprobe.options.diagnose import Diagnose
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.reporting.labels import Label, Labels, of_stage
 
 
 class Checkup(Probe):
-    """Everything as one recipe: bugs, batch size, learning rate, warm-up and clipping."""
+    """Everything as one recipe: bugs, learning rate, decay, length and batch size."""
 
     kind: Literal["checkup"] = "checkup"
-    budget: float = Field(
-        1.0, gt=0, le=100, description="About how much to spend, as a share of the real run."
+    budget: float | None = Field(
+        None,
+        gt=0,
+        le=100,
+        description="What to spend, in real runs. Left out, a costly run gets under half of "
+        "itself, and one of a few seconds is trained in whole.",
     )
-    max_steps: int = Field(
-        20_000, ge=100, le=100_000_000, description="Caps the budget, in steps of your batch size."
+    max_steps: int | None = Field(
+        None, ge=100, le=100_000_000, description="Caps the budget, in steps of your batch size."
     )
-    max_seconds: float = Field(900.0, gt=0, description="Shrinks the budget to about this long.")
+    max_seconds: float | None = Field(
+        None, gt=0, description="Stop after about this long, with the best answer so far."
+    )
     world_size: int = Field(
         1,
         ge=1,
@@ -34,10 +39,15 @@ class Checkup(Probe):
     ignore_bugs: bool = Field(False, description="Tune even if a bug is found.")
 
     labels: ClassVar[Labels] = {
+        "verdict": LrSearch.labels["verdict"],
+        "gain": LrSearch.labels["gain"],
         "lr": Label(
             "Peak learning rate", "The rate to train with, at the top of the workload's schedule."
         ),
         "decayed_lr": LrSearch.labels["decayed_lr"],
+        "decayed_steps": Label(
+            "Steps with a decay", "The shorter length that is advised to a run that overfits."
+        ),
         "batch_size": Label("Batch size", "The examples in each optimizer step, over all GPUs."),
         "per_gpu_batch_size": Label(
             "Batch in each pass", "What one forward and backward pass takes on each GPU."
@@ -55,6 +65,5 @@ class Checkup(Probe):
         ),
         **of_stage("diagnose", Diagnose.labels),
         **of_stage("fit", BatchFit.labels),
-        **of_stage("batch", BatchSearch.labels),
         **of_stage("rate", LrSearch.labels),
     }

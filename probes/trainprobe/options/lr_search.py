@@ -7,22 +7,27 @@ from trainprobe.reporting.labels import Label, Labels
 
 
 class LrSearch(Probe):
-    """The peak learning rate for the real run, from short trainings, and how sure that is."""
+    """The peak learning rate for the real run, from trial trainings, and how sure that is."""
 
     kind: Literal["lr-search"] = "lr-search"
     budget: float | None = Field(
         None,
         gt=0,
         le=100,
-        description="The most to spend, as a share of the real run. Left out, it spends about a "
-        "quarter, and up to a half where that cannot tell.",
+        description="The most to spend, in real runs. Left out, a costly run gets about a quarter "
+        "of itself, and one of a few seconds is trained in whole.",
     )
-    max_steps: int = Field(
-        10_000, ge=16, le=100_000_000, description="The most optimizer steps, over all trials."
+    max_steps: int | None = Field(
+        None, ge=16, le=100_000_000, description="The most optimizer steps, over all trials."
     )
-    max_seconds: float = Field(600.0, gt=0, description="The most seconds, over all trials.")
+    max_seconds: float | None = Field(
+        None, gt=0, description="Stop after about this long, with the best answer so far."
+    )
 
     labels: ClassVar[Labels] = {
+        "verdict": Label(
+            "Verdict", "Whether to change your rate or to keep it; unsure if it cannot tell yet."
+        ),
         "lr": Label(
             "Peak learning rate", "The rate to train with, at the top of the workload's schedule."
         ),
@@ -39,6 +44,9 @@ class LrSearch(Probe):
         "chance_to_beat_own": Label(
             "Chance to beat yours",
             "How likely the best guess is to end at a lower loss than your own rate.",
+        ),
+        "gain": Label(
+            "Gain", "How much lower the final loss should be than with your own settings."
         ),
         "decayed_lr": Label(
             "Peak with a decay", "The peak rate to use if you add a warm-up and a cosine decay."

@@ -113,7 +113,8 @@ class Setting(BaseModel):
     name: Text
     value: Scalar
     reason: Text
-    confidence: Confidence
+    #: `None` for a setting that stays as it was.
+    confidence: Confidence | None = None
 
 
 class Recipe(BaseEvent):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from rich import progress
 from rich.console import Console
@@ -22,6 +23,7 @@ _IN_UNITS: dict[str, Callable[[float], str]] = {
     "share": "{:.0%}".format,
     "x": lambda times: f"{number(times)}x",
 }
+_STANDING_SECONDS = 2
 _SEVERITY_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold red"}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -32,7 +34,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def print_report(report: ReportData, console: Console | None = None) -> None:
-    """The answer comes last, where the eye lands."""
+    """A recipe comes before its evidence. Any other answer comes last, where the eye lands."""
     console = console or Console()
     values = Table.grid(padding=(0, 2))
     for name, value in report.values.items():
@@ -44,7 +46,10 @@ def print_report(report: ReportData, console: Console | None = None) -> None:
         severity = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
         findings.add_row(severity, plain(f"{finding.message} ({finding.code})"))
     if report.reused:
-        parts = [what + f" ({n} times)" * (n > 1) for what, n in Counter(report.reused).items()]
+        counts = Counter(report.reused).items()
+        parts = [
+            f"{n} cached trials" if what == "a trial" and n > 1 else what for what, n in counts
+        ]
         findings.add_row(Text("cache", "green"), plain(f"Reused {', '.join(parts)}."))
     stages = Table.grid(padding=(0, 2))
     spoken = [*report.charts, *report.values, *(finding.stage for finding in report.findings)]
@@ -52,12 +57,13 @@ def print_report(report: ReportData, console: Console | None = None) -> None:
         has_begun = any(f"{name}/".startswith(f"{stage}/") for name in spoken)
         unanswered = "It has no answer yet, or was cut short." if has_begun else "Not run."
         stages.add_row(plain(stage, "dim"), plain(summary or unanswered))
-    for table in (stages, findings) if report.recipe else (stages, values, findings):
+    if report.recipe:
+        console.print(plain(report.summary, "bold"), "", sep="\n", soft_wrap=True)
+        _print_recipe(report.recipe, console)
+    for table in (findings, stages) if report.recipe else (stages, values, findings):
         if table.row_count:
             console.print(table, "")
-    if report.recipe:
-        _print_recipe(report.recipe, console)
-    if report.summary:
+    if report.summary and not report.recipe:
         console.print(plain(report.summary, "bold"), soft_wrap=True)
 
 
@@ -73,34 +79,39 @@ def _with_unit(value: Scalar, unit: str) -> Text:
 
 
 def _print_recipe(recipe: events.Recipe, console: Console) -> None:
-    table = Table(
-        "setting", "value", "confidence", "why", box=None, pad_edge=False, header_style="dim"
-    )
+    if recipe.command:
+        console.print(plain(recipe.command, "cyan"), "", sep="\n", soft_wrap=True)
+    table = Table("change", "to", "confidence", "why", box=None, pad_edge=False, header_style="dim")
+    same = []
     for setting in recipe.settings:
-        table.add_row(
-            plain(setting.name),
-            _shown(setting.value, "bold"),
-            setting.confidence,
-            plain(setting.reason),
-        )
-    console.print(table, "")
+        name, value = plain(setting.name), _shown(setting.value, "bold")
+        if setting.confidence:
+            table.add_row(name, value, setting.confidence, plain(setting.reason))
+        elif setting.value is not None:
+            same.append(f"{name} {value}")
+    if table.row_count:
+        console.print(table)
+    if same:
+        console.print(plain(f"Unchanged: {', '.join(same)}.", "dim"))
     needs = [
         recipe.seconds and duration(recipe.seconds),
         recipe.memory_bytes and f"{size(recipe.memory_bytes)} of memory",
     ]
     if known := [need for need in needs if need]:
-        console.print(f"The real run should take about {' and '.join(known)}.\n", highlight=False)
+        console.print(f"The real run should take about {' and '.join(known)}.", highlight=False)
     if recipe.edits:
         also = ", and the command is right without them" if recipe.command else ""
         lines = [f"These need an edit{also}:", *recipe.edits]
-        console.print(plain("\n  ".join(lines)), "", soft_wrap=True)
-    if recipe.command or not recipe.edits:
-        console.print(plain(recipe.command or recipe.code, "cyan"), "", soft_wrap=True)
+        console.print(plain("\n  ".join(lines)), soft_wrap=True)
+    elif table.row_count and not recipe.command:
+        console.print("", plain(recipe.code, "cyan"), sep="\n", soft_wrap=True)
+    console.print()
 
 
 @contextmanager
 def progress_bar(console: Console, label: str) -> Iterator[Callable[[events.BaseEvent], None]]:
-    """A bar that follows the events that it is given, and is gone afterwards."""
+    """A bar that follows the events that it is given, and is gone afterwards. A summary that stands
+    while the work goes on, such as a plan or an answer so far, is printed above it."""
     bar = progress.Progress(
         progress.SpinnerColumn(),
         progress.TextColumn("{task.description}", markup=False),
@@ -114,8 +125,16 @@ def progress_bar(console: Console, label: str) -> Iterator[Callable[[events.Base
     )
     task = bar.add_task(label, total=None)
 
+    pending, since = "", 0.0
+
     def follow(event: events.BaseEvent) -> None:
-        if isinstance(event, events.Progress):
+        nonlocal pending, since
+        if isinstance(event, events.Summary) and not event.stage:
+            pending, since = event.text, monotonic()
+        elif isinstance(event, events.Progress):
+            if pending and monotonic() > since + _STANDING_SECONDS:
+                console.print(plain(pending, "dim"), soft_wrap=True)
+                pending = ""
             description = plain(event.label).plain
             bar.update(task, completed=event.done, total=event.total, description=description)
 

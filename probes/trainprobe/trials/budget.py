@@ -33,7 +33,11 @@ class Budget:
 
     @property
     def is_overdue(self) -> bool:
-        return monotonic() >= self._deadline
+        return self.seconds_left <= 0
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - monotonic()
 
     def affords(self, examples: float) -> bool:
         if self.spent + examples > self.total:
@@ -48,7 +52,7 @@ class Budget:
 
     def _examples_in_time(self) -> float:
         """Infinite until enough has been timed, so that one slow moment decides nothing."""
-        if (left := self._deadline - monotonic()) <= 0:
+        if (left := self.seconds_left) <= 0:
             return 0
         if self._timed_seconds < self.seconds / 100:
             return math.inf

@@ -12,6 +12,7 @@ _STANDARD_ERRORS = 3
 _SHARE_OF_WINS, _FEWEST_BATCHES = 0.9, 8
 # A workload's own `score` is one number, whose error is unknown.
 _LEAST_LONE_GAIN = 0.01
+_LARGE_GAIN = 0.05
 # The one-sided level of the test over seeds.
 _LEVEL = 0.1
 
@@ -42,6 +43,11 @@ def beats(one: Scored, other: Scored) -> bool:
     gains = np.subtract(other.scores, one.scores)
     is_clear = gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
     return bool(is_clear or (len(gains) >= _FEWEST_BATCHES and (gains > 0).mean() > _SHARE_OF_WINS))
+
+
+def is_better(one: Scored, other: Scored) -> bool:
+    """A few batches cannot prove a difference, so a large one counts as it is."""
+    return beats(one, other) or other.score - one.score > _LARGE_GAIN * abs(other.score)
 
 
 def beats_baseline(

@@ -50,6 +50,11 @@ class ProbeContext:
         return any(finding.code == "script_unfreezes" for finding in self.known)
 
     @property
+    def is_length_known(self) -> bool:
+        is_assumed = any(finding.code == "script_length_assumed" for finding in self.known)
+        return self.trainer.workload.steps is not None and not is_assumed
+
+    @property
     def is_adversarial(self) -> bool:
         """Whether its loss is an opponent's doing, as in a GAN, and so ranks nothing."""
         return any(finding.code == "script_adversarial" for finding in self.known)

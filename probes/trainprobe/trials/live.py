@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -56,7 +57,8 @@ class _Stopped(Exception):
 class LiveRunner:
     """A budget of `examples` and `seconds`. After a trial, the model is as that trial left it.
 
-    `observer` makes one for each trial that is given none.
+    `observer` makes one for each trial that is given none. A loss is taken on at most
+    `most_scored` held-out examples, which stay in memory.
     """
 
     def __init__(
@@ -66,17 +68,20 @@ class LiveRunner:
         seconds: float = math.inf,
         curves: Curves | None = _TRIALS,
         observer: Callable[[], Observer] = Observer,
+        most_scored: int = sys.maxsize,
     ) -> None:
         self.budget = Budget(context.trainer.usage, examples, seconds, context.example_count)
         self.can = context.trainer.can
         self._context, self._curves, self._observer = context, curves, observer
         self._evaluators: dict[int, Evaluator] = {}
+        self._most_scored = most_scored
 
     def evaluator(self, examples: int) -> Evaluator:
         if examples not in self._evaluators:
             most = _DEAREST_SCORE * examples if self.budget.total < math.inf else math.inf
             self._context.rewind()
-            self._evaluators[examples] = Evaluator(self._context, examples, most)
+            scored = min(examples, self._most_scored)
+            self._evaluators[examples] = Evaluator(self._context, scored, most)
         return self._evaluators[examples]
 
     def cost(self, spec: TrialSpec) -> float:

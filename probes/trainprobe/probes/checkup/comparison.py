@@ -1,74 +1,58 @@
-"""Training the recipe beside the user's own settings."""
+"""Training the recipe and the user's own settings in full, on another seed."""
 
-from dataclasses import replace
-from typing import Literal
-
-from trainprobe.probes.checkup.recipe import Plan
+from trainprobe.probes.checkup.recipe import Comparison, Plan
+from trainprobe.probes.lr_search.probe import MOST_SCORED
+from trainprobe.probes.lr_search.search import DECAY
 from trainprobe.reporting.charts import Axis, Chart, Trace
-from trainprobe.trials.comparison import beats, beats_baseline
+from trainprobe.trials.comparison import is_better
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import Curves, LiveRunner
-from trainprobe.trials.trial import TrialResult, TrialSpec
-from trainprobe.words import number
+from trainprobe.trials.trial import TrialSpec
 
-Winner = Literal["recipe", "tie", "yours"]
-_MOST_SCORE_EXAMPLES = 16_384
 _CHART = Chart(
-    title="The recipe against your settings",
-    caption="Each trains on the same number of examples, with its schedule fitted into them.",
+    title="The recipe against your settings, over the whole run",
+    caption="Both start from the same weights, and see the same batches.",
     x=Axis(title="examples"),
-    y=Axis(title="loss", clip_divergence=True),
+    y=Axis(title="training loss", clip_divergence=True),
     traces=[Trace(series="curves", x="examples", y="loss", split="settings")],
 )
 
 
-def compare(plan: Plan, examples: int, context: ProbeContext) -> tuple[Plan | None, Winner | None]:
-    """The plan, lowered if it blew up, and `None` if it did so again. There is a winner only if
-    `examples` is the whole run: a shorter comparison shares the search's bias to high rates."""
-    context.out.chart("curves", _CHART)
-    runner = LiveRunner(context, curves=Curves("curves", "settings"))
-    own = TrialSpec(examples=examples, score_examples=min(examples // 2, _MOST_SCORE_EXAMPLES))
-    yours = runner.run(own, "your settings")
-    is_same = plan.is_unchanged(context) and plan.clip == context.trainer.workload.clip
-    recipe = yours if is_same else runner.run(_spec(plan, own, context), "the recipe")
-    if not recipe.scores:
-        lr, decayed = (rate and float(f"{rate / 4:.3g}") for rate in (plan.lr, plan.decayed_lr))
-        plan = replace(plan, lr=lr or 0, decayed_lr=decayed, was_lowered=True)
-        recipe = runner.run(_spec(plan, own, context), "a quarter of its rate")
-
-    is_whole = examples >= context.run_examples
-    _report(context, examples, recipe, yours, is_whole=is_whole)
-    if not recipe.scores:
-        return None, None
-    winner: Winner = "yours" if beats(yours, recipe) else "tie"
-    if beats_baseline([recipe], [yours]):
-        winner = "recipe"
-    return plan, winner if is_whole and recipe is not yours else None
-
-
-def _spec(plan: Plan, own: TrialSpec, context: ProbeContext) -> TrialSpec:
-    changes = {
-        "lr": plan.decayed_lr or plan.lr,
-        "schedule": "cosine" if plan.decayed_lr else None,
-        "clip": plan.clip,
-        "batch_size": plan.batch.total,
-        "largest_batch": plan.batch.as_probed(context)[0],
-    }
-    return own.model_copy(update=changes)
-
-
-def _report(
-    context: ProbeContext, examples: int, recipe: TrialResult, yours: TrialResult, *, is_whole: bool
-) -> None:
-    context.out.value("recipe_loss", recipe.score)
-    context.out.value("your_loss", yours.score)
-    ours, theirs = (number(s.score) if s.scores else "a blow-up" for s in (recipe, yours))
-    reached = f"the recipe's loss reached {ours}, and that of your settings {theirs}"
-    reached = f"the loss reached {theirs} with your settings" if recipe is yours else reached
-    summary = f"{'Over the whole run' if is_whole else f'After {examples:,} examples'} {reached}."
-    if not recipe.scores:
-        remedy = "Run the lr-search probe with a larger `budget`."
-        context.out.finding("warning", "recipe_unstable", f"{summary} {remedy}")
-    elif not is_whole:
-        summary += " That shows a stable start, but not how the whole run ends."
-    context.out.summary(summary)
+def compare(plan: Plan, seconds: float, context: ProbeContext) -> Comparison | None:
+    """`None` if there is nothing to compare, or the time ran out."""
+    out, examples = context.out, context.run_examples
+    out.chart("curves", _CHART)
+    curves = Curves("curves", "settings")
+    runner = LiveRunner(context, seconds=seconds, curves=curves, most_scored=MOST_SCORED)
+    own = TrialSpec(examples=examples, score_examples=max(1, examples // 2), seed=1)
+    one_pass = plan.batch.as_probed(context)[0]
+    fitting = {"largest_batch": min(one_pass, context.batch_size)}
+    recipe = yours = runner.run(own.model_copy(update=fitting), "your settings")
+    if not plan.is_unchanged(context):
+        changes = {
+            "examples": plan.steps * plan.batch.total,
+            "lr": plan.lr,
+            "schedule": DECAY if plan.adds_decay else None,
+            "clip": plan.clip,
+            "batch_size": plan.batch.total,
+            "largest_batch": one_pass,
+        }
+        recipe = runner.run(own.model_copy(update=changes), "the recipe")
+    if "stopped" in (recipe.state, yours.state):
+        out.summary("The time ran out before the runs ended.")
+        return None
+    out.value("recipe_loss", recipe.score)
+    out.value("your_loss", yours.score)
+    if recipe is yours:
+        out.summary("Trained your settings in full, on another seed.")
+        return None
+    out.summary("Trained the recipe and your settings in full, on another seed.")
+    # A recipe that has won a whole run already needs only to win again, by any margin.
+    has_won = bool(plan.search.verdict.measured) and recipe.score < yours.score
+    return Comparison(
+        recipe=recipe.score,
+        yours=yours.score,
+        is_won=has_won or is_better(recipe, yours),
+        is_lost=is_better(yours, recipe) or not recipe.scores,
+        basis=runner.evaluator(own.score_examples).basis,
+    )

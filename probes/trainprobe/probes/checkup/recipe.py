@@ -1,47 +1,84 @@
 """The checkup's conclusions as settings with reasons, and as lines of PyTorch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.probes import recipe_code
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.checkup.batch_size import BatchChoice
 from trainprobe.probes.lr_search.probe import Result
-from trainprobe.probes.lr_search.report import band, decay_gain, why_kept
+from trainprobe.probes.lr_search.report import decay_gain
+from trainprobe.probes.lr_search.search import DECAY
 from trainprobe.reporting.events import Confidence, Recipe, Setting
 from trainprobe.trials.context import ProbeContext
-from trainprobe.words import chance, number
+from trainprobe.words import number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The final scores of two whole runs. A tie is neither won nor lost."""
+
+    recipe: float
+    yours: float
+    is_won: bool
+    is_lost: bool
+    basis: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What the stages have settled."""
+    """The run that the stages have settled on."""
 
-    #: The peak for the workload's own `schedule`.
     lr: float
-    #: The peak for a cosine decay, if the recipe adds one.
-    decayed_lr: float | None
-    batch: BatchChoice
-    search: Result
-    clip: float | None
-    schedule: str
-    world_size: int
+    adds_decay: bool
     steps: int
-    #: The search's answer blew up when it was tried again, or lost to the user's over a whole run.
-    was_lowered: bool = False
-    was_rejected: bool = False
+    batch: BatchChoice
+    clip: float | None
+    #: For a user who keeps the workload's schedule, and all of its examples.
+    plain_lr: float
+    plain_steps: int
+    plain_schedule: str
+    world_size: int
+    search: Result
+    comparison: Comparison | None = None
+
+    @classmethod
+    def of(cls, result: Result, batch: BatchChoice, context: ProbeContext, world_size: int) -> Self:
+        verdict, steps = result.verdict, result.search.facts.steps
+        assert verdict.lr
+        spiking = result.clip.threshold if result.clip and not verdict.is_kept else None
+        return cls(
+            lr=verdict.lr,
+            adds_decay=verdict.adds_decay,
+            steps=verdict.steps or steps,
+            batch=batch,
+            clip=context.trainer.workload.clip or spiking,
+            plain_lr=verdict.plain_lr or verdict.lr,
+            plain_steps=steps,
+            plain_schedule=context.schedule.name,
+            world_size=world_size,
+            search=result,
+        )
+
+    def at(self, batch: BatchChoice, rate_factor: float) -> Self:
+        """The same examples in larger batches."""
+        lr, plain_lr = (float(f"{rate_factor * rate:.3g}") for rate in (self.lr, self.plain_lr))
+        steps = round(self.steps * self.batch.total / batch.total)
+        return replace(self, batch=batch, lr=lr, plain_lr=plain_lr, steps=steps, plain_steps=steps)
 
     @property
-    def warmup_steps(self) -> int | None:
-        return _warmup_steps(self.steps) if self.schedule in recipe_code.DECAYS else None
+    def schedule(self) -> str:
+        return DECAY if self.adds_decay else self.plain_schedule
 
     @property
-    def confidence(self) -> Confidence:
-        return "low" if self.was_lowered else self.search.verdict.confidence or "low"
+    def plain_warmup_steps(self) -> int | None:
+        has_one = self.plain_schedule in recipe_code.DECAYS
+        return _warmup_steps(self.plain_steps) if has_one else None
 
     def is_unchanged(self, context: ProbeContext) -> bool:
-        own = (context.trainer.rates.own, None, context.step_examples)
-        return (self.lr, self.decayed_lr, self.batch.total) == own
+        own = (context.trainer.rates.own, False, context.step_examples)
+        return (self.lr, self.adds_decay, self.batch.total) == own
 
 
 def _warmup_steps(steps: int) -> int:
@@ -73,42 +110,31 @@ def recipe_of(
     )
 
 
+def _confidence(plan: Plan) -> Confidence:
+    """In a change other than the rate's, for which `confidence` speaks of being near the best."""
+    return "high" if plan.comparison or plan.search.verdict.measured else "medium"
+
+
 def _rate(plan: Plan, context: ProbeContext) -> Setting:
-    verdict, odds = plan.search.verdict, plan.search.verdict.chance_to_beat_own
-    if plan.was_rejected:
-        reason = "Yours. Over a whole run, the search's answer did no better."
-        return Setting(name="lr", value=plan.lr, reason=reason, confidence="medium")
-    if plan.was_lowered:
-        reason = "A quarter of the search's answer, which blew up when it was tried again."
-        peak = plan.decayed_lr or plan.lr
-        return Setting(name="lr", value=peak, reason=reason, confidence="low")
-    if plan.decayed_lr:
-        reason = f"The peak of the decay, predicted from trials of {verdict.trial_steps:,} steps."
-        reason += f" With no decay, use {number(plan.lr)}."
-        return Setting(name="lr", value=plan.decayed_lr, reason=reason, confidence=plan.confidence)
-    is_own_size = plan.batch.total == context.step_examples
-    if verdict.is_kept:
-        scaled = "" if is_own_size else ", scaled by the square root of the batch size"
-        reason = f"Yours{scaled}: {why_kept(verdict)}."
-    else:
-        reason = f"The peak rate, predicted from trials of {verdict.trial_steps:,} steps."
-        reason += (
-            f" The chance that it beats yours is {chance(odds)}." if odds and is_own_size else ""
-        )
-    if verdict.lr_low and verdict.lr_high:
-        reason += f" {band(verdict.lr_low, verdict.lr_high)}"
-    if verdict.diverged_at:
+    own, verdict = context.trainer.rates.own, plan.search.verdict
+    if plan.lr == own:
+        return Setting(name="lr", value=own, reason="Yours.")
+    reason = f"The peak. Yours is {number(own)}."
+    if verdict.diverged_at and plan.batch.speedup == 1:
         reason += f" A trial at {number(verdict.diverged_at)} blew up."
-    return Setting(name="lr", value=plan.lr, reason=reason, confidence=plan.confidence)
+    if plan.adds_decay:
+        reason += f" If you keep your schedule and length, use {number(plan.plain_lr)}."
+    return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
 
 
 def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
     batch, (per_device, passes) = plan.batch, plan.batch.split(plan.world_size)
+    confidence = None if batch.total == context.step_examples else _confidence(plan)
     settings = [
-        Setting(
-            name="batch_size", value=batch.total, reason=batch.reason, confidence=batch.confidence
-        )
+        Setting(name="batch_size", value=batch.total, reason=batch.reason, confidence=confidence)
     ]
+    is_own_pass = per_device * context.replicas == context.batch_size
+    split: Confidence | None = None if is_own_pass else "high"
     if plan.world_size > 1 or passes > 1:
         reason = (
             f"The global batch, over {plan.world_size} GPUs."
@@ -116,70 +142,54 @@ def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
             else "What one pass takes."
         )
         settings.append(
-            Setting(name="per_gpu_batch_size", value=per_device, reason=reason, confidence="high")
+            Setting(name="per_gpu_batch_size", value=per_device, reason=reason, confidence=split)
         )
     if passes > 1:
         reason = "Passes in each step, to make up the batch."
-        settings.append(
-            Setting(name="accumulation", value=passes, reason=reason, confidence="high")
-        )
-    is_assumed = any(finding.code == "script_length_assumed" for finding in context.known)
-    given = context.trainer.workload.steps is not None and not is_assumed
-    reason = f"For the run's {context.run_examples:,} examples" + (
-        "." if given else ", which were assumed."
-    )
+        settings.append(Setting(name="accumulation", value=passes, reason=reason, confidence=split))
+    reason = f"For the run's {context.run_examples:,} examples"
+    reason += "." if context.is_length_known else ", which were assumed."
+    confidence = confidence if context.is_length_known else "low"
+    if plan.steps < plan.plain_steps:
+        reason, confidence = f"Your {plan.plain_steps:,} steps overfit.", _confidence(plan)
     return [
         *settings,
-        Setting(
-            name="steps", value=plan.steps, reason=reason, confidence="high" if given else "low"
-        ),
+        Setting(name="steps", value=plan.steps, reason=reason, confidence=confidence),
     ]
 
 
 def _schedule(plan: Plan) -> list[Setting]:
-    if plan.decayed_lr:
-        reason, rising = f"A decay to 0 at the last step. {decay_gain()}", _warmup_steps(plan.steps)
+    rising = _warmup_steps(plan.steps)
+    if plan.adds_decay:
+        sure, reason = _confidence(plan), "A decay to 0 at the last step."
+        if not (plan.search.verdict.measured or plan.search.verdict.steps):
+            reason += f" {decay_gain()}"
         return [
-            Setting(name="schedule", value="cosine", reason=reason, confidence="medium"),
-            Setting(
-                name="warmup_steps", value=rising, reason="Before the decay.", confidence="medium"
-            ),
+            Setting(name="schedule", value=DECAY, reason=reason, confidence=sure),
+            Setting(name="warmup_steps", value=rising, reason="Before the decay.", confidence=sure),
         ]
     whose = "Yours, or else the default" if plan.schedule == "cosine" else "Yours"
-    reason = f"{whose}. Every trial followed it."
-    settings = [Setting(name="schedule", value=plan.schedule, reason=reason, confidence="medium")]
-    if plan.warmup_steps:
+    settings = [Setting(name="schedule", value=plan.schedule, reason=f"{whose}.")]
+    if plan.plain_warmup_steps:
         reason = {
             "needed": "Needed: starting at the peak rate threw the loss up.",
             "optional": "A start at the peak rate did no harm, but the rate was found with this.",
             None: "The rate was found with this. Going without was not tested.",
         }[plan.search.warm_up]
-        warmup = Setting(
-            name="warmup_steps",
-            value=plan.warmup_steps,
-            reason=reason,
-            confidence="high" if plan.search.warm_up == "needed" else "medium",
-        )
-        settings.append(warmup)
+        settings.append(Setting(name="warmup_steps", value=rising, reason=reason))
     return settings
 
 
 def _clip(plan: Plan, context: ProbeContext) -> Setting:
-    if context.trainer.workload.clip is not None:
-        reason = "Yours. Every trial used it."
-    elif not context.trainer.can.raw_gradients:
-        reason = "Not tested: the training takes its own step, which hides its gradients."
-        return Setting(name="clip", value=None, reason=reason, confidence="low")
-    elif plan.clip is None:
-        reason = "Yours." if plan.was_rejected else "The gradient did not spike in the best trial."
-    else:
-        reason = "The gradient spiked in the best trial. This leaves most steps alone."
+    if plan.clip == context.trainer.workload.clip:
+        return Setting(name="clip", value=plan.clip, reason="Yours.")
+    reason = "The gradient spiked in the best trial. This leaves most steps alone."
     return Setting(name="clip", value=plan.clip, reason=reason, confidence="medium")
 
 
 def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
     per_device, passes = plan.batch.split(plan.world_size)
-    schedule, peak = ("cosine", plan.decayed_lr) if plan.decayed_lr else (plan.schedule, plan.lr)
+    schedule, peak = plan.schedule, plan.lr
     lines = recipe_code.imports(schedule)
     lines.append(
         f"batch_size, steps = {per_device}, {plan.steps}"

@@ -19,12 +19,12 @@ _PROGRESS_UNITS = 1000
 _LOST = {
     "diagnose": "The set-up was not searched for bugs.",
     "fit": "No other batch size was tried, so yours stays.",
-    "batch": "Batch sizes were not compared, so yours stays.",
+    "batch": "A larger batch was not tried, so yours stays.",
     "rate": "No learning rate was found.",
     "compare": "The recipe was not tried beside your settings.",
 }
 # A stage's advice that the checkup gives in its own words, and may overrule.
-_SUPERSEDED = {"no_decay", "extrapolated"}
+_SUPERSEDED = {"no_decay"}
 
 
 class Stages:
@@ -36,6 +36,24 @@ class Stages:
         self._said: set[tuple[str, str]] = set()
         self._furthest = 0
         self._listener_failed = False
+        #: For speaking as the checkup from within a stage.
+        self.top = Reporter(self._emit, self._out.stage)
+
+    def prepare(
+        self, context: ProbeContext, work: Callable[[ProbeContext], Answer]
+    ) -> Answer | None:
+        """Work before the stages. Its failure is left for them to meet again, and to explain."""
+
+        def start_the_bar(event: events.AnyEvent) -> None:
+            is_progress = isinstance(event, events.Progress)
+            self._emit(event.model_copy(update={"done": 0}) if is_progress else event)
+
+        try:
+            return work(replace(context, out=replace(self._out, emit=start_the_bar)))
+        except Exception:
+            if self._listener_failed:
+                raise
+            return None
 
     def announce(self, *names: str) -> None:
         """So that a page can show what is to come."""
@@ -62,7 +80,7 @@ class Stages:
             return None
 
     def sum_up(self, name: str, summary: str) -> None:
-        self._out.within(name).summary(summary)
+        self._out.within(name).summary(summary.strip())
 
     def _pass_on(self, name: str, event: events.AnyEvent) -> None:
         if isinstance(event, events.Progress):
@@ -75,6 +93,9 @@ class Stages:
             if event.code in _SUPERSEDED or (event.code, event.message) in self._said:
                 return
             self._said.add((event.code, event.message))
+        self._emit(event)
+
+    def _emit(self, event: events.AnyEvent) -> None:
         self._listener_failed = True
         self._out.emit(event)
         self._listener_failed = False

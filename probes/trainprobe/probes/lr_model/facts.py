@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,11 @@ class RunFacts:
         beyond = max(0, math.log2(steps) - len(self.gains) + 1)
         within = np.interp(math.log2(steps), range(len(self.gains)), self.gains)
         return float(within + beyond * (self.gains[-1] - self.gains[-2]))
+
+
+def with_decay(facts: RunFacts) -> RunFacts:
+    """The same run under a cosine decay, whose mean rate is half its peak."""
+    return replace(facts, mean_share=0.5, last_share=0.0)
 
 
 def facts_of(context: ProbeContext) -> RunFacts:

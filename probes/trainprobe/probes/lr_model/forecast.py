@@ -118,8 +118,11 @@ class Forecast:
         below = np.interp([power - 1, power + 1], self.powers, self.chances.cumsum())
         return float(below[1] - below[0])
 
-    def chance_to_beat(self, power: float, other: float) -> float:
-        return float(self.chances[self._lost(power) < self._lost(other)].sum())
+    def against(self, power: float, other: float, lead: float = 0) -> tuple[float, float]:
+        """The chance that `power` ends at the lower loss, and the share by which `other` is
+        expected to end above it. `lead` is that share if both rates were the best."""
+        gains = lead + self.model.valley.gain_scale * (self._lost(other) - self._lost(power))
+        return float(self.chances[gains > 0].sum()), float(gains @ self.chances)
 
     def _lost(self, power: Floats | float) -> Floats:
         return lost_share(power - self.powers, *self.shape)

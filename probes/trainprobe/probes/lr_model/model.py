@@ -6,6 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from trainprobe.probes.lr_model.facts import RunFacts
+from trainprobe.probes.lr_model.features import about_the_run
+
 MODEL_FILE = Path(__file__).with_name("model.json")
 Weights = dict[str, float]
 
@@ -25,6 +28,8 @@ class ValleyShape(BaseModel):
 
     log_width: Weights
     log_skew: Weights
+    #: From a difference in `lost_share` to one in the final loss, as a share of the lower loss.
+    gain_scale: float = 1
 
 
 class Decay(BaseModel):
@@ -32,6 +37,8 @@ class Decay(BaseModel):
 
     #: Doublings of the best rate, beyond what the features explain.
     shift: float
+    #: The standard deviation of the best rate's move about the predicted one, in doublings.
+    spread: float = 1
     #: The quartiles of the share of the final loss that it took away.
     gains: tuple[float, float, float]
 
@@ -43,14 +50,15 @@ class Overfitting(BaseModel):
     #: The median share of such a run after which that loss was lowest.
     turning_point: float
 
+    def chance(self, facts: RunFacts) -> float:
+        return 1 / (1 + math.exp(-weighted_sum(self.log_odds, about_the_run(facts))))
+
 
 class Calibration(BaseModel):
     """Platt scaling, from a forecast's mass near its answer to the hits in families left out."""
 
     intercept: float = 0
     slope: float = 1
-    #: The least chance from which answers hit nine times in ten. It is 1 if there is none.
-    high: float = 1
 
     def chance(self, mass: float) -> float:
         odds = math.exp(self.intercept) * mass**self.slope

@@ -1,7 +1,7 @@
 """The search's charts."""
 
 from trainprobe.probes.lr_search.rung import Rung
-from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.search import DECAY, Search
 from trainprobe.probes.lr_search.verdict import Verdict
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
@@ -37,9 +37,9 @@ def draw_conclusion(out: Reporter, verdict: Verdict, search: Search, basis: str)
             draw_trial(out, "scores", rung.steps, power, trial)
             if rung is rungs[0]:
                 draw_trial(out, "deciding", rung.steps, power, trial)
-    markers = _markers(verdict, search.facts.own_lr, is_stage=bool(out.stage))
+    markers = _markers(verdict, search)
     if rungs:
-        out.chart("scores", _deciding(rungs[0], basis, markers))
+        out.chart("scores", _deciding(rungs[0], basis, markers, search))
     if forecast := verdict.forecast:
         low, high = forecast.interval(0.98)
         shown = (forecast.powers >= low) & (forecast.powers <= high)
@@ -68,15 +68,22 @@ def _scores(series: str, basis: str = "loss") -> Chart:
     )
 
 
-def _deciding(rung: Rung, basis: str, markers: list[Marker]) -> Chart:
+def _deciding(rung: Rung, basis: str, markers: list[Marker], search: Search) -> Chart:
     """On a scale of its own, which neither the coarse trials nor a wrecked one may flatten."""
     scores = [t.score for t in rung.trials.values() if t.score < rung.untrained.score]
     margin = 0.15 * (max(scores, default=0) - min(scores, default=0))
     is_cut = margin > 0 and len(scores) < len(rung.trials)
+    is_whole = rung.steps == search.facts.steps
+    trials = "whole runs" if is_whole else f"the trials of {counted(rung.steps, 'step')}"
+    notes = {
+        f"Each follows a {DECAY} decay.": search.adds_decay,
+        "A long run usually wants a lower rate than these do, so the answer may lie to their "
+        "left.": not is_whole,
+        "Trials that ended worse than no training may be off the top.": is_cut,
+    }
     return Chart(
-        title=f"Measured: the final loss of the trials of {counted(rung.steps, 'step')}",
-        caption="A long run usually wants a lower rate than these do, so the answer may lie to "
-        "their left." + " Trials that ended worse than no training may be off the top." * is_cut,
+        title=f"Measured: the final loss of {trials}",
+        caption=" ".join(note for note, applies in notes.items() if applies),
         x=Axis(title="peak learning rate", log=True),
         y=Axis(
             title=basis, span=(min(scores) - margin, max(scores) + 2 * margin) if is_cut else None
@@ -100,17 +107,15 @@ def _forecast(markers: list[Marker]) -> Chart:
     )
 
 
-def _markers(verdict: Verdict, own: float, *, is_stage: bool) -> list[Marker]:
-    markers = []
-    if verdict.lr:
+def _markers(verdict: Verdict, search: Search) -> list[Marker]:
+    markers, own = [], search.facts.own_lr
+    if verdict.lr and verdict.action != "unsure":
         label = f"{'keep' if verdict.is_kept else 'use'} {number(verdict.lr)}"
         markers.append(Marker(label=label, x=verdict.lr, role="answer"))
     if verdict.lr_low:
         markers.append(Marker(label="", x=verdict.lr_low, until=verdict.lr_high, role="answer"))
-    if own and verdict.lr and not verdict.is_kept:
-        # A checkup scales the user's rate to the batch size that it chose.
-        label = "yours, for this batch" if is_stage else f"yours {number(own)}"
-        markers.append(Marker(label=label, x=own))
+    if own and verdict.lr and verdict.action != "keep":
+        markers.append(Marker(label=f"yours {number(own)}", x=own))
     if verdict.diverged_at:
         markers.append(Marker(label="blew up", x=verdict.diverged_at, role="danger"))
     return markers

@@ -1,4 +1,4 @@
-"""The search's values and words."""
+"""The search's values and findings."""
 
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search.advice import Clip, WarmUp
@@ -6,19 +6,21 @@ from trainprobe.probes.lr_search.search import Search
 from trainprobe.probes.lr_search.verdict import Verdict
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
-from trainprobe.words import chance, counted, number
+from trainprobe.words import counted, number
 
 # A real run that is this many times as long as the trials gets a note.
 _FAR = 128
 
 
 def publish(
-    context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None, spent: float
+    context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None
 ) -> None:
     out, steps = context.out, verdict.trial_steps
+    out.value("verdict", verdict.action)
     for name in ("lr", "lr_low", "lr_high", "diverged_at", "confidence"):
         out.value(name, getattr(verdict, name))
     out.value("chance_to_beat_own", verdict.chance_to_beat_own, "chance")
+    out.value("gain", verdict.gain, "share")
     if verdict.decayed_lr:
         out.value("decayed_lr", verdict.decayed_lr)
         out.value("decay_gain", shipped_model().decay.gains[1], "share")
@@ -28,67 +30,34 @@ def publish(
     out.value("clip", clip and clip.threshold)
     out.value("trial_steps", steps, "steps")
     out.value("extrapolation", steps and max(1.0, context.schedule.steps / steps), "x")
-    out.value("spent", spent, "runs")
 
 
-def band(low: float, high: float) -> str:
-    return f"The best probably lies from {number(low)} to {number(high)}."
-
-
-def why_kept(verdict: Verdict) -> str:
-    if verdict.trial_steps is None:
-        return "the budget is too small to test it, or any other"
-    if verdict.forecast is None or (odds := verdict.chance_to_beat_own) is None:
-        return "the trials were too short to show a better one"
-    if verdict.confidence == "high":
-        return "it is very likely within 2x of the best"
-    best = number(2**verdict.forecast.answer)
-    if best == number(verdict.lr or 0):
-        return "it is the best guess"
-    return f"the best guess, {best}, has too small a chance of beating it ({chance(odds)})"
-
-
-def explain(out: Reporter, verdict: Verdict, search: Search, limit: str) -> None:
-    """`limit` names the option that held the search back."""
-    if not (verdict.lr and verdict.lr_low and verdict.lr_high and verdict.trial_steps):
-        _explain_no_reading(out, verdict, search, limit)
+def explain(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
+    """What held the search back. `remedy` names the flag for that."""
+    if not ((reading := search.reading()) and verdict.trial_steps):
+        _explain_no_reading(out, verdict, search, remedy)
         return
-    likely = band(verdict.lr_low, verdict.lr_high)
-    if (reading := search.reading()) and (reading.is_coarse or reading.open_side):
+    if verdict.action == "unsure":  # the summary has the remedy
+        remedy = ""
+    if reading.is_coarse or reading.open_side:
         out.finding(
             "warning" if verdict.confidence == "low" else "note",
             "budget_too_small",
-            "The budget ran out before the trials had tried a rate close by on each side of the "
-            f"best. Raise `{limit}`; with a cache, finished trials are not repeated.",
+            f"The trials ended before the best rate had a close one on each side. {remedy}".strip(),
         )
     if (times := round(search.facts.steps / verdict.trial_steps)) > _FAR:
         out.finding(
             "note",
             "long_extrapolation",
             f"The real run is {number(times)} times as long as the longest trial, so the answer "
-            f"rests more on prediction than usual. Raise `{limit}` for longer trials.",
+            f"rests more on prediction than usual. {remedy}".strip(),
         )
-    if verdict.is_kept:
-        out.summary(
-            f"Keep your learning rate of {number(verdict.lr)}: {why_kept(verdict)}. {likely}"
-        )
-        return
-    verb = "Unsure: try" if verdict.confidence == "low" else "Use"
-    odds = verdict.chance_to_beat_own
-    beats = (
-        f" The chance that it beats your {number(search.facts.own_lr)} is {chance(odds)}."
-        if odds
-        else ""
-    )
-    out.summary(f"{verb} a peak learning rate of {number(verdict.lr)}.{beats} {likely}")
 
 
-def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, limit: str) -> None:
+def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
     powers = [power for rung in search.rungs for power in rung.trials]
     if not powers:
-        out.finding("warning", "budget_too_small", f"Not one trial fitted. Raise `{limit}`.")
-        keep = f"Keep your learning rate of {number(verdict.lr)}" if verdict.lr else "Cannot tell"
-        out.summary(f"{keep}: {why_kept(verdict)}.")
+        out.finding("warning", "budget_too_small", f"Not one trial fitted. {remedy}")
         return
     span = f"{number(2.0 ** min(powers))} to {number(2.0 ** max(powers))}"
     if not any(rung.has_survivor for rung in search.rungs):
@@ -96,27 +65,16 @@ def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, limit: 
             "error",
             "every_trial_diverged",
             f"At every rate from {span}, the loss or the score was not finite. Check that both "
-            "are finite before any training; if they are, start lower with `lr`.",
+            "are finite before any training; if they are, start lower with `--lr`.",
         )
-        out.summary("Cannot tell: every trial blew up.")
         return
     out.finding(
         "warning",
         "nothing_learned",
         f"At rates from {span}, no trial of up to {counted(verdict.trial_steps or 0, 'step')} "
         "lowered the loss by more than its noise. The model may be trained already, the labels may "
-        "carry no signal, or gradients may not reach the weights. If it is only slow to start, "
-        f"raise `{limit}`.",
+        f"carry no signal, gradients may not reach the weights, or it is slow to start. {remedy}",
     )
-    if verdict.lr is None:
-        out.summary("Cannot tell: no trial lowered the loss.")
-    elif verdict.is_kept:
-        out.summary(f"Keep your learning rate of {number(verdict.lr)}: {why_kept(verdict)}.")
-    else:
-        out.summary(
-            f"Unsure: try a peak learning rate of {number(verdict.lr)}. No trial clearly "
-            f"lowered the loss, and one at {number(verdict.diverged_at or 0)} raised it."
-        )
 
 
 def decay_gain() -> str:
@@ -166,10 +124,10 @@ def advise(
         )
 
 
-def note_costly_score(out: Reporter, basis: str, limit: str) -> None:
+def note_costly_score(out: Reporter, basis: str, remedy: str) -> None:
     out.finding(
         "warning",
         "score_too_costly",
         f"`score` on all of `val` costs far more than a trial, so the {basis} ranked them "
-        f"instead. Pass a smaller `val`, or raise `{limit}`.",
+        f"instead. Pass a smaller `val`. {remedy}",
     )

@@ -6,16 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trainprobe.trials.comparison import beats
+from trainprobe.trials.comparison import is_better
 from trainprobe.trials.trial import TrialResult
 
 # A rate that ends this share of the fall above the best has 1/e of its say in the centre.
 _SOFTNESS = 0.05
-
-
-def _is_better(one: TrialResult, other: TrialResult) -> bool:
-    """A short trial has too few batches to prove a difference, so a large one counts as it is."""
-    return beats(one, other) or other.score - one.score > _SOFTNESS * abs(other.score)
 
 
 @dataclass(kw_only=True)
@@ -38,7 +33,12 @@ class Rung:
 
     @property
     def has_learned(self) -> bool:
-        return _is_better(self.trials[self.best], self.untrained)
+        return is_better(self.trials[self.best], self.untrained)
+
+    @property
+    def open_side(self) -> int:
+        """1 if the best rate is the highest that was tried, and -1 if it is the lowest."""
+        return (self.best == max(self.trials)) - (self.best == min(self.trials))
 
     @property
     def fall(self) -> float:
@@ -51,7 +51,7 @@ class Rung:
         if not self.has_survivor:
             return min(self.trials)
         best = self.best
-        ruined = (p for p, trial in self.trials.items() if _is_better(self.untrained, trial))
+        ruined = (p for p, trial in self.trials.items() if is_better(self.untrained, trial))
         return min((p for p in ruined if p > best or not self.has_learned), default=math.inf)
 
     @property

@@ -1,24 +1,27 @@
 """Which trial to run next. It trains nothing itself, so a recorded table can stand in.
 
-Coarse, very short trials find the valley, and longer ones locate it. A trial is run only if it is
-expected to take enough variance out of the answer for its cost.
+Coarse, very short trials find the valley, and ever longer ones locate it, so there is an answer
+whenever it is stopped. A trial is run only if it is expected to take enough variance out of the
+answer for its cost.
 """
 
 import math
 from collections.abc import Callable
 
-from trainprobe.probes.lr_model.facts import RunFacts
+from trainprobe.probes.lr_model.facts import RunFacts, with_decay
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_search.rung import Rung
 from trainprobe.trials.trial import TrialResult, TrialRunner, TrialSpec
 from trainprobe.words import counted, number
 
-#: Without a `budget`: the share of the real run that is planned, and the multiple for a hard case.
-PLANNED_SHARE, RESERVE = 0.25, 2
+#: The schedule that is advised to a run that has no decay.
+DECAY = "cosine"
 _FEWEST_STEPS = 4
+# A long run's first trials are at least this long, and less than four times as long.
+_FIRST_STEPS = 16
 _LOWEST_POWER, _HIGHEST_POWER = -60, 30
 _FALLBACK_RATE = 1e-3
-_MOST_TRIALS = 16
+_MOST_TRIALS, _MOST_WHOLE_RUNS = 16, 8
 # Batch norm's running statistics move the score at any rate, for about this many steps.
 _SETTLING_STEPS = 32
 # With its coarse trials and its scoring, a search costs about this many of its longest trials.
@@ -28,9 +31,10 @@ _PRICE = 0.15
 
 
 class Search:
-    """`planned` is the examples that it means to spend; the runner's budget is the most.
+    """It means to spend `planned` examples on short trials, and up to `most` in a hard case.
 
-    With `always_held_out`, no trial is scored by its training losses.
+    With `always_held_out`, no trial is scored by its training losses. With `adds_decay`, trials
+    follow `DECAY` in place of the workload's schedule.
     """
 
     def __init__(
@@ -38,41 +42,82 @@ class Search:
         runner: TrialRunner,
         facts: RunFacts,
         planned: float,
+        most: float = math.inf,
         *,
         always_held_out: bool = False,
+        adds_decay: bool = False,
         on_trial: Callable[[int, int, TrialResult], None] = lambda steps, power, result: None,
     ) -> None:
-        self.facts, self.rungs = facts, list[Rung]()
-        self._runner, self._planned = runner, planned
+        self.runner, self.adds_decay, self.rungs = runner, adds_decay, list[Rung]()
+        #: Of the user's run, and of the run that trials stand for.
+        self.own_facts, self.facts = facts, with_decay(facts) if adds_decay else facts
+        self._planned, self._most = planned, most
         self._always_held_out, self._on_trial = always_held_out, on_trial
 
-    def run(self) -> None:
-        """Trials longer than the plan's are for a model that has not yet begun to learn."""
+    @property
+    def plan(self) -> list[int]:
+        """The lengths that it means to try, each four times the last."""
         lengths = self._lengths()
         affordable = self._planned / _PLANNED_TRIALS / self.facts.step_examples
-        planned = max([1, *(i for i, steps in enumerate(lengths) if steps <= affordable)])
-        for steps in (lengths[max(0, planned - 2)], *lengths[planned:]):
-            cost = self._runner.cost(self.spec(steps))
-            if not self._runner.budget.affords((3 if self.rungs else 2) * cost):
+        last = max([1, *(i for i, steps in enumerate(lengths) if steps <= affordable)])
+        coarse = max(0, last - 2)
+        early = [steps for steps in lengths[last % 2 : coarse : 2] if steps >= _FIRST_STEPS]
+        return [*early, lengths[coarse], *lengths[last : last + 1]]
+
+    def run(self, on_rung: Callable[[], None] = lambda: None) -> None:
+        """Trials longer than the plan's are for a model that has not yet begun to learn. Shorter
+        ones stand in for those that there is no time for."""
+        plan, lengths = self.plan, self._lengths()
+        for wanted in (*plan, *(steps for steps in lengths if steps > plan[-1])):
+            done = self.rungs[-1].steps if self.rungs else 0
+            shorter = (steps for steps in reversed(lengths) if done < steps <= wanted)
+            if (steps := next(filter(self._affords_rung, shorter), None)) is None:
                 return
-            self._explore(steps, cost)
+            self._explore(steps)
+            on_rung()
             reading = self.reading()
-            if (reading and not reading.is_coarse) or not any(r.has_survivor for r in self.rungs):
+            is_located = wanted >= plan[-1] and reading and not reading.is_coarse
+            if is_located or not any(rung.has_survivor for rung in self.rungs):
                 return
+
+    def sweep(self, start: float) -> Rung | None:
+        """Whole runs 2x apart, until the best has a worse one on each side. `None` unless three
+        were trained, and one of them learned."""
+        steps, power = self.facts.steps, round(start)
+        untrained = self.runner.run(self._still(steps), "no training")
+        rung, cost = Rung(steps=steps, stride=1, untrained=untrained), self.cost(steps)
+        while len(rung.trials) < _MOST_WHOLE_RUNS and self.runner.budget.affords(cost):
+            if not self._try(rung, power) or (len(rung.trials) > 1 and not rung.open_side):
+                break
+            power = rung.best + (rung.open_side or -1)
+        if len(rung.trials) < 3 or not rung.has_learned:
+            return None
+        if rung.ruinous == rung.best + 1 and self.runner.budget.affords(cost):
+            self._try_again(rung, rung.best)
+        self.rungs = [*(each for each in self.rungs if each.steps < steps), rung]
+        return rung
 
     def spec(self, steps: int, power: float = 0) -> TrialSpec:
         """Until the data repeats, a step's loss is a held-out loss that costs nothing. That serves
         where a batch of `val` would cost over half as much as the trial."""
         examples = steps * self.facts.step_examples
-        spec = TrialSpec(examples=examples, lr=2.0**power, score_examples=max(1, examples // 2))
+        spec = TrialSpec(
+            examples=examples,
+            lr=2.0**power,
+            schedule=DECAY if self.adds_decay else None,
+            score_examples=max(1, examples // 2),
+        )
         repeats = self.facts.passes * steps > self.facts.steps
-        if self._always_held_out or repeats or self._runner.cost(spec) <= 1.5 * examples:
+        if self._always_held_out or repeats or self.runner.cost(spec) <= 1.5 * examples:
             return spec
         return spec.model_copy(update={"score_examples": 0})
 
+    def cost(self, steps: int) -> float:
+        return self.runner.cost(self.spec(steps))
+
     @property
     def spent(self) -> float:
-        return self._runner.budget.spent
+        return self.runner.budget.spent
 
     @property
     def deciding(self) -> Rung | None:
@@ -91,10 +136,17 @@ class Search:
             centre=rung.centre(),
             progress=rung.progress,
             flatness=rung.flatness,
-            open_side=(rung.best == max(rung.trials)) - (rung.best == min(rung.trials)),
+            open_side=rung.open_side,
             ruinous=ruinous,
             is_coarse=rung.stride > 1,
         )
+
+    def first_guess(self) -> float:
+        """After coarse trials that learned nothing, well below the rates that did harm."""
+        if self.rungs and self.rungs[-1].ruinous < math.inf:
+            return self.rungs[-1].ruinous - 4
+        own = math.log2(self.facts.own_lr or _FALLBACK_RATE)
+        return min(max(own, _LOWEST_POWER), _HIGHEST_POWER)
 
     def _lengths(self) -> list[int]:
         """Halvings of the real run, so that a search with another budget finds them cached."""
@@ -102,21 +154,38 @@ class Search:
         halved = (round(steps / 2**times) for times in range(steps.bit_length(), -1, -1))
         return [length for length in halved if length >= _FEWEST_STEPS] or [steps]
 
-    def _explore(self, steps: int, cost: float) -> None:
+    def _affords(self, examples: float) -> bool:
+        return self.spent + examples <= self._most and self.runner.budget.affords(examples)
+
+    def _affords_rung(self, steps: int) -> bool:
+        return self._affords((3 if self.rungs else 2) * self.cost(steps))
+
+    def _explore(self, steps: int) -> None:
         """Add a rung of this length."""
-        known, untrained = self.reading(), self._runner.run(self._still(steps), "no training")
+        known, untrained = self.reading(), self.runner.run(self._still(steps), "no training")
         rung = Rung(steps=steps, stride=1 if known else 2, untrained=untrained)
-        power: int | None = round(known.centre if known else self._first_guess())
-        while power is not None and self._runner.budget.affords(cost):
-            label = f"{number(2.0**power)}, {counted(steps, 'step')}"
-            result = self._runner.run(self.spec(steps, power), label)
-            if result.state == "stopped":
-                break
-            rung.trials[power] = result
-            self._on_trial(steps, power, result)
+        power: int | None = round(known.centre if known else self.first_guess())
+        cost = self.cost(steps)
+        while power is not None and self._affords(cost) and self._try(rung, power):
             power = self._next_power(rung, cost) if len(rung.trials) < _MOST_TRIALS else None
         if rung.trials:
             self.rungs.append(rung)
+
+    def _try(self, rung: Rung, power: int) -> bool:
+        """Whether the trial was not stopped by the clock."""
+        label = f"{number(2.0**power)}, {counted(rung.steps, 'step')}"
+        result = self.runner.run(self.spec(rung.steps, power), label)
+        if result.state != "stopped":
+            rung.trials[power] = result
+            self._on_trial(rung.steps, power, result)
+        return result.state != "stopped"
+
+    def _try_again(self, rung: Rung, power: int) -> None:
+        """Next to a ruinous rate, a run may have survived by luck. The worse of two counts."""
+        spec = self.spec(rung.steps, power).model_copy(update={"seed": 1})
+        result = self.runner.run(spec, f"{number(2.0**power)} again, on another seed")
+        if result.state != "stopped" and result.score > rung.trials[power].score:
+            rung.trials[power] = result
 
     def _still(self, steps: int) -> TrialSpec:
         """The baseline for trials of this length, at the rate 0. It is as long as they are where
@@ -125,13 +194,6 @@ class Search:
         if spec.score_examples:
             length = min(steps, _SETTLING_STEPS) if self.facts.has_batch_norm else 1
         return spec.model_copy(update={"examples": length * self.facts.step_examples, "lr": 0.0})
-
-    def _first_guess(self) -> float:
-        """After coarse trials that learned nothing, well below the rates that did harm."""
-        if self.rungs and self.rungs[-1].ruinous < math.inf:
-            return self.rungs[-1].ruinous - 4
-        own = math.log2(self.facts.own_lr or _FALLBACK_RATE)
-        return min(max(own, _LOWEST_POWER), _HIGHEST_POWER)
 
     def _next_power(self, rung: Rung, cost: float) -> int | None:
         lowest, highest = min(rung.trials), max(rung.trials)

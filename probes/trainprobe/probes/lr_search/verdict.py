@@ -1,105 +1,198 @@
-"""From the trials' reading to a rate, a band, and how far to trust them."""
+"""From the trials to one of three answers: change the rate, keep it, or cannot tell yet."""
 
+import itertools
 import math
+import statistics
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from trainprobe.probes.lr_model.facts import RunFacts
-from trainprobe.probes.lr_model.features import Reading, about_the_run
+from trainprobe.probes.lr_model.facts import RunFacts, with_decay
+from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.forecast import MARGIN, Forecast
-from trainprobe.probes.lr_model.model import RateModel, weighted_sum
+from trainprobe.probes.lr_model.model import RateModel
 from trainprobe.probes.lr_search.rung import Rung
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.reporting.events import Confidence
+from trainprobe.trials.comparison import is_better
+from trainprobe.trials.trial import TrialResult
 
-#: A change must be this likely to beat the user's own rate, as the forecast has it.
+Action = Literal["change", "keep", "unsure"]
+#: How likely a change of rate must be to beat the user's. `benchmarks.lr.fit` shows the trade.
 WORTH_CHANGING = 0.85
+# A decay won at its best rate in every recorded pair, so it needs only to be the better bet.
+_WORTH_DECAYING = 0.5
+# Trials that are further than this from the run's length vouch for no rate.
+_MOST_EXTRAPOLATION = 48
 # A rate within this many doublings of one that ruined a trial is not kept.
 _TOO_NEAR = 0.5
 _BAND_MASS = 0.8
 _MEDIUM_CONFIDENCE = 2 / 3
+# Between whole runs of one seed, a smaller share of the loss may well be luck.
+_LEAST_GAIN = 0.01
+# Three equally likely values with a standard deviation of 1.
+_DEVIATIONS = (-math.sqrt(1.5), 0, math.sqrt(1.5))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """Without a `forecast`, no trial learned, and `lr` is at most a rate that did no harm."""
+    """With no band, no trial learned, and `lr` is at most a rate that did no harm."""
 
+    #: The peak rate of the advised run. Unless `action` is to change, it is the user's.
     lr: float | None
+    action: Action = "change"
+    #: Whether that run has a decay in place of the user's schedule, and its length if it is cut.
+    adds_decay: bool = False
+    steps: int | None = None
+    #: For such a run: the rate for the user's schedule and length.
+    plain_lr: float | None = None
     forecast: Forecast | None = None
-    is_kept: bool = False
     lr_low: float | None = None
     lr_high: float | None = None
     diverged_at: float | None = None
     trial_steps: int | None = None
     confidence: Confidence | None = None
     chance_of_hit: float | None = None
-    #: That the forecast's own answer, which `lr` is unless it is kept, beats the user's rate.
+    #: That the forecast's own answer, which `lr` is if it changes, beats the user's rate.
     chance_to_beat_own: float | None = None
-    #: For a run with no decay: the peak rate with a cosine decay.
+    #: The share of the user's final loss that the change should take away.
+    gain: float | None = None
+    #: The final scores of whole runs: the best that was tried, and the user's.
+    measured: tuple[float, float] | None = None
+    #: For a run that is left with no decay: the peak rate with one.
     decayed_lr: float | None = None
     #: The step near which the validation loss is likely to turn up.
     overfits_at: int | None = None
 
+    @property
+    def is_kept(self) -> bool:
+        return self.action != "change"
+
 
 def decide(model: RateModel, search: Search) -> Verdict:
+    """From short trials."""
     if (reading := search.reading()) is None:
         return _without_reading(search)
-    facts = search.facts
+    facts = search.own_facts
+    if not search.adds_decay:
+        return _for_own_schedule(model, facts, reading)
+    undecayed = replace(reading, centre=reading.centre - model.decay.shift)
+    plain = _for_own_schedule(model, facts, undecayed)
+    assert plain.forecast
+    forecast = Forecast.of(model, model.search, search.facts, reading)
+    # Under the decay, this rate is as far from the best as the user's is without one.
+    alike = facts.own_lr * 2 ** (forecast.location - plain.forecast.location)
+    forecast = forecast.given_own(alike)
+    cases = itertools.product(_DEVIATIONS, model.decay.gains) if alike else ()
+    odds = [
+        forecast.against(forecast.answer, math.log2(alike) + model.decay.spread * off, lead)
+        for off, lead in cases
+    ]
+    verdict = _predicted(facts, reading, forecast, odds, _WORTH_DECAYING)
+    if verdict.is_kept:
+        return replace(verdict, action="unsure", confidence="low")
+    return replace(verdict, adds_decay=True, plain_lr=plain.lr)
+
+
+def _for_own_schedule(model: RateModel, facts: RunFacts, reading: Reading) -> Verdict:
     forecast = Forecast.of(model, model.search, facts, reading).given_own(facts.own_lr)
-    own, power, chance = forecast.prior, forecast.answer, None
-    is_kept = False
-    if own is not None:
-        chance = forecast.chance_to_beat(power, own)
-        is_kept = chance < WORTH_CHANGING and own < reading.ruinous - _TOO_NEAR
-        power = own if is_kept else power
+    odds = [] if forecast.prior is None else [forecast.against(forecast.answer, forecast.prior)]
+    verdict = _predicted(facts, reading, forecast, odds, WORTH_CHANGING)
+    if model.overfitting.chance(facts) > 0.5:
+        return replace(verdict, overfits_at=round(model.overfitting.turning_point * facts.steps))
+    if facts.decays:
+        return verdict
+    return replace(verdict, decayed_lr=_rounded(decayed(model, facts, reading)))
+
+
+def _predicted(
+    facts: RunFacts,
+    reading: Reading,
+    forecast: Forecast,
+    odds: list[tuple[float, float]],
+    least_chance: float,
+) -> Verdict:
+    """`odds` are equally likely pairs of the answer's chance to beat the user's, and its gain."""
+    power, hit, chance, excess = forecast.answer, forecast.chance_of_hit(forecast.answer), None, 0.0
+    action: Action = "change"
+    sure_from = (
+        _MEDIUM_CONFIDENCE if facts.steps <= _MOST_EXTRAPOLATION * reading.steps else math.inf
+    )
+    if odds:
+        own = math.log2(facts.own_lr)
+        chance, excess = map(statistics.fmean, zip(*odds, strict=True))
+        if chance < least_chance and own < reading.ruinous - _TOO_NEAR:
+            # The trials alone must vouch for it: that the user chose it is no proof.
+            power, hit = own, replace(forecast, prior=None).chance_of_hit(own)
+            action = "keep" if hit >= sure_from else "unsure"
     low, high = forecast.interval(_BAND_MASS)
-    hit = forecast.chance_of_hit(power)
-    overfits = weighted_sum(model.overfitting.log_odds, about_the_run(facts)) > 0
     return Verdict(
-        lr=facts.own_lr if is_kept else _rounded(power),
+        lr=_rounded(power) if action == "change" else facts.own_lr,
+        action=action,
         forecast=forecast,
-        is_kept=is_kept,
         lr_low=_rounded(min(low, power - 0.25)),
         lr_high=_rounded(max(high, power + 0.25)),
         diverged_at=_finite_rate(reading.ruinous),
         trial_steps=round(reading.steps),
-        confidence=_confidence(model, hit),
+        confidence="medium" if hit >= sure_from else "low",
         chance_of_hit=hit,
         chance_to_beat_own=chance,
-        decayed_lr=None if facts.decays or overfits else _rounded(decayed(model, facts, reading)),
-        overfits_at=round(model.overfitting.turning_point * facts.steps) if overfits else None,
+        gain=excess / (1 + excess) if action == "change" and excess > 0 else None,
+    )
+
+
+def measure(search: Search, rung: Rung, own: TrialResult, predicted: Verdict) -> Verdict:
+    """From whole runs at several rates, and the user's `own`."""
+    best, own_lr = rung.trials[rung.best], search.facts.own_lr
+    power = math.log2(own_lr) if own_lr else -math.inf
+    gain = (own.score - best.score) / abs(own.score or 1) if own.scores else 1.0
+    is_alike = abs(power - rung.best) <= 1 and not search.adds_decay
+    is_clear = gain > _LEAST_GAIN and is_better(best, own)
+    is_near_ruin = power > rung.ruinous - _TOO_NEAR and not search.adds_decay
+    changes = is_near_ruin or (is_clear if is_alike else gain > 0)
+    power = rung.best if changes else power
+    decayed_lr = None
+    if predicted.decayed_lr and predicted.forecast:
+        decayed_lr = _rounded(math.log2(predicted.decayed_lr) + power - predicted.forecast.answer)
+    return Verdict(
+        lr=_rounded(power) if changes else own_lr,
+        action="change" if changes else "keep",
+        adds_decay=changes and search.adds_decay,
+        plain_lr=(predicted.plain_lr or own_lr) if changes and search.adds_decay else None,
+        lr_low=_rounded(min(rung.best - 1, power - 0.25)),
+        lr_high=_rounded(max(rung.best + 1, power + 0.25)),
+        diverged_at=_finite_rate(rung.ruinous),
+        trial_steps=rung.steps,
+        confidence="low" if rung.open_side else "high",
+        gain=gain if changes and own.scores and gain > 0 else None,
+        measured=(best.score, own.score),
+        decayed_lr=decayed_lr,
     )
 
 
 def decayed(model: RateModel, facts: RunFacts, reading: Reading) -> float:
-    """The answer for the same run under a cosine decay, whose mean rate is half its peak."""
+    """The answer for the same run under a cosine decay, from trials that had none."""
     moved = replace(reading, centre=reading.centre + model.decay.shift)
     return Forecast.of(model, model.search, with_decay(facts), moved).answer
-
-
-def with_decay(facts: RunFacts) -> RunFacts:
-    return replace(facts, mean_share=0.5, last_share=0.0)
-
-
-def _confidence(model: RateModel, chance_of_hit: float) -> Confidence:
-    if chance_of_hit >= model.calibration.high:
-        return "high"
-    return "medium" if chance_of_hit >= _MEDIUM_CONFIDENCE else "low"
 
 
 def _without_reading(search: Search) -> Verdict:
     """Where only the higher rates did harm, the model answers to the rate, and may only be slow."""
     own, last = search.facts.own_lr, search.rungs[-1] if search.rungs else None
     if last is None:
-        return Verdict(lr=own, is_kept=True, confidence="low") if own else Verdict(lr=None)
-    unsure = Verdict(lr=None, diverged_at=_finite_rate(last.ruinous), trial_steps=last.steps)
+        return Verdict(lr=own or None, action="unsure", confidence="low" if own else None)
+    unsure = Verdict(
+        lr=None, action="unsure", diverged_at=_finite_rate(last.ruinous), trial_steps=last.steps
+    )
     # Where even the lowest rate did harm, the rate may not be the cause.
     if not min(min(rung.trials) for rung in search.rungs) < last.ruinous < math.inf:
         return unsure
-    is_kept = 0 < own <= 2 ** (last.ruinous - MARGIN)
-    lr = own if is_kept else _rounded(last.ruinous - 2 * MARGIN)
-    if is_kept and _has_done_worse(last, math.log2(own)):
-        is_kept, lr = False, _rounded(last.best - 1)
-    return replace(unsure, lr=lr, is_kept=is_kept, confidence="low")
+    if not 0 < own <= 2 ** (last.ruinous - MARGIN):
+        power = last.ruinous - 2 * MARGIN
+    elif _has_done_worse(last, math.log2(own)):
+        power = last.best - 1
+    else:
+        return replace(unsure, lr=own, confidence="low")
+    return replace(unsure, lr=_rounded(power), action="change", confidence="low")
 
 
 def _has_done_worse(rung: Rung, power: float) -> bool:

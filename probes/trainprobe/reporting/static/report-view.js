@@ -105,15 +105,17 @@ function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }
       {},
       h("code", {}, name),
       h("strong", {}, value == null ? "none" : formatValue(value)),
-      h("span", { class: `confidence ${confidence}` }, `${confidence} confidence`),
+      confidence
+        ? h("span", { class: `confidence ${confidence}` }, `${confidence} confidence`)
+        : h("span", { class: "confidence" }, "unchanged"),
       h("span", { class: "muted" }, withCode(reason)),
     );
   const answer = command ?? (edits.length === 0 && code);
   const edit = (text) => h("li", {}, withCode(text));
   return [
+    answer && h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, answer), copyButton(answer)),
     h("ul", { class: "recipe" }, settings.map(row)),
     needs && h("p", { class: "muted" }, `The real run should take about ${needs}.`),
-    answer && h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, answer), copyButton(answer)),
     edits.length > 0 && [
       h("p", {}, `These need an edit${command ? ", and the command is right without them" : ""}:`),
       h("ul", {}, edits.map(edit)),

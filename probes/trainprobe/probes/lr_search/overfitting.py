@@ -1,0 +1,81 @@
+"""One long trial that shows whether the run would overfit, and is then the run to advise."""
+
+import math
+import statistics
+from dataclasses import replace
+
+from trainprobe.probes.lr_model.facts import RunFacts
+from trainprobe.probes.lr_model.forecast import Forecast
+from trainprobe.probes.lr_model.model import RateModel
+from trainprobe.probes.lr_search.search import DECAY, Search
+from trainprobe.probes.lr_search.verdict import Verdict, decayed
+from trainprobe.trials.comparison import is_better
+from trainprobe.trials.trial import TrialResult
+from trainprobe.words import counted, number
+
+_SHORTER = 8
+#: What the trial costs with its scoring, in real runs.
+COST = 7 / 6 / _SHORTER
+# The fitted chance of overfitting from which the trial is worth that.
+_SUSPECT = 0.2
+# The training loss must have fallen this many times as far as the held-out loss. A gap between
+# the two is not enough, since `val` may simply be harder.
+_OUTPACED = 1.5
+
+
+def is_suspect(model: RateModel, facts: RunFacts) -> bool:
+    return model.overfitting.chance(facts) >= _SUSPECT
+
+
+def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
+    """The verdict, or a run of an eighth of the length if that is the better one."""
+    steps = round(search.facts.steps / _SHORTER)
+    earlier = [rung for rung in search.rungs if rung.has_learned and 3 * rung.steps <= steps]
+    reading = search.reading()
+    if not (
+        verdict.lr and earlier and reading and search.runner.budget.affords(search.cost(steps))
+    ):
+        return verdict
+    rung = earlier[-1]
+    reading = replace(reading, steps=rung.steps, centre=rung.centre(), progress=rung.progress)
+    facts = replace(search.facts, steps=steps, passes=search.facts.passes / _SHORTER)
+    if facts.decays:
+        power = round(Forecast.of(model, model.search, facts, reading).answer)
+    else:
+        power = round(decayed(model, facts, reading))
+    # Beside whole runs, it is scored on the same batches as they were.
+    scored = search.spec(search.facts.steps if verdict.measured else steps).score_examples
+    changes = {"schedule": DECAY, "score_examples": scored}
+    spec = search.spec(steps, power).model_copy(update=changes)
+    trial = search.runner.run(spec, f"{number(2.0**power)}, {counted(steps, 'step')}")
+    if not (trial.scores and search.spec(rung.steps).score_examples):
+        return verdict
+
+    measured = None
+    if verdict.measured and (whole := search.deciding):
+        measured = trial.score, verdict.measured[1]
+        is_best = is_better(trial, whole.trials[whole.best]) and trial.score < measured[1]
+    else:
+        # At a far lower rate, the whole run would get no further than this trial did.
+        goes_further = verdict.lr * _SHORTER > 2.0**power
+        is_best = goes_further and _overfits(rung.trials[rung.best], trial)
+    if not is_best:
+        return verdict
+    return Verdict(
+        lr=float(f"{2.0**power:.3g}"),
+        adds_decay=True,
+        steps=steps,
+        plain_lr=verdict.plain_lr or verdict.lr,
+        diverged_at=verdict.diverged_at,
+        trial_steps=steps,
+        confidence="medium" if measured else "low",
+        gain=1 - measured[0] / measured[1] if measured and 0 < measured[1] < math.inf else None,
+        measured=measured,
+    )
+
+
+def _overfits(short: TrialResult, long: TrialResult) -> bool:
+    """Whether the held-out loss lies further above the training loss than the length gained it."""
+    gained = short.score - statistics.fmean(long.scores[: len(short.scores)])
+    before, after = (statistics.fmean(t.losses[len(t.losses) * 3 // 4 :]) for t in (short, long))
+    return long.score - after > max(gained, 0) and before - after > _OUTPACED * gained
