@@ -89,3 +89,12 @@ def test_a_weight_with_a_stride_of_zero_and_a_module_in_a_closure_come_back():
     workload["loss"] = lambda out, y: nn.functional.cross_entropy(critic(out) * scale, y)
     tp.run(workload, tp.LrRange())
     assert scale.tolist() == [[1, 1, 1]] and critic.num_batches_tracked == 0
+
+
+def test_a_dict_that_refuses_update_comes_back():
+    class Config(dict):
+        update = None
+
+    with Snapshot([config := Config(width=8)]):
+        config["saved_by"] = "a pipeline"
+    assert config == {"width": 8}

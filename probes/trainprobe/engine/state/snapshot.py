@@ -187,7 +187,10 @@ def _refill(container: Any, contents: Any) -> None:
     ):
         return
     container.clear()
-    if isinstance(container, dict | set):
+    if isinstance(container, dict):  # Diffusers' configs and Transformers' outputs refuse `update`
+        for key, value in contents.items():
+            container[key] = value
+    elif isinstance(container, set):
         container.update(contents)
     else:
         container.extend(contents)
