@@ -79,9 +79,18 @@ def test_it_holds_no_slot_and_fills_those_that_others_leave(api):
 def test_a_wrong_metric_stops_it_with_the_right_name_and_one_alert(api, webhook):
     api.http.post("/destinations", json={"url": webhook.url, "label": "chat"})
     study = begin(api, name="sweep")
-    assert len(work(api, study, lambda x: points([x], "val/loss"))) == 4
-    assert "did not log `loss`. Did you mean `val/loss`?" in api.client.get(study).failure.cause
+    assert len(work(api, study, lambda x: points([x], "val/loss"))) == 1
+    assert api.client.get(study).failure.cause == (
+        "The command did not log `loss`. Did you mean `val/loss`? It logged `val/loss`."
+    )
     assert eventually(webhook.titles) == ["sweep has failed"]
+
+
+@sqlite_only
+def test_a_first_trial_that_quits_at_a_nan_before_its_metric_does_not_stop_it(api):
+    study, logs = begin(api), iter([points(["NaN"], "train/loss")])
+    work(api, study, lambda x: next(logs, points([x])))
+    assert api.client.get(study).state == "succeeded"
 
 
 @sqlite_only

@@ -81,7 +81,7 @@ class Study:
         failures = [each.failure for each in ended if each.failure]
         if not failures or len(failures) < len(ended):
             return None
-        if role == "start":
+        if role == "start" or all(each.lacks_metric for each in ended):
             return failures[0]
         # Errors come sooner than results, so it is the first that were asked for that count.
         first = [trial for trial in asked[:FIRST_FAILURES] if trial.outcome]

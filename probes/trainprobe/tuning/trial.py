@@ -100,6 +100,8 @@ class Outcome(BaseModel):
     recipe: events.Recipe | None = None
     #: From a command: whether it was too short to log the metric late in its training.
     is_too_short: bool = False
+    #: From a command: whether it ended well with no such metric, as the next would too.
+    lacks_metric: bool = False
     #: From a command: its best score so far, at some of its steps.
     curve: list[tuple[FiniteFloat, FiniteFloat]] = []
 

@@ -1,12 +1,12 @@
 """The runs that train a study's trials: making them, and reading how they went."""
 
 import shlex
+from difflib import get_close_matches
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from trainprobe.errors import suggest
 from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED
 from trainprobe.redaction import redact, redact_arguments, restore_arguments
@@ -26,6 +26,8 @@ from trainprobe_server.store.studies import configs
 from trainprobe_server.store.tracking import children
 
 _CURVE_POINTS = 50
+_NAMED = 20
+_OURS = ("system/", "watch/")
 _WATCHED = "watch/loss"
 _LOG_IT = "Log it to W&B, TensorBoard or MLflow, or with `trainprobe_client.track`."
 
@@ -99,8 +101,7 @@ def outcome_of(
         if run.command and outcome.start:
             outcome.start = with_goal(run, outcome.start)
         return outcome
-    blocks = Metric.run_id.in_([child.id, *children.of_job(session, child)])
-    logged = select(Metric).where(blocks, Metric.name == study.start.metric)
+    logged = select(Metric).where(_of_job(session, child), Metric.name == study.start.metric)
     metric = session.scalar(logged.order_by(Metric.logged_at.desc()).limit(1))
     if child.state in ENDED:
         cost = study.start.lengths[trial.halvings].cost
@@ -145,13 +146,29 @@ def _is_early(session: Session, child: Run, metric: Metric | None) -> bool:
 
 def _of_command(session: Session, child: Run, metric: Metric | None, start: Start) -> Outcome:
     if metric is None and child.state == "succeeded":
-        logged = session.scalars(select(Metric.name).filter_by(run_id=child.id).limit(20)).all()
-        hint = suggest(start.metric, logged) if logged else _LOG_IT
-        return _failed(f"The command did not log `{start.metric}`. {hint}")
+        return _without_metric(session, child, start.metric)
     if metric is None or metric.last is None or child.state == "cancelled":
         return Outcome(state="diverged", spent=1)
     curve = _curve(session, session.get_one(Run, metric.run_id), start)
     return Outcome(state="complete", scores=[start.sign * metric.last], spent=1, curve=curve)
+
+
+def _without_metric(session: Session, child: Run, name: str) -> Outcome:
+    logged = session.scalars(select(Metric).where(_of_job(session, child))).all()
+    names = sorted({each.name for each in logged if not each.name.startswith(_OURS)})
+    hint = _LOG_IT
+    if names:
+        nearest = "".join(f"Did you mean `{each}`? " for each in get_close_matches(name, names, 1))
+        more = f", and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        hint = f"{nearest}It logged {', '.join(f'`{each}`' for each in names[:_NAMED])}{more}."
+    outcome = _failed(f"The command did not log `{name}`. {hint}")
+    # A script may quit when it diverges, before it validates. Other settings would get further.
+    outcome.lacks_metric = not any(each.last is None or each.diverged_to for each in logged)
+    return outcome
+
+
+def _of_job(session: Session, child: Run) -> ColumnElement[bool]:
+    return Metric.run_id.in_([child.id, *children.of_job(session, child)])
 
 
 def _curve(session: Session, child: Run, start: Start) -> list[tuple[float, float]]:
