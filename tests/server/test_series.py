@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sqlalchemy import func, select
 
 from tests.support.api import rows, sqlite_only
+from tests.support.studies import points
 from trainprobe import Report
 from trainprobe_server.store.models import Chunk
 from trainprobe_server.store.series import blocks, smoothing
@@ -30,6 +31,17 @@ def test_the_stream_and_the_report_agree_across_chunks(api):
     table = Report.model_validate_json(text).series["range"]
     assert table["x"] == list(range(3500)) and table["y"][1000] == -math.inf
     assert table["note"][1000:1002] == ["", "NaN␀\u2028"]
+
+
+@sqlite_only
+def test_a_chart_that_comes_with_a_metrics_first_points_is_kept(api):
+    run_id, attempt = api.launch(), api.claim()
+    traces = [{"series": name, "x": "step", "y": "value"} for name in ("loss", "guard")]
+    chart = {"title": "loss", "x": {"title": "step"}, "y": {"title": ""}, "traces": traces}
+    attempt.write(points([1]), {"type": "chart", "name": "loss", "chart": chart}, points([1], "lr"))
+    attempt.end()
+    charts = api.client.report(run_id).charts
+    assert {name: len(each.traces) for name, each in charts.items()} == {"loss": 2, "lr": 1}
 
 
 def test_rows_that_arrive_one_by_one_share_a_chunk(api):

@@ -50,7 +50,7 @@ def append(
 ) -> Appended:
     added, cursor = Appended(), run.cursor
     counts = run.carries_on or attempt == run.attempt
-    binned = []
+    binned, drawn = [], set()
     for event in batch:
         if isinstance(event, events.Rows | Metrics):
             cursor = added.points.add(event, cursor)
@@ -68,15 +68,18 @@ def append(
             added.others.append((cursor, event.type, _as_json(event)))
             if counts:
                 _summarise(run, event)
-            if isinstance(event, events.Finding) and event.code == ALERT:
+            if isinstance(event, events.Drawing):
+                drawn.add(event.qualify(event.name))
+            elif isinstance(event, events.Finding) and event.code == ALERT:
                 alerts.announce(session, run, "custom", "says", event.message)
             elif isinstance(event, events.Finding) and event.code.startswith("guard_"):
                 alerts.announce(session, run, "diverged", "needed its guard", event.message)
     added.points.store(session, run, attempt)
     histograms.add(session, run, attempt, binned)
     for chart in added.points.charts:
-        cursor += 1
-        added.others.append((cursor, chart.type, _as_json(chart)))
+        if chart.qualify(chart.name) not in drawn:  # a default must not replace the run's own
+            cursor += 1
+            added.others.append((cursor, chart.type, _as_json(chart)))
     if added.others:
         place = {"run_id": run.id, "attempt": attempt}
         records = [place | {"cursor": c, "type": t, "payload": p} for c, t, p in added.others]
