@@ -12,8 +12,8 @@ from trainprobe_client import Audio, Histogram, Image, Table, Text, track
 MARKUP = "<img src=x onerror=alert(1)><a href='/'>a</a>"
 
 
-def tracked(api, name):
-    return track(name, url=api.url, token=TOKEN, exit_seconds=60, console=False)
+def tracked(api, name, **more):
+    return track(name, url=api.url, token=TOKEN, exit_seconds=60, console=False, **more)
 
 
 def card(page, key):
@@ -24,12 +24,13 @@ def card(page, key):
 
 def test_each_kind_has_a_slider_and_text_stays_text(page, api):
     rows = [[MARKUP, 10.5], ["cat", 9], ["dog", -1]]
-    with tracked(api, "one") as run:
+    with tracked(api, "one", config={"applied": {"lr": 0.01, "guard": True}}) as run:
         for step in (10, 20):
             logged = {
                 "sample": Image(np.zeros((4, step)), MARKUP),
                 "weights": Histogram([0, 0, step], bins=2),
                 "errors": Table(rows[: step // 5], ["word", "loss"]),
+                "uneven": Histogram(counts=[599, 1, 600], edges=[-1, -1e-9, 0, 1]),
                 "note": Text(f"{MARKUP} {step}"),
                 "sound": Audio(np.zeros(800 * step), 8000),
                 "figure": go.Figure(go.Bar(y=[step]), {"title": MARKUP}),
@@ -37,6 +38,7 @@ def test_each_kind_has_a_slider_and_text_stays_text(page, api):
             run.log(logged, step)
     sign_in(page, api.url, f"/runs/{run.id}")
 
+    expect(page.get_by_text("applied lr=0.01 guard=")).to_be_visible()
     expect(card(page, "sample").locator("img")).to_have_js_property("naturalWidth", 20)
     card(page, "sample").get_by_role("slider").fill("0")
     expect(card(page, "sample").locator("img")).to_have_js_property("naturalWidth", 10)
@@ -46,6 +48,8 @@ def test_each_kind_has_a_slider_and_text_stays_text(page, api):
     expect(card(page, "figure").locator(".gtitle")).to_have_text(MARKUP)
     plot = card(page, "weights").locator(".js-plotly-plot")
     assert plot.evaluate("({data}) => [data[0].x, data[1].customdata]") == [[10, 20], [2, 1]]
+    bars = card(page, "uneven").locator(".js-plotly-plot").evaluate("({data}) => data[1].x")
+    assert max(bars) < 1.1 * min(bars)
 
     words = card(page, "errors").locator("td:first-child")
     button(page, "loss").click()

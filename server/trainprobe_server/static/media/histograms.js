@@ -22,7 +22,7 @@ export function drawHistograms(element, chosen, histograms) {
     shapes: [{ type: "line", x0: chosen.step, x1: chosen.step, yref: "paper", y0: 0, y1: 1, line }],
   };
   element.classList.add("plot");
-  const data = [heatmap(histograms, style), bars(chosen, style)];
+  const data = [heatmap(histograms, style), bars(evened(chosen), style)];
   Plotly.react(element, { data, layout, config: { ...PLOT_CONFIG, responsive: true } });
 }
 
@@ -68,6 +68,17 @@ function rebinned({ counts, edges }, low, height) {
   return rows;
 }
 
+/** TensorBoard's bins shrink towards zero, where one value would outgrow all the other bars. */
+function evened({ counts, edges }) {
+  const height = (edges.at(-1) - edges[0]) / ROWS;
+  const usual = (edges.at(-1) - edges[0]) / counts.length;
+  if (counts.every((_, bin) => edges[bin + 1] - edges[bin] >= usual / 10)) return { counts, edges };
+  return {
+    counts: rebinned({ counts, edges }, edges[0], height),
+    edges: Array.from({ length: ROWS + 1 }, (_, row) => edges[0] + row * height),
+  };
+}
+
 /** Bins may be unequal, so a bar's area is its count. */
 function bars({ counts, edges }, style) {
   const width = counts.map((_, bin) => edges[bin + 1] - edges[bin]);
@@ -81,6 +92,6 @@ function bars({ counts, edges }, style) {
     width,
     customdata: counts,
     marker: { color: style.accent, line: { width: 0 } },
-    hovertemplate: "%{customdata:,} near %{y:.3~g}<extra></extra>",
+    hovertemplate: "%{customdata:,.0f} near %{y:.3~g}<extra></extra>",
   };
 }
