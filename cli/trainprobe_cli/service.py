@@ -43,9 +43,7 @@ def up(
 
     def ready(link: str) -> None:
         print(f"trainprobe is up, with its data in {settings.home}. Ctrl-C stops it.\n")
-        print(
-            f"  Dashboard  {link}\n  Next       trainprobe submit lr-range train.py\n", flush=True
-        )
+        print(f"  Dashboard  {link}\n  Next       trainprobe submit train.py\n", flush=True)
         if browser:
             open_browser(link)
 

@@ -29,7 +29,7 @@ def print_runs(page: RunPage, *, is_filtered: bool = False) -> None:
     if not page.runs and is_filtered:
         return output.say("No runs match.")
     if not page.runs:
-        return output.say("No runs. Try: trainprobe submit lr-range fashion")
+        return output.say("No runs. Try: trainprobe submit fashion")
     columns = list(dict.fromkeys(column for run in page.runs for column in run.cells))
     rows = (_row(run, columns) for run in page.runs)
     print_table(["id", "state", "probe", "name", *columns, "result"], rows)
