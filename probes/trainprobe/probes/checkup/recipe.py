@@ -123,7 +123,7 @@ def _rate(plan: Plan, context: ProbeContext) -> Setting:
     if verdict.diverged_at and plan.batch.speedup == 1:
         reason += f" A trial at {number(verdict.diverged_at)} blew up."
     if plan.adds_decay:
-        reason += f" If you keep your schedule and length, use {number(plan.plain_lr)}."
+        reason += f" With your own schedule and length, a guess is {number(plan.plain_lr)}."
     return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
 
 
