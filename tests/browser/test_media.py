@@ -30,6 +30,7 @@ def test_each_kind_has_a_slider_and_text_stays_text(page, api):
                 "sample": Image(np.zeros((4, step)), MARKUP),
                 "weights": Histogram([0, 0, step], bins=2),
                 "errors": Table(rows[: step // 5], ["word", "loss"]),
+                "lr": 0.25,
                 "uneven": Histogram(counts=[599, 1, 600], edges=[-1, -1e-9, 0, 1]),
                 "note": Text(f"{MARKUP} {step}"),
                 "sound": Audio(np.zeros(800 * step), 8000),
@@ -38,7 +39,9 @@ def test_each_kind_has_a_slider_and_text_stays_text(page, api):
             run.log(logged, step)
     sign_in(page, api.url, f"/runs/{run.id}")
 
-    expect(page.get_by_text("applied lr=0.01 guard=")).to_be_visible()
+    expect(page.get_by_text("flags lr=0.01 guard=true")).to_be_visible()
+    constant = page.locator("[data-chart='lr'].js-plotly-plot")
+    assert constant.evaluate("({layout}) => layout.yaxis.range") == [0.125, 0.375]
     expect(card(page, "sample").locator("img")).to_have_js_property("naturalWidth", 20)
     card(page, "sample").get_by_role("slider").fill("0")
     expect(card(page, "sample").locator("img")).to_have_js_property("naturalWidth", 10)

@@ -89,7 +89,13 @@ export function buildFigure(
     };
     layout.yaxis2 = { ...axisOf(chart.second_y, style), ...second };
   }
-  if (chart.y.clip_divergence && !chart.y.log) {
+  const [low, high] = extentOf(main, false);
+  const isPlain = !chart.y.log && !chart.y.span && !chart.y.categories;
+  if (isPlain && low && low === high && !chart.traces.some((trace) => trace.band || trace.z)) {
+    // Plotly would show 1 on either side, where a constant learning rate reads as zero.
+    const range = [low - Math.abs(low) / 2, low + Math.abs(low) / 2];
+    Object.assign(layout.yaxis, { range, autorange: false });
+  } else if (chart.y.clip_divergence && !chart.y.log) {
     const isScatter = chart.traces.some((trace) => trace.style === "dots");
     const range = (isScatter ? rangeBelowOutliers : rangeBelowDivergence)(main);
     if (range) Object.assign(layout.yaxis, { range, autorange: false });

@@ -99,11 +99,11 @@ function byline(run) {
   const { cost } = live.report;
   const took = cost ? formatDuration(cost.seconds) : secondsBetween(run.started_at, run.ended_at);
   const recipe = run.recipe && h("a", { href: `/runs/${run.recipe}` }, "its recipe");
-  const applied = run.params.applied?.constructor === Object && settingsText(run.params.applied);
+  const flags = run.params.applied?.constructor === Object && settingsText(run.params.applied);
   const parts = [
     run.probe.kind,
     run.project,
-    isTraining(run) ? applied && `applied ${applied}` : settingsText(run.params),
+    isTraining(run) ? flags && `flags ${flags}` : settingsText(run.params),
     run.owner,
     age(run.created_at),
     took && `took ${took}`,
