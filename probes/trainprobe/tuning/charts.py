@@ -11,7 +11,7 @@ from trainprobe.tuning.trial import Start, Trial, length_in_words
 
 def draw(out: Reporter, start: Start) -> None:
     score = Axis(title=start.metric, clip_divergence=start.sign > 0)
-    lengths = " A shorter trial ends higher, so each length has its own colour."
+    lengths = " A shorter trial scores worse, so each length has its own colour."
     lengths *= len(start.lengths) > 1
     progress = Chart(
         title="The best so far, against cost",
@@ -34,7 +34,8 @@ def draw(out: Reporter, start: Start) -> None:
         else:
             axes, (x, y) = (Axis(title=start.metric), Axis(title=name)), ("score", column)
         trace = Trace(series="candidates", x=x, y=y, split="kind", style="dots")
-        title, caption = f"The score against {name}", "The other settings vary too."
+        title = f"The score against {name}"
+        caption = "The other settings vary too." if len(start.space) > 1 else ""
         out.chart(column, Chart(title=title, caption=caption, x=axes[0], y=axes[1], traces=[trace]))
 
 

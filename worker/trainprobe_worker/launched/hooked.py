@@ -20,8 +20,9 @@ from trainprobe_common.schemas import RELATIVE_STEP, Config, JobEvent
 log = logging.getLogger(__name__)
 _EVENT: TypeAdapter[JobEvent] = TypeAdapter(JobEvent)
 _NO_STEP = (
-    "The flags were not applied: no step of a torch.optim.Optimizer was seen. The command must "
-    "train in a Python that reads PYTHONPATH, so not under -I or -E, or in another container."
+    "The flags were not applied: no step of a torch.optim.Optimizer was seen. Either the command "
+    "took none, as when its checkpoint is already at the end, or it trains in a Python that does "
+    "not read PYTHONPATH: under -I or -E, or in another container."
 )
 
 
