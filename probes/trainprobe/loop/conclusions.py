@@ -66,6 +66,7 @@ def conclude(
     loop = plan.name if plan else "written by hand"
     return RealRun(
         steps=steps,
+        has_known_end=length != "assumed" and not dry.has_second_phase,
         rates=rates.sampled(steps),
         peaks=[p for o, p in zip(owners, rates.peaks, strict=False) if o in first.optimizers],
         first_rate=max(watcher.made_rate(optimizer) for optimizer in first.optimizers),

@@ -52,6 +52,7 @@ class Driver(StepHooks):
         self._turns = Turns(watcher, first, body, self._model)
         self._goal: Goal = "loss" if self._is_plain else "dry step"
         self._lag, self._next, self.is_paired = 0, -1, True
+        self.has_known_end = run.has_known_end
         samplers.hook(body.variables)
         # Where a snapshot of the optimizer finds them.
         vars(first.optimizers[0])["_beside"] = first.teachers + watcher.scalers * (

@@ -46,6 +46,8 @@ class Note(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class RealRun:
     steps: int
+    #: Not if `steps` is a mere guess, or that of a first phase.
+    has_known_end: bool
     #: The highest group's learning rate: at each step, or at even intervals of a long run.
     rates: list[float]
     #: Each group's, at the step at which the highest is at its peak.

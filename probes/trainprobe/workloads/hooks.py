@@ -11,6 +11,8 @@ class StepHooks:
     not_run: Sequence[str] = ()
     #: A script moves its batches itself, and its model may be wrapped for several ranks.
     is_script = False
+    #: Whether the run surely ends by its `steps`, so that its rate may decay to 0 there.
+    has_known_end = True
 
     def begin(self) -> None:
         """Training starts afresh, at some place in the data."""

@@ -458,6 +458,13 @@ def test_an_endless_source_with_no_validation_is_searched():
     assert report.values["lr"] > 0.02
 
 
+def test_a_loop_with_no_end_is_not_told_to_decay_to_zero(monkeypatch):
+    monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.05)
+    target = script("while True:\n    for batch in train:\n        learn(*batch)", args="--lr 1e-5")
+    command = tp.run(target, tp.Checkup(budget=0.08)).recipe.command
+    assert command.startswith("python train.py --lr ")
+
+
 def test_nothing_after_the_loop_runs():
     loop = textwrap.indent(EPOCHS, "    ")
     target = script(f"try:{loop}finally:\n    os.kill(os.getpid(), 9)")

@@ -125,7 +125,7 @@ def search_rate(
         short.short * context.run_examples,
         # A checkpoint has seen the training data, and the user's own score outranks any loss.
         always_held_out=options.checkpoint is not None or workload.score is not None,
-        adds_decay=is_checkup and wants_decay(model, facts),
+        adds_decay=is_checkup and workload.hooks.has_known_end and wants_decay(model, facts),
         on_trial=partial(charts.draw_trial, out, "attempts"),
     )
 
