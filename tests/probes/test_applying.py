@@ -103,6 +103,12 @@ def test_a_resumed_run_carries_on_at_its_place(tmp_path, stop):
     assert (first.findings, min(second.points("watch/lr"))) == (["decay_unfinished"], stop)
 
 
+def test_a_run_that_is_started_again_after_its_last_step_does_not_fail(tmp_path):
+    trained(slope(after=f"torch.save(optimizer.state_dict(), '{tmp_path}/o')"), **LINEAR)
+    load = f"first = 10; optimizer.load_state_dict(torch.load('{tmp_path}/o'))"
+    assert trained(slope(before=load), **LINEAR).result == []
+
+
 def test_a_checkpoint_from_before_the_flags_gives_adams_count_or_is_refused(tmp_path):
     save = f"torch.save(optimizer.state_dict(), '{tmp_path}/o')"
     load = f"first = 6; optimizer.load_state_dict(torch.load('{tmp_path}/o'))"

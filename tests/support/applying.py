@@ -3,12 +3,12 @@
 import atexit
 import contextlib
 import json
-import multiprocessing
 import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.warm_python import FORKS
 from trainprobe.hook import startup
 from trainprobe.redaction import Mask
 from trainprobe_common.protocol import Outcome
@@ -16,8 +16,6 @@ from trainprobe_common.schemas import Overrides
 from trainprobe_worker.launched.blocks import Blocks
 from trainprobe_worker.launched.inbox import Inbox
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["torch._dynamo", __name__])
 _RUN = "0123456789"
 
 
@@ -57,7 +55,7 @@ def trained(code, *, ranks=1, **flags):
         variables = job | overrides.variables({})
         with contextlib.closing(inbox):
             processes = [
-                _FORKS.Process(target=_train, args=(code, variables, folder, rank, ranks))
+                FORKS.Process(target=_train, args=(code, variables, folder, rank, ranks))
                 for rank in range(ranks)
             ]
             for process in processes:

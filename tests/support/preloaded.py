@@ -1,4 +1,4 @@
-"""What `warm_python` imports once."""
+"""What the tests' fork server imports once."""
 
 import gc
 import importlib
@@ -6,7 +6,7 @@ import importlib
 gc.disable()
 for name in (
     *("torch._dynamo", "torch.distributed.fsdp", "torch.distributed.optim", "lightning", "peft"),
-    *("transformers.trainer", "trainprobe.loop.inspection"),
+    *("transformers.trainer", "trainprobe.loop.inspection", "tests.support.applying"),
 ):
     importlib.import_module(name)
 gc.freeze()

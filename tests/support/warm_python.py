@@ -16,8 +16,8 @@ from trainprobe.hook import startup
 from trainprobe.hook.sandbox import kernel
 from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["tests.support.preloaded"])
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ class _Forked:
     """As much of a `Popen` as is used."""
 
     def __init__(self, words, variables, plan):
-        reader, writer = _CONTEXT.Pipe(duplex=False)
-        self._process = _CONTEXT.Process(target=_run, args=(words, variables, plan, writer))
+        reader, writer = FORKS.Pipe(duplex=False)
+        self._process = FORKS.Process(target=_run, args=(words, variables, plan, writer))
         self._process.start()
         writer.close()
         self.pid, self.stdout = self._process.pid, reader

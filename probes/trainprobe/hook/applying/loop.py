@@ -15,10 +15,12 @@ import torch
 from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
+from .. import channel
 from ..patching import wrap
 from ..tensors import local
 from ..wrappers import unwrapped
 from .flags import Flags
+from .schedule import STEP
 from .stepper import Stepper
 
 Call = Callable[..., Any]
@@ -44,6 +46,7 @@ class Loop:
         with_hooks = Optimizer.profile_hook_step
         Optimizer.profile_hook_step = staticmethod(lambda step: self._wrapped(with_hooks(step)))  # type: ignore[method-assign, assignment]
         wrap("torch.optim:Optimizer.add_param_group", self._add_group)
+        wrap("torch.optim:Optimizer.load_state_dict", self._load)
         wrap("torch.autograd:backward", self._backward)
         wrap("torch.amp:GradScaler.scale", self._scale)
         wrap("torch.amp:GradScaler.step", self._scaled_step)
@@ -54,6 +57,12 @@ class Loop:
         real(optimizer, *args, **kwargs)
         rate = optimizer.param_groups[-1].get("lr")
         self._made.setdefault(optimizer, []).append(float(rate or 0))
+
+    def _load(self, real: Call, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        """A job that is started again after its last step has had its flags applied."""
+        real(optimizer, *args, **kwargs)
+        if STEP in optimizer.param_groups[0]:
+            channel.stepped()
 
     def _scale(self, real: Call, scaler: Any, outputs: Any) -> Any:
         scaled, self._scaler = real(scaler, outputs), scaler
