@@ -100,9 +100,8 @@ def _print_recipe(recipe: events.Recipe, console: Console) -> None:
     if known := [need for need in needs if need]:
         console.print(f"The real run should take about {' and '.join(known)}.", highlight=False)
     if recipe.edits:
-        also = ", and the command is right without them" if recipe.command else ""
-        lines = [f"These need an edit{also}:", *recipe.edits]
-        console.print(plain("\n  ".join(lines)), soft_wrap=True)
+        lines = recipe.edits if recipe.command else ["These need an edit:", *recipe.edits]
+        console.print(plain("\n".join(lines)), soft_wrap=True)
     elif table.row_count and not recipe.command:
         console.print("", plain(recipe.code, "cyan"), sep="\n", soft_wrap=True)
     console.print()

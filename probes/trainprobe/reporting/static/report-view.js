@@ -117,7 +117,7 @@ function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }
     h("ul", { class: "recipe" }, settings.map(row)),
     needs && h("p", { class: "muted" }, `The real run should take about ${needs}.`),
     edits.length > 0 && [
-      h("p", {}, `These need an edit${command ? ", and the command is right without them" : ""}:`),
+      !command && h("p", {}, "These need an edit:"),
       h("ul", {}, edits.map(edit)),
     ],
   ];
