@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import trainprobe as tp
 from benchmarks.speed import Row
 
-STEPS, ROUNDS = 200, 5
+STEPS, ROUNDS = 200, 3
 #: For steps of about 10 ms, and for 100 MB of weights.
 WIDTH, WIDE = 256, 1792
 SET_UP = """

@@ -1,9 +1,12 @@
 """A script from the New run page to its command."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import sign_in
 from tests.support.scripts import EPOCHS, SET_UP
+
+pytestmark = pytest.mark.full
 
 
 def upload(page, url, name):

@@ -116,6 +116,7 @@ GATED = SET_UP.replace(
 )
 
 
+@pytest.mark.full
 def test_a_script_gets_its_own_command_back_with_any_flag(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     space = {"inputs": "on,off", "lr": "0.3,0.5", "weight_decay": "0.001,0.002"}
@@ -126,6 +127,7 @@ def test_a_script_gets_its_own_command_back_with_any_flag(tmp_path, monkeypatch)
     assert report.recipe.settings[0].reason == "Yours is off."
 
 
+@pytest.mark.full
 def test_a_scripts_switch_is_given_or_taken_away(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blind = replace(script(GATED, EPOCHS), args=["--blind", "--inputs", "on", "--lr", "0.5"])
@@ -133,6 +135,7 @@ def test_a_scripts_switch_is_given_or_taken_away(tmp_path, monkeypatch):
     assert report.recipe.command == "python train.py --inputs on --lr 0.5"
 
 
+@pytest.mark.full
 def test_what_no_flag_carries_is_an_edit_and_leaves_no_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     report = tp.run(script(EPOCHS), tp.Tune(space="beta1=0.8,0.9", budget=2))
@@ -148,6 +151,7 @@ def test_what_no_flag_carries_is_an_edit_and_leaves_no_command(tmp_path, monkeyp
         ("blind=0..1", "`blind` is a switch"),
     ],
 )
+@pytest.mark.full
 def test_a_flag_that_the_script_lacks_is_refused(space, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(tp.OptionError, match=words):

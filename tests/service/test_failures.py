@@ -11,7 +11,7 @@ def test_a_file_that_does_not_load(laptop):
     run = laptop.client.wait(laptop.submit_source("import nonesuch\n"))
     remedy = f"Install it for the interpreter that ran this, {sys.executable}"
     assert (run.state, run.attempt) == ("failed", 1)
-    assert f"`nonesuch` (workload.py, line 1). {remedy}" in run.failure.cause
+    assert f"'nonesuch' (workload.py, line 1). {remedy}" in run.failure.cause
 
 
 @pytest.mark.parametrize(

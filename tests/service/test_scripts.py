@@ -12,6 +12,7 @@ from tests.support.service import TOKEN, cli
 SHORT = tp.LrRange(steps=3)
 
 
+@pytest.mark.full
 def test_the_command_names_the_users_own_file(laptop, tmp_path, monkeypatch):
     write_tree(tmp_path, {"code/train.py": SET_UP + EPOCHS})
     monkeypatch.setenv("TRAINPROBE_URL", laptop.url)
@@ -33,6 +34,7 @@ def test_the_command_names_the_users_own_file(laptop, tmp_path, monkeypatch):
     assert float(command[5]) > 0.01
 
 
+@pytest.mark.full
 def test_a_module_is_uploaded_with_its_siblings_and_can_be_run_again(laptop, tmp_path, monkeypatch):
     source = "import sizes" + SET_UP + "args.epochs = sizes.EPOCHS" + EPOCHS
     monkeypatch.chdir(write_tree(tmp_path, {"package/train.py": source, "sizes.py": "EPOCHS = 2"}))

@@ -84,7 +84,8 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
             )
     except BaseException as error:
         failure = explain(error)
-        if any(isinstance(each, FileNotFoundError) for each in (error, error.__cause__)):
+        is_missing = any(isinstance(each, FileNotFoundError) for each in (error, error.__cause__))
+        if is_missing or "FileNotFoundError" in failure.cause:  # a command's is only text
             failure.cause += spec.missing_file_hint
         return failure
     return None

@@ -103,7 +103,10 @@ class _Command:
         else:
             failure = explain_exit(status, output)
         message = f"{name} failed. {failure.cause}"
-        if not self._ranks.steps:
+        if "ModuleNotFoundError" in failure.cause and self._script.words[0] == "python":
+            python = self._script.resolved()[0]
+            message = f"{message}. Install it for the interpreter that ran this, {python}."
+        elif not self._ranks.steps:
             message = (
                 f"{name} took no training step. {failure.cause.rstrip('.')}. See that "
                 f"`{self._script.command}` works from this folder."

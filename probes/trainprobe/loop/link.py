@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import time
+import traceback
 from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Client, Connection
@@ -116,7 +117,10 @@ def portable(error: BaseException) -> BaseException:
     """The probe's environment may lack the exception's class, and cannot see its traceback."""
     if type(error).__module__.startswith("trainprobe."):
         return error
-    return ScriptError(*describe(error), f"{type(error).__name__}: {error}")
+    cause, shown = describe(error)
+    if not shown.startswith("Traceback"):  # no frame was the script's, so the fault may be ours
+        shown = "".join(traceback.format_exception(error))
+    return ScriptError(cause, shown, f"{type(error).__name__}: {error}")
 
 
 @cache

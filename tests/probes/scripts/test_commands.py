@@ -14,6 +14,8 @@ from tests.support import write_tree
 from tests.support.scripts import DATA, EPOCHS, SET_UP, advise, codes, script
 from trainprobe_cli.main import app
 
+pytestmark = pytest.mark.full
+
 LOOP = """
 def fit(lr, floor=0.0):
     optimizer = torch.optim.SGD(model.parameters(), lr)

@@ -392,6 +392,7 @@ def test_trials_of_a_loop_that_draws_its_own_batches_are_paired(loop):
     ],
     ids=lambda probe: probe.kind,
 )
+@pytest.mark.full
 def test_a_plain_loop_gives_each_probe_what_it_needs(probe):
     report = tp.run(script(EPOCHS, args="--lr 0.1"), probe)
     assert any(value is not None for value in report.values.values())
@@ -458,6 +459,7 @@ def test_an_endless_source_with_no_validation_is_searched():
     assert report.values["lr"] > 0.02
 
 
+@pytest.mark.full
 def test_a_loop_with_no_end_is_not_told_to_decay_to_zero(monkeypatch):
     monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.05)
     target = script("while True:\n    for batch in train:\n        learn(*batch)", args="--lr 1e-5")
@@ -523,6 +525,7 @@ train = DataLoader(Rows(), 16)
     ],
     ids=["by-epochs", "by-steps", "by-hand"],
 )
+@pytest.mark.full
 def test_an_epoch_that_outlasts_the_dry_run(scheduler, each_step, each_epoch, shares, monkeypatch):
     monkeypatch.setattr(process, "DRY_RUN_SECONDS", 1.0)
     loop = f"""
@@ -616,6 +619,7 @@ def test_a_plateau_and_an_annealed_loss_are_named():
     assert codes(run) == ["script_schedule_assumed", "script_loss_changes"]
 
 
+@pytest.mark.full
 def test_a_run_too_long_to_run_dry_is_worked_out(monkeypatch):
     monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.05)
     run = real_run(script(FETCHING_AHEAD, args="--epochs 10000"))
@@ -635,6 +639,7 @@ def test_a_checkup_starts_the_script_twice_and_its_command_does_all_that_it_says
         f"{values['warmup_steps']} -- python train.py --epochs 50 --lr {values['lr']:.3g}"
     )
     assert len(warm_python) == 2
+    assert "stage_failed" not in codes(report)
     reasons = {setting.name: setting.reason for setting in report.recipe.settings}
     assert "only if a flag sets it" in reasons["batch_size"]
 

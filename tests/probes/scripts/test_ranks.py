@@ -10,6 +10,8 @@ import trainprobe as tp
 from tests.support.scripts import DATA, FLAGS, SET_UP, advise, codes, script
 from trainprobe.commands.ranks import PATIENCE
 
+pytestmark = pytest.mark.full
+
 FORKED = """
 import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard

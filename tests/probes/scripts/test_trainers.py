@@ -10,6 +10,8 @@ import trainprobe as tp
 from tests.support.scripts import DATA, advise, codes, on, opened, real_run, script, weights_after
 from trainprobe.commands import process
 
+pytestmark = pytest.mark.full
+
 HUGGING_FACE = """
 import torch, transformers as hf
 from peft import LoraConfig, get_peft_model

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
+from trainprobe.engine.data.loaders import is_resizable
 from trainprobe.options.batch_fit import BatchFit
 from trainprobe.options.checkup import Checkup
 from trainprobe.options.diagnose import Diagnose
@@ -20,6 +21,7 @@ from trainprobe.probes.diagnose.rules import in_words
 from trainprobe.probes.lr_search import wording
 from trainprobe.probes.lr_search.allowance import Allowance
 from trainprobe.probes.lr_search.probe import Result, allowance_for, meter_for, search_rate
+from trainprobe.remote import on_ranks
 from trainprobe.trials.budget import Budget
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, duration
@@ -85,7 +87,9 @@ def _fit_options(options: Checkup, context: ProbeContext, steps: float) -> Batch
     """Three steps at each doubling cost six times the largest size."""
     doublings = int(math.log2(min(32, max(2, _FIT_SHARE * steps / 6))))
     seconds = min(_FIT_SECONDS, (options.max_seconds or math.inf) / 8)
-    cap = context.step_examples * 2**doublings
+    cap, workload = context.step_examples * 2**doublings, context.trainer.workload
+    if workload.hooks.is_script and not on_ranks(is_resizable)(workload.train):
+        cap = context.batch_size
     return BatchFit(cap=cap, steps=2, max_seconds=seconds, scan_batches=20)
 
 
