@@ -238,6 +238,7 @@ class DryRun(Handler):
         """It never returns: `then` takes the probe's calls for good."""
         sys.settrace(None)
         self._stack.close()
+        self._gradients.clear()
         is_our_doing = self.has_skipped and isinstance(error, StopIteration | AssertionError)
         is_exit = isinstance(error, SystemExit) and not error.code
         self.error = None if is_our_doing or is_exit else error

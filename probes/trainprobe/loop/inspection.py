@@ -123,7 +123,6 @@ class Inspection:
             raise RaisedInLoop(self._dry.steps, portable(error))
         parts = self._watcher, self._first, self._dry, self._variables
         self.run = conclude(*parts, self.flags, self._plan, self._order.steps)
-        del self._dry, parts  # with its gradients
         self._serve()
 
     def _serve(self) -> NoReturn:

@@ -199,6 +199,7 @@ class Watcher:
         if type(optimizer) not in self._hooked:
             self._hooked.add(type(optimizer))
             self.hook(type(optimizer), "step", self._step)
+            vars(type(optimizer).step)["hooked"] = True  # or torch would call its hooks twice
 
     def _make_scaler(self, make: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
         """It is off for now, so that no step is skipped and no loss is scaled."""

@@ -467,6 +467,13 @@ def test_a_loop_with_no_end_is_not_told_to_decay_to_zero(monkeypatch):
     assert command.startswith("python train.py --lr ")
 
 
+def test_an_optimizers_own_hook_runs_once_in_a_step():
+    shrink = "optimizer.register_step_post_hook(lambda *_: model[0].bias.data.mul_(0.5))"
+    described = twin()
+    exec(shrink, dict(described))
+    assert curve(script(SET_UP, shrink, EPOCHS)) == pytest.approx(curve(described), rel=1e-5)
+
+
 def test_nothing_after_the_loop_runs():
     loop = textwrap.indent(EPOCHS, "    ")
     target = script(f"try:{loop}finally:\n    os.kill(os.getpid(), 9)")
