@@ -23,13 +23,16 @@ class Budget:
         self.total, self.seconds = examples, seconds
         #: Whether the clock has refused something that the examples would have paid for.
         self.was_short_of_time = False
+        #: Whether it also pays for trials that free slots trained ahead, and that were not needed.
+        self.is_strict = True
+        self._excused = 0.0
         self._usage, self._work_before, self._example_count = usage, usage.work, example_count
         self._deadline = monotonic() + seconds
         self._timed_examples, self._timed_seconds = 0.0, 0.0
 
     @property
     def spent(self) -> float:
-        return (self._usage.work - self._work_before) / self._example_count
+        return (self._usage.work - self._work_before) / self._example_count - self._excused
 
     @property
     def is_overdue(self) -> bool:
@@ -45,6 +48,10 @@ class Budget:
         in_time = examples <= self._examples_in_time()
         self.was_short_of_time |= not in_time
         return in_time
+
+    def excuse(self, examples: float) -> None:
+        """Leave this much work out of `spent`, unless the budget is strict."""
+        self._excused += 0 if self.is_strict else examples
 
     def record_pace(self, examples: int, seconds: float) -> None:
         self._timed_examples += examples

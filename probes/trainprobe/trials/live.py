@@ -98,6 +98,14 @@ class LiveRunner:
             self.budget.was_short_of_time = True
             return TrialResult(state="stopped", losses=stopped.args[0])
 
+    def run_beside(
+        self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
+    ) -> tuple[TrialResult, dict[str, TrialResult]]:
+        return self.run(spec, label), {}
+
+    def dismiss_helpers(self) -> None:
+        """No more trials will be offered."""
+
     def _rates(self, spec: TrialSpec) -> list[float]:
         context, shape = self._context, spec.schedule
         steps = max(1, round(spec.examples / math.prod(self._split(spec))))

@@ -12,6 +12,7 @@ class RecordedRunner:
     """Charges a budget of `examples` what each result of the `table` cost to train.
 
     Its trials were scored in whole batches of `score_batch` examples, at most `most_batches`.
+    It stands for so many `slots`.
     """
 
     def __init__(
@@ -20,9 +21,12 @@ class RecordedRunner:
         examples: float,
         score_batch: int = 1,
         most_batches: float = math.inf,
+        slots: int = 1,
     ) -> None:
         self._table, self._score_batch, self._usage = table, score_batch, Usage()
-        self._most_batches = most_batches
+        self._most_batches, self.slots = most_batches, slots
+        #: The time taken, in examples. Trials that run side by side count as the longest of them.
+        self.elapsed = 0.0
         self.budget = Budget(self._usage, examples)
 
     def cost(self, spec: TrialSpec) -> float:
@@ -30,6 +34,14 @@ class RecordedRunner:
         return spec.examples + min(batches, self._most_batches) * self._score_batch / 3
 
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
+        return self.run_beside(spec, label, {})[0]
+
+    def run_beside(
+        self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
+    ) -> tuple[TrialResult, dict[str, TrialResult]]:
         result = self._table(spec)
-        self._usage.trained_examples += round(result.cost)
-        return result
+        others = {name: self._table(offered[name]) for name in list(offered)[: self.slots - 1]}
+        costs = [round(each.cost) for each in (result, *others.values())]
+        self._usage.trained_examples += sum(costs)
+        self.elapsed += max(costs)
+        return result, others

@@ -71,6 +71,12 @@ class TrialRunner(Protocol):
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
         """`label` names it in charts and in the progress bar."""
 
+    def run_beside(
+        self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
+    ) -> tuple[TrialResult, dict[str, TrialResult]]:
+        """Run a trial, while each free slot trains one of those `offered`, from the first on.
+        Their results come by label. All that were begun are charged, even if they give none."""
+
 
 def second_half(losses: list[float]) -> list[float]:
     """The scores of a trial that has no held-out examples."""

@@ -93,6 +93,12 @@ def allowance_for(
     )
 
 
+def search_runner(context: ProbeContext, examples: float, seconds: float = math.inf) -> LiveRunner:
+    """The same for a search and for the free slots that help it."""
+    observer = partial(NormObserver, context.trainer)
+    return LiveRunner(context, examples, seconds, observer=observer, most_scored=MOST_SCORED)
+
+
 def search_rate(
     options: LrSearch | Checkup,
     context: ProbeContext,
@@ -106,13 +112,8 @@ def search_rate(
     context.note_assumed_length()
     charts.draw_live(out)
     facts = replace(facts_of(context), own_lr=own_lr or context.trainer.rates.own)
-    runner = LiveRunner(
-        context,
-        allowance.total * context.run_examples,
-        allowance.seconds,
-        observer=partial(NormObserver, context.trainer),
-        most_scored=MOST_SCORED,
-    )
+    runner = search_runner(context, allowance.total * context.run_examples, allowance.seconds)
+    runner.budget.is_strict = bool(options.budget or options.max_steps)
     has_held_out_loss = context.trainer.can.evaluation and not workload.score
     is_checkup, is_suspect = isinstance(options, Checkup), overfitting.is_suspect(model, facts)
     may_shorten = is_checkup and has_held_out_loss and context.is_length_known
@@ -139,6 +140,7 @@ def search_rate(
     verdict = find_rate(
         model, search, is_whole=is_whole, may_shorten=may_shorten, on_verdict=pass_on
     )
+    runner.dismiss_helpers()
     if not search.spent:  # no trial fitted, but a workload that cannot train should still say so
         runner.run(TrialSpec(examples=context.step_examples, lr=0.0), "one step")
 

@@ -28,6 +28,8 @@ _SETTLING_STEPS = 32
 _PLANNED_TRIALS = 7.5
 # The variance, in doublings squared, that spending the whole plan would have to take away.
 _PRICE = 0.15
+# Free slots train rates up to this many strides from the likely best.
+_REACH = 3
 
 
 class Search:
@@ -53,6 +55,9 @@ class Search:
         self.own_facts, self.facts = facts, with_decay(facts) if adds_decay else facts
         self._planned, self._most = planned, most
         self._always_held_out, self._on_trial = always_held_out, on_trial
+        #: What free slots trained, by steps and power. One counts only once the search asks for it,
+        #: so that the answer does not depend on how many slots there were.
+        self._ahead: dict[tuple[int, int], TrialResult] = {}
 
     @property
     def plan(self) -> list[int]:
@@ -83,11 +88,10 @@ class Search:
     def sweep(self, start: float) -> Rung | None:
         """Whole runs 2x apart, until the best has a worse one on each side. `None` unless three
         were trained, and one of them learned."""
-        steps, power = self.facts.steps, round(start)
-        untrained = self.runner.run(self._still(steps), "no training")
-        rung, cost = Rung(steps=steps, stride=1, untrained=untrained), self.cost(steps)
-        while len(rung.trials) < _MOST_WHOLE_RUNS and self.runner.budget.affords(cost):
-            if not self._try(rung, power) or (len(rung.trials) > 1 and not rung.open_side):
+        steps, power, most = self.facts.steps, round(start), self.runner.budget.total
+        rung, cost = self._begin(steps, 1, power, most), self.cost(steps)
+        while len(rung.trials) < _MOST_WHOLE_RUNS and self._try(rung, power, most):
+            if len(rung.trials) > 1 and not rung.open_side:
                 break
             power = rung.best + (rung.open_side or -1)
         if len(rung.trials) < 3 or not rung.has_learned:
@@ -162,23 +166,57 @@ class Search:
 
     def _explore(self, steps: int) -> None:
         """Add a rung of this length."""
-        known, untrained = self.reading(), self.runner.run(self._still(steps), "no training")
-        rung = Rung(steps=steps, stride=1 if known else 2, untrained=untrained)
-        power: int | None = round(known.centre if known else self.first_guess())
-        cost = self.cost(steps)
-        while power is not None and self._affords(cost) and self._try(rung, power):
+        known, most = self.reading(), min(self._most, self.runner.budget.total)
+        first, cost = round(known.centre if known else self.first_guess()), self.cost(steps)
+        rung = self._begin(steps, 1 if known else 2, first, most)
+        power: int | None = first
+        while power is not None and self._try(rung, power, most):
             power = self._next_power(rung, cost) if len(rung.trials) < _MOST_TRIALS else None
         if rung.trials:
             self.rungs.append(rung)
 
-    def _try(self, rung: Rung, power: int) -> bool:
-        """Whether the trial was not stopped by the clock."""
-        label = f"{number(2.0**power)}, {counted(rung.steps, 'step')}"
-        result = self.runner.run(self.spec(rung.steps, power), label)
+    def _begin(self, steps: int, stride: int, first: int, most: float) -> Rung:
+        """A rung with its baseline. If that is a whole trial, free slots start on the rates."""
+        still = self._still(steps)
+        likely = _around(first, stride) if still.examples == self.spec(steps).examples else []
+        untrained = self._run(still, "no training", steps, likely, most)
+        return Rung(steps=steps, stride=stride, untrained=untrained)
+
+    def _try(self, rung: Rung, power: int, most: float) -> bool:
+        """Whether the trial fitted into `most` and the budget, and was not stopped by the clock."""
+        steps, cost = rung.steps, self.cost(rung.steps)
+        budget, result = self.runner.budget, self._ahead.pop((steps, power), None)
+        is_paid = result is not None and budget.is_strict
+        if self.spent + cost > most and not is_paid:
+            return False
+        if result:
+            budget.excuse(-result.cost)
+        elif not budget.affords(cost):
+            return False
+        else:
+            is_bracketed = rung.trials and rung.has_learned and not rung.open_side
+            near = _around(rung.best if is_bracketed else power, rung.stride)
+            likely = [each for each in near if each != power and each not in rung.trials]
+            result = self._run(self.spec(steps, power), _label(steps, power), steps, likely, most)
         if result.state != "stopped":
             rung.trials[power] = result
-            self._on_trial(rung.steps, power, result)
+            self._on_trial(steps, power, result)
         return result.state != "stopped"
+
+    def _run(
+        self, spec: TrialSpec, label: str, steps: int, likely: list[int], most: float
+    ) -> TrialResult:
+        """Meanwhile free slots train the powers that are `likely` next, as far as `most` pays. A
+        strict budget keeps room for one more trial, in case none of theirs is the one needed."""
+        budget = self.runner.budget
+        room = (most - self.spent) / self.cost(steps) - 1 - budget.is_strict
+        new = (power for power in likely if (steps, power) not in self._ahead)
+        powers = {_label(steps, power): power for at, power in enumerate(new, 1) if at <= room}
+        offered = {name: self.spec(steps, power) for name, power in powers.items()}
+        result, others = self.runner.run_beside(spec, label, offered)
+        self._ahead |= {(steps, powers[name]): other for name, other in others.items()}
+        budget.excuse(sum(other.cost for other in others.values()))
+        return result
 
     def _try_again(self, rung: Rung, power: int) -> None:
         """Next to a ruinous rate, a run may have survived by luck. The worse of two counts."""
@@ -211,3 +249,16 @@ class Search:
         else:
             return None
         return power if _LOWEST_POWER <= power <= _HIGHEST_POWER else None
+
+
+def _label(steps: int, power: int) -> str:
+    return f"{number(2.0**power)}, {counted(steps, 'step')}"
+
+
+def _around(power: int, stride: int) -> list[int]:
+    """It and its neighbours, the nearest first.
+
+    >>> _around(-8, 1)
+    [-8, -9, -7, -10, -6, -11, -5]
+    """
+    return [power + stride * offset for offset in sorted(range(-_REACH, _REACH + 1), key=abs)]
