@@ -3,9 +3,9 @@ FROM python:3.11-slim-bookworm
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 WORKDIR /opt/trainprobe
 
-# torch.compile needs a compiler, and so does a package that is built from source.
+# torch.compile needs a compiler, and a requirement may be built from source or come from git.
 # hadolint ignore=DL3008
-RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ git \
     && rm -rf /var/lib/apt/lists/*
 
 # Torch is most of the image, so it gets a layer that a change of code leaves alone.
@@ -16,13 +16,24 @@ ARG TORCH_BUILD=
 RUN pip install --constraint constraints.txt torch \
     ${TORCH_BUILD:+"--extra-index-url=https://download.pytorch.org/whl/$TORCH_BUILD"}
 
+# trainprobe's dependencies, in the versions that it is tested with.
+COPY pyproject.toml ./
+RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+extras = project['optional-dependencies']; \
+print(*project['dependencies'], *extras['postgres'], *extras['s3'], sep='\n')" > dependencies.txt \
+    && pip install --constraint constraints.txt --requirement dependencies.txt
+
+# Jobs may ask for any versions that trainprobe can work with. Only torch stays as it is, and
+# packages such as torchvision come from the same build.
 COPY job-requirements.txt ./
-RUN pip install --constraint constraints.txt --requirement job-requirements.txt
+RUN grep '^torch==' constraints.txt > torch.txt \
+    && pip install --constraint torch.txt --requirement dependencies.txt --requirement job-requirements.txt \
+    ${TORCH_BUILD:+"--extra-index-url=https://download.pytorch.org/whl/$TORCH_BUILD"}
 
 COPY . .
 # The server runs as `trainprobe`. A worker's supervisor runs as root, to start jobs as `job`.
 # hadolint ignore=DL3013
-RUN pip install --constraint constraints.txt ".[postgres,s3]" \
+RUN pip install --no-deps . \
     && useradd --uid 10001 --user-group trainprobe \
     && useradd --uid 10002 --user-group job \
     && install -d -o trainprobe -g trainprobe /var/lib/trainprobe

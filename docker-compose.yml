@@ -1,4 +1,5 @@
 # `make .env` generates the secrets; then `docker compose up --detach`. See docs/team.md.
+# It needs Docker Compose 2.24 or later.
 name: trainprobe
 
 x-image: &image
@@ -80,7 +81,7 @@ services:
     restart: unless-stopped
     command: [trainprobe, worker]
     # What it takes to start jobs as another user, give them their folders, see which files they
-    # are still writing, end them, and tidy up.
+    # are still writing, find and end their stray processes, and tidy up.
     user: "0"
     cap_add: [SETUID, SETGID, CHOWN, SYS_PTRACE, KILL, DAC_OVERRIDE]
     stop_grace_period: 130s # a launched job saves, and that is stored
