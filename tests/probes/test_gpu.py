@@ -1,6 +1,7 @@
 """CUDA's rules, on a pretend device; and on a real one, where there is one."""
 
 import gc
+import math
 import weakref
 from unittest import mock
 
@@ -13,6 +14,7 @@ import trainprobe as tp
 from tests.gpu import checks
 from tests.support.pretend_cuda import pretend_cuda
 from tests.support.toys import SOURCE, batches, loader, mlp, toy
+from trainprobe.engine.divergence import avoiding_device_asserts
 
 
 @pytest.mark.parametrize("check", checks.PLACEMENT)
@@ -39,6 +41,13 @@ def test_the_kernel_of_binary_cross_entropy_never_sees_a_nan(monkeypatch):
         checks.binary_cross_entropy_of_a_nan_leaves_the_device_usable()
     assert set(seen) == {False}
     assert torch._C._nn.binary_cross_entropy is watched
+
+
+def test_the_guarded_binary_cross_entropy_compiles_as_one_graph():
+    loss = torch.compile(lambda p: nn.BCELoss()(p, torch.ones(2)), fullgraph=True, backend="eager")
+    with avoiding_device_asserts():
+        assert loss(torch.tensor([0.25, 1])) == pytest.approx(math.log(2))
+        assert loss(torch.tensor([0.25, math.nan])).isnan()
 
 
 def test_evaluation_leaves_the_buffers_on_the_device():

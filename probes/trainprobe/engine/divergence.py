@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from trainprobe.engine.gradients import total_norm
 
-_NOT_A_PROBABILITY = "all elements of input should be between 0 and 1"
 # How torch refuses a NaN, or a scale that has shrunk to 0: in binary cross-entropy, in
 # `torch.distributions`, in sampling and in factorising.
 _REFUSALS = (
-    _NOT_A_PROBABILITY,
+    "all elements of input should be between 0 and 1",
     "to satisfy the constraint",
     "probability tensor contains",
     "invalid multinomial distribution",
@@ -37,9 +36,9 @@ def holds_nan(weights: list[Tensor]) -> bool:
 
 
 @contextmanager
-def raising_before_asserts() -> Iterator[None]:
-    """Binary cross-entropy raises on NaN, as on a CPU. CUDA's own check is a device-side assert,
-    after which the process can never use the GPU again.
+def avoiding_device_asserts() -> Iterator[None]:
+    """Binary cross-entropy of a NaN gives NaN. CUDA's kernel would meet it with a device-side
+    assert, after which the process can never use the GPU again.
 
     Every spelling of that loss looks this function up when it is called. A `TorchFunctionMode`
     would slow all other operations, and make `torch.compile` compile again.
@@ -48,9 +47,10 @@ def raising_before_asserts() -> Iterator[None]:
     kernel = kernels.binary_cross_entropy
 
     def checked(probabilities: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if probabilities.isnan().any():
-            raise RuntimeError(_NOT_A_PROBABILITY)
-        return kernel(probabilities, *args, **kwargs)
+        # No branch on the data, which neither `torch.compile` nor a CUDA graph could capture.
+        is_nan = probabilities.isnan()
+        loss = kernel(probabilities.masked_fill(is_nan, 0.5), *args, **kwargs)
+        return loss.masked_fill(is_nan.any(), math.nan)
 
     kernels.binary_cross_entropy = checked
     try:

@@ -192,7 +192,7 @@ class Trainer:
     def nan_if_refused(self, forward: Callable[[], Any]) -> Any:
         """Some operations raise on the outputs of a model that has diverged."""
         try:
-            with divergence.raising_before_asserts() if self._guards_weights else nullcontext():
+            with divergence.avoiding_device_asserts() if self._guards_weights else nullcontext():
                 return forward()
         except Exception as error:
             # Before any training, such an error is the set-up's own.
