@@ -10,6 +10,7 @@ import sysconfig
 import pytest
 
 from tests.support import eventually
+from tests.support.api import sqlite_only
 from tests.support.service import COMMAND, cli, trainprobe
 from tests.support.tracking import series
 
@@ -34,10 +35,19 @@ for step in range(20):
 """
 
 
-def test_with_no_server_the_status_and_output_pass_through_and_the_run_waits(server, monkeypatch):
+@sqlite_only
+@pytest.mark.parametrize(
+    ("unset", "said"),
+    [("URL TOKEN", "With a server, `trainprobe sync`"), ("TOKEN", "Set TRAINPROBE_TOKEN. Then `")],
+)
+def test_with_no_server_the_status_and_output_pass_through_and_the_run_waits(
+    server, monkeypatch, unset, said
+):
     with monkeypatch.context() as alone:
-        alone.delenv("TRAINPROBE_URL"), alone.delenv("TRAINPROBE_TOKEN")
+        for name in unset.split():
+            alone.delenv(f"TRAINPROBE_{name}")
         done = trainprobe("exec", "--project", "p", "--", "sh", "-c", "echo a; echo b >&2; exit 3")
+    assert said in done.stderr
     assert (done.returncode, done.stdout, done.stderr.splitlines()[1:]) == (3, "a\n", ["b"])
     assert cli("sync").returncode == 0
     (run,) = server.client.list(project="p").runs

@@ -40,7 +40,7 @@ from trainprobe_client.sending.spool import Header
 from trainprobe_client.tracking import spool_folder
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import Credentials, find_credentials
-from trainprobe_common.errors import NoServer
+from trainprobe_common.errors import ClientError, NoServer
 from trainprobe_common.protocol import Outcome, SegmentStart
 from trainprobe_common.schemas import Overrides, as_name, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
@@ -65,10 +65,14 @@ def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> i
     if Job.present() or ranks.rank():  # a worker, or rank 0's own `exec`, records the run
         _become(words, variables, overrides)
     server: Credentials | None = None
-    with contextlib.suppress(NoServer):
+    remedy = "With a server,"
+    try:
         server = find_credentials()
+    except ClientError as error:  # the training matters more than its record
+        if not isinstance(error, NoServer):
+            remedy = f"{error} Then"
     run = _LocalRun(_start(typed, overrides, labels), server, words)
-    waits = f"run {run.job.run_id} waits on this disk. With a server, `trainprobe sync` sends it."
+    waits = f"run {run.job.run_id} waits on this disk. {remedy} `trainprobe sync` sends it."
     _say(run.job.link if server else waits)
     return run.execute(variables, needs_step=bool(overrides.changes))
 
