@@ -3,6 +3,7 @@
 import math
 import time
 
+from trainprobe.hook import cuda_graphs
 from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCapture
@@ -19,13 +20,17 @@ class Recorder:
         from trainprobe_client.gpus import read_gpus  # slow to import, and only rank 0 gets here
 
         self.media, self.metrics = media, MetricLog(is_resumed=is_resumed, media=media)
+        cuda_graphs.watch()
         self._read_gpus = read_gpus
         self._console = ConsoleCapture(mask) if console else None
         self._sampled_at = 0.0 if gpus else math.inf
 
     def collect(self, everything: bool) -> list[JobEvent]:
-        events: list[JobEvent] = [*self.metrics.take()]
-        events += map(Histogram.model_validate, self.media.write(everything))
+        events: list[JobEvent] = []
+        with cuda_graphs.between_captures() as may_read:
+            if may_read or everything:
+                events += self.metrics.take()
+                events += map(Histogram.model_validate, self.media.write(everything))
         if self._console:
             events += self._console.take(everything)
         if time.time() - self._sampled_at > _SAMPLE_SECONDS:

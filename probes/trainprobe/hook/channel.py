@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from . import cuda_graphs
 from .ranks import rank
 
 JOB_VARIABLE = "TRAINPROBE_JOB"
@@ -100,6 +101,7 @@ class _Connection:
         with suppress(OSError):  # the first write tells of it
             self._socket.connect(job["socket"])
         self.write()
+        cuda_graphs.watch()
         atexit.register(self._at_exit)
         if util := sys.modules.get("multiprocessing.util"):  # its forked child skips `atexit`
             util.Finalize(None, self._at_exit, exitpriority=0)
@@ -127,7 +129,9 @@ class _Connection:
     def _serve(self) -> None:
         while True:
             time.sleep(_FLUSH_SECONDS)
-            self.write()
+            with cuda_graphs.between_captures() as may_read:
+                if may_read:
+                    self.write()
 
     def _at_exit(self) -> None:
         if os.getpid() == self._pid:

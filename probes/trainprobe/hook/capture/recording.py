@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import channel
+from .. import channel, cuda_graphs
 from .media_log import MediaLog
 from .outbox import add_saved
 
@@ -150,6 +150,7 @@ _logs: dict[int, tuple[MediaLog, threading.Lock]] = {}
 def _media(pid: int) -> MediaLog:
     if pid not in _logs:
         _logs[pid] = MediaLog(_outbox()), threading.Lock()
+        cuda_graphs.watch()
         at_exit(lambda: None)
         if threading.main_thread().is_alive():
             threading.Thread(target=_keep_writing, name="trainprobe_media", daemon=True).start()
@@ -158,7 +159,9 @@ def _media(pid: int) -> MediaLog:
 
 def _keep_writing() -> None:
     while True:
-        if not _write_media(everything=False):
+        with cuda_graphs.between_captures() as may_read:
+            is_behind = may_read and _write_media(everything=False)
+        if not is_behind:
             time.sleep(_WRITING_SECONDS)
 
 

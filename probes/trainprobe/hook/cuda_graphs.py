@@ -1,0 +1,65 @@
+"""Keeps background threads off the GPU while the training thread captures a CUDA graph.
+
+In torch's default mode, a read of a tensor from any thread makes the capture fail.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+from .patching import wrap_attribute
+
+# A signal's handler may read in the middle of anything, so no reader waits for ever.
+_WAIT_SECONDS = 1
+_reading = threading.RLock()
+_capturing: WeakSet[Any] = WeakSet()
+_watched: set[type] = set()
+
+
+def watch() -> None:
+    """Notice captures from now on, if torch has been imported."""
+    graph = getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None)
+    if graph and graph not in _watched:
+        _watched.add(graph)
+        wrap_attribute(graph, "capture_begin", _begin)
+        wrap_attribute(graph, "capture_end", _end)
+
+
+@contextmanager
+def between_captures() -> Iterator[bool]:
+    """Gives whether tensors may be read now. If so, no capture begins until the block ends."""
+    watch()
+    lock = _reading
+    has_lock = lock.acquire(timeout=_WAIT_SECONDS)
+    try:
+        yield has_lock and not _capturing
+    finally:
+        if has_lock:
+            lock.release()
+
+
+def _begin(begin: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
+    with _reading:
+        begin(graph, *args, **kwargs)
+        _capturing.add(graph)
+
+
+def _end(end: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
+    try:
+        end(graph, *args, **kwargs)
+    finally:
+        _capturing.discard(graph)
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may have held it."""
+    global _reading
+    _reading = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
