@@ -12,6 +12,7 @@ from pathlib import Path
 
 from trainprobe import __version__
 from trainprobe.failure import Failure
+from trainprobe.hook import sharing
 from trainprobe.redaction import Mask
 from trainprobe.reporting.events import Progress
 from trainprobe.workspace.changes import remove
@@ -247,8 +248,10 @@ class Runner:
 
         environment = self._environment
         python = job_code.python_variables(workspace, assignment, bundle, environment, on_build)
+        gpus = ",".join(self._plan.gpus_with(assignment.other_slots))
         own = {
-            "CUDA_VISIBLE_DEVICES": ",".join(self._plan.gpus_with(assignment.other_slots)),
+            "CUDA_VISIBLE_DEVICES": gpus,
+            sharing.VARIABLE: gpus,
             "TMPDIR": str(self._spare.temporary_folder),
         }
         return environment.variables | python | own

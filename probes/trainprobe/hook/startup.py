@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from . import applying
+from . import applying, sharing
 from .patching import on_import
 from .sandbox.plan import Plan
 
@@ -16,6 +16,8 @@ PROBE = "TRAINPROBE_PROBE"
 
 
 def start() -> None:
+    if sharing.VARIABLE in os.environ:
+        sharing.install()
     plan = Plan.from_environment()
     if plan and plan.overlays:
         from .sandbox import renaming
