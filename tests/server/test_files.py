@@ -17,6 +17,7 @@ from trainprobe_client import ClientError, Refused, track
 from trainprobe_common import limits
 from trainprobe_common.limits import PIECE_BYTES
 from trainprobe_common.stored_files import check_name, join_pieces, split_pieces
+from trainprobe_server.errors import Unavailable
 from trainprobe_server.store import backup
 from trainprobe_server.store.db.database import Database
 from trainprobe_server.store.files.file_store import FileStore
@@ -68,6 +69,12 @@ def test_files_lie_in_s3(make_api, s3, monkeypatch):
     assert len(objects(api)) == 3
     api.client.delete(run_id)
     assert objects(api) == []
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "limited")
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    FileStore("s3://team/files").check()
+    with pytest.raises(Unavailable, match=r"could not write.*Access Denied"):
+        FileStore("s3://team/other").check()
 
 
 @sqlite_only

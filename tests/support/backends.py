@@ -1,5 +1,6 @@
 """Real PostgreSQL and Redis servers of the tests' own, on free ports."""
 
+import json
 import os
 import shutil
 import socket
@@ -78,7 +79,10 @@ class Redis:
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    """SeaweedFS's S3 server. Gives the variables that lead to it."""
+    """SeaweedFS's S3 server. Gives the variables that lead to it.
+
+    The key `limited`, whose secret is the same, reaches only the objects under `team/files/`.
+    """
     ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
     flags = [f"-{name}.port={port}" for name, port in ports.items()]
     flags += [f"-{name}.port.grpc={free_port()}" for name in ports]
@@ -95,10 +99,21 @@ def s3(tmp_path_factory):
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
+    rights = {
+        variables["AWS_ACCESS_KEY_ID"]: ["Admin", "Read", "Write", "List"],
+        "limited": ["Read:team/files/*", "Write:team/files/*"],
+    }
+    secret = variables["AWS_SECRET_ACCESS_KEY"]
+    identities = [
+        {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions}
+        for key, actions in rights.items()
+    ]
+    (folder / "keys.json").write_text(json.dumps({"identities": identities}))
     command = [
         need_program("weed"),
         "server",
         "-s3",
+        "-s3.config=keys.json",
         "-dir=.",
         "-master.telemetry=false",
         "-s3.port.iceberg=0",

@@ -1,5 +1,6 @@
 """Where the pieces of files lie: a folder, or whatever else fsspec reaches by a URL."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -18,14 +19,14 @@ class FileStore:
                 f"TRAINPROBE_FILES_URL cannot be used: {error}. It takes a folder, or "
                 's3://bucket/prefix with the `s3` extra: pip install ".[s3]" in the checkout.'
             ) from None
-        self._is_made = False
 
     def write(self, name: str, content: bytes) -> None:
         with _explained("write"):
-            if not self._is_made:
+            try:
+                self._system.pipe_file(self._path(name), content)
+            except FileNotFoundError:  # only now: a key may be limited to its bucket's prefix
                 self._system.makedirs(self._root, exist_ok=True)
-                self._is_made = True
-            self._system.pipe_file(self._path(name), content)
+                self._system.pipe_file(self._path(name), content)
 
     def read(self, name: str) -> bytes:
         with _explained("read"):
@@ -34,6 +35,15 @@ class FileStore:
     def remove(self, name: str) -> None:
         with _explained("delete"), suppress(FileNotFoundError):
             self._system.rm_file(self._path(name))
+
+    def check(self) -> None:
+        """Raises unless an object can be written, read and deleted."""
+        name = f"check-{uuid.uuid4().hex}"
+        self.write(name, name.encode())
+        try:
+            self.read(name)
+        finally:
+            self.remove(name)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
