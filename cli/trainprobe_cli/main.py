@@ -10,6 +10,7 @@ from trainprobe_cli import (
     alerts,
     cache,
     database,
+    doctor,
     files,
     help,
     importing,
@@ -67,6 +68,7 @@ _PANELS = {
     files: "Runs",
     importing: "Runs",
     service: "Service",
+    doctor: "Service",
     database: "Service",
     access: "Access",
 }

@@ -23,6 +23,11 @@ Host = Annotated[
 Port = Annotated[
     int | None, typer.Option(help="The port; 0 takes a free one.", show_default="8765")
 ]
+Url = Annotated[str | None, typer.Option(help="The server. The token is TRAINPROBE_TOKEN.")]
+Gpus = Annotated[
+    str | None, typer.Option(help="all, none, or numbers or UUIDs: 0,1.", show_default="all")
+]
+Python = Annotated[str | None, typer.Option(help="Another environment's interpreter for jobs.")]
 
 
 @commands.command()
@@ -69,20 +74,14 @@ def server(host: Host = None, port: Port = None) -> None:
 
 @commands.command()
 def worker(
-    url: Annotated[
-        str | None, typer.Option(help="The server. The token is TRAINPROBE_TOKEN.")
-    ] = None,
+    url: Url = None,
     broker_url: Annotated[str | None, typer.Option(help="The server's Redis.")] = None,
-    gpus: Annotated[
-        str | None, typer.Option(help="all, none, or numbers or UUIDs: 0,1.", show_default="all")
-    ] = None,
+    gpus: Gpus = None,
     cpu_slots: Annotated[int | None, typer.Option(help="By default 1 if there is no GPU.")] = None,
     queues: Annotated[
         str | None, typer.Option(help="The queues to serve: a,b.", show_default="default")
     ] = None,
-    python: Annotated[
-        str | None, typer.Option(help="Another environment's interpreter for jobs.")
-    ] = None,
+    python: Python = None,
     pass_env: Annotated[
         str | None, typer.Option(help="Variables for jobs: HF_TOKEN,AWS_*.")
     ] = None,
@@ -131,7 +130,7 @@ def _lasting_objects() -> Iterator[None]:
         gc.enable()
 
 
-def _stop_on_signals() -> threading.Event:
+def refuse_windows() -> None:
     if platform.system() == "Windows":
         from trainprobe import ProbeError
 
@@ -139,6 +138,10 @@ def _stop_on_signals() -> threading.Event:
             "The server and its workers need Linux or macOS, for signals and process groups. On "
             "Windows, start them inside WSL."
         )
+
+
+def _stop_on_signals() -> threading.Event:
+    refuse_windows()
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup

@@ -1,14 +1,20 @@
 """A worker's GPUs at its start, with a fake NVML and the real torch of this machine."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 import torch
 
 from tests.support import fake_nvml
 from trainprobe import OptionError
 from trainprobe_client import gpus
-from trainprobe_worker import devices, pool
+from trainprobe_worker import cuda_check, devices, pool
 from trainprobe_worker.launched.gpu_use import GpuUse
 from trainprobe_worker.settings import WorkerSettings
+
+NO_KERNEL = "no kernel image is available for execution on the device"
 
 
 @pytest.fixture
@@ -35,12 +41,32 @@ def test_a_gpu_that_torch_cannot_use_gets_no_slot(nvml, caplog):
     [slot] = slots()
     assert (slot.kind, slot.description) == ("cpu", "CPU (the GPU is unusable)")
     assert f"gpu0 (Fake GPU) cannot be used: torch {torch.__version__} says" in caplog.text
+    assert "`nvidia-smi` shows (cu126 for 12" in caplog.text
 
 
 def test_a_gpu_that_was_asked_for_must_work(nvml, tmp_path):
     python = fake_nvml.python_with_cuda(tmp_path, error="The NVIDIA driver is too old")
-    with pytest.raises(OptionError, match=r"driver is too old.*nvidia-smi"):
+    with pytest.raises(OptionError, match=r"gpu0 .* cannot be used: The NVIDIA driver is too old"):
         slots(gpus="0", python=python)
+
+
+@pytest.mark.parametrize(
+    ("capability", "error", "said"),
+    [
+        ((7, 0), NO_KERNEL, r"compute capability, 7.0. .*whl/cu126`.*TORCH_BUILD=cu126"),
+        ((12, 0), NO_KERNEL, "TORCH_BUILD=cu130"),
+        ((8, 0), "uncorrectable ECC error encountered", r"ECC error encountered\). See"),
+        ((8, 0), "out of memory", None),
+        ((8, 0), "CUDA-capable device(s) is/are busy or unavailable", None),
+    ],
+)
+def test_a_gpu_must_run_a_kernel_unless_it_is_in_use(monkeypatch, capsys, capability, error, said):
+    gpu = SimpleNamespace(name="A", total_memory=16e9, major=capability[0], minor=capability[1])
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError(f"CUDA error: {error}\nMore")))
+    with pytest.raises(SystemExit, match=said) if said else nullcontext():
+        cuda_check.main()
+    assert ('"memory_gb": 16.0' in capsys.readouterr().out) == (not said)
 
 
 def test_a_mismatched_library_is_named(nvml, caplog):

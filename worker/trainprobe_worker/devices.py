@@ -34,7 +34,7 @@ def find_devices(
     `try_gpu` gives the device as a job's torch sees it, or why that cannot use it. A GPU that was
     asked for by name must work. Any other is left out, with a warning.
     """
-    listed, problems = ([], []) if settings.gpus == "none" else _listed_gpus(settings.gpus)
+    listed, problems = listed_gpus(settings.gpus)
     with ThreadPoolExecutor() as threads:
         tried = list(threads.map(try_gpu, listed))
     devices = [device for device in tried if isinstance(device, Device)]
@@ -44,12 +44,8 @@ def find_devices(
     for problem in problems + refusals:
         log.warning("%s", problem)
     cpu = "CPU (the GPU is unusable)" if (problems or refusals) and not devices else "CPU"
-    if (
-        not devices
-        and settings.gpus == "all"
-        and (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    ):
-        devices.append(Device(slot="mps", kind="mps", description="Apple GPU"))
+    if not devices and (other := other_device(settings)).kind == "mps":
+        devices.append(other)
     cpu_slots = int(not devices) if settings.cpu_slots is None else settings.cpu_slots
     devices += [Device(slot=f"cpu{n}", kind="cpu", description=cpu) for n in range(cpu_slots)]
     if not devices:
@@ -57,7 +53,17 @@ def find_devices(
     return devices
 
 
-def _listed_gpus(chosen: str) -> tuple[list[Device], list[str]]:
+def other_device(settings: WorkerSettings) -> Device:
+    """What jobs run on where there is no NVIDIA GPU."""
+    if settings.gpus == "all" and (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        return Device(slot="mps", kind="mps", description="Apple GPU")
+    return Device(slot="cpu", kind="cpu", description="CPU")
+
+
+def listed_gpus(chosen: str) -> tuple[list[Device], list[str]]:
+    """Those that NVML shows of `--gpus`, and what it failed at."""
+    if chosen == "none":
+        return [], []
     gpus, problems = survey_gpus()
     named = os.environ.get("CUDA_VISIBLE_DEVICES", "") if chosen == "all" else chosen
     names = [name.strip() for name in named.split(",")]

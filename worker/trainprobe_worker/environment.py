@@ -29,6 +29,13 @@ _ASK = (
 )
 
 
+_HUNG_SECONDS = 300
+
+
+def last_line(output: str) -> str:
+    return (output.strip().splitlines() or ["no reason given"])[-1]
+
+
 @dataclass(frozen=True)
 class JobEnvironment:
     settings: WorkerSettings
@@ -122,7 +129,7 @@ class JobEnvironment:
                 f"{python} cannot be started{who}: {error}. Check --python."
             ) from None
         if asked.returncode:
-            reason = (asked.stderr.strip().splitlines() or ["no reason given"])[-1]
+            reason = last_line(asked.stderr)
             raise OptionError(
                 f"{python} cannot run jobs ({reason}). Install trainprobe {__version__} there."
             )
@@ -136,14 +143,16 @@ class JobEnvironment:
     def try_gpu(self) -> Device | str:
         """The device as a job's torch sees it, or why that cannot use it."""
         command = [self.python, "-P", "-m", "trainprobe_worker.cuda_check"]
-        asked = subprocess.run(command, capture_output=True, text=True, **self.popen_options)
-        if not asked.returncode:
-            return self.device.model_copy(update=json.loads(asked.stdout.splitlines()[-1]))
-        reason = (asked.stderr.strip().splitlines() or ["no reason given"])[-1].rstrip(".")
-        return (
-            f"{self.device.slot} ({self.device.description}) cannot be used: {reason}. Install a "
-            "build of torch for the CUDA version that `nvidia-smi` shows, or update the driver."
-        )
+        refusal = f"{self.device.slot} ({self.device.description}) cannot be used"
+        try:
+            asked = subprocess.run(
+                command, capture_output=True, text=True, timeout=_HUNG_SECONDS, **self.popen_options
+            )
+        except subprocess.TimeoutExpired:
+            return f"{refusal}: it does not answer. See what `nvidia-smi` says of it."
+        if asked.returncode:
+            return f"{refusal}: {last_line(asked.stderr)}"
+        return self.device.model_copy(update=json.loads(asked.stdout.splitlines()[-1]))
 
     @property
     def _home(self) -> Path:

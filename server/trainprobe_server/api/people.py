@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from trainprobe_common import team
 from trainprobe_common.schemas import ENDED
-from trainprobe_server.access import Admin, Viewer
+from trainprobe_server.access import Admin, Viewer, ViewerOrWorker
 from trainprobe_server.errors import Forbidden, NotFound
 from trainprobe_server.services import Shared
 from trainprobe_server.store.accounts import accounts
@@ -22,7 +22,7 @@ def _describe(user: User) -> team.User:
 
 
 @router.get("/me")
-def who_am_i(caller: Viewer) -> team.User:
+def who_am_i(caller: ViewerOrWorker) -> team.User:
     return _describe(caller.user)
 
 

@@ -1,12 +1,12 @@
-"""The slots and the queue."""
+"""The slots, the queue, and what a machine asks before it joins."""
 
 import itertools
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 from sqlalchemy.orm import Session
 
 from trainprobe_common.team import SlotChanges, SlotStatus, Workers
-from trainprobe_server.access import Admin, Viewer
+from trainprobe_server.access import Admin, Roles, Viewer
 from trainprobe_server.errors import NotFound
 from trainprobe_server.services import Shared
 from trainprobe_server.store.models import Slot
@@ -15,6 +15,7 @@ from trainprobe_server.store.runs import runs
 
 router = APIRouter(tags=["workers"])
 _LONGEST_QUEUE_SHOWN = 100
+_WRITERS = Roles("admin", "member", "worker")
 
 
 @router.get("/workers")
@@ -40,6 +41,12 @@ def change_slot(key: str, changes: SlotChanges, _: Admin, services: Shared) -> N
         for name, value in changes.model_dump(exclude_none=True).items():
             setattr(slot, name, value)
     services.notifier.notify()
+
+
+@router.post("/file-store/test", status_code=204, dependencies=[Depends(_WRITERS)])
+def test_file_store(services: Shared) -> None:
+    """Write, read and delete a small object, for `trainprobe doctor`. A 503 says what failed."""
+    services.files.check()
 
 
 def _status(session: Session, slot: slots.SlotState, any_waits: bool) -> SlotStatus:

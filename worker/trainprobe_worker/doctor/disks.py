@@ -1,0 +1,98 @@
+"""The places where a job reads and writes, tried as the job's user."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainprobe import ProbeError
+from trainprobe.workspace.changes import remove
+from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace
+from trainprobe_worker.doctor.result import Result
+from trainprobe_worker.environment import JobEnvironment, last_line
+
+_SHARED_MEMORY = Path("/dev/shm")
+_MIN_SHARED_GB, _MIN_DISK_GB = 1, 10
+
+
+def check_disks(job: JobEnvironment) -> Iterator[Result]:
+    if _SHARED_MEMORY.is_dir():  # macOS has none, and needs none
+        yield _check_shared_memory(job)
+    yield _check_workspace(job)
+    if data := job.settings.data:
+        yield _check_data(job, data)
+
+
+def _check_shared_memory(job: JobEnvironment) -> Result:
+    free = shutil.disk_usage(_SHARED_MEMORY).free / 1e9
+    if not _job_may(job, "-w", _SHARED_MEMORY):
+        message = f"Jobs cannot write to {_SHARED_MEMORY}. Mount it writable, with mode 1777."
+        return Result("shared memory", "failed", message)
+    if free < _MIN_SHARED_GB:
+        message = (
+            f"{_SHARED_MEMORY} has only {free * 1000:.0f} MB free, and DataLoader workers die with "
+            "a bus error when it fills. Give a container `--shm-size 8g` (`shm_size` in compose). "
+            f"Elsewhere, run `mount -o remount,size=8G {_SHARED_MEMORY}`."
+        )
+        return Result("shared memory", "failed", message)
+    return Result("shared memory", "ok", f"{free:.1f} GB are free.")
+
+
+def _check_workspace(job: JobEnvironment) -> Result:
+    home = job.settings.home.resolve()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="doctor-", dir=home))
+        try:
+            isolation = _write_in_a_workspace(job, folder)
+        finally:
+            remove(folder)
+    except (OSError, ProbeError) as error:
+        remedy = "Set TRAINPROBE_HOME to a local folder with room, which the jobs' user can enter."
+        message = f"A job cannot work in {home}: {str(error).rstrip('.')}. {remedy}"
+        return Result("workspace", "failed", message)
+    free = shutil.disk_usage(home).free / 1e9
+    if free < _MIN_DISK_GB:
+        message = (
+            f"{home} has only {free:.1f} GB free for checkpoints and environments. Make room, or "
+            "set TRAINPROBE_HOME to a larger disk."
+        )
+        return Result("workspace", "warning", message)
+    return Result("workspace", "ok", f"A job wrote in {isolation}. {home} has {free:.0f} GB free.")
+
+
+def _write_in_a_workspace(job: JobEnvironment, folder: Path) -> str:
+    """Runs a command that changes a project's file. Gives what kept the real file unchanged."""
+    project = folder / "project"
+    project.mkdir()
+    (file := project / "file").write_text("real")
+    job.hand_over(folder)
+    workspace = Workspace(folder / "workspace", project, project)
+    workspace.prepare(is_local=True, as_job=job.identity)
+    job.hand_over(folder)
+    done = subprocess.run(
+        [job.python, *SANDBOX_ARGUMENTS, "/bin/sh", "-c", "printf changed > file"],
+        env=job.variables | workspace.variables(job.variables),
+        capture_output=True,
+        text=True,
+        **job.identity,
+    )
+    if done.returncode:
+        raise ProbeError(last_line(done.stderr))
+    if (file.read_text(), workspace.in_tree(file).read_text()) != ("real", "changed"):
+        raise ProbeError("what it wrote was not kept apart from the project")
+    return f"{'an overlay' if workspace.plan.overlays else 'a mirror'} of its project"
+
+
+def _check_data(job: JobEnvironment, data: Path) -> Result:
+    if not data.is_dir():
+        return Result("data", "failed", f"There is no folder {data}. Check TRAINPROBE_DATA.")
+    if not (_job_may(job, "-r", data) and _job_may(job, "-x", data)):
+        message = f"Jobs cannot read {data}. Run `chmod -R o+rX` on it, outside any container."
+        return Result("data", "failed", message)
+    return Result("data", "ok", f"Jobs can read {data}.")
+
+
+def _job_may(job: JobEnvironment, test: str, path: Path) -> bool:
+    return not subprocess.run(["test", test, path], **job.identity).returncode
