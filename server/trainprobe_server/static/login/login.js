@@ -1,12 +1,22 @@
 import { api } from "../lib/api.js";
 
 const link = new URLSearchParams(location.hash.slice(1));
-const wanted = link.get("next") ?? new URLSearchParams(location.search).get("next") ?? "/";
+const asked = new URLSearchParams(location.search).get("next");
+const fragment = link.has("token") ? "" : location.hash;
 history.replaceState(null, "", location.pathname + location.search);
+
+// A sign-in link opens in a tab of its own, which must learn what page was asked for.
+const [WANTED, WANTED_MILLISECONDS] = ["wanted", 30 * 60_000];
+if (asked && asked + fragment !== "/")
+  localStorage.setItem(WANTED, JSON.stringify({ path: asked + fragment, at: Date.now() }));
+const earlier = JSON.parse(localStorage.getItem(WANTED));
+const recent = earlier && Date.now() - earlier.at < WANTED_MILLISECONDS && earlier.path;
+const wanted = recent || link.get("next") || "/";
 
 async function signIn(token) {
   try {
     await api("/session", { method: "POST", body: { token } });
+    localStorage.removeItem(WANTED);
     const next = URL.parse(wanted, location.origin);
     location.replace(next?.origin === location.origin ? next.href : "/");
   } catch (error) {
