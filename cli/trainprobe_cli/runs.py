@@ -61,7 +61,7 @@ def list_runs(
         metrics = [c for c in client.columns(**filters).usual if not c.startswith("params.")]
         columns += metrics if group_by else metrics[:1]  # a terminal is narrow
     asked: dict[str, Any] = {"limit": limit, "sort": sort, "order": order, "columns": columns}
-    asked |= filters
+    asked |= filters | {"canonical": None if as_json else True}
     page = client.groups(group_by, **asked) if group_by else client.list(**asked)
     if as_json:
         print(page.model_dump_json())

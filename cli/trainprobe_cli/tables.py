@@ -56,15 +56,17 @@ def print_groups(page: GroupPage) -> None:
 
 
 def _spread(spread: Spread, runs: int) -> str:
-    text = "-" if spread.mean is None else f"{spread.mean:.4g}"
+    text = ("NaN" if spread.diverged else "-") if spread.mean is None else f"{spread.mean:.4g}"
     text += "" if spread.deviation is None else f" ± {spread.deviation:.2g}"
+    if spread.diverged:
+        return f"{text} ({spread.diverged} of {runs} diverged)"
     return text + f" ({spread.count} of {runs})" * (0 < spread.count < runs)
 
 
 def _cell(column: str, cell: object) -> str:
     """A param has all its digits."""
     if isinstance(cell, float):
-        return f"{cell:.15g}" if column.startswith("params.") else f"{cell:.4g}"
+        return repr(cell).removesuffix(".0") if column.startswith("params.") else f"{cell:.4g}"
     return "-" if cell is None else str(cell)
 
 

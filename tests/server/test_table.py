@@ -2,11 +2,13 @@
 
 import csv
 import math
+import statistics
 
 import pytest
 
 from tests.support.api import bearer, sqlite_only
 from tests.support.service import TOKEN, clean_environment, cli
+from tests.support.studies import begin
 from trainprobe_client import Refused
 from trainprobe_common.schemas import Metrics
 
@@ -38,7 +40,9 @@ def found(api, node):
     return lambda **query: "".join(run.name for run in api.client.list(**query).runs)
 
 
-def test_searches(found):
+def test_searches(api, found):
+    api.client.tag("aaaaaa", "team=cv")
+    api.client.tag("bbbbbb", "team=nlp")
     expected = {
         "val/loss<0.28": "ec",
         "min.val/loss < 0.15": "b",
@@ -59,8 +63,41 @@ def test_searches(found):
         "net.width=8 params.net.arch=ViT-B": "a",
         'net.arch="vit s"': "b",
         "vit": "ba",
+        "team=cv": "a",
+        "team!=cv": "b",
     }
     assert {q: found(q=q) for q in expected} == expected
+    assert api.client.list(q="team=cv").notes == []
+
+
+def test_searches_groups_and_cells_agree_on_which_params_are_equal(api, node):
+    values = ["1.1", 1.1, "1.10", "1e-3", 0.001, 2**62, 2**62 + 1, "True", True]
+    for name, value in zip("abcdefghi", values, strict=True):
+        params = {"x": value, "model": f"net-{name}", "output_dir": name, "lr": "1e-3"}
+        node.start(
+            name * 6, name=name, params=params | ({"lr": 0.001} if name < "d" else {})
+        ).send()
+    equal = {
+        0.001: "de",
+        1.1: "ab",
+        "1.10": "c",
+        "4611686018427387904": "f",
+        "4611686018427387905": "g",
+        "true": "hi",
+    }
+
+    groups = api.client.groups("params.x").groups
+    assert {group.key["params.x"]: group.runs for group in groups} == {
+        key: len(names) for key, names in equal.items()
+    }
+    runs = api.client.list(columns=["params.x"], canonical=True).runs
+    assert {run.name: run.cells["params.x"] for run in runs} == {
+        name: key for key, names in equal.items() for name in names
+    }
+    for key, names in equal.items():
+        runs = api.client.list(q=f'x="{key}"' if isinstance(key, str) else f"x={key}").runs
+        assert sorted(run.name for run in runs) == list(names)
+    assert api.client.columns().usual == ["params.x", "params.model"]
 
 
 def test_sorts_put_what_is_missing_last(found):
@@ -117,8 +154,8 @@ def test_the_table_as_columns_rows_and_csv(api, found, monkeypatch):
     assert choices["usual"] == [
         "params.lr",
         "params.amp",
-        "params.wd",
         "params.net.arch",
+        "params.wd",
         "min.val/loss",
     ]
     assert {"net.width", "source"} <= {*choices["params"], *choices["metrics"]}
@@ -128,21 +165,31 @@ def test_the_table_as_columns_rows_and_csv(api, found, monkeypatch):
     assert [row["last.val/loss"] for row in rows] == [0.3, 0.9, 0.25, None, 0.27]
     assert (rows[0]["params.net.width"], rows[2]["params.betas"]) == (8, [0.9, 0.95])
 
-    query = {"columns": ["params.*", "min.val/loss"], "sort": "min.val/loss", "kind": "tracked"}
+    api.client.note("bbbbbb", "Overfits,\nsoon")
+    columns = ["params.*", "min.val/loss", "last.val/loss", "last.nothing"]
+    query = {"columns": columns, "sort": "min.val/loss", "kind": "tracked"}
     lines = list(csv.DictReader(api.http.get("/table", params=query).text.splitlines()))
     assert [line["min.val/loss"] for line in lines] == ["0.1", "0.2", "0.3", "3.0"]
     assert [line["params.out"] for line in lines] == ["", "", "", "'=cmd()"]
+    assert (lines[3]["last.val/loss"], lines[3]["last.nothing"]) == ("NaN", "")
+    assert lines[0]["note"] == "Overfits,soon"
+    assert "Overfits" in api.http.get("/runs/bbbbbb/export", params={"format": "csv"}).text
 
 
-def test_groups_give_the_mean_and_spread_of_the_runs_that_have_a_number(api, found):
-    page = api.client.groups("params.lr", columns=["last.val/loss"], sort="last.val/loss")
-    assert [(group.key["params.lr"], group.runs) for group in page.groups] == [
-        (0.1, 1),
-        (0.3, 3),
-        ("auto", 1),
+def test_groups_give_the_mean_and_spread_and_a_run_that_diverged_counts_against_its_own(api, found):
+    def ranked(column, **query):
+        page = api.client.groups("params.lr", columns=[column], sort=column, **query)
+        return [
+            (group.key["params.lr"], *dict(group.cells[column]).values()) for group in page.groups
+        ]
+
+    assert ranked("last.val/loss", order="asc") == [
+        ("auto", 0.27, None, 1, 0),
+        (0.1, 0.9, None, 1, 0),
+        (0.3, None, None, 2, 1),
     ]
-    assert dict(page.groups[1].cells["last.val/loss"]) == pytest.approx(
-        {"mean": 0.275, "deviation": 0.05 / math.sqrt(2), "count": 2}
+    assert ranked("min.val/loss", order="desc")[-1] == pytest.approx(
+        (0.3, statistics.mean([0.3, 0.2, 3]), statistics.stdev([0.3, 0.2, 3]), 3, 1)
     )
     by_two = api.client.groups(["params.amp", "params.lr"], kind="tracked").groups
     assert [[*group.key.values()] for group in by_two] == [
@@ -165,6 +212,8 @@ def test_views_are_shared_and_only_their_owner_changes_them(api):
     assert api.http.get("/views", headers=other).json() == [saved]
     assert (saved["query"], saved["owner"]) == ("sort=min.loss", "owner")
     assert api.http.put("/views", json=view, headers=other).status_code == 403
+    assert api.http.put("/views", json=view).status_code == 409  # even an admin must mean it
+    assert api.http.put("/views", json=view | {"replace": True}).json()["query"] == "sort=name"
     assert api.http.delete(f"/views/{saved['id']}", headers=other).status_code == 403
     assert api.http.delete(f"/views/{saved['id']}", headers=owner).is_success
 
@@ -178,6 +227,18 @@ def test_sorting_and_grouping_from_the_command_line(api, found):
     header, best = lines("--sort", "min.val/loss", "-c", "params.lr", "--limit", "1")
     assert (header[3:6], best[3:6]) == (["name", "params.lr", "min.val/loss"], ["b", "0.1", "0.1"])
     _, group = lines("params.lr=0.3", "--group-by", "params.lr", "-c", "last.val/loss")
-    assert " ".join(group) == "0.3 3 0.275 ± 0.035 (2 of 3)"
+    assert " ".join(group) == "0.3 3 NaN (1 of 3 diverged)"
+    _, group = lines("params.lr=0.3", "seed<3", "--group-by", "params.lr", "-c", "last.val/loss")
+    assert " ".join(group) == "0.3 2 0.275 ± 0.035"
     header, _ = lines("params.lr=0.1", "--group-by", "params.lr")
     assert header == ["params.lr", "runs", "min.val/loss"]
+
+
+@sqlite_only
+def test_a_studys_trials_are_listed_with_the_metric_that_it_ranks_them_by(api, node):
+    study = begin(api, minimize=None, maximize="bleu")
+    child = node.start(parent=study).log([0], 1, "val/loss").log([0], 2, "bleu")
+    child.end().send()
+    done = cli("list", "--parent", study, env=clean_environment(url=api.url, token=TOKEN))
+    assert done.stdout.split()[4] == "last.bleu"
+    assert api.client.columns(parent=study).goals == {"bleu": "max"}

@@ -72,7 +72,7 @@ class Run(BaseModel):
 
     def as_row(self) -> dict[str, Any]:
         """Its labels and its `cells`, as a row of a table."""
-        labels = ("id", "name", "state", "project", "group", "tags", "owner", "created_at")
+        labels = ("id", "name", "state", "project", "group", "tags", "owner", "created_at", "note")
         return {name: getattr(self, name) for name in labels} | self.cells
 
     @model_validator(mode="after")

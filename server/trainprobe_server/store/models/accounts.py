@@ -75,7 +75,7 @@ class Alert(Base):
 
 
 class View(Base):
-    """A saved address of the runs table. `project` is empty for a view of all projects."""
+    """A saved address of Runs or Compare. `project` is empty for a view of all projects."""
 
     __tablename__ = "views"
     __table_args__ = (UniqueConstraint("project", "name"),)
@@ -83,6 +83,7 @@ class View(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     project: Mapped[str]
     name: Mapped[str]
+    page: Mapped[str] = mapped_column(default="runs")
     query: Mapped[str]
     owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
 

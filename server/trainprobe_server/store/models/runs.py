@@ -221,7 +221,10 @@ class Metric(Base):
 
 
 class Param(Base):
-    """A leaf of a run's `params`, to filter and sort by. Text such as "1e-3" has both cells."""
+    """A leaf of a run's `params`, to filter and sort by.
+
+    Text such as "1e-3" has both cells, and so has an integer that a float may round.
+    """
 
     __tablename__ = "params"
 

@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import delete, insert
@@ -11,6 +13,13 @@ from sqlalchemy.orm import Session
 from trainprobe_common import limits
 from trainprobe_server.errors import TooLarge
 from trainprobe_server.store.models import Param, Run
+
+#: How Python prints them, as in the params that MLflow's client sends.
+PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+# With no padding: "007" is an id, and "1.10" a version.
+_PLAIN_NUMBER = re.compile(
+    r"[-+]?(0|[1-9]\d*|(?=\.\d))(\.(0|\d*[1-9])?|(\.\d*)?[eE][-+]?\d{1,3})?", re.ASCII
+)
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,6 +45,28 @@ def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def canonical(value: Any) -> float | str:
+    """Two params are equal if this is. It is a number only where a float keeps every digit.
+
+    >>> [canonical(each) for each in ("1e-3", 0.001, "1.1", "1.10", "007", "True", [1, 2])]
+    [0.001, 0.001, 1.1, '1.10', '007', 'true', '[1,2]']
+    >>> canonical(10**18), canonical(2**62 + 1)
+    (1e+18, '4611686018427387905')
+    """
+    if isinstance(value, float):
+        return value
+    text = as_text(value)
+    number = as_number(text) if _PLAIN_NUMBER.fullmatch(text) else None
+    if number is not None and Decimal(repr(number)) == Decimal(text):
+        return number
+    return PYTHON_CONSTANTS.get(text, text)
+
+
+def canonical_of_row(number: float | None, text: str | None) -> float | str | None:
+    """Of a `Param`'s two cells. `None` for a run that lacks the param."""
+    return number if text is None else canonical(text)
+
+
 def check_size(settings: Mapping[str, Any], what: str) -> None:
     """For settings that arrive a few at a time."""
     if len(as_text(settings)) > limits.SETTINGS_CHARACTERS:
@@ -51,7 +82,8 @@ def index(session: Session, run: Run) -> None:
     for name, value in flatten(run.params).items():
         if len(name) <= limits.SEARCH_CHARACTERS:
             number = as_number(value)
-            text = as_text(value) if number is None or isinstance(value, str) else None
+            is_exact = isinstance(value, float) or (type(value) is int and abs(value) < 2**53)
+            text = None if is_exact and number is not None else as_text(value)
             records.append({"run_id": run.id, "name": name, "number": number, "text": text})
     session.connection().execute(delete(Param).where(Param.run_id == run.id))
     if records:

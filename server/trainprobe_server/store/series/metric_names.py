@@ -6,7 +6,8 @@ from functools import lru_cache
 _LOSS = re.compile(r"loss|perplexity|cross.?entropy|(?<![a-z])(nll|b?ce|r?mse|mae|ppl)(?![a-z])")
 _NO_LOSS = re.compile(r"loss.?(scale|weight)")
 _SCORE = re.compile(
-    r"acc|score|reward|return|(?<![a-z])(f1|auc|auroc|bleu|dice|m?iou|map)(?![a-z])"
+    r"acc(?!um|el)|score|reward|return|precision|recall|exact.?match|rouge|bleu"
+    r"|(?<![a-z])(f1|auc|auroc|dice|m?iou|map|top.?\d+|psnr|ssim)(?![a-z])"
 )
 _HELD_OUT = re.compile(r"(?<![a-z])(e?val|valid|validation|test|dev)(?![a-z])")
 

@@ -3,17 +3,18 @@
 A probe's values count as metrics that have one point.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import ColumnElement, Double, Select, Text, case, cast, func, null, select
+from sqlalchemy import ColumnElement, Double, Row, Select, Text, case, cast, func, null, select
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
-from trainprobe_common.schemas import ColumnChoices
+from trainprobe_common.schemas import TRAINING, ColumnChoices
 from trainprobe_server.store.models import Metric, Param, Run
 from trainprobe_server.store.runs import params
 from trainprobe_server.store.series.metric_names import is_held_out, is_loss, is_main
@@ -22,10 +23,14 @@ PARAMS = "params"
 SUMMARIES = {"last": Metric.last, "min": Metric.least, "max": Metric.greatest}
 EVERY = "*"
 _SEED = re.compile(r"(?<![a-z])seed(?![a-z])")
+# These say where a run writes or what it is called, and not how it trains.
+_BOOKKEEPING = re.compile(
+    r"(?<![a-z])(out|output|(out|output|log|logging|save|ckpt|checkpoint|work|run|exp)"
+    r".?(dir|path|folder|file|name|id))$"
+)
 _USUAL_PARAMS, _USUAL_METRICS = 4, 3
 # A column that most runs lack would only take room.
 _USUAL_SHARE = 1 / 3
-_MANY_RUNS = 8
 
 
 def split(column: str) -> tuple[str, str]:
@@ -62,7 +67,7 @@ def number(session: Session, column: str) -> ColumnElement[Any]:
 
 
 def text(session: Session, column: str) -> ColumnElement[Any]:
-    """Each run's cell, or NULL where that is a number."""
+    """Each run's cell, or NULL where `number` says all of it."""
     source, name = split(column)
     return _of_run(Param.text, Param, name) if source == PARAMS else _value(session, name, "text")
 
@@ -70,7 +75,10 @@ def text(session: Session, column: str) -> ColumnElement[Any]:
 def cells(
     session: Session, runs: Mapping[str, Mapping[str, Any]], columns: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
-    """For runs given by id, with their `params` and `values`. The name `*` stands for all."""
+    """For runs given by id, with their `kind`, `params` and `values`. The name `*` stands for all.
+
+    A cell is `None` if the run lacks it, and NaN if what it logged is not finite.
+    """
     wanted = list(map(split, columns))
     names = {name for source, name in wanted if source != PARAMS}
     query = select(Metric.run_id, Metric.name, *SUMMARIES.values()).where(Metric.run_id.in_(runs))
@@ -80,10 +88,12 @@ def cells(
         summaries[run_id][name] = summary
 
     def row(run_id: str, run: Mapping[str, Any]) -> dict[str, Any]:
-        known = {PARAMS: params.flatten(run["params"])}
+        known, values = {PARAMS: params.flatten(run["params"])}, run["values"]
+        if run["kind"] in TRAINING:  # a probe's `None` means that it cannot tell
+            values = {name: _or_nan(value) for name, value in values.items()}
         for index, source in enumerate(SUMMARIES):
-            stored = {name: summary[index] for name, summary in summaries[run_id].items()}
-            known[source] = stored | run["values"] if source == "last" else run["values"] | stored
+            stored = {name: _or_nan(summary[index]) for name, summary in summaries[run_id].items()}
+            known[source] = stored | values if source == "last" else values | stored
         return {
             f"{source}.{each}": known[source].get(each)
             for source, name in wanted
@@ -93,32 +103,74 @@ def cells(
     return {run_id: row(run_id, run) for run_id, run in runs.items()}
 
 
+def canonical_cells(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's cells such that JavaScript reads them exactly, and equal params look the same."""
+    known = params.flatten(settings)
+
+    def cell(column: str, value: Any) -> Any:
+        source, name = split(column)
+        if source == PARAMS:
+            return params.canonical(value) if name in known else None
+        return "NaN" if isinstance(value, float) and math.isnan(value) else value
+
+    return {column: cell(column, value) for column, value in row.items()}
+
+
 def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
     """Of the runs whose ids this selects."""
-    found = session.execute(some_runs.with_only_columns(Run.id, Run.values)).all()
+    found = session.execute(some_runs.with_only_columns(Run.id, Run.values, Run.parent)).all()
     ids, enough = [run.id for run in found], _USUAL_SHARE * len(found)
-    distinct = func.count(Param.number.distinct()) + func.count(Param.text.distinct())
-    by_param = select(Param.name, func.count(), distinct, func.count(Param.number))
-    settings = session.execute(by_param.where(Param.run_id.in_(ids)).group_by(Param.name)).all()
+    settings = _param_counts(session, ids)
     by_metric = select(Metric.name, func.count()).where(Metric.run_id.in_(ids))
     metrics = Counter(dict(session.execute(by_metric.group_by(Metric.name)).all()))
+    names = {*metrics, *(name for run in found for name in run.values)}
 
     differing = sorted(
-        (bool(_SEED.search(name.lower())), -runs, values == runs, -values, name)
-        for name, runs, values, numbers in settings
-        # Text that is new in each of many runs is a path or a name, and no setting to compare by.
-        if values > 1 and runs >= enough and (numbers or values < max(runs, _MANY_RUNS))
+        (bool(_SEED.search(name.lower())), -runs, len(counts) == runs, -len(counts), name)
+        for name, counts in settings.items()
+        if len(counts) > 1 and (runs := counts.total()) >= enough
+        if len(counts) < runs or not _BOOKKEEPING.search(name.lower())
     )
     common = sorted((name for name in metrics if metrics[name] >= enough), key=_importance)
-    main = [name for name in common if is_main(name)]
+    goals = _goals_of_study(session, found)
+    main = [name for name in common if is_main(name)] or common
+    summaries = [f"last.{name}" for name in goals if name in names]
+    summaries += [_usual_summary(name) for name in main if name not in goals]
     return ColumnChoices(
-        params=sorted(name for name, *_ in settings),
-        metrics=sorted({*metrics, *(name for run in found for name in run.values)}),
+        goals=goals,
+        params=sorted(settings),
+        metrics=sorted(names),
         usual=[
             *(f"{PARAMS}.{name}" for *_, name in differing[:_USUAL_PARAMS]),
-            *map(_usual_summary, (main or common)[:_USUAL_METRICS]),
+            *summaries[:_USUAL_METRICS],
         ],
     )
+
+
+def _param_counts(session: Session, ids: list[str]) -> dict[str, Counter[float | str | None]]:
+    """For each param, how many of these runs have each value."""
+    cells = Param.name, Param.number, Param.text
+    query = select(*cells, func.count()).where(Param.run_id.in_(ids)).group_by(*cells)
+    counts: dict[str, Counter[float | str | None]] = defaultdict(Counter)
+    for name, number, text, runs in session.connection().execute(query):
+        counts[name][params.canonical_of_row(number, text)] += runs
+    return counts
+
+
+def _goals_of_study(session: Session, runs: Sequence[Row[Any]]) -> dict[str, Literal["min", "max"]]:
+    """If all of these are one study's trials, the metric by whose last value it ranks them."""
+    parents = {run.parent for run in runs}
+    study = session.get(Run, runs[0].parent) if len(parents) == 1 and runs[0].parent else None
+    if study is None or study.kind != "study":
+        return {}
+    if metric := study.probe.get("maximize"):
+        return {metric: "max"}
+    # A trial that the library trains reports its loss as `score`.
+    return {study.probe.get("minimize") or "score": "min"}
+
+
+def _or_nan(value: Any) -> Any:
+    return math.nan if value is None else value
 
 
 def _importance(metric: str) -> tuple[bool, bool, int, str]:

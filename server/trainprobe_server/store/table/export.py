@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -17,7 +18,7 @@ from trainprobe_server.store.series import blocks
 from trainprobe_server.store.series.overview import Thinning
 from trainprobe_server.store.series.series import parts_of
 from trainprobe_server.store.series.stitching import series_of, shown_attempts
-from trainprobe_server.store.table import search
+from trainprobe_server.store.table import groups, search
 from trainprobe_server.templating import render
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -95,6 +96,7 @@ def _outcome(run: Run, report: Report) -> dict[str, str]:
     lines = {
         "run_state": [run.state],
         "run_cause": [run.failure["cause"]] if run.failure else [],
+        "run_note": [run.note],
         "run_answer": [report.summary],
         "run_recipe": [*(settings or ()), *(steps or ())],
         "run_values": [f"{name}={value}" for name, value in report.values.items()],
@@ -118,7 +120,22 @@ def table_as_csv(session: Session, wanted: search.TableQuery) -> Iterator[bytes]
         yield _lines([[_setting(row.get(name)) for name in names] for row in page])
 
 
+def groups_as_csv(session: Session, wanted: groups.ExportQuery) -> Iterator[bytes]:
+    """A line for each group: its params, its number of runs, and four cells for each column."""
+    found = groups.grouped(session, wanted, wanted.by)
+    measured = [column for column in dict.fromkeys(wanted.columns) if column not in wanted.by]
+    figures = ("mean", "deviation", "count", "diverged")
+    names = [f"{column} {figure}" for column in measured for figure in figures]
+    yield _lines([[*dict.fromkeys(wanted.by), "runs", *names]])
+    for group in found:
+        key = ["" if cell is None else _cell(cell) for cell in group.key.values()]
+        spreads = [getattr(group.cells[column], each) for column in measured for each in figures]
+        yield _lines([[*key, group.runs, *spreads]])
+
+
 def _setting(value: object) -> object:
+    if isinstance(value, float) and math.isnan(value):
+        return "NaN"
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
     return _inert(params.as_text(value)) if isinstance(value, str | list | dict) else value

@@ -2,44 +2,36 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from pydantic import Field
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from trainprobe_common.schemas import Group, GroupPage, Spread
+from trainprobe_server.store.models import Metric
+from trainprobe_server.store.runs import params
+from trainprobe_server.store.series.metric_names import is_loss
 from trainprobe_server.store.table import columns, query, search
 from trainprobe_server.store.table.columns import Column
 
+_MOST_KEYS = 10
+
 
 class GroupQuery(search.RunQuery):
-    by: list[Column] = Field(min_length=1, max_length=10, description="Such as `params.lr`.")
+    by: list[Column] = Field(
+        min_length=1, max_length=_MOST_KEYS, description="Such as `params.lr`."
+    )
 
 
-def grouped(session: Session, wanted: GroupQuery) -> GroupPage:
-    """A `sort` by one of the `columns` goes by its mean, and any other by the groups' keys."""
-    measured = [column for column in wanted.columns if column not in wanted.by]
-    keys = [read(session, by) for by in wanted.by for read in (columns.number, columns.text)]
-    cells = [columns.number(session, column) for column in measured]
-    members: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
-    for row in session.execute(search.matching(session, wanted).add_columns(*keys, *cells)):
-        pairs = zip(row[1 : 1 + len(keys) : 2], row[2 : 1 + len(keys) : 2], strict=True)
-        key = tuple(text if number is None else number for number, text in pairs)
-        members[key].append(row[1 + len(keys) :])
+class ExportQuery(search.TableQuery):
+    by: list[Column] = Field([], max_length=_MOST_KEYS, description="For a line for each group.")
 
-    groups = []
-    for key in sorted(members, key=lambda key: list(map(_position, key))):
-        spreads = map(_spread, zip(*members[key], strict=True))
-        groups.append(
-            Group(
-                key=dict(zip(wanted.by, key, strict=True)),
-                runs=len(members[key]),
-                cells=dict(zip(measured, spreads, strict=True)),
-            )
-        )
-    if wanted.sort in wanted.by or wanted.sort in measured:
-        groups = _sorted(groups, wanted.sort, wanted.is_ascending)
+
+def page(session: Session, wanted: GroupQuery) -> GroupPage:
+    groups = grouped(session, wanted, wanted.by)
     return GroupPage(
         groups=groups[wanted.offset : wanted.offset + wanted.limit],
         total=len(groups),
@@ -47,24 +39,74 @@ def grouped(session: Session, wanted: GroupQuery) -> GroupPage:
     )
 
 
-def _spread(cells: tuple[float | None, ...]) -> Spread:
-    known = np.array([cell for cell in cells if cell is not None], float)
+def grouped(session: Session, wanted: search.TableQuery, by: list[str]) -> list[Group]:
+    """A `sort` by one of the `columns` goes by its mean, and any other by the groups' keys."""
+    measured = [column for column in dict.fromkeys(wanted.columns) if column not in by]
+    keys = [read(session, column) for column in by for read in (columns.number, columns.text)]
+    cells = [columns.number(session, column) for column in measured]
+    matching = search.matching(session, wanted)
+    members: defaultdict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    for run_id, *row in session.execute(matching.add_columns(*keys, *cells)):
+        key = tuple(map(params.canonical_of_row, row[: len(keys) : 2], row[1 : len(keys) : 2]))
+        members[key][run_id] = dict(zip(measured, row[len(keys) :], strict=True))
+    ended_as_nan = defaultdict(set)
+    not_finite = select(Metric.run_id, Metric.name).where(Metric.last.is_(None))
+    for run_id, name in session.execute(not_finite.where(Metric.run_id.in_(matching))):
+        ended_as_nan[run_id].add(name)
+
+    groups = [
+        Group(
+            key=dict(zip(by, key, strict=True)),
+            runs=len(members[key]),
+            cells={column: _spread(column, members[key], ended_as_nan) for column in measured},
+        )
+        for key in sorted(members, key=lambda key: list(map(_position, key)))
+    ]
+    if wanted.sort in by or wanted.sort in measured:
+        return _sorted(groups, wanted.sort, wanted.is_ascending)
+    return groups
+
+
+def _spread(
+    column: str,
+    runs: Mapping[str, Mapping[str, float | None]],
+    ended_as_nan: Mapping[str, set[str]],
+) -> Spread:
+    """There is no mean if a run that diverged has no number: leaving it out flatters its group."""
+    source, name = columns.split(column)
+    cells = {run_id: row[column] for run_id, row in runs.items()}
+    diverged = [
+        run_id
+        for run_id in runs
+        if source != columns.PARAMS
+        and any(each == name or is_loss(each) for each in ended_as_nan.get(run_id, ()))
+    ]
+    known = np.array([cell for cell in cells.values() if cell is not None], float)
+    counted = known if all(cells[run_id] is not None for run_id in diverged) else known[:0]
     with np.errstate(all="ignore"):  # the square of a loss that blew up
-        mean = known.mean() if len(known) else math.nan
-        deviation = known.std(ddof=1) if len(known) > 1 else math.nan
+        mean = counted.mean() if len(counted) else math.nan
+        deviation = counted.std(ddof=1) if len(counted) > 1 else math.nan
     return Spread(
         mean=mean if math.isfinite(mean) else None,
         deviation=deviation if math.isfinite(deviation) else None,
         count=len(known),
+        diverged=len(diverged),
     )
 
 
 def _sorted(groups: list[Group], column: str, is_ascending: bool) -> list[Group]:
+    """In either order, groups with a run that diverged follow the others. Empty cells are last."""
+
     def cell(group: Group) -> float | str | None:
         return group.key[column] if column in group.key else group.cells[column].mean
 
+    def tier(group: Group) -> tuple[int, float]:
+        diverged = group.cells[column].diverged if column in group.cells else 0
+        kind = _position(cell(group))[0]
+        return min(kind, 1) if diverged else kind, diverged / group.runs
+
     ordered = sorted(groups, key=lambda group: _position(cell(group)), reverse=not is_ascending)
-    return sorted(ordered, key=lambda group: _position(cell(group))[0])
+    return sorted(ordered, key=tier)
 
 
 def _position(cell: float | str | None) -> tuple[int, float | str]:

@@ -46,12 +46,14 @@ class Test(NamedTuple):
     name: str
     sign: str
     value: str
+    #: A quoted value is taken as it is spelt: "1.10" is not the number 1.1.
+    is_quoted: bool = False
 
 
 def parse(text: str) -> list[str | Test]:
     """
     >>> parse('vit "on monday" and last."top 5" == 1')
-    ['vit', 'on monday', Test(name='last.top 5', sign='=', value='1')]
+    ['vit', 'on monday', Test(name='last.top 5', sign='=', value='1', is_quoted=False)]
     """
     found = list(_TERM.finditer(text))
     has_tests = any(term["sign"] for term in found)
@@ -70,26 +72,47 @@ def parse(text: str) -> list[str | Test]:
 
 
 def condition(session: Session, term: str | Test) -> ColumnElement[bool]:
-    """A run that lacks the param or metric passes no test of it, not even `!=`."""
+    """A run that lacks the name passes no test of it, not even `!=`."""
     if isinstance(term, str):
         tagged = select(Tag.run_id).where(Tag.name.icontains(term, autoescape=True))
         set_to = select(Param.run_id).where(Param.text.icontains(term, autoescape=True))
         fields = (field.icontains(term, autoescape=True) for field in _WITH_WORDS)
         return or_(*fields, Run.id.in_(tagged), Run.id.in_(set_to))
-    numbers = [columns.number(session, column) for column in _meanings(term.name)]
-    texts = [columns.text(session, column) for column in _meanings(term.name)]
-    number = params.as_number(term.value)
+    cells = [(columns.number(session, c), columns.text(session, c)) for c in _meanings(term.name)]
+    wanted = params.as_number(term.value)
     if term.sign in _ORDERINGS:
-        return or_(*(_ORDERINGS[term.sign](cell, number) for cell in numbers))
-    spellings = {term.value, _CONSTANTS.get(term.value.lower(), term.value)}
+        return or_(*(_ORDERINGS[term.sign](number, wanted) for number, _ in cells))
+    if isinstance(params.canonical(term.value), str) and term.is_quoted:
+        wanted = None
+    spellings = _equal_spellings(session, term)
     is_equal = or_(
-        *(cell.in_(spellings) for cell in texts),
-        *(cell == number for cell in numbers if number is not None),
+        *(text.in_(spellings) for _, text in cells),
+        *((number == wanted) & text.is_(None) for number, text in cells if wanted is not None),
+        Run.tags.any(Tag.name == f"{term.name}={term.value}"),
     )
     if term.sign == "=":
         return is_equal
-    is_known = or_(*(cell.is_not(None) for cell in (*numbers, *texts)))
+    is_known = or_(
+        *(cell.is_not(None) for pair in cells for cell in pair), Run.tags.any(_has_key(term.name))
+    )
     return and_(is_known, ~func.coalesce(is_equal, false()))
+
+
+def _equal_spellings(session: Session, test: Test) -> set[str]:
+    """The stored texts that equal the test's value."""
+    meant = {params.canonical(test.value)}
+    if not test.is_quoted and test.value.lower() in _CONSTANTS:
+        meant.add(_CONSTANTS[test.value.lower()])
+    candidates = [test.value, *_CONSTANTS, *params.PYTHON_CONSTANTS]
+    if (number := params.as_number(test.value)) is not None:
+        alike = select(Param.text).filter_by(name=columns.split(test.name)[1], number=number)
+        candidates += filter(None, session.scalars(alike.distinct()))
+    return {text for text in candidates if params.canonical(text) in meant}
+
+
+def _has_key(name: str) -> ColumnElement[bool]:
+    """For tags such as `team=cv`."""
+    return func.substr(Tag.name, 1, len(name) + 1) == f"{name}="
 
 
 def notes(session: Session, names: list[str]) -> Iterator[str]:
@@ -97,6 +120,9 @@ def notes(session: Session, names: list[str]) -> Iterator[str]:
 
     def is_in(table: type[Param | Metric], name: str) -> bool:
         return session.scalar(select(table.name).where(table.name == name).limit(1)) is not None
+
+    def is_a_tags_key(name: str) -> bool:
+        return session.scalar(select(Tag.name).where(_has_key(name)).limit(1)) is not None
 
     for given in dict.fromkeys(names):
         source, name = columns.split(given)
@@ -114,12 +140,12 @@ def notes(session: Session, names: list[str]) -> Iterator[str]:
                 f"`{name}` is a metric here, and its last value counts. "
                 f"For the param, write `params.{nested}`."
             )
-        elif not (is_param or is_metric):
+        elif not (is_param or is_metric or is_a_tags_key(given)):
             yield f"No run has `{given}`.{_suggestion(session, source, name)}"
 
 
 def _test(name: str, sign: str, value: str) -> Test:
-    if value[0] == value[-1] and value[0] in "\"'" and len(value) > 1:
+    if is_quoted := value[0] == value[-1] and value[0] in "\"'" and len(value) > 1:
         value = value[1:-1]
     elif value.startswith("["):
         value = re.sub(r",\s+", ",", value)
@@ -127,7 +153,7 @@ def _test(name: str, sign: str, value: str) -> Test:
         _refuse(f"`{value}` is ambiguous. Write decimals with a point, and part tests with spaces")
     if sign in _ORDERINGS and params.as_number(value) is None:
         _refuse(f"`{sign}` compares finite numbers, and `{value}` is none")
-    return Test(name.replace('"', ""), sign.replace("==", "="), value)
+    return Test(name.replace('"', ""), sign.replace("==", "="), value, is_quoted)
 
 
 def _meanings(name: str) -> list[str]:

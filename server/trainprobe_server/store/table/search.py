@@ -78,6 +78,11 @@ class TableQuery(RunFilter):
 class RunQuery(TableQuery):
     limit: int = Field(50, ge=1, le=1000)
     offset: int = Field(0, ge=0, lt=2**31)
+    canonical: bool = Field(
+        False,
+        description="In `cells`, equal params have one spelling, which is a number or text; "
+        'and a metric that is not finite is "NaN" instead of `null`.',
+    )
 
 
 class Choices(BaseModel):
@@ -120,6 +125,8 @@ def search(session: Session, wanted: RunQuery) -> schemas.RunPage:
     ids = session.scalars(ordered.limit(wanted.limit).offset(wanted.offset)).all()
     total = session.scalar(ordered.order_by(None).with_only_columns(func.count()))
     described = describe(session, list(ids), wanted.columns)
+    for run in described if wanted.canonical else ():
+        run.cells = columns.canonical_cells(run.cells, run.params)
     return schemas.RunPage(runs=described, total=total or 0, notes=notes(session, wanted))
 
 
