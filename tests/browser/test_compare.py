@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import eventually
-from tests.support.browser import assert_accessible, drawn, sign_in
+from tests.support.browser import assert_accessible, button, drawn, sign_in
+from tests.support.studies import begin
 from trainprobe_common.schemas import Metrics
 
 
@@ -48,9 +49,22 @@ def test_the_table_sorts_and_marks_the_best_and_each_run_has_a_line(page, api, g
     eventually(lambda: drawn(page, "answer", "y") == [9, 9, 9])
     assert "zoom" not in page.url
 
+    button(page, "Save view").click()
+    page.get_by_role("dialog").get_by_label("Name").fill("Widths")
+    button(page, "Save").click()
+    expect(button(page, "Delete view")).to_be_visible()
+    page.goto(api.url)
+    page.get_by_label("Saved views").select_option(label="Widths (compare)")
+    expect(page.locator("#differences a")).to_have_text(["w8", "w512", "w64"])
+
 
 def test_a_run_can_be_found_and_follows_a_rename_and_a_resume(page, api, node, grid):
+    study = begin(api)
+    eventually(lambda: api.client.list(parent=study).total)
     page.goto(f"{api.url}/compare?runs=width8")
+    expect(page.locator("#legend small")).to_have_text(
+        ["track · succeeded", "tune · running", "track · succeeded", "track · succeeded"]
+    )
     page.get_by_label("Find runs").fill("gelu")
     expect(page.locator("#legend li")).to_have_count(2)
     page.get_by_label("w64").check()
@@ -75,6 +89,7 @@ def test_smoothing_gives_the_mean_of_the_real_points_at_any_zoom(page, api, node
     node.start("spiky1").write(points).end().send()
     sign_in(page, api.url, path)
     page.get_by_label("Smoothing").fill("0.99")
+    expect(page.locator("#smoothing")).to_have_text("0.99")
 
     def mean():
         return statistics.mean(eventually(lambda: drawn(page, "loss", "y", trace=1))[-100:])
@@ -90,7 +105,8 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     steps = list(range(5000))
     for seed, (lr, peak) in enumerate([(0.1, 4), (0.1, 6), (0.2, 20), (0.2, 20)]):
         values = [peak * (step % 10 == 0) for step in steps]  # a mean of a tenth of the peak
-        points = Metrics(names=["loss"], counts=[5000], steps=steps, times=steps, values=values)
+        times = [2 * step for step in steps]
+        points = Metrics(names=["loss"], counts=[5000], steps=steps, times=times, values=values)
         params = {"lr": lr, "seed": seed}
         node.start(f"seeded{seed}", params=params, group="seeds").write(points).end().send()
     node.start("seeded3", resumed=True).log([5000], float("nan")).end().send()
@@ -105,6 +121,42 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     assert band == {round(0.5 - statistics.stdev([0.4, 0.6]), 3)}
     assert drawn(page, "loss", trace=4)[-1] == 5000  # the cross for one run's NaN
     assert_accessible(page)
+
+    page.get_by_label("X axis").select_option("seconds")
+    eventually(lambda: drawn(page, "loss")[-1] == pytest.approx(2 * 4999))
+    assert drawn(page, "loss", "name") == "lr=0.1 (2)"
+
+
+def test_a_live_comparison_shows_all_that_differs_and_keeps_its_place(page, api, node):
+    def start(name, value, params):
+        names = [f"layer{number:02}" for number in range(50)]
+        ones = [1] * len(names)
+        points = Metrics(names=names, counts=ones, steps=ones, times=ones, values=[value] * 50)
+        return node.start(name, params=params, group="live").write(points)
+
+    first = start("first1", 1, {"lr": "1e-3", "version": "1.1", "seed": 2**62})
+    first.log([0, 1], 1).log([0, 1], 5, "tokens").send()
+    second = start("second", 2, {"lr": 0.001, "version": "1.10", "seed": 2**62 + 1})
+    second.log([0], 1).log([1], float("nan")).end().send()
+    sign_in(page, api.url, "/compare?runs=first1,second&charts=loss&x=metric.tokens")
+    expect(page.locator("#differences tr:last-child td").nth(1)).to_have_text("NaN")
+    expect(page.locator("#differences tr:last-child td").nth(2)).to_have_text("1.10")
+    expect(page.locator("#differences tr:last-child td").nth(3)).to_have_text(str(2**62 + 1))
+    page.locator("[data-chart=loss]").scroll_into_view_if_needed()
+    expect(page.locator(".chart figcaption p").last).to_have_text(
+        "Not drawn, with no tokens at these steps: second."
+    )
+
+    header = page.get_by_role("button", name="last layer39")
+    header.focus()
+    scrolled = "() => document.querySelector('#differences .table').scrollLeft"
+    before = page.evaluate(scrolled)
+    first.log([2], 0.5).send()
+    expect(page.locator("#differences mark")).to_have_text("0.5000")
+    assert page.evaluate(scrolled) == before > 0
+    expect(header).to_be_focused()
+    page.get_by_label("Filter columns").fill("layer49")
+    expect(page.locator("#differences th")).to_have_text(["Run", "last layer49"])
 
 
 def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page, api, node):
@@ -128,10 +180,17 @@ def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page
 
 def test_each_of_many_runs_keeps_its_own_line_and_name(page, api, node):
     for number in range(41):
-        process = node.start(f"many{number:02}", group="many", params={"lr": 1 / (3 + number)})
+        params = {"lr": 1 / (3 + number), "model": f"net{number}"}
+        process = node.start(f"many{number:02}", group="many", params=params)
         process.log([0, 1], number).end().send()
     sign_in(page, api.url, "/compare?group=many")
     expect(page.locator("[data-chart=loss] .js-line")).to_have_count(41)
-    assert drawn(page, "loss", "y")[:5] == [0, 0, None, 8, 8]
-    assert drawn(page, "loss", "text")[1:4] == ["many00", "many00", "many08"]
+    assert drawn(page, "loss", "y")[:5] == [0, 0, None, 24, 24]
+    assert drawn(page, "loss", "text")[1:4] == ["many00", "many00", "many24"]
     expect(page.locator("#differences td").nth(2)).to_have_text("0.333333")
+    expect(page.locator("#plot-param option")).to_have_text(["lr", "model"])
+
+    page.get_by_role("group", name="Group by").get_by_label("model").check()
+    swatches = page.locator("#groups .swatch")
+    expect(swatches).to_have_count(41)
+    assert len(set(swatches.evaluate_all("(all) => all.map((s) => s.style.background)"))) == 41

@@ -1,11 +1,16 @@
 """The runs table, as someone who looks for the best run uses it."""
 
 import csv
+import math
+import re
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.api import bearer
 from tests.support.browser import assert_accessible, sign_in
+from tests.support.service import TOKEN
+from trainprobe_server.store.series.metric_names import is_loss, is_main
 
 
 @pytest.fixture
@@ -24,7 +29,15 @@ def click(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def exported(page, label):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=label).click()
+    return list(csv.DictReader(download.value.path().read_text().splitlines()))
+
+
 def test_the_best_run_is_one_click_away_and_the_view_can_be_saved(page, api, sweep):
+    theirs = {"name": "Low rates", "query": "sort=name"}
+    api.http.put("/views", json=theirs, headers=bearer(api.add_user("bo")))
     expect(page.locator("th.cell")).to_have_text(["optimizer.lr", "seed", "least val/loss"])
     click(page, "least val/loss")
     expect(sweep).to_have_text(["run 2", "run 3", "run 0", "run 1"])
@@ -42,6 +55,9 @@ def test_the_best_run_is_one_click_away_and_the_view_can_be_saved(page, api, swe
     click(page, "Save view")
     page.get_by_role("dialog").get_by_label("Name").fill("Low rates")
     click(page, "Save")
+    expect(page.get_by_label("Replace the view?")).to_contain_text("bo has saved a view named")
+    assert api.http.get("/views").json()[0]["query"] == "sort=name"
+    click(page, "Replace it")
     expect(page.get_by_role("button", name="Delete view")).to_be_visible()
     page.goto(api.url)
     page.get_by_label("Saved views").select_option(label="Low rates")
@@ -56,31 +72,86 @@ def test_a_search_that_is_not_understood_says_why(page, sweep):
     expect(page.locator("#notes")).to_have_text("No run has lr. Did you mean params.optimizer.lr?")
 
 
-def test_groups_show_the_mean_over_seeds_and_lead_to_their_runs(page, sweep):
+def test_groups_show_the_mean_over_seeds_and_lead_to_their_runs(page, node, sweep):
     page.get_by_label("Group by").select_option("params.optimizer.lr")
     expect(page.locator("tbody td")).to_have_text(
         ["0.01", "2 runs", "0.2000 ± 0.141", "0.1", "2 runs", "0.7000 ± 0.141"]
     )
     assert_accessible(page)
-    page.get_by_role("link", name="2 runs").last.click()
-    expect(sweep).to_have_text(["run 1", "run 0"])
+    node.start("sweep3", resumed=True).log([2], math.nan, "val/loss").end().send()
+    click(page, "least val/loss")
+    expect(page.locator("tbody td:last-child")).to_have_text(
+        ["0.7000 ± 0.141", "0.2000 ± 0.141 (1 of 2 diverged)"]
+    )
+    names = ("params.optimizer.lr", "runs", "min.val/loss mean", "min.val/loss diverged")
+    assert [[line[name] for name in names] for line in exported(page, "Export groups")] == [
+        ["0.1", "2", "0.7", "0"],
+        ["0.01", "2", "0.2", "1"],
+    ]
+    page.get_by_role("link", name="2 runs").first.click()
+    expect(sweep).to_have_text(["run 0", "run 1"])
+
+
+def test_a_live_table_keeps_its_place_and_sorts_a_score_best_first(page, api, node, sweep):
+    live = node.start("livelive", name="live").log([0], 0.9, "top1").send()
+    node.start("failing").log([0], 0.1, "top1").log([0], math.nan, "val/loss").end().send()
+    columns = ["last.top1", "last.val/loss", *(f"params.unused{n}" for n in range(20))]
+    page.goto(f"{api.url}/?column={'&column='.join(columns)}")
+    click(page, "last top1")
+    cells = page.locator("tbody tr:nth-child(-n + 2) td:is(:nth-child(4), :nth-child(5))")
+    expect(cells).to_have_text(["0.9000", "\N{EN DASH}", "0.1000", "NaN"])
+    page.get_by_label("Select run 1").check()
+    sweep.first.select_text()
+    page.get_by_label("Select run 1").focus()
+    page.locator("#runs .table").evaluate("(table) => { table.scrollLeft = 300 }")
+
+    live.log([1], 0.95, "top1").send()
+    expect(cells.first).to_have_text("0.9500")
+    assert page.locator("#runs .table").evaluate("(table) => table.scrollLeft") == 300
+    assert page.evaluate("getSelection().toString()") == "live"
+    expect(page.get_by_label("Select run 1")).to_be_focused()
+    expect(page.get_by_label("Select run 1")).to_be_checked()
+
+    directions = {"valAcc": 1, "mAP": 1, "weighted_f1": 1, "val_bce": -1, "grad_accum": 0}
+    script = """async (names) => {
+      const { directionOf } = await import("/static/lib/columns.js");
+      return names.map((name) => directionOf(`last.${name}`));
+    }"""
+    assert page.evaluate(script, list(directions)) == list(directions.values())
+    assert [-1 if is_loss(n) else is_main(n) for n in directions] == list(directions.values())
+
+
+def test_a_page_past_the_end_shows_the_last_and_sign_in_remembers_the_link(page, api, sweep):
+    page.goto(f"{api.url}/login")  # or the table's next request would go there by itself
+    page.context.clear_cookies()
+    page.goto(f"{api.url}/?q=seed%3D1&page=2")
+    expect(page).to_have_url(re.compile("/login.*seed"))
+    page.goto(f"{api.url}/login#token={TOKEN}")
+    expect(sweep).to_have_text(["run 3", "run 1"])
+    expect(page).not_to_have_url(re.compile("page="))
 
 
 def test_all_that_match_can_be_tagged_exported_cancelled_and_deleted(page, api, node, sweep):
     node.start("running", name="run 4", params={"seed": 1}).send()
+    page.get_by_label("Select run 0").check()
+    page.get_by_label("Select run 1").check()
     page.get_by_label("Search").fill("seed=1")
     expect(sweep).to_have_count(3)
-    page.get_by_label("Select run 1").check()
+    expect(page.locator("#selection > span")).to_have_text("1 selected")
     click(page, "Select all 3")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Export 3").click()
-    lines = csv.DictReader(download.value.path().read_text().splitlines())
-    assert [line["min.val/loss"] for line in lines] == ["", "0.3", "0.8"]
+    assert [line["min.val/loss"] for line in exported(page, "Export 3")] == ["", "0.3", "0.8"]
 
     click(page, "Tag")
-    page.get_by_role("dialog").get_by_label("Tag").fill("odd, one")
-    click(page, "Add the tag")
-    expect(page.get_by_role("link", name="odd, one")).to_have_count(3)
+    page.get_by_role("dialog").get_by_label("Tags").fill("odd, team=cv,")
+    click(page, "Add the tags")
+    expect(page.locator(".chip")).to_have_text(["odd", "team=cv"] * 3)
+    click(page, "Untag")
+    page.get_by_role("dialog").get_by_label("odd").check()
+    click(page, "Remove the ticked tags")
+    expect(page.locator(".chip")).to_have_text(["team=cv"] * 3)
+    expect(page.get_by_label("Filter by tag").locator("option")).to_have_text(
+        ["Any tag", "team=cv"]
+    )
     click(page, "Delete")
     click(page, "Delete for good")
     expect(page.get_by_role("alert")).to_contain_text(

@@ -4,54 +4,67 @@ import { smoothingQuery } from "../lib/board.js";
 import { colourOf } from "../lib/colours.js";
 import { columnLabel, formatCell } from "../lib/columns.js";
 import { valuesAt } from "../lib/interpolation.js";
+import { xAxisOf } from "../lib/x-axis.js";
 import { runningAverage } from "../report/averages.js";
+import { formatSetting } from "../report/format.js";
 
 const MOST_STEPS = 500;
 
 /** A map from each group's label to its runs' ids. A row is `{ run, cells }`. */
 export function groupsOf(rows, params) {
+  const spelt = (param, cell) => (cell == null ? formatCell(param, cell) : formatSetting(cell));
   const labelOf = ({ cells }) =>
-    params.map((param) => `${columnLabel(param)}=${formatCell(param, cells[param])}`).join(" ");
+    params.map((param) => `${columnLabel(param)}=${spelt(param, cells[param])}`).join(" ");
   const groups = Map.groupBy(params.length ? rows : [], labelOf);
   return new Map([...groups].map(([label, members]) => [label, members.map(({ run }) => run.id)]));
 }
 
 /** Each metric's overlaid chart with a trace for each group, and the sources of those traces. */
-export function bandedCharts(overlaid, groups, sourceOf) {
+export function bandedCharts(overlaid, groups, sourceOf, axes) {
   const sources = new Map();
   const banded = ([name, chart]) => {
     if (!chart.traces.every(({ x, y }) => x === "step" && y === "value")) return [name, chart];
+    const axis = xAxisOf(name, chart.traces, sourceOf, axes);
+    const drawn = chart.traces.filter((trace) => !axis?.leftOut.includes(trace));
     const traces = [...groups].flatMap(([label, ids]) => {
-      const own = chart.traces.filter(({ series }) => ids.includes(series.split("/")[0]));
+      const own = drawn.filter(({ series }) => ids.includes(series.split("/")[0]));
       if (!own.length) return [];
       const series = `/${JSON.stringify([name, label])}`;
-      sources.set(series, bandSource(own.map((trace) => sourceOf(trace.series))));
+      const members = own.map((trace) => sourceOf(trace.series));
+      sources.set(series, bandSource(members, axis));
       const look = { label: `${label} (${own.length})`, colour: colourOf(ids[0]), isSmooth: true };
       return { series, x: "step", y: "mean", band: ["low", "high"], style: "line", ...look };
     });
-    const caption = "The mean, and one standard deviation each way, of the runs that reach a step.";
-    return [name, { ...chart, traces, caption, legend: true }];
+    const about = "The mean, and one standard deviation each way, of the runs that get that far.";
+    const caption = [about, axis?.note].filter(Boolean).join(" ");
+    const x = axis ? { title: axis.title } : chart.x;
+    return [name, { ...chart, x, traces, caption, legend: true }];
   };
   return { charts: Object.fromEntries(Object.entries(overlaid).map(banded)), sources };
 }
 
 /** The smoothing can change while the runs' points stay, so the table is made when it is read. */
-function bandSource(members) {
+function bandSource(members, axis) {
   const made = new Map();
   return {
     version: members.map(({ version }) => version),
     get table() {
       const { smoothing } = smoothingQuery();
-      if (!made.has(smoothing)) made.set(smoothing, band(members.map((m) => curve(m, smoothing))));
+      if (!made.has(smoothing))
+        made.set(smoothing, band(members.map((member) => curve(member, axis, smoothing))));
       return made.get(smoothing);
     },
   };
 }
 
-function curve({ table: { step = [], value = [], ...more } = {}, thinned }, smoothing) {
-  const smoothed = () => (thinned ? more[`value~${smoothing}`] : runningAverage(value, smoothing));
+function curve(source, axis, smoothing) {
+  const table = axis ? axis.place(source, source.table) : source.table;
+  const { step = [], value = [], ...more } = table ?? {};
+  const smoothed = () =>
+    source.thinned ? more[`value~${smoothing}`] : runningAverage(value, smoothing);
   const values = (smoothing && smoothed()) || value;
-  return step.map((x, row) => [x, values[row]]).sort((a, b) => a[0] - b[0]);
+  const points = step.map((x, row) => [x, values[row]]);
+  return points.filter(([x]) => Number.isFinite(x)).sort((a, b) => a[0] - b[0]);
 }
 
 /** One run's NaN makes the mean NaN: leaving that run out would flatter its group. */

@@ -2,29 +2,34 @@
 
 import { allFromAddress, fromAddress, listFromAddress, toAddress } from "../lib/address.js";
 import { api, keepFresh, notifyOf } from "../lib/api.js";
-import { Board, seriesSource, smoothingQuery, xMetric } from "../lib/board.js";
+import { Board, seriesSource, smoothingQuery } from "../lib/board.js";
 import { colourOf, colourTogether, swatch } from "../lib/colours.js";
-import { columnLabel, isParam, mainFirst } from "../lib/columns.js";
+import { columnLabel, isMetric, isParam, mainFirst, setGoals } from "../lib/columns.js";
 import { parallelCoordinates } from "../lib/parallel.js";
+import { patchIfChanged } from "../lib/patch.js";
+import { showViews } from "../lib/views.js";
 import { isTraining, mayGainFiles, options, part } from "../lib/widgets.js";
+import { xMetric } from "../lib/x-axis.js";
 import { MediaBoard } from "../media/board.js";
 import { fillIfChanged, h } from "../report/dom.js";
 import { readReport } from "../report/fold.js";
 import { formatValue } from "../report/format.js";
 import { bandedCharts, groupsOf } from "./bands.js";
-import { differences, differing, isSetting } from "./differences.js";
+import { differences, differing } from "./differences.js";
 import { answerChart, overlaidCharts } from "./overlay.js";
+import { findRuns, showPicker } from "./picker.js";
+import { loadRows } from "./rows.js";
 
 const MOST = 200;
 const [MOST_METRICS, LINES_IN_ALL] = [12, 800];
 const BUCKETS_IN_ALL = 10_000;
+const MOST_COLUMNS_WITH_NO_FILTER = 8;
 const board = new Board(() => refresh());
 const [MOST_WITH_MEDIA, MEDIA_MILLISECONDS] = [12, 5000];
 const mediaBoard = new MediaBoard();
 const media = new Map();
 const views = new Map();
 const notes = new Set();
-const list = (query) => api(`/runs?${new URLSearchParams(query)}`);
 let runs = [];
 let groups = new Map();
 let chosen = [...new Set(listFromAddress("runs"))];
@@ -34,6 +39,11 @@ const refresh = keepFresh(load);
 board.element.addEventListener("input", ({ target }) => target.type === "search" && refresh());
 board.element.addEventListener("change", ({ target }) => target.tagName === "SELECT" && refresh());
 part("find").addEventListener("input", () => showLegend().catch(notifyOf));
+part("columns").value = fromAddress("columns");
+part("columns").addEventListener("input", ({ target }) => {
+  toAddress({ columns: target.value });
+  refresh();
+});
 
 // One stream for each run would use up the browser's six connections, so this page polls.
 async function load() {
@@ -43,18 +53,19 @@ async function load() {
   const choices = ids.length ? await api(`/columns?${new URLSearchParams(ids)}`) : null;
   const plotted = fromAddress("value").replace(/^(?!(last|min|max)\.)(?=.)/, "last.");
   const main = [...(choices?.usual ?? []).filter((column) => !isParam(column)), plotted];
-  const columns = ["params.*", ...main.filter(Boolean)].map((column) => ["columns", column]);
-  const found = ids.length ? (await list([...ids, ...columns, ["limit", MOST]])).runs : [];
+  const rows = await loadRows(asked, main.filter(Boolean));
   if (asked !== chosen) return;
 
-  runs = asked.flatMap((id) => found.filter((run) => run.id === id));
+  runs = rows.map(({ run }) => run);
   if (runs.length < asked.length) {
     notes.add("Runs that do not exist any more are left out.");
     choose(runs.map((run) => run.id));
   }
-  const rows = runs.map(rowOf);
+  setGoals(choices?.goals ?? {});
+  showViews();
   groups = groupsOf(rows, allFromAddress("by"));
-  colourTogether(groups.size ? [...groups.values()] : chosen.map((id) => [id]));
+  const alike = groups.size ? [...groups.values()] : chosen.map((id) => [id]);
+  colourTogether(alike, { areDistinct: groups.size > 0 });
   fillIfChanged(part("notes"), [...notes], () => [...notes].map((note) => h("p", {}, note)));
   const answer = showSummaries(rows, choices?.metrics ?? [], plotted);
   const charted = chartedMetrics(choices?.metrics ?? []);
@@ -83,7 +94,8 @@ async function showMedia() {
 async function keepWithinLimit() {
   let total = chosen.length;
   if (fromAddress("group")) {
-    const page = await list({ group: fromAddress("group"), order: "asc", limit: MOST });
+    const query = { group: fromAddress("group"), order: "asc", limit: MOST };
+    const page = await api(`/runs?${new URLSearchParams(query)}`);
     choose(page.runs.map((run) => run.id));
     total = page.total;
   }
@@ -133,78 +145,42 @@ async function loadViews(metrics) {
 }
 
 async function showLegend() {
-  const q = part("find").value;
-  const others = await list({ q }).catch((error) => {
-    if (error.status !== 422) throw error;
-    return { runs: [], notes: error.problems.map(({ msg }) => `${msg}.`) };
-  });
-  if (q !== part("find").value) return;
-  const listed = [...runs, ...others.runs.filter((run) => !chosen.includes(run.id))];
-  const item = (run) => {
-    const on = chosen.includes(run.id);
-    const onchange = ({ target }) => {
-      choose([...chosen.filter((id) => id !== run.id), ...(target.checked ? [run.id] : [])]);
-      refresh();
-    };
-    const box = {
-      type: "checkbox",
-      id: `tick-${run.id}`,
-      checked: on,
-      disabled: !on && chosen.length >= MOST,
-      style: `accent-color: ${colourOf(run.id)}`,
-      onchange,
-    };
-    const about = h("small", {}, `${run.probe.kind} · ${run.state}`);
-    return h("li", {}, h("label", {}, h("input", box), h("span", {}, run.name, about)));
+  const found = await findRuns();
+  const onTick = (id, on) => {
+    choose([...chosen.filter((other) => other !== id), ...(on ? [id] : [])]);
+    refresh();
   };
-  const focused = document.activeElement.id;
-  const shown = [
-    chosen.map(colourOf),
-    chosen,
-    others.notes,
-    listed.map((run) => [run.id, run.name, run.state]),
-  ];
-  fillIfChanged(part("legend"), shown, () => [
-    others.notes.map((note) => h("li", { class: "notes" }, note)),
-    listed.map(item),
-  ]);
-  if (focused) part(focused)?.focus({ preventScroll: true });
-}
-
-function rowOf(run) {
-  const values = Object.entries(run.values).map(([name, value]) => [`last.${name}`, value]);
-  const { kind, ...rest } = run.probe;
-  const options = Object.entries({ probe: kind, ...rest, ...(run.code && { seed: run.seed }) });
-  const settings = options.map(([name, value]) => [`option.${name}`, value]);
-  return { run, cells: { ...run.cells, ...Object.fromEntries([...settings, ...values]) } };
+  if (found) showPicker(runs, found, { chosen, isFull: chosen.length >= MOST, onTick });
 }
 
 /** All that needs no points. Gives the chart of a metric against a param, if there can be one. */
 function showSummaries(rows, metrics, plotted) {
   const columns = differing(rows);
   const table = rows.map(({ run, cells }) => [run.id, run.name, colourOf(run.id), cells]);
-  fillIfChanged(part("differences"), [table, fromAddress("sort"), fromAddress("order")], () =>
+  const arrangement = ["sort", "order", "columns"].map((name) => fromAddress(name));
+  patchIfChanged(part("differences"), [table, arrangement], () =>
     differences(rows, columns, refresh),
   );
+  part("columns").hidden = columns.length <= MOST_COLUMNS_WITH_NO_FILTER && !part("columns").value;
 
-  const params = columns.filter((column) => isParam(column) && isSetting(rows, column));
+  const params = columns.filter(isParam);
   const isNumeric = (column) => rows.some(({ cells }) => typeof cells[column] === "number");
-  const value = plotted || columns.find((c) => /^(last|min|max)\./.test(c) && isNumeric(c));
+  const value = plotted || columns.find((c) => isMetric(c) && isNumeric(c));
   const param = params.find((column) => column === `params.${fromAddress("param")}`) ?? params[0];
   const isPossible = Boolean(value && param);
-  fillIfChanged(
+  patchIfChanged(
     part("against"),
     [metrics, params, value, param],
     () => isPossible && plotControls(metrics, params, value, param),
   );
-  fillIfChanged(
+  patchIfChanged(
     part("parallel"),
     [table, value],
     () => isPossible && params.length > 1 && parallelCoordinates(rows, params, value),
   );
   const mayGroup = params.length > 0 && runs.some(isTraining);
   const offered = [...new Set([...(mayGroup ? params : []), ...allFromAddress("by")])];
-  fillIfChanged(part("grouping"), offered, () => offered.length > 0 && groupControls(offered));
+  patchIfChanged(part("grouping"), offered, () => offered.length > 0 && groupControls(offered));
   fillIfChanged(part("groups"), [...groups], () =>
     [...groups].map(([label, ids]) => h("span", {}, swatch(ids[0]), `${label} (${ids.length})`)),
   );
@@ -218,7 +194,12 @@ function plotControls(metrics, params, value, param) {
       board.forgetZoom("answer");
       refresh();
     };
-    return h("label", {}, label, h("select", { onchange }, options(choices, picked)));
+    return h(
+      "label",
+      {},
+      label,
+      h("select", { id: `plot-${key}`, onchange }, options(choices, picked)),
+    );
   };
   const summaries = metrics.flatMap((name) => ["last", "min", "max"].map((s) => `${s}.${name}`));
   const values = [...new Set([value, ...summaries])].map((column) => [column, columnLabel(column)]);
@@ -237,7 +218,8 @@ function groupControls(params) {
       refresh();
     };
     const checked = allFromAddress("by").includes(param);
-    return h("label", {}, h("input", { type: "checkbox", checked, onchange }), columnLabel(param));
+    const input = { type: "checkbox", id: `by-${encodeURIComponent(param)}`, checked, onchange };
+    return h("label", {}, h("input", input), columnLabel(param));
   };
   return [h("span", { class: "muted" }, "Average the runs that share"), params.map(box)];
 }
@@ -255,7 +237,7 @@ function showCharts(answer, metrics) {
   const charts = Object.entries(overlaidCharts(shown));
   if (runs.every(isTraining)) charts.sort(([a], [b]) => mainFirst(a, b));
   const overlaid = Object.fromEntries(charts);
-  const banded = groups.size ? bandedCharts(overlaid, groups, sourceOf) : null;
+  const banded = groups.size ? bandedCharts(overlaid, groups, sourceOf, axesOf(runs)) : null;
   board.show(
     { ...(answer && { answer: answer.chart }), ...(banded?.charts ?? overlaid) },
     (series) => banded?.sources.get(series) ?? sourceOf(series),

@@ -1,7 +1,8 @@
 // Several runs as one set of charts. `views` are the answers of /curves, each with its `run`.
 
 import { colourOf } from "../lib/colours.js";
-import { columnLabel } from "../lib/columns.js";
+import { columnLabel, compareCells } from "../lib/columns.js";
+import { someNames } from "../lib/widgets.js";
 import { escapeForPlotly, formatSetting } from "../report/format.js";
 
 const MOST_TICKS = 12;
@@ -48,14 +49,15 @@ export function overlaidCharts(views) {
 
 /** A metric against a param: a point for each run, and a line through the means at few values. */
 export function answerChart(rows, param, value) {
-  const points = rows
-    .filter(({ cells }) => typeof cells[value] === "number" && cells[param] != null)
-    .sort((a, b) => a.cells[param] - b.cells[param]);
+  const isDrawn = ({ cells }) =>
+    (typeof cells[value] === "number" || cells[value] === "NaN") && cells[param] != null;
+  const points = rows.filter(isDrawn).sort((a, b) => compareCells(a.cells[param], b.cells[param]));
+  const leftOut = rows.filter((row) => !isDrawn(row)).map(({ run }) => run.name);
   const numeric = points.every(({ cells }) => typeof cells[param] === "number");
   const x = points.map(({ cells }) =>
     numeric ? cells[param] : escapeForPlotly(formatSetting(cells[param])),
   );
-  const y = points.map(({ cells }) => cells[value]);
+  const y = points.map(({ cells }) => Number(cells[value]));
   const isWide = (all) => Math.min(...all) > 0 && Math.max(...all) >= 4 * Math.min(...all);
   const trace = { x: "x", y: "y", style: "points" };
   const alike = Map.groupBy(y, (_, at) => x[at]);
@@ -71,13 +73,14 @@ export function answerChart(rows, param, value) {
     },
     chart: {
       title: `${columnLabel(value)} against ${columnLabel(param)}`,
+      caption: leftOut.length > 0 && `Not drawn, with one of these missing: ${someNames(leftOut)}.`,
       x: {
         title: columnLabel(param),
         log: numeric && isWide(x),
         categories: !numeric,
         ticks: numeric && new Set(x).size <= MOST_TICKS ? x : null,
       },
-      y: { title: columnLabel(value), log: isWide(y) },
+      y: { title: columnLabel(value), log: isWide(y.filter(Number.isFinite)) },
       legend: false,
       markers: [],
       traces: [

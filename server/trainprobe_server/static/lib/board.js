@@ -1,21 +1,13 @@
 // A page's charts, with their controls. Zooming in on a thinned series fetches its detail.
 
-import { extentOf } from "../report/axes.js";
 import { ChartCard } from "../report/chart-card.js";
-import { fillIfChanged, h } from "../report/dom.js";
+import { h } from "../report/dom.js";
 import { rowCount } from "../report/fold.js";
 import { fromAddress, toAddress } from "./address.js";
 import { api, notifyOf } from "./api.js";
-import { against } from "./interpolation.js";
+import { patchIfChanged } from "./patch.js";
 import { options } from "./widgets.js";
-
-const X_AXES = [
-  ["step", "step"],
-  ["seconds", "seconds since the start"],
-  ["hours", "hours since the start"],
-];
-const UNIT_SECONDS = { seconds: 1, hours: 3600 };
-const METRIC = "metric.";
+import { xAxisChoices, xAxisOf } from "./x-axis.js";
 
 export class Board {
   #cards = new Map();
@@ -43,12 +35,8 @@ export class Board {
    */
   show(charts, sourceOf, { adjustable, metrics = [], axes = {} }) {
     this.#shown = [charts, sourceOf, { adjustable, metrics, axes }];
-    const choices = [
-      ...(Object.keys(axes).length ? [["", "as the script set it"]] : []),
-      ...X_AXES,
-      ...metrics.map((name) => [METRIC + name, name]),
-    ];
-    fillIfChanged(this.#xAxes, choices, () => options(choices, fromAddress("x")));
+    const choices = xAxisChoices(metrics, axes);
+    patchIfChanged(this.#xAxes, choices, () => options(choices, fromAddress("x")));
     this.#controls.hidden = !adjustable;
     const wanted = fromAddress("charts").toLowerCase();
     const names = Object.keys(charts).filter((name) => name.toLowerCase().includes(wanted));
@@ -82,33 +70,22 @@ export class Board {
       this.#cards.set(name, new ChartCard(name, readZoom(fromAddress(`zoom.${name}`)), remember));
     }
     const card = this.#cards.get(name);
-    const timed = described.traces.every(
-      (trace) => trace.x === "step" && sourceOf(trace.series).table?.time,
-    );
-    const unit = timed ? UNIT_SECONDS[fromAddress("x")] : undefined;
-    const hasSibling = (other) =>
-      described.traces.some((trace) => sourceOf(trace.series).sibling?.(other)?.value);
-    const metric = [xMetric(name, axes)].find((other) => timed && other && hasSibling(other));
+    const axis = xAxisOf(name, described.traces, sourceOf, axes);
+    const zoom = card.zoom.x?.map((end) => (described.x.log ? 10 ** end : end));
     const tables = new Map();
     for (const trace of described.traces) {
       const source = sourceOf(trace.series);
-      let bounds = card.zoom.x?.map((end) => (described.x.log ? 10 ** end : end));
-      const began = unit && source.began;
-      if (unit) bounds = bounds?.map((end) => began + end * unit);
-      const across = metric && (source.sibling(metric) ?? { step: [], value: [] });
-      if (metric) bounds &&= stepsWithin(source.table, across, bounds);
+      const bounds = zoom && source.thinned && (axis ? axis.window(source, zoom) : zoom);
       const table =
-        (bounds && source.thinned && this.#detail(source, unit ? "time" : trace.x, bounds)) ||
-        source.table;
-      const step = unit && table.time.map((time) => (time - began) / unit);
-      tables.set(trace.series, metric ? against(table, across) : step ? { ...table, step } : table);
+        (bounds && this.#detail(source, axis?.column ?? trace.x, bounds)) || source.table;
+      tables.set(trace.series, axis ? axis.place(source, table) : table);
     }
     const isHeatmap = described.traces.some((trace) => trace.z);
-    const title = metric ?? (unit && X_AXES.find(([key]) => key === fromAddress("x"))[1]);
     const chart = {
       ...described,
+      caption: axis?.note || described.caption,
       traces: described.traces.map((t) => ({ ...t, isThinned: sourceOf(t.series).thinned })),
-      x: title ? { title } : described.x,
+      x: axis ? { title: axis.title } : described.x,
       y: fromAddress("log") && !isHeatmap ? { ...described.y, log: true, span: null } : described.y,
     };
     const version = [...tables].map(([series, table]) => [
@@ -116,7 +93,7 @@ export class Board {
       rowCount(table),
       Object.keys(table ?? {}),
       table?.[chart.traces[0].x]?.[0],
-      metric && rowCount(sourceOf(series).sibling(metric)),
+      axis?.version(sourceOf(series)),
     ]);
     card.show(chart, (series) => tables.get(series), version, smoothingQuery());
   }
@@ -174,6 +151,13 @@ export class Board {
       value: fromAddress("smoothing", 0),
       onchange: () => this.#onSmoothing(),
     };
+    const amount = () => (smoothingQuery().smoothing ?? 0).toFixed(2);
+    const shown = h("span", { id: "smoothing", class: "cell", "aria-hidden": "true" }, amount());
+    const slider = h("input", {
+      ...smoothing,
+      oninput: set("smoothing", (input) => input.valueAsNumber),
+    });
+    slider.addEventListener("input", () => shown.replaceChildren(amount()));
     this.#xAxes.addEventListener(
       "change",
       set("x", (input) => input.value),
@@ -187,12 +171,7 @@ export class Board {
     return h(
       "div",
       { class: "toolbar" },
-      h(
-        "label",
-        {},
-        "Smoothing",
-        h("input", { ...smoothing, oninput: set("smoothing", (input) => input.valueAsNumber) }),
-      ),
+      h("label", {}, "Smoothing", slider, shown),
       h("label", {}, "X axis", this.#xAxes),
       h(
         "label",
@@ -207,24 +186,6 @@ export class Board {
       h("input", { ...filter, oninput: set("charts", (input) => input.value) }),
     );
   }
-}
-
-/** The metric that this chart's points are to be plotted against, if any. */
-export function xMetric(chart, axes) {
-  const chosen = fromAddress("x");
-  const matches = ([pattern]) => pattern.endsWith("*") && chart.startsWith(pattern.slice(0, -1));
-  const [, set] = Object.entries(axes).findLast(matches) ?? [];
-  const own = Object.hasOwn(axes, chart) ? axes[chart] : set;
-  const metric = chosen ? chosen.startsWith(METRIC) && chosen.slice(METRIC.length) : own;
-  return metric && metric !== chart ? metric : undefined;
-}
-
-/** The steps that a zoom shows, where the x axis is the metric `other`. */
-function stepsWithin(table, other, [low, high]) {
-  const x = against(table, other).step;
-  const isShown = (row) => x[row] !== null && low <= x[row] && x[row] <= high;
-  const steps = table.step.filter((_, row) => [row - 1, row, row + 1].some(isShown));
-  return steps.length ? extentOf([steps]) : undefined;
 }
 
 export function smoothingQuery() {

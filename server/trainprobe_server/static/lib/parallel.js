@@ -3,7 +3,7 @@
 
 import { h } from "../report/dom.js";
 import { ramped } from "../report/shades.js";
-import { columnLabel, directionOf, formatCell } from "./columns.js";
+import { columnLabel, compareCells, directionOf, formatCell } from "./columns.js";
 
 const [GAP, LEFT, TOP, HEIGHT, FAN] = [150, 10, 34, 220, 12];
 const [MOST_AXES, MOST_TICKS, LONGEST_LABEL] = [12, 8, 17];
@@ -59,7 +59,7 @@ export function parallelCoordinates(all, params, metric, name = columnLabel(metr
 function axisOf(values) {
   const distinct = [...new Map(values.map((value) => [JSON.stringify(value), value])).values()];
   const isNumeric = distinct.every(Number.isFinite);
-  distinct.sort((a, b) => (isNumeric ? a - b : `${a}`.localeCompare(b, "en", { numeric: true })));
+  distinct.sort(compareCells);
   const spellings = distinct.map((value) => JSON.stringify(value));
   const numeric = distinct[0] > 0 && distinct.at(-1) >= 8 * distinct[0] ? Math.log : Number;
   const scale = isNumeric ? numeric : (value) => spellings.indexOf(JSON.stringify(value));

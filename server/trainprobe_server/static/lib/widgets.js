@@ -1,7 +1,13 @@
 // Small parts that several pages show.
 
 import { h } from "../report/dom.js";
-import { flattened, formatAge, formatDuration, formatSetting } from "../report/format.js";
+import {
+  flattened,
+  formatAge,
+  formatDuration,
+  formatSetting,
+  formatValue,
+} from "../report/format.js";
 
 /** Whether it logs metrics, as a probe does not. */
 export const isTraining = (run) => run.kind === "tracked" || run.kind === "command";
@@ -35,6 +41,12 @@ export function settingsText(settings) {
   return flattened(settings)
     .map(([name, value]) => `${name}=${formatSetting(value)}`)
     .join(" ");
+}
+
+/** The first few, and how many more. */
+export function someNames(names, most = 5) {
+  const more = names.length > most ? ` and ${formatValue(names.length - most)} more` : "";
+  return names.slice(0, most).join(", ") + more;
 }
 
 export function table(headers, rows) {
@@ -113,7 +125,7 @@ export function field(label, control, help) {
   );
 }
 
-/** A modal form. `act` gets its fields; what it throws is shown, and the form stays as typed. */
+/** A modal form. `act` gets its fields and the dialog. What it throws is shown in the form. */
 export function ask(title, content, verb, act) {
   const problem = h("p", { class: "problem", role: "alert" });
   const confirm = h("button", { class: "primary" }, verb);
@@ -121,7 +133,7 @@ export function ask(title, content, verb, act) {
     event.preventDefault();
     confirm.disabled = true; // or a second click would do it twice
     try {
-      await act(Object.fromEntries(new FormData(event.target)));
+      await act(Object.fromEntries(new FormData(event.target)), dialog);
       dialog.close();
     } catch (error) {
       problem.textContent = error.message;

@@ -2,20 +2,21 @@
 
 import { allFromAddress, fromAddress, toAddress } from "../lib/address.js";
 import { api, keepFresh, notifyOf } from "../lib/api.js";
-import { columnLabel, isParam } from "../lib/columns.js";
+import { columnLabel, isParam, setGoals } from "../lib/columns.js";
+import { patchIfChanged } from "../lib/patch.js";
+import { showViews } from "../lib/views.js";
 import { enable, options, part } from "../lib/widgets.js";
 import { fillIfChanged, h, withCode } from "../report/dom.js";
 import { formatValue } from "../report/format.js";
 import { chooseColumns, columnChoices, shownColumns } from "./columns.js";
 import { Selection } from "./selection.js";
 import { groupsTable, runsTable } from "./table.js";
-import { showViews } from "./views.js";
 
 const PAGE = 50;
 const FILTERS = ["q", "state", "probe", "project", "owner", "tag", "group", "parent"];
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled", "lost"];
 const form = part("filters");
-const selection = new Selection(() => refresh());
+const selection = new Selection(() => Promise.all([refresh(), loadFilters()]));
 const refresh = keepFresh(load);
 
 // MLflow's client prints this address for a run.
@@ -28,12 +29,20 @@ form.addEventListener("input", ({ target }) => go({ [target.name]: target.value 
 enable("columns", () =>
   columnChoices(filters()).then((choices) => chooseColumns(choices, go), notifyOf),
 );
-api("/filters").then((choices) => {
-  for (const [name, values] of Object.entries({ ...choices, state: STATES })) {
-    const labelled = values.map((value) => [value, value]);
-    form.elements[name].append(...options(labelled, fromAddress(name)));
-  }
-}, notifyOf);
+loadFilters();
+
+/** A filter stays on offer while it is in use, even when no run has that value any more. */
+function loadFilters() {
+  return api("/filters").then((choices) => {
+    for (const [name, values] of Object.entries({ ...choices, state: STATES })) {
+      const [select, chosen] = [form.elements[name], fromAddress(name)];
+      const labelled = [...new Set([...values, chosen])].filter(Boolean).map((v) => [v, v]);
+      select.replaceChildren(select.options[0], ...options(labelled, chosen));
+    }
+  }, notifyOf);
+}
+
+const pageNumber = () => Math.max(1, parseInt(fromAddress("page"), 10) || 1);
 
 function go(changes) {
   toAddress({ page: "", ...changes });
@@ -55,9 +64,14 @@ async function load() {
   const choices = await columnChoices(filters());
   const [columns, by] = [shownColumns(choices), allFromAddress("by")];
   const measured = by.length ? columns.filter((name) => !isParam(name)) : columns;
-  const query = [...filters(), ...given(["sort", "order"]), ...measured.map((c) => ["columns", c])];
-  const offset = PAGE * (Math.max(1, parseInt(fromAddress("page"), 10) || 1) - 1);
-  const paged = [...query, ...by.map((name) => ["by", name]), ["limit", PAGE], ["offset", offset]];
+  const query = [
+    ...filters(),
+    ...given(["sort", "order"]),
+    ...measured.map((column) => ["columns", column]),
+    ...by.map((column) => ["by", column]),
+  ];
+  const offset = PAGE * (pageNumber() - 1);
+  const paged = [...query, ["limit", PAGE], ["offset", offset], ["canonical", true]];
   const page = await api(`/${by.length ? "groups" : "runs"}?${new URLSearchParams(paged)}`).catch(
     (error) => {
       if (error.status !== 422) throw error;
@@ -65,23 +79,26 @@ async function load() {
     },
   );
   if (address !== location.search) return refresh(); // the reader has typed on
+  if (offset && offset >= page.total) {
+    const last = Math.ceil(page.total / PAGE);
+    return go({ page: last > 1 && last });
+  }
 
   const isNew = !page.total && !page.isRefused && !given(FILTERS).length;
   form.hidden = part("arrange").hidden = isNew;
-  const focused = document.activeElement.id;
+  setGoals(choices.goals);
   fillIfChanged(part("notes"), page.notes, () => page.notes.map((n) => h("p", {}, withCode(n))));
-  fillIfChanged(part("runs"), [page, paged, Math.floor(Date.now() / 60_000)], () => {
+  patchIfChanged(part("runs"), [page, paged, Math.floor(Date.now() / 60_000)], () => {
     if (isNew) return part("welcome").content.cloneNode(true);
     if (page.groups?.length) return groupsTable(page.groups, by, measured, go);
     if (page.runs?.length) return runsTable(page.runs, columns, selection, go);
     return !page.isRefused && h("p", { class: "card muted" }, "No run matches.");
   });
-  fillIfChanged(part("pager"), [page.total, offset], () => pager(offset, page.total));
+  patchIfChanged(part("pager"), [page.total, offset], () => pager(offset, page.total));
   fillIfChanged(part("group"), given(["group", "parent"]), groupControls);
-  fillIfChanged(part("by"), [by, choices.params], () => groupingControls(by, choices.params));
-  selection.show(page.runs ?? [], page.runs ? page.total : 0, query);
+  patchIfChanged(part("by"), [by, choices.params], () => groupingControls(by, choices.params));
   showViews();
-  if (focused) part(focused)?.focus({ preventScroll: true });
+  await selection.show(page.runs ?? [], page.runs ? page.total : 0, query);
 }
 
 function groupControls() {
@@ -101,7 +118,7 @@ function groupingControls(by, params) {
   const labelled = columns.map((column) => [column, columnLabel(column)]);
   const control = (chosen, index) => {
     const onchange = ({ target }) =>
-      go({ by: [...new Set(by.toSpliced(index, 1, target.value))].filter(Boolean) });
+      go({ by: [...new Set(allFromAddress("by").toSpliced(index, 1, target.value))] });
     const select = h(
       "select",
       { id: `by-${index}`, onchange },
@@ -114,7 +131,7 @@ function groupingControls(by, params) {
 
 function pager(offset, total) {
   const turn = (label, by, disabled) =>
-    h("button", { disabled, onclick: () => go({ page: offset / PAGE + 1 + by }) }, label);
+    h("button", { id: label, disabled, onclick: () => go({ page: pageNumber() + by }) }, label);
   const span = `${Math.min(total, offset + 1)} to ${Math.min(total, offset + PAGE)}`;
   return (
     total > 0 && [

@@ -1,7 +1,14 @@
 // The runs table, with a row for each run or for each group.
 
 import { addressWith, fromAddress } from "../lib/address.js";
-import { columnHeading, columnLabel, formatCell, isParam, sortable } from "../lib/columns.js";
+import {
+  cellTitle,
+  columnHeading,
+  columnLabel,
+  formatCell,
+  isParam,
+  sortable,
+} from "../lib/columns.js";
 import {
   activityOf,
   age,
@@ -31,7 +38,7 @@ export function runsTable(runs, columns, selection, go) {
     plain("state", "State", stateBadge),
     ...columns.map((column) => [
       sortsBy(column, columnHeading(column), go),
-      (run) => cell(column, formatCell(column, run.cells[column])),
+      (run) => valueCell(column, run.cells[column]),
     ]),
     hasProbes && plain("probe", "Probe", (run) => run.probe.kind),
     runs.some(answerOf) && [
@@ -51,13 +58,19 @@ export function runsTable(runs, columns, selection, go) {
 export function groupsTable(groups, by, columns, go) {
   const headers = (some) => some.map((column) => sortsBy(column, columnHeading(column), go));
   const row = ({ key, runs, cells }) => [
-    ...by.map((column) => cell(column, formatCell(column, key[column]))),
+    ...by.map((column) => valueCell(column, key[column])),
     h("td", { class: "members" }, membersLink(key, runs)),
     ...columns.map((column) => cell(column, spread(column, cells[column], runs))),
   ];
   return [
     table([...headers(by), "Runs", ...headers(columns)], groups.map(row)),
-    h("p", { class: "muted" }, "Each metric is the mean ± the standard deviation over the runs."),
+    h(
+      "p",
+      { class: "muted" },
+      "Each metric is the mean ± the standard deviation over the runs.",
+      groups.some(({ cells }) => Object.values(cells).some((each) => each.diverged)) &&
+        " A group in which a run ended as NaN or infinity sorts after the others.",
+    ),
   ];
 }
 
@@ -67,17 +80,23 @@ function sortsBy(key, label, go) {
   return sortable(key, label, { sort, order }, go);
 }
 
-function cell(column, content) {
-  const title = typeof content === "string" && content;
-  const kind = content === formatCell(column, null) ? "cell absent" : "cell";
-  return h("td", { class: kind, "data-label": columnLabel(column), title }, content);
+function cell(column, content, attributes) {
+  return h("td", { class: "cell", "data-label": columnLabel(column), ...attributes }, content);
 }
 
-function spread(column, { mean, deviation, count }, runs) {
+function valueCell(column, value) {
+  const kind = value == null ? "cell absent" : "cell";
+  return cell(column, formatCell(column, value), { class: kind, title: cellTitle(column, value) });
+}
+
+function spread(column, { mean, deviation, count, diverged }, runs) {
+  const flag = diverged
+    ? `${diverged} of ${runs} diverged`
+    : count > 0 && count < runs && `${count} of ${runs}`;
   return [
-    formatCell(column, mean),
+    formatCell(column, mean ?? (diverged ? "NaN" : null)),
     deviation != null && h("span", { class: "muted" }, ` ± ${formatValue(deviation)}`),
-    count > 0 && count < runs && h("span", { class: "flagged" }, ` (${count} of ${runs})`),
+    flag && h("small", { class: "flagged" }, ` (${flag})`),
   ];
 }
 
@@ -87,7 +106,8 @@ function membersLink(key, runs) {
   const pairs = Object.entries(key);
   if (pairs.some(([name, value]) => value == null || `${name}${value}`.includes('"'))) return label;
   const quoted = (text) => (/^[\w./+-]+$/.test(text) ? text : `"${text}"`);
-  const tests = pairs.map(([name, value]) => `${quoted(name)}=${quoted(`${value}`)}`);
+  const exactly = (value) => (typeof value === "number" ? value : `"${value}"`);
+  const tests = pairs.map(([name, value]) => `${quoted(name)}=${exactly(value)}`);
   const q = [fromAddress("q"), ...tests].join(" ").trim();
   return h("a", { href: addressWith({ q, by: [], page: "" }) }, label);
 }
