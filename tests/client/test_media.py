@@ -85,12 +85,14 @@ def test_each_kind_arrives_as_it_was_when_it_was_logged(api, caplog):
             "empty": Histogram([]),
             "note": Text("<i>é"),
             "sound": Audio(torch.tensor([[0, 0.5, -1], [0, 0, 0]]), 8000),
-            "plotly": go.Figure(go.Bar(y=[3])),
+            "plotly": go.Figure(go.Bar(y=[3], x=np.array([1]))),
             "drawn": figure,
         }
         run.log(logged | {"loss": 1}, step=torch.tensor(7))
         image.zero_()
         weights.zero_()
+        logged["plotly"].update_traces(y=[4])
+        figure.set_facecolor("black")
     with tracked(api, resume=run.id) as run:
         run.log({"note": Text("later"), "weights": Histogram(counts=[1] * 600, edges=range(601))})
 
@@ -103,7 +105,9 @@ def test_each_kind_arrives_as_it_was_when_it_was_logged(api, caplog):
         assert (sound.getframerate(), sound.getnchannels()) == (8000, 2)
         assert np.frombuffer(sound.readframes(3), "<i2")[::2].tolist() == [0, 16384, -32767]
     assert json.loads(read["plotly"][0])["data"][0]["y"] == [3]
-    assert pixels(read["drawn"][0]).shape[:2] == (100, 200)
+    assert (
+        pixels(read["drawn"][0]).shape[:2] == (100, 200) and pixels(read["drawn"][0]).min() == 255
+    )
     first, second = api.client.histograms(run.id, "weights")
     assert (first.step, first.counts, first.edges) == (7, [3, 1], [0, 2, 4])
     assert (second.step, second.counts, second.edges[-1]) == (8, [2] * 300, 600)

@@ -10,6 +10,7 @@ import io
 import json
 import math
 import os
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,8 @@ class Image(Media):
             suffix, self._layout, data = data.suffix, data._layout, data._data
         elif isinstance(data, str | os.PathLike):
             data, suffix = _read(data, IMAGE_SUFFIXES)
-        elif figure := _matplotlib_figure(data):  # Matplotlib cannot draw in another thread
-            figure.savefig(drawn := io.BytesIO(), format="png", pil_kwargs={"compress_level": 1})
-            data = drawn.getvalue()
+        elif figure := _matplotlib_figure(data):
+            data = _drawn(figure)
         elif hasattr(data, "getbands"):
             data = data.copy()
         else:
@@ -177,6 +177,17 @@ class Histogram(Media):
         return joined, [*edges[:-1:width], edges[-1]]
 
 
+class _PlotlyFigure(Media):
+    def __init__(self, figure: Any) -> None:
+        # As bytes, it has a size to count against the limit on what may wait.
+        super().__init__(pickle.dumps(figure.to_plotly_json()), ".plotly.json")
+
+    def encode(self) -> bytes:
+        from plotly.io.json import to_json_plotly
+
+        return str(to_json_plotly(pickle.loads(self._data))).encode()
+
+
 def as_media(value: Any) -> list[Media]:
     """What a logged value stands for. It is empty for a value that is no media."""
     if isinstance(value, Media):
@@ -185,7 +196,7 @@ def as_media(value: Any) -> list[Media]:
         found = as_media(value[0]) if value else []
         return found and found + [media for each in value[1:] for media in as_media(each)]
     if hasattr(value, "to_plotly_json") and hasattr(value, "to_json"):
-        return [Media(value.to_json().encode(), ".plotly.json")]
+        return [_PlotlyFigure(value)]
     if hasattr(value, "getbands") or _matplotlib_figure(value):
         return [Image(value)]
     return [Table(value)] if _is_frame(value) else []
@@ -212,6 +223,14 @@ def _matplotlib_figure(value: Any) -> Any:
     """A figure or pyplot itself; or the figure that holds these axes."""
     figure = value if hasattr(value, "savefig") else getattr(value, "figure", None)
     return figure if hasattr(figure, "savefig") else None
+
+
+def _drawn(figure: Any) -> Any:
+    """As a PIL image. Matplotlib is not thread-safe, so only compression is left for later."""
+    import PIL.Image
+
+    figure.savefig(uncompressed := io.BytesIO(), format="tiff")
+    return PIL.Image.open(uncompressed).copy()
 
 
 def _is_frame(value: Any) -> bool:
