@@ -17,6 +17,8 @@ ENDINGS: dict[str, Literal["succeeded", "failed", "cancelled"]] = {
     "KILLED": "cancelled",
 }
 FAILURE = Failure(cause="MLflow's client marked it as failed, and gives no reason.")
+#: Before a logged model's id, these are the tags that give its name and when it was made.
+MODEL_NAME, MODEL_CREATED = "mlflow.model.", "mlflow.modelCreated."
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
@@ -39,6 +41,10 @@ def runs_in_experiment(folder: Path) -> Iterator[Path]:
 def model_folder(name: str, model_id: str) -> str:
     """Where a logged model lies among its run's files. A run may log several of one name."""
     return f"models/{name}/{model_id}"
+
+
+def model_tags(model_id: str, name: str, milliseconds: int) -> dict[str, str]:
+    return {MODEL_NAME + model_id: name, MODEL_CREATED + model_id: str(milliseconds)}
 
 
 def _number(text: str) -> float | str:

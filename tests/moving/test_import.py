@@ -234,7 +234,7 @@ def test_mlflows_stores_import_once(server, mlflow, tmp_path, monkeypatch, store
 
 @sqlite_only
 @pytest.mark.parametrize("store", ["mlruns", pytest.param("mlflow.db", marks=pytest.mark.full)])
-def test_a_store_that_was_moved_brings_its_artifacts_and_models(server, tmp_path, store):
+def test_a_store_that_was_moved_brings_its_artifacts_and_models(server, mlflow, tmp_path, store):
     (before := tmp_path / "before").mkdir()
     path = before / store
     source = MlflowClient(f"sqlite:///{path}" if path.suffix else path.as_uri())
@@ -245,7 +245,15 @@ def test_a_store_that_was_moved_brings_its_artifacts_and_models(server, tmp_path
     source.log_text(run_id, "hello", "note.txt")
     model_id = source.create_logged_model(experiment, "net", run_id).model_id
     source.log_model_artifact(model_id, __file__)
-    imported(before.rename(tmp_path / "after") / store, "--files", "--project", "p")
+    imported(path := before.rename(tmp_path / "after") / store, "--project", "p")
+    imported(path, "--files")
+    for address in (f"runs:/{run_id}/net", f"models:/{model_id}"):
+        [listed] = mlflow.artifacts.list_artifacts(address)
+        assert listed.path.endswith("test_import.py")
+    [note] = tmp_path.rglob("after/**/note.txt")
+    note.write_text("later")  # of the same size, as a checkpoint is
+    assert "Added 0 points and 1 file to 1 of 1" in imported(path, "--files")
+    assert server.client.download(run_id, "note.txt", tmp_path).read_text() == "later"
     names = [file.path for file in server.client.files(run_id)]
     assert names == [f"models/net/{model_id}/test_import.py", "note.txt"]
     assert server.client.list(columns=["last.loss"]).runs[0].cells == {"last.loss": 1}
@@ -273,21 +281,29 @@ def test_damage_in_mlruns_costs_only_what_is_damaged(server, tmp_path):
     assert found == {name: [3, 2, 1] for name in folders if name != "deleted"}
     with pytest.raises(ProbeError, match=r"name .*mlruns"):
         imported(tmp_path)
+    write(tmp_path / "logs", [0])
+    assert "mlruns was not read" in " ".join(imported(tmp_path).split())
 
 
 LOGS_TO_WANDB = """
-import numpy, wandb
+import sys, numpy, wandb
 labels = {"project": "demo", "name": "one", "group": "g", "tags": ["a"], "notes": "why"}
 run = wandb.init(config={"net": {"width": 8}}, **labels)
 run.config.update({"api_key": "sk-not-a-real-one"})
+run.define_metric("val*", step_metric="loss")
 for step in range(10):
-    run.log({"loss": step, "val": {"acc": float("nan")}, "long": "x" * 10_000}, step=10 * step)
+    text = "xy"[step // 7] * 10_000
+    run.log({"loss": step, "val": {"acc": float("nan")}, "long": text}, step=10 * step)
+run.log({"page": wandb.Html("<b>", inject=False), "cloud": wandb.Object3D(numpy.eye(3))}, step=90)
 image = wandb.Image(numpy.zeros((4, 4, 3), "uint8"), caption="black")
 table = wandb.Table(columns=["a"], data=[[1]])
 run.log({"image": image, "table": table, "bins": wandb.Histogram([1, 2, 3], num_bins=2)})
-run.summary["best"] = 0.5
-open("model.txt", "w").write("weights")
+run.summary.update({"best": 0.5, "loss": 0})
+for content in "earlier", "weights":
+    open("model.txt", "w").write(content)
+    run.log_model("model.txt", "net")
 run.save("model.txt")
+print("the data ran out", file=sys.stderr)
 run.finish(3)
 """
 
@@ -312,12 +328,22 @@ def test_wandbs_offline_folders(server, tmp_path):
     assert (run.project, run.group, run.tags, run.note) == ("demo", "g", ["a"], "why")
     assert (run.state, run.params) == ("failed", {"net": {"width": 8}, "api_key": "[masked]"})
     assert series(server, run.id)["step"] == list(range(0, 100, 10))
-    assert series(server, run.id, "best")["value"] == [0.5]
+    summary = [n for n in server.client.report(run.id).series if n.startswith("summary/")]
+    values = {name: series(server, run.id, name)["value"] for name in summary}
+    assert values == {"summary/best": [0.5], "summary/loss": [0]}
+    assert run.environment["x_axes"] == {"val*": "loss"}
+    assert run.failure.traceback.endswith("the data ran out")
     assert len(series(server, run.id, "val.acc")["value"]) == 10
     media = server.http.get(f"/runs/{run.id}/media").json()
     assert (media["files"]["image"][0]["caption"], media["histograms"]) == ("black", {"bins": 1})
     assert media["files"]["table"][0]["step"] == 90
-    assert server.client.download(run.id, "model.txt", tmp_path / "back").read_text() == "weights"
+    logged = server.client.media(run.id).files
+    texts = [(each.step, server.client.read_media(run.id, each)[:1]) for each in logged["long"]]
+    assert texts == [(0, b"x"), (70, b"y")]
+    assert server.client.read_media(run.id, logged["page"][0]) == b"<b>"
+    assert any("object3D" in file.path for file in server.client.files(run.id))
+    for name in "model.txt", "artifacts/net/model.txt":
+        assert server.client.download(run.id, name, tmp_path / "back").read_text() == "weights"
 
 
 @sqlite_only

@@ -18,7 +18,7 @@ from trainprobe.reporting.events import Rows
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.metrics import metric_name
 from trainprobe_client.importing import mlruns
-from trainprobe_client.importing.mlflow_runs import Artifacts, MlflowRun, Point
+from trainprobe_client.importing.mlflow_runs import Artifacts, LoggedModel, MlflowRun, Point
 from trainprobe_client.importing.sending import Import, PartWriter, SourceFile, digest
 from trainprobe_client.transport import run_path
 from trainprobe_common import mlflow
@@ -57,7 +57,7 @@ def import_store(job: Import, uri: str, source: Path | str, experiments: list[st
                     if run := read():
                         _import_run(job, run, experiment.name, shown)
                         if job.with_files:
-                            job.add_files(_id_here(job, run.id), run.files())
+                            job.add_files(_id_here(job, run.id), _files_of(run))
     except MlflowException as error:
         raise ClientError(
             redact_text(f"MLflow cannot read {shown}: {error.message.rstrip('.')}. ")
@@ -92,7 +92,8 @@ class _Experiment:
             tags=data.tags,
             metrics=data.metrics,
             history=partial(self._history, info.run_id),
-            files=partial(self._files, info),
+            files=partial(self._artifacts.at, info.artifact_uri),
+            models=lambda: self._models[info.run_id],
             datasets=len(getattr(run.inputs, "dataset_inputs", ())),
         )
 
@@ -100,19 +101,16 @@ class _Experiment:
         for point in self._client.get_metric_history(run_id, key):
             yield point.step, point.timestamp, point.value
 
-    def _files(self, info: Any) -> Iterator[SourceFile]:
-        yield from self._artifacts.at(info.artifact_uri)
-        for model in self._models[info.run_id]:
-            prefix = mlflow.model_folder(model.name, model.model_id) + "/"
-            yield from self._artifacts.at(model.artifact_location, prefix)
-
     @cached_property
-    def _models(self) -> defaultdict[str, list[Any]]:
+    def _models(self) -> defaultdict[str, list[LoggedModel]]:
         """By the run that logged them."""
         found = defaultdict(list)
         try:
             for model in _pages(partial(self._client.search_logged_models, self._ids)):
-                found[model.source_run_id].append(model)
+                files = partial(self._artifacts.at, model.artifact_location)
+                found[model.source_run_id].append(
+                    LoggedModel(model.model_id, model.name, model.creation_timestamp, files)
+                )
         except MlflowException as error:
             if error.error_code != "ENDPOINT_NOT_FOUND":  # before MLflow 3, they are artifacts
                 raise
@@ -124,6 +122,12 @@ def _pages(search: Callable[..., Any]) -> Iterator[Any]:
     yield from page
     while page.token:
         yield from (page := search(page_token=page.token))
+
+
+def _files_of(run: MlflowRun) -> Iterator[SourceFile]:
+    yield from run.files()
+    for model in run.models():
+        yield from model.files(mlflow.model_folder(model.name, model.id) + "/")
 
 
 def _id_here(job: Import, run_id: str) -> str:
@@ -140,8 +144,13 @@ def _import_run(job: Import, run: MlflowRun, experiment: str, source_name: str) 
     summary = (sorted(each.items()) for each in (run.params, run.tags, run.metrics))
     version = digest(run.status, run.end_time, *summary)
     state = mlflow.ENDINGS.get(run.status, "running")
-    if bookmark.get("version") == version and state != "running":
+    models = run.models() if job.with_files else []
+    has_new_models = len(models) > bookmark.get("models", 0)
+    if bookmark.get("version") == version and state != "running" and not has_new_models:
         return
+    tags = {k: v for k, v in run.tags.items() if k not in (_NAME, _PARENT)}
+    for model in models:
+        tags |= mlflow.model_tags(model.id, model.name, model.created)
     project = None if experiment == mlflow.DEFAULT_EXPERIMENT else as_name(experiment) or None
     parent = run.tags.get(_PARENT)
     labels = Labels(
@@ -162,7 +171,7 @@ def _import_run(job: Import, run: MlflowRun, experiment: str, source_name: str) 
             labels=labels,
             params=as_settings(mlflow.typed(run.params)),
             environment={"imported from": source_name},
-            mlflow_tags={k: v for k, v in run.tags.items() if k not in (_NAME, _PARENT)},
+            mlflow_tags=tags,
             began_at=began,
             active_at=min(ended or active, time.time()),
             state=state,
@@ -180,8 +189,8 @@ def _import_run(job: Import, run: MlflowRun, experiment: str, source_name: str) 
             count += 1
             if writer.is_full:
                 send()
-    if bookmark != {"points": count, "version": version}:
-        send(version=version)
+    if has_new_models or (bookmark.get("points"), bookmark.get("version")) != (count, version):
+        send(version=version, models=max(len(models), bookmark.get("models", 0)))
         job.left_out["dataset"] += run.datasets
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -16,6 +16,15 @@ from trainprobe_client.importing.sending import SourceFile, local_files
 
 #: A step, a time in milliseconds, and a value.
 Point = tuple[int, int, float]
+
+
+class LoggedModel(NamedTuple):
+    id: str
+    name: str
+    #: In milliseconds.
+    created: int
+    #: Takes a prefix for their names.
+    files: Callable[[str], Iterable[SourceFile]]
 
 
 @dataclass(kw_only=True)
@@ -31,8 +40,8 @@ class MlflowRun:
     #: For each metric, something that changes when it does.
     metrics: dict[str, float]
     history: Callable[[str], Iterable[Point]]
-    #: Its artifacts, and those of the models that it logged.
     files: Callable[[], Iterable[SourceFile]]
+    models: Callable[[], list[LoggedModel]]
     datasets: int
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from trainprobe_client.files.uploading import files_in
-from trainprobe_client.importing.mlflow_runs import Artifacts, MlflowRun, Point
+from trainprobe_client.importing.mlflow_runs import Artifacts, LoggedModel, MlflowRun, Point
 from trainprobe_client.importing.sending import Import, SourceFile, local_files
 from trainprobe_common import mlflow
 from trainprobe_common.mlflow import runs_in_experiment
@@ -64,7 +64,8 @@ class Experiment:
             tags=tags,
             metrics=sizes,
             history=history,
-            files=partial(self._files, folder, meta),
+            files=partial(self._files, folder, meta.get("artifact_uri")),
+            models=lambda: self._models[folder.name],
             datasets=len(list(folder.glob("inputs/*"))),
         )
 
@@ -86,24 +87,24 @@ class Experiment:
         if unreadable and note not in self._job.notes:
             self._job.notes.append(note)
 
-    def _files(self, folder: Path, meta: dict[str, Any]) -> Iterator[SourceFile]:
-        yield from self._artifacts_of(folder, meta.get("artifact_uri"), "")
-        for place, model in self._models[folder.name]:
-            prefix = mlflow.model_folder(model.get("name") or "model", place.name) + "/"
-            yield from self._artifacts_of(place, model.get("artifact_location"), prefix)
-
-    def _artifacts_of(self, folder: Path, uri: str | None, prefix: str) -> Iterator[SourceFile]:
+    def _files(self, folder: Path, uri: str | None, prefix: str = "") -> Iterator[SourceFile]:
         own = list(local_files(folder / "artifacts", prefix))
         is_own = f"/{self.folder.name}/" in (uri or "") and "mlruns" in (uri or "")
         yield from own if own or is_own or not uri else self._artifacts.at(uri, prefix)
 
     @cached_property
-    def _models(self) -> defaultdict[str, list[tuple[Path, dict[str, Any]]]]:
+    def _models(self) -> defaultdict[str, list[LoggedModel]]:
         """By the run that logged them."""
         found = defaultdict(list)
         for folder in sorted(self.folder.glob("models/m-*")):
             meta = _meta(folder)
-            found[meta.get("source_run_id", "")].append((folder, meta))
+            model = LoggedModel(
+                id=folder.name,
+                name=meta.get("name") or "model",
+                created=_whole(meta.get("creation_timestamp")) or 0,
+                files=partial(self._files, folder, meta.get("artifact_location")),
+            )
+            found[meta.get("source_run_id", "")].append(model)
         return found
 
 

@@ -21,12 +21,14 @@ from trainprobe_client.transport import Transport
 from trainprobe_common.errors import Refused
 from trainprobe_common.imports import ImportBatch, Imported
 from trainprobe_common.schemas import checked
-from trainprobe_common.stored_files import FileChanges, NewFile, check_name
+from trainprobe_common.stored_files import FileChanges, NewFile, StoredFile, check_name
 
 # A point takes at most 75 bytes of JSON, so these stay well within the limit on a request.
 _POINTS_PER_BATCH = 50_000
 _FILES_PER_BATCH, _BYTES_PER_BATCH = 500, 32_000_000
 _STATUSES = {409: "taken", 410: "deleted"}
+# Allows for a long upload, and for clocks that differ.
+_SETTLED_SECONDS = 3600
 
 
 class SourceFile(NamedTuple):
@@ -34,15 +36,22 @@ class SourceFile(NamedTuple):
     size: int | None
     #: Gives a path at which it can be read meanwhile.
     fetch: Callable[[], AbstractContextManager[Path]]
+    #: When it was last written, if that is known.
+    modified: float = 0
+
+    def may_differ_from(self, stored: StoredFile) -> bool:
+        """A checkpoint that is written again keeps its size."""
+        is_recent = self.modified > stored.saved_at.timestamp() - _SETTLED_SECONDS
+        return is_recent or self.size not in (None, stored.size)
 
 
 def local_files(folder: Path, prefix: str = "") -> Iterator[SourceFile]:
-    for name, signature in sorted(files_in(folder).items()):
-        yield SourceFile(prefix + name, signature.size, lying_at(folder / name))
+    return (local_file(folder / name, prefix + name) for name in sorted(files_in(folder)))
 
 
-def lying_at(path: Path) -> Callable[[], AbstractContextManager[Path]]:
-    return lambda: nullcontext(path)
+def local_file(path: Path, name: str) -> SourceFile:
+    status = path.stat()
+    return SourceFile(name, status.st_size, lambda: nullcontext(path), status.st_mtime)
 
 
 def digest(*facts: object) -> str:
@@ -106,8 +115,8 @@ class Import:
             return _STATUSES[refusal.status]
 
     def add_files(self, run_id: str, files: Iterable[SourceFile]) -> None:
-        """One of the same name and size is not new."""
-        here = {file.path: file.size for file in latest_files(self.transport, run_id)}
+        """Those that are new, or have changed."""
+        here = {file.path: file for file in latest_files(self.transport, run_id, pieces=True)}
         uploader, new = Uploader(self.transport, run_id), list[NewFile]()
 
         def commit() -> None:
@@ -116,17 +125,20 @@ class Import:
             self.changed.add(run_id)
             new.clear()
 
-        for name, length, fetch in files:
-            if name in here and length in (None, here[name]):
+        for file in files:
+            if (stored := here.get(file.name)) and not file.may_differ_from(stored):
                 continue
             try:
-                check_name(name)
+                check_name(file.name)
             except ValueError:
                 self.left_out["file with an unusable name"] += 1
                 continue
-            with fetch() as path:
-                new.append(NewFile(path=name, pieces=uploader.send(path)))
-            if len(new) >= _FILES_PER_BATCH or len(new[-1].pieces) > 1:
+            with file.fetch() as path:
+                pieces = uploader.send(path)
+            if stored and stored.pieces == pieces:
+                continue
+            new.append(NewFile(path=file.name, pieces=pieces))
+            if len(new) >= _FILES_PER_BATCH or len(pieces) > 1:
                 commit()
         if new:
             commit()

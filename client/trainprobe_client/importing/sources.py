@@ -31,6 +31,7 @@ def import_runs(job: Import, source: str, experiments: list[str]) -> None:
             _copy_database(path, copy := Path(folder, "mlflow.db"))
             return _import_mlflow(job, f"sqlite:///{copy}", path, experiments)
     kind = _kind_of(path)
+    job.notes += (others := _other_sources(path, kind))
     if kind == "mlflow":
         return _import_mlflow(job, path.as_uri(), path, experiments)
     if experiments:
@@ -41,7 +42,8 @@ def import_runs(job: Import, source: str, experiments: list[str]) -> None:
             from trainprobe_client.importing.wandb import import_logs
         return import_logs(job, path)
     if job.with_files:
-        raise OptionError(f"--files is for MLflow and W&B, and {source} holds no run of theirs.")
+        cause = f"--files is for MLflow and W&B, and {source} is taken for TensorBoard's."
+        raise OptionError(" ".join([cause, *others]))
     with _needing("tensorboard"):
         from trainprobe_client.importing.tensorboard import import_folder
     return import_folder(job, path)
@@ -63,6 +65,17 @@ def _kind_of(folder: Path) -> str:
     if store and (store.parent == folder or folder.name in ("mlruns", "mlartifacts")):
         raise OptionError(f"{folder} holds no runs itself. For MLflow's, name {store}.")
     return "tensorboard"  # it follows links, and says so if it finds nothing
+
+
+def _other_sources(folder: Path, kind: str) -> list[str]:
+    """A script that logs to two trackers would come twice, so only one is taken."""
+    others = {"mlflow.db": "MLflow", "mlruns": "MLflow"}
+    others |= {} if kind == "wandb" else {"wandb": "W&B"}
+    return [
+        f"{folder / name} was not read. For {tracker}'s runs, import it by itself."
+        for name, tracker in others.items()
+        if kind != "mlflow" and (folder / name).exists()
+    ]
 
 
 def _import_mlflow(job: Import, uri: str, source: Path | str, experiments: list[str]) -> None:

@@ -1,9 +1,8 @@
 """The run folders that W&B's client leaves, offline or not."""
 
-import json
-import os
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,38 +10,55 @@ from google.protobuf.message import DecodeError
 from wandb.proto.wandb_internal_pb2 import Record
 
 from trainprobe.failure import Failure
-from trainprobe.hook.capture.media import Histogram, Media, Table
+from trainprobe.redaction import redact_text
 from trainprobe.reporting.wire import storable
 from trainprobe.words import size
-from trainprobe.workloads.project import holds_secrets
 from trainprobe_client.capture.config import as_settings
-from trainprobe_client.importing.sending import Import, PartWriter, SourceFile, digest, lying_at
+from trainprobe_client.importing.sending import Import, PartWriter, SourceFile, digest
+from trainprobe_client.importing.wandb_files import artifact_files, saved_files
 from trainprobe_client.importing.wandb_log import records
+from trainprobe_client.importing.wandb_values import flattened, media_of, update
 from trainprobe_common import limits
 from trainprobe_common.schemas import Labels, as_name
 
 _INTERRUPTED = 255
-_FILE_KINDS = {"image-file": None, "audio-file": None, "plotly-file": ".plotly.json"}
-# The run has what these hold, and they may show its secrets unmasked.
-_ITS_OWN = ("config.yaml", "wandb-metadata.json", "wandb-summary.json", "media/")
+_LAST_LINES, _TAIL_CHARACTERS = 30, 10_000
 
 
 def import_logs(job: Import, root: Path) -> None:
     logs = sorted({log.resolve() for log in root.rglob("run-*.wandb") if log.is_file()})
+    by_run = defaultdict[str, list[Path]](list)
     for number, log in enumerate(logs):
         job.show(number / len(logs), log.parent.name)
         with job.one_run(log.parent.name, DecodeError):
-            _import_log(job, log)
+            if run_id := _import_log(job, log):
+                by_run[run_id].append(log)
     if not job.with_files:
-        job.notes.append("Saved files were not asked for. --files brings them.")
-
-
-def _import_log(job: Import, log: Path) -> None:
-    """A run that was resumed has a log for each time. A bookmark is a number of bytes."""
-    first = (Record.FromString(content) for content, _ in records(log))
-    if (about := next((each.run for each in first if each.HasField("run")), None)) is None:
-        job.left_out["W&B folder whose log is empty or damaged"] += 1
+        job.notes.append("Saved files and artifacts were not asked for. --files brings them.")
         return
+    for number, (run_id, own) in enumerate(by_run.items()):
+        job.show(number / len(by_run), f"the files of {own[0].parent.name}")
+        with job.one_run(own[0].parent.name, DecodeError):
+            job.add_files(run_id, _files_of(job, own))
+
+
+def _files_of(job: Import, logs: list[Path]) -> list[SourceFile]:
+    """Where a resumed run's folders have files of one name, the last folder's counts."""
+    saved = {file.name: file for log in logs for file in saved_files(job, log.parent)}
+    artifacts = (each for log in logs for each in _records_of(log, "artifact"))
+    return [*saved.values(), *artifact_files(job, artifacts)]
+
+
+def _records_of(log: Path, kind: str) -> Iterator[Any]:
+    parsed = (Record.FromString(content) for content, _ in records(log))
+    return (getattr(each, kind) for each in parsed if each.HasField(kind))
+
+
+def _import_log(job: Import, log: Path) -> str | None:
+    """Gives the run's id. A resumed run has a log for each time. A bookmark counts bytes."""
+    if (about := next(_records_of(log, "run"), None)) is None:
+        job.left_out["W&B folder whose log is empty or damaged"] += 1
+        return None
     run_id = job.id_here(digest("wandb", about.project, about.run_id))
     part = digest(about.start_time.ToNanoseconds())
     bookmark, length = job.bookmarks(run_id).get(part, {}), log.stat().st_size
@@ -60,8 +76,7 @@ def _import_log(job: Import, log: Path) -> None:
                 f"{log.parent.name}: the last {size(length - read)} of its log cannot be read. "
                 "A record there is cut off or damaged, or is still being written."
             )
-    if job.with_files:
-        job.add_files(run_id, _saved_files(job, log.parent))
+    return run_id
 
 
 class _Reader:
@@ -70,7 +85,11 @@ class _Reader:
         self._about: Any = None
         self._config: dict[str, Any] = {}
         self._summary: dict[str, Any] = {}
-        self._logged: set[str] = set()
+        #: Each key's last value.
+        self._logged: dict[str, Any] = {}
+        self._axes: dict[str, str] = {}
+        #: The end of its standard error.
+        self._errors = ""
         self._step = self._began = self._active = 0.0
         self._exit_code: int | None = None
 
@@ -80,25 +99,35 @@ class _Reader:
             self._about = record.run
             self._began = self._began or record.run.start_time.ToNanoseconds() / 1e9
             self._active = max(self._active, self._began)
-            _update(self._config, record.run.config.update)
+            update(self._config, record.run.config.update)
         elif kind == "config":
-            _update(self._config, record.config.update)
+            update(self._config, record.config.update)
         elif kind == "summary" and is_new:
-            _update(self._summary, record.summary.update)
+            row = update({}, record.summary.update)
+            # W&B writes a row to the summary first, and then to the history.
+            if "_step" not in row or (self._logged and row["_step"] == self._step):
+                self._summary |= flattened(row)
         elif kind == "history":
-            row = _update({}, record.history.item)
+            row = update({}, record.history.item)
             self._step = row.get("_step", record.history.step.num)
             self._active = row.get("_timestamp", self._active)
-            self._logged |= row.keys()
-            self._add(row, is_new=is_new)
+            self._add(values := flattened(row), is_new=is_new)
+            self._summary = {k: v for k, v in self._summary.items() if k not in values}
+        elif kind == "metric":
+            metric = record.metric
+            if metric.step_metric and not getattr(metric, "expanded_from_glob", False):
+                self._axes[metric.name or metric.glob_name] = metric.step_metric
+        elif kind == "output_raw" and record.output_raw.output_type == record.output_raw.STDERR:
+            self._errors = (self._errors + record.output_raw.line)[-_TAIL_CHARACTERS:]
         elif kind == "exit":
             self._exit_code = record.exit.exit_code
-        elif kind == "artifact" and record.artifact.type not in ("run_table", "job"):
-            self._job.left_out["W&B artifact"] += is_new
 
     def add_summary(self) -> None:
-        """What was only put in the summary is a point at the last step."""
-        self._add({k: v for k, v in self._summary.items() if k not in self._logged}, is_new=True)
+        """What the script put there itself. The rest repeats each key's last value."""
+        for key, value in self._summary.items():
+            last = self._logged.get(key)
+            if not isinstance(last, dict) and repr(value) != repr(last):  # NaN equals nothing
+                self._add({f"summary/{key}": value}, is_new=True)
 
     def send(self, read: int) -> None:
         about, code = self._about, self._exit_code
@@ -106,101 +135,47 @@ class _Reader:
         labels = Labels(
             name=as_name(about.display_name) or as_name(about.run_id) or None,
             project=self._job.project or as_name(about.project) or None,
-            group=as_name(about.run_group) or None,
+            group=as_name(about.run_group or about.sweep_id) or None,
             tags=[*filter(None, map(as_name, about.tags))][: limits.TAGS_PER_RUN],
         )
         facts = {"imported from": storable(str(self._folder)), "host": about.host}
+        axes = {"x_axes": self._axes} if self._axes else {}
         self.writer.send(
             {"bytes": read},
             labels=labels,
             params=as_settings({k: v for k, v in self._config.items() if k != "_wandb"}),
-            environment=as_settings(facts | {"W&B's id": about.run_id}),
+            environment=as_settings(facts | {"W&B's id": about.run_id} | axes),
             note=storable(about.notes)[: limits.NOTE_CHARACTERS],
             began_at=self._began,
             active_at=min(self._active, time.time()),
             state=state,
-            failure=Failure(cause=f"It exited with status {code}.") if state == "failed" else None,
+            failure=self._failure() if state == "failed" else None,
         )
 
-    def _add(self, row: dict[str, Any], *, is_new: bool, prefix: str = "") -> None:
-        for name, value in row.items():
-            key = prefix + name
-            if key.startswith("_") or value is None:
-                continue
-            if isinstance(value, dict) and "_type" not in value:
-                self._add(value, is_new=is_new, prefix=f"{key}.")
-            elif not is_new:
-                if isinstance(value, int | float):
-                    self.writer.admits(key)
-            elif isinstance(value, int | float) or value in ("NaN", "Infinity", "-Infinity"):
-                self.writer.add(key, self._step, self._active, float(value))
-            elif isinstance(value, dict):
-                self._add_media(key, value)
-            else:
-                self._job.left_out["logged text or list"] += 1
+    def _failure(self) -> Failure:
+        lines = [line.rpartition("\r")[2] for line in self._errors.rstrip().split("\n")]
+        last = redact_text("\n".join(lines[-_LAST_LINES:]))
+        return Failure(cause=f"It exited with status {self._exit_code}.", traceback=last)
 
-    def _add_media(self, key: str, about: dict[str, Any]) -> None:
+    def _add(self, values: dict[str, Any], *, is_new: bool) -> None:
+        """Text is kept only when it changes."""
+        for key, value in values.items():
+            if isinstance(value, float):
+                if is_new:
+                    self.writer.add(key, self._step, self._active, value)
+                else:
+                    self.writer.admits(key)
+            elif is_new and not (isinstance(value, str) and value == self._logged.get(key)):
+                self._add_media(key, value)
+        self._logged |= values
+
+    def _add_media(self, key: str, about: Any) -> None:
         try:
-            media = self._media(about)
+            media = media_of(about, self._folder / "files")
             for place, each in enumerate(media):
                 self.writer.add_media(key, self._step, each, place)
         except (OSError, LookupError, TypeError, ValueError):
             self._job.left_out["logged file that is missing or damaged"] += 1
         else:
-            self._job.left_out[f"logged {about['_type']}"] += not media
-
-    def _media(self, about: dict[str, Any]) -> list[Media]:
-        kind = about["_type"]
-        if kind == "histogram":
-            if packed := about.get("packedBins"):
-                steps = range(packed["count"] + 1)
-                about["bins"] = [packed["min"] + n * packed["size"] for n in steps]
-            return [Histogram(counts=about["values"], edges=about["bins"])]
-        if kind == "table-file":
-            table = json.loads(self._read(about["path"]))
-            return [Table(table["data"], table["columns"])]
-        if kind == "images/separated":
-            captions = dict(enumerate(about.get("captions") or ()))
-            return [
-                self._file(name, None, captions.get(n)) for n, name in enumerate(about["filenames"])
-            ]
-        if kind in _FILE_KINDS:
-            return [self._file(about["path"], _FILE_KINDS[kind], about.get("caption"))]
-        return []
-
-    def _file(self, name: str, suffix: str | None, caption: object) -> Media:
-        return Media(self._read(name), suffix or Path(name).suffix.lower(), caption)
-
-    def _read(self, name: str) -> bytes:
-        files = (self._folder / "files").resolve()
-        file = (files / name.replace("\\", "/")).resolve()
-        file.relative_to(files)  # raises for one that leads elsewhere
-        return file.read_bytes()
-
-
-def _update(settings: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
-    for item in items:
-        *outer, last = item.nested_key or [item.key]
-        place = settings
-        for key in outer:
-            if not isinstance(place.get(key), dict):
-                place[key] = {}
-            place = place[key]
-        try:
-            place[last] = json.loads(item.value_json)
-        except ValueError:
-            place[last] = None
-    return settings
-
-
-def _saved_files(job: Import, folder: Path) -> Iterator[SourceFile]:
-    """`wandb.save` makes links. They are followed as far as the project that holds `wandb`."""
-    files, project = folder / "files", folder.parent.parent
-    for path in sorted(Path(top, name) for top, _, names in os.walk(files) for name in names):
-        if (name := path.relative_to(files).as_posix()).startswith(_ITS_OWN):
-            continue
-        real = path.resolve()
-        if real.is_file() and real.is_relative_to(project) and not holds_secrets(str(real)):
-            yield SourceFile(name, real.stat().st_size, lying_at(real))
-        else:
-            job.left_out["saved file that is gone, secret or outside the project"] += 1
+            if not media and not (self._job.with_files and "path" in about):
+                self._job.left_out[f"logged {about['_type']}"] += 1

@@ -3,6 +3,7 @@ facts about the run's process name it, as they do a dataset."""
 
 import re
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -16,11 +17,10 @@ from trainprobe_server.mlflow import experiments, messages, writing
 from trainprobe_server.mlflow.routing import MlflowRoute, answer
 from trainprobe_server.services import Shared
 from trainprobe_server.store.models import Run
-from trainprobe_server.store.runs import runs
 from trainprobe_server.store.tracking import mlflow_tags
 
 router = APIRouter(prefix="/api/2.0/mlflow", route_class=MlflowRoute, include_in_schema=False)
-_MODEL = "mlflow.model."
+_MODEL = mlflow.MODEL_NAME
 _BY_NAME = re.compile(r"\s*name\s*=\s*'([^']*)'\s*")
 
 
@@ -30,8 +30,8 @@ def create_model(new: messages.CreateModel, caller: Member, services: Shared) ->
         raise Refusal("A model is kept with a run. Log it inside `with mlflow.start_run():`.")
     with services.database.write() as session:
         run = writing.own(session, new.source_run_id, caller.user)
-        model_id = f"m-{run.id}-{time.time_ns() // 1000}"
-        mlflow_tags.put(run, {_MODEL + model_id: new.name or "model"})
+        model_id = f"m-{run.id}-{(now := time.time_ns() // 1000)}"
+        mlflow_tags.put(run, mlflow.model_tags(model_id, new.name or "model", now // 1000))
         return answer({"model": _describe(run, model_id)})
 
 
@@ -45,15 +45,15 @@ def search_models(wanted: messages.SearchRuns, _: Viewer, services: Shared) -> R
         projects = experiments.with_ids(session, wanted.experiment_ids)
         found = [
             _describe(run, key.removeprefix(_MODEL))
-            for run in session.scalars(
-                select(Run).where(cast(Run.environment, Text).contains(_MODEL))
-            )
+            for run in _runs_with(session, _MODEL)
             if (run.project or mlflow.DEFAULT_EXPERIMENT) in projects
             for key, name in run.environment.items()
-            if key.startswith(f"{_MODEL}m-{run.id}-") and (not by_name or name == by_name[1])
+            if key.startswith(f"{_MODEL}m-") and (not by_name or name == by_name[1])
         ]
-    found.sort(key=lambda model: model["info"]["model_id"].rpartition("-")[2], reverse=True)
-    return answer({"models": found[: wanted.max_results]})
+    found.sort(key=_creation_order, reverse=True)
+    end = wanted.page_token + wanted.max_results
+    more = {"next_page_token": str(end)} if end < len(found) else {}
+    return answer({"models": found[wanted.page_token : end]} | more)
 
 
 @router.get("/logged-models/{model_id}")
@@ -84,14 +84,28 @@ def log_inputs(given: messages.LogInputs, caller: Member, services: Shared) -> R
 
 
 def _run_of(session: Session, model_id: str) -> Run:
-    found = re.fullmatch(r"m-(\w+)-\d+", model_id, re.ASCII)
-    if found and _MODEL + model_id in (run := runs.get(session, found[1])).environment:
+    """An imported model keeps MLflow's id, which does not name its run."""
+    found, tag = re.fullmatch(r"m-(\w+)-\d+", model_id, re.ASCII), _MODEL + model_id
+    if found and (run := session.get(Run, found[1])) and tag in run.environment:
         return run
+    for run in _runs_with(session, tag) if re.fullmatch(r"[\w-]+", model_id, re.ASCII) else ():
+        if tag in run.environment:
+            return run
     raise NotFound(f"There is no model {model_id[:80]!r}.")
 
 
+def _runs_with(session: Session, tag: str) -> Iterable[Run]:
+    mentions = cast(Run.environment, Text).contains(tag)
+    return session.scalars(select(Run).where(mentions).order_by(Run.created_at))
+
+
+def _creation_order(model: dict[str, Any]) -> tuple[int, str]:
+    return model["info"]["creation_timestamp_ms"], model["info"]["model_id"]
+
+
 def _describe(run: Run, model_id: str) -> dict[str, Any]:
-    name, made = run.environment[_MODEL + model_id], model_id.rpartition("-")[2]
+    name, created = (run.environment.get(tag + model_id) for tag in (_MODEL, mlflow.MODEL_CREATED))
+    made = int(created) if re.fullmatch(r"[0-9]{1,15}", str(created)) else 0
     info = {
         "model_id": model_id,
         "experiment_id": experiments.id_of(run.project),
@@ -99,7 +113,7 @@ def _describe(run: Run, model_id: str) -> dict[str, Any]:
         "source_run_id": run.id,
         "artifact_uri": f"mlflow-artifacts:/{run.id}/{mlflow.model_folder(str(name), model_id)}",
         "status": "LOGGED_MODEL_READY",
-        "creation_timestamp_ms": made[:-3],
-        "last_updated_timestamp_ms": made[:-3],
+        "creation_timestamp_ms": made,
+        "last_updated_timestamp_ms": made,
     }
     return {"info": info}
