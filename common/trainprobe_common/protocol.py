@@ -42,7 +42,7 @@ class Claim(BaseModel):
     slot: Slot
     version: Name
     probes: list[Name] = Field(
-        max_length=200, description="The kinds that the worker can run, and `command`."
+        max_length=200, description="The kinds that the worker can run, `command` and `helper`."
     )
     unavailable: Name | None = Field(None, description="Why the slot wants no run just now.")
     look_seconds: float = Field(3, gt=0, le=1e6, description="When it will look again by itself.")
@@ -82,6 +82,7 @@ class Assignment(BaseModel):
     other_slots: list[str] = []
     command: Command | None = None
     trial: TrialOrder | None = None
+    is_helper: bool = Field(False, description="Whether it only trains the probe's offered trials.")
 
 
 class SegmentStart(Labels):

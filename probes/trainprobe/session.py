@@ -25,6 +25,9 @@ from trainprobe.trials.findings import report_on_set_up
 from trainprobe.trials.warm_up import warm_up
 from trainprobe.workloads import targets
 
+#: What is done with the workload at its starting point.
+Work = Callable[[Probe, ProbeContext], None]
+
 
 def execute(
     target: object,
@@ -37,12 +40,13 @@ def execute(
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
     known: Sequence[events.Finding] = (),
+    work: Work = probes.run,
 ) -> None:
     began = time.perf_counter()
     with open_context(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
     ) as context:
-        probes.run(probe, replace(context, known=known))
+        work(probe, replace(context, known=known))
         report_on_set_up(context.trainer, context.schedule, context.out)
         cost = cost_of(context.trainer.usage, time.perf_counter() - began)
     emit(events.Finished(cost=cost))

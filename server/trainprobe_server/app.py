@@ -19,6 +19,7 @@ from trainprobe_server.api import (
     files,
     imports,
     media,
+    offers,
     people,
     results,
     runs,
@@ -72,7 +73,7 @@ def _routes() -> list[BaseRoute]:
     router = APIRouter()
     # Routes are matched in turn, so the busiest come first.
     router.include_router(tracking.router)
-    busiest = (work, runs, catalog, results, stream, table, curves, files, media)
+    busiest = (work, runs, catalog, results, stream, table, curves, files, media, offers)
     for module in (*busiest, bundles, workers, sessions, people, alerts, imports, studies):
         router.include_router(module.router, prefix="/api/v1")
     for module in (artifacts, models, unsupported, operations, pages, assets):

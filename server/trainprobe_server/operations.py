@@ -56,7 +56,8 @@ class _FromDatabase(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._database.read() as session:
-            runs = session.execute(select(Run.state, func.count()).group_by(Run.state)).all()
+            by_state = select(Run.state, func.count()).where(~Run.is_helper).group_by(Run.state)
+            runs = session.execute(by_state).all()
             states = Counter(
                 "busy" if slot.run_id else "unavailable" if slot.unavailable else "idle"
                 for slot in slots.read_all(session)

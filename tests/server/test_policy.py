@@ -86,6 +86,9 @@ POLICY = {
     "POST /api/v1/claims": {"worker", "admin"},
     "POST /api/v1/runs/{run_id}/attempts/{number}/heartbeat": ITS_ATTEMPT,
     "POST /api/v1/runs/{run_id}/attempts/{number}/events": ITS_ATTEMPT,
+    "POST /api/v1/runs/{run_id}/attempts/{number}/offer": ITS_ATTEMPT,
+    "POST /api/v1/runs/{run_id}/attempts/{number}/collect": ITS_ATTEMPT,
+    "POST /api/v1/runs/{run_id}/attempts/{number}/take": ITS_ATTEMPT,
 }
 
 
@@ -104,7 +107,7 @@ def test_each_route_admits_whom_the_table_says(api):
     for route, allowed in POLICY.items():
         verb, path = route.split()
         url = api.url + re.sub(r"{.+?}", "1", path)
-        body = {"sequence": 1} if verb != "GET" else None
+        body = {"sequence": 1, "fingerprint": "f", "trials": []} if verb != "GET" else None
         for role in ANYONE:
             answer = api.http.request(verb, url, json=body, headers=bearer(tokens.get(role, "x")))
             assert (answer.status_code not in (401, 403)) == (role in allowed), (route, role)

@@ -15,7 +15,7 @@ from tests.support import ROOT, eventually, fake_nvml
 from tests.support.api import sqlite_only
 from tests.support.service import TOKEN, clean_environment, cli, trainprobe
 from tests.support.team import WORKER_TOKEN
-from tests.support.toys import SOURCE
+from tests.support.toys import SOURCE, codes
 from trainprobe_client.gpus import read_gpus
 
 pytestmark = sqlite_only
@@ -123,3 +123,28 @@ def test_a_real_gpu_is_found_and_used(workers):
     workers.start_worker("--gpus", read_gpus()[0].uuid, busy_gpu_gb=1000, busy_gpu_percent=100)
     run = workers.client.wait(workers.submit_source(SOURCE, fields={"device": "cuda"}))
     assert read_gpus()[0].name in workers.client.report(run.id).device
+
+
+@pytest.mark.full
+def test_a_free_slot_trains_a_searchs_trials_and_leaves_when_it_ends(workers, tmp_path):
+    # The job that starts first is the search. It waits until the other has begun a trial.
+    first, helped = (str(tmp_path / name) for name in ("first", "helped"))
+    source = SOURCE.replace("train=train,", "train=train, steps=2000,").replace(
+        "        time.sleep(pause)\n",
+        f"        if len(calls) == 1 and not os.path.exists({first!r}):\n"
+        f"            calls.append('search'), open({first!r}, 'w')\n"
+        f"        if 'search' not in calls and len(calls) > 3: open({helped!r}, 'w')\n"
+        f"        if len(calls) > 30 and not os.path.exists({helped!r}): time.sleep(0.5)\n",
+    )
+    workers.start_worker("--cpu-slots", "2", share_seconds=0)
+
+    def slots():
+        return workers.http.get("/api/v1/workers").json()["slots"]
+
+    eventually(lambda: len(slots()) == 2)
+    run = workers.client.wait(workers.submit_source(source, kind="lr-search", budget=0.5), 200)
+    assert run.state == "succeeded" and 0.3 < run.values["spent"] <= 0.5
+    assert Path(helped).exists()
+    assert "helper_failed" not in codes(workers.client.report(run.id))
+    eventually(lambda: not any(slot["run"] for slot in slots()))
+    assert workers.client.list().total == 1

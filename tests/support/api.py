@@ -71,7 +71,7 @@ class Api:
         assert response.status_code == 201, response.text
         return response.json()["id"]
 
-    def claim(self, id=None, probes=(*PROBES, "command"), unavailable=None, **slot):
+    def claim(self, id=None, probes=(*PROBES, "command", "helper"), unavailable=None, **slot):
         slot = {"worker": "node", "name": "cpu0", "device": "CPU"} | slot
         body = {"id": id or uuid.uuid4().hex, "slot": slot, "version": "0", "probes": probes}
         body["unavailable"] = unavailable
@@ -94,7 +94,10 @@ class Attempt:
         self.other_slots = assignment.get("other_slots")
 
     def heartbeat(self):
-        return self._http.post(f"{self.path}/heartbeat", headers=bearer(self.token))
+        return self.post("heartbeat")
+
+    def post(self, action, **body):
+        return self._http.post(f"{self.path}/{action}", json=body, headers=bearer(self.token))
 
     def write(self, *events, sequence=None, end=None, spans=1):
         body = {"sequence": sequence or self._sequence + 1, "events": events, "end": end}

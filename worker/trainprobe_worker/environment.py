@@ -15,6 +15,7 @@ from typing import Any
 from trainprobe import OptionError, __version__
 from trainprobe.options import PROBES
 from trainprobe.redaction import secret_values
+from trainprobe_common.offers import HELPER
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
@@ -25,7 +26,8 @@ _ALWAYS = (
 _ASK = (
     "import importlib.util, json, trainprobe, trainprobe_worker.job as job;"
     "assert importlib.util.find_spec('torch'), 'torch is not installed';"
-    "print(json.dumps([trainprobe.__version__, list(job.PROBES)]))"
+    f"helper = [{HELPER!r}] * bool(importlib.util.find_spec('trainprobe_worker.sharing'));"
+    "print(json.dumps([trainprobe.__version__, [*job.PROBES, *helper]]))"
 )
 
 
@@ -115,7 +117,7 @@ class JobEnvironment:
         """The kinds of job that can run here. Raises if they can run none."""
         python, user = self.python, self.user
         if python == sys.executable and not user:
-            return [*PROBES, "command"]
+            return [*PROBES, HELPER, "command"]
         try:
             if user:
                 self._home.mkdir(parents=True, exist_ok=True)

@@ -20,12 +20,14 @@ from trainprobe.hook import startup
 from trainprobe.hook.sandbox import kernel
 from trainprobe.hook.sandbox.plan import VARIABLE, Plan
 from trainprobe.options import PROBES
+from trainprobe.reporting.events import AnyEvent, Progress
 from trainprobe.workloads.script import as_script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe.workspace.workspace import ISOLATION
+from trainprobe_common.offers import SEARCHES
 from trainprobe_common.protocol import TrialOrder
 from trainprobe_common.schemas import ScriptCall, TrialEnded
-from trainprobe_worker.messages import Done, JobSpec, Ready
+from trainprobe_worker.messages import Action, Done, JobSpec, Ready, Request
 
 
 def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
@@ -40,7 +42,7 @@ def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
     with os.fdopen(spec_fd, "rb") as specs, os.fdopen(message_fd, "wb") as messages:
         _send(messages, Ready())
         if line := specs.readline():
-            failure = _run(JobSpec.model_validate_json(line), messages)
+            failure = _run(JobSpec.model_validate_json(line), specs, messages)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError, ValueError):  # the user's code may close them
                     stream.flush()
@@ -55,13 +57,14 @@ def _warm_up() -> None:
     for kind in PROBES.keys() - {"tune"}:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
     importlib.import_module("trainprobe.tuning.training.job")
+    importlib.import_module("trainprobe_worker.sharing")
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch
     gc.enable()
 
 
-def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
+def _run(spec: JobSpec, replies: BinaryIO, messages: BinaryIO) -> Failure | None:
     try:
         os.environ.update(spec.variables)
         if spec.device == "cuda":
@@ -72,6 +75,8 @@ def _run(spec: JobSpec, messages: BinaryIO) -> Failure | None:
         startup.start()
         if spec.trial:
             _run_trial(spec, spec.trial, partial(_send, messages))
+        elif spec.probe["kind"] in SEARCHES:
+            _run_search(spec, replies, partial(_send, messages))
         else:
             tp.run(
                 _target(spec),
@@ -107,6 +112,35 @@ def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], Non
         start=order.start,
     )
     send(TrialEnded(outcome=job.start_by_metric() if order.by_metric else job.run()))
+
+
+def _run_search(spec: JobSpec, replies: BinaryIO, send: Callable[[BaseModel], None]) -> None:
+    """As the search itself, or as one of its helpers."""
+    from trainprobe.caching.store import Cache
+    from trainprobe.commands.session import execute_script
+    from trainprobe.session import execute
+    from trainprobe_worker import sharing
+
+    def ask(action: Action, body: BaseModel | None) -> bytes:
+        send(Request(action=action, body=body.model_dump_json() if body else "{}"))
+        return replies.readline().strip()
+
+    def emit(event: AnyEvent) -> None:
+        if not spec.is_helper or isinstance(event, Progress):  # a silent job seems to hang
+            send(event)
+
+    target = _target(spec)
+    run = partial(execute_script, s) if (s := as_script(target)) else partial(execute, target)
+    searching = partial(sharing.search, ask, spec.share_seconds)
+    run(
+        PROBES[spec.probe["kind"]](**spec.probe),
+        spec.params,
+        seed=spec.seed,
+        device=spec.device,
+        cache=Cache(None) if spec.cache else None,
+        emit=emit,
+        work=partial(sharing.help_search, ask) if spec.is_helper else searching,
+    )
 
 
 def _target(spec: JobSpec) -> str | tp.Script:

@@ -79,6 +79,7 @@ def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str
         seed=assignment.seed,
         cache=assignment.terms.cache,
         trial=assignment.trial,
+        is_helper=assignment.is_helper,
     )
     if code.bundle:
         spec.target = f"{project / code.bundle.file}:{code.factory}"

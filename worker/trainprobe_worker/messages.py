@@ -25,6 +25,9 @@ class JobSpec(BaseModel):
     cache: bool
     device: str = "auto"
     trial: TrialOrder | None = None
+    is_helper: bool = False
+    #: A search that is expected to take this long offers trials to free slots.
+    share_seconds: float = 0
     #: Added to the cause when the job fails for want of a file.
     missing_file_hint: str = ""
 
@@ -40,4 +43,15 @@ class Done(BaseModel):
     failure: Failure | None = None
 
 
-Message = Annotated[AnyEvent | TrialEnded | Ready | Done, Field(discriminator="type")]
+Action = Literal["offer", "collect", "take"]
+
+
+class Request(BaseModel):
+    """For the server, to which only the supervisor has a token. The job waits for a line back."""
+
+    type: Literal["request"] = "request"
+    action: Action
+    body: str
+
+
+Message = Annotated[AnyEvent | TrialEnded | Ready | Done | Request, Field(discriminator="type")]

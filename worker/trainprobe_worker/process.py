@@ -91,8 +91,12 @@ class JobProcess:
         return self._process.poll()
 
     def start(self, spec: JobSpec) -> None:
-        with contextlib.suppress(BrokenPipeError), self._specs:  # a dead job is noticed later
-            self._specs.write(spec.model_dump_json().encode() + b"\n")
+        self.tell(spec.model_dump_json().encode())
+
+    def tell(self, line: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError, ValueError):  # a dead job is noticed later
+            self._specs.write(line + b"\n")
+            self._specs.flush()
 
     def read(self, timeout: float) -> Iterator[Message | Console]:
         """What the job has said, waiting up to `timeout` for the first of it."""
@@ -161,5 +165,6 @@ class JobProcess:
         self._selector.close()
         os.close(self._messages)
         for file in (self._specs, self._console, self._stacks):
-            file.close()
+            with contextlib.suppress(BrokenPipeError):  # the job died before it read a line
+                file.close()
         orphans.end_all()

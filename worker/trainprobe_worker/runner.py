@@ -225,6 +225,7 @@ class Runner:
                 return launch.run()
         spec = job_code.probe_spec(workspace, assignment, variables)
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
+        spec.share_seconds = self._settings.share_seconds
         if stored := stored_at(spec.probe.get("checkpoint")):
             place = Path(tempfile.mkdtemp(dir=workspace.folder))
             spec.probe["checkpoint"] = str(download(self._transport, *stored, place, sender.send))

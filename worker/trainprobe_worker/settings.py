@@ -21,6 +21,7 @@ class WorkerSettings(SharedSettings):
     busy_gpu_percent: float = 30
     look_seconds: PositiveFloat = 3
     flush_seconds: PositiveFloat = 0.2
+    share_seconds: float = Field(60, ge=0, le=1e9)
     silence_seconds: PositiveFloat = 900
     kill_seconds: PositiveFloat = 3
     save_seconds: PositiveFloat = 60

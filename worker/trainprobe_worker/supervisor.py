@@ -1,5 +1,6 @@
 """Watching one job from its spec to its outcome."""
 
+import contextlib
 import signal
 import threading
 import time
@@ -11,9 +12,11 @@ from trainprobe.redaction import Mask, redact, secrets_in
 from trainprobe.reporting.events import Rows
 from trainprobe_client.capture.console import ConsoleCap
 from trainprobe_client.sending.sender import EventSender
+from trainprobe_client.transport import run_path
+from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import Assignment, Outcome
 from trainprobe_common.schemas import Console
-from trainprobe_worker.messages import Done, Message, Ready
+from trainprobe_worker.messages import Done, Message, Ready, Request
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
 
@@ -80,12 +83,24 @@ class Supervisor:
                 self._began = self._heard
             elif isinstance(message, Done):
                 self._done = message
+            elif isinstance(message, Request):  # a slow server must not hold up the watch
+                threading.Thread(target=self._relay, args=[message], daemon=True).start()
             elif isinstance(message, Console):
                 self._print(message.text)
             elif self._has_secrets and not isinstance(message, Rows):
                 self._sender.send(message.model_validate(self.mask.json(message.model_dump())))
             else:
                 self._sender.send(message)
+
+    def _relay(self, request: Request) -> None:
+        """The job gets an empty line if the server gave no answer."""
+        assignment, answer = self._assignment, b""
+        path = run_path(assignment.run_id, f"/attempts/{assignment.attempt}/{request.action}")
+        try:
+            with contextlib.suppress(ClientError, RuntimeError):  # the latter once it is closed
+                answer = self._sender.transport.request("POST", path, request.body.encode()).content
+        finally:
+            self._job.tell(answer)
 
     def _print(self, text: str) -> None:
         for piece in self._console.admit(self.mask.piece(text)):

@@ -44,7 +44,7 @@ class EventSender:
         flush_seconds: float = 0.1,
         collect: Callable[[bool], Iterable[BatchEvent]] = lambda _: (),
     ) -> None:
-        self._transport, self._folder = transport, folder
+        self.transport, self._folder = transport, folder
         self._spool = Spool.create(header, folder)
         self.delivery = Delivery(transport, self._spool)
         #: Whether the server wants no more: the run is deleted or cancelled, or the attempt over.
@@ -161,12 +161,12 @@ class EventSender:
             else:
                 self._error = None
                 self._written.wait(0.25)
-        self._transport.close()
+        self.transport.close()
 
     def _send_earlier_segments(self) -> None:
         """They go first, so that this one's steps can carry on from theirs."""
         run_id = self._spool.header.attempt.run_id
-        for result in send_abandoned(self._transport, self._folder, run_id).values():
+        for result in send_abandoned(self.transport, self._folder, run_id).values():
             for loss in result.losses:
                 log.warning("trainprobe: %s", loss)
             if isinstance(result.error, Unreachable):

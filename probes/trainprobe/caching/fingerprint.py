@@ -36,6 +36,10 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
     return digest([files, params, __version__, _files(_LIBRARY), on_ranks(_of_trainer)(trainer)])
 
 
+def of_weights(trainer: Trainer) -> list[str]:
+    return RANKS.gather(digest(list(trainer.workload.model.parameters())))
+
+
 def _of_trainer(trainer: Trainer) -> list[str]:
     workload, optimizers = trainer.workload, map(local_optimizer, trainer.optimizers)
     first = list(trainer.stream.peek(_FIRST_BATCHES))

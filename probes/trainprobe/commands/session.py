@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trainprobe import probes
 from trainprobe.caching.store import Cache
 from trainprobe.commands.advice import Adviser
 from trainprobe.commands.flags import batch_flag
@@ -18,7 +19,7 @@ from trainprobe.loop.real_run import LoopIsSpent, RealRun
 from trainprobe.options import Probe
 from trainprobe.options.checkup import Checkup
 from trainprobe.reporting import events
-from trainprobe.session import execute
+from trainprobe.session import Work, execute
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
 
@@ -137,6 +138,7 @@ def execute_script(
     device: str,
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
+    work: Work = probes.run,
 ) -> None:
     """The recipe is held back until the command has been ended, and the advised one proved."""
     began = time.perf_counter()
@@ -163,6 +165,7 @@ def execute_script(
             emit=relayed(opened, hold_back),
             project=script.project(),
             known=opened.findings,
+            work=work,
         )
     for event in held:
         if isinstance(event, events.Recipe):

@@ -49,6 +49,10 @@ class Budget:
         self.was_short_of_time |= not in_time
         return in_time
 
+    def charge(self, examples: float) -> None:
+        """For work that another slot did, and gave no count of."""
+        self._usage.trained_examples += math.floor(examples * self._example_count)
+
     def excuse(self, examples: float) -> None:
         """Leave this much work out of `spent`, unless the budget is strict."""
         self._excused += 0 if self.is_strict else examples
@@ -56,6 +60,10 @@ class Budget:
     def record_pace(self, examples: int, seconds: float) -> None:
         self._timed_examples += examples
         self._timed_seconds += seconds
+
+    def seconds_for(self, examples: float) -> float:
+        """At the pace so far, or 0 if nothing has been timed."""
+        return examples * self._timed_seconds / (self._timed_examples or 1)
 
     def _examples_in_time(self) -> float:
         """Infinite until enough has been timed, so that one slow moment decides nothing."""

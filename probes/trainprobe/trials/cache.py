@@ -14,6 +14,8 @@ from trainprobe.engine.trainer import Trainer
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 
+#: A finished piece of work, as JSON data: its result, its events and its cost.
+Record = dict[str, Any]
 _EVENTS: TypeAdapter[list[events.Event]] = TypeAdapter(list[events.Event])
 
 
@@ -38,25 +40,41 @@ class TrialCache:
         """
         if self.store is None:
             return work(out)
-        slug = re.sub(r"\W+", "-", what.removeprefix("a "))
-        key = f"{self.fingerprint}_{slug}_{digest(settings)}"
-        if stored := self.store.get(key, json.load):
-            for event in _EVENTS.validate_json(stored["events"]):
-                out.emit(event.model_copy(update={"stage": out.stage}))
-            self.trainer.usage.add(stored["usage"])
+        if record := self.find(what, settings):
+            result = self.replay(record, out)
             out.reused(what)
-            return stored["result"]
+            return result
+        record = self.record(out, work)
+        self.keep(what, settings, record)
+        return record["result"]
 
+    def record(self, out: Reporter, work: Callable[[Reporter], Any]) -> Record:
         said: list[events.AnyEvent] = []
 
-        def record(event: events.AnyEvent) -> None:
+        def note(event: events.AnyEvent) -> None:
             out.emit(event)
             if not isinstance(event, events.Progress):
                 said.append(event)
 
         before = self.trainer.usage.copy()
-        result = work(replace(out, emit=record))
+        result = work(replace(out, emit=note))
         usage = self.trainer.usage.since(before)
-        stored = {"result": result, "events": _EVENTS.dump_json(said).decode(), "usage": usage}
-        self.store.put(key, lambda file: file.write(json.dumps(stored).encode()))
-        return result
+        return {"result": result, "events": _EVENTS.dump_json(said).decode(), "usage": usage}
+
+    def replay(self, record: Record, out: Reporter) -> Any:
+        for event in _EVENTS.validate_json(record["events"]):
+            out.emit(event.model_copy(update={"stage": out.stage}))
+        self.trainer.usage.add(record["usage"])
+        return record["result"]
+
+    def find(self, what: str, settings: object) -> Record | None:
+        return self.store.get(self._key(what, settings), json.load) if self.store else None
+
+    def keep(self, what: str, settings: object, record: Record) -> None:
+        if self.store:
+            content = json.dumps(record).encode()
+            self.store.put(self._key(what, settings), lambda file: file.write(content))
+
+    def _key(self, what: str, settings: object) -> str:
+        slug = re.sub(r"\W+", "-", what.removeprefix("a "))
+        return f"{self.fingerprint}_{slug}_{digest(settings)}"

@@ -13,6 +13,7 @@ from trainprobe.errors import WorkloadError
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.cache import TrialCache
+from trainprobe.trials.helpers import Helpers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,8 @@ class ProbeContext:
     train_at: Callable[[int], Iterable[Any]]
     #: What was reported of a script before the probe began, and no trial would show.
     known: Sequence[Finding] = ()
+    #: Only a worker's job has any.
+    helpers: Helpers | None = None
 
     @property
     def known_bugs(self) -> list[str]:

@@ -15,12 +15,17 @@ from trainprobe.engine.schedules import named_shape
 from trainprobe.engine.trainer import StepCallback
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.budget import Budget
+from trainprobe.trials.cache import Record
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.evaluator import Evaluator
+from trainprobe.trials.helpers import Helpers, OfferedTrial
 from trainprobe.trials.trial import TrialResult, TrialSpec
 
 # Under a budget, `score` may read this many times the examples that a trial asks to be scored on.
 _DEAREST_SCORE = 12
+_TRIAL = "a trial"
+# A helper gets this many times the time that its trial would take here, and so long to compile.
+_PATIENCE, _COMPILING_SECONDS = 3, 60
 
 
 class Observer:
@@ -75,6 +80,8 @@ class LiveRunner:
         self._context, self._curves, self._observer = context, curves, observer
         self._evaluators: dict[int, Evaluator] = {}
         self._most_scored = most_scored
+        self._helpers: Helpers | None = None
+        self._has_noted_failure = False
 
     def evaluator(self, examples: int) -> Evaluator:
         if examples not in self._evaluators:
@@ -89,11 +96,9 @@ class LiveRunner:
 
     def run(self, spec: TrialSpec, label: str, observer: Observer | None = None) -> TrialResult:
         context, observer = self._context, observer or self._observer()
-        rates, basis = self._rates(spec), self.evaluator(spec.score_examples).basis
-        key = [spec, rates, basis, label, repr(self._curves), type(observer).__name__]
-        work = partial(self._train, spec, rates, label, observer)
+        key, work = self._key(spec, label, observer), partial(self._train, spec, label, observer)
         try:
-            return TrialResult(**context.cache.remember("a trial", key, context.out, work))
+            return TrialResult(**context.cache.remember(_TRIAL, key, context.out, work))
         except _Stopped as stopped:
             self.budget.was_short_of_time = True
             return TrialResult(state="stopped", losses=stopped.args[0])
@@ -101,10 +106,66 @@ class LiveRunner:
     def run_beside(
         self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
     ) -> tuple[TrialResult, dict[str, TrialResult]]:
-        return self.run(spec, label), {}
+        context, helpers = self._context, self._helpers
+        if helpers is None or self._is_cached(spec, label):
+            return self.run(spec, label), {}
+        size, passes = context.batch_size, context.trainer.workload.accumulation
+        trials = [
+            OfferedTrial(spec=other, label=name, batch_size=size, accumulation=passes)
+            for name, other in offered.items()
+            if not self._is_cached(other, name)
+        ]
+        count, began = helpers.exchange.offer(trials) if trials else 0, time.monotonic()
+        result = self.run(spec, label)
+        return result, self._collect(helpers, trials[:count], began) if count else {}
+
+    def call_helpers(self, seconds: float) -> None:
+        """Offer trials to free slots from now on, if work of so many seconds is worth it."""
+        helpers = self._context.helpers
+        self._helpers = helpers if helpers and seconds >= helpers.min_seconds else None
 
     def dismiss_helpers(self) -> None:
-        """No more trials will be offered."""
+        if self._helpers:
+            self._helpers.exchange.offer([])
+        self._helpers = None
+
+    def record(self, spec: TrialSpec, label: str) -> Record:
+        """Train a trial for another runner."""
+        self.evaluator(spec.score_examples)  # making it is no part of the trial's cost
+        work = partial(self._train, spec, label, self._observer())
+        return self._context.cache.record(self._context.out, work)
+
+    def _collect(
+        self, helpers: Helpers, trials: list[OfferedTrial], began: float
+    ) -> dict[str, TrialResult]:
+        cache, out, budget = self._context.cache, self._context.out, self.budget
+        # This slot's own trial may have diverged in its first steps.
+        usual = max(time.monotonic() - began, budget.seconds_for(self.cost(trials[0].spec)))
+        deadline = began + _PATIENCE * usual + _COMPILING_SECONDS
+        records, failure = helpers.wait(
+            len(trials), lambda: time.monotonic() < deadline and not budget.is_overdue
+        )
+        if failure and not self._has_noted_failure:
+            self._has_noted_failure = True
+            message = f"A free slot could not help, so the search went on without it. {failure}"
+            out.finding("note", "helper_failed", message)
+        results = {}
+        for at, record in sorted(records.items()):
+            spec, label = trials[at].spec, trials[at].label
+            if record:
+                cache.keep(_TRIAL, self._key(spec, label, self._observer()), record)
+                results[label] = TrialResult(**cache.replay(record, out))
+            else:
+                budget.charge(self.cost(spec))
+                budget.excuse(self.cost(spec))
+        return results
+
+    def _key(self, spec: TrialSpec, label: str, observer: Observer) -> list[object]:
+        basis = self.evaluator(spec.score_examples).basis
+        return [spec, self._rates(spec), basis, label, repr(self._curves), type(observer).__name__]
+
+    def _is_cached(self, spec: TrialSpec, label: str) -> bool:
+        return bool(self._context.cache.find(_TRIAL, self._key(spec, label, self._observer())))
 
     def _rates(self, spec: TrialSpec) -> list[float]:
         context, shape = self._context, spec.schedule
@@ -132,9 +193,9 @@ class LiveRunner:
             yield replace(context, out=out)
 
     def _train(
-        self, spec: TrialSpec, rates: list[float], label: str, observer: Observer, out: Reporter
+        self, spec: TrialSpec, label: str, observer: Observer, out: Reporter
     ) -> dict[str, Any]:
-        before, scores = self.budget.spent, []
+        rates, before, scores = self._rates(spec), self.budget.spent, []
         losses: list[float] = []
         seconds: list[float] = []
         with self._set_up(spec, out) as context, ExitStack() as phases:

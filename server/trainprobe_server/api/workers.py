@@ -53,10 +53,13 @@ def _status(session: Session, slot: slots.SlotState, any_waits: bool) -> SlotSta
     idle = "No waiting run fits it." if any_waits else "No run waits."
     if slot.unavailable:
         idle = f"It is {slot.unavailable}."
+    run = runs.get(session, slot.run_id) if slot.run_id else None
+    if run and run.is_helper and run.parent:
+        run = runs.get(session, run.parent)
     return SlotStatus.model_validate(
         dict(slot.claim.slot)
         | {"key": slot.key, "version": slot.claim.version, "mode": slot.mode, "online": slot.online}
-        | {"run": slot.run_id and runs.describe(runs.get(session, slot.run_id))}
+        | {"run": run and runs.describe(run)}
         | {"probes_only": slot.probes_only}
         | {"idle_because": None if slot.run_id else idle}
     )

@@ -9,6 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from trainprobe_server.services import Services
 from trainprobe_server.store.files import pieces
+from trainprobe_server.store.queue import helpers
 from trainprobe_server.store.runs import leases, metrics
 from trainprobe_server.store.tracking.retries import forget_old_writes
 
@@ -49,3 +50,4 @@ def discard(services: Services, stopping: threading.Event) -> None:
             pieces.discard_due(services.database, services.files)
             with services.database.write() as session:
                 forget_old_writes(session)
+                helpers.delete_ended(session)

@@ -114,6 +114,7 @@ def search_rate(
     facts = replace(facts_of(context), own_lr=own_lr or context.trainer.rates.own)
     runner = search_runner(context, allowance.total * context.run_examples, allowance.seconds)
     runner.budget.is_strict = bool(options.budget or options.max_steps)
+    runner.call_helpers(min(allowance.expected * allowance.run_seconds, allowance.seconds))
     has_held_out_loss = context.trainer.can.evaluation and not workload.score
     is_checkup, is_suspect = isinstance(options, Checkup), overfitting.is_suspect(model, facts)
     may_shorten = is_checkup and has_held_out_loss and context.is_length_known

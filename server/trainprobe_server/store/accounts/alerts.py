@@ -42,8 +42,8 @@ def mute(session: Session) -> None:
 
 
 def announce(session: Session, run: Run, event: AlertEvent, verb: str, body: str) -> None:
-    # A study speaks for its trials.
-    if session.info.get("is_muted") or (run.is_trial and event != "custom"):
+    # A study speaks for its trials, and a search for its helpers.
+    if session.info.get("is_muted") or run.is_helper or (run.is_trial and event != "custom"):
         return
     hears = or_(Destination.user_id.is_(None), Destination.user_id == run.owner_id)
     # The lock keeps a destination from being deleted before its alert is committed.

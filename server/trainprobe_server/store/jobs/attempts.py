@@ -10,7 +10,7 @@ from trainprobe_common.schemas import Console, JobEvent
 from trainprobe_server.errors import Conflict, Invalid, TooLarge
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.models import Attempt, Run, Slot
-from trainprobe_server.store.queue import slots
+from trainprobe_server.store.queue import helpers, slots
 from trainprobe_server.store.runs import compaction, journal, leases, lifecycle, metrics
 from trainprobe_server.store.series import abandoning
 from trainprobe_server.store.tracking import children, segments
@@ -57,6 +57,8 @@ def write(
 
 
 def receipt(session: Session, run: Run, attempt: Attempt) -> Receipt:
+    if run.is_helper:
+        helpers.cancel_if_unwanted(session, run, attempt)
     keys = filter(None, [attempt.slot_key, *attempt.other_slot_keys])
     return Receipt(
         sequence=attempt.sequence,

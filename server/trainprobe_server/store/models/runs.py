@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint, select
+from sqlalchemy import JSON, BigInteger, ColumnElement, ForeignKey, Index, UniqueConstraint, select
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
+from trainprobe_common.offers import HELPER
 from trainprobe_common.schemas import TRAINING
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models.accounts import User
@@ -98,6 +100,16 @@ class Run(Base):
     @property
     def is_trial(self) -> bool:
         return "trial" in self.probe and not self.external
+
+    @hybrid_property
+    def is_helper(self) -> bool:
+        """Whether it trains trials for its `parent`, a search."""
+        return self.probe_kind == HELPER and not self.external
+
+    @is_helper.inplace.expression
+    @classmethod
+    def _is_helper(cls) -> ColumnElement[bool]:
+        return (cls.probe_kind == HELPER) & ~cls.external
 
     @property
     def carries_on(self) -> bool:
@@ -235,7 +247,10 @@ class Param(Base):
 
 
 class StudyTrial(Base):
-    """`record` is a `tuning.trial.Trial`. Together, a study's are its whole state."""
+    """`record` is a `tuning.trial.Trial`. Together, a study's are its whole state.
+
+    A running search keeps here the trials that it offers to its helpers: see `jobs/offers.py`.
+    """
 
     __tablename__ = "trials"
 

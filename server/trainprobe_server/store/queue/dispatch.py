@@ -8,7 +8,7 @@ from trainprobe_common.schemas import Overrides
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot, Token
-from trainprobe_server.store.queue import queue, slots
+from trainprobe_server.store.queue import helpers, queue, slots
 from trainprobe_server.store.runs import leases, lifecycle, runs, secrets, trials
 from trainprobe_server.store.tracking import children
 
@@ -24,27 +24,32 @@ def claim(
     else:
         attempt = Attempt(claim_id=request.id, slot_key=slot.key)
         run, attempt.other_slot_keys = _next_run(session, slot.key)
+        if run is None:
+            run, attempt.other_slot_keys = helpers.start_on(session, slot.key)
     if run is None or attempt.outcome is not None:
         return None
     token = leases.grant(attempt, caller, settings)
     if run.state == "queued":
-        run.owner.served_at = Now()
+        if not run.is_helper:
+            run.owner.served_at = Now()
         lifecycle.start(session, run, attempt)
     study = runs.get(session, run.parent or "") if run.is_trial and not run.command else None
+    source = runs.get(session, run.parent or "") if run.is_helper else study or run
     others = (session.get_one(Slot, key) for key in attempt.other_slot_keys)
     return Assignment(
         run_id=run.id,
         attempt=run.attempt,
         token=token,
         heartbeat_seconds=min(settings.heartbeat_seconds, settings.lease_seconds / 4),
-        probe=(study or run).probe,
-        params=secrets.params_of(study or run),
+        probe=source.probe,
+        params=secrets.params_of(source),
         seed=run.seed,
-        code=secrets.code_of(study or run),
+        code=secrets.code_of(source),
         terms=runs.terms_of(run),
         other_slots=[slot.claim["slot"]["name"] for slot in others],
         command=_command(session, run, attempt) if run.command else None,
         trial=trials.order_for(session, study, run) if study else None,
+        is_helper=run.is_helper,
     )
 
 

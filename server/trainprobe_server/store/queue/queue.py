@@ -57,7 +57,7 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
     queued = session.execute(query.order_by(Run.priority.desc(), Run.created_at, Run.id)).all()
     if not queued:
         return []
-    holds_slots = (Run.state == "running", ~Run.external, Run.kind != "study")
+    holds_slots = (Run.state == "running", ~Run.external, Run.kind != "study", ~Run.is_helper)
     jobs = select(Run.owner_id, func.sum(Run.slots)).where(*holds_slots)
     running = Counter(dict(session.execute(jobs.group_by(Run.owner_id)).all()))
 

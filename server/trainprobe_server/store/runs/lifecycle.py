@@ -14,17 +14,18 @@ Each change is committed together with the event that announces it.
 import time
 from typing import cast
 
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from trainprobe.failure import Failure
 from trainprobe.words import counted
 from trainprobe_common import limits
+from trainprobe_common.offers import SEARCHES
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import ENDED, State, StateChanged
 from trainprobe_server.store.accounts import alerts
 from trainprobe_server.store.db.database import Now
-from trainprobe_server.store.models import Attempt, Json, Run
+from trainprobe_server.store.models import Attempt, Json, Run, StudyTrial
 from trainprobe_server.store.runs import compaction, journal, metrics
 from trainprobe_server.store.series import timeline
 
@@ -138,7 +139,9 @@ def within_limits(failure: Failure) -> Json:
 
 
 def _wind_up(session: Session, run: Run) -> None:
-    """An attempt ends, and with it any child run that it left open."""
+    """An attempt ends, and with it any child run that it left open, and any offer of trials."""
+    if run.probe_kind in SEARCHES:
+        session.execute(delete(StudyTrial).filter_by(study_id=run.id))
     compaction.compact(session, run)
     metrics.drop_abandoned(session, run)
     still_open = select(Run, Attempt).join(Attempt).filter_by(job=run.id, outcome=None)
@@ -168,7 +171,8 @@ def _settle(session: Session, run: Run, *, announce: bool = False) -> None:
 
 
 def _retry(session: Session, run: Run, reason: str) -> None:
-    _enter(session, run, "cancelled" if run.cancel_requested else "queued", reason=reason)
+    is_over = run.cancel_requested or run.is_helper
+    _enter(session, run, "cancelled" if is_over else "queued", reason=reason)
 
 
 def _enter(

@@ -99,6 +99,7 @@ def matching(session: Session, wanted: RunFilter) -> Select[Any]:
     conditions = [
         column == value for name, column in _FILTERS.items() if (value := getattr(wanted, name))
     ]
+    conditions.append(~Run.is_helper)
     if wanted.tag:
         conditions.append(Run.tags.any(Tag.name == wanted.tag))
     if not wanted.trials:
@@ -163,6 +164,6 @@ def choices(session: Session) -> Choices:
     return Choices(
         project=distinct(Run.project),
         owner=distinct(User.name, User.role != "worker"),
-        probe=distinct(Run.probe_kind),
+        probe=distinct(Run.probe_kind, ~Run.is_helper),
         tag=distinct(Tag.name),
     )

@@ -1,0 +1,74 @@
+"""In the job process: a search that offers trials to free slots, and a helper that takes them."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from trainprobe import probes
+from trainprobe.errors import ProbeError
+from trainprobe.options import Probe
+from trainprobe.probes.lr_search.helping import start_fingerprint, train_offered
+from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.helpers import POLL_SECONDS, Helpers, OfferedTrial, Taken
+from trainprobe_common import limits
+from trainprobe_common.offers import Accepted, Collected, NumberedText, Offer, Take
+from trainprobe_worker.messages import Action
+
+#: Makes a request through the supervisor. The answer is empty if the server gave none.
+Ask = Callable[[Action, BaseModel | None], bytes]
+
+
+def search(ask: Ask, min_seconds: float, options: Probe, context: ProbeContext) -> None:
+    exchange = _Offering(ask, start_fingerprint(options, context))
+    probes.run(options, replace(context, helpers=Helpers(exchange, min_seconds)))
+
+
+def help_search(ask: Ask, options: Probe, context: ProbeContext) -> None:
+    """It never returns: the server cancels a helper when it is no longer wanted."""
+    taking = _Taking(ask, start_fingerprint(options, context))
+    train_offered(context, taking, taking.answer)
+
+
+class _Offering:
+    def __init__(self, ask: Ask, fingerprint: str) -> None:
+        self._ask, self._fingerprint = ask, fingerprint
+        self._numbers = range(0)
+
+    def offer(self, trials: list[OfferedTrial]) -> int:
+        self._numbers = range(self._numbers.stop, self._numbers.stop + len(trials))
+        numbered = [
+            NumberedText(number=number, text=trial.model_dump_json())
+            for number, trial in zip(self._numbers, trials, strict=True)
+        ]
+        reply = self._ask("offer", Offer(fingerprint=self._fingerprint, trials=numbered))
+        return Accepted.model_validate_json(reply).count if reply else 0
+
+    def collect(self) -> Taken | None:
+        if not (reply := self._ask("collect", None)):
+            return None
+        found = Collected.model_validate_json(reply)
+        answers = {self._numbers.index(number): text for number, text in found.answers.items()}
+        return Taken(answers, found.is_training, found.failure)
+
+
+class _Taking:
+    def __init__(self, ask: Ask, fingerprint: str) -> None:
+        self._ask, self._request, self._number = ask, Take(fingerprint=fingerprint), 0
+
+    def __iter__(self) -> Iterator[OfferedTrial]:
+        while True:
+            if reply := self._ask("take", self._request):
+                self._request.answer = None
+            if reply and reply != b"null":
+                trial = NumberedText.model_validate_json(reply)
+                self._number = trial.number
+                yield OfferedTrial.model_validate_json(trial.text)
+            else:
+                time.sleep(POLL_SECONDS)
+
+    def answer(self, text: str) -> None:
+        self._request.answer = NumberedText(number=self._number, text=text)
+        if len(self._request.model_dump_json()) > limits.BODY_BYTES:
+            raise ProbeError("A trial has too many steps for its losses to be sent.")
