@@ -275,7 +275,9 @@ def test_damage_in_mlruns_costs_only_what_is_damaged(server, tmp_path):
         file.write("1700000000000 0.12")
     (folders["empty metric"] / "metrics/val/acc").write_text("")
     (folders["empty meta"] / "meta.yaml").write_text("")
-    said = " ".join(imported(tmp_path / "mlruns").split())
+    (tmp_path / "mlruns/0/models/m-1").mkdir(parents=True)
+    said = " ".join(imported(tmp_path / "mlruns", "--files").split())
+    assert "The model m-1 is left out" in said
     assert "cut line: `loss` has lines that are cut off" in said and "meta.yaml is damaged" in said
     found = {name: series(server, run.id)["value"] for name, run in by_name(server).items()}
     assert found == {name: [3, 2, 1] for name in folders if name != "deleted"}

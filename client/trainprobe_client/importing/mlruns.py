@@ -97,7 +97,9 @@ class Experiment:
         """By the run that logged them."""
         found = defaultdict(list)
         for folder in sorted(self.folder.glob("models/m-*")):
-            meta = _meta(folder)
+            if not (meta := _meta(folder)).get("source_run_id"):
+                cause = "its meta.yaml is damaged, or names no run"
+                self._job.notes.append(f"The model {folder.name} is left out: {cause}.")
             model = LoggedModel(
                 id=folder.name,
                 name=meta.get("name") or "model",
