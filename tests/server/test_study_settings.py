@@ -47,6 +47,11 @@ def test_each_trial_gets_its_own_copy_of_a_config(api, tmp_path, monkeypatch):
     assert (report.values["optim.lr"], report.values["check/own"]) == (1, 9)
     assert report.recipe.command is None
     assert report.recipe.edits[0] == "In ../conf/a.yaml, set `optim.lr` to 1."
+    assert f"`trainprobe launch --recipe {study}`" in report.recipe.edits[-1]
+    assert api.client.launch(recipe=study).params == {"../conf/a.yaml:optim.lr": "1"}
+    launched = api.claim()
+    assert launched.command["words"] == ["fit", "--config=../conf/a.yaml"]
+    assert launched.assignment["code"]["bundle"]["edits"] == {"conf/a.yaml": {"optim.lr": "1"}}
 
 
 def test_a_length_at_which_the_metric_comes_too_early_is_given_up(api, tmp_path, monkeypatch):

@@ -60,6 +60,7 @@ def test_a_probe_tunes_a_key_of_the_config_and_leaves_the_file(tmp_path, monkeyp
         tp.Script("train.py", "--lr 0.3"), tp.Tune(space="scale=0,1.00", budget=2), cache=True
     )
     assert report.recipe.edits[0] == "In config.json, set `data.scale` to 1.00."
+    assert report.recipe.edited_run.configs == {"config.json": {"data.scale": "1.00"}}
     assert report.values["check/best"] < 0.8 * report.values["check/own"]
     assert (tmp_path / "config.json").read_text() == config
 
@@ -80,7 +81,7 @@ with SummaryWriter() as board:
     env = clean_environment(url=laptop.url, token=TOKEN)
     done = cli(*words, cwd=write_tree(tmp_path, files), env=env)
     report = tp.Report.model_validate_json(done.stdout)
-    assert report.recipe.edits == [
+    assert report.recipe.edits[:2] == [
         "In config.json, set `data.scale` to 1.",
         "Then run `python train.py --epochs 8 --lr 0.3`.",
     ]

@@ -117,6 +117,14 @@ class Setting(BaseModel):
     confidence: Confidence | None = None
 
 
+class EditedRun(BaseModel):
+    """A command that is right only once these keys of its config files are set."""
+
+    command: Text
+    #: By file and key.
+    configs: dict[Text, dict[Text, Text]]
+
+
 class Recipe(BaseEvent):
     """The settings for the real run, what it should take, and PyTorch lines that apply them."""
 
@@ -126,6 +134,8 @@ class Recipe(BaseEvent):
     #: A script's own command line, changed; and the advice that no flag of its own gives.
     command: Text | None = None
     edits: list[Text] = []
+    #: In place of a `command`, where all the edits are to configs. A launch can make those.
+    edited_run: EditedRun | None = None
     seconds: FiniteFloat | None = None
     memory_bytes: int | None = None
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trainprobe.errors import OptionError, suggest
+from trainprobe.reporting.events import EditedRun, Recipe
 from trainprobe.reporting.wire import Scalar
 from trainprobe.tuning.space import as_argument, read_value
 
@@ -77,6 +78,13 @@ def edited(text: str, values: Mapping[str, Scalar]) -> str:
         new += "\n" * text[: last.end_mark.index].endswith("\n")
         text = text[: name.end_mark.index] + new + text[last.end_mark.index :]
     return text
+
+
+def recipe_with_edits(command: str, edits: dict[str, dict[str, str]]) -> Recipe:
+    """It has no `command`, since that alone would train with the user's old values."""
+    steps = [*edits_in_words(edits), f"Then run `{command}`."]
+    edited_run = EditedRun(command=command, configs=edits)
+    return Recipe(settings=[], code="", edits=steps, edited_run=edited_run)
 
 
 def edits_in_words(edits: Mapping[str, Mapping[str, str]]) -> list[str]:

@@ -21,7 +21,6 @@ from trainprobe.session import cost_of, open_context
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.findings import report_on_set_up
 from trainprobe.tuning.command import NO_SEED
-from trainprobe.tuning.configs import edits_in_words
 from trainprobe.tuning.space import (
     Settings,
     as_argument,
@@ -116,7 +115,7 @@ class TrialJob:
                 k: v for k, v in self._changes.items() if k not in (*flags, *self.start.configs)
             }
             outcome.recipe, outcome.findings = script_flags.advise(
-                opened, self._from_options() | rest, edits_in_words(edits)
+                opened, self._from_options() | rest, edits
             )
         return outcome
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ def prove(opened: OpenScript, flags: Mapping[str, Flag], space: Space) -> None:
 
 
 def advise(
-    opened: OpenScript, settings: Settings, to_edit: Sequence[str] = ()
+    opened: OpenScript, settings: Settings, to_edit: dict[str, dict[str, str]] | None = None
 ) -> tuple[Recipe, list[Finding]]:
     """The command with these built-in settings too. The script must be closed."""
     rest: dict[str, Any] = dict(settings)
@@ -138,8 +138,11 @@ def advise(
         wanted["warmup_steps"] = round(share * opened.run.steps)
     given = [Setting(name=n, value=v, reason="", confidence="low") for n, v in wanted.items()]
     recipe, findings = adviser.advise(Recipe(settings=given, code=""))
-    if rest or to_edit or not recipe.command:
-        edits = [*to_edit, *(_EDITS[name].format(value) for name, value in rest.items())]
+    if to_edit and recipe.command and not rest:
+        recipe = configs.recipe_with_edits(recipe.command, to_edit)
+    elif rest or not recipe.command:
+        edits = configs.edits_in_words(to_edit or {})
+        edits += [_EDITS[name].format(value) for name, value in rest.items()]
         ending = f"Then run `{recipe.command or opened.script.command}`."
         recipe = Recipe(settings=[], code="", edits=[*recipe.edits, *edits, ending])
     return recipe, findings

@@ -3,7 +3,7 @@
 import { api } from "../lib/api.js";
 import { ask, field, mayChange } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
-import { launchButton, relaunchButton } from "./launch.js";
+import { commandOf, launchButton, relaunchButton } from "./launch.js";
 import { hasEnded } from "./live-run.js";
 import { pictureOf } from "./picture.js";
 import { continueButton, trialsAddress } from "./study.js";
@@ -17,7 +17,7 @@ export function actionsFor(live, board) {
   const compared = run.kind === "study" ? trialsAddress(run) : together;
   return [
     mine && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
-    mayRun && live.report.recipe?.command && launchButton(run, live.report.recipe.command),
+    mayRun && commandOf(live.report) && launchButton(run, commandOf(live.report)),
     mayRun && run.kind === "command" && relaunchButton(run),
     mine && mayContinue && continueButton(run, reload),
     mayRun &&

@@ -4,6 +4,9 @@ import { api, notifyOf } from "../lib/api.js";
 import { ask, field, runLink, stateBadge } from "../lib/widgets.js";
 import { fill, h } from "../report/dom.js";
 
+/** What a launch of this report's recipe would run. */
+export const commandOf = ({ recipe }) => (recipe?.edited_run ?? recipe)?.command;
+
 export function launchButton(checkup, command) {
   const box = (name, text, checked) =>
     h("label", {}, h("input", { type: "checkbox", name, checked }), text);

@@ -20,7 +20,7 @@ import { chartsInOrder, ReportView, settingsSection, setupOf } from "../report/r
 import { actionsFor } from "./actions.js";
 import { showCode } from "./code.js";
 import { FilesView } from "./files.js";
-import { launchesOf } from "./launch.js";
+import { commandOf, launchesOf } from "./launch.js";
 import { hasEnded, LiveRun } from "./live-run.js";
 import { trialsOf } from "./study.js";
 
@@ -41,7 +41,7 @@ setInterval(() => live.run?.heard_at && show(), 5000);
 
 function show() {
   const { run, report } = live;
-  const labels = [run.state, run.name, run.project, run.tags, run.note, report.recipe?.command];
+  const labels = [run.state, run.name, run.project, run.tags, run.note, commandOf(report)];
   document.title = `${run.name} · trainprobe`;
   fillIfChanged(part("name"), run.name, () => run.name);
   fillIfChanged(part("state"), [run.state, run.cancel_requested], () => stateBadge(run));
@@ -51,7 +51,7 @@ function show() {
   fill(part("progress"), !hasEnded(run) && progress(run));
   fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
   view.show(isTraining(run) ? headlined(report) : report, { running: run.state === "running" });
-  fillIfChanged(part("launches"), report.recipe?.command, () => report.recipe && launchesOf(run));
+  fillIfChanged(part("launches"), commandOf(report), () => report.recipe && launchesOf(run));
   if (run.kind === "study") {
     fillIfChanged(part("trials"), report.series.trials?.run, () => trialsOf(run, report));
   }

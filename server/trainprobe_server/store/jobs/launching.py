@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from trainprobe.redaction import redact_arguments
+from trainprobe.redaction import redact, redact_arguments
 from trainprobe_common import limits
 from trainprobe_common.schemas import Code, Launch, Overrides
 from trainprobe_common.studies import CommandStudy
@@ -13,7 +13,7 @@ from trainprobe_server.errors import Forbidden, Invalid
 from trainprobe_server.store.jobs import submitting
 from trainprobe_server.store.models import Run, User
 from trainprobe_server.store.runs import lifecycle, params, reports, runs, secrets
-from trainprobe_server.store.studies import studies
+from trainprobe_server.store.studies import configs, studies
 
 _OPTIONS = {"gpus", "watch", "stop_on_divergence"}
 
@@ -27,6 +27,12 @@ def launch(session: Session, owner: User, request: Launch, key: str | None) -> R
     checkup = runs.get(session, request.recipe) if request.recipe else None
     own_words = secrets.words_of(checkup) if checkup and checkup.owner_id == owner.id else []
     request.command = secrets.restored(request.command, own_words, "command")
+    recipe = reports.head_of(session, checkup).recipe if checkup else None
+    edits = recipe.edited_run.configs if recipe and recipe.edited_run else {}
+    if edits and request.bundle:
+        request.bundle.edits = configs.in_bundle(request.bundle, edits)
+    elif edits:
+        raise Invalid("bundle", "That recipe sets keys of a config, so it needs the project's code")
 
     run, shown = _new_job(session, owner, request, key), redact_arguments(request.command)
     run.kind = run.probe_kind = "command"
@@ -34,6 +40,7 @@ def launch(session: Session, owner: User, request: Launch, key: str | None) -> R
     run.probe |= request.changes
     run.command, run.recipe = request.command, request.recipe
     run.params, run.seed = {"applied": request.changes} if request.changes else {}, 0
+    run.params |= redact({f"{f}:{k}": v for f in edits for k, v in edits[f].items()})
     lifecycle.enqueue(session, run)
     params.index(session, run)
     return run
@@ -63,12 +70,13 @@ def _as_before(run: Run, user: User) -> dict[str, Any]:
 
 def _as_advised(session: Session, checkup: Run, request: Launch) -> dict[str, Any]:
     recipe = reports.head_of(session, checkup).recipe
-    if not (request.command or (recipe and recipe.command)):
+    command = recipe and (recipe.edited_run or recipe).command
+    if not (request.command or command):
         cause = "advises no command" if recipe else "has no recipe"
         raise Invalid("recipe", f"That run {cause}. Check up a script, or give the command too")
     # A probe's limits of time and memory are not the real run's.
     setting = _setting_of(checkup) | {"time_limit": None, "memory_limit": None}
-    return setting | {"command": (recipe and recipe.command) or [], "parent": checkup.id}
+    return setting | {"command": command or [], "parent": checkup.id}
 
 
 def _setting_of(run: Run) -> dict[str, Any]:

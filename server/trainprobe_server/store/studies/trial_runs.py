@@ -11,7 +11,7 @@ from trainprobe.failure import Failure
 from trainprobe.options import MAX_SEED
 from trainprobe.redaction import redact, redact_arguments, restore_arguments
 from trainprobe.reporting.events import Recipe
-from trainprobe.tuning.configs import edits_in_words
+from trainprobe.tuning.configs import recipe_with_edits
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Outcome, Start, Trial
@@ -79,9 +79,14 @@ def recipe_for(study: Run, start: Start, trial: Trial) -> Recipe:
     """The trial's command for a whole run. With a key of a config to set, it is a list of edits."""
     whole = trial.model_copy(update={"halvings": 0})
     command = shlex.join(start.words_for(whole, study.probe["command"], study.seed))
-    if edits := edits_in_words(start.edits_for(trial)):
-        return Recipe(settings=[], code="", edits=[*edits, f"Then run `{command}`."])
+    if edits := start.edits_for(trial):
+        return _offering_launch(study, recipe_with_edits(command, edits))
     return Recipe(settings=[], code="", command=command)
+
+
+def _offering_launch(study: Run, recipe: Recipe) -> Recipe:
+    offer = f"Or run `trainprobe launch --recipe {study.id}`, which edits a copy and trains on it."
+    return recipe.model_copy(update={"edits": [*recipe.edits, offer]})
 
 
 def outcome_of(
@@ -100,6 +105,8 @@ def outcome_of(
         outcome = trials.reported(session, child) or _failed("Its job ended without a result.")
         if run.command and outcome.start:
             outcome.start = with_goal(run, outcome.start)
+        if outcome.recipe and outcome.recipe.edited_run:
+            outcome.recipe = _offering_launch(run, outcome.recipe)
         return outcome
     logged = select(Metric).where(_of_job(session, child), Metric.name == study.start.metric)
     metric = session.scalar(logged.order_by(Metric.logged_at.desc()).limit(1))
