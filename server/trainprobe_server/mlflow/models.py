@@ -105,7 +105,7 @@ def _creation_order(model: dict[str, Any]) -> tuple[int, str]:
 
 def _describe(run: Run, model_id: str) -> dict[str, Any]:
     name, created = (run.environment.get(tag + model_id) for tag in (_MODEL, mlflow.MODEL_CREATED))
-    made = int(created) if re.fullmatch(r"[0-9]{1,15}", str(created)) else 0
+    made = int(str(created)) if re.fullmatch(r"[0-9]{1,15}", str(created)) else 0
     info = {
         "model_id": model_id,
         "experiment_id": experiments.id_of(run.project),
