@@ -35,7 +35,7 @@ def _show(context: typer.Context) -> None:
 def add(
     label: Annotated[str, typer.Argument(help="What to call it, such as `team chat`.")],
     url: Annotated[
-        str, typer.Option(prompt=True, hide_input=True, help="An Apprise URL. It is a secret.")
+        str, typer.Option(prompt=True, hide_input=True, help="A webhook or an Apprise URL.")
     ],
     user: Annotated[str | None, typer.Option(help="Only for this user's runs.")] = None,
     on: Annotated[

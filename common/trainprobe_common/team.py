@@ -48,7 +48,7 @@ class Secret(BaseModel):
 
 
 class NewDestination(Request):
-    url: str = Field(max_length=4000, description="An Apprise URL. It is never shown again.")
+    url: str = Field(max_length=4000, description="A webhook or an Apprise URL. A secret.")
     label: Name
     user: Name | None = Field(None, description="Whose runs it hears of. By default, everyone's.")
     events: list[AlertEvent] = Field(list(get_args(AlertEvent)), min_length=1, max_length=20)

@@ -36,6 +36,7 @@ def listen(settings: ServerSettings) -> socket.socket:
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
             "Check --host and --port."
         ) from None
+    settings.port = listener.getsockname()[1]  # links need the one that port 0 has taken
     # Accepted sockets inherit this. Without it, each small answer waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -25,6 +25,7 @@ class ServerSettings(SharedSettings):
     def link_base(self) -> str:
         """Where a link in an alert leads."""
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        host = f"[{host}]" if ":" in host else host
         return (self.public_url or f"http://{host}:{self.port}").rstrip("/")
 
     @property

@@ -125,6 +125,24 @@ def test_a_run_is_stopped_only_if_it_stays_diverged(api, webhook, monkeypatch, l
 
 
 @sqlite_only
+def test_an_admins_plain_webhook_gets_its_query_and_a_link_to_the_real_port(api, webhook):
+    path = "/a/hook?token=a%2Bb&format=x"
+    url = f"http://127.0.0.1:{webhook.server_port}{path}"
+    by_member = {"json": {"url": url, "label": "chat"}, "headers": bearer(api.add_user("ann"))}
+    assert api.http.post("/destinations", **by_member).status_code == 403
+    send_to(api, url)
+    fail(api, "gpt", "It broke.")
+    [message] = eventually(lambda: webhook.messages)
+    assert message["path"] == path and f"{api.url}/runs/" in message["message"]
+
+    statuses = [307]
+    webhook.answer = lambda _: statuses and statuses.pop()
+    fail(api, "redirected", "It broke.")
+    assert "307" in eventually(lambda: states(api)[0]["problem"])
+    assert {each["path"] for each in webhook.messages} == {path}
+
+
+@sqlite_only
 def test_an_address_that_apprise_cannot_read_is_refused_unquoted(api):
     answer = api.http.post("/destinations", json={"url": "slak://hunter2", "label": "chat"})
     assert answer.status_code == 422

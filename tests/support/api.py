@@ -45,7 +45,7 @@ class Api:
     def start(self):
         self._running = contextlib.ExitStack()
         listener = self._running.enter_context(serving.listen(self.settings))
-        self.settings.port, self.url = listener.getsockname()[1], serving.local_url(listener)
+        self.url = serving.local_url(listener)
         self._running.enter_context(
             serving.serving(Services(self.settings, self.database), listener)
         )

@@ -16,8 +16,9 @@ class Hook(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if (status := self.server.answer(body) or self.server.status) == 200:
-            self.server.messages.append(body)
+            self.server.messages.append(body | {"path": self.path})
         self.send_response(status)
+        self.send_header("Location", "/elsewhere")
         self.end_headers()
 
     def log_message(self, *_):

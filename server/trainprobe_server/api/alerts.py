@@ -34,8 +34,11 @@ def list_destinations(caller: Viewer, services: Shared) -> list[team.Destination
 def add_destination(new: team.NewDestination, _: Admin, services: Shared) -> team.Destination:
     url = new.url.strip()
     if not url.isprintable() or service_at(url) is None:
-        examples = "mailtos://user:password@host?to=me@host, slack://A/B/C or jsons://host/path"
-        raise Invalid("url", f"Apprise cannot read this address. It takes such as {examples}")
+        raise Invalid(
+            "url",
+            "it should be a webhook such as https://host/path, or an Apprise URL such as "
+            "slack://A/B/C or mailtos://user:password@host?to=me@host",
+        )
     with services.database.write() as session:
         user = session.scalar(select(User).where(User.name == new.user)) if new.user else None
         if new.user and user is None:

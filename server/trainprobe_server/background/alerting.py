@@ -1,9 +1,11 @@
 """Sending alerts through Apprise, in a thread for each destination: a dead one delays no other."""
 
 import logging
+import re
 import threading
 from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -18,13 +20,25 @@ logging.getLogger("apprise").propagate = False
 _ANSWER_SECONDS = 120
 # Chat services take 2,000 or more. The run's page has the whole text.
 _LONGEST_BODY = 1900
+_WEB_ADDRESS = re.compile(
+    r"http(?P<secure>s?)://(?P<place>[^?#]+)\??(?P<query>[^#]*)", re.IGNORECASE
+)
 
 
 def service_at(url: str) -> Any:
-    """Apprise's sender for the URL, or `None` if it is not one of Apprise's."""
+    """Apprise's sender for the URL, or `None` if it has none. A web address that belongs to no
+    service that Apprise knows is a webhook, to which JSON is posted."""
     import apprise  # slow to load, and many servers never need it
 
-    return apprise.Apprise.instantiate(url, apprise.AppriseAsset(app_id="trainprobe"))
+    asset = apprise.AppriseAsset(app_id="trainprobe")
+    service: Any = apprise.Apprise.instantiate(url, asset)
+    if service is None and (web := _WEB_ADDRESS.match(url)):
+        # A redirect would lead to an address that no admin chose, and drop the message on the way.
+        as_json = f"json{web['secure'].lower()}://{web['place']}?redirect=no"
+        if (service := apprise.Apprise.instantiate(as_json, asset)) is not None:
+            # The query is the webhook's. Apprise would read it as its own options.
+            service.params = dict(parse_qsl(web["query"], keep_blank_values=True))
+    return service
 
 
 def deliver_alerts(services: Services, stopping: threading.Event) -> None:
