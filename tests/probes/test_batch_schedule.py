@@ -60,6 +60,10 @@ def test_each_run_takes_the_steps_that_it_names():
         *opening, (32, 0.4, 4), (32, 0.2, 4),
         *opening, (32, 0.4, 4), (64, 0.4, 2),
     ]  # fmt: skip
+    plan = report.series["plan"]
+    drawn = zip(plan["run"], plan["examples"], plan["batch_size"], strict=True)
+    growth = [(at, size) for run, at, size in drawn if run == "growth"]
+    assert {(256, 16), (256, 32), (384, 32), (384, 64), (512, 64)} < set(growth)
     assert last(report, "examples") == {"decay": 512, "hybrid": 512, "growth": 512}
     assert last(report, "updates") == {"decay": 32, "hybrid": 24, "growth": 22}
     assert report.values["growth_score"] == pytest.approx(report.values["decay_score"], rel=0.1)
@@ -84,7 +88,9 @@ def test_accumulation_stands_in_where_batches_cannot_be_resized_or_do_not_fit():
         assert report.values["growth_score"] == pytest.approx(
             whole.values["growth_score"], rel=1e-4
         )
-    assert codes(fixed) == ["grown_by_accumulation"] and whole.values["schedule"] == "growth"
+    assert codes(fixed) == ["grown_by_accumulation", "how_to_grow"]
+    assert whole.values["schedule"] == "growth" and "--grow-batch 4`" in whole.findings[-1].message
+    assert whole.values["plan"] == "16 at first, 32 from 50% of the examples, 64 from 75%"
 
 
 def test_growth_falls_behind_where_the_rate_and_not_the_noise_must_fall():

@@ -119,8 +119,20 @@ def test_a_start_for_each_group():
 
 
 def test_repeats_give_a_spread():
-    values = tp.run(toy(), tp.LrRange(repeats=5)).values
+    report = tp.run(toy(), tp.LrRange(repeats=5))
+    values, markers = report.values, report.charts["range"].markers
     assert values["lr_low"] <= values["lr"] <= values["lr_high"] != values["lr_low"]
+    [label] = [marker.label for marker in markers if marker.role == "danger"]
+    assert label.endswith(" of 5 repeats blew up")
+
+
+def test_a_spike_that_passes_is_not_marked_as_a_blow_up():
+    train = batches(count=4096)
+    train[70:73] = [(1000 * x, (y + 1) % 3) for x, y in train[70:73]]
+    options = {"start_lr": 1e-3, "end_lr": 2e-2}
+    workload = toy(train=train)
+    assert tp.run(workload, tp.LrRange(**options)).values["diverged_at"]
+    assert tp.run(workload, tp.LrRange(**options, early_stop=False)).values["diverged_at"] is None
 
 
 class Functional(nn.Module):

@@ -95,6 +95,13 @@ def test_it_goes_on_with_the_real_runs_schedule():
     assert steps["step"] == [4, 5] and steps["lr"] == pytest.approx([5e-3, 6e-3])
 
 
+@pytest.mark.parametrize(("lr", "place"), [(1e-6, "below"), (1e-3, "in"), (0.3, "above")])
+def test_the_ratio_is_judged_at_the_peak_even_in_a_warm_up_or_after_a_decay(lr, place):
+    for steps in (10_000, 10):
+        report = tp.run(toy(steps=steps), tp.OptimizerStats(steps=10, lr=lr))
+        assert f"which is {place} the usual range" in report.summary
+
+
 def test_what_it_cannot_do_it_explains():
     with pytest.raises(tp.OptionError, match=r"Did you mean `2\.weight`"):
         tp.run(toy(mlp), tp.OptimizerStats(channels=["2.wieght"]))

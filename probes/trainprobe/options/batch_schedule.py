@@ -57,6 +57,7 @@ class BatchSchedule(Probe):
             "The plan with the fewest steps that matched the usual run: growth (of the batch), "
             "hybrid, or decay (of the rate).",
         ),
+        "plan": Label("Its batch sizes", "Where in the run the best plan's batch grows."),
         "max_batch_size": Label("Largest batch", "The size that the batch grew to."),
         **{
             f"{plan}_{name}": Label(f"{plan.capitalize()}: {title}", f"The {meaning} of {run}.")

@@ -22,6 +22,23 @@ def stepwise(steps: int, milestones: Sequence[float], factor: int) -> list[float
     return [named_shape("constant", step, steps) / factor ** passed[step] for step in range(steps)]
 
 
+def in_words(plan: Sequence[PlannedStep], batch_size: int) -> str:
+    """Where each larger batch is first reached.
+
+    >>> in_words(plan_growth([1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5], 2, largest=2), 16)
+    '16 at first, 32 from 50% of the examples'
+    """
+    total, done, largest = sum(step.multiple for step in plan), 0, 1
+    parts = [f"{batch_size:,} at first"]
+    for step in plan:
+        if step.multiple > largest:
+            largest = step.multiple
+            unit = " of the examples" * (len(parts) == 1)
+            parts.append(f"{largest * batch_size:,} from {done / total:.0%}{unit}")
+        done += step.multiple
+    return ", ".join(parts)
+
+
 def plan_growth(shares: Sequence[float], factor: int, largest: int) -> list[PlannedStep]:
     """Merge steps, in powers of `factor` up to `largest`, wherever the rate has decayed as much.
 

@@ -15,7 +15,12 @@ import numpy as np
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.options.batch_schedule import BatchSchedule
 from trainprobe.probes.batch_fit.search import FitSearch
-from trainprobe.probes.batch_schedule.growth_plan import PlannedStep, plan_growth, stepwise
+from trainprobe.probes.batch_schedule.growth_plan import (
+    PlannedStep,
+    in_words,
+    plan_growth,
+    stepwise,
+)
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
@@ -25,6 +30,7 @@ from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
 _LONGEST_BY_DEFAULT, _SCORES_IN_A_RUN, _FIT_SECONDS = 2000, 20, 120.0
+_POINTS_IN_A_PLAN = 200
 # The two are twins only while a batch is a small part of the data, and of the run.
 _SHARE_OF_DATA, _SHARE_OF_RUN = 0.1, 0.02
 
@@ -33,6 +39,7 @@ class Outcome(NamedTuple):
     score: float
     updates: int
     seconds: float
+    plan: list[PlannedStep]
 
 
 def run(options: BatchSchedule, context: ProbeContext) -> None:
@@ -55,8 +62,12 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
     runner, outcomes = LiveRunner(context, curves=None), {}
     evaluator = runner.evaluator(options.score_examples)
     untrained = statistics.fmean(evaluator.scores(context, [math.nan]) or [math.inf])
-    for name, cap in caps.items():
-        plan = plan_growth(shares, options.factor, options.factor**cap)
+    plans = {
+        name: plan_growth(shares, options.factor, options.factor ** caps[name]) for name in caps
+    }
+    for name, plan in plans.items():
+        _record_plan(context, name, plan)
+    for name, plan in plans.items():
         phases = itertools.groupby(step.multiple for step in plan)
         spec = TrialSpec(
             examples=steps * context.step_examples,
@@ -67,9 +78,24 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
         )
         scorer = _Scorer(name, plan, evaluator, context.step_examples)
         result = runner.run(spec, f"with {name}", scorer)
-        outcomes[name] = Outcome(result.score, len(result.losses), result.measured)
+        outcomes[name] = Outcome(result.score, len(result.losses), result.measured, plan)
     context.out.value("max_batch_size", context.step_examples * options.factor**levels, "examples")
     _conclude(options, context, untrained, outcomes)
+
+
+def _record_plan(context: ProbeContext, name: str, plan: list[PlannedStep]) -> None:
+    """Both ends of a step, so that each change is drawn as a jump. A long plan is thinned."""
+    sizes = [step.multiple * context.step_examples for step in plan]
+    ends, stride = list(itertools.accumulate(sizes)), math.ceil(len(plan) / _POINTS_IN_A_PLAN)
+    kept = [i for i in range(len(plan)) if i % stride == 0 or len({*sizes[i - 1 : i + 2]}) > 1]
+    kept = sorted({*kept, len(plan) - 1})
+    context.out.rows(
+        "plan",
+        run=[name] * 2 * len(kept),
+        examples=[at for i in kept for at in (ends[i] - sizes[i], ends[i])],
+        batch_size=[sizes[i] for i in kept for _ in range(2)],
+        lr=[context.trainer.rates.own * plan[i].share for i in kept for _ in range(2)],
+    )
 
 
 def _largest_multiple(options: BatchSchedule, context: ProbeContext, shares: list[float]) -> int:
@@ -173,6 +199,16 @@ def _conclude(
         out.summary("Keep decaying the rate: growing the batch ended with a worse score.")
         return
     chosen, how = outcomes[best], "" if best == "growth" else " part of the way"
+    out.value("plan", in_words(chosen.plan, context.step_examples))
+    largest = max(step.multiple for step in chosen.plan)
+    out.finding(
+        "note",
+        "how_to_grow",
+        f"To follow the plan, train with `trainprobe exec --grow-batch {largest}`, or use "
+        f"`trainprobe.batching.growth_twin` with `maximum={largest * context.step_examples}`."
+        + " Either needs the stepwise decay that was tried here."
+        * (options.shape == "stepwise"),
+    )
     out.summary(
         f"Growing the batch{how} matched decaying the rate (a final loss of "
         f"{number(chosen.score)} against {number(decay.score)}), with "
@@ -181,6 +217,14 @@ def _conclude(
 
 
 def _draw(out: Reporter) -> None:
+    for y, title in {"batch_size": "batch size", "lr": "learning rate"}.items():
+        chart = Chart(
+            title=f"The plans: {title}",
+            x=Axis(title="examples"),
+            y=Axis(title=title, log=y == "batch_size"),
+            traces=[Trace(series="plan", x="examples", y=y, split="run")],
+        )
+        out.chart(f"plan_{y}", chart)
     captions = {
         "examples": "Decay lowers the rate, growth raises the batch size instead, and hybrid does "
         "some of each. If the curves coincide, the larger batches have cost nothing in data.",

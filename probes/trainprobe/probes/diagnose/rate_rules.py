@@ -11,7 +11,8 @@ from trainprobe.words import number
 
 #: Update-to-weight ratios: above the first a rate may be too high, below the second too low.
 BRISK, SLUGGISH = 3e-3, 1e-4
-_RECKLESS = 0.03
+#: Above this one, it is rarely right.
+RECKLESS = 0.03
 _MOST_TRIALS = 4
 _SPIKE_WINDOW = 20
 
@@ -27,7 +28,7 @@ def lr_too_high(evidence: Evidence) -> str | None:
         calmer = _surged(evidence, best) and not (lower.broke or _surged(evidence, lower))
         if beats(lower.result, best.result) or (calmer and not beats(best.result, lower.result)):
             best = lower
-        if not _surged(evidence, lower) and lower.pace < _RECKLESS:
+        if not _surged(evidence, lower) and lower.pace < RECKLESS:
             break
         previous = lower
     if best is own:
@@ -95,4 +96,4 @@ def _surged(evidence: Evidence, trial: Trial) -> bool:
     """Whether two steps in a row were far above the start. One alone may be a bad batch."""
     ceiling = evidence.start + max(abs(evidence.start), 6 * float(evidence.starting_losses.std()))
     above = ~(trial.losses <= ceiling)
-    return bool((above[1:] & above[:-1]).any()) or (trial.broke and trial.pace > _RECKLESS)
+    return bool((above[1:] & above[:-1]).any()) or (trial.broke and trial.pace > RECKLESS)

@@ -86,10 +86,12 @@ def _sweep(
             out.row("range", **row, **({"apt": thermometer.overall} if thermometer else {}))
             _record_details(out, rate, [rate * ratio for ratio in ratios], thermometer)
         out.progress(repeat * len(rates) + step, options.repeats * len(rates), "Raising the rate")
-        if diverged_at is None and watch.diverged(losses[-1]):
-            diverged_at = rate
+        if watch.diverged(losses[-1]):
+            diverged_at = diverged_at or rate
             if options.early_stop:
                 break
+        elif watch.is_near_best:
+            diverged_at = None
     return Sweep(losses, diverged_at)
 
 
@@ -126,7 +128,9 @@ def _conclude(
         out.value(name, picks.get(name))
     out.value("diverged_at", diverged_at)
     if diverged_at:
-        markers.append(Marker(label="blew up", x=diverged_at, role="danger"))
+        count = sum(sweep.diverged_at == diverged_at for sweep in sweeps)
+        which = f"{count} of {len(sweeps)} repeats " if count < len(sweeps) else ""
+        markers.append(Marker(label=f"{which}blew up", x=diverged_at, role="danger"))
     if lr:
         markers.insert(0, Marker(label=f"suggested {number(lr)}", x=lr, role="answer"))
         if found[0] < found[-1]:

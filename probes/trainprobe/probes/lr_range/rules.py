@@ -31,6 +31,8 @@ class DivergenceWatch:
         self._factor = factor
         self._losses: list[float] = []
         self._best = math.inf
+        #: Whether the latest losses are about as low as any, so that an earlier rise was a spike.
+        self.is_near_best = False
 
     def diverged(self, loss: float) -> bool:
         if not math.isfinite(loss):
@@ -43,6 +45,7 @@ class DivergenceWatch:
         fall = statistics.median(self._losses[:10]) - self._best
         jitter = statistics.median(abs(b - a) for a, b in itertools.pairwise(before))
         scale = max(fall, 3 * jitter, 1e-6 * abs(self._best))
+        self.is_near_best = statistics.median(latest) < self._best + _REBOUND * fall
         return min(latest[-2:]) > self._best + self._factor * scale
 
 

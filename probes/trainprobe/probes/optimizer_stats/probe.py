@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from trainprobe.errors import OptionError, suggest
 from trainprobe.measure.step_details import BINS, Details, Recorder, named_layers
 from trainprobe.options.optimizer_stats import OptimizerStats
+from trainprobe.probes.diagnose.rate_rules import RECKLESS, SLUGGISH
 from trainprobe.probes.optimizer_stats import charts as drawings
 from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number, some_of
 
+_NEAR_PEAK = 0.9
 _MOST_CHOSEN = 16
 _MOST_CHANNELS = 1024
 _IDLE = {
@@ -48,7 +50,7 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
         whole = {"gradient_norm": recorder.gradient_norm, "non_finite": recorder.non_finite}
         out.row("steps", step=step, lr=rate, loss=loss, clipped_share=clipped / done, **whole)
         if found := recorder.details():
-            details.add(step, found)
+            details.add(step, share, found)
         out.progress(done, options.steps, "Training")
 
     out.value("clipped_share", clipped / options.steps, "share")
@@ -89,13 +91,15 @@ class _Details:
         self._states: dict[str, set[str]] = defaultdict(set)
         self._counts: dict[str, NDArray[np.int64]] = {}
         self._ratios: list[float] = []
+        #: Of the latest step that was nearest to the peak: its share of the peak, and its ratio.
+        self._nearest_peak = 0.0, 0.0
         self._charts = drawings.opening_charts(
             clips=context.trainer.workload.clip is not None,
             groups=len(context.trainer.rates.groups),
         )
         self._drawn: set[str] = set()
 
-    def add(self, step: int, details: Details) -> None:
+    def add(self, step: int, share: float, details: Details) -> None:
         out, rows = self._out, list(details.layers.values())
         columns = {column: [row[column] for row in rows] for column in rows[0]}
         out.rows("layers", step=[step] * len(rows), layer=self._names, **columns)
@@ -109,6 +113,8 @@ class _Details:
         for name, state in zip(self._names, columns["state"], strict=True):
             self._states[name].add(state)
         self._ratios = [ratio for ratio in columns["update_ratio"] if 0 < ratio < math.inf]
+        if self._ratios and min(share, _NEAR_PEAK) >= min(self._nearest_peak[0], _NEAR_PEAK):
+            self._nearest_peak = share, statistics.median(self._ratios)
         if any(map(math.isfinite, columns["moment_over_epsilon"])):
             self._charts |= drawings.moment_charts()
         for name in (name for name in self._charts if name not in self._drawn):
@@ -142,7 +148,8 @@ class _Details:
             span = f"{number(min(self._ratios))} to {number(max(self._ratios))}"
             out.summary(
                 f"The last step changed the median layer by {number(typical)} of its size "
-                f"({span} over {counted(len(self._ratios), 'layer')})."
+                f"({span} over {counted(len(self._ratios), 'layer')}). "
+                + _judge(*self._nearest_peak)
             )
 
     def _add_channels(
@@ -156,6 +163,25 @@ class _Details:
         _histogram_rows(self._out, f"histogram:{name}", step, counts)
         self._charts[f"channels:{name}"] = drawings.channel_chart(f"channels:{name}", name)
         self._charts[f"histogram:{name}"] = drawings.histogram_chart(f"histogram:{name}", name)
+
+
+def _judge(share: float, ratio: float) -> str:
+    """A warm-up or a decay makes every step small, so the ratio is scaled to the peak.
+
+    >>> _judge(0.01, 1e-5)
+    'At the peak learning rate it would be about 1e-3, which is in the usual range, 1e-4 to 0.03.'
+    """
+    at_peak, usual = ratio / (share or 1), f"the usual range, {number(SLUGGISH)} to {RECKLESS}"
+    verb = "is" if share >= _NEAR_PEAK else "would be"
+    start = f"At the peak learning rate it {verb} about {number(at_peak)}, which is"
+    if at_peak > RECKLESS:
+        return f"{start} above {usual}. The learning rate is likely too high: try lr-search."
+    if at_peak < SLUGGISH:
+        return (
+            f"{start} below {usual}. Unless this is a fine-tune, the learning rate is likely too "
+            "low: try lr-search."
+        )
+    return f"{start} in {usual}."
 
 
 def _histogram_rows(out: Reporter, series: str, step: int, counts: list[int]) -> None:
