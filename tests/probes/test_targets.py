@@ -8,6 +8,7 @@ import trainprobe as tp
 from tests.support import write_tree
 from tests.support.toys import SOURCE, batches, loader, mlp, rows, toy
 from trainprobe.failure import explain
+from trainprobe.workloads.script import as_script
 
 SHORT = tp.LrRange(steps=3)
 
@@ -50,6 +51,27 @@ def test_a_missing_factory_or_param_names_the_nearest(tmp_path):
         tp.run(f"{file}:worklaod", SHORT)
     with pytest.raises(tp.WorkloadError, match="Did you mean `width`"):
         tp.run(file, SHORT, params={"widht": 3})
+
+
+def test_a_param_of_the_wrong_type_is_named(tmp_path):
+    file = write_tree(tmp_path, {"train.py": SOURCE}) / "train.py"
+    for target, value in (("fashion", "abc"), (file, "abc"), (file, 1.5)):
+        with pytest.raises(tp.WorkloadError, match=f"`width` is {value!r}, but .* a whole number"):
+            tp.run(target, SHORT, params={"width": value})
+    assert tp.run(lambda size=8: toy(), SHORT, params={"size": "auto"}).cost.steps == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "is_script"),
+    [
+        ("# def workload(): a workload\nprint('workload')", True),
+        ("workload = 'mnist'", True),
+        ("if __name__ == '__main__':\n    workload = load()", True),
+        ("workload = partial(make, 3)", False),
+    ],
+)
+def test_only_a_possible_factory_keeps_a_file_from_being_a_script(source, is_script, tmp_path):
+    assert bool(as_script(write_tree(tmp_path, {"train.py": source}) / "train.py")) == is_script
 
 
 @pytest.mark.parametrize(

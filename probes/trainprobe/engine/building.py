@@ -106,9 +106,8 @@ class Resizer:
 
 
 def _call(factory: targets.Factory, params: dict[str, Any], seed: int) -> Workload:
-    targets.check_params(factory, params)
     seed_all(seed)
-    workload = as_workload(factory(**params))
+    workload = as_workload(targets.call(factory, params))
     if not workload.hooks.is_script:
         workload.train, workload.val = loaders.plain(workload.train), loaders.plain(workload.val)
     validate(workload)

@@ -213,6 +213,7 @@ def has_factory(file: Path, seen: frozenset[Path] = frozenset()) -> bool:
         tree = ast.parse(source, file)
     except (SyntaxError, ValueError):
         return True  # loading it as a factory reports the error
+    tree.body = list(filter(_may_make_a_factory, tree.body))
     for symbol in symtable.symtable(ast.unparse(tree), str(file), "exec").get_symbols():
         if symbol.get_name() == DEFAULT_FACTORY and (symbol.is_assigned() or symbol.is_imported()):
             return True
@@ -224,6 +225,16 @@ def has_factory(file: Path, seen: frozenset[Path] = frozenset()) -> bool:
     return any(
         has_factory(other, seen | {file}) for other in starred if other and other not in seen
     )
+
+
+def _may_make_a_factory(statement: ast.stmt) -> bool:
+    """A script may have a variable of that name, for a constant or in its main block."""
+    match statement:
+        case ast.Assign(value=ast.Constant() | ast.JoinedStr()):
+            return False
+        case ast.If(test=test, orelse=[]):
+            return ast.unparse(test) != "__name__ == '__main__'"
+    return True
 
 
 def _module_file(name: str, folders: list[Path], in_package: str) -> Path | None:

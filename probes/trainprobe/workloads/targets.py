@@ -19,6 +19,7 @@ from trainprobe.workloads.workload import Workload
 
 DEFAULT_FACTORY = "workload"
 Factory = Callable[..., Any]
+_TYPES = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
 class FileTarget(NamedTuple):
@@ -74,7 +75,7 @@ def argument(factory: Factory, params: Mapping[str, Any], name: str) -> Any:
     return params.get(name, inspect.signature(factory).parameters[name].default)
 
 
-def check_params(factory: Factory, params: Mapping[str, Any]) -> None:
+def _check_names(factory: Factory, params: Mapping[str, Any]) -> None:
     signature = inspect.signature(factory)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     for name in params:
@@ -87,6 +88,29 @@ def check_params(factory: Factory, params: Mapping[str, Any]) -> None:
         raise WorkloadError(
             f"The workload's factory cannot be called: {error}. Give it a default, or a param."
         ) from None
+
+
+def call(factory: Factory, params: Mapping[str, Any]) -> Any:
+    """Call a factory. A param of the wrong type is named, which an error in torch would not do."""
+    _check_names(factory, params)
+    doubts = []
+    for name, parameter in inspect.signature(factory).parameters.items():
+        stated = next((t for t in _TYPES if parameter.annotation in (t, t.__name__)), None)
+        wanted, value = stated or type(parameter.default), params.get(name)
+        if wanted not in _TYPES or value is None or isinstance(value, wanted | int):
+            continue
+        doubt = f"The param `{name}` is {value!r}, but the factory takes {_TYPES[wanted]} there."
+        # Other values may be meant, as "auto" is beside a default of 32, or "inf" for a float.
+        if stated and isinstance(value, str) and value not in ("inf", "-inf"):
+            raise WorkloadError(doubt)
+        doubts.append(doubt)
+    try:
+        return factory(**params)
+    except (TypeError, ValueError) as error:
+        if not doubts:
+            raise
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+        raise WorkloadError(f"{doubts[0]} That may be why it raised {cause}") from error
 
 
 def _as_factory(target: object) -> Factory:
