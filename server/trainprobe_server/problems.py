@@ -13,6 +13,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 from trainprobe.errors import suggest
 from trainprobe.options import PROBES
 from trainprobe.options.base import most_telling
+from trainprobe_common.schemas.wording import in_plain_words
 from trainprobe_server.errors import Invalid, Refusal, Unauthenticated
 from trainprobe_server.store.db.space import is_disk_full
 
@@ -62,7 +63,7 @@ def _unprocessable(problems: list[dict[str, Any]]) -> Response:
 
 def _describe(problem: dict[str, Any]) -> dict[str, Any]:
     """The input is never echoed: it may be huge, secret, or NaN."""
-    location, message = list(problem["loc"]), problem["msg"].removeprefix("Value error, ")
+    location, message = list(problem["loc"]), in_plain_words(problem)
     if location[1:2] == ["probe"] and len(location) > 3 and location[2] in PROBES:
         # Leave out the probe's kind, and which member of a union was tried.
         probe, location = PROBES[location[2]], [*location[:2], location[3]]

@@ -14,7 +14,7 @@ RANGE = '"probe": {"kind": "lr-range"}'
 @pytest.mark.parametrize(
     ("fields", "field", "words"),
     [
-        ('"probe": {"kind": "lr-range", "steps": 0}, "example": "gpt"', "probe.steps", "greater"),
+        ('"probe": {"kind": "lr-range", "steps": 0}, "example": "gpt"', "probe.steps", "least 2"),
         (
             '"probe": {"kind": "lr-range", "end_lr": NaN}, "example": "gpt"',
             "probe.end_lr",
@@ -32,8 +32,12 @@ RANGE = '"probe": {"kind": "lr-range"}'
         (RANGE + ', "example": "gtp"', "example", "`gpt`"),
         (RANGE + ', "example": "gpt", "source": ""', "body", "exactly one"),
         (RANGE + ', "example": "gpt", "params": {"a": Infinity}', "params", "finite"),
-        (RANGE + ', "example": "gpt", "name": "a\\u0000"', "name", "pattern"),
-        (RANGE + ', "source": "\\ud800"', "source", "unicode"),
+        (RANGE + ', "example": "gpt", "name": "a\\u0000"', "name", "a control character"),
+        (RANGE + ', "example": "gpt", "tags": ["a", " "]', "tags.1", "it cannot be empty"),
+        (RANGE + ', "example": "gpt", "seed": 1.5', "seed", "it should be a whole number"),
+        (RANGE + ', "source": "", "script": {}, "params": "a=1"', "params", "script's arguments"),
+        (RANGE + ', "source": "", "script": {}, "factory": "f"', "script", "has no factory"),
+        (RANGE + ', "source": "\\ud800"', "source", "Unicode"),
         (RANGE + ', "bundle": {"digest": "' + "0" * 64 + '", "file": "a"}', "bundle.digest", "PUT"),
         (RANGE + ",", "body", "not JSON"),
     ],

@@ -17,7 +17,6 @@ from trainprobe_common.schemas.events import (
 )
 from trainprobe_common.schemas.fields import (
     ENDED,
-    RUN_ID,
     TRAINING,
     Body,
     DeviceKind,
@@ -39,6 +38,7 @@ from trainprobe_common.schemas.fields import (
 )
 from trainprobe_common.schemas.jobs import BundleRef, Code, Git, Labels, Origin, ScriptCall, Terms
 from trainprobe_common.schemas.overrides import Overrides
+from trainprobe_common.schemas.wording import RUN_ID
 
 if TYPE_CHECKING:
     from trainprobe_common.schemas.runs import Attempt, Changes, Run, RunView, Waiting

@@ -21,6 +21,7 @@ from trainprobe import OptionError
 from trainprobe.reporting.wire import storable
 from trainprobe.workloads.script import split_words
 from trainprobe_common import limits
+from trainprobe_common.schemas.wording import DIGEST, RUN_ID, in_plain_words
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 Role = Literal["admin", "member", "viewer", "worker"]
@@ -78,9 +79,8 @@ Name = Annotated[
     ),
 ]
 PathText = Annotated[str, StringConstraints(max_length=4096, pattern=_NO_CONTROLS)]
-RUN_ID = r"^[0-9A-Za-z]{6,40}$"
 RunId = Annotated[str, StringConstraints(pattern=RUN_ID)]
-Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Digest = Annotated[str, StringConstraints(pattern=DIGEST)]
 Settings = Annotated[dict[str, JsonValue], AfterValidator(_plain_json)]
 Tags = Annotated[list[Name], Field(max_length=limits.TAGS_PER_RUN)]
 Words = Annotated[
@@ -108,4 +108,4 @@ def checked(kind: type[Body], fields: dict[str, Any]) -> Body:
     except ValidationError as error:
         problem = error.errors()[0]
         field = "".join(f"`{name}`: " for name in problem["loc"][:1])
-        raise OptionError(f"{field}{problem['msg'].removeprefix('Value error, ')}.") from None
+        raise OptionError(f"{field}{in_plain_words(problem)}.") from None

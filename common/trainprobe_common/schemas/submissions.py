@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, ValidationInfo, field_validator, model_validator
 from typing_extensions import Self
 
 from trainprobe.errors import suggest
@@ -19,7 +19,7 @@ from trainprobe_common.schemas.fields import (
     Words,
     or_text,
 )
-from trainprobe_common.schemas.jobs import BundleRef, Code, Labels, Terms
+from trainprobe_common.schemas.jobs import BundleRef, Code, Labels, ScriptCall, Terms
 from trainprobe_common.schemas.overrides import Overrides
 
 
@@ -54,12 +54,26 @@ class Submission(Code, Terms, Labels):
             raise ValueError("it should be the name of a function, such as `workload`")
         return factory
 
+    @field_validator("script")
+    @classmethod
+    def _stands_alone(cls, script: ScriptCall | None, info: ValidationInfo) -> ScriptCall | None:
+        if script and info.data.get("example"):
+            raise ValueError("an example is no script. Give its settings as params")
+        if script and info.data.get("factory", DEFAULT_FACTORY) != DEFAULT_FACTORY:
+            raise ValueError("this is for a script, which has no factory. Leave out one of the two")
+        return script
+
+    @field_validator("params")
+    @classmethod
+    def _are_for_a_factory(cls, params: Settings, info: ValidationInfo) -> Settings:
+        if params and info.data.get("script"):
+            raise ValueError("a script takes no params. Give these among the script's arguments")
+        return params
+
     @model_validator(mode="after")
     def _has_code(self) -> Self:
         if sum(code is not None for code in (self.example, self.source, self.bundle)) != 1:
             raise ValueError("give exactly one of `example`, `source` and `bundle`")
-        if self.script and (self.example or self.params or self.factory != DEFAULT_FACTORY):
-            raise ValueError("a script takes its own `args`, and no example, factory or params")
         return self
 
 

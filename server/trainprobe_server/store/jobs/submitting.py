@@ -147,7 +147,7 @@ def _name_in_command(script: Script, file_name: str | None) -> str:
     if path.suffix != ".py":
         return PurePosixPath(file_name or "").name or _UNNAMED_FILE
     if path.is_absolute() or ".." in path.parts:
-        raise Invalid("script.command", f"The code lies in the working folder: write {path.name}")
+        raise Invalid("script.command", f"Name the file with no path before it: {path.name}")
     return str(path)
 
 
