@@ -1,12 +1,15 @@
 """`trainprobe sync`. With only the client installed, it is `python -m trainprobe_client.sync`."""
 
 import sys
+from contextlib import closing
 
+from trainprobe.words import counted
 from trainprobe_client.files.saving import send_left_behind
-from trainprobe_client.sending.delivery import send_abandoned
+from trainprobe_client.sending.delivery import Synced, send_abandoned
+from trainprobe_client.sending.spool import Spool
 from trainprobe_client.tracking import spool_folder
 from trainprobe_client.transport import Transport
-from trainprobe_common.credentials import find_credentials
+from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError
 
 
@@ -15,15 +18,35 @@ def sync() -> int:
     transport = Transport(find_credentials())
     results = send_abandoned(transport, spool_folder())
     files = dict(send_left_behind(transport, spool_folder()))
-    for what, of_runs in (("", results), ("files ", files)):
-        for run, result in of_runs.items():
-            notes = [f"incomplete. {loss}" for loss in result.losses]
-            notes += [f"kept. {result.error}"] if result.error else []
-            notes += [f"dropped. {result.dropped}"] if result.dropped else []
-            print("\n".join(f"{run}: {what}{note}" for note in notes or ["sent."]))
+    _print(results)
+    _print(files, "files ")
     if not (results or files):
         print("Nothing is waiting to be sent.")
     return int(any(each.error or each.losses for each in [*results.values(), *files.values()]))
+
+
+def sync_to(server: Credentials) -> None:
+    """For a server that has just started here. What belongs to another is left as it is."""
+    waiting: dict[str, None] = {}
+    for spool in Spool.abandoned(spool_folder()):
+        if spool.header.url in ("", server.url):
+            waiting[spool.header.attempt.run_id] = None
+        spool.close(delete=False)
+    if not waiting:
+        return
+    print(f"Sending {counted(len(waiting), 'run')} that waited on this disk.", flush=True)
+    with closing(Transport(server)) as transport:
+        for run_id in waiting:
+            _print(send_abandoned(transport, spool_folder(), run_id))
+            _print(dict(send_left_behind(transport, spool_folder(), run_id)), "files ")
+
+
+def _print(results: dict[str, Synced], what: str = "") -> None:
+    for run, result in results.items():
+        notes = [f"incomplete. {loss}" for loss in result.losses]
+        notes += [f"kept. {result.error}"] if result.error else []
+        notes += [f"dropped. {result.dropped}"] if result.dropped else []
+        print("\n".join(f"{run}: {what}{note}" for note in notes or ["sent."]), flush=True)
 
 
 if __name__ == "__main__":

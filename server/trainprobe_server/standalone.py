@@ -9,6 +9,7 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from trainprobe import Checkup
+from trainprobe_client.sync import sync_to
 from trainprobe_common import credentials
 from trainprobe_common.schemas import Submission
 from trainprobe_server import bootstrap, serving
@@ -40,13 +41,14 @@ def up(
             secret = bootstrap.local_token(session, [first] if first else list(saved))
             worker_token = bootstrap.local_worker_token(session)
             path = _welcome(session, secret, example=example)
-        credentials.save_credentials(credentials.Credentials(url, secret))
+        credentials.save_credentials(own := credentials.Credentials(url, secret))
         # The user's own jobs on their own machine see what their shell would show them.
         worker = WorkerSettings(url=url, token=worker_token)
         worker.pass_env = worker.pass_env or "*"
         plans = pool.plan(worker)
         with serving.serving(Services(settings, database), listener):
             ready(url + path)
+            threading.Thread(target=sync_to, args=[own], name="sync", daemon=True).start()
             pool.serve(plans, stopping)
 
 

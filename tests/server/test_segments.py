@@ -8,9 +8,13 @@ import pytest
 
 from tests.support import eventually
 from tests.support.api import bearer, sqlite_only
+from tests.support.service import TOKEN
 from tests.support.toys import codes
 from tests.support.tracking import RUN, series
 from trainprobe_client import Refused
+from trainprobe_client.sync import sync_to
+from trainprobe_client.tracking import spool_folder
+from trainprobe_common.credentials import Credentials
 
 
 def test_a_late_sync_fills_in_the_start_and_leaves_the_end(api, make_node):
@@ -24,6 +28,32 @@ def test_a_late_sync_fills_in_the_start_and_leaves_the_end(api, make_node):
     assert series(api, RUN)["step"] == list(range(1000))
     assert (run.state, run.values, run.findings) == ("succeeded", {"loss": 0.1}, [])
     assert (run.name, run.params) == ("first", {"lr": 2, "width": 8})
+
+
+@sqlite_only
+def test_an_unnamed_run_is_titled_by_its_script_until_it_is_named(api, node):
+    started = {"environment": {"command": "/usr/bin/python -u src/fit_1%.py --lr 0.1"}}
+    for run_id in ("earlier", RUN):
+        node.start(run_id, **started).log([0]).end().send()
+    assert [api.client.get(each).name for each in ("earlier", RUN)] == [
+        "fit_1%.py #1",
+        "fit_1%.py #2",
+    ]
+    node.start(resumed=True, name="named", **started).log([1]).send()
+    assert api.client.get(RUN).name == "named"
+
+
+@sqlite_only
+def test_a_server_that_starts_gets_the_runs_that_waited_for_it(api, make_node, capsys):
+    node = make_node(api)
+    node.folder = spool_folder()
+    for run_id, url in {"nowhere": "", "another": "http://127.0.0.1:1"}.items():
+        node.line.url = url
+        node.start(run_id).log([0]).end().die()
+    sync_to(Credentials(api.url, TOKEN))
+    assert capsys.readouterr().out == "Sending 1 run that waited on this disk.\nnowhere: sent.\n"
+    assert [run.id for run in api.client.list().runs] == ["nowhere"]
+    assert len(list(node.folder.glob("another-*.jsonl"))) == 1
 
 
 def test_two_processes_at_once_hide_nothing_and_the_run_lasts_while_either_does(api, node):

@@ -25,7 +25,10 @@ def test_two_servers_count_each_trial_once_and_answer_with_a_command(api, backen
     assert report.recipe.command == f"fit --x={run.values['x']} 0"
     assert ["fit", f"--x={run.values['x']}", "1"] in done and ["fit", "--x=0", "1"] in done
     assert report.values["check/own"] == pytest.approx(0.49)
-    assert api.client.get(api.launch(command=[], recipe=study)).name == report.recipe.command
+    launched = api.client.get(api.launch(command=[], recipe=study))
+    assert " ".join(launched.probe["command"]) == report.recipe.command
+    assert (run.name, launched.name) == ("fit #1", "fit #2")
+    assert api.client.get(api.launch(command=[], repeat=launched.id)).name == "fit #3"
 
 
 def test_it_can_be_cancelled_continued_and_deleted(api):

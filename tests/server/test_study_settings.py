@@ -29,7 +29,7 @@ def test_choices_arrive_and_are_named_as_typed_and_no_seed_is_claimed(api):
     assert report.recipe.command == "python fit.py 0.00001 --sizes 8"
     assert report.values["v"] == 1e-5
     names = [run.name for run in api.client.list(parent=study).runs]
-    assert names[0] == "fit.py, trial 9, the winner again: v=0.00001, fast='', sizes=[8]"
+    assert names[0] == "fit.py #1, trial 9, the winner again: v=0.00001, fast='', sizes=[8]"
     assert "another seed" not in str([report.model_dump(), names])
 
 

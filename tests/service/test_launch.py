@@ -1,6 +1,7 @@
 """Launched runs, on real workers."""
 
 import json
+import shlex
 import signal
 
 import pytest
@@ -108,7 +109,8 @@ def test_the_whole_loop(workers, project, webhook):
     workers.start_worker("--name", "second")
     run = client.wait(run_id, 120)
 
-    assert (run.state, run.attempt, run.recipe, run.name) == ("succeeded", 2, checkup.id, advised)
+    assert (run.state, run.attempt, run.recipe) == ("succeeded", 2, checkup.id)
+    assert shlex.join(run.probe["command"]) == advised
     assert [each.id for each in client.list(parent=checkup.id).runs] == [run_id]
     series = client.report(run_id).series
     assert series["watch/loss"]["step"] == list(range(512))

@@ -38,7 +38,10 @@ for step in range(20):
 @sqlite_only
 @pytest.mark.parametrize(
     ("unset", "said"),
-    [("URL TOKEN", "With a server, `trainprobe sync`"), ("TOKEN", "Set TRAINPROBE_TOKEN. Then `")],
+    [
+        ("URL TOKEN", "`trainprobe up` or `trainprobe sync`"),
+        ("TOKEN", "Set TRAINPROBE_TOKEN. Then `"),
+    ],
 )
 def test_with_no_server_the_status_and_output_pass_through_and_the_run_waits(
     server, monkeypatch, unset, said

@@ -23,9 +23,11 @@ def outbox_of(spool_folder: Path, run_id: str) -> Outbox:
     return Outbox(spool_folder / "files" / run_id)
 
 
-def send_left_behind(transport: Transport, spool_folder: Path) -> Iterator[tuple[str, Synced]]:
+def send_left_behind(
+    transport: Transport, spool_folder: Path, run_id: str = "*"
+) -> Iterator[tuple[str, Synced]]:
     """Each run whose files were waiting, and what became of them."""
-    for outbox in map(Outbox, sorted(spool_folder.glob("files/*"))):
+    for outbox in map(Outbox, sorted(spool_folder.glob(f"files/{run_id}"))):
         if outbox.entries:
             result = Synced()
             try:

@@ -25,6 +25,7 @@ from trainprobe_server.store.runs import (
     metrics,
     params,
     runs,
+    titles,
 )
 from trainprobe_server.store.tracking import mlflow_tags, retries
 
@@ -68,6 +69,9 @@ def create(session: Session, user: User, request: CreateRun, sender: Sender) -> 
     run.project = None if project == mlflow.DEFAULT_EXPERIMENT else project
     mlflow_tags.put(run, _as_dict(request.tags))
     run.name = as_name(request.run_name) or run.name
+    if run.name == run.id:
+        script = str(run.environment.get("mlflow.source.name", ""))
+        run.name = titles.next_title(session, user, [script])
     lifecycle.adopt(session, run)
     _begin(session, run, claim, began)
     return run

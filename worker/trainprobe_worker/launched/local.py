@@ -42,7 +42,7 @@ from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError, NoServer
 from trainprobe_common.protocol import Outcome, SegmentStart
-from trainprobe_common.schemas import Overrides, as_name, checked, new_run_id
+from trainprobe_common.schemas import Overrides, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.launched.blocks import Blocks
 from trainprobe_worker.launched.foreground import Foreground
@@ -65,7 +65,7 @@ def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> i
     if Job.present() or ranks.rank():  # a worker, or rank 0's own `exec`, records the run
         _become(words, variables, overrides)
     server: Credentials | None = None
-    remedy = "With a server,"
+    remedy = "`trainprobe up` or"
     try:
         server = find_credentials()
     except ClientError as error:  # the training matters more than its record
@@ -99,7 +99,6 @@ def _start(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> Se
     }
     git = git_state(Path.cwd())
     fields = {
-        "name": as_name(command),
         "run_id": resume or new_run_id(),
         "id": uuid.uuid4().hex,
         "resumed": bool(resume),

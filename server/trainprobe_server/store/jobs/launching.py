@@ -1,18 +1,16 @@
 """Queueing a command, or a study of one."""
 
-import shlex
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from trainprobe.redaction import redact, redact_arguments
-from trainprobe_common import limits
 from trainprobe_common.schemas import Code, Launch, Overrides
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Forbidden, Invalid
 from trainprobe_server.store.jobs import submitting
 from trainprobe_server.store.models import Run, User
-from trainprobe_server.store.runs import lifecycle, params, reports, runs, secrets
+from trainprobe_server.store.runs import lifecycle, params, reports, runs, secrets, titles
 from trainprobe_server.store.studies import configs, studies
 
 _OPTIONS = {"gpus", "watch", "stop_on_divergence"}
@@ -54,7 +52,7 @@ def tune(session: Session, owner: User, request: CommandStudy, key: str | None) 
 def _new_job(session: Session, owner: User, request: Launch | CommandStudy, key: str | None) -> Run:
     if request.bundle:
         submitting.uploaded(session, request.bundle)
-    name = " ".join(shlex.join(redact_arguments(request.command)).split())[: limits.NAME_CHARACTERS]
+    name = request.name or titles.next_title(session, owner, redact_arguments(request.command))
     return submitting.new_job(session, owner, request, Code(bundle=request.bundle), name, key)
 
 
@@ -63,7 +61,9 @@ def _as_before(run: Run, user: User) -> dict[str, Any]:
         raise Invalid("repeat", "That run was not launched, so it has no command")
     if run.command != run.probe["command"] and run.owner_id != user.id:
         raise Forbidden(f"That command holds a secret of {run.owner.name}'s. Launch your own.")
-    same = {name: getattr(run, name) for name in ("name", "command", "recipe", "parent")}
+    same = {name: getattr(run, name) for name in ("command", "recipe", "parent")}
+    if not titles.is_automatic(run.name, run.probe["command"]):
+        same["name"] = run.name
     options = {name: run.probe[name] for name in _OPTIONS} | Overrides.among(run.probe).given
     return _setting_of(run) | same | options
 

@@ -15,9 +15,6 @@ from trainprobe.tuning.configs import recipe_with_edits
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Outcome, Start, Trial
-from trainprobe.workloads.launchers import program_index
-from trainprobe.workloads.script import Script
-from trainprobe_common import limits
 from trainprobe_common.schemas import ENDED, Code, Labels, Terms, as_name, new_run_id
 from trainprobe_server.store.models import Metric, Run, Series
 from trainprobe_server.store.runs import lifecycle, params, runs, trials
@@ -63,12 +60,8 @@ def enqueue(session: Session, study: Run, trial: Trial, start: Start | None) -> 
 
 
 def _name_for(study: Run, trial: Trial, start: Start | None) -> str:
-    """A study that was given no name has its command's, with each `{name}` unfilled."""
-    words, name = study.probe.get("command"), study.name
-    if words and name == " ".join(shlex.join(words).split())[: limits.NAME_CHARACTERS]:
-        name = Script(words[at := program_index(words)], launcher=words[:at]).name
     values = f": {start.in_words(redact(trial.settings))}" if start and trial.settings else ""
-    return as_name(f"{name[:60]}, {trial.title(start)}{values}")
+    return as_name(f"{study.name[:70]}, {trial.title(start)}{values}")
 
 
 def group_of(study: Run) -> str:

@@ -19,7 +19,8 @@ def write(session: Session, job: Run, batch: ChildBatch) -> None:
     if start := batch.start:
         start = start.model_copy(update={"parent": job.id, "project": start.project or job.project})
         if run is None and not session.get(DeletedRun, batch.run_id):
-            lifecycle.adopt(session, run := segments.new_run(batch.run_id, job.owner, start))
+            run = segments.new_run(session, batch.run_id, job.owner, start)
+            lifecycle.adopt(session, run)
         elif run is None or run.id not in of_job(session, job):
             return
         segments.describe(session, run, start, is_latest=True)

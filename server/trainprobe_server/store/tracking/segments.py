@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -12,7 +13,7 @@ from trainprobe_common.protocol import EventBatch, Segment, SegmentStart
 from trainprobe_server.errors import Conflict, Gone, NotYet
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.models import Attempt, DeletedRun, Run, Tag, Token, User
-from trainprobe_server.store.runs import findings, leases, lifecycle, params, runs
+from trainprobe_server.store.runs import findings, leases, lifecycle, params, runs, titles
 
 # A sender's clock is corrected in steps this coarse, so that a request's own delay is not taken for
 # an error of the clock, and segments from one machine are all moved alike.
@@ -33,7 +34,7 @@ def open_segment(
         start = _branched(start, user)
     run_id = leader.run_id if leader else _surviving_id(session, start, began)
     if is_new := session.scalar(select(Run.id).where(Run.id == run_id)) is None:
-        lifecycle.adopt(session, new_run(run_id, user, start))
+        lifecycle.adopt(session, new_run(session, run_id, user, start))
     run = runs.own(session, run_id, user)
     if not run.external:
         raise Conflict(f"Run {run.id} is a worker's job, and cannot be resumed. Track a new run.")
@@ -99,24 +100,30 @@ def _correct_clock(segment: Attempt, offset: float) -> None:
     segment.clock_offset, segment.active_at = offset, None
 
 
-def new_run(run_id: str, owner: User, start: SegmentStart) -> Run:
-    run = runs.labelled(run_id, owner, start, run_id)
+def new_run(session: Session, run_id: str, owner: User, start: SegmentStart) -> Run:
+    name = start.name or titles.next_title(session, owner, _command_of(redact(start.environment)))
+    run = runs.labelled(run_id, owner, start, name)
     run.probe_kind = str(start.probe.get("kind"))[: limits.NAME_CHARACTERS]
     run.kind = "tracked" if run.probe_kind == "track" else "probe"
     run.probe, run.params, run.seed = redact(start.probe) | {"kind": run.probe_kind}, {}, 0
     return run
 
 
+def _command_of(environment: dict[str, Any] | None) -> str:
+    return str((environment or {}).get("command", ""))
+
+
 def describe(session: Session, run: Run, start: SegmentStart, *, is_latest: bool) -> None:
     """The latest segment's settings stand. An earlier one only fills in what is missing."""
     given = redact(start.params)
+    is_unnamed = run.name == run.id or titles.is_automatic(run.name, _command_of(run.environment))
+    if start.name and is_unnamed:
+        run.name = start.name
     if is_latest:
         run.params, run.environment = run.params | given, redact(start.environment)
         run.recipe = start.recipe or run.recipe
     else:
         run.params, run.recipe = given | run.params, run.recipe or start.recipe
-    if run.name == run.id and start.name:
-        run.name = start.name
     run.project, run.group = run.project or start.project, run.group or start.group
     run.parent = run.parent or start.parent
     added = sorted(set(start.tags) - {tag.name for tag in run.tags})
