@@ -34,7 +34,8 @@ def measure() -> Iterator[Row]:
         page = playwright.chromium.launch(executable_path=need_program("chromium")).new_page()
         sign_in(page, team.url)
         with track(url=team.url, token=TOKEN) as run:
-            run.log({"at": time.time()})
+            for _ in range(2):  # a chart needs two points
+                run.log({"at": time.time()})
             eventually(lambda: team.client.list().total)
             open_page(page, run.link, "document.querySelector('.plot')?.data?.length")
             page.evaluate(_NOTE_DELAYS)

@@ -17,6 +17,7 @@ _FOR_SIGN_IN = {
     "lib/api.js",
     "lib/app.css",
     "lib/icon.svg",
+    "lib/labels.js",
     "lib/theme.js",
     "login/login.js",
     "report/report.css",

@@ -88,7 +88,8 @@ def test_the_list_searches_sorts_and_pages_in_its_address(page, api):
 
 def test_users_text_stays_text_everywhere(page, api):
     with tracked(api, MARKUP, project=MARKUP, tags=[MARKUP], config={MARKUP: MARKUP}) as one:
-        one.log({MARKUP: 1, "__proto__": 1, "constructor": 1})
+        for _ in range(2):
+            one.log({MARKUP: 1, "__proto__": 1, "constructor": 1})
     with tracked(api, config={MARKUP: "other"}) as other:
         other.log({MARKUP: 2})
     job, attempt = api.submit(name=MARKUP), api.claim()
@@ -182,6 +183,7 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
     probe = api.client.publish(report, tags=["t"]).id
     with tracked(api) as run:
         run.log({"loss": 1})
+        run.log({"loss": 0.5, "once": 1})
     failed, failure = api.submit(), {"cause": "Why", "traceback": "Where"}
     api.claim(device="NVIDIA H100 80GB HBM3").end("failed", failure=failure)
     for _ in range(2):

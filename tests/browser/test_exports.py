@@ -23,6 +23,8 @@ def failed(api):
     chart = {"title": "Curve", "x": {"title": "x"}, "y": {"title": "y"}, "traces": [trace]}
     setting = {"name": "lr", "value": 0.25, "reason": "It won.", "confidence": "low"}
     attempt.write(
+        {"type": "summary", "stage": "done", "text": "It fits."},
+        {"type": "console", "text": "10%\r100%\n</script>Killed\n"},
         *({"type": "summary", "stage": stage, "text": ""} for stage in ("begun", "later")),
         {"type": "chart", "stage": "begun", "name": "curve", "chart": chart},
         rows("curve", x=[1, 2], y=[3, 4]) | {"stage": "begun"},
@@ -41,7 +43,8 @@ def test_the_page_and_its_html_tell_how_far_a_run_got(page, api, failed, tmp_pat
         expect(page.locator("main")).to_contain_text("failed", ignore_case=True)
         expect(page.locator(".summary")).to_have_text([CAUSE, "Use 0.25."])
         expect(page.locator(".snippet pre")).to_have_text("train --lr 0.25")
-        stages = ["Cut short before its answer.", "Not run."]
+        expect(page.locator("#console")).to_have_text("100%\n</script>Killed")
+        stages = ["It fits.", "Cut short before its answer.", "Not run."]
         expect(page.locator(".stages span")).to_have_text(stages)
 
 
@@ -53,7 +56,7 @@ def test_the_picture_has_the_state_the_cause_and_the_recipe(page, api, failed):
         button(page, "PNG").click()
     assert download.value.path().read_bytes().startswith(b"\x89PNG")
     written = ["fashion: failed", CAUSE, "Use 0.25.", "lr=0.25", "train --lr 0.25"]
-    assert page.evaluate("written") == written
+    assert page.evaluate("written") == [*written, "done: It fits.", "100%", "</script>Killed"]
 
 
 def test_a_csv_has_them_on_its_first_line_even_with_no_points(api, failed):
@@ -63,7 +66,8 @@ def test_a_csv_has_them_on_its_first_line_even_with_no_points(api, failed):
 
     first, second = lines(failed)
     assert (first["y"], first["run_state"], first["run_cause"]) == ("3", "failed", CAUSE)
-    assert first["run_answer"] == "Use 0.25."
+    assert (first["run_answer"], first["run_stages"]) == ("Use 0.25.", "done: It fits.")
+    assert first["run_console"].endswith("Killed\n")
     assert first["run_recipe"] == "lr=0.25: It won.\ntrain --lr 0.25"
     assert (second["y"], second["run_state"]) == ("4", "")
     [only] = lines(api.client.cancel(api.submit()).id)

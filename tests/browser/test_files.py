@@ -18,13 +18,36 @@ def test_images_are_stepped_through_and_html_stays_text(page, api, tmp_path, mon
             run.save(f"epoch{width}.png")
         (tmp_path / "page.html").write_text(html)
         run.save("page.html")
-    sign_in(page, api.url, f"/runs/{run.id}")
-    expect(page.locator(".galleries img")).to_have_js_property("naturalWidth", 20)
-    page.locator(".galleries input").fill("0")
-    expect(page.locator(".galleries img")).to_have_js_property("naturalWidth", 10)
+        (tmp_path / "train.log").write_text("first line\n" + f"{'.' * 99}\n" * 3000 + "last line")
+        run.save("train.log")
+        for name in (
+            "debug.log",
+            "run-1/run-1.wandb",
+            "run-1/files/config.yaml",
+            "run-1/files/a.pt",
+        ):
+            run.save("page.html", f"wandb/{name}")
+        eventually(lambda: len(api.client.list().runs) and len(api.client.files(run.id)) == 8)
+        sign_in(page, api.url, f"/runs/{run.id}")
+        image, slider = page.locator(".galleries img"), page.locator(".galleries input")
+        expect(image).to_have_js_property("naturalWidth", 20)
+        slider.press("ArrowLeft")
+        expect(image).to_have_js_property("naturalWidth", 10)
+        run.save("epoch20.png", "epoch30.png")
+    expect(slider).to_have_attribute("max", "2")
+    expect(slider).to_be_focused()
+    expect(image).to_have_js_property("naturalWidth", 10)
+    expect(page.locator(".files td:first-child", has_text="wandb")).to_have_text(
+        ["wandb/run-1/files/a.pt"]
+    )
     assert_accessible(page)
-    button(page, "View").click()
+    button(page, "View page.html").click()
     expect(page.locator("dialog pre")).to_have_text(html)
+    button(page, "Close").click()
+    button(page, "View train.log").click()
+    expect(page.locator("dialog pre")).to_contain_text("last line")
+    button(page, "Start").click()
+    expect(page.locator("dialog pre")).to_contain_text("first line")
 
 
 def test_a_destination_is_added_tried_and_never_shown(page, api, webhook):

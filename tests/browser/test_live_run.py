@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support import eventually
 from tests.support.browser import button, drawn, sign_in
-from tests.support.service import TOKEN, Laptop
+from tests.support.service import Laptop
 from tests.support.toys import source_with
 
 
@@ -46,7 +46,7 @@ def test_a_reload_and_a_dropped_connection_lose_and_repeat_no_point(page, laptop
 def test_a_wrong_token_is_refused_in_words_and_the_right_one_opens_the_apis_docs(page, api):
     page.goto(f"{api.url}/login?next=/docs#token=wrong")
     expect(page.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
-    page.get_by_label("Token").fill(TOKEN)
+    page.get_by_label("Token").fill(f" {api.url}{api.http.post('/links').json()['path']}&next=/ ")
     button(page, "Sign in").click()
     expect(page.locator("[data-path='/api/v1/runs/{run_id}/events']")).to_be_visible()
 

@@ -1,5 +1,6 @@
 """The form for a new run."""
 
+import os
 import re
 
 from playwright.sync_api import expect
@@ -15,22 +16,26 @@ def submitted(page, api):
     return api.client.get(page.url.rpartition("/")[2])
 
 
-def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api):
+def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api, tmp_path):
     sign_in(page, api.url)
     page.get_by_role("link", name="Try a built-in example").click()
     page.get_by_label("Upload a file").check()
-    page.get_by_label("File", exact=True).set_input_files(
-        {"name": "a.py", "mimeType": "text/plain", "buffer": SOURCE.encode()}
-    )
+    (file := tmp_path / "a.py").write_text("# an earlier draft")
+    (chooser := page.get_by_label("File", exact=True)).set_input_files(file)
+    file.write_text(SOURCE)
+    os.utime(file, (0, 1e9))
+    button(page, "Submit").click()
+    expect(chooser).to_have_accessible_description(re.compile("a.py has changed or moved"))
+    chooser.set_input_files(file)
     page.get_by_label("Kind").select_option("lr-range")
     page.get_by_label("Params").fill("width = 8\n")
-    start, steps = page.get_by_label("start_lr"), page.get_by_label("steps", exact=True)
+    start, steps = page.get_by_label("Start learning rate"), page.get_by_label("Steps", exact=True)
     start.fill("0,001"), steps.fill("1")
     button(page, "Submit").click()
     expect(start).to_have_accessible_description(re.compile('"0,001" has a comma'))
     start.fill(" 1e-3 ")
     button(page, "Submit").click()
-    expect(steps).to_have_accessible_description(re.compile("greater than or equal to 2"))
+    expect(steps).to_have_accessible_description(re.compile("It should be at least 2"))
     steps.fill("50")
     button(page, "Submit").click()
 
@@ -59,7 +64,7 @@ def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api):
 def test_params_are_read_as_on_the_command_line_and_problems_stand_at_their_fields(page, api):
     sign_in(page, api.url, "/new")
     page.get_by_label("Kind").select_option("lr-range")
-    params, start = page.get_by_label("Params"), page.get_by_label("start_lr")
+    params, start = page.get_by_label("Params"), page.get_by_label("Start learning rate")
     params.fill("lr=0,001")
     start.fill("0")
     button(page, "Submit").click()
@@ -84,6 +89,25 @@ def test_a_rerun_brings_back_pasted_code_to_be_mended(page, api):
     assert stored.text == "def mine(): ...\n"
 
 
+def test_a_rerun_keeps_its_title_only_with_its_code(page, api):
+    first = api.submit(example=None, source=SOURCE, file_name="first.py")
+    sign_in(page, api.url, f"/new?rerun={first}")
+    code, name = page.get_by_label("Code", exact=True), page.get_by_label("Name", exact=True)
+    code.fill(SOURCE.replace("Adam", "SGD"))
+    expect(name).to_have_value("first.py")
+    page.get_by_label("An example").check()
+    expect(name).to_have_value("")
+    page.get_by_label("Paste code").check()
+    expect(name).to_have_value("first.py")
+    code.fill("print('other')")
+    page.get_by_label("Steps of the real run").fill("9")
+    page.get_by_label("Params").fill("width=8")
+    button(page, "Submit").click()
+    expect(page.locator("#field-params-problem")).to_contain_text("A script takes no params.")
+    page.get_by_label("Params").clear()
+    assert submitted(page, api).name == "workload.py"
+
+
 def test_a_rerun_keeps_a_scripts_arguments(page, api):
     script = {"path": "fit.py", "args": ["--name", "it's a b", ""], "steps": 9}
     first = api.client.get(api.submit(example=None, source="pass", script=script))
@@ -101,7 +125,7 @@ def test_typed_code_outlives_a_reload_a_sign_in_and_back(page, api):
     page.get_by_label("Paste code").check()
     code = page.get_by_label("Code", exact=True)
     code.fill(SOURCE)
-    page.get_by_label("steps", exact=True).fill("7")
+    page.get_by_label("Steps", exact=True).fill("7")
     page.reload()
     expect(code).to_have_value(SOURCE)
 

@@ -6,7 +6,7 @@ from tests.support.browser import assert_accessible, button, drawn, sign_in
 from tests.support.studies import begin, work
 
 
-def test_a_study_is_followed_continued_and_launched(page, api):
+def test_a_study_is_followed_continued_and_launched(page, api, tmp_path):
     study = begin(api, own={"x": 0})
     sign_in(page, api.url, f"/runs/{study}")
     expect(page.locator("#progress")).to_contain_text("No worker is connected")
@@ -28,8 +28,15 @@ def test_a_study_is_followed_continued_and_launched(page, api):
     expect(page.locator("#trials tbody tr")).to_have_count(6 + len(more))
     button(page, "Launch").click()
     button(page, "Queue it").click()
-    expect(page.locator("h1")).to_have_text(api.client.report(study).recipe.command)
+    expect(page.locator("h1")).to_have_text("fit #2")
+    expect(page.locator("#command")).to_have_text(api.client.report(study).recipe.command)
     page.get_by_role("link", name="its recipe").click()
-    expect(page.locator("#launches a")).to_have_count(1)
+    expect(page.locator("#children a")).to_have_count(1)
     page.get_by_role("link", name="Runs", exact=True).click()
     expect(page.locator("#pager")).to_have_text("1 to 2 of 2")
+
+    api.client.export(study, tmp_path / "study.html")
+    page.set_viewport_size({"width": 400, "height": 100})  # no chart is near the screen
+    page.goto((tmp_path / "study.html").as_uri())
+    expect(page.locator("tr:has(td)")).to_have_count(6 + len(more))
+    expect(page.locator(".js-plotly-plot")).to_have_count(len(api.client.report(study).charts))

@@ -215,6 +215,7 @@ def test_the_guard_leaves_a_healthy_run_bit_for_bit(wrap):
         ("if t == 75: inputs = inputs / 0", "", ["skipped_step", "repaired_buffers"]),
         ("if t == 75: inputs = inputs / 0", ON_A_DEVICE, ["skipped_step", "repaired_buffers"]),
         ("if t == 75: scale = 1e9", "", ["skipped_step"]),
+        ("if t == 3: scale = float('nan')", "", ["skipped_step"]),
         (RUIN, "", ["skipped_step", "rolled_back"]),
     ],
 )
@@ -224,6 +225,8 @@ def test_the_guard_saves_a_run(spoil, wrap, findings):
     assert run.result[0] < 0.2 and not trained(code).result[0] < 1
     assert list(dict.fromkeys(run.findings)) == [f"guard_{each}" for each in findings]
     assert [e.name for e in run.events if e.type == "chart"][-1] == "watch/loss"
+    marks = [e.numbers for e in run.events if e.type == "rows" and e.series == "guard"]
+    assert marks and all(mark["step"][0] >= 3 and mark["loss"][0] > 0 for mark in marks)
 
 
 def test_the_guard_follows_a_later_optimizer_and_sees_a_model_die():

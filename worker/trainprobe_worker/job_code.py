@@ -21,6 +21,10 @@ _REMOTE_HINT = (
     "anything outside the project, stayed behind. Put data on the worker, and read it from "
     'os.environ["TRAINPROBE_DATA"].'
 )
+_ONE_FILE_HINT = (
+    ". The job has only the one file that was pasted or uploaded. Name data by its absolute path "
+    "on the worker, or send the whole project with `trainprobe submit`."
+)
 # For code that was pasted, and never lay in a folder.
 _NO_ORIGIN = Origin(machine="none", root="/project", cwd="/project")
 
@@ -86,7 +90,8 @@ def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str
         if code.script and code.script.command:
             spec.target = workspace.relocate(str(Script.from_command(code.script.command).path))
         spec.script, spec.file = code.script, code.bundle.file
-        spec.missing_file_hint = "" if is_local(code) else _REMOTE_HINT
+        hint = _REMOTE_HINT if code.bundle.origin else _ONE_FILE_HINT
+        spec.missing_file_hint = "" if is_local(code) else hint
     if not workspace.plan.overlays and not os.path.lexists(project / ".git"):
         (project / ".git").mkdir()  # marks the root, for imports and for the cache's key
     return spec

@@ -1,5 +1,6 @@
 """A report as one web page that needs no network. It is drawn by the dashboard's own scripts."""
 
+import json
 import re
 from html import escape
 from importlib.util import find_spec
@@ -21,6 +22,7 @@ _MODULES = (
     "values",
     "chart-card",
     "report-view",
+    "trials",
     "saved",
 )
 _IMPORT = re.compile(r"^import [^;]+;$", re.MULTILINE)
@@ -33,10 +35,11 @@ def plotly_script() -> Path:
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
 
 
-def page(report_json: str, title: str, preface: str = "") -> str:
-    """`preface` is HTML that stands above the report."""
+def page(report_json: str, title: str, preface: str = "", console: str = "") -> str:
+    """`preface` is HTML that stands above the report. `console` is text that stands below it."""
     scripts = "\n".join((_STATIC / f"{name}.js").read_text("utf-8") for name in _MODULES)
-    data = report_json.replace("<", "\\u003c")  # users' text must not end the script element
+    # Users' text must not end a script element.
+    data, output = (text.replace("<", "\\u003c") for text in (report_json, json.dumps(console)))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -49,6 +52,7 @@ def page(report_json: str, title: str, preface: str = "") -> str:
 <body>
 <main class="stack"><h1>{escape(title)}</h1>{preface}</main>
 <script id="report" type="application/json">{data}</script>
+<script id="output" type="application/json">{output}</script>
 <script>{plotly_script().read_text("utf-8")}</script>
 <script type="module">{_IMPORT.sub("", scripts)}</script>
 </body>

@@ -31,7 +31,6 @@ Smoothing = Annotated[
     Query(ge=0, lt=1, description="Adds `value~0.9`, say: a running average with this decay."),
 ]
 Writer = Callable[[Session, models.Run], Iterable[bytes]]
-_CONSOLE_IN_VIEW = 100_000
 _EXPORTS: dict[str, tuple[Writer, str]] = {
     "csv": (export.as_csv, "text/csv"),
     "json": (export.as_json, "application/json"),
@@ -74,7 +73,7 @@ def get_view(
             report=head,
             attempts=_attempts(session, run_id),
             thinned=reports.thinned(series, each),
-            console=reports.console_end(session, run, _CONSOLE_IN_VIEW),
+            console=reports.console_end(session, run, reports.SHOWN_CONSOLE),
         )
         thinning = Thinning(each, decay=smoothing)
         return reports.model_json(view, report=reports.report_json(head, series, thinning))

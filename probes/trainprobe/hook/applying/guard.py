@@ -52,6 +52,8 @@ class Guard:
         #: The step that follows a rollback has gradients of the weights that were thrown away.
         self._void_step = -1
         self._copy_due = 0.0
+        #: The height of a mark on the chart, while there is no baseline yet.
+        self._first_loss = math.nan
         self._start_afresh()
 
     def begin_step(self, step: int, loss: Tensor | None, scaler: Any) -> None:
@@ -102,6 +104,7 @@ class Guard:
         devices += [norm.device for _, norm in self._norms]
         read = iter(to_host([each for each in self._losses if each is not None]))
         own = [0.0 if each is None else next(read) for each in self._losses]
+        self._first_loss = next(filter(math.isfinite, own), math.nan)
         norms, self._losses = self.report_skips(), []
         if state.repair_buffers(self._good.state):
             what = "a buffer, such as a BatchNorm's variance, was no longer finite"
@@ -182,7 +185,8 @@ class Guard:
 
     def _tell(self, step: int, event: str, message: str) -> None:
         """Of what may happen in every epoch, the 1st, 10th, 100th and so on are findings."""
-        self._record.mark(step, self._baseline.level, event)
+        level = self._baseline.level if self._baseline.recent else self._first_loss
+        self._record.mark(step, level, event)
         count = self._counts[event] = self._counts[event] + 1
         if event not in ("skipped", "repaired") or math.log10(count).is_integer():
             again = f" The guard has now done that {count:,} times." if count > 1 else ""

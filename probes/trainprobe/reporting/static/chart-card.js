@@ -1,6 +1,6 @@
-// One chart on a page. It draws only while it is in sight.
+// One chart on a page. It draws only while it is in sight, or is to be printed.
 
-import { fill, h } from "./dom.js";
+import { fillIfChanged, h } from "./dom.js";
 import { buildFigure, PLOT_CONFIG } from "./figure.js";
 
 const NARROW_PIXELS = 380;
@@ -38,6 +38,7 @@ export class ChartCard {
     // A card also changes its width when another joins its row.
     const resize = () => this.#drawn && this.plot.offsetWidth && Plotly.Plots.resize(this.plot);
     new ResizeObserver(resize).observe(this.plot);
+    addEventListener("beforeprint", () => this.element.isConnected && this.drawNow());
     document.addEventListener("themechange", () => this.#draw());
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#draw());
   }
@@ -45,6 +46,10 @@ export class ChartCard {
   /** `version` changes whenever the data does. */
   show(chart, tableOf, version, view = {}) {
     this.#wanted = { chart, tableOf, version, view };
+    fillIfChanged(this.#caption, [chart.title, chart.caption], () => [
+      h("h3", {}, chart.title),
+      chart.caption && h("p", {}, chart.caption),
+    ]);
     this.#draw();
   }
 
@@ -60,14 +65,17 @@ export class ChartCard {
   }
 
   #draw() {
-    if (!this.#wanted || !this.#inSight) return;
+    if (this.#inSight) this.drawNow();
+  }
+
+  drawNow() {
+    if (!this.#wanted) return;
     const { chart, tableOf, version, view } = this.#wanted;
     const style = pageStyle();
     const key = JSON.stringify([chart, version, view, style, this.zoom]);
     if (key === this.#drawn) return;
     const first = !this.#drawn;
     this.#drawn = key;
-    fill(this.#caption, h("h3", {}, chart.title), chart.caption && h("p", {}, chart.caption));
     const narrow = this.plot.offsetWidth < NARROW_PIXELS;
     const figure = buildFigure(chart, tableOf, style, { ...view, zoom: this.zoom, narrow });
     Plotly.react(this.plot, { ...figure, config: PLOT_CONFIG });

@@ -10,9 +10,20 @@ export function h(tag, attributes = {}, ...children) {
   return fill(element, ...children);
 }
 
-/** Replace an element's children. Absent ones, such as `condition && child`, are left out. */
+/**
+ * Replace an element's children. Absent ones, such as `condition && child`, are left out. Those that
+ * it has already are not moved, so they keep their focus.
+ */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(5).filter((child) => child || child === 0));
+  const wanted = children.flat(5).filter((child) => child || child === 0);
+  const kept = new Set(wanted);
+  for (const child of [...element.childNodes]) if (!kept.has(child)) child.remove();
+  let next = element.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else if (next) next.before(child);
+    else element.append(child);
+  }
   return element;
 }
 

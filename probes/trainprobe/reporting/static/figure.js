@@ -96,8 +96,7 @@ export function buildFigure(
     const range = [low - Math.abs(low) / 2, low + Math.abs(low) / 2];
     Object.assign(layout.yaxis, { range, autorange: false });
   } else if (chart.y.clip_divergence && !chart.y.log) {
-    const isScatter = chart.traces.some((trace) => trace.style === "dots");
-    const range = (isScatter ? rangeBelowOutliers : rangeBelowDivergence)(main);
+    const range = clippedRange(lines.filter((line) => !line.trace.second_axis));
     if (range) Object.assign(layout.yaxis, { range, autorange: false });
   }
   if (lines.some((line) => line.hasRows)) Object.assign(layout.yaxis, NAMED_ROWS);
@@ -127,6 +126,18 @@ export function buildFigure(
     Object.assign(layout[`${axis}axis`] ?? {}, { range: [...range], autorange: false });
   }
   return { data: [...data, ...colourBars, ...nonFiniteMarks(lines, layout, style)], layout };
+}
+
+/** Dots on a curve mark events, and all stay in view. Dots with no curve are scores. */
+function clippedRange(lines) {
+  const columns = (has) => lines.filter(({ trace }) => has(trace.style)).map((line) => line.y);
+  const [dots, curves] = [columns((s) => s === "dots"), columns((s) => s !== "dots")];
+  if (dots.length && !columns((s) => s === "line").length)
+    return rangeBelowOutliers([...curves, ...dots]);
+  const range = rangeBelowDivergence(curves);
+  if (!range) return null;
+  const [[low, high], room] = [extentOf(dots), 0.04 * (range[1] - range[0])];
+  return [Math.min(range[0], low - room), Math.max(range[1], high + room)];
 }
 
 function linesOf(trace, table, smoothing) {

@@ -64,6 +64,13 @@ export function formatAge(time) {
   return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
 }
 
+/** Without colour codes, and with only the last state of a line that a progress bar redraws. */
+export function asTerminalShowsIt(text) {
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: it matches terminal escapes
+  const lines = text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").split("\n");
+  return lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+}
+
 /** Plotly reads tags and entities in any text that it draws. */
 export function escapeForPlotly(text) {
   return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");

@@ -11,11 +11,17 @@ const SEVERITIES = ["error", "warning", "note"];
 class PlainCharts {
   element = h("section", { class: "charts", "aria-label": "Evidence" });
 
-  show(report) {
-    for (const [name, chart] of chartsInOrder(report)) {
+  /** In the end all are drawn, for a reader who saves the page or takes a picture of it. */
+  async show(report) {
+    const cards = chartsInOrder(report).map(([name, chart]) => {
       const card = new ChartCard(name);
       this.element.append(card.element);
       card.show(chart, (series) => report.series[series], 0);
+      return card;
+    });
+    for (const card of cards) {
+      await new Promise((resolve) => setTimeout(resolve, 50));
+      card.drawNow();
     }
   }
 }
@@ -24,10 +30,11 @@ export class ReportView {
   #answer = h("section", { class: "answer", "aria-label": "Answer" });
   #stages = h("ol", { class: "card stages", "aria-label": "Stages" });
   #findings = h("ul", { class: "findings", "aria-label": "Findings" });
+  #loggedOnce = h("section", { class: "card stack", "aria-label": "Logged once" });
 
   constructor(container, charts = new PlainCharts()) {
     this.charts = charts;
-    container.append(this.#answer, this.#findings, this.#stages, charts.element);
+    container.append(this.#answer, this.#findings, this.#stages, charts.element, this.#loggedOnce);
   }
 
   show(report, { running = false } = {}) {
@@ -51,15 +58,36 @@ export class ReportView {
       spoken.some((name) => `${name}/`.startsWith(`${stage}/`)),
     );
     fillIfChanged(this.#stages, [stages, begun, running], () => stageItems(stages, begun, running));
+    const once = loggedOnce(report).filter(([name]) => !own.includes(name));
+    fillIfChanged(
+      this.#loggedOnce,
+      once,
+      () => once.length > 0 && [h("h2", {}, "Logged once"), facts(once)],
+    );
     this.charts.show(report);
   }
 }
 
+/** A metric with one point is shown as a number, and gets its chart with the second. */
+function hasOnePoint({ traces: [trace, ...others] }, series) {
+  const isMetric = trace?.x === "step" && trace.y === "value" && others.length === 0;
+  return isMetric && series[trace.series]?.value?.length === 1;
+}
+
+/** As `[name, text]`. */
+export function loggedOnce({ charts, series }) {
+  return Object.entries(charts)
+    .filter(([, chart]) => hasOnePoint(chart, series))
+    .map(([name, chart]) => [name, formatValue(series[chart.traces[0].series].value[0])]);
+}
+
 /** The latest stage first: it is the one under way, and in the end the nearest to the answer. */
-export function chartsInOrder({ charts, stages }) {
+export function chartsInOrder({ charts, stages, series }) {
   const stage = ([name]) => Object.keys(stages).indexOf(name.split("/")[0]);
   const leads = ([, chart]) => Number(chart.leads ?? false);
-  return Object.entries(charts).sort((a, b) => stage(b) - stage(a) || leads(b) - leads(a));
+  return Object.entries(charts)
+    .filter(([, chart]) => !hasOnePoint(chart, series))
+    .sort((a, b) => stage(b) - stage(a) || leads(b) - leads(a));
 }
 
 /** The options in force, and what they were applied to. */

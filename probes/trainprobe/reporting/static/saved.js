@@ -2,12 +2,22 @@
 
 import { h } from "./dom.js";
 import { readReport } from "./fold.js";
+import { asTerminalShowsIt } from "./format.js";
 import { ReportView, setupOf } from "./report-view.js";
+import { plainTrials } from "./trials.js";
 
-const saved = readReport(JSON.parse(document.getElementById("report").textContent));
+const embedded = (id) => JSON.parse(document.getElementById(id).textContent);
+const [saved, output] = [readReport(embedded("report")), embedded("output")];
 const main = document.querySelector("main");
 new ReportView(main).show(saved);
-main.append(h("section", { class: "card stack" }, setupOf(saved)));
+const outputPane = h("pre", { id: "console", tabindex: 0 }, asTerminalShowsIt(output));
+const closing = [
+  plainTrials(saved),
+  output && h("section", { class: "card stack" }, h("h2", {}, "Console"), outputPane),
+  h("section", { class: "card stack" }, setupOf(saved)),
+];
+main.append(...closing.filter(Boolean));
+outputPane.scrollTop = outputPane.scrollHeight;
 // In a notebook, the frame takes the report's height.
 new ResizeObserver(() => {
   if (window.frameElement) window.frameElement.style.height = `${main.offsetHeight}px`;

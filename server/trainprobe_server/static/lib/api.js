@@ -1,10 +1,12 @@
 // Calling the API, and telling the reader when that fails.
 
+import { sentenceOf } from "./labels.js";
+
 class ApiError extends Error {
   /** `status` is 0 when the server gave no answer. `problems` are a 422's, by field. */
   constructor(status, detail) {
     const problems = Array.isArray(detail) ? detail : [];
-    super(problems.map(({ field, msg }) => `${field}: ${msg}.`).join(" ") || detail);
+    super(problems.map((problem) => sentenceOf(problem)).join(" ") || detail);
     Object.assign(this, { status, problems });
   }
 

@@ -1,6 +1,6 @@
 // Redrawing part of a live page in place, so that scrolling, focus and selected text stay.
 
-import { h } from "../report/dom.js";
+import { fill, h } from "../report/dom.js";
 
 const shown = new WeakMap();
 
@@ -30,12 +30,7 @@ function patchChildren(parent, fresh) {
     const twin = mayKeep && unused.get(identityOf(node))?.shift();
     return twin ? patch(twin, node) : node;
   });
-  for (const node of [...unused.values()].flat()) node.remove();
-  let next = parent.firstChild;
-  for (const node of children) {
-    if (node === next) next = next.nextSibling;
-    else parent.insertBefore(node, next);
-  }
+  fill(parent, children);
 }
 
 function patch(node, fresh) {

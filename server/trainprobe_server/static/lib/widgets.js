@@ -37,6 +37,10 @@ export function age(time) {
   return h("time", { datetime: time, title: new Date(time).toLocaleString() }, formatAge(time));
 }
 
+/** A word of a command, as a shell needs it. */
+export const quoted = (word) =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
 export function settingsText(settings) {
   return flattened(settings)
     .map(([name, value]) => `${name}=${formatSetting(value)}`)

@@ -26,8 +26,11 @@ async function signIn(token) {
 
 document.getElementById("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  signIn(document.getElementById("token").value);
+  const typed = document.getElementById("token").value;
+  // A whole sign-in link does as well as the token in it.
+  signIn(typed.match(/#token=([^&\s]+)/)?.[1] ?? typed);
 });
+document.getElementById("submit").disabled = false;
 // Pasting a link into a tab that shows this page changes only the fragment.
 addEventListener("hashchange", () => location.reload());
 if (link.has("token")) signIn(link.get("token"));

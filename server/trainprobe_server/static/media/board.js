@@ -43,9 +43,7 @@ export class MediaBoard {
       this.#cards.get(name).show(sources);
       return this.#cards.get(name).element;
     });
-    const present = [...this.#grid.children];
-    if (elements.length !== present.length || elements.some((each, at) => each !== present[at]))
-      fill(this.#grid, elements);
+    fill(this.#grid, elements);
     const more = found.length - MOST_CARDS;
     fill(this.#more, more > 0 && `And ${more} more. Filter the media to see them.`);
     this.#filter.hidden = all.length <= MOST_WITH_NO_FILTER && !wanted;

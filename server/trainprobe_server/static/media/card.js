@@ -63,11 +63,10 @@ export class MediaCard {
       ...source,
       frames: withRepeats(frames[index]),
     }));
-    if (this.#panes.length !== before.length || this.#panes.some((p, i) => p.box !== before[i].box))
-      fill(
-        this.#body,
-        this.#panes.map(({ box }) => box),
-      );
+    fill(
+      this.#body,
+      this.#panes.map(({ box }) => box),
+    );
     const all = this.#panes.flatMap((pane) => pane.frames).sort(compare);
     this.#places = all.filter((frame, index) => !index || compare(frame, all[index - 1]));
     this.#draw();

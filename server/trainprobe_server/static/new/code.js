@@ -1,7 +1,8 @@
 // The fields that say what a new run runs, for each place that its code can come from.
 
 import { api } from "../lib/api.js";
-import { options } from "../lib/widgets.js";
+import { labelOf } from "../lib/labels.js";
+import { options, quoted } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
 import { formatAge } from "../report/format.js";
 import { Field, optionField } from "./fields.js";
@@ -24,10 +25,7 @@ export function codeFields(catalog, runs, source) {
   return {
     example: [new Field("example", "Example", h("select", {}, options(examples)))],
     paste: [new Field("source", "Code", editor), ...call.fields],
-    upload: [
-      new Field("source", "File", chooser, help, () => readFile(chooser.files[0])),
-      ...call.fields,
-    ],
+    upload: [new Field("source", "File", chooser, help, () => readFile(chooser)), ...call.fields],
     earlier: earlierFields(runs),
   };
 }
@@ -64,7 +62,7 @@ function callFields() {
   const fields = [
     new Field(
       "script.args",
-      "Script's arguments",
+      labelOf("args"),
       h("input", { placeholder: "--epochs 10", spellcheck: "false" }),
       "As on its command line, if the file is an ordinary training script.",
     ),
@@ -77,7 +75,7 @@ function callFields() {
     optionField("script.lr_flag", {
       name: "lr_flag",
       type: "string",
-      help: "The script's flag that sets the rate, if it is not found.",
+      help: "The script's flag that sets the learning rate, if it is not found.",
     }),
     optionField("script.steps", {
       name: "run_steps",
@@ -101,14 +99,17 @@ function callFields() {
   return { fields, show };
 }
 
-const quoted = (word) =>
-  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-
-async function readFile(file) {
+async function readFile(chooser) {
+  const [file] = chooser.files;
   if (file.size > LARGEST_FILE)
     throw new Error("The file is over 1 MB. Send it with `trainprobe submit`.");
+  // A browser may read a file only as it was when it was chosen.
+  const bytes = await file.arrayBuffer().catch(() => {
+    chooser.value = "";
+    throw new Error(`${file.name} has changed or moved since you chose it. Choose it again.`);
+  });
   try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {
     throw new Error("The file is not UTF-8 text. Save it as UTF-8, and choose it again.");
   }

@@ -1,5 +1,6 @@
 // Form fields that read what people type, and say beside themselves what is wrong with it.
 
+import { labelOf } from "../lib/labels.js";
 import { options } from "../lib/widgets.js";
 import { fill, h, withCode } from "../report/dom.js";
 import { formatSetting } from "../report/format.js";
@@ -31,10 +32,11 @@ export class Field {
     this.problem = h("span", { class: "problem", id: `${id}-problem` });
     control.id = id;
     control.setAttribute("aria-describedby", `${id}-problem ${id}-help`);
+    this.caption = h("div", { class: "caption" }, h("label", { for: id }, label));
     this.element = h(
       "div",
       { class: "field" },
-      h("label", { for: id }, label),
+      this.caption,
       control,
       this.problem,
       h("small", { id: `${id}-help` }, withCode(help ?? "")),
@@ -54,7 +56,15 @@ export class Field {
 }
 
 /** A field from an option's description in the catalog. */
-export function optionField(
+export function optionField(path, option, given) {
+  const field = fieldFor(path, option, given);
+  // Findings and the docs call a probe's options by their names.
+  const isPlain = labelOf(option.name).toLowerCase() === option.name.replaceAll("_", " ");
+  if (path.startsWith("probe.") && !isPlain) field.caption.append(h("code", {}, option.name));
+  return field;
+}
+
+function fieldFor(
   path,
   { name, type, single = true, many, choices = [], default: preset, help },
   given,
@@ -70,7 +80,7 @@ export function optionField(
       {},
       options(preset == null ? [["", "any"], ...all] : all, String(value ?? "")),
     );
-    return new Field(path, name, select, help, (text) =>
+    return new Field(path, labelOf(name), select, help, (text) =>
       type === "boolean" ? text === "true" : text,
     );
   }
@@ -91,7 +101,7 @@ export function optionField(
   };
   return new Field(
     path,
-    name,
+    labelOf(name),
     input,
     many ? `${help} Put spaces between several.` : help,
     many ? readMany : readOne,

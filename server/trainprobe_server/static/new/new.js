@@ -2,11 +2,13 @@
 
 import { fromAddress } from "../lib/address.js";
 import { api, notifyOf } from "../lib/api.js";
+import { sentenceOf } from "../lib/labels.js";
 import { options, part } from "../lib/widgets.js";
 import { fill, h } from "../report/dom.js";
 import { codeFields, sourceOf } from "./code.js";
 import { keepDraft } from "./draft.js";
 import { Field, optionField } from "./fields.js";
+import { followCode, isSameCode } from "./title.js";
 
 const DETAILS = [
   { name: "name", type: "string" },
@@ -62,7 +64,7 @@ async function start() {
   );
   const tagLines = h("textarea", { rows: 2 }, earlier?.tags?.join("\n"));
   const lines = (text) => text.split("\n").filter((line) => line.trim());
-  details.splice(2, 0, new Field("tags", "tags", tagLines, "One a line.", lines));
+  details.splice(2, 0, new Field("tags", "Tags", tagLines, "One a line.", lines));
   // Kept for each probe, so that switching back and forth loses nothing that was typed.
   const byKind = Object.entries(catalog.probes).map(([name, probe]) => [
     name,
@@ -90,6 +92,15 @@ async function start() {
   }
 
   if (earlier) form.elements.from.value = source ? "paste" : "earlier";
+  const hasEarlierCode = () => {
+    const from = form.elements.from.value;
+    const typed = (path) => code[from].find((field) => field.path === path).control.value;
+    return earlier && isSameCode(earlier, source, from, typed);
+  };
+  // A grid's run has its params in its title.
+  const hasItsParams = () =>
+    !earlier.name.includes("=") || params.control.value === typedParams.join("\n");
+  if (earlier) followCode(form, details[0].control, () => hasEarlierCode() && hasItsParams());
   const groups = [
     ...Object.entries({ ...code, run: [params, kind, ...details] }),
     ...byKind.map(([name, all]) => [name, all.map(({ field }) => field)]),
@@ -114,8 +125,8 @@ async function start() {
     const fields = [...from, params, kind, ...chosenOptions(), ...details];
     const body = await read(fields);
     // A file keeps its name, which the advised command repeats.
-    if (body.source)
-      body.file_name = from[0].control.files?.[0]?.name ?? earlier?.code?.bundle?.file;
+    const earlierName = hasEarlierCode() ? earlier.code.bundle?.file : undefined;
+    if (body.source) body.file_name = from[0].control.files?.[0]?.name ?? earlierName;
     part("problem").textContent = "";
     const run = !focusProblem() && (await send(body, fields));
     if (!run) return;
@@ -158,10 +169,11 @@ async function send(body, fields) {
       headers: { "Idempotency-Key": keys.get(text) },
     });
   } catch (error) {
-    for (const { field: path, msg } of error.problems) {
-      fields
-        .find((field) => path === field.path || path.startsWith(`${field.path}.`))
-        ?.complain(`${msg[0].toUpperCase()}${msg.slice(1)}${msg.endsWith("?") ? "" : "."}`);
+    for (const problem of error.problems) {
+      const isAt = ({ path, control }) =>
+        `${problem.field}.`.startsWith(`${path}.`) ||
+        (path.startsWith(`${problem.field}.`) && control.value);
+      fields.find(isAt)?.complain(sentenceOf(problem, { label: false }));
     }
     if (!focusProblem()) part("problem").textContent = error.message;
     return null;

@@ -3,6 +3,7 @@
 import { api } from "../lib/api.js";
 import { ask, field, mayChange } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
+import { hasForm } from "./advice.js";
 import { commandOf, launchButton, relaunchButton } from "./launch.js";
 import { hasEnded } from "./live-run.js";
 import { pictureOf } from "./picture.js";
@@ -11,7 +12,8 @@ import { continueButton, trialsAddress } from "./study.js";
 export function actionsFor(live, board) {
   const [run, reload] = [live.run, () => live.load()];
   const mine = mayChange(run);
-  const mayRun = run.code && document.body.dataset.role !== "viewer";
+  const maySubmit = document.body.dataset.role !== "viewer";
+  const mayRun = run.code && maySubmit;
   const mayContinue = run.kind === "study" && hasEnded(run) && run.state !== "failed";
   const together = new URLSearchParams(run.group ? { group: run.group } : { runs: run.id });
   const compared = run.kind === "study" ? trialsAddress(run) : together;
@@ -20,9 +22,8 @@ export function actionsFor(live, board) {
     mayRun && commandOf(live.report) && launchButton(run, commandOf(live.report)),
     mayRun && run.kind === "command" && relaunchButton(run),
     mine && mayContinue && continueButton(run, reload),
-    mayRun &&
-      !("command" in run.probe || "trial" in run.probe) &&
-      h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
+    mayRun && hasForm(run) && h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
+    maySubmit && h("a", { class: "button", href: "/new" }, "New run"),
     h("a", { class: "button", href: `/compare?${compared}` }, "Compare"),
     mine && h("button", { onclick: () => edit(run, reload) }, "Edit"),
     exportMenu(live, board),
@@ -84,7 +85,7 @@ function exportMenu(live, board) {
       format.toUpperCase(),
     );
   const png = async () => {
-    const href = await pictureOf(live.run, live.report, board.cards);
+    const href = await pictureOf(live, board.cards);
     h("a", { href, download: `${run.id}.png` }).click();
   };
   const items = h(

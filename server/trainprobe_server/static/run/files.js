@@ -1,18 +1,24 @@
 // A run's files: what it has logged, the images that it has written, and a list.
 
 import { api, notifyOf } from "../lib/api.js";
+import { patchIfChanged } from "../lib/patch.js";
 import { age, ask, mayGainFiles, table } from "../lib/widgets.js";
 import { MediaBoard } from "../media/board.js";
-import { fill, fillIfChanged, h } from "../report/dom.js";
-import { formatBytes } from "../report/format.js";
+import { fill, h, withCode } from "../report/dom.js";
+import { asTerminalShowsIt, formatBytes } from "../report/format.js";
+import { Gallery, galleriesOf } from "./gallery.js";
 
 const IMAGE = /\.(png|jpe?g|gif|webp)$/i;
 const TEXT = /\.(txt|log|out|err|md|csv|tsv|jsonl?|ya?ml|toml|ini|cfg|py|sh|html?|svg|xml)$/i;
-// wandb keeps a copy of each image that is logged.
-const COPY = /(^|\/)wandb\/[^/]+\/files\/media\//;
+const LOG = /\.(log|out|err)$/i;
+// What wandb keeps for itself, with a copy of all that is logged. A script may save to its `files/`.
+const WANDB_OWN = new RegExp(
+  String.raw`(^|/)wandb/(debug[\w.-]*\.log$|settings$|wandb-resume\.json$|(latest-run|(offline-)?run-[^/]+)(` +
+    String.raw`$|/(logs/|tmp/|[^/]+\.wandb(\.\w+)?$|files/(media/|wandb-[\w-]+\.json$|` +
+    String.raw`(config\.yaml|output\.log|requirements\.txt|conda-environment\.yaml)$))))`,
+);
 const [MOST_ROWS, MOST_GALLERIES, TEXT_BYTES] = [500, 24, 200_000];
 const REFRESH_MILLISECONDS = 5000;
-const byNumbers = new Intl.Collator("en", { numeric: true }).compare;
 
 export class FilesView {
   #element;
@@ -23,8 +29,8 @@ export class FilesView {
   #media = new MediaBoard();
   #images = h("div", { class: "galleries" });
   #list = h("div", { class: "files" });
-  /** By gallery, the place that the reader has moved to. Elsewhere the latest shows. */
-  #chosen = new Map();
+  #galleries = new Map();
+  #latest = new Map();
 
   constructor(element, placeOfMedia, runId) {
     placeOfMedia.replaceWith(this.#media.element);
@@ -52,20 +58,26 @@ export class FilesView {
     load();
   }
 
-  #show(files) {
-    const images = files.filter(({ path }) => IMAGE.test(path) && !COPY.test(path));
-    const latest = [...new Map(files.map((file) => [file.path, file])).values()];
-    const more = latest.length - MOST_ROWS;
+  #show(all) {
+    const files = all.filter(({ path }) => !WANDB_OWN.test(path));
+    const images = files.filter(({ path }) => IMAGE.test(path));
+    this.#latest = new Map(files.map((file) => [file.path, file]));
+    const latest = [...this.#latest.values()];
+    const more = new Set(all.map(({ path }) => path)).size - Math.min(latest.length, MOST_ROWS);
+    const whose = latest.length > MOST_ROWS ? "" : " of wandb's own";
+    const rest = `And ${more} more${whose}, which \`trainprobe download ${this.#id}\` fetches.`;
     this.#element.hidden = files.length === 0;
-    fillIfChanged(this.#images, images, () =>
-      [...galleriesOf(images)].slice(0, MOST_GALLERIES).map((each) => this.#gallery(...each)),
+    const galleries = [...galleriesOf(images)].slice(0, MOST_GALLERIES);
+    fill(
+      this.#images,
+      galleries.map((each) => this.#gallery(...each)),
     );
-    fillIfChanged(this.#list, latest, () => [
+    patchIfChanged(this.#list, [latest, more], () => [
       table(
         ["File", "Size", "Saved", "Open"],
         latest.slice(0, MOST_ROWS).map((file) => this.#row(file)),
       ),
-      more > 0 && h("p", { class: "muted" }, `And ${more} more, which the command line lists.`),
+      more > 0 && h("p", { class: "muted" }, withCode(rest)),
     ]);
   }
 
@@ -75,43 +87,36 @@ export class FilesView {
   }
 
   #gallery(name, images) {
-    const [picture, caption, last] = [h("img"), h("figcaption"), images.length - 1];
-    const show = (place) => {
-      const { path, step } = images[place];
-      Object.assign(picture, { src: this.#url(images[place]), alt: path });
-      fill(caption, path, step != null && ` · step ${step.toLocaleString("en-US")}`);
-    };
-    const oninput = ({ target: { valueAsNumber: place } }) => {
-      this.#chosen.set(name, place === last ? undefined : place);
-      show(place);
-    };
-    const value = Math.min(last, this.#chosen.get(name) ?? last);
-    const slider = h("input", { type: "range", max: last, value, oninput, "aria-label": name });
-    show(value);
-    return h("figure", { class: "card" }, picture, last > 0 && slider, caption);
+    if (!this.#galleries.has(name)) this.#galleries.set(name, new Gallery(name));
+    this.#galleries.get(name).show(images.map((image) => ({ ...image, url: this.#url(image) })));
+    return this.#galleries.get(name).element;
   }
 
   #row(file) {
-    const view = h("button", { onclick: () => this.#preview(file).catch(notifyOf) }, "View");
+    const onclick = () => this.#preview(this.#latest.get(file.path)).catch(notifyOf);
+    const id = `view-${encodeURIComponent(file.path)}`;
+    const view = h("button", { id, onclick, "aria-label": `View ${file.path}` }, "View");
     const download = h("a", { class: "button", href: this.#url(file), download: true }, "Download");
     const actions = h("div", { class: "actions" }, TEXT.test(file.path) && view, download);
     return [file.path, formatBytes(file.size), age(file.saved_at), actions];
   }
 
+  /** A log opens at its end. */
   async #preview(file) {
-    const headers = { Range: `bytes=0-${TEXT_BYTES - 1}` };
-    const text = await api(this.#url(file).replace("/api/v1", ""), { headers });
-    const cut = `This is its first ${formatBytes(TEXT_BYTES)}.`;
-    ask(file.path, [h("pre", { tabindex: 0 }, text), file.size > TEXT_BYTES && h("p", {}, cut)]);
+    const [pane, note] = [h("pre", { tabindex: 0 }), h("span", { class: "muted" })];
+    const [isLog, isLong] = [LOG.test(file.path), file.size > TEXT_BYTES];
+    const show = async (end) => {
+      const span = end ? `${Math.max(0, file.size - TEXT_BYTES)}-` : `0-${TEXT_BYTES - 1}`;
+      const headers = { Range: `bytes=${span}` };
+      const text = await api(this.#url(file).replace("/api/v1", ""), { headers });
+      fill(pane, isLog ? asTerminalShowsIt(text) : text);
+      fill(note, `This is its ${end ? "last" : "first"} ${formatBytes(TEXT_BYTES)}.`);
+      pane.scrollTop = end ? pane.scrollHeight : 0;
+    };
+    const jump = (label, end) =>
+      h("button", { type: "button", onclick: () => show(end).catch(notifyOf) }, label);
+    const controls = h("div", { class: "actions" }, jump("Start", false), jump("End", true), note);
+    ask(file.path, [pane, isLong && controls]);
+    await show(isLog);
   }
-}
-
-/** Versions of one image belong together, and so do names that differ only in a number. */
-function galleriesOf(images) {
-  const inOrder = images.toSorted((a, b) => byNumbers(a.path, b.path) || a.step - b.step);
-  const isRepeated = ({ path }, index) =>
-    [index - 1, index + 1].some((i) => inOrder[i]?.path === path);
-  return Map.groupBy(inOrder, (image, index) =>
-    isRepeated(image, index) ? image.path : image.path.replace(/\d+/g, "#"),
-  );
 }

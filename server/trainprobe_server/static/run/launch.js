@@ -1,8 +1,8 @@
 // Launching a checkup's recipe, or a launched run again.
 
-import { api, notifyOf } from "../lib/api.js";
-import { ask, field, runLink, stateBadge } from "../lib/widgets.js";
-import { fill, h } from "../report/dom.js";
+import { api } from "../lib/api.js";
+import { ask, field } from "../lib/widgets.js";
+import { h } from "../report/dom.js";
 
 /** What a launch of this report's recipe would run. */
 export const commandOf = ({ recipe }) => (recipe?.edited_run ?? recipe)?.command;
@@ -53,15 +53,4 @@ function askToLaunch(title, content, request) {
     const run = await api("/launches", { method: "POST", body: request(typed), headers });
     location.assign(`/runs/${run.id}`);
   });
-}
-
-/** The runs that were launched from a checkup. It fills itself. */
-export function launchesOf(checkup) {
-  const line = (run) => h("p", {}, "Launched as ", runLink(run), " ", stateBadge(run));
-  const holder = h("div", { class: "card", hidden: true });
-  api(`/runs?kind=command&parent=${checkup.id}`).then((page) => {
-    const runs = page.runs.filter((run) => run.recipe);
-    fill(holder, runs.map(line)).hidden = runs.length === 0;
-  }, notifyOf);
-  return holder;
 }

@@ -2,14 +2,18 @@
 
 import { pageStyle } from "../report/chart-card.js";
 import { h } from "../report/dom.js";
-import { formatValue } from "../report/format.js";
+import { asTerminalShowsIt, formatValue } from "../report/format.js";
+import { loggedOnce } from "../report/report-view.js";
+import { trialsTable } from "../report/trials.js";
 
 // In the picture's pixels, which are half the size of a chart's.
 const [WIDTH, HEIGHT, MARGIN, LINE] = [1600, 920, 32, 44];
-const [MOST_CHARTS, MOST_LINES] = [24, 60];
+// A canvas has a largest size.
+const [MOST_CHARTS, MOST_LINES, MOST_ITEMS] = [24, 110, 24];
+const CONSOLE_LINES = 15;
 
 /** Gives a data URL. */
-export async function pictureOf(run, report, allCards) {
+export async function pictureOf(live, allCards) {
   const [cards, style] = [allCards.slice(0, MOST_CHARTS), pageStyle()];
   const columns = cards.length > 1 ? 2 : 1;
   const canvas = h("canvas", { width: WIDTH * columns });
@@ -17,7 +21,7 @@ export async function pictureOf(run, report, allCards) {
   const font = `30px ${style.font}`;
   pen.font = font;
   const fits = (text) => pen.measureText(text).width <= canvas.width - 2 * MARGIN;
-  const lines = paragraphsOf(run, report, allCards.length)
+  const lines = paragraphsOf(live, allCards.length)
     .flatMap(([tone, text]) => wrapped(text, fits).map((line) => [tone, line]))
     .slice(0, MOST_LINES);
   const top = 2 * MARGIN + LINE * lines.length;
@@ -36,7 +40,16 @@ export async function pictureOf(run, report, allCards) {
   return canvas.toDataURL("image/png");
 }
 
-function paragraphsOf(run, { summary, recipe, findings }, charts) {
+function paragraphsOf({ run, report, console: output }, charts) {
+  const { summary, recipe, findings, stages } = report;
+  const some = (items, what) =>
+    items.length > MOST_ITEMS
+      ? [...items.slice(0, MOST_ITEMS), `And ${items.length - MOST_ITEMS} more ${what}.`]
+      : items;
+  const answers = Object.entries(stages).filter(([, answer]) => answer);
+  const trials = trialsTable(report)?.rows.map(({ cells }) => cells.join("   ")) ?? [];
+  const once = loggedOnce(report).map((pair) => pair.join("="));
+  const lastLines = asTerminalShowsIt(output).trimEnd().split("\n").slice(-CONSOLE_LINES);
   const settings = recipe?.settings.map(({ name, value }) => `${name}=${formatValue(value)}`);
   const grave = findings.filter(
     ({ severity, message }) => severity !== "note" && message !== summary,
@@ -44,11 +57,15 @@ function paragraphsOf(run, { summary, recipe, findings }, charts) {
   return [
     ["text", `${run.name}: ${run.state}`],
     ["danger", run.failure?.cause],
+    ["muted", charts > MOST_CHARTS && `This has the first ${MOST_CHARTS} of ${charts} charts.`],
     ["text", summary],
     ["answer", settings?.join("   ")],
     ["answer", recipe?.command],
     ...grave.map(({ message }) => ["muted", message]),
-    ["muted", charts > MOST_CHARTS && `The first ${MOST_CHARTS} of ${charts} charts:`],
+    ...answers.map((pair) => ["text", pair.join(": ")]),
+    ["text", some(once, "values").join("   ")],
+    ...some(trials, "trials").map((line) => ["text", line]),
+    ...(run.state === "failed" ? lastLines : []).map((line) => ["muted", line]),
   ].filter(([, text]) => text);
 }
 

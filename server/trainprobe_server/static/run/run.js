@@ -3,24 +3,28 @@
 import { Board, seriesSource } from "../lib/board.js";
 import { colourOf } from "../lib/colours.js";
 import { mainFirst } from "../lib/columns.js";
+import { patchIfChanged } from "../lib/patch.js";
 import {
   activityOf,
   age,
   isTraining,
   part,
   progressBar,
+  quoted,
   settingsText,
   stateBadge,
   table,
   throttled,
 } from "../lib/widgets.js";
 import { fill, fillIfChanged, h, withCode } from "../report/dom.js";
-import { formatDuration } from "../report/format.js";
+import { asTerminalShowsIt, formatDuration } from "../report/format.js";
 import { chartsInOrder, ReportView, settingsSection, setupOf } from "../report/report-view.js";
 import { actionsFor } from "./actions.js";
+import { inFormsWords, reworded } from "./advice.js";
+import { followChildren } from "./children.js";
 import { showCode } from "./code.js";
 import { FilesView } from "./files.js";
-import { commandOf, launchesOf } from "./launch.js";
+import { commandOf } from "./launch.js";
 import { hasEnded, LiveRun } from "./live-run.js";
 import { trialsOf } from "./study.js";
 
@@ -36,6 +40,8 @@ part("code-card").addEventListener("toggle", () => showCode(part("code"), live.r
   once: true,
 });
 
+followChildren(part("children"), part("run").dataset.id);
+
 // A silence grows with no event to say so.
 setInterval(() => live.run?.heard_at && show(), 5000);
 
@@ -49,11 +55,13 @@ function show() {
   fillIfChanged(part("actions"), labels, () => actionsFor(live, board));
   fillIfChanged(part("note"), run.note, () => run.note);
   fill(part("progress"), !hasEnded(run) && progress(run));
-  fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure));
-  view.show(isTraining(run) ? headlined(report) : report, { running: run.state === "running" });
-  fillIfChanged(part("launches"), commandOf(report), () => report.recipe && launchesOf(run));
+  const [command, reword] = [ownCommand(run), inFormsWords(run)];
+  fillIfChanged(part("command"), command, () => command);
+  fillIfChanged(part("failure"), run.failure, () => run.failure && failure(run.failure, reword));
+  const shown = isTraining(run) ? headlined(report) : reworded(report, reword);
+  view.show(shown, { running: run.state === "running" });
   if (run.kind === "study") {
-    fillIfChanged(part("trials"), report.series.trials?.run, () => trialsOf(run, report));
+    patchIfChanged(part("trials"), report.series.trials?.run, () => trialsOf(run, report));
   }
   if (isTraining(run)) files.follow(run);
   showConsole(live.console);
@@ -66,6 +74,10 @@ function show() {
   ]);
   part("code-card").hidden = !(run.code?.bundle || run.code?.example);
   fillIfChanged(part("attempts"), live.attempts, () => attempts(live.attempts));
+}
+
+function ownCommand({ kind, probe, environment }) {
+  return probe.command?.map(quoted).join(" ") ?? (kind === "tracked" && environment.command);
 }
 
 /** A tracked run's main metrics. Its summary would repeat its gravest finding. */
@@ -137,11 +149,11 @@ function progress(run) {
   );
 }
 
-function failure({ cause, traceback }) {
+function failure({ cause, traceback }, reword) {
   return h(
     "section",
     { class: "card stack failure", "aria-label": "Why it stopped" },
-    h("p", { class: "summary" }, withCode(cause)),
+    h("p", { class: "summary" }, withCode(reword(cause))),
     traceback && h("pre", { tabindex: 0 }, traceback),
   );
 }
@@ -165,11 +177,4 @@ function showConsole(text) {
   part("console-card").hidden = !text;
   fillIfChanged(pane, text, () => asTerminalShowsIt(text));
   if (atEnd) pane.scrollTop = pane.scrollHeight;
-}
-
-/** Without colour codes, and with only the last state of a line that a progress bar redraws. */
-function asTerminalShowsIt(text) {
-  // biome-ignore lint/suspicious/noControlCharactersInRegex: it matches terminal escapes
-  const lines = text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").split("\n");
-  return lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
 }

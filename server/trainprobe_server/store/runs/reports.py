@@ -18,6 +18,8 @@ from trainprobe_server.store.series.overview import Thinning, overview
 from trainprobe_server.store.series.stitching import Stitched, shown_attempts
 
 Json = Iterator[bytes]
+#: The characters, from the console's end, that a run's page has.
+SHOWN_CONSOLE = 100_000
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 # Few of these come in any run. Rows come from the chunks, and progress is no part of a report.
 _FOLDED = ("started", "chart", "value", "finding", "summary", "recipe", "reused", "finished")

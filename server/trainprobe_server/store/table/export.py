@@ -52,7 +52,9 @@ def as_json(session: Session, run: Run) -> reports.Json:
 
 
 def as_html(session: Session, run: Run) -> Iterator[bytes]:
-    page = html.page(_PLACE_OF_REPORT, run.name, render("export", run=runs.describe(run)))
+    preface = render("export", run=runs.describe(run))
+    console = reports.console_end(session, run, reports.SHOWN_CONSOLE)
+    page = html.page(_PLACE_OF_REPORT, run.name, preface, console)
     before, _, after = page.partition(_PLACE_OF_REPORT)
     series = series_of(session, run, shown_attempts(run))
     buckets = reports.shared_buckets(_BUCKETS_IN_HTML, series)
@@ -71,6 +73,7 @@ def as_csv(session: Session, run: Run) -> Iterator[bytes]:
     parts = parts_of(session, run.id, Series.attempt >= shown_attempts(run).start)
     columns = list(dict.fromkeys(column for part in parts for column in part.series.columns))
     outcome = _outcome(run, reports.head_of(session, run))
+    outcome["run_console"] = reports.console_end(session, run, _CELL_CHARACTERS)
     yield _lines([["segment", "series", *map(_inert, columns), *outcome]])
     said = list(map(_inert, outcome.values()))
     nothing = [""] * len(said)
@@ -101,6 +104,7 @@ def _outcome(run: Run, report: Report) -> dict[str, str]:
         "run_recipe": [*(settings or ()), *(steps or ())],
         "run_values": [f"{name}={value}" for name, value in report.values.items()],
         "run_findings": [f"{each.severity}: {each.message}" for each in report.findings],
+        "run_stages": [f"{stage}: {answer}" for stage, answer in report.stages.items() if answer],
     }
     return {name: "\n".join(filter(None, text))[:_CELL_CHARACTERS] for name, text in lines.items()}
 
