@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from trainprobe import Report
 
 SEEDS = (0, 1, 2)
+#: Of each held-out family, the workloads that are only ever scored. Choose nothing by them.
+TEST_NUMBERS = range(7, 13)
 Workload = dict[str, Any]
 
 
@@ -28,7 +30,7 @@ class Family:
     task: Callable[[int], Task]
     #: The longest run, which bounds the time that recording takes.
     most_steps: int
-    #: Whether it is kept out of the fit, and out of every choice in the search's design.
+    #: Whether it is kept out of the fit.
     is_held_out: bool = False
     batch_sizes: tuple[int, ...] = (16, 32, 32, 64)
     size: int = 6
@@ -122,6 +124,7 @@ class Entry:
 
     name: str
     family: Family
+    number: int
     width: int
     steps: int
     batch_size: int
@@ -212,6 +215,7 @@ def _draw(family: Family, number: int) -> Entry:
     return Entry(
         name=name,
         family=family,
+        number=number,
         width=draws.choice(widths),
         steps=steps,
         batch_size=draws.choice(family.batch_sizes),
@@ -242,11 +246,19 @@ def _draw_pretraining(family: Family, number: int) -> Entry:
 def entries() -> list[Entry]:
     """One of each family in turn. A run with no decay may be followed by its twin with one. In a
     held-out family each is, since a checkup advises that twin."""
-    every = []
-    for number in range(max(family.size for family in FAMILIES)):
-        for entry in (_draw(family, number) for family in FAMILIES if number < family.size):
-            has_twin = entry.schedule == "none" and entry.steps <= 6000 and number in (0, 2)
-            has_twin |= entry.family.is_held_out and entry.schedule in ("none", "warm-up only")
-            every += [entry, entry.with_decay()] if has_twin else [entry]
+    drawn = [
+        _draw(family, number)
+        for number in range(max(family.size for family in FAMILIES))
+        for family in FAMILIES
+        if number < family.size
+    ]
     from_scratch = (family for family in FAMILIES if family.task.__module__ == scratch.__name__)
-    return every + [_draw_pretraining(family, family.size) for family in from_scratch]
+    drawn += [_draw_pretraining(family, family.size) for family in from_scratch]
+    drawn += [_draw(f, number) for number in TEST_NUMBERS for f in FAMILIES if f.is_held_out]
+    return [each for entry in drawn for each in _with_twin(entry)]
+
+
+def _with_twin(entry: Entry) -> list[Entry]:
+    has_twin = entry.schedule == "none" and entry.steps <= 6000 and entry.number in (0, 2)
+    has_twin |= entry.family.is_held_out and entry.schedule in ("none", "warm-up only")
+    return [entry, entry.with_decay()] if has_twin else [entry]

@@ -118,6 +118,10 @@ class Forecast:
         below = np.interp([power - 1, power + 1], self.powers, self.chances.cumsum())
         return float(below[1] - below[0])
 
+    def regret(self, power: float) -> float:
+        """The share by which a run at this rate is expected to end above one at the best."""
+        return float(self.model.valley.gain_scale * self._lost(power) @ self.chances)
+
     def against(self, power: float, other: float, lead: float = 0) -> tuple[float, float]:
         """The chance that `power` ends at the lower loss, and the share by which `other` is
         expected to end above it. `lead` is that share if both rates were the best."""

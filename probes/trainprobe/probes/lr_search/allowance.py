@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 #: Without a `budget`: the share of the real run that is planned, and the most for a hard case.
-PLANNED_SHARE, HARD_SHARE = 0.25, 0.5
+PLANNED_SHARE, HARD_SHARE = 0.4, 0.5
 #: The budget, in runs, from which whole runs are trained; and the most that they take by default.
 WHOLE_BUDGET, _MOST_RUNS = 6, 10
 #: A run is cheap if the four of a usual sweep fit into a minute.

@@ -29,7 +29,12 @@ def find_rate(
     on_verdict: Callable[[Verdict], None] = lambda verdict: None,
 ) -> Verdict:
     """`on_verdict` hears each answer on the way."""
-    search.run(lambda: on_verdict(decide(model, search)))
+
+    def is_settled() -> bool:
+        on_verdict(so_far := decide(model, search))
+        return so_far.is_settled
+
+    search.run(is_settled)
     verdict = decide(model, search)
     if is_whole and any(rung.has_survivor for rung in search.rungs):
         verdict = _in_whole_runs(search, verdict)

@@ -17,15 +17,13 @@ from trainprobe.words import counted, number
 #: The schedule that is advised to a run that has no decay.
 DECAY = "cosine"
 _FEWEST_STEPS = 4
-# A long run's first trials are at least this long, and less than four times as long.
-_FIRST_STEPS = 16
 _LOWEST_POWER, _HIGHEST_POWER = -60, 30
 _FALLBACK_RATE = 1e-3
 _MOST_TRIALS, _MOST_WHOLE_RUNS = 16, 8
 # Batch norm's running statistics move the score at any rate, for about this many steps.
 _SETTLING_STEPS = 32
 # With its coarse trials and its scoring, a search costs about this many of its longest trials.
-_PLANNED_TRIALS = 7.5
+_PLANNED_TRIALS = 6
 # The variance, in doublings squared, that spending the whole plan would have to take away.
 _PRICE = 0.15
 # Free slots train rates up to this many strides from the likely best.
@@ -65,13 +63,14 @@ class Search:
         lengths = self._lengths()
         affordable = self._planned / _PLANNED_TRIALS / self.facts.step_examples
         last = max([1, *(i for i, steps in enumerate(lengths) if steps <= affordable)])
-        coarse = max(0, last - 2)
-        early = [steps for steps in lengths[last % 2 : coarse : 2] if steps >= _FIRST_STEPS]
-        return [*early, lengths[coarse], *lengths[last : last + 1]]
+        return lengths[:2] if last == 1 else lengths[last % 2 : last + 1 : 2]
 
-    def run(self, on_rung: Callable[[], None] = lambda: None) -> None:
-        """Trials longer than the plan's are for a model that has not yet begun to learn. Shorter
-        ones stand in for those that there is no time for."""
+    def run(self, is_settled: Callable[[], bool] = lambda: False) -> None:
+        """`is_settled` is asked after each length, and may spare the plan's last and costliest.
+
+        Trials longer than the plan's are for a model that has not yet begun to learn. Shorter
+        ones stand in for those that there is no time for.
+        """
         plan, lengths = self.plan, self._lengths()
         for wanted in (*plan, *(steps for steps in lengths if steps > plan[-1])):
             done = self.rungs[-1].steps if self.rungs else 0
@@ -79,9 +78,9 @@ class Search:
             if (steps := next(filter(self._affords_rung, shorter), None)) is None:
                 return
             self._explore(steps)
-            on_rung()
+            is_enough = (is_settled() and wanted in plan[-2:]) or wanted >= plan[-1]
             reading = self.reading()
-            is_located = wanted >= plan[-1] and reading and not reading.is_coarse
+            is_located = is_enough and reading and not reading.is_coarse
             if is_located or not any(rung.has_survivor for rung in self.rungs):
                 return
 
@@ -133,8 +132,9 @@ class Search:
         """`None` until some trial has been seen to learn."""
         if (rung := self.deciding) is None:
             return None
-        # A shorter trial has a shorter warm-up, so its ruin is void if a higher rate then won.
-        ruinous = min(each.ruinous for each in self.rungs if each.ruinous > rung.best)
+        # A shorter trial has a shorter warm-up, so its ruin is void if that rate then did no harm.
+        harmless = max(power for power in rung.trials if power < rung.ruinous)
+        ruinous = min(each.ruinous for each in self.rungs if each.ruinous > harmless)
         return Reading(
             steps=rung.steps,
             centre=rung.centre(),

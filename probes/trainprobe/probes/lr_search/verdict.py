@@ -3,8 +3,11 @@
 import itertools
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
+
+import numpy as np
 
 from trainprobe.probes.lr_model.facts import RunFacts, with_decay
 from trainprobe.probes.lr_model.features import Reading
@@ -19,10 +22,16 @@ from trainprobe.trials.trial import TrialResult
 Action = Literal["change", "keep", "unsure"]
 #: How likely a change of rate must be to beat the user's. `benchmarks.lr.fit` shows the trade.
 WORTH_CHANGING = 0.85
+#: The search may end early once its answer is expected to end within this share of the best.
+SETTLED = 0.04
 # A decay won at its best rate in every recorded pair, so it needs only to be the better bet.
 _WORTH_DECAYING = 0.5
 # Trials that are further than this from the run's length vouch for no rate.
-_MOST_EXTRAPOLATION = 48
+_MOST_EXTRAPOLATION = 96
+# From those, the user's rate is raised by at most this many doublings: too high is the worse error.
+_MOST_RAISE = 2
+# A step towards the best guess is no advice if it is fewer doublings than this.
+_LEAST_STEP = 0.5
 # A rate within this many doublings of one that ruined a trial is not kept.
 _TOO_NEAR = 0.5
 _BAND_MASS = 0.8
@@ -52,7 +61,7 @@ class Verdict:
     trial_steps: int | None = None
     confidence: Confidence | None = None
     chance_of_hit: float | None = None
-    #: That the forecast's own answer, which `lr` is if it changes, beats the user's rate.
+    #: That `lr` beats the user's rate; or, if that stays, that the forecast's best guess would.
     chance_to_beat_own: float | None = None
     #: The share of the user's final loss that the change should take away.
     gain: float | None = None
@@ -66,6 +75,13 @@ class Verdict:
     @property
     def is_kept(self) -> bool:
         return self.action != "change"
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether longer trials are unlikely to find a plainly better rate."""
+        if not (self.forecast and self.lr and self.confidence == "medium"):
+            return False
+        return self.forecast.regret(math.log2(self.lr)) < SETTLED
 
 
 def decide(model: RateModel, search: Search) -> Verdict:
@@ -83,11 +99,8 @@ def decide(model: RateModel, search: Search) -> Verdict:
     alike = facts.own_lr * 2 ** (forecast.location - plain.forecast.location)
     forecast = forecast.given_own(alike)
     cases = itertools.product(_DEVIATIONS, model.decay.gains) if alike else ()
-    odds = [
-        forecast.against(forecast.answer, math.log2(alike) + model.decay.spread * off, lead)
-        for off, lead in cases
-    ]
-    verdict = _predicted(facts, reading, forecast, odds, _WORTH_DECAYING)
+    rivals = [(math.log2(alike) + model.decay.spread * off, lead) for off, lead in cases]
+    verdict = _predicted(facts, reading, forecast, rivals, _WORTH_DECAYING)
     if verdict.is_kept:
         return replace(verdict, action="unsure", confidence="low")
     return replace(verdict, adds_decay=True, plain_lr=plain.lr)
@@ -95,8 +108,8 @@ def decide(model: RateModel, search: Search) -> Verdict:
 
 def _for_own_schedule(model: RateModel, facts: RunFacts, reading: Reading) -> Verdict:
     forecast = Forecast.of(model, model.search, facts, reading).given_own(facts.own_lr)
-    odds = [] if forecast.prior is None else [forecast.against(forecast.answer, forecast.prior)]
-    verdict = _predicted(facts, reading, forecast, odds, WORTH_CHANGING)
+    rivals = [] if forecast.prior is None else [(forecast.prior, 0.0)]
+    verdict = _predicted(facts, reading, forecast, rivals, WORTH_CHANGING)
     if model.overfitting.chance(facts) > 0.5:
         return replace(verdict, overfits_at=round(model.overfitting.turning_point * facts.steps))
     if facts.decays:
@@ -108,36 +121,55 @@ def _predicted(
     facts: RunFacts,
     reading: Reading,
     forecast: Forecast,
-    odds: list[tuple[float, float]],
+    rivals: Sequence[tuple[float, float]],
     least_chance: float,
 ) -> Verdict:
-    """`odds` are equally likely pairs of the answer's chance to beat the user's, and its gain."""
-    power, hit, chance, excess = forecast.answer, forecast.chance_of_hit(forecast.answer), None, 0.0
+    """`rivals` are equally likely accounts of the user's run: its rate, and our lead over it."""
+
+    def odds(power: float) -> tuple[float, ...]:
+        against = (forecast.against(power, *rival) for rival in rivals)
+        return tuple(map(statistics.fmean, zip(*against, strict=True)))
+
+    is_far = facts.steps > _MOST_EXTRAPOLATION * reading.steps
+    power, chance, excess = forecast.answer, None, 0.0
     action: Action = "change"
-    sure_from = (
-        _MEDIUM_CONFIDENCE if facts.steps <= _MOST_EXTRAPOLATION * reading.steps else math.inf
-    )
-    if odds:
-        own = math.log2(facts.own_lr)
-        chance, excess = map(statistics.fmean, zip(*odds, strict=True))
-        if chance < least_chance and own < reading.ruinous - _TOO_NEAR:
-            # The trials alone must vouch for it: that the user chose it is no proof.
-            power, hit = own, replace(forecast, prior=None).chance_of_hit(own)
-            action = "keep" if hit >= sure_from else "unsure"
+    if forecast.prior is not None:
+        own, steps = math.log2(facts.own_lr), _steps_back(forecast.prior, power, is_far=is_far)
+        sure = next((step for step in steps if odds(step)[0] >= least_chance), None)
+        is_kept = sure is None and own < reading.ruinous - _TOO_NEAR
+        chance, excess = odds(power := power if sure is None else sure)
+        if is_kept:
+            power, action = own, "unsure"
+    # The trials alone must vouch for the user's rate: that the user chose it is no proof.
+    hit = (forecast if action == "change" else replace(forecast, prior=None)).chance_of_hit(power)
+    is_likely = hit >= _MEDIUM_CONFIDENCE and not is_far
+    action = "keep" if action == "unsure" and is_likely else action
     low, high = forecast.interval(_BAND_MASS)
     return Verdict(
         lr=_rounded(power) if action == "change" else facts.own_lr,
         action=action,
         forecast=forecast,
         lr_low=_rounded(min(low, power - 0.25)),
-        lr_high=_rounded(max(high, power + 0.25)),
+        lr_high=_rounded(max(min(high, reading.ruinous), power + 0.25)),
         diverged_at=_finite_rate(reading.ruinous),
         trial_steps=round(reading.steps),
-        confidence="medium" if hit >= sure_from else "low",
+        confidence="medium" if is_likely else "low",
         chance_of_hit=hit,
         chance_to_beat_own=chance,
         gain=excess / (1 + excess) if action == "change" and excess > 0 else None,
     )
+
+
+def _steps_back(own: float, guess: float, *, is_far: bool) -> list[float]:
+    """The rates that may be advised, from the best guess back towards the user's. A shorter step
+    gains less, but is less likely to overshoot.
+
+    >>> _steps_back(-10, -9, is_far=False), _steps_back(-10, -3, is_far=True)[0]
+    ([-9, -9.25, -9.5], -8)
+    """
+    first = min(guess, own + _MOST_RAISE) if is_far else guess
+    shorter = np.arange(abs(first - own) - 0.25, _LEAST_STEP - 0.01, -0.25)
+    return [first, *(own + math.copysign(step, first - own) for step in shorter)]
 
 
 def measure(search: Search, rung: Rung, own: TrialResult, predicted: Verdict) -> Verdict:
