@@ -40,13 +40,13 @@ from trainprobe.probes.lr_search import verdict
 from trainprobe.probes.lr_search.search import Search
 
 #: `None` is the default.
-BUDGETS = (0.02, 0.06, 0.12, None, 0.5)
+BUDGETS = (0.02, 0.06, 0.12, 0.25, None)
 _OF_LENGTH = ("constant", "longer", "longer_without_decay", "weight_decay", "gain")
 _SHIFT = (*_OF_LENGTH, "longer_batch", "no_decay", "large_steps", "batch_norm", "memorising_easily")
 _SPREAD = ("constant", "longer", "overtraining", "progress", "flatness")
 # Each weight's prior is a standard normal, against each workload's evidence counted once.
 _PENALTY = 0.5
-_THRESHOLDS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
+_THRESHOLDS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.95)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +16,10 @@ from trainprobe.failure import explain
 from trainprobe.options import Probe
 from trainprobe.reporting.events import AnyEvent
 from trainprobe.reporting.terminal import progress_bar
+from trainprobe.workloads.finished_run import FinishedRun
+from trainprobe.workloads.script import as_script
 from trainprobe_cli import output
-from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, connect
+from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, call, connect
 from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.script_flags import (
     IsModule,
@@ -26,6 +29,8 @@ from trainprobe_cli.script_flags import (
     name_of,
     target_of,
 )
+from trainprobe_client.bundle import git_state
+from trainprobe_common.errors import ClientError
 from trainprobe_common.params import parse_params
 from trainprobe_common.stored_files import stored_at
 
@@ -60,6 +65,8 @@ def run(
     report, status = tp.Report(), 0
     sys.argv[1:] = []  # the user's file may parse them
     try:
+        if isinstance(probe, tp.Checkup | tp.LrSearch) and (script := as_script(target)):
+            target = replace(script, finished_runs=_finished_runs(script, project))
         with (
             _printing_to_stderr() if as_json else nullcontext(),
             progress_bar(output.err, "Loading") as follow,
@@ -92,6 +99,17 @@ def run(
         published = client.publish(report, name=name or name_of(target), project=project)
         output.say(f"Published as {client.link(published.id)}")
     raise typer.Exit(status)
+
+
+def _finished_runs(script: tp.Script, project: str | None) -> list[FinishedRun]:
+    """There are none if no server answers: `run` needs no server."""
+    git = git_state(Path.cwd())
+    query = {"script": str(script.path), "project": project, "commit": git and git.commit}
+    try:
+        found = call("GET", "/finished-runs", params={k: v for k, v in query.items() if v})
+    except ClientError:
+        return []
+    return [FinishedRun(**each) for each in found]
 
 
 @contextmanager

@@ -15,10 +15,11 @@ import numpy as np
 from trainprobe.commands import flags
 from trainprobe.commands.inspecting import inspected
 from trainprobe.errors import ProbeError
-from trainprobe.loop.flags import RATE, Flag
+from trainprobe.loop.flags import Flag
 from trainprobe.loop.real_run import RealRun
 from trainprobe.reporting.events import Finding, Recipe, Setting
 from trainprobe.words import number
+from trainprobe.workloads.flag_names import RATE
 from trainprobe.workloads.script import Script
 
 DECAYS = ("linear", "cosine")
@@ -51,13 +52,15 @@ class Adviser:
         if seen is None or wanted.get("batch_size", 0) not in self._sizes_of(seen):
             return self._without_command(recipe, wanted)
         applied, edits = self._left_to_exec(wanted, changes, seen)
-        words = [word for name, value in applied.items() for word in (name, str(value))]
-        command = self._changed(changes).command
-        command = f"trainprobe exec {shlex.join(words)} -- {command}" if words else command
+        command = f"{_exec_prefix(applied)} {self._changed(changes).command}".lstrip()
         findings = [self._no_flag(rate)] if "--lr" in applied else []
         if "--decay" not in applied and not _is_same_shape(self.run, seen):
             findings.append(_other_shape(seen))
         return recipe.model_copy(update={"command": command, "edits": edits}), findings
+
+    def exec_prefix(self, wanted: dict[str, Any]) -> str:
+        """The words that apply these settings to the unchanged command. They need no proof."""
+        return _exec_prefix(self._left_to_exec(wanted, [], self.run)[0])
 
     def describe_flag(self) -> str:
         """Which flags set the rate, as shown by a start at twice the script's own."""
@@ -226,6 +229,11 @@ class Adviser:
                         if is_equal and RATE.search(key.rpartition(".")[2].lower()):
                             return f"It comes from `{key}` in {file.name}, line {line}. {made}"
         return made
+
+
+def _exec_prefix(applied: dict[str, object]) -> str:
+    words = [word for name, value in applied.items() for word in (name, str(value))]
+    return f"trainprobe exec {shlex.join(words)} --" if words else ""
 
 
 def _other_shape(seen: RealRun) -> Finding:

@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from trainprobe.loop.flags import BATCH, RATE, Flag
+from trainprobe.loop.flags import Flag
 from trainprobe.loop.real_run import RealRun
+from trainprobe.workloads.flag_names import BATCH, RATE
 from trainprobe.workloads.script import Script
 
 #: A warm-up or a decay can keep a run this far from the rate that its flag names.

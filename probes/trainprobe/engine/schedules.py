@@ -21,6 +21,10 @@ SHAPES: dict[str, Callable[[float], float]] = {
 }
 
 
+def warmup_steps(steps: int) -> int:
+    return max(1, round(WARMUP_SHARE * steps))
+
+
 def named_shape(name: str, step: int, steps: int, warmup: float = WARMUP_SHARE) -> float:
     """
     >>> [round(named_shape("linear", step, 6, warmup=1 / 3), 2) for step in range(6)]

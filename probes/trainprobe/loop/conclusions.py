@@ -13,13 +13,14 @@ from trainprobe.loop import extrapolation
 from trainprobe.loop.batches import describe_source, identity_of, length_of, plain_loader
 from trainprobe.loop.dry_run import DryRun
 from trainprobe.loop.first_steps import OWN_LOSSES, FirstSteps, groups_of
-from trainprobe.loop.flags import BATCH, Flag
+from trainprobe.loop.flags import Flag
 from trainprobe.loop.real_run import Note, RealRun
 from trainprobe.loop.trainers import TrainerPlan
 from trainprobe.loop.variables import Variables
 from trainprobe.loop.watcher import Watcher
 from trainprobe.words import counted
 from trainprobe.workloads.defaults import ASSUMED_STEPS
+from trainprobe.workloads.flag_names import BATCH
 
 _ADVERSARIAL = (
     "The script trains models against each other, as a GAN does. Such a loss does not say which "

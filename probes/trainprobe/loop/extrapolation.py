@@ -11,9 +11,10 @@ from typing import Any
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR
 
 from trainprobe.engine.optional import without_warnings
-from trainprobe.loop.flags import RATE, Flag
+from trainprobe.loop.flags import Flag
 from trainprobe.loop.loops import Loop
 from trainprobe.loop.variables import Variables
+from trainprobe.workloads.flag_names import RATE
 from trainprobe.workloads.rates_by_step import Group, RatesByStep
 
 _STEPS = re.compile(r"((max|num|n|total|train|training)_)*(steps|iters|iterations|updates)")

@@ -14,9 +14,6 @@ from trainprobe.hook.patching import wrap
 from trainprobe.loop.variables import Variables
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
-#: A name for a learning rate.
-RATE = re.compile(r"(^|_)(b?lr\d?|learn(ing)?_?rate|eta|step_?size|peak)($|_)|lr$")
-BATCH = re.compile(r"((per_device|per_gpu|train|training|micro|mini)_)*(batch(_?size)?|bsz?)")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ class LrSearch(Probe):
         None,
         gt=0,
         le=100,
-        description="The most to spend, in real runs. Left out, a costly run gets about a quarter "
+        description="The most to spend, in real runs. Left out, a costly run gets under half "
         "of itself, and one of a few seconds is trained in whole.",
     )
     max_steps: int | None = Field(
@@ -37,13 +37,15 @@ class LrSearch(Probe):
         "lr_high": Label(
             "Best rate, at most", "The high end of the range in which the best rate probably lies."
         ),
-        "diverged_at": Label("Blew up at", "The lowest rate at which a trial diverged."),
+        "diverged_at": Label(
+            "Too high from", "The lowest rate at which a trial ended worse than no training."
+        ),
         "confidence": Label(
             "Confidence", "How likely the answer is to be within 2x of the best rate."
         ),
         "chance_to_beat_own": Label(
             "Chance to beat yours",
-            "How likely the best guess is to end at a lower loss than your own rate.",
+            "How likely the advised rate, or else the best guess, is to end lower than yours.",
         ),
         "gain": Label(
             "Gain", "How much lower the final loss should be than with your own settings."

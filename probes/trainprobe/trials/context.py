@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainprobe.engine.evaluation import Evaluation
 from trainprobe.engine.schedules import Schedule
@@ -14,6 +14,14 @@ from trainprobe.reporting.events import Finding
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.cache import TrialCache
 from trainprobe.trials.helpers import Helpers
+
+
+class WholeRun(NamedTuple):
+    """A finished run of the probed command: its peak learning rate, and its validation loss."""
+
+    lr: float
+    loss: float
+    metric: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +50,9 @@ class ProbeContext:
     known: Sequence[Finding] = ()
     #: Only a worker's job has any.
     helpers: Helpers | None = None
+    finished_runs: Sequence[WholeRun] = ()
+    #: For a script: the words to put before its command, for a recipe's settings by name.
+    exec_prefix: Callable[[dict[str, Any]], str] | None = None
 
     @property
     def known_bugs(self) -> list[str]:
@@ -124,4 +135,6 @@ class ProbeContext:
                 batch_size=batch_size,
                 schedule=self.schedule.lasting(steps),
                 cache=self.cache.after(["batches of", batch_size, accumulation]),
+                finished_runs=(),  # these two speak of the command as it is
+                exec_prefix=None,
             )

@@ -9,13 +9,14 @@ import subprocess
 import symtable
 import sys
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.examples import EXAMPLES
 from trainprobe.tracebacks import is_library
+from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe.workloads.launchers import MODULE_FLAGS, is_assignment, program_index
 from trainprobe.workloads.project import project_root
 from trainprobe.workloads.targets import DEFAULT_FACTORY, locate
@@ -33,7 +34,8 @@ class Script:
     optimizer steps, for when they cannot be found. `shown_as` is what the command calls the
     file, where `path` is a copy of it. `launcher` is the words before `path` in a whole command,
     which `from_command` reads; with `None`, Python starts the script. `replaced` are files, each
-    with the text that a probe is to find there in place of the user's.
+    with the text that a probe is to find there in place of the user's. `finished_runs` are its
+    tracked runs, the newest first, which the command line and a worker get from the server.
 
     >>> Script("train.py", ["--name", "first try"]).command
     "python train.py --name 'first try'"
@@ -49,6 +51,7 @@ class Script:
     shown_as: str | None = None
     launcher: Sequence[str] | None = None
     replaced: tuple[tuple[str, str], ...] = ()
+    finished_runs: Sequence[FinishedRun] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def from_command(
@@ -100,7 +103,12 @@ class Script:
 
     @property
     def command(self) -> str:
-        return shlex.join([*self._start, self.shown_as or os.fspath(self.path), *self.args])
+        return shlex.join(self.command_words)
+
+    @property
+    def command_words(self) -> list[str]:
+        """As the user would type them."""
+        return [*self._start, self.shown_as or os.fspath(self.path), *self.args]
 
     @property
     def name(self) -> str:

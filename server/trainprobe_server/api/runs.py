@@ -7,7 +7,18 @@ from fastapi import APIRouter, Body, Query, Response
 from sqlalchemy.orm import Session
 
 from trainprobe.words import counted
-from trainprobe_common.schemas import ENDED, Changes, Grid, Launch, Name, Run, RunPage, Submission
+from trainprobe.workloads.finished_run import FinishedRun
+from trainprobe_common.schemas import (
+    ENDED,
+    Changes,
+    Grid,
+    Launch,
+    Name,
+    PathText,
+    Run,
+    RunPage,
+    Submission,
+)
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.api.queueing import Queueing
 from trainprobe_server.api.quick_json import as_response
@@ -16,7 +27,7 @@ from trainprobe_server.store import models
 from trainprobe_server.store.files import pieces
 from trainprobe_server.store.jobs import launching, submitting
 from trainprobe_server.store.queue import queue
-from trainprobe_server.store.runs import deleting, editing, lifecycle, runs, trials
+from trainprobe_server.store.runs import deleting, editing, finished, lifecycle, runs, trials
 from trainprobe_server.store.table import search
 
 router = APIRouter(tags=["runs"])
@@ -65,6 +76,21 @@ def list_runs(query: Annotated[search.RunQuery, Query()], _: Viewer, services: S
 def list_filters(_: Viewer, services: Shared) -> search.Choices:
     with services.database.read() as session:
         return search.choices(session)
+
+
+@router.get("/finished-runs")
+def list_finished_runs(
+    script: PathText,
+    caller: Viewer,
+    services: Shared,
+    project: Name | None = None,
+    commit: Name | None = None,
+) -> list[FinishedRun]:
+    """The runs of a script that a search for its learning rate may count as evidence."""
+    with services.database.read() as session:
+        return finished.of_script(
+            session, script, owner_id=caller.user.id, project=project, commit=commit
+        )
 
 
 @router.get("/runs/{run_id}")

@@ -14,9 +14,9 @@ from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
 
-def say_so_far(out: Reporter, verdict: Verdict) -> None:
+def say_so_far(out: Reporter, context: ProbeContext, verdict: Verdict) -> None:
     out.value("lr", verdict.plain_lr or verdict.lr)
-    out.summary(wording.so_far(verdict))
+    out.summary(wording.so_far(verdict, context))
 
 
 def conclude(options: Checkup, context: ProbeContext, plan: Plan, fit: Fit | None) -> None:

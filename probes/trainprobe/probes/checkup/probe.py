@@ -73,7 +73,7 @@ def run(options: Checkup, context: ProbeContext) -> None:
 
     plan = Plan.of(result, batch, context, options.world_size)
     if faster and batch_size.is_worth_trying(result):
-        say_so_far(stages.top, result.verdict)
+        say_so_far(stages.top, context, result.verdict)
         work = partial(batch_size.try_faster, faster, result, meter.seconds_left)
         if raised := stages.run("batch", context, work):
             plan = plan.at(*raised)
@@ -104,8 +104,8 @@ def _search_rate(
     own_lr = context.trainer.rates.own * math.sqrt(batch.total / context.step_examples)
     split = batch.as_probed(context)
     is_own = split == (context.batch_size, context.trainer.workload.accumulation)
-    on_verdict = partial(say_so_far, stages.top)
     with nullcontext(context) if is_own else context.resized(*split) as sized:
+        on_verdict = partial(say_so_far, stages.top, sized)
         work = partial(search_rate, options, allowance=allowance, on_verdict=on_verdict)
         result = stages.run("rate", sized, partial(work, own_lr=own_lr))
     if result:

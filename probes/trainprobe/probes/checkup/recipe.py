@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from trainprobe.engine.schedules import WARMUP_SHARE
+from trainprobe.engine.schedules import warmup_steps
 from trainprobe.probes import recipe_code
 from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.checkup.batch_size import BatchChoice
@@ -72,17 +72,13 @@ class Plan:
         return DECAY if self.adds_decay else self.plain_schedule
 
     @property
-    def plain_warmup_steps(self) -> int | None:
+    def plainwarmup_steps(self) -> int | None:
         has_one = self.plain_schedule in recipe_code.DECAYS
-        return _warmup_steps(self.plain_steps) if has_one else None
+        return warmup_steps(self.plain_steps) if has_one else None
 
     def is_unchanged(self, context: ProbeContext) -> bool:
         own = (context.trainer.rates.own, False, context.step_examples)
         return (self.lr, self.adds_decay, self.batch.total) == own
-
-
-def _warmup_steps(steps: int) -> int:
-    return max(1, round(WARMUP_SHARE * steps))
 
 
 def recipe_of(
@@ -121,7 +117,7 @@ def _rate(plan: Plan, context: ProbeContext) -> Setting:
         return Setting(name="lr", value=own, reason="Yours.")
     reason = f"The peak. Yours is {number(own)}."
     if verdict.diverged_at and plan.batch.speedup == 1:
-        reason += f" A trial at {number(verdict.diverged_at)} blew up."
+        reason += f" A trial at {number(verdict.diverged_at)} ended worse than no training."
     if plan.adds_decay:
         reason += f" With your own schedule and length, a guess is {number(plan.plain_lr)}."
     return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
@@ -159,7 +155,7 @@ def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
 
 
 def _schedule(plan: Plan) -> list[Setting]:
-    rising = _warmup_steps(plan.steps)
+    rising = warmup_steps(plan.steps)
     if plan.adds_decay:
         sure, reason = _confidence(plan), "A decay to 0 at the last step."
         if not (plan.search.verdict.measured or plan.search.verdict.steps):
@@ -202,6 +198,6 @@ def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
     lines += recipe_code.rate_lines(context.trainer, peak)
     if weight_decay is not None:
         lines.append(f"# The rate was found with weight_decay={weight_decay:g}.")
-    rising = _warmup_steps(plan.steps)
+    rising = warmup_steps(plan.steps)
     lines += recipe_code.schedule_lines(context.trainer, schedule, plan.steps, rising)
     return "\n".join(lines)

@@ -2,12 +2,14 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trainprobe.errors import WorkloadError
 from trainprobe.measure.model_facts import model_facts
+from trainprobe.probes.lr_model.finished import orderings
 from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 
@@ -35,6 +37,8 @@ class RunFacts:
     has_batch_norm: bool
     #: The optimizer's mean step at the rate 1 over its first 1, 2, 4 ... steps, as powers of two.
     gains: tuple[float, ...]
+    #: Pairs of rates as powers of two, of which the first ended lower in the user's finished runs.
+    orderings: Sequence[tuple[float, float]] = ()
 
     @property
     def decays(self) -> bool:
@@ -80,4 +84,5 @@ def facts_of(context: ProbeContext) -> RunFacts:
         is_adaptive=model.is_adaptive,
         has_batch_norm=model.has_batch_norm,
         gains=tuple(round(math.log2(mean), 4) for mean in means),
+        orderings=orderings((run.lr, run.loss) for run in context.finished_runs),
     )

@@ -1,6 +1,7 @@
 """A distribution over the real run's best rate, and the answers that follow from it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -20,6 +21,8 @@ _GRID = np.arange(-12, 12.01, 1 / 8)
 # A blind guess lies anywhere in a thousandfold range. With a third of users' rates informed, half
 # are within 2x of the best. The corpus cannot measure this: its own rates are drawn blind.
 _INFORMED, _PLAUSIBLE_DOUBLINGS = 1 / 3, 10
+# The chance that two finished runs rank their rates as the valley does. Seeds and edits can differ.
+_RIGHT_ORDER = 0.95
 # The corpus's trials are 2^3 to 2^10 times shorter than their runs.
 _NEAREST, _FARTHEST = 3, 10
 # Between published sweeps of language models, the slope of log rate on log length varies this much.
@@ -60,6 +63,8 @@ class Forecast:
     ceiling: float = math.inf
     #: The workload's own rate, if it is to count as evidence.
     prior: float | None = None
+    #: Pairs of rates, of which the first ended lower in whole runs that the user has trained.
+    orderings: Sequence[tuple[float, float]] = ()
 
     @classmethod
     def of(
@@ -82,6 +87,12 @@ class Forecast:
     def given_own(self, lr: float) -> Self:
         return replace(self, prior=math.log2(lr)) if lr else self
 
+    def given_runs(self, orderings: Sequence[tuple[float, float]], shift: float = 0) -> Self:
+        """`shift` carries their rates to this run's schedule. A rate that has won is safe."""
+        moved = [(better + shift, worse + shift) for better, worse in orderings]
+        won = (better for better, worse in moved if better > worse)
+        return replace(self, orderings=moved, ceiling=max([self.ceiling, *won]))
+
     @cached_property
     def powers(self) -> Floats:
         return self.location + _GRID
@@ -92,6 +103,9 @@ class Forecast:
         density = log_density(_GRID, self.spread)
         if self.prior is not None:
             density += _log_density_of_own(self.powers - self.prior)
+        for better, worse in self.orderings:
+            is_right = self._lost(better) < self._lost(worse)
+            density += np.log(np.where(is_right, _RIGHT_ORDER, 1 - _RIGHT_ORDER))
         weights = np.exp(density - density.max())
         return np.asarray(weights / weights.sum())
 

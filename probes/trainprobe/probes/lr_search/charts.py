@@ -117,5 +117,5 @@ def _markers(verdict: Verdict, search: Search) -> list[Marker]:
     if own and verdict.lr and verdict.action != "keep":
         markers.append(Marker(label=f"yours {number(own)}", x=own))
     if verdict.diverged_at:
-        markers.append(Marker(label="blew up", x=verdict.diverged_at, role="danger"))
+        markers.append(Marker(label="too high", x=verdict.diverged_at, role="danger"))
     return markers

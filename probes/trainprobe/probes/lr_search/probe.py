@@ -60,7 +60,7 @@ def run(options: LrSearch, context: ProbeContext) -> Result:
     def say_so_far(verdict: Verdict) -> None:
         for name in ("lr", "lr_low", "lr_high", "confidence"):
             out.value(name, getattr(verdict, name))
-        out.summary(wording.so_far(verdict))
+        out.summary(wording.so_far(verdict, context))
 
     allowance = allowance.after(meter.spent / context.run_examples, meter.seconds_left)
     result = search_rate(options, context, allowance, say_so_far)
@@ -161,6 +161,8 @@ def search_rate(
     remedy = wording.remedy(search, allowance)
     report.explain(out, verdict, search, remedy)
     report.advise(context, verdict, warm_up, clip)
+    if verdict.forecast and facts.orderings:
+        report.note_finished_runs(out, context.finished_runs)
     if basis and basis != "score" and workload.score:
         report.note_costly_score(out, basis, remedy)
     report.publish(context, verdict, warm_up, clip)

@@ -1,15 +1,19 @@
 """The search's values and findings."""
 
+from collections.abc import Sequence
+
+from trainprobe.engine.schedules import warmup_steps
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search.advice import Clip, WarmUp
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.probes.lr_search.verdict import Verdict
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.trials.context import ProbeContext
+from trainprobe.trials.context import ProbeContext, WholeRun
 from trainprobe.words import counted, number
 
 # A real run that is this many times as long as the trials gets a note.
 _FAR = 128
+_MOST_NAMED = 8
 
 
 def publish(
@@ -112,7 +116,7 @@ def advise(
             "warm_up_needed",
             f"Starting at the rate {number(verdict.lr)} at once threw the loss up, and a ramp to "
             "it did so far less. "
-            + ("Keep the schedule's warm-up." if has_one else "Add a warm-up to the schedule."),
+            + ("Keep the schedule's warm-up." if has_one else _add_warm_up(context)),
         )
     if clip:
         out.finding(
@@ -122,6 +126,22 @@ def advise(
             f"its recent level. Clip that norm at {number(clip.threshold)}, which leaves nine "
             "steps in ten alone.",
         )
+
+
+def _add_warm_up(context: ProbeContext) -> str:
+    flag = f": `trainprobe exec --warmup {warmup_steps(context.schedule.steps)}` does that"
+    return f"Add a warm-up to the schedule{flag if context.exec_prefix else ''}."
+
+
+def note_finished_runs(out: Reporter, runs: Sequence[WholeRun]) -> None:
+    ends = ", ".join(f"{run.loss:.4g} at {number(run.lr)}" for run in sorted(runs)[:_MOST_NAMED])
+    out.finding(
+        "note",
+        "finished_runs_used",
+        f"The answer also rests on {counted(len(runs), 'finished run')} of this command. By "
+        f"learning rate, their `{runs[0].metric}` ended at: {ends}"
+        + (" and so on." if len(runs) > _MOST_NAMED else "."),
+    )
 
 
 def note_costly_score(out: Reporter, basis: str, remedy: str) -> None:

@@ -21,7 +21,7 @@ from trainprobe.trials.trial import TrialResult
 
 Action = Literal["change", "keep", "unsure"]
 #: How likely a change of rate must be to beat the user's. `benchmarks.lr.fit` shows the trade.
-WORTH_CHANGING = 0.85
+WORTH_CHANGING = 0.9
 #: The search may end early once its answer is expected to end within this share of the best.
 SETTLED = 0.04
 # A decay won at its best rate in every recorded pair, so it needs only to be the better bet.
@@ -96,8 +96,9 @@ def decide(model: RateModel, search: Search) -> Verdict:
     assert plain.forecast
     forecast = Forecast.of(model, model.search, search.facts, reading)
     # Under the decay, this rate is as far from the best as the user's is without one.
-    alike = facts.own_lr * 2 ** (forecast.location - plain.forecast.location)
-    forecast = forecast.given_own(alike)
+    shift = forecast.location - plain.forecast.location
+    alike = facts.own_lr * 2**shift
+    forecast = forecast.given_own(alike).given_runs(facts.orderings, shift)
     cases = itertools.product(_DEVIATIONS, model.decay.gains) if alike else ()
     rivals = [(math.log2(alike) + model.decay.spread * off, lead) for off, lead in cases]
     verdict = _predicted(facts, reading, forecast, rivals, _WORTH_DECAYING)
@@ -108,6 +109,7 @@ def decide(model: RateModel, search: Search) -> Verdict:
 
 def _for_own_schedule(model: RateModel, facts: RunFacts, reading: Reading) -> Verdict:
     forecast = Forecast.of(model, model.search, facts, reading).given_own(facts.own_lr)
+    forecast = forecast.given_runs(facts.orderings)
     rivals = [] if forecast.prior is None else [(forecast.prior, 0.0)]
     verdict = _predicted(facts, reading, forecast, rivals, WORTH_CHANGING)
     if model.overfitting.chance(facts) > 0.5:

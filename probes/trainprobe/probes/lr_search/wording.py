@@ -1,10 +1,13 @@
 """The search's summaries: its plan, its answer so far, and its last word."""
 
 import math
+from typing import Any
 
+from trainprobe.engine.schedules import warmup_steps
 from trainprobe.probes.lr_search.allowance import HARD_SHARE, PLANNED_SHARE, WHOLE_BUDGET, Allowance
 from trainprobe.probes.lr_search.search import DECAY, Search
 from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.trials.context import ProbeContext
 from trainprobe.words import chance, counted, duration, number
 
 
@@ -18,11 +21,16 @@ def plan(allowance: Allowance) -> str:
     )
 
 
-def so_far(verdict: Verdict) -> str:
+def so_far(verdict: Verdict, context: ProbeContext) -> str:
     seen = f"So far, from trials of {counted(verdict.trial_steps or 0, 'step')}"
     if verdict.is_kept:
         return f"{seen}: nothing is likely to beat your learning rate of {number(verdict.lr or 0)}."
-    return f"{seen}: {change(verdict)}."
+    wanted: dict[str, Any] = {"lr": verdict.lr}
+    if verdict.adds_decay:
+        wanted |= {"schedule": DECAY, "warmup_steps": warmup_steps(context.schedule.steps)}
+    prefix = context.exec_prefix and context.exec_prefix(wanted)
+    how = f" To use it now, put `{prefix}` before your command." if prefix else ""
+    return f"{seen}: {change(verdict)}.{how}"
 
 
 def change(verdict: Verdict) -> str:

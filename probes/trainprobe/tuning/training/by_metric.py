@@ -7,11 +7,12 @@ from dataclasses import replace
 from trainprobe.commands.flags import WEIGHT_DECAY, length_flag, named_flag, rate_flags, tied_to
 from trainprobe.commands.session import OpenScript
 from trainprobe.errors import OptionError
-from trainprobe.loop.flags import RATE, Flag
+from trainprobe.loop.flags import Flag
 from trainprobe.tuning.command import LENGTH, SEED, placeholders
 from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
 from trainprobe.tuning.training import script_flags
 from trainprobe.tuning.trial import MOST_HALVINGS, Length, Start
+from trainprobe.workloads.flag_names import RATE
 
 # The default space reaches this far past the user's own learning rate.
 _PAST_OWN = 30

@@ -1,0 +1,94 @@
+"""The finished runs that a search for a learning rate may count as evidence."""
+
+import hashlib
+import shlex
+from collections import defaultdict
+from pathlib import PurePosixPath
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+from trainprobe_common.offers import SEARCHES
+
+from trainprobe.hook.applying.recording import RATE as PEAK_METRIC
+from trainprobe.workloads.finished_run import FinishedRun
+from trainprobe.workloads.flag_names import RATE, is_label
+from trainprobe.workloads.script import Script
+from trainprobe_common.schemas import TRAINING, Code
+from trainprobe_server.store.models import Metric, Run
+from trainprobe_server.store.runs import params
+from trainprobe_server.store.series.metric_names import is_held_out, is_loss
+
+_MOST_RUNS = 100
+# These flags of `exec` leave the run as its command describes it, apart from the rate.
+_HARMLESS = {"lr", "own_lr", "guard"}
+
+
+def of_script(
+    session: Session, script: str, *, owner_id: int, project: str | None, commit: str | None
+) -> list[FinishedRun]:
+    """The newest first: those of the project, or else the owner's that have none, which name the
+    script, ran at this commit and logged a validation loss."""
+    name = PurePosixPath(script).name
+    commands = (column["command"].as_string() for column in (Run.probe, Run.environment))
+    query = select(Run).where(
+        Run.state == "succeeded",
+        Run.kind.in_(TRAINING),
+        Run.project == project,
+        or_(*(each.contains(name, autoescape=True) for each in commands)),
+    )
+    query = query if project else query.where(Run.owner_id == owner_id)
+    newest = session.scalars(query.order_by(Run.created_at.desc()).limit(_MOST_RUNS))
+    runs = [run for run in newest if _commit_of(run) == commit and _is_as_typed(run)]
+    metrics: dict[str, dict[str, Metric]] = defaultdict(dict)
+    for metric in session.scalars(select(Metric).where(Metric.run_id.in_(r.id for r in runs))):
+        metrics[metric.run_id][metric.name] = metric
+    return [found for run in runs if (found := _described(run, metrics[run.id]))]
+
+
+def for_search(session: Session, search: Run) -> list[FinishedRun]:
+    """For a queued probe. Only a script's search has a use for them."""
+    code = Code.model_validate(search.code)
+    if search.probe_kind not in SEARCHES or not (code.script and code.bundle):
+        return []
+    command = code.script.command
+    script = str(Script.from_command(command).path) if command else code.script.path
+    return of_script(
+        session,
+        script or code.bundle.file,
+        owner_id=search.owner_id,
+        project=search.project,
+        commit=_commit_of(search),
+    )
+
+
+def _commit_of(run: Run) -> str | None:
+    git = ((run.code or {}).get("bundle") or {}).get("git") or run.environment
+    return git.get("commit")  # type: ignore[no-any-return]
+
+
+def _is_as_typed(run: Run) -> bool:
+    applied = run.params.get("applied", {})
+    return isinstance(applied, dict) and applied.keys() <= _HARMLESS
+
+
+def _described(run: Run, metrics: dict[str, Metric]) -> FinishedRun | None:
+    losses = [name for name in metrics if is_loss(name) and is_held_out(name)]
+    try:
+        command = run.probe.get("command") or shlex.split(str(run.environment.get("command", "")))
+    except ValueError:  # a long one is stored cut short
+        return None
+    if not losses:
+        return None
+    metric = min(losses, key=lambda name: ("test" in name.lower(), len(name), name))
+    flat = params.flatten({name: value for name, value in run.params.items() if name != "applied"})
+    words = {name: name.rpartition(".")[2].lower() for name in flat}
+    rates = {name: flat[name] for name, word in words.items() if RATE.search(word)}
+    others = {n: flat[n] for n in sorted(flat) if n not in rates and not is_label(words[n])}
+    return FinishedRun(
+        command=command,
+        setting=hashlib.sha256(params.as_text(others).encode()).hexdigest(),
+        peak_lr=metrics[PEAK_METRIC].greatest if PEAK_METRIC in metrics else None,
+        lr_params={name: n for name, value in rates.items() if (n := params.as_number(value))},
+        metric=metric,
+        loss=metrics[metric].last,
+    )
