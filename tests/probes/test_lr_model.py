@@ -14,11 +14,12 @@ from tests.support.toys import batches, mlp, toy
 from trainprobe.options import Probe
 from trainprobe.probes.lr_model.facts import RunFacts, facts_of
 from trainprobe.probes.lr_model.features import Reading
+from trainprobe.probes.lr_model.finished import orderings
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search.procedure import find_rate
 from trainprobe.probes.lr_search.search import Search
-from trainprobe.probes.lr_search.verdict import decide
+from trainprobe.probes.lr_search.verdict import WORTH_CHANGING, decide
 from trainprobe.session import open_context
 from trainprobe.trials.recorded import RecordedRunner
 from trainprobe.trials.trial import TrialResult
@@ -41,7 +42,7 @@ RUN = PLAIN.steps * PLAIN.step_examples
 READING = Reading(steps=128, centre=-6, progress=0.6)
 
 
-def searched(best, *, cliff=math.inf, own=1e-3, scale=1.0, share=0.25):
+def unrun(best, *, cliff=math.inf, scale=1.0, share=0.25, **facts):
     """The loss falls most at the power `best`, and is NaN from `cliff`."""
 
     def table(spec):
@@ -53,7 +54,11 @@ def searched(best, *, cliff=math.inf, own=1e-3, scale=1.0, share=0.25):
         scores = scale * (3 - 2 * fall + np.random.default_rng(0).normal(0, 0.01, 4))
         return TrialResult(state="complete", losses=[3 * scale], scores=scores.tolist(), cost=cost)
 
-    search = Search(RecordedRunner(table, 2 * share * RUN), replace(PLAIN, own_lr=own), share * RUN)
+    return Search(RecordedRunner(table, 2 * share * RUN), replace(PLAIN, **facts), share * RUN)
+
+
+def searched(best, *, own=1e-3, **options):
+    search = unrun(best, own_lr=own, **options)
     search.run()
     return search
 
@@ -190,3 +195,39 @@ def test_a_whole_run_next_to_a_blow_up_must_survive_twice(is_lucky, power):
     search = Search(RecordedRunner(table, 10 * RUN), PLAIN, RUN / 4, RUN / 2)
     found = find_rate(shipped_model(), search, is_whole=True)
     assert found.lr == pytest.approx(2**power, rel=0.01) and found.confidence == "high"
+
+
+def test_an_unsure_guess_is_followed_only_as_far_as_a_gain_is_likely():
+    found = [verdict(-7, own=2 ** (power / 4)) for power in range(-48, -28)]
+    partial = [each for each in found if 1.1 * each.lr < 2**each.forecast.answer]
+    changes = [each for each in partial if not each.is_kept]
+    assert changes and all(each.chance_to_beat_own >= WORTH_CHANGING for each in changes)
+
+
+def test_trials_far_shorter_than_the_run_raise_the_rate_at_most_fourfold():
+    assert verdict(-4, own=1e-4, share=0.06).lr == pytest.approx(4e-4)
+    assert verdict(-4, own=1e-4).lr > 1e-2
+
+
+def test_a_settled_search_spares_its_longest_trials_and_an_unsure_one_does_not():
+    def longest(**facts):
+        search = unrun(-7, share=0.4, **facts)
+        find_rate(shipped_model(), search)
+        return search.rungs[-1].steps
+
+    assert (longest(own_lr=2**-7.5), longest(passes=50, weights_per_example=10)) == (64, 256)
+
+
+def test_finished_runs_outweigh_short_trials():
+    def advised(*runs):
+        search = unrun(-7, own_lr=2**-7.5, orderings=orderings(runs))
+        return find_rate(shipped_model(), search).lr
+
+    assert advised() == advised((2**-7.5, 1.0), (2**-9.5, 1.005)) == 2**-7.5
+    assert 2**-10.5 < advised((2**-7.5, 1.2), (2**-8.5, 1.1), (2**-9.5, 1.0)) < 2**-8.5
+
+
+@given(st.integers(-14, 0), st.integers(1, 3))
+def test_the_band_ends_at_a_rate_that_blew_up(best, gap):
+    found = verdict(best, cliff=best + gap)
+    assert found.lr_high <= 1.01 * (found.diverged_at or math.inf)

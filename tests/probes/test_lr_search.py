@@ -129,8 +129,8 @@ def test_a_week_long_run_gets_a_share_of_itself_and_an_answer_within_minutes(slo
 
     with pytest.raises(KeyboardInterrupt):
         tp.run(toy(steps=300_000, loss=slow), tp.LrSearch(), on_event=stop_at_the_first_answer)
-    assert "cost about 0.25 of a run, in about 42 h" in said[0]
-    assert said[1].startswith("So far, from trials of 37 steps") and slow.now < 900
+    assert "cost about 0.4 of a run, in about 2.8 days" in said[0]
+    assert said[1].startswith("So far, from trials of 5 steps") and slow.now < 300
     assert report.values["lr_low"] < report.values["lr"] < report.values["lr_high"]
 
 

@@ -31,7 +31,7 @@ def of_same_command(script: Script, run: RealRun, known: list[Flag]) -> list[Who
 
 
 def _essence(words: Sequence[str], flag: Flag | None) -> list[str]:
-    """The command without `trainprobe exec`, the rate, the output folder, and the path to its Python.
+    """The command without `trainprobe exec`, the rate, its labels and the path to its Python.
 
     >>> lr = Flag(name="lr", value=0.1, flags=("--lr",))
     >>> _essence("/venv/bin/python3 -u ./a.py --lr 1 --out-dir=x --epochs=3".split(), lr)

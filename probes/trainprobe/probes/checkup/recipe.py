@@ -72,7 +72,7 @@ class Plan:
         return DECAY if self.adds_decay else self.plain_schedule
 
     @property
-    def plainwarmup_steps(self) -> int | None:
+    def plain_warmup_steps(self) -> int | None:
         has_one = self.plain_schedule in recipe_code.DECAYS
         return warmup_steps(self.plain_steps) if has_one else None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainprobe.errors import WorkloadError
 from trainprobe.measure.model_facts import model_facts
-from trainprobe.probes.lr_model.finished import orderings
+from trainprobe.probes.lr_model.finished import Ordering, orderings
 from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 
@@ -37,8 +37,8 @@ class RunFacts:
     has_batch_norm: bool
     #: The optimizer's mean step at the rate 1 over its first 1, 2, 4 ... steps, as powers of two.
     gains: tuple[float, ...]
-    #: Pairs of rates as powers of two, of which the first ended lower in the user's finished runs.
-    orderings: Sequence[tuple[float, float]] = ()
+    #: What the user's finished runs of the same command show.
+    orderings: Sequence[Ordering] = ()
 
     @property
     def decays(self) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from trainprobe.probes.lr_model.facts import RunFacts
 from trainprobe.probes.lr_model.features import Reading, features
+from trainprobe.probes.lr_model.finished import Ordering
 from trainprobe.probes.lr_model.model import RateModel, Regression, weighted_sum
 
 Floats = NDArray[np.float64]
@@ -21,8 +22,6 @@ _GRID = np.arange(-12, 12.01, 1 / 8)
 # A blind guess lies anywhere in a thousandfold range. With a third of users' rates informed, half
 # are within 2x of the best. The corpus cannot measure this: its own rates are drawn blind.
 _INFORMED, _PLAUSIBLE_DOUBLINGS = 1 / 3, 10
-# The chance that two finished runs rank their rates as the valley does. Seeds and edits can differ.
-_RIGHT_ORDER = 0.95
 # The corpus's trials are 2^3 to 2^10 times shorter than their runs.
 _NEAREST, _FARTHEST = 3, 10
 # Between published sweeps of language models, the slope of log rate on log length varies this much.
@@ -63,8 +62,7 @@ class Forecast:
     ceiling: float = math.inf
     #: The workload's own rate, if it is to count as evidence.
     prior: float | None = None
-    #: Pairs of rates, of which the first ended lower in whole runs that the user has trained.
-    orderings: Sequence[tuple[float, float]] = ()
+    orderings: Sequence[Ordering] = ()
 
     @classmethod
     def of(
@@ -87,10 +85,10 @@ class Forecast:
     def given_own(self, lr: float) -> Self:
         return replace(self, prior=math.log2(lr)) if lr else self
 
-    def given_runs(self, orderings: Sequence[tuple[float, float]], shift: float = 0) -> Self:
+    def given_runs(self, orderings: Sequence[Ordering], shift: float = 0) -> Self:
         """`shift` carries their rates to this run's schedule. A rate that has won is safe."""
-        moved = [(better + shift, worse + shift) for better, worse in orderings]
-        won = (better for better, worse in moved if better > worse)
+        moved = [Ordering(better + shift, worse + shift, odds) for better, worse, odds in orderings]
+        won = (each.better for each in moved if each.better > each.worse)
         return replace(self, orderings=moved, ceiling=max([self.ceiling, *won]))
 
     @cached_property
@@ -103,9 +101,8 @@ class Forecast:
         density = log_density(_GRID, self.spread)
         if self.prior is not None:
             density += _log_density_of_own(self.powers - self.prior)
-        for better, worse in self.orderings:
-            is_right = self._lost(better) < self._lost(worse)
-            density += np.log(np.where(is_right, _RIGHT_ORDER, 1 - _RIGHT_ORDER))
+        for better, worse, log_odds in self.orderings:
+            density += log_odds * (self._lost(better) < self._lost(worse))
         weights = np.exp(density - density.max())
         return np.asarray(weights / weights.sum())
 

@@ -137,7 +137,8 @@ def _predicted(
     action: Action = "change"
     if forecast.prior is not None:
         own, steps = math.log2(facts.own_lr), _steps_back(forecast.prior, power, is_far=is_far)
-        sure = next((step for step in steps if odds(step)[0] >= least_chance), None)
+        safe = (step for step in steps if step <= forecast.ceiling)
+        sure = next((step for step in safe if odds(step)[0] >= least_chance), None)
         is_kept = sure is None and own < reading.ruinous - _TOO_NEAR
         chance, excess = odds(power := power if sure is None else sure)
         if is_kept:

@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
-from trainprobe_common.offers import SEARCHES
 
 from trainprobe.hook.applying.recording import RATE as PEAK_METRIC
 from trainprobe.workloads.finished_run import FinishedRun
@@ -48,7 +47,7 @@ def of_script(
 def for_search(session: Session, search: Run) -> list[FinishedRun]:
     """For a queued probe. Only a script's search has a use for them."""
     code = Code.model_validate(search.code)
-    if search.probe_kind not in SEARCHES or not (code.script and code.bundle):
+    if search.probe_kind not in ("checkup", "lr-search") or not (code.script and code.bundle):
         return []
     command = code.script.command
     script = str(Script.from_command(command).path) if command else code.script.path
