@@ -64,7 +64,13 @@ def replay(
     allowance, answers = allowance.sparing(overfitting.COST * may_shorten), []
     for seed in SEEDS:
         search = recording.search(seed, allowance, adds_decay=adds_decay)
-        verdict = find_rate(model, search, is_whole=allowance.is_whole, may_shorten=may_shorten)
+        verdict = find_rate(
+            model,
+            search,
+            is_whole=allowance.is_whole,
+            may_end_early=not allowance.budget,
+            may_shorten=may_shorten,
+        )
         answers.append(Answer(recording, verdict, search.spent / recording.run_examples))
     return answers
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from trainprobe.failure import Failure
 from trainprobe.tuning.trial import Start, Trial
+from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe_common import limits
 from trainprobe_common.schemas import (
     Code,
@@ -82,6 +83,7 @@ class Assignment(BaseModel):
     other_slots: list[str] = []
     command: Command | None = None
     trial: TrialOrder | None = None
+    finished_runs: list[FinishedRun] = []
     is_helper: bool = Field(False, description="Whether it only trains the probe's offered trials.")
 
 

@@ -2,9 +2,9 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +39,13 @@ def execute(
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
-    known: Sequence[events.Finding] = (),
     work: Work = probes.run,
 ) -> None:
     began = time.perf_counter()
     with open_context(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
     ) as context:
-        work(probe, replace(context, known=known))
+        work(probe, context)
         report_on_set_up(context.trainer, context.schedule, context.out)
         cost = cost_of(context.trainer.usage, time.perf_counter() - began)
     emit(events.Finished(cost=cost))

@@ -42,7 +42,7 @@ def test_a_poor_rate_is_changed_within_the_budget_and_nothing_else_is():
     assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 0.4 * 64_000
     assert report.recipe.seconds > 0 and report.recipe.memory_bytes > 0
     assert "The plan is" in said[0][1]
-    assert [text[:6] for stage, text in said if not stage][1:] == ["So far", "So far", "Use a "]
+    assert [text[:6] for stage, text in said if not stage][1:] == [*["So far"] * 3, "Use a "]
 
 
 @pytest.mark.parametrize("schedule", SHAPES)
@@ -93,7 +93,8 @@ def test_a_decay_is_searched_as_it_is_advised_and_the_plain_rate_is_lower():
     values = report.values
     assert changes(report) == {"lr": values["decayed_lr"], "schedule": "cosine", "warmup_steps": 50}
     assert values["lr"] < values["decayed_lr"] and values["schedule"] == "constant"
-    last_share = named_shape("cosine", 30, 31)
+    steps = values["rate/trial_steps"]
+    last_share = named_shape("cosine", steps - 1, steps)
     assert any(math.log2(rate / last_share).is_integer() for rate in rates if rate)
 
 

@@ -212,7 +212,7 @@ def test_trials_far_shorter_than_the_run_raise_the_rate_at_most_fourfold():
 def test_a_settled_search_spares_its_longest_trials_and_an_unsure_one_does_not():
     def longest(**facts):
         search = unrun(-7, share=0.4, **facts)
-        find_rate(shipped_model(), search)
+        find_rate(shipped_model(), search, may_end_early=True)
         return search.rungs[-1].steps
 
     assert (longest(own_lr=2**-7.5), longest(passes=50, weights_per_example=10)) == (64, 256)

@@ -262,7 +262,7 @@ def test_a_checkpoint_is_judged_on_val(tmp_path):
 
 def test_a_larger_budget_continues_from_the_cache(tmp_path):
     small, large = (
-        tp.run(toy(steps=600), tp.LrSearch(budget=budget), cache=tmp_path) for budget in (None, 1)
+        tp.run(toy(steps=600), tp.LrSearch(budget=budget), cache=tmp_path) for budget in (0.25, 1)
     )
     assert large.reused and not small.reused
     assert large.values["trial_steps"] > small.values["trial_steps"]

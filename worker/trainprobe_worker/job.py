@@ -130,7 +130,9 @@ def _run_search(spec: JobSpec, replies: BinaryIO, send: Callable[[BaseModel], No
             send(event)
 
     target = _target(spec)
-    run = partial(execute_script, s) if (s := as_script(target)) else partial(execute, target)
+    run = partial(execute, target)
+    if script := as_script(target):
+        run = partial(execute_script, replace(script, finished_runs=spec.finished_runs))
     searching = partial(sharing.search, ask, spec.share_seconds)
     run(
         PROBES[spec.probe["kind"]](**spec.probe),

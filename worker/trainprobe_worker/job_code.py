@@ -83,6 +83,7 @@ def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str
         seed=assignment.seed,
         cache=assignment.terms.cache,
         trial=assignment.trial,
+        finished_runs=assignment.finished_runs,
         is_helper=assignment.is_helper,
     )
     if code.bundle:

@@ -9,6 +9,7 @@ from typing import Any
 
 from trainprobe import probes
 from trainprobe.caching.store import Cache
+from trainprobe.commands import finished_runs
 from trainprobe.commands.advice import Adviser
 from trainprobe.commands.flags import batch_flag
 from trainprobe.commands.inspecting import inspected
@@ -20,6 +21,7 @@ from trainprobe.options import Probe
 from trainprobe.options.checkup import Checkup
 from trainprobe.reporting import events
 from trainprobe.session import Work, execute
+from trainprobe.trials.context import ProbeContext
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
 
@@ -51,6 +53,19 @@ class OpenScript:
             flags=self.flags,
             config_files=self.config_files,
             weight_decay=weight_decay,
+        )
+
+    def informed(self, context: ProbeContext, probe: Probe) -> ProbeContext:
+        """With what is known of the script. Its finished runs and its command say nothing of a
+        probe that starts elsewhere, or has other settings."""
+        context = replace(context, known=self.findings)
+        if probe.checkpoint or probe.after_steps or probe.batch_size:
+            return context
+        finished = finished_runs.of_same_command(self.script, self.run, self.flags)
+        return replace(
+            context,
+            finished_runs=finished if probe.weight_decay is None else (),
+            exec_prefix=self.adviser(weight_decay=probe.weight_decay).exec_prefix,
         )
 
     def refuse_if_adversarial(self, probe: Probe) -> None:
@@ -164,8 +179,7 @@ def execute_script(
             cache=cache,
             emit=relayed(opened, hold_back),
             project=script.project(),
-            known=opened.findings,
-            work=work,
+            work=lambda probe, context: work(probe, opened.informed(context, probe)),
         )
     for event in held:
         if isinstance(event, events.Recipe):

@@ -82,7 +82,10 @@ def try_faster(
     growth = faster.total / search.facts.step_examples
     runner = LiveRunner(context, search.runner.budget.total, seconds, None, most_scored=MOST_SCORED)
     best, scores = rung.trials[rung.best].score, []
-    for factor in (math.sqrt(growth), growth):
+    # A larger batch averages noise away, but bears no rate that was too high for other reasons.
+    verdict = result.verdict
+    room = 2**verdict.forecast.ceiling / verdict.lr if verdict.forecast and verdict.lr else 1
+    for factor in [each for each in (math.sqrt(growth), growth) if each <= room] or [1]:
         spec = search.spec(rung.steps, rung.best + math.log2(factor))
         spec = spec.model_copy(update={"batch_size": faster.total, "largest_batch": faster.total})
         scores.append(runner.run(spec, f"batches of {faster.total:,}, rate x{factor:.3g}").score)

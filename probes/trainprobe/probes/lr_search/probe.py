@@ -139,7 +139,12 @@ def search_rate(
     is_blind = not (context.trainer.can.evaluation or workload.score)
     is_whole = allowance.is_whole and not (is_blind and is_suspect)
     verdict = find_rate(
-        model, search, is_whole=is_whole, may_shorten=may_shorten, on_verdict=pass_on
+        model,
+        search,
+        is_whole=is_whole,
+        may_end_early=not allowance.budget,
+        may_shorten=may_shorten,
+        on_verdict=pass_on,
     )
     runner.dismiss_helpers()
     if not search.spent:  # no trial fitted, but a workload that cannot train should still say so

@@ -25,6 +25,7 @@ def find_rate(
     search: Search,
     *,
     is_whole: bool = False,
+    may_end_early: bool = False,
     may_shorten: bool = False,
     on_verdict: Callable[[Verdict], None] = lambda verdict: None,
 ) -> Verdict:
@@ -32,7 +33,7 @@ def find_rate(
 
     def is_settled() -> bool:
         on_verdict(so_far := decide(model, search))
-        return so_far.is_settled
+        return may_end_early and so_far.is_settled
 
     search.run(is_settled)
     verdict = decide(model, search)

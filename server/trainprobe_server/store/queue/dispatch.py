@@ -9,7 +9,7 @@ from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Attempt, Run, Slot, Token
 from trainprobe_server.store.queue import helpers, queue, slots
-from trainprobe_server.store.runs import leases, lifecycle, runs, secrets, trials
+from trainprobe_server.store.runs import finished, leases, lifecycle, runs, secrets, trials
 from trainprobe_server.store.tracking import children
 
 
@@ -49,6 +49,7 @@ def claim(
         other_slots=[slot.claim["slot"]["name"] for slot in others],
         command=_command(session, run, attempt) if run.command else None,
         trial=trials.order_for(session, study, run) if study else None,
+        finished_runs=finished.for_search(session, run),
         is_helper=run.is_helper,
     )
 

@@ -12,7 +12,8 @@ from trainprobe.hook.applying.recording import RATE as PEAK_METRIC
 from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe.workloads.flag_names import RATE, is_label
 from trainprobe.workloads.script import Script
-from trainprobe_common.schemas import TRAINING, Code
+from trainprobe_common.offers import SEARCHES
+from trainprobe_common.schemas import TRAINING, Code, ScriptCall
 from trainprobe_server.store.models import Metric, Run
 from trainprobe_server.store.runs import params
 from trainprobe_server.store.series.metric_names import is_held_out, is_loss
@@ -47,10 +48,10 @@ def of_script(
 def for_search(session: Session, search: Run) -> list[FinishedRun]:
     """For a queued probe. Only a script's search has a use for them."""
     code = Code.model_validate(search.code)
-    if search.probe_kind not in ("checkup", "lr-search") or not (code.script and code.bundle):
+    if search.probe_kind not in SEARCHES or not code.bundle:
         return []
-    command = code.script.command
-    script = str(Script.from_command(command).path) if command else code.script.path
+    call = code.script or ScriptCall()
+    script = str(Script.from_command(call.command).path) if call.command else call.path
     return of_script(
         session,
         script or code.bundle.file,
