@@ -1,5 +1,5 @@
-# Gives the worker this machine's GPUs. It needs NVIDIA's container toolkit.
-#   docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --detach
+# Gives the worker this machine's GPUs. It needs NVIDIA's container toolkit, and this in .env:
+#   COMPOSE_FILE=docker-compose.yml:docker-compose.gpu.yml
 services:
   worker:
     deploy:

@@ -37,7 +37,8 @@ def survey_gpus() -> tuple[list[Gpu], list[str]]:
             return [], []
         return [], [
             f"NVML cannot start ({error}). See that `nvidia-smi` works: a driver's update needs "
-            "a reboot, and a container needs NVIDIA's container toolkit."
+            "a reboot, and a container needs NVIDIA's container toolkit and, under compose, "
+            "docker-compose.gpu.yml."
         ]
     gpus: list[Gpu] = []
     problems: list[str] = []

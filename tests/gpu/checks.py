@@ -5,6 +5,7 @@ The test suite runs them too: on a pretend device, and on a real one where there
 
 import functools
 import math
+import threading
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support.toys import batches, loader, mlp, toy, with_own_update
 from trainprobe.caching.digest import digest
+from trainprobe.hook import cuda_graphs
 
 RISING = tp.LrRange(start_lr=1e-3, end_lr=1e-1, steps=20)
 WEIGHTED = nn.CrossEntropyLoss(weight=torch.ones(3))
@@ -120,6 +122,27 @@ def running_out_of_memory_is_survived():
     assert len(curve(toy(train=batches()))) == RISING.steps
 
 
+def a_thread_that_reads_tensors_lets_a_graph_be_captured():
+    value, graph, done = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph(), threading.Event()
+
+    def read():
+        while not done.wait(0.001):
+            with cuda_graphs.between_captures() as may_read:
+                if may_read:
+                    value.item()
+
+    cuda_graphs.watch()
+    threading.Thread(target=read).start()
+    try:
+        with torch.cuda.graph(graph):
+            doubled = value * 2
+            done.wait(0.1)
+    finally:
+        done.set()
+    graph.replay()
+    assert doubled.item() == 2
+
+
 #: These need only CUDA's rules on placement.
 PLACEMENT = [
     a_model_trains_there_and_comes_back_with_its_optimizer,
@@ -134,4 +157,5 @@ HARDWARE = [
     fp16_follows_full_precision,
     the_devices_generator_is_seeded_and_put_back,
     running_out_of_memory_is_survived,
+    a_thread_that_reads_tensors_lets_a_graph_be_captured,
 ]

@@ -43,9 +43,13 @@ def between_captures() -> Iterator[bool]:
 
 
 def _begin(begin: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
-    with _reading:
-        begin(graph, *args, **kwargs)
-        _capturing.add(graph)
+    _capturing.add(graph)  # first, or a busy reader could take the lock again and again
+    try:
+        with _reading:
+            begin(graph, *args, **kwargs)
+    except BaseException:
+        _capturing.discard(graph)
+        raise
 
 
 def _end(end: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:

@@ -43,7 +43,7 @@ def _check_driver(settings: WorkerSettings, gpus: list[Device], problems: list[s
     if _has_nvidia_card():
         message = (
             "This machine has an NVIDIA card, and jobs would not get it. Install the driver, and "
-            "unset CUDA_VISIBLE_DEVICES. Under compose, add `-f docker-compose.gpu.yml`."
+            "unset CUDA_VISIBLE_DEVICES. Under compose, add docker-compose.gpu.yml."
         )
         return Result("driver", "failed", message)
     return Result("driver", "skipped", "This machine has no NVIDIA GPU.")
