@@ -65,7 +65,7 @@ def is_sweepable(entry: Entry) -> bool:
 def workloads() -> dict[str, Recording]:
     """The first few of each held-out family that can be swept."""
     families = defaultdict(list)
-    for each in recordings(held_out=True):
+    for each in recordings("validation"):
         if is_sweepable(each.entry):
             families[each.entry.family].append(each)
     return {each.entry.name: each for row in families.values() for each in row[:_PER_FAMILY]}

@@ -37,7 +37,7 @@ def _run(each: Recording, power: int, fault: str | None = None, *, guard: bool =
 
 
 def _corpus() -> list[Recording]:
-    every = [*recordings(held_out=False), *recordings(held_out=True)]
+    every = recordings("fit", "validation")
     return [r for r in every if r.entry.steps <= _MOST_STEPS and "minilm" not in r.entry.name]
 
 

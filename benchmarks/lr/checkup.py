@@ -1,4 +1,4 @@
-"""Run a live checkup on two workloads of each held-out family, and train its advice in full."""
+"""Run a live checkup on two test workloads of each held-out family, and train its advice in full."""
 
 import statistics
 from functools import partial
@@ -11,8 +11,7 @@ from benchmarks.lr.replay import recordings
 from benchmarks.workloads.corpus import Entry
 from benchmarks.workloads.stacked import final_losses, use_one_thread
 
-# A family's later workloads are the quicker ones to train.
-_NUMBERS = ("-4", "-5")
+_NUMBERS = ("-7", "-8")
 
 
 def follow(entry: Entry, budget: float | None) -> dict[str, float]:
@@ -29,7 +28,7 @@ def follow(entry: Entry, budget: float | None) -> dict[str, float]:
 
 def main() -> None:
     use_one_thread()
-    corpus = {r.entry.name: r for r in recordings(held_out=True) if r.entry.name.endswith(_NUMBERS)}
+    corpus = {r.entry.name: r for r in recordings("test") if r.entry.name.endswith(_NUMBERS)}
     results, rows = Results(DATA / "checkups.jsonl"), []
     parser = parser_for(__doc__)
     parser.add_argument(

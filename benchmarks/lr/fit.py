@@ -192,7 +192,7 @@ def fit_calibration(answers: list[Answer]) -> Calibration:
 
 
 def main() -> None:
-    cases = [replayed(recording) for recording in recordings(held_out=False)]
+    cases = [replayed(recording) for recording in recordings("fit")]
     folds = list(left_out(cases))
 
     def answers(budget: float | None, calibration: Calibration) -> list[Answer]:

@@ -1,4 +1,4 @@
-"""Ask the other learning-rate finders, at their defaults, about the held-out workloads.
+"""Ask the other learning-rate finders, at their defaults, about the test workloads.
 
 Run it in an environment of its own, made from `peers-requirements.txt` beside this file. It adds
 the answers that `peers.jsonl` lacks. The finders need a workload to have one optimizer.
@@ -143,7 +143,9 @@ def require_peers() -> None:
 
 
 def main() -> None:
-    held_out = (entry for entry in entries() if entry.family.is_held_out)
+    held_out = (
+        entry for entry in entries() if entry.part == "test" and "decayed" not in entry.name
+    )
     every = {each.name: each for each in held_out if each.optimizer not in ("Muon", "SparseAdam")}
     chosen, results = choose(every, parser_for(__doc__).parse_args().names), Results(PEERS_FILE)
     require_peers()

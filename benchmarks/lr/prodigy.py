@@ -1,4 +1,4 @@
-"""Train the held-out workloads with Prodigy, which needs no rate, as a baseline for the checkup.
+"""Train the test workloads with Prodigy, which needs no rate, as a baseline for the checkup.
 
 It has its default settings, a linear decay, the workload's clipping, and AdamW's weight decay if
 the workload has that. It trains one seed.
@@ -48,7 +48,7 @@ def final_loss(entry: Entry) -> float | None:
 
 def main() -> None:
     use_one_thread()
-    held_out = {e.name: e for e in entries() if e.family.is_held_out and "decayed" not in e.name}
+    held_out = {e.name: e for e in entries() if e.part == "test" and "decayed" not in e.name}
     results = Results(PRODIGY_FILE)
     for name, entry in choose(held_out, parser_for(__doc__).parse_args().names).items():
         print(name, results.get(name, partial(final_loss, entry)), flush=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.lr.grading import Truth, landmarks, loss_at, mean_losses
 from benchmarks.lr.record import ARCHIVE, Arrays
-from benchmarks.workloads.corpus import SEEDS, Entry, entries
+from benchmarks.workloads.corpus import SEEDS, Entry, Part, entries
 from trainprobe.options.lr_range import LrRange
 from trainprobe.probes.lr_model.facts import RunFacts
 from trainprobe.probes.lr_model.features import Reading
@@ -142,10 +142,9 @@ class Recording:
         return TrialResult(state="complete", losses=losses, scores=scores, cost=cost)
 
 
-def recordings(*, held_out: bool) -> list[Recording]:
-    """Those of the families that are kept out of the fit, or of the others."""
+def recordings(*parts: Part) -> list[Recording]:
     with zipfile.ZipFile(ARCHIVE) as archive:
-        read = {e.name: _read(archive, e) for e in entries() if e.family.is_held_out == held_out}
+        read = {e.name: _read(archive, e) for e in entries() if e.part in parts}
     return [replace(each, twin=read.get(each.entry.with_decay().name)) for each in read.values()]
 
 

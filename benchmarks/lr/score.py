@@ -1,4 +1,4 @@
-"""Score the shipped model on the families that took no part in its fit, and plot its confidence.
+"""Score the shipped model on the test workloads, which shaped no rule, and plot its confidence.
 
 python -m benchmarks.lr.score
 """
@@ -18,6 +18,7 @@ from benchmarks.lr.peers import PEERS_FILE
 from benchmarks.lr.prodigy import PRODIGY_FILE
 from benchmarks.lr.replay import Recording, recordings
 from benchmarks.workloads.corpus import SEEDS
+from trainprobe.probes.lr_model.finished import orderings
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search.allowance import CHEAP_SECONDS, Allowance
@@ -25,9 +26,8 @@ from trainprobe.probes.lr_search.verdict import Verdict
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "confidence.png"
 ALLOWANCES = {
-    **{f"budget {budget}": Allowance.of(budget) for budget in (0.02, 0.06, 0.12)},
+    **{f"budget {budget}": Allowance.of(budget) for budget in (0.02, 0.06, 0.12, 0.25, 0.4)},
     "default, costly run": Allowance.of(None),
-    "budget 0.5": Allowance.of(0.5),
     "default, cheap run": Allowance.of(None, run_seconds=CHEAP_SECONDS),
 }
 
@@ -37,6 +37,13 @@ def searched(
 ) -> list[Answer]:
     model = shipped_model()
     return [a for each in corpus for a in replay(model, each, allowance, as_checkup=as_checkup)]
+
+
+def with_finished_runs(recording: Recording) -> Recording:
+    """As if the user had trained it at its own rate, at a third of that and at three times it."""
+    rates = (recording.facts.own_lr * 3**power for power in (-1, 0, 1))
+    known = orderings((rate, recording.loss_of(rate)) for rate in rates)
+    return replace(recording, facts=replace(recording.facts, orderings=known))
 
 
 def swept(corpus: list[Recording]) -> list[Answer]:
@@ -134,7 +141,7 @@ def _print(title: str, rows: dict[str, dict[str, float]]) -> None:
 
 
 def main() -> None:
-    corpus = [r for r in recordings(held_out=True) if not r.entry.name.endswith("-decayed")]
+    corpus = [r for r in recordings("test") if not r.entry.name.endswith("-decayed")]
     print(f"{len(corpus)} workloads in {len({each.entry.family for each in corpus})} families")
     searches = {name: searched(corpus, allowance) for name, allowance in ALLOWANCES.items()}
     rest = {"LrRange": range_tested(corpus), "five whole runs": swept(corpus)} | others(corpus)
@@ -143,6 +150,8 @@ def main() -> None:
             title, {name: {"answers": len(each)} | figures(each) for name, each in group.items()}
         )
     checkups = {name: searched(corpus, each, as_checkup=True) for name, each in ALLOWANCES.items()}
+    informed = list(map(with_finished_runs, corpus))
+    checkups["with three finished runs"] = searched(informed, Allowance.of(None), as_checkup=True)
     checkups |= {name: rest[name] for name in ("five whole runs", "the own rate")}
     ends = {name: outcomes(each) for name, each in checkups.items()}
     _print("a checkup's search", ends | {"Prodigy": with_prodigy(corpus)})

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import nn, optim
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from trainprobe import Report
 
 SEEDS = (0, 1, 2)
-#: Of each held-out family, the workloads that are only ever scored. Choose nothing by them.
-TEST_NUMBERS = range(7, 13)
+#: The model is fitted to the first, and designs are compared on the second too. The third is only
+#: ever scored: choose nothing by it.
+Part = Literal["fit", "validation", "test"]
+_TEST_NUMBERS = range(7, 13)
 Workload = dict[str, Any]
 
 
@@ -134,6 +136,12 @@ class Entry:
     weight_decay: float
     schedule: str
     clip: float | None
+
+    @property
+    def part(self) -> Part:
+        if not self.family.is_held_out:
+            return "fit"
+        return "test" if self.number in _TEST_NUMBERS else "validation"
 
     def __call__(self, batch_size: int | None = None) -> Workload:
         task = self.family.task(self.width)
@@ -254,7 +262,7 @@ def entries() -> list[Entry]:
     ]
     from_scratch = (family for family in FAMILIES if family.task.__module__ == scratch.__name__)
     drawn += [_draw_pretraining(family, family.size) for family in from_scratch]
-    drawn += [_draw(f, number) for number in TEST_NUMBERS for f in FAMILIES if f.is_held_out]
+    drawn += [_draw(f, number) for number in _TEST_NUMBERS for f in FAMILIES if f.is_held_out]
     return [each for entry in drawn for each in _with_twin(entry)]
 
 
