@@ -70,5 +70,5 @@ def test_a_csv_has_them_on_its_first_line_even_with_no_points(api, failed):
     assert first["run_console"].endswith("Killed\n")
     assert first["run_recipe"] == "lr=0.25: It won.\ntrain --lr 0.25"
     assert (second["y"], second["run_state"]) == ("4", "")
-    [only] = lines(api.client.cancel(api.submit()).id)
-    assert only["run_state"] == "cancelled"
+    [only] = lines(api.client.cancel(api.launch()).id)
+    assert (only["run_state"], only["run_command"]) == ("cancelled", "python train.py")

@@ -220,8 +220,9 @@ def _draw(out: Reporter) -> None:
     for y, title in {"batch_size": "batch size", "lr": "learning rate"}.items():
         chart = Chart(
             title=f"The plans: {title}",
+            caption="The last batches shrink to fit the examples that are left." * (y != "lr"),
             x=Axis(title="examples"),
-            y=Axis(title=title, log=y == "batch_size"),
+            y=Axis(title=title),
             traces=[Trace(series="plan", x="examples", y=y, split="run")],
         )
         out.chart(f"plan_{y}", chart)

@@ -175,10 +175,10 @@ def _judge(share: float, ratio: float) -> str:
     verb = "is" if share >= _NEAR_PEAK else "would be"
     start = f"At the peak learning rate it {verb} about {number(at_peak)}, which is"
     if at_peak > RECKLESS:
-        return f"{start} above {usual}. The learning rate is likely too high: try lr-search."
+        return f"{start} above {usual}. The learning rate may be too high: try lr-search."
     if at_peak < SLUGGISH:
         return (
-            f"{start} below {usual}. Unless this is a fine-tune, the learning rate is likely too "
+            f"{start} below {usual}. Unless this is a fine-tune, the learning rate may be too "
             "low: try lr-search."
         )
     return f"{start} in {usual}."

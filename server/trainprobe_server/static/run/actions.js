@@ -1,9 +1,9 @@
 // What a reader can do to a run.
 
+import { hasForm } from "../lib/advice.js";
 import { api } from "../lib/api.js";
 import { ask, field, mayChange } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
-import { hasForm } from "./advice.js";
 import { commandOf, launchButton, relaunchButton } from "./launch.js";
 import { hasEnded } from "./live-run.js";
 import { pictureOf } from "./picture.js";

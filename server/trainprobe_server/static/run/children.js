@@ -1,18 +1,30 @@
 // The runs that came from this one: those launched from its recipe, and those begun inside it.
 
 import { api, keepFresh } from "../lib/api.js";
+import { mainFirst } from "../lib/columns.js";
 import { patchIfChanged } from "../lib/patch.js";
-import { activityOf, age, runLink, stateBadge, table } from "../lib/widgets.js";
-import { h } from "../report/dom.js";
+import { activityOf, age, runLink, settingsText, stateBadge, table } from "../lib/widgets.js";
+import { h, withCode } from "../report/dom.js";
+import { formatValue } from "../report/format.js";
 
 const [MOST_ROWS, REFRESH_MILLISECONDS] = [10, 5000];
+
+function latestOf(run) {
+  const main = Object.entries(run.values).sort(([a], [b]) => mainFirst(a, b));
+  const values = main.slice(0, 3).map(([name, value]) => `${name} ${formatValue(value)}`);
+  const text = run.failure?.cause || run.summary || values.join(" · ") || activityOf(run);
+  return h("span", { class: "clamp" }, withCode(text));
+}
 
 /** A study's trials have a table of their own. */
 export function followChildren(element, parent) {
   const row = (run) => [
-    Object.assign(runLink(run), { id: `child-${run.id}` }),
+    [
+      Object.assign(runLink(run), { id: `child-${run.id}` }),
+      h("small", { class: "clamp" }, settingsText(run.params)),
+    ],
     stateBadge(run),
-    run.recipe === parent ? "launched from this recipe" : run.summary || activityOf(run),
+    [run.recipe === parent && h("small", {}, "launched from this recipe"), latestOf(run)],
     age(run.created_at),
   ];
   keepFresh(async () => {

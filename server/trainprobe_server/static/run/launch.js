@@ -1,11 +1,17 @@
 // Launching a checkup's recipe, or a launched run again.
 
 import { api } from "../lib/api.js";
-import { ask, field } from "../lib/widgets.js";
+import { ask, field, quoted } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
 
 /** What a launch of this report's recipe would run. */
 export const commandOf = ({ recipe }) => (recipe?.edited_run ?? recipe)?.command;
+
+/** The command that the run itself was started with, if it has one. */
+export function ownCommand({ kind, probe, environment }) {
+  if (Array.isArray(probe.command)) return probe.command.map(quoted).join(" ");
+  return kind === "tracked" && environment.command;
+}
 
 export function launchButton(checkup, command) {
   const box = (name, text, checked) =>

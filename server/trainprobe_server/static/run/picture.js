@@ -1,10 +1,12 @@
 // A run as one PNG: its state and its answer, and then its charts.
 
+import { inFormsWords, reworded } from "../lib/advice.js";
 import { pageStyle } from "../report/chart-card.js";
 import { h } from "../report/dom.js";
 import { asTerminalShowsIt, formatValue } from "../report/format.js";
 import { loggedOnce } from "../report/report-view.js";
 import { trialsTable } from "../report/trials.js";
+import { ownCommand } from "./launch.js";
 
 // In the picture's pixels, which are half the size of a chart's.
 const [WIDTH, HEIGHT, MARGIN, LINE] = [1600, 920, 32, 44];
@@ -41,7 +43,7 @@ export async function pictureOf(live, allCards) {
 }
 
 function paragraphsOf({ run, report, console: output }, charts) {
-  const { summary, recipe, findings, stages } = report;
+  const { summary, recipe, findings, stages } = reworded(report, inFormsWords(run));
   const some = (items, what) =>
     items.length > MOST_ITEMS
       ? [...items.slice(0, MOST_ITEMS), `And ${items.length - MOST_ITEMS} more ${what}.`]
@@ -56,7 +58,8 @@ function paragraphsOf({ run, report, console: output }, charts) {
   );
   return [
     ["text", `${run.name}: ${run.state}`],
-    ["danger", run.failure?.cause],
+    ["muted", ownCommand(run)],
+    ["danger", run.failure && inFormsWords(run)(run.failure.cause)],
     ["muted", charts > MOST_CHARTS && `This has the first ${MOST_CHARTS} of ${charts} charts.`],
     ["text", summary],
     ["answer", settings?.join("   ")],

@@ -1,5 +1,6 @@
 // A run's page.
 
+import { inFormsWords, reworded } from "../lib/advice.js";
 import { Board, seriesSource } from "../lib/board.js";
 import { colourOf } from "../lib/colours.js";
 import { mainFirst } from "../lib/columns.js";
@@ -10,7 +11,6 @@ import {
   isTraining,
   part,
   progressBar,
-  quoted,
   settingsText,
   stateBadge,
   table,
@@ -20,11 +20,10 @@ import { fill, fillIfChanged, h, withCode } from "../report/dom.js";
 import { asTerminalShowsIt, formatDuration } from "../report/format.js";
 import { chartsInOrder, ReportView, settingsSection, setupOf } from "../report/report-view.js";
 import { actionsFor } from "./actions.js";
-import { inFormsWords, reworded } from "./advice.js";
 import { followChildren } from "./children.js";
 import { showCode } from "./code.js";
 import { FilesView } from "./files.js";
-import { commandOf } from "./launch.js";
+import { commandOf, ownCommand } from "./launch.js";
 import { hasEnded, LiveRun } from "./live-run.js";
 import { trialsOf } from "./study.js";
 
@@ -74,10 +73,6 @@ function show() {
   ]);
   part("code-card").hidden = !(run.code?.bundle || run.code?.example);
   fillIfChanged(part("attempts"), live.attempts, () => attempts(live.attempts));
-}
-
-function ownCommand({ kind, probe, environment }) {
-  return probe.command?.map(quoted).join(" ") ?? (kind === "tracked" && environment.command);
 }
 
 /** A tracked run's main metrics. Its summary would repeat its gravest finding. */

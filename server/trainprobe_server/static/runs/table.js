@@ -1,6 +1,7 @@
 // The runs table, with a row for each run or for each group.
 
 import { addressWith, fromAddress } from "../lib/address.js";
+import { inFormsWords } from "../lib/advice.js";
 import {
   cellTitle,
   columnHeading,
@@ -138,6 +139,7 @@ function answer(run, showsMetrics) {
     .slice(0, showsMetrics && isTraining(run) ? 0 : 3)
     .map(([name, value]) => `${name} ${formatValue(value)}`);
   const text =
-    run.failure?.cause || run.summary || [activityOf(run), ...latest].filter(Boolean).join(" · ");
+    inFormsWords(run)(run.failure?.cause || run.summary) ||
+    [activityOf(run), ...latest].filter(Boolean).join(" · ");
   return text && h("span", { class: "clamp" }, withCode(text));
 }

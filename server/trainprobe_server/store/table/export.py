@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -52,7 +53,7 @@ def as_json(session: Session, run: Run) -> reports.Json:
 
 
 def as_html(session: Session, run: Run) -> Iterator[bytes]:
-    preface = render("export", run=runs.describe(run))
+    preface = render("export", run=runs.describe(run), command=_command_of(run))
     console = reports.console_end(session, run, reports.SHOWN_CONSOLE)
     page = html.page(_PLACE_OF_REPORT, run.name, preface, console)
     before, _, after = page.partition(_PLACE_OF_REPORT)
@@ -92,12 +93,19 @@ def as_csv(session: Session, run: Run) -> Iterator[bytes]:
         yield _lines([[*[""] * (2 + len(columns)), *said]])
 
 
+def _command_of(run: Run) -> str:
+    if run.kind == "tracked":
+        return str(run.environment.get("command", ""))
+    return shlex.join(run.probe["command"]) if run.command else ""
+
+
 def _outcome(run: Run, report: Report) -> dict[str, str]:
     recipe = report.recipe
     settings = recipe and [f"{s.name}={s.value}: {s.reason}" for s in recipe.settings]
     steps = recipe and [*recipe.edits, recipe.command or ("" if recipe.edits else recipe.code)]
     lines = {
         "run_state": [run.state],
+        "run_command": [_command_of(run)],
         "run_cause": [run.failure["cause"]] if run.failure else [],
         "run_note": [run.note],
         "run_answer": [report.summary],

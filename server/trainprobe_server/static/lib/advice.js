@@ -1,6 +1,6 @@
 // Advice is written for the command line. Where Rerun opens a form, it names that form's fields.
 
-import { labelOf } from "../lib/labels.js";
+import { labelOf } from "./labels.js";
 
 const named = (name) => `“${labelOf(name)}”`;
 // After "from", a flag is the script's own, from which a number was read.
