@@ -1,5 +1,6 @@
 """A search on four slots against one, with steps that sleep so that cores do not limit it."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,11 @@ from benchmarks.speed import Row, server
 from tests.support import eventually
 from tests.support.toys import SOURCE
 
-STEPS, PAUSE = 8192, 0.2
+STEPS, PAUSE = 32_768, 0.35
+# Evaluating a batch takes a third of a training step.
+_SOURCE = SOURCE.replace("train=train,", f"train=train, steps={STEPS},").replace(
+    "time.sleep(pause)", "time.sleep(pause if torch.is_grad_enabled() else pause / 3)"
+)
 
 
 def measure() -> Iterator[Row]:
@@ -21,11 +26,12 @@ def measure() -> Iterator[Row]:
 
 
 def _search_on(slots: int) -> tuple[float, dict[str, float]]:
-    """The seconds from its submission to its end, and its values."""
-    source = SOURCE.replace("train=train,", f"train=train, steps={STEPS},")
+    """The seconds from its first step to its end, and its values."""
     with server() as team:
         team.start_worker("--cpu-slots", str(slots))
         eventually(lambda: len(team.http.get("/api/v1/workers").json()["slots"]) == slots)
-        run = team.client.wait(team.submit_source(source, {"pause": PAUSE}, kind="lr-search"))
+        run_id = team.submit_source(_SOURCE, {"pause": PAUSE}, kind="lr-search")
+        eventually(lambda: team.client.get(run_id).activity, 600)  # a new worker imports torch
+        began, run = time.perf_counter(), team.client.wait(run_id)
         assert run.state == "succeeded", run.failure
-        return (run.ended_at - run.created_at).total_seconds(), run.values
+        return time.perf_counter() - began, run.values

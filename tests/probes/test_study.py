@@ -79,6 +79,41 @@ def test_luck_is_seldom_reported_as_gain_and_a_real_gain_is():
     assert sum(adopted(8, seed) for seed in range(10)) >= 8
 
 
+def test_a_setting_with_no_effect_is_left_as_it_was_beside_one_that_has():
+    def advised(seed):
+        noise = random.Random(seed)
+        study = begun(5, "idle=0..1", "x=0..1", seed=seed, own={"idle": 2, "x": 0}, lengths=LENGTHS)
+        study = played(study, lambda trial: bowl(trial) * noise.gauss(1, 0.02), slots=2)
+        verdict = judge(study, study.start)
+        assert verdict.is_adopted and study.spent <= 5
+        assert verdict.checks[0].settings == verdict.advice.settings
+        return list(verdict.advice.settings)
+
+    answers = [advised(seed) for seed in range(8)]
+    assert all("x" in names for names in answers)
+    assert answers.count(["x"]) >= 7
+
+
+def test_a_change_stays_if_every_value_that_was_tried_beats_yours():
+    study = begun(5, "x=0..1", "width=64,128", own={"x": 0, "width": 8}, lengths=LENGTHS)
+    advice = played(study, lambda trial: bowl(trial) + ("width" not in trial.settings)).advice
+    assert list(advice.settings) == ["x", "width"] and not advice.unproved
+
+
+def test_a_short_ablation_does_not_undo_a_regulariser_that_won_in_long_trials():
+    def loss(trial):
+        dropout = trial.settings.get("dropout", 0)
+        return bowl(trial) + dropout * (0.001 if trial.halvings > 1 else -1)
+
+    study = begun(6, "x=0..1", "dropout=0..0.5", own={"x": 0, "dropout": 0}, lengths=LENGTHS)
+    assert played(study, loss).advice.settings["dropout"] > 0.25
+
+
+def test_changes_that_no_trial_could_tell_apart_are_named():
+    study = played(begun(6, "x=0..1", "idle=0..1", own={"x": 0, "idle": 0}), bowl)
+    assert sorted(study.advice.unproved) == ["idle", "x"]
+
+
 def test_a_few_choices_are_each_tried_once():
     study = played(begun(20, "x=1,2", "y=a,b"), bowl, slots=3)
     assert len(study.candidates()) == 4

@@ -34,6 +34,18 @@ def test_it_finds_a_param_and_checks_it_beside_the_users_own():
     assert "params = {'width': 8}" in report.recipe.code
 
 
+def test_it_leaves_a_setting_that_has_no_effect_and_says_so():
+    report = tp.run(
+        narrow, tp.Tune(space="width=4..8 broken=100..200", budget=5), params={"broken": 0}
+    )
+    width = report.values["width"]
+    assert width >= 4 and report.values["broken"] == 0
+    assert report.summary.startswith(f"Use width={width}. ")
+    assert "Keep your `broken`: no effect could be told from chance." in report.summary
+    assert f"params = {{'width': {width}}} " in report.recipe.code
+    assert report.recipe.settings[1].reason.startswith("Yours. Its effect could not be told")
+
+
 def test_it_says_when_nothing_beat_the_users_own():
     report = tp.run(narrow, tp.Tune(space="width=1,2", budget=3), params={"width": 8})
     assert report.values["width"] == 8

@@ -153,3 +153,13 @@ def test_a_bad_study_is_refused_by_name_and_nothing_is_queued(api):
     with pytest.raises(ClientError, match="`depht` is no built-in"):
         api.client.submit("fashion", tp.Tune(space="depht=1,2"))
     assert api.client.list().total == 0
+
+
+@sqlite_only
+def test_a_commands_idle_setting_is_checked_and_advised_at_the_users_own_value(api):
+    own, space = {"x": 0.0, "idle": "c"}, ["x=0.1,0.7", "idle=a,b"]
+    study = begin(api, command="fit --x={x} --idle={idle} {seed}", space=space, own=own, budget=10)
+    done, report = work(api, study), api.client.report(study)
+    assert ["fit", "--x=0.7", "--idle=c", "1"] in done
+    assert report.recipe.command == "fit --x=0.7 --idle=c 0"
+    assert "Keep your `idle`" in report.summary

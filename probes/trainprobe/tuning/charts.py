@@ -48,7 +48,7 @@ def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
     out.row("trials", **cells, state=trial.state or "", settings=start.in_words(trial.settings))
     if trial.state == "cancelled":
         return
-    if trial.role == "own" or trial.seed:
+    if not trial.is_search:
         out.row("checks", **cells)
     else:
         for name, value in as_typed(trial.settings, start.entries).items():
@@ -59,6 +59,8 @@ def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
 
 def _kind(trial: Trial, start: Start) -> str:
     again = ", another seed" if start.has_seeds else ", again"
+    if trial.is_ablation:
+        return "winner, fewer changes"
     if trial.role == "own":
         return "yours" + again * bool(trial.seed)
     return f"winner{again}" if trial.seed else length_in_words(trial.halvings)

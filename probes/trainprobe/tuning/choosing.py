@@ -16,7 +16,7 @@ _BEFORE_TPE = 8
 _PROMOTED = 4
 # The rate search's band misses one best rate in five, so TPE may go this far past it.
 _PAST_THE_BAND = 4
-_REGULARISER = re.compile(
+REGULARISER = re.compile(
     r"weight.?decay|drop|smooth|mixup|cutmix|augment|noise|(?<![a-z])(wd|l1|l2|reg)(?![a-z])", re.I
 )
 
@@ -56,7 +56,7 @@ def _best_first(trials: Sequence[Trial]) -> list[Trial]:
 def _is_regularised(space: Space, settings: Settings) -> bool:
     """Whether its regularisers lie, on average, in the upper half of their values."""
     places = []
-    for name in filter(_REGULARISER.search, space):
+    for name in filter(REGULARISER.search, space):
         dimension, value = space[name], settings[name]
         if isinstance(dimension, Range):
             places.append(dimension.place(float(value or 0)))

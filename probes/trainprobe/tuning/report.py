@@ -1,20 +1,20 @@
 """What a study says: as each trial ends, and at its own end."""
 
 import math
-from collections import Counter
 
 from trainprobe.failure import Failure
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import charts
 from trainprobe.tuning.hints import hints_about
-from trainprobe.tuning.importance import FEWEST_TRIALS, shares_explained
+from trainprobe.tuning.importance import FEWEST_TRIALS, by_length, effects
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial, length_in_words
 from trainprobe.tuning.verdict import Verdict, judge
 from trainprobe.words import counted
 
 _STEPS_OF_PROGRESS = 1000
+_KEPT = "Yours. Its effect could not be told from chance."
 # With any of these, the check may not show what the real run would.
 _DOUBTS = {
     *("assumed_steps", "tuned_on_training_loss", "study_no_seed", "script_gradients_pile_up"),
@@ -71,15 +71,16 @@ def conclude(out: Reporter, study: Study, seconds: float) -> Failure | None:
 
 def _answer(out: Reporter, study: Study, verdict: Verdict, start: Start) -> None:
     is_adopted = verdict.is_adopted
-    best = verdict.winner.settings if is_adopted else start.own or {}
-    about = "The best that was found." if is_adopted else "Yours, which nothing beat."
+    best = (start.own or {}) | (verdict.advice.settings if is_adopted else {})
     for name in start.space:
+        about = "The best that was found." if is_adopted else "Yours, which nothing beat."
+        about = _KEPT if is_adopted and name in verdict.advice.kept else about
         out.emit(events.Value(name=name, value=best.get(name), label=name, help=about))
     if is_adopted and (checked := verdict.checks[0].outcome):
         for finding in checked.findings:
             out.emit(finding)
         found = {f.code for t in study.trials if t.outcome for f in t.outcome.findings}
-        settings = [_changed(name, verdict, start, bool(found & _DOUBTS)) for name in best]
+        settings = [_changed(name, verdict, start, bool(found & _DOUBTS)) for name in start.space]
         _advise(out, checked.recipe, settings)
     else:
         why = "Yours. Nothing that was tried beat it."
@@ -96,14 +97,17 @@ def _advise(out: Reporter, recipe: events.Recipe | None, settings: list[events.S
 
 
 def _changed(name: str, verdict: Verdict, start: Start, is_doubtful: bool) -> events.Setting:
-    own, value = (start.own or {}).get(name), verdict.winner.settings[name]
+    own, advice = (start.own or {}).get(name), verdict.advice
+    if name in advice.kept:
+        return events.Setting(name=name, value=own, reason=_KEPT, confidence="low")
+    value = advice.settings[name]
     reason = "The winner's." if own is None else f"Yours is {own}."
     is_proved = verdict.own_score is not None and not (verdict.checks[0].halvings or is_doubtful)
     return events.Setting(
         name=name,
         value=value,
         reason="As yours." if own == value else reason,
-        confidence="medium" if is_proved else "low",
+        confidence="medium" if is_proved and name not in advice.unproved else "low",
     )
 
 
@@ -112,7 +116,7 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
         if not study.candidates():
             return "The space holds nothing but your own settings. Widen it."
         return "Every trial blew up or failed, so there is no answer. Try lower rates."
-    words = start.in_words(verdict.winner.settings)
+    words = start.in_words(verdict.advice.settings)
     halvings = verdict.checks[0].halvings
     where = f"Over {length_in_words(halvings)}, {_seeds(verdict, start)}"
     ours, own = _score(verdict.score, start), verdict.own_score
@@ -126,11 +130,13 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
     if own is None:
         why = "Yours failed, so" if verdict.own_checks else "With no `--own`,"
         result = f"{where}, its {start.metric} was {ours}"
-        return f"The best found: {words}. {result}. {why} there is nothing to compare that with."
+        result += f". {why} there is nothing to compare that with."
+        return f"The best found: {words}. {result}{_caveats(verdict)}"
     yours = f"yours was {_score(own, start)}" if math.isfinite(own) else "yours blew up"
     if verdict.is_adopted:
         unproved = " A budget of 5 would check the whole run." * bool(halvings)
-        return f"Use {words}. {where}, its {start.metric} was {ours}, and {yours}.{unproved}"
+        result = f"{where}, its {start.metric} was {ours}, and {yours}."
+        return f"Use {words}. {result}{_caveats(verdict)}{unproved}"
     luck = ", a gain that may be luck" if verdict.score < own else ""
     return (
         f"Nothing beat your settings: keep them. {where}, the best trial's {start.metric} was "
@@ -138,24 +144,30 @@ def _headline(study: Study, verdict: Verdict | None, start: Start) -> str:
     )
 
 
+def _caveats(verdict: Verdict) -> str:
+    kept, unproved = verdict.advice.kept, verdict.advice.unproved
+    text = f" Keep your {_names(kept)}: no effect could be told from chance." * bool(kept)
+    return text + f" The trials cannot tell if changing {_names(unproved)} helps." * bool(unproved)
+
+
+def _names(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def _say_what_mattered(out: Reporter, study: Study, start: Start) -> None:
-    told = [t for t in study.candidates() if t.state in ("complete", "diverged", "stopped")]
-    counts = Counter(trial.halvings for trial in told)
+    lengths, shares = by_length(study.candidates()), effects(start.space, study.candidates())
     tried = " and ".join(
-        f"{counted(count, 'trial')} of {length_in_words(halvings)}"
-        for halvings, count in counts.items()
+        f"{counted(len(trials), 'trial')} of {length_in_words(halvings)}"
+        for halvings, trials in lengths.items()
     )
-    enough = [halvings for halvings, count in counts.items() if count >= FEWEST_TRIALS]
-    shares: dict[str, float] = {}
-    for halvings in sorted(enough, reverse=True):
-        shares |= shares_explained(start.space, [t for t in told if t.halvings == halvings])
+    enough = any(len(trials) >= FEWEST_TRIALS for trials in lengths.values())
     for name, share in shares.items():
         about = "The share of the differences in the trials' ranks that this setting explains."
         _value(out, f"effect of {name}", share, f"Effect of {name}", about, "share")
     _value(out, "spent", study.spent, "Spent", "The study's cost, in real runs.")
     if shares:
         most_first = sorted(shares, key=shares.__getitem__, reverse=True)
-        effect = f"What mattered: {', '.join(f'`{name}`' for name in most_first)}."
+        effect = f"What mattered: {_names(most_first)}."
         effect += " The other settings showed no clear effect." * (len(shares) < len(start.space))
     elif enough:
         effect = "In these, no setting's effect can be told from chance."
@@ -172,6 +184,8 @@ def _say_how_it_checked(out: Reporter, verdict: Verdict, start: Start) -> None:
     if (own := verdict.own_score) is not None:
         _value(out, "own", start.sign * own, "With your settings", about)
     picked, beside = verdict.winner, ", beside your settings" * bool(verdict.own_checks)
+    if kept := verdict.advice.kept:
+        beside = f" with your {_names(kept)}{beside}"
     out.summary(
         f"Trial {picked.number} won, with {_score(picked.score, start)} over "
         f"{length_in_words(picked.halvings)}. It was checked {_seeds(verdict, start)}{beside}."

@@ -1,16 +1,19 @@
 """Which trial a study needs next. It follows from the trials alone, so any process can say.
 
-Many short trials come first, then a few long ones, then the check: the winner and the user's own
-settings, on seeds that had no part in choosing it.
+Many short trials come first, then a few long ones. Ablations then take from the winner the changes
+that show no effect. Last comes the check: what is left of it and the user's own settings, on seeds
+that had no part in choosing it.
 """
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from trainprobe.failure import Failure
 from trainprobe.tuning import choosing
+from trainprobe.tuning.ablation import Advice, advise
 from trainprobe.tuning.space import Settings, size_of
 from trainprobe.tuning.trial import Start, Trial
 
@@ -19,6 +22,8 @@ MOST_AT_ONE_LENGTH = 200
 FIRST_FAILURES = 4
 # Of what the start and the check leave.
 _SHARE_FOR_LONG = 0.62
+# Of the whole budget.
+_SHARE_FOR_ABLATIONS = 0.11
 # Long trials begin while up to this share of the short ones still run, so that no slot idles.
 _STRAGGLERS = 0.4
 # So that trials which blow up at once do not go on for ever.
@@ -34,6 +39,13 @@ class Plan(NamedTuple):
     check_seeds: int
     #: Whether the user's settings also run on the study's own seed, to show what a seed does.
     repeats_own: bool
+
+
+class Ablations(NamedTuple):
+    halvings: int
+    most: int
+    #: In real runs, with a trial of the user's settings at that length.
+    cost: float
 
 
 def plan_for(budget: float, lengths: int) -> Plan:
@@ -96,6 +108,14 @@ class Study:
         complete = (trial for trial in self.candidates() if trial.state == "complete")
         return min(complete, key=lambda trial: (trial.halvings, trial.score), default=None)
 
+    @property
+    def advice(self) -> Advice | None:
+        """Once the search is over."""
+        if not ((start := self.start) and (winner := self.winner)):
+            return None
+        halvings, most, _ = _ablations(self.budget, self.plan(self.budget), start)
+        return advise(start, winner, self.candidates(), partial(self.find, seed=0), halvings, most)
+
     def plan(self, budget: float) -> Plan:
         """A length that proved too short to be scored is not used again, nor is a shorter one."""
         unscored = [t.halvings for t in self.trials if t.outcome and t.outcome.is_too_short]
@@ -103,7 +123,7 @@ class Study:
 
     def candidates(self, halvings: int | None = None) -> list[Trial]:
         of_length = (t for t in self._counted() if halvings in (None, t.halvings))
-        return [trial for trial in of_length if trial.role == "candidate" and not trial.seed]
+        return [trial for trial in of_length if trial.is_search]
 
     def find(self, role: str, settings: Settings, halvings: int, seed: int) -> Trial | None:
         """A first error does not count: the whole answer would hang on one mishap."""
@@ -125,7 +145,7 @@ class Study:
             if (start := self.start) is None:
                 return True
             plan = self.plan(budget)
-            needed = 2 * start.lengths[plan.long].cost + _checking_cost(plan, start)
+            needed = 2 * start.lengths[plan.long].cost + _checking_cost(budget, plan, start)
             return self._charge(self.trials) + needed <= budget
 
         return next(filter(is_enough, range(math.floor(self.budget) + 1, 2**31)))
@@ -144,9 +164,12 @@ class Study:
             if halvings > plan.long and running > _STRAGGLERS * len(rung):
                 return None
         if all(trial.outcome for trial in self.candidates()):
-            if (winner := self.winner) is None:
+            if (advice := self.advice) is None:
                 return None
-            if check := self._missing("candidate", winner.settings, checks):
+            for wanted in advice.awaits:
+                if not self.find(wanted["role"], wanted["settings"], wanted["halvings"], 0):
+                    return wanted
+            if not advice.awaits and (check := self._missing("candidate", advice.settings, checks)):
                 return check
         # These wait for no result, so they fill slots that would stand idle.
         own = checks + [(plan.long, 0)] * plan.repeats_own
@@ -157,7 +180,7 @@ class Study:
         """Each length, with what it may try next: nothing, once its share is spent."""
         now = [t for t in self.candidates() if t.budget == self.budget]
         before = [t for t in self.trials if t.budget != self.budget or t.role == "start"]
-        free = self.budget - self._charge(before) - _checking_cost(plan, start)
+        free = self.budget - self._charge(before) - _checking_cost(self.budget, plan, start)
         long_cost = start.lengths[plan.long].cost
         longs = int(_SHARE_FOR_LONG * free / long_cost) if plan.short > plan.long else 0
         for halvings in dict.fromkeys([plan.short, plan.long]):
@@ -199,6 +222,20 @@ class Study:
         return total
 
 
-def _checking_cost(plan: Plan, start: Start) -> float:
+def _ablations(budget: float, plan: Plan, start: Start) -> Ablations:
+    """Long ones, if the user's settings run that long anyway and all of them fit. Else short."""
+    wanted, room = len(start.space) - 1, _SHARE_FOR_ABLATIONS * budget
+    halvings, own_runs = plan.short, 1
+    are_all_long = plan.short == plan.long or wanted * start.lengths[plan.long].cost <= room
+    if plan.repeats_own and are_all_long:
+        halvings, own_runs = plan.long, 0
+    cost = start.lengths[halvings].cost
+    most = 0 if start.own is None else max(0, min(wanted, int(room / cost) - own_runs))
+    return Ablations(halvings, most, (most + own_runs) * cost if most else 0)
+
+
+def _checking_cost(budget: float, plan: Plan, start: Start) -> float:
+    """With the ablations before the check."""
     own_runs = 0 if start.own is None else plan.check_seeds + plan.repeats_own
-    return (plan.check_seeds + own_runs) * start.lengths[plan.check].cost
+    checks = (plan.check_seeds + own_runs) * start.lengths[plan.check].cost
+    return checks + _ablations(budget, plan, start).cost

@@ -70,7 +70,7 @@ class Start(BaseModel):
 
     def words_for(self, trial: "Trial", command: list[str], seed: int) -> list[str]:
         """A launched trial's command."""
-        typed = as_typed(trial.settings, self.entries)
+        typed = as_typed((self.own or {}) | trial.settings, self.entries)
         values = {n: self.switches.get(n, {}).get(v.lower(), v) for n, v in typed.items()}
         more = {SEED: seed, LENGTH: self.lengths[trial.halvings].value}
         return with_settings(self.commands.get(trial.role, command), values | more)
@@ -109,8 +109,10 @@ class Outcome(BaseModel):
 class Trial(BaseModel):
     number: int
     role: Literal["start", "own", "candidate"]
-    #: As the real run would have them.
+    #: As the real run would have them. One that is left out stays as the user has it.
     settings: Settings = {}
+    #: Whether it is the winner without some of its changes, to see if those matter.
+    is_ablation: bool = False
     halvings: int = 0
     #: Added to the study's seed. A trial with another than 0 is a check.
     seed: int = 0
@@ -132,10 +134,16 @@ class Trial(BaseModel):
     def score(self) -> float:
         return statistics.fmean(self.scores) if self.scores else math.inf
 
+    @property
+    def is_search(self) -> bool:
+        """Whether it could become the winner."""
+        return self.role == "candidate" and not (self.seed or self.is_ablation)
+
     def title(self, start: Start | None) -> str:
         if self.role == "start":
             return "the start"
         whose = "your settings" if self.role == "own" else "the winner" if self.seed else None
+        whose = "the winner with fewer changes" if self.is_ablation else whose
         words = f"trial {self.number}" + (f", {whose}" if whose else "")
         again = " again" if start and not start.has_seeds else " on another seed"
         return words + again * bool(self.seed)

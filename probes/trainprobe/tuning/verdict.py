@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from trainprobe.trials.comparison import beats_baseline
+from trainprobe.tuning.ablation import Advice
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial
 
@@ -11,7 +12,8 @@ from trainprobe.tuning.trial import Start, Trial
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     winner: Trial
-    #: The winner's trials on other seeds, and the user's on the same.
+    advice: Advice
+    #: The advised settings' trials on other seeds, and the user's on the same.
     checks: list[Trial]
     own_checks: list[Trial]
     is_adopted: bool
@@ -35,16 +37,18 @@ class Verdict:
 
 def judge(study: Study, start: Start) -> Verdict | None:
     """Of a study that is over. `None` if no candidate trained to its end."""
-    if (winner := study.winner) is None:
+    if not ((winner := study.winner) and (advice := study.advice)):
         return None
     plan = study.plan(study.budget)
     seeds = range(1, plan.check_seeds + 1)
     checks, own = (
         [trial for seed in seeds if (trial := study.find(role, settings, plan.check, seed))]
-        for role, settings in (("candidate", winner.settings), ("own", start.own or {}))
+        for role, settings in (("candidate", advice.settings), ("own", start.own or {}))
     )
     is_adopted = all(trial.state == "complete" for trial in checks)
     if is_adopted and own:
         first = study.find("own", start.own or {}, winner.halvings, 0)
         is_adopted = beats_baseline(checks, own, first.score - winner.score if first else None)
-    return Verdict(winner=winner, checks=checks, own_checks=own, is_adopted=is_adopted)
+    return Verdict(
+        winner=winner, advice=advice, checks=checks, own_checks=own, is_adopted=is_adopted
+    )

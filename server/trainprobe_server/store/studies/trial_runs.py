@@ -86,7 +86,7 @@ def outcome_of(
     session: Session, run: Run, study: Study, trial: Trial, *, is_ending: bool
 ) -> Outcome | None:
     """`None` while it is to go on."""
-    child, is_search = session.get(Run, trial.run), trial.role == "candidate" and not trial.seed
+    child, is_search = session.get(Run, trial.run), trial.is_search
     if child is None or (child.state == "cancelled" and not child.failure):
         # Whoever cancels one trial of a study that goes on does not want it back.
         return Outcome(state="stopped" if is_search and not is_ending else "cancelled")
