@@ -25,14 +25,15 @@ class Budget:
         self.was_short_of_time = False
         #: Whether it also pays for trials that free slots trained ahead, and that were not needed.
         self.is_strict = True
-        self._excused = 0.0
+        #: The work on those that it does not pay for, which `spent` leaves out.
+        self.excused = 0.0
         self._usage, self._work_before, self._example_count = usage, usage.work, example_count
         self._deadline = monotonic() + seconds
         self._timed_examples, self._timed_seconds = 0.0, 0.0
 
     @property
     def spent(self) -> float:
-        return (self._usage.work - self._work_before) / self._example_count - self._excused
+        return (self._usage.work - self._work_before) / self._example_count - self.excused
 
     @property
     def is_overdue(self) -> bool:
@@ -55,7 +56,7 @@ class Budget:
 
     def excuse(self, examples: float) -> None:
         """Leave this much work out of `spent`, unless the budget is strict."""
-        self._excused += 0 if self.is_strict else examples
+        self.excused += 0 if self.is_strict else examples
 
     def record_pace(self, examples: int, seconds: float) -> None:
         self._timed_examples += examples

@@ -171,7 +171,7 @@ def search_rate(
     if basis and basis != "score" and workload.score:
         report.note_costly_score(out, basis, remedy)
     report.publish(context, verdict, warm_up, clip)
-    out.value("spent", search.spent / context.run_examples, "runs")
+    out.value("spent", (search.spent + runner.budget.excused) / context.run_examples, "runs")
     charts.draw_conclusion(out, verdict, search, basis or "loss")
     return Result(
         verdict=verdict, search=search, allowance=allowance, warm_up=warm_up, clip=clip, basis=basis
