@@ -103,6 +103,17 @@ def test_a_poor_range_says_what_to_change(options, code, words):
     assert (report.values["lr"] is None) == (code == "loss_never_fell")
 
 
+def test_a_sweep_too_coarse_to_read_is_not_said_to_have_stayed_flat():
+    def step(model, batch):
+        lr = workload["optimizer"].param_groups[0]["lr"]
+        return 0 * model.weight.sum() + (250 if lr > 5 else 0.65 if lr > 2 else 5)
+
+    workload = toy(lambda: nn.Linear(8, 1), optim.SGD, loss=None, step=step)
+    report = tp.run(workload, tp.LrRange(steps=20, end_lr=10))
+    [message] = [each.message for each in report.findings if each.code == "loss_never_fell"]
+    assert "raise `steps`" in message and "Nor did it diverge" not in message
+
+
 def test_the_point_that_blew_up_is_kept():
     workload = toy(mlp, optim.SGD, loss=lambda out, y: (out - y[:, None]).pow(4).mean())
     report = tp.run(workload, tp.LrRange(start_lr=1e3, end_lr=1e9))

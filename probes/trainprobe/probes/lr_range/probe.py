@@ -170,6 +170,8 @@ def _explain_no_answer(options: LrRange, out: Reporter, rates: list[float], swee
     skipped = options.skip_start + options.skip_end
     if len(sweep.losses) - skipped < 10 and (skipped or not sweep.diverged_at):
         remedy = "Too few points were left to read: raise `steps`, or skip fewer."
+    elif sweep.diverged_at is None and _has_moved(sweep.losses):
+        remedy = "It moved only in the last few steps, which are too few to read: raise `steps`."
     elif sweep.diverged_at is None:
         remedy = "Nor did it diverge, so raise `end_lr`; and check that gradients reach the model."
     elif sweep.diverged_at <= rates[len(rates) // 10]:
@@ -180,8 +182,15 @@ def _explain_no_answer(options: LrRange, out: Reporter, rates: list[float], swee
             "be too noisy. Raise `steps`, set `loss` to val, or try the lr-search probe."
         )
     span = f"{number(rates[0])} to {number(rates[len(sweep.losses) - 1])}"
-    out.finding("warning", "loss_never_fell", f"From {span}, the loss never fell. {remedy}")
-    out.summary("Cannot tell: the loss fell at none of the rates that were tried.")
+    seen = f"From {span}, the loss never fell clearly below its noise."
+    out.finding("warning", "loss_never_fell", f"{seen} {remedy}")
+    out.summary("Cannot tell: the loss fell clearly at none of the rates that were tried.")
+
+
+def _has_moved(losses: list[float]) -> bool:
+    """Whether the last loss lies far above all of the first half."""
+    early = losses[: len(losses) // 2]
+    return losses[-1] > max(early) + (max(early) - min(early))
 
 
 def _chart(

@@ -63,7 +63,8 @@ def for_search(session: Session, search: Run) -> list[FinishedRun]:
 
 def _commit_of(run: Run) -> str | None:
     git = ((run.code or {}).get("bundle") or {}).get("git") or run.environment
-    return git.get("commit")  # type: ignore[no-any-return]
+    commit = git.get("commit")
+    return commit if isinstance(commit, str) else None
 
 
 def _is_as_typed(run: Run) -> bool:
