@@ -8,7 +8,7 @@ from benchmarks.speed import Row, server
 from tests.support import eventually
 from tests.support.toys import SOURCE
 
-STEPS, PAUSE = 32_768, 0.35
+STEPS, PAUSE = 32_768, 0.2
 # Evaluating a batch takes a third of a training step.
 _SOURCE = SOURCE.replace("train=train,", f"train=train, steps={STEPS},").replace(
     "time.sleep(pause)", "time.sleep(pause if torch.is_grad_enabled() else pause / 3)"

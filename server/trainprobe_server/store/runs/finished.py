@@ -47,8 +47,7 @@ def of_script(
 
 def for_search(session: Session, search: Run) -> list[FinishedRun]:
     """For a queued probe. Only a script's search has a use for them."""
-    code = Code.model_validate(search.code)
-    if search.probe_kind not in SEARCHES or not code.bundle:
+    if search.probe_kind not in SEARCHES or not (code := Code.model_validate(search.code)).bundle:
         return []
     call = code.script or ScriptCall()
     script = str(Script.from_command(call.command).path) if call.command else call.path
