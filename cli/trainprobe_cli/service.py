@@ -41,14 +41,17 @@ def up(
     stopping = _stop_on_signals()
 
     with _lasting_objects():
+        from trainprobe_client.sync import sync_to
+        from trainprobe_common.credentials import Credentials
         from trainprobe_server import standalone
         from trainprobe_server.settings import ServerSettings
 
     settings = load_settings(ServerSettings, host=host, port=port)
 
-    def ready(link: str) -> None:
+    def ready(link: str, credentials: Credentials) -> None:
         print(f"trainprobe is up, with its data in {settings.home}. Ctrl-C stops it.\n")
         print(f"  Dashboard  {link}\n  Next       trainprobe submit train.py\n", flush=True)
+        threading.Thread(target=sync_to, args=[credentials], name="sync", daemon=True).start()
         if browser:
             open_browser(link)
 

@@ -9,7 +9,6 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from trainprobe import Checkup
-from trainprobe_client.sync import sync_to
 from trainprobe_common import credentials
 from trainprobe_common.schemas import Submission
 from trainprobe_server import bootstrap, serving
@@ -27,11 +26,11 @@ from trainprobe_worker.settings import WorkerSettings
 def up(
     settings: ServerSettings,
     stopping: threading.Event,
-    ready: Callable[[str], None],
+    ready: Callable[[str, credentials.Credentials], None],
     *,
     example: bool,
 ) -> None:
-    """Serve until `stopping` is set. `ready` gets a link that signs a browser in."""
+    """Serve until `stopping` is set. `ready` gets a sign-in link, and the admin's token."""
     with _only_one(settings), serving.listen(settings) as listener:
         url = serving.local_url(listener)
         database = serving.open_database(settings)
@@ -47,8 +46,7 @@ def up(
         worker.pass_env = worker.pass_env or "*"
         plans = pool.plan(worker)
         with serving.serving(Services(settings, database), listener):
-            ready(url + path)
-            threading.Thread(target=sync_to, args=[own], name="sync", daemon=True).start()
+            ready(url + path, own)
             pool.serve(plans, stopping)
 
 
