@@ -21,7 +21,7 @@ def grid(api, node, page):
     sign_in(page, api.url)
 
 
-def test_comparing_overlays_curves_and_shows_only_what_differs(page, api, grid):
+def test_a_comparison_overlays_curves_sorts_what_differs_and_can_be_saved(page, api, grid):
     for name in ("w8", "w512"):
         page.get_by_label(f"Select {name}").check()
     page.get_by_role("link", name="Compare 2").click()
@@ -29,15 +29,12 @@ def test_comparing_overlays_curves_and_shows_only_what_differs(page, api, grid):
     assert [eventually(lambda n=n: drawn(page, "loss", "y", n)) for n in (0, 1)] == [[9, 3], [9, 2]]
     colours = [drawn(page, "loss", "line", n)["color"] for n in (0, 1)]
 
-    page.goto(f"{api.url}/compare?group=grid")
+    page.goto(f"{api.url}/compare?group=grid&zoom.answer=1_2~")
     assert eventually(lambda: drawn(page, "answer")) == [8, 64, 512]
     assert drawn(page, "answer", "y") == [3, 1, 2]
     eventually(lambda: drawn(page, "loss"))
     assert [drawn(page, "loss", "line", n)["color"] for n in (0, 1)] == colours
 
-
-def test_the_table_sorts_and_marks_the_best_and_each_run_has_a_line(page, api, grid):
-    page.goto(f"{api.url}/compare?group=grid&zoom.answer=1_2~")
     expect(page.locator("#differences a")).to_have_text(["w64", "w512", "w8"])
     page.get_by_role("button", name="last loss").click()
     expect(page.locator("#differences a")).to_have_text(["w8", "w512", "w64"])
@@ -110,6 +107,7 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
         params = {"lr": lr, "seed": seed}
         node.start(f"seeded{seed}", params=params, group="seeds").write(points).end().send()
     node.start("seeded3", resumed=True).log([5000], float("nan")).end().send()
+    node.start("seeded2", resumed=True).log([5001], 2).end().send()
     sign_in(page, api.url, "/compare?group=seeds")
     page.get_by_role("group", name="Group by").get_by_label("lr").check()
     expect(page.locator("#groups > span")).to_have_text(["lr=0.1 (2)", "lr=0.2 (2)"])
@@ -119,7 +117,7 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     assert drawn(page, "loss", "y")[1:200] == pytest.approx([0.5] * 199)
     band = {round(value, 3) for value in drawn(page, "loss", "y", trace=2)[1:200]}
     assert band == {round(0.5 - statistics.stdev([0.4, 0.6]), 3)}
-    assert drawn(page, "loss", trace=4)[-1] == 5000  # the cross for one run's NaN
+    assert drawn(page, "loss", trace=4)[-1] == 5001  # a cross, even after the run with the NaN
     assert_accessible(page)
 
     page.get_by_label("X axis").select_option("seconds")
@@ -181,7 +179,9 @@ def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page
 def test_each_of_many_runs_keeps_its_own_line_and_name(page, api, node):
     for number in range(41):
         params = {"lr": 1 / (3 + number), "model": f"net{number}"}
-        process = node.start(f"many{number:02}", group="many", params=params)
+        process = node.start(
+            f"many{number:02}", name=f"many{number:02}", group="many", params=params
+        )
         process.log([0, 1], number).end().send()
     sign_in(page, api.url, "/compare?group=many")
     expect(page.locator("[data-chart=loss] .js-line")).to_have_count(41)

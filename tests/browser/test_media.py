@@ -85,3 +85,9 @@ def test_compared_runs_stand_side_by_side_and_share_an_x_axis(page, api):
     for place, width in enumerate((10, 20)):
         image = card(page, "sample").locator("img").nth(place)
         expect(image).to_have_js_property("naturalWidth", width)
+
+    card(page, "sample").get_by_role("slider").focus()
+    with tracked(api, "width 1", resume=ids[0]) as run:
+        run.log({"mask": Image(np.zeros((4, 4)))}, 5)
+    expect(page.locator("[data-media]")).to_have_count(2)
+    expect(page.get_by_label("Step of sample")).to_be_focused()

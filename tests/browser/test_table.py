@@ -64,14 +64,6 @@ def test_the_best_run_is_one_click_away_and_the_view_can_be_saved(page, api, swe
     expect(page.locator("tbody tr:first-child td.cell")).to_have_text(["0.01", "0.3000", "0.4000"])
 
 
-def test_a_search_that_is_not_understood_says_why(page, sweep):
-    page.get_by_label("Search").fill("lr<")
-    expect(page.locator("#notes")).to_contain_text("lr< is no whole test")
-    expect(sweep).to_have_count(0)
-    page.get_by_label("Search").fill("lr<1")
-    expect(page.locator("#notes")).to_have_text("No run has lr. Did you mean params.optimizer.lr?")
-
-
 def test_groups_show_the_mean_over_seeds_and_lead_to_their_runs(page, node, sweep):
     page.get_by_label("Group by").select_option("params.optimizer.lr")
     expect(page.locator("tbody td")).to_have_text(
@@ -121,7 +113,9 @@ def test_a_live_table_keeps_its_place_and_sorts_a_score_best_first(page, api, no
     assert [-1 if is_loss(n) else is_main(n) for n in directions] == list(directions.values())
 
 
-def test_a_page_past_the_end_shows_the_last_and_sign_in_remembers_the_link(page, api, sweep):
+def test_a_link_outlasts_sign_in_and_neither_a_late_page_nor_a_bad_search_is_a_dead_end(
+    page, api, sweep
+):
     page.goto(f"{api.url}/login")  # or the table's next request would go there by itself
     page.context.clear_cookies()
     page.goto(f"{api.url}/?q=seed%3D1&page=2")
@@ -129,6 +123,12 @@ def test_a_page_past_the_end_shows_the_last_and_sign_in_remembers_the_link(page,
     page.goto(f"{api.url}/login#token={TOKEN}")
     expect(sweep).to_have_text(["run 3", "run 1"])
     expect(page).not_to_have_url(re.compile("page="))
+
+    page.get_by_label("Search").fill("lr<")
+    expect(page.locator("#notes")).to_contain_text("lr< is no whole test")
+    expect(sweep).to_have_count(0)
+    page.get_by_label("Search").fill("lr<1")
+    expect(page.locator("#notes")).to_have_text("No run has lr. Did you mean params.optimizer.lr?")
 
 
 def test_all_that_match_can_be_tagged_exported_cancelled_and_deleted(page, api, node, sweep):

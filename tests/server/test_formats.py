@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 
@@ -95,6 +96,20 @@ def test_stored_files_are_restored_and_a_stored_study_goes_on(folder, tmp_path, 
         api.client.continue_study(runs["study"], 6)
         assert eventually(api.claim).command["words"][:2] == ["python", "fit.py"]
         assert api.client.report(runs["study"]).series["trials"]["number"] == [1, 2, 3]
+
+
+def test_long_integers_that_were_stored_rounded_are_told_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.support.api.TOKEN", "stored-token")
+    file = tmp_path / "old.db"
+    file.write_bytes(gzip.decompress((STORED[2] / "trainprobe.db.gz").read_bytes()))
+    with contextlib.closing(sqlite3.connect(file)) as old, old:
+        for seed, [run] in enumerate(old.execute("SELECT id FROM runs LIMIT 2").fetchall(), 2**62):
+            settings = json.dumps({"data": {"seed": seed}})
+            old.execute("UPDATE runs SET params = ? WHERE id = ?", [settings, run])
+            row = "INSERT INTO params (run_id, name, number) VALUES (?, 'data.seed', ?)"
+            old.execute(row, [run, float(seed)])
+    with contextlib.closing(Api(database_url=f"sqlite:///{file}")) as api:
+        assert [each.id for each in api.client.list(q=f"data.seed={seed}").runs] == [run]
 
 
 @pytest.fixture

@@ -72,7 +72,11 @@ function band(curves) {
   const all = [...new Set(curves.flat().map(([x]) => x))].sort((a, b) => a - b);
   const stride = Math.ceil(all.length / MOST_STEPS);
   const step = all.filter((_, place) => place % stride === 0 || place === all.length - 1);
-  const sampled = curves.map((points) => valuesAt(points, step));
+  const sampled = curves.map((points) => {
+    const [end, last] = points.at(-1) ?? [];
+    const afterwards = Number.isFinite(last) ? null : Number.NaN; // it may have quit at its NaN
+    return valuesAt(points, step).map((value, row) => (step[row] > end ? afterwards : value));
+  });
   const table = { step, mean: [], low: [], high: [] };
   for (const row of step.keys()) {
     const values = sampled.map((column) => column[row]).filter((value) => value !== null);

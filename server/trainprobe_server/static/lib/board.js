@@ -1,7 +1,7 @@
 // A page's charts, with their controls. Zooming in on a thinned series fetches its detail.
 
 import { ChartCard } from "../report/chart-card.js";
-import { h } from "../report/dom.js";
+import { fill, h } from "../report/dom.js";
 import { rowCount } from "../report/fold.js";
 import { fromAddress, toAddress } from "./address.js";
 import { api, notifyOf } from "./api.js";
@@ -39,16 +39,11 @@ export class Board {
     patchIfChanged(this.#xAxes, choices, () => options(choices, fromAddress("x")));
     this.#controls.hidden = !adjustable;
     const wanted = fromAddress("charts").toLowerCase();
-    const names = Object.keys(charts).filter((name) => name.toLowerCase().includes(wanted));
+    const isWanted = (text) => text.toLowerCase().includes(wanted);
+    const names = Object.keys(charts).filter((name) => [name, charts[name].title].some(isWanted));
     for (const name of names) this.#showChart(name, charts[name], sourceOf, axes);
     const elements = names.map((name) => this.#cards.get(name).element);
-    const present = [...this.#grid.children];
-    if (
-      elements.length !== present.length ||
-      elements.some((card, index) => card !== present[index])
-    ) {
-      this.#grid.replaceChildren(...elements);
-    }
+    fill(this.#grid, elements);
     this.element.hidden = !Object.keys(charts).length && !wanted;
   }
 

@@ -59,6 +59,7 @@ function paragraphsOf({ run, report, console: output }, charts) {
   return [
     ["text", `${run.name}: ${run.state}`],
     ["muted", ownCommand(run)],
+    ["muted", run.note],
     ["danger", run.failure && inFormsWords(run)(run.failure.cause)],
     ["muted", charts > MOST_CHARTS && `This has the first ${MOST_CHARTS} of ${charts} charts.`],
     ["text", summary],

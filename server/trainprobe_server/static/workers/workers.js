@@ -1,14 +1,14 @@
 // Each slot, and the queue in order.
 
 import { api, keepFresh, notifyOf } from "../lib/api.js";
+import { patchIfChanged } from "../lib/patch.js";
 import { age, part, progressBar, runLink, table } from "../lib/widgets.js";
-import { fillIfChanged, h, withCode } from "../report/dom.js";
+import { h, withCode } from "../report/dom.js";
 
 const isAdmin = document.body.dataset.role === "admin";
 const refresh = keepFresh(async () => {
   const { slots, queue, queued } = await api("/workers");
-  const focused = document.activeElement.id;
-  fillIfChanged(part("slots"), slots, () =>
+  patchIfChanged(part("slots"), slots, () =>
     slots.length
       ? table(
           ["Slot", "Device", "State", "Doing", ...(isAdmin ? ["Control"] : [])],
@@ -20,7 +20,7 @@ const refresh = keepFresh(async () => {
           withCode("No worker has connected. Start one with `trainprobe worker`."),
         ),
   );
-  fillIfChanged(part("queue"), [queue, queued], () => [
+  patchIfChanged(part("queue"), [queue, queued], () => [
     queue.length
       ? table(
           ["Place", "Run", "Owner", "Why it waits", "Submitted", ...(isAdmin ? ["Control"] : [])],
@@ -29,7 +29,6 @@ const refresh = keepFresh(async () => {
       : h("p", { class: "card muted" }, "No run waits."),
     queued > queue.length && h("p", { class: "muted" }, `And ${queued - queue.length} more.`),
   ]);
-  if (focused) part(focused)?.focus({ preventScroll: true });
 });
 
 function patchButton(label, title, path, body) {
