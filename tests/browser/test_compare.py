@@ -130,7 +130,7 @@ def test_a_live_comparison_shows_all_that_differs_and_keeps_its_place(page, api,
         names = [f"layer{number:02}" for number in range(50)]
         ones = [1] * len(names)
         points = Metrics(names=names, counts=ones, steps=ones, times=ones, values=[value] * 50)
-        return node.start(name, params=params, group="live").write(points)
+        return node.start(name, name=name, params=params).write(points)
 
     first = start("first1", 1, {"lr": "1e-3", "version": "1.1", "seed": 2**62})
     first.log([0, 1], 1).log([0, 1], 5, "tokens").send()
