@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
@@ -31,11 +32,12 @@ def service_at(url: str) -> Any:
     import apprise  # slow to load, and many servers never need it
 
     asset = apprise.AppriseAsset(app_id="trainprobe")
-    service: Any = apprise.Apprise.instantiate(url, asset)
+    instantiate: Callable[..., Any] = apprise.Apprise.instantiate
+    service = instantiate(url, asset)
     if service is None and (web := _WEB_ADDRESS.match(url)):
         # A redirect would lead to an address that no admin chose, and drop the message on the way.
         as_json = f"json{web['secure'].lower()}://{web['place']}?redirect=no"
-        if (service := apprise.Apprise.instantiate(as_json, asset)) is not None:
+        if (service := instantiate(as_json, asset)) is not None:
             # The query is the webhook's. Apprise would read it as its own options.
             service.params = dict(parse_qsl(web["query"], keep_blank_values=True))
     return service
