@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import ColumnElement, Double, Row, Select, Text, case, cast, func, null, select
+from sqlalchemy import ColumnElement, Double, Select, Text, case, cast, func, null, select
 from sqlalchemy.orm import Session
 
 from trainprobe_common import limits
@@ -132,7 +132,7 @@ def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
         if len(counts) < runs or not _BOOKKEEPING.search(name.lower())
     )
     common = sorted((name for name in metrics if metrics[name] >= enough), key=_importance)
-    goals = _goals_of_study(session, found)
+    goals = _goals_of_study(session, {run.parent for run in found})
     main = [name for name in common if is_main(name)] or common
     summaries = [f"last.{name}" for name in goals if name in names]
     summaries += [_usual_summary(name) for name in main if name not in goals]
@@ -157,10 +157,10 @@ def _param_counts(session: Session, ids: list[str]) -> dict[str, Counter[float |
     return counts
 
 
-def _goals_of_study(session: Session, runs: Sequence[Row[Any]]) -> dict[str, Literal["min", "max"]]:
-    """If all of these are one study's trials, the metric by whose last value it ranks them."""
-    parents = {run.parent for run in runs}
-    study = session.get(Run, runs[0].parent) if len(parents) == 1 and runs[0].parent else None
+def _goals_of_study(session: Session, parents: set[str | None]) -> dict[str, Literal["min", "max"]]:
+    """If the only parent is a study, the metric by whose last value it ranks its trials."""
+    parent = next(iter(parents)) if len(parents) == 1 else None
+    study = session.get(Run, parent) if parent else None
     if study is None or study.kind != "study":
         return {}
     if metric := study.probe.get("maximize"):
