@@ -1,4 +1,4 @@
-"""Run a live checkup on two test workloads of each held-out family, and train its advice in full."""
+"""Run a live checkup on two test workloads of each family, and train its advice in full."""
 
 import statistics
 from functools import partial

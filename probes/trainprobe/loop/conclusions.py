@@ -95,7 +95,9 @@ def _length(dry: DryRun, flags: list[Flag], plan: TrainerPlan | None) -> tuple[i
     """The steps, how they are known, and why they may be wrong."""
     seen, stated = dry.steps, extrapolation.stated_steps(flags, dry.steps)
     if dry.has_skipped:  # so the script's own count of steps never got to its limit
-        stated = extrapolation.stated_steps(flags, dry.epoch or 0)
+        limits = [flag for flag in flags if flag.word.startswith("max_")]
+        stated = extrapolation.stated_steps(limits, dry.steps_taken)
+        stated = stated or extrapolation.stated_steps(flags, dry.epoch or 0)
     plans = {f"from `{stated.name}`": int(stated.number)} if stated else {}
     plans |= {"from the range of its loop": dry.looped} if dry.looped else {}
     plans = {"the Trainer's": plan.steps} if plan and plan.steps else plans

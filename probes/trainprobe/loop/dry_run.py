@@ -84,6 +84,11 @@ class DryRun(Handler):
         return self._first.rates.steps
 
     @property
+    def steps_taken(self) -> int:
+        """Without those that it skipped."""
+        return STEPS + len(self._losses)
+
+    @property
     def loss_drifts(self) -> bool:
         """Whether the loss moved, although neither the model nor the batch did."""
         tenth = len(self._losses) // 10
@@ -242,7 +247,9 @@ class DryRun(Handler):
         is_our_doing = self.has_skipped and isinstance(error, StopIteration | AssertionError)
         is_exit = isinstance(error, SystemExit) and not error.code
         self.error = None if is_our_doing or is_exit else error
-        self.is_cut_short, self.looped = is_cut_short or is_our_doing, self._by_ranges()
+        # A run of one epoch ends by itself when that is cut, but its steps were not all counted.
+        self.is_cut_short = is_cut_short or is_our_doing or self._is_last_epoch
+        self.looped = self._by_ranges()
         sys.call_tracing(self._then, ())  # or torch would compile nothing
 
 

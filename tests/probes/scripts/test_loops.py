@@ -549,6 +549,25 @@ def test_an_epoch_that_outlasts_the_dry_run(scheduler, each_step, each_epoch, sh
     assert quarters == pytest.approx(shares, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("each_step", "steps"),
+    [("scheduler.step()", 600_000), ("if i + 1 == max_steps: break", 500_000)],
+    ids=["scheduled", "limited"],
+)
+@pytest.mark.full
+def test_a_run_of_one_epoch_is_not_taken_to_end_with_the_dry_run(each_step, steps, monkeypatch):
+    monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.5)
+    loop = f"""
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 600_000)
+        {"max_steps = 500_000" * ("max_steps" in each_step)}
+        for epoch in range(1):
+            for i, batch in enumerate(train):
+                learn(*batch)
+                {each_step}
+        """
+    assert real_run(script(SET_UP, LONG_EPOCHS, loop)).steps == steps
+
+
 def test_early_stopping_does_not_shorten_the_run_in_silence():
     run = real_run(
         script("""
