@@ -23,8 +23,8 @@ _LOST = {
     "rate": "No learning rate was found.",
     "compare": "The recipe was not tried beside your settings.",
 }
-# A stage's advice that the checkup gives in its own words, and may overrule.
-_SUPERSEDED = {"no_decay"}
+# A stage's advice that the checkup gives in its own words, or for which it has no option.
+_SUPERSEDED = {"no_decay", "out_of_time"}
 
 
 class Stages:
