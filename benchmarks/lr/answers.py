@@ -79,6 +79,7 @@ def outcomes(answers: list[Answer]) -> dict[str, float]:
     """How the advised runs end."""
     found = {
         "loss": math.exp(statistics.fmean(a.recording.excess(a.loss) for a in answers)),
+        "median": math.exp(statistics.median(a.recording.excess(a.loss) for a in answers)),
         "harm": statistics.fmean(harms(a.recording.truth, a.loss) for a in answers),
         "cost": statistics.fmean(answer.cost for answer in answers),
     }

@@ -66,6 +66,7 @@ def with_prodigy(corpus: list[Recording]) -> dict[str, float]:
     ]
     return {
         "loss": math.exp(statistics.fmean(each.excess(loss) for each, loss in ends)),
+        "median": math.exp(statistics.median(each.excess(loss) for each, loss in ends)),
         "harm": statistics.fmean(harms(each.truth, loss) for each, loss in ends),
         "cost": 0,
     }

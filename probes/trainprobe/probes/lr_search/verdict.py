@@ -78,8 +78,9 @@ class Verdict:
 
     @property
     def is_settled(self) -> bool:
-        """Whether longer trials are unlikely to find a plainly better rate."""
-        if not (self.forecast and self.lr and self.confidence == "medium"):
+        """Whether longer trials are unlikely to find a plainly better rate. A change is never
+        settled, since they may yet show that it goes too far."""
+        if not (self.forecast and self.lr and self.action == "keep"):
             return False
         return self.forecast.regret(math.log2(self.lr)) < SETTLED
 
