@@ -14,7 +14,7 @@ from trainprobe.probes.lr_search.allowance import Allowance
 from trainprobe.probes.lr_search.procedure import find_rate
 from trainprobe.trials.recorded import RecordedRunner
 
-STEPS, PAUSE = 32_768, 0.2
+STEPS, PAUSE = 16_384, 0.1
 # Evaluating a batch takes a third of a training step.
 _SOURCE = SOURCE.replace("train=train,", f"train=train, steps={STEPS},").replace(
     "time.sleep(pause)", "time.sleep(pause if torch.is_grad_enabled() else pause / 3)"
