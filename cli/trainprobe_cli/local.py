@@ -87,7 +87,8 @@ def run(
                 on_event=on_event,
             )
     except KeyboardInterrupt:
-        output.say("Interrupted. The report is partial.")
+        again = " Run it again to carry on from the finished trials." * cache
+        output.say(f"Interrupted. The report is partial.{again}")
         status = 130
     except (Exception, SystemExit) as error:
         output.show_failure(explain(error))

@@ -142,7 +142,7 @@ def test_max_seconds_gives_the_best_so_far_and_the_next_search_carries_on(slow, 
         return report
 
     first, second = within(700), within(700)
-    assert "Without `--max-seconds`" in " ".join([first.summary, *map(str, first.findings)])
+    assert "Leaving out `--max-seconds`" in " ".join([first.summary, *map(str, first.findings)])
     assert max(second.series["scores"]["steps"]) > max(first.series["scores"]["steps"])
 
 

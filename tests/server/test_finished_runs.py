@@ -66,4 +66,6 @@ def test_runs_of_the_same_command_count_and_a_provisional_answer_is_a_command(
     [note] = [each.message for each in report.findings if each.code == "finished_runs_used"]
     assert "4 finished runs" in note and "3 at 0.02, 2 at 0.1, 1 at 0.3, inf at 9" in note
     so_far = [e.text for e in events if e.type == "summary" and e.text.startswith("So far")]
-    assert f"put `trainprobe exec --lr {report.values['lr']:.3g} --` before" in so_far[-1]
+    command = f"trainprobe exec --lr {report.values['lr']:.3g} -- python train.py --epochs 40"
+    assert so_far[-1].endswith(f"`{command}`")
+    assert report.series["finished"]["lr"] == pytest.approx([0.02, 0.1, 0.3, 9])

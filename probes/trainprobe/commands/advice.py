@@ -17,6 +17,7 @@ from trainprobe.commands.inspecting import inspected
 from trainprobe.errors import ProbeError
 from trainprobe.loop.flags import Flag
 from trainprobe.loop.real_run import RealRun
+from trainprobe.redaction import redact_arguments
 from trainprobe.reporting.events import Finding, Recipe, Setting
 from trainprobe.words import number
 from trainprobe.workloads.flag_names import RATE
@@ -52,15 +53,16 @@ class Adviser:
         if seen is None or wanted.get("batch_size", 0) not in self._sizes_of(seen):
             return self._without_command(recipe, wanted)
         applied, edits = self._left_to_exec(wanted, changes, seen)
-        command = f"{_exec_prefix(applied)} {self._changed(changes).command}".lstrip()
+        command = _under_exec(applied, self._changed(changes).command)
         findings = [self._no_flag(rate)] if "--lr" in applied else []
         if "--decay" not in applied and not _is_same_shape(self.run, seen):
             findings.append(_other_shape(seen))
         return recipe.model_copy(update={"command": command, "edits": edits}), findings
 
-    def exec_prefix(self, wanted: dict[str, Any]) -> str:
-        """The words that apply these settings to the unchanged command. They need no proof."""
-        return _exec_prefix(self._left_to_exec(wanted, [], self.run)[0])
+    def exec_command(self, wanted: dict[str, Any]) -> str:
+        """It leaves the script's own flags alone, so needs no proof. Its secrets are masked."""
+        own = shlex.join(redact_arguments(self.script.command_words))
+        return _under_exec(self._left_to_exec(wanted, [], self.run)[0], own)
 
     def describe_flag(self) -> str:
         """Which flags set the rate, as shown by a start at twice the script's own."""
@@ -155,7 +157,11 @@ class Adviser:
         if self.weight_decay is not None and not has_flag:
             applied["--weight-decay"] = f"{self.weight_decay:g}"
             edits.append(f"Set the weight decay to {self.weight_decay:g}.")
-        edits = [f"To do without `trainprobe exec`: {' '.join(edits)}"] if edits else []
+        edits = (
+            [f"Or, in place of `trainprobe exec`, edit the script. {' '.join(edits)}"]
+            if edits
+            else []
+        )
         if is_cut:
             edits.append(f"No flag was found for the run's length. End it after {steps:,} steps.")
         return applied, edits
@@ -231,9 +237,9 @@ class Adviser:
         return made
 
 
-def _exec_prefix(applied: dict[str, object]) -> str:
+def _under_exec(applied: dict[str, object], command: str) -> str:
     words = [word for name, value in applied.items() for word in (name, str(value))]
-    return f"trainprobe exec {shlex.join(words)} --" if words else ""
+    return f"trainprobe exec {shlex.join(words)} -- {command}" if words else command
 
 
 def _other_shape(seen: RealRun) -> Finding:

@@ -65,7 +65,7 @@ class OpenScript:
         return replace(
             context,
             finished_runs=finished if probe.weight_decay is None else (),
-            exec_prefix=self.adviser(weight_decay=probe.weight_decay).exec_prefix,
+            exec_command=self.adviser(weight_decay=probe.weight_decay).exec_command,
         )
 
     def refuse_if_adversarial(self, probe: Probe) -> None:

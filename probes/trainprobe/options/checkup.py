@@ -42,7 +42,7 @@ class Checkup(Probe):
         "verdict": LrSearch.labels["verdict"],
         "gain": LrSearch.labels["gain"],
         "lr": Label(
-            "Peak learning rate", "The rate to train with, at the top of the workload's schedule."
+            "Peak, if you keep your schedule", "The learning rate to use if no decay is added."
         ),
         "decayed_lr": LrSearch.labels["decayed_lr"],
         "decayed_steps": Label(

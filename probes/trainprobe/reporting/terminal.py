@@ -37,7 +37,11 @@ def print_report(report: ReportData, console: Console | None = None) -> None:
     """A recipe comes before its evidence. Any other answer comes last, where the eye lands."""
     console = console or Console()
     values = Table.grid(padding=(0, 2))
+    # A report that was stopped should end on its answer so far, and not bury it.
+    hidden = report.stages if report.cost is None and report.summary else ()
     for name, value in report.values.items():
+        if name.partition("/")[0] in hidden:
+            continue
         shown = _with_unit(value, report.units.get(name, ""))
         label = report.labels.get(name)
         values.add_row(plain(label or name), shown, plain(name if label else "", "dim"))
@@ -55,7 +59,7 @@ def print_report(report: ReportData, console: Console | None = None) -> None:
     spoken = [*report.charts, *report.values, *(finding.stage for finding in report.findings)]
     for stage, summary in report.stages.items():
         has_begun = any(f"{name}/".startswith(f"{stage}/") for name in spoken)
-        unanswered = "It has no answer yet, or was cut short." if has_begun else "Not run."
+        unanswered = "Not finished." if has_begun else "Not run."
         stages.add_row(plain(stage, "dim"), plain(summary or unanswered))
     if report.recipe:
         console.print(plain(report.summary, "bold"), "", sep="\n", soft_wrap=True)

@@ -51,8 +51,8 @@ class ProbeContext:
     #: Only a worker's job has any.
     helpers: Helpers | None = None
     finished_runs: Sequence[WholeRun] = ()
-    #: For a script: the words to put before its command, for a recipe's settings by name.
-    exec_prefix: Callable[[dict[str, Any]], str] | None = None
+    #: For a script: a command that applies a recipe's settings, which are given by name.
+    exec_command: Callable[[dict[str, Any]], str] | None = None
 
     @property
     def known_bugs(self) -> list[str]:
@@ -136,5 +136,5 @@ class ProbeContext:
                 schedule=self.schedule.lasting(steps),
                 cache=self.cache.after(["batches of", batch_size, accumulation]),
                 finished_runs=(),  # these two speak of the command as it is
-                exec_prefix=None,
+                exec_command=None,
             )

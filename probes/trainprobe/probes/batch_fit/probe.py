@@ -94,10 +94,9 @@ def _conclude(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) ->
     if fit.limit in _FAILURES:
         markers.append(Marker(label=_FAILURES[fit.limit], x=stop.size, role="danger"))
     _draw(out, "sizes", markers)
-    out.summary(
-        f"Batches of up to {fit.max_batch_size:,} examples {_BECAUSE[fit.limit]}. "
-        f"Batches of {saturated:,} already train at 90% of the best speed or more."
-    )
+    speed = f"Batches of {saturated:,} already train at 90% of the best speed or more."
+    speed = speed if saturated < fit.max_batch_size else "The largest was the fastest."
+    out.summary(f"Batches of up to {fit.max_batch_size:,} examples {_BECAUSE[fit.limit]}. {speed}")
 
 
 def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) -> None:
@@ -113,8 +112,8 @@ def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Sto
         out.finding(
             "note",
             "out_of_time",
-            f"Trying {stop.size:,} would have taken the search past {number(options.max_seconds)} "
-            "seconds. Raise `max_seconds` to go on.",
+            f"Trying batches of {stop.size:,} would have taken the search past "
+            f"{number(options.max_seconds)} seconds. Raise `max_seconds` to go on.",
         )
     elif stop.limit == "memory" and largest < context.batch_size:
         out.finding(

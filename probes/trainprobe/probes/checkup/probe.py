@@ -112,7 +112,8 @@ def _search_rate(
         rungs = result.search.rungs
         trials = counted(sum(len(rung.trials) for rung in rungs), "trial")
         longest = counted(max((rung.steps for rung in rungs), default=0), "step")
-        stages.sum_up("rate", f"Ran {trials} of up to {longest}. {wording.band(result.verdict)}")
+        ran = f"Ran {trials} of up to {longest}." if rungs else "Ran no trial."
+        stages.sum_up("rate", f"{ran} {wording.band(result.verdict)}")
     return result
 
 

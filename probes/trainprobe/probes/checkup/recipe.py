@@ -14,6 +14,8 @@ from trainprobe.reporting.events import Confidence, Recipe, Setting
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
+_RAMP = "A ramp up to the peak, as the trials had."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
@@ -115,7 +117,7 @@ def _rate(plan: Plan, context: ProbeContext) -> Setting:
     own, verdict = context.trainer.rates.own, plan.search.verdict
     if plan.lr == own:
         return Setting(name="lr", value=own, reason="Yours.")
-    reason = f"The peak. Yours is {number(own)}."
+    reason = f"Yours peaks at {number(own)}."
     if verdict.diverged_at and plan.batch.speedup == 1:
         reason += f" A trial at {number(verdict.diverged_at)} ended worse than no training."
     if plan.adds_decay:
@@ -162,7 +164,7 @@ def _schedule(plan: Plan) -> list[Setting]:
             reason += f" {decay_gain()}"
         return [
             Setting(name="schedule", value=DECAY, reason=reason, confidence=sure),
-            Setting(name="warmup_steps", value=rising, reason="Before the decay.", confidence=sure),
+            Setting(name="warmup_steps", value=rising, reason=_RAMP, confidence=sure),
         ]
     whose = "Yours, or else the default" if plan.schedule == "cosine" else "Yours"
     settings = [Setting(name="schedule", value=plan.schedule, reason=f"{whose}.")]

@@ -1,11 +1,14 @@
 """The search's charts."""
 
+from collections.abc import Sequence
+
 from trainprobe.probes.lr_search.rung import Rung
 from trainprobe.probes.lr_search.search import DECAY, Search
 from trainprobe.probes.lr_search.verdict import Verdict
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.reporting.trial_curves import RATE_COLOURS, TrialCurve, draw_curves
+from trainprobe.trials.context import WholeRun
 from trainprobe.trials.trial import TrialResult
 from trainprobe.words import counted, number
 
@@ -56,6 +59,18 @@ def draw_conclusion(out: Reporter, verdict: Verdict, search: Search, basis: str)
     draw_curves(out, "trials", groups, _TRIALS.caption)
     if len(rungs) > 1:
         out.chart("all_scores", _scores("scores", basis))
+
+
+def draw_finished(out: Reporter, runs: Sequence[WholeRun]) -> None:
+    for run in sorted(runs):
+        out.row("finished", lr=run.lr, loss=run.loss)
+    chart = Chart(
+        title="Your finished runs of this command",
+        x=Axis(title="peak learning rate", log=True),
+        y=Axis(title=runs[0].metric),
+        traces=[Trace(series="finished", x="lr", y="loss", style="points")],
+    )
+    out.chart("finished", chart)
 
 
 def _scores(series: str, basis: str = "loss") -> Chart:

@@ -166,8 +166,9 @@ def search_rate(
     remedy = wording.remedy(search, allowance)
     report.explain(out, verdict, search, remedy)
     report.advise(context, verdict, warm_up, clip)
-    if verdict.forecast and facts.orderings:
-        report.note_finished_runs(out, context.finished_runs)
+    if facts.orderings and not verdict.measured:
+        report.note_finished_runs(out, context.finished_runs, is_used=bool(verdict.forecast))
+        charts.draw_finished(out, context.finished_runs)
     if basis and basis != "score" and workload.score:
         report.note_costly_score(out, basis, remedy)
     report.publish(context, verdict, warm_up, clip)

@@ -61,7 +61,7 @@ def explain(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> Non
 def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
     powers = [power for rung in search.rungs for power in rung.trials]
     if not powers:
-        out.finding("warning", "budget_too_small", f"Not one trial fitted. {remedy}")
+        out.finding("warning", "budget_too_small", f"There was no room for one trial. {remedy}")
         return
     span = f"{number(2.0 ** min(powers))} to {number(2.0 ** max(powers))}"
     if not any(rung.has_survivor for rung in search.rungs):
@@ -130,15 +130,16 @@ def advise(
 
 def _add_warm_up(context: ProbeContext) -> str:
     flag = f": `trainprobe exec --warmup {warmup_steps(context.schedule.steps)}` does that"
-    return f"Add a warm-up to the schedule{flag if context.exec_prefix else ''}."
+    return f"Add a warm-up to the schedule{flag if context.exec_command else ''}."
 
 
-def note_finished_runs(out: Reporter, runs: Sequence[WholeRun]) -> None:
+def note_finished_runs(out: Reporter, runs: Sequence[WholeRun], *, is_used: bool) -> None:
+    start = "The answer also rests on" if is_used else "With no trial to go by, you still have"
     ends = ", ".join(f"{run.loss:.4g} at {number(run.lr)}" for run in sorted(runs)[:_MOST_NAMED])
     out.finding(
         "note",
         "finished_runs_used",
-        f"The answer also rests on {counted(len(runs), 'finished run')} of this command. By "
+        f"{start} {counted(len(runs), 'finished run')} of this command. By "
         f"learning rate, their `{runs[0].metric}` ended at: {ends}"
         + (" and so on." if len(runs) > _MOST_NAMED else "."),
     )

@@ -28,7 +28,7 @@ SETTLED = 0.04
 _WORTH_DECAYING = 0.5
 # Trials that are further than this from the run's length vouch for no rate.
 _MOST_EXTRAPOLATION = 96
-# From those, the user's rate is raised by at most this many doublings: too high is the worse error.
+# They go at most this many doublings above a rate that the user trains at: too high is far worse.
 _MOST_RAISE = 2
 # A step towards the best guess is no advice if it is fewer doublings than this.
 _LEAST_STEP = 0.5
@@ -137,7 +137,9 @@ def _predicted(
     power, chance, excess = forecast.answer, None, 0.0
     action: Action = "change"
     if forecast.prior is not None:
-        own, steps = math.log2(facts.own_lr), _steps_back(forecast.prior, power, is_far=is_far)
+        own = math.log2(facts.own_lr)
+        proven = max([forecast.prior, *(each.better for each in forecast.orderings)])
+        steps = _steps_back(forecast.prior, min(power, proven + _MOST_RAISE) if is_far else power)
         safe = (step for step in steps if step <= forecast.ceiling)
         sure = next((step for step in safe if odds(step)[0] >= least_chance), None)
         is_kept = sure is None and own < reading.ruinous - _TOO_NEAR
@@ -164,14 +166,13 @@ def _predicted(
     )
 
 
-def _steps_back(own: float, guess: float, *, is_far: bool) -> list[float]:
+def _steps_back(own: float, first: float) -> list[float]:
     """The rates that may be advised, from the best guess back towards the user's. A shorter step
     gains less, but is less likely to overshoot.
 
-    >>> _steps_back(-10, -9, is_far=False), _steps_back(-10, -3, is_far=True)[0]
-    ([-9, -9.25, -9.5], -8)
+    >>> _steps_back(-10, -9)
+    [-9, -9.25, -9.5]
     """
-    first = min(guess, own + _MOST_RAISE) if is_far else guess
     shorter = np.arange(abs(first - own) - 0.25, _LEAST_STEP - 0.01, -0.25)
     return [first, *(own + math.copysign(step, first - own) for step in shorter)]
 

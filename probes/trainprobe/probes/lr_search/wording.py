@@ -12,7 +12,9 @@ from trainprobe.words import chance, counted, duration, number
 
 
 def plan(allowance: Allowance) -> str:
-    what = f"short trials that cost about {number(float(f'{allowance.planned:.2g}'))} of a run"
+    share = float(f"{allowance.planned:.2g}")
+    cost = f"{number(share)} of a run" if share <= 1 else f"{number(share)} runs"
+    what = f"short trials that cost about {cost}"
     what = "short trials, and then whole runs" if allowance.is_whole else what
     seconds = min(allowance.expected * allowance.run_seconds, allowance.seconds)
     return (
@@ -28,8 +30,7 @@ def so_far(verdict: Verdict, context: ProbeContext) -> str:
     wanted: dict[str, Any] = {"lr": verdict.lr}
     if verdict.adds_decay:
         wanted |= {"schedule": DECAY, "warmup_steps": warmup_steps(context.schedule.steps)}
-    prefix = context.exec_prefix and context.exec_prefix(wanted)
-    how = f" To use it now, put `{prefix}` before your command." if prefix else ""
+    how = f" To use it now: `{context.exec_command(wanted)}`" if context.exec_command else ""
     return f"{seen}: {change(verdict)}.{how}"
 
 
@@ -105,7 +106,7 @@ def remedy(search: Search, allowance: Allowance) -> str:
     flag = "--max-seconds" if search.runner.budget.was_short_of_time else flag
     if flag:
         seconds = (allowance.budget or PLANNED_SHARE) * allowance.run_seconds
-        return f"Without `{flag}`, the trials would be longer{_time(seconds)}."
+        return f"Leaving out `{flag}` would run longer trials{_time(seconds)}."
     if allowance.budget and allowance.budget < PLANNED_SHARE:
         seconds = HARD_SHARE * allowance.run_seconds
         return f"`--budget {HARD_SHARE}` would run longer trials{_time(seconds)}."

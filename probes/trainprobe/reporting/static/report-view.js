@@ -40,11 +40,13 @@ export class ReportView {
   show(report, { running = false } = {}) {
     const { summary, recipe, values, findings, stages, reused } = report;
     const own = Object.keys(values).filter((name) => !(name.split("/")[0] in stages));
+    const trials = reused.filter((what) => what === "a trial").length;
+    const counted = (what) => (what === "a trial" && trials > 1 ? `${trials} cached trials` : what);
     fillIfChanged(this.#answer, [summary, recipe, values, reused.length], () => [
       summary && h("p", { class: "summary" }, withCode(summary)),
       recipe ? recipeOf(recipe) : valuesOf(report, own),
       reused.length > 0 &&
-        h("p", { class: "muted" }, `From the cache: ${[...new Set(reused)].join(", ")}.`),
+        h("p", { class: "muted" }, `Reused ${[...new Set(reused)].map(counted).join(", ")}.`),
     ]);
     const rank = (finding) => SEVERITIES.indexOf(finding.severity);
     fillIfChanged(this.#findings, findings, () =>
