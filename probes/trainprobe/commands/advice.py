@@ -27,6 +27,7 @@ DECAYS = ("linear", "cosine")
 #: A larger gap between two schedules, as a share of their peaks, makes them two.
 _SAME_SHAPE = 0.1
 _FIXED_BATCH = "Yours. It is tuned only if a flag sets it and the run lasts a number of epochs."
+_OR_EDIT = "Or, in place of `trainprobe exec`, edit the script."
 _ENTRY = re.compile(r"([\w.]+)\W{1,4}?(\d*\.?\d+(?:[eE][-+]?\d+)?)")
 Changes = list[tuple[Flag, str]]
 
@@ -157,11 +158,7 @@ class Adviser:
         if self.weight_decay is not None and not has_flag:
             applied["--weight-decay"] = f"{self.weight_decay:g}"
             edits.append(f"Set the weight decay to {self.weight_decay:g}.")
-        edits = (
-            [f"Or, in place of `trainprobe exec`, edit the script. {' '.join(edits)}"]
-            if edits
-            else []
-        )
+        edits = [" ".join([_OR_EDIT, *edits])] if edits else []
         if is_cut:
             edits.append(f"No flag was found for the run's length. End it after {steps:,} steps.")
         return applied, edits
