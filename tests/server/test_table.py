@@ -228,6 +228,8 @@ def test_sorting_and_grouping_from_the_command_line(api, found):
     assert (header[3:6], best[3:6]) == (["name", "params.lr", "min.val/loss"], ["b", "0.1", "0.1"])
     _, group = lines("params.lr=0.3", "--group-by", "params.lr", "-c", "last.val/loss")
     assert " ".join(group) == "0.3 3 NaN (1 of 3 diverged)"
+    query = {"q": "params.lr=0.3", "by": "params.lr", "columns": "last.val/loss"}
+    assert api.http.get("/table", params=query).text.splitlines()[1] == "0.3,3,NaN,,2,1"
     _, group = lines("params.lr=0.3", "seed<3", "--group-by", "params.lr", "-c", "last.val/loss")
     assert " ".join(group) == "0.3 2 0.275 ± 0.035"
     header, _ = lines("params.lr=0.1", "--group-by", "params.lr")

@@ -141,8 +141,11 @@ def groups_as_csv(session: Session, wanted: groups.ExportQuery) -> Iterator[byte
     yield _lines([[*dict.fromkeys(wanted.by), "runs", *names]])
     for group in found:
         key = ["" if cell is None else _cell(cell) for cell in group.key.values()]
-        spreads = [getattr(group.cells[column], each) for column in measured for each in figures]
-        yield _lines([[*key, group.runs, *spreads]])
+        line: list[object] = [*key, group.runs]
+        for spread in (group.cells[column] for column in measured):
+            mean = "NaN" if spread.mean is None and spread.diverged else spread.mean
+            line += [mean, spread.deviation, spread.count, spread.diverged]
+        yield _lines([line])
 
 
 def _setting(value: object) -> object:
