@@ -45,13 +45,13 @@ export function facts(pairs) {
   );
 }
 
-/** Names in backticks are code, and a number such as 2e-4 is not broken at its hyphen. */
+/** Names in backticks are code, and neither 2e-4 nor --data is broken at a hyphen. */
 export function withCode(text) {
   const everyOther = (parts, plain, marked) =>
     parts.map((part, index) => (index % 2 ? marked : plain)(part));
   const prose = (part) =>
-    everyOther(part.split(/(\d[\d.]*e-\d+)/), String, (number) =>
-      h("span", { class: "nowrap" }, number),
+    everyOther(part.split(/(\d[\d.]*e-\d+|\B--\w[\w-]{0,30})/), String, (word) =>
+      h("span", { class: "nowrap" }, word),
     );
   return everyOther(text.split("`"), prose, (name) => h("code", {}, name));
 }

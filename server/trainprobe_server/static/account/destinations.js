@@ -47,7 +47,7 @@ enable("new-destination", async () => {
     field(
       "Address",
       h("input", { name: "url", required: true, autocomplete: "off" }),
-      "A webhook's https:// address, or an Apprise URL such as slack://A/B/C. It is never shown again.",
+      "A webhook's address, or an Apprise URL such as slack://A/B/C. It is never shown again.",
     ),
     field("Runs of", h("select", { name: "user" }, options(users))),
     h("div", { class: "choices" }, EVENTS.map(box)),

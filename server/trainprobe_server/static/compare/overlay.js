@@ -47,7 +47,7 @@ export function overlaidCharts(views) {
   return Object.fromEntries(charts);
 }
 
-/** A metric against a param: a point for each run, and a line through the means at few values. */
+/** A metric against a param: a point for each run, and a line through the means at few numbers. */
 export function answerChart(rows, param, value) {
   const isDrawn = ({ cells }) =>
     (typeof cells[value] === "number" || cells[value] === "NaN") && cells[param] != null;
@@ -66,7 +66,7 @@ export function answerChart(rows, param, value) {
   );
   return {
     tables: {
-      "/all": alike.size <= MOST_TICKS ? { x: [...alike.keys()], y: means } : {},
+      "/all": numeric && alike.size <= MOST_TICKS ? { x: [...alike.keys()], y: means } : {},
       ...Object.fromEntries(
         points.map(({ run }, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }]),
       ),

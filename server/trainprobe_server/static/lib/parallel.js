@@ -3,7 +3,7 @@
 
 import { h } from "../report/dom.js";
 import { ramped } from "../report/shades.js";
-import { columnLabel, compareCells, directionOf, formatCell } from "./columns.js";
+import { columnLabel, compareCells, directionOf, formatCell, splitColumn } from "./columns.js";
 
 const [GAP, LEFT, TOP, HEIGHT, FAN] = [150, 10, 34, 220, 12];
 const [MOST_AXES, MOST_TICKS, LONGEST_LABEL] = [12, 8, 17];
@@ -28,7 +28,7 @@ export function parallelCoordinates(all, params, metric, name = columnLabel(metr
   };
   const axis = (column, at) => [
     svg("line", { x1: x(at), x2: x(at), y1: y(0), y2: y(1) }),
-    label({ x: x(at) - 4, y: 14, class: "name" }, column === metric ? name : columnLabel(column)),
+    label({ x: x(at) - 4, y: 14, class: "name" }, splitColumn(column)[1]),
     ...axes[at].ticks.map((tick) =>
       label({ x: x(at) + 5, y: y(axes[at].place(tick)) + 4 }, formatCell(column, tick)),
     ),

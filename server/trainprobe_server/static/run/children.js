@@ -7,7 +7,9 @@ import { activityOf, age, runLink, settingsText, stateBadge, table } from "../li
 import { h, withCode } from "../report/dom.js";
 import { formatValue } from "../report/format.js";
 
-const [MOST_ROWS, REFRESH_MILLISECONDS] = [10, 5000];
+// Few enough that the run's own answer stays in sight below them.
+const MOST_ROWS = 5;
+const REFRESH_MILLISECONDS = 5000;
 
 function latestOf(run) {
   const main = Object.entries(run.values).sort(([a], [b]) => mainFirst(a, b));

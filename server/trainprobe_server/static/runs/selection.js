@@ -132,8 +132,8 @@ export class Selection {
       if (verb === "Delete") this.#set(done, false);
       this.#onChange();
       left = [...failures.keys()];
-      if (left.length)
-        throw new Error(`${done.length} done, and ${left.length} not. ${failures.get(left[0])}`);
+      const tally = done.length ? `${done.length} done, and ${left.length} not. ` : "";
+      if (left.length) throw new Error(tally + failures.get(left[0]));
     });
   }
 }
