@@ -164,9 +164,9 @@ def test_among_many_metrics_the_loss_comes_first_and_any_other_can_be_found(page
     node.start("layers").write(points).end().send()
     sign_in(page, api.url, "/runs/layers")
     expect(page.locator(".answer dt").first).to_have_text("val/loss")
-    expect(page.locator(".chart h3").first).to_have_text("val/loss")
     node.start("layers", resumed=True).log([2], 7, "val/loss").end().send()
     expect(page.locator(".answer dd").first).to_have_text("7")
+    expect(page.locator(".chart h3")).to_have_text(["val/loss"])  # the others have one point
 
     page.goto(f"{api.url}/compare?runs=layers")
     expect(page.locator("#more")).to_contain_text("12 of 61 metrics")

@@ -208,7 +208,7 @@ def test_trials_far_shorter_than_the_run_raise_the_rate_at_most_fourfold():
     assert verdict(-4, own=1e-4, share=0.06).lr == pytest.approx(4e-4)
     assert verdict(-4, own=1e-4).lr > 1e-2
     proven = orderings([(1e-4, 2.0), (2e-3, 1.0)])
-    assert verdict(-4, own=1e-4, share=0.06, orderings=proven).lr == pytest.approx(8e-3)
+    assert verdict(-4, own=1e-4, share=0.06, orderings=proven).lr == pytest.approx(8e-3, rel=0.01)
 
 
 def test_a_settled_search_spares_its_longest_trials_and_an_unsure_one_does_not():

@@ -22,6 +22,6 @@ def run_checks(settings: WorkerSettings) -> Iterator[Result]:
         yield Result("the rest", "skipped", "It needs a Python that can run jobs.")
         return
     user = f", as the user {job.user.pw_name}" if job.user else ""
-    yield Result("python", "ok", f"Jobs run with {job.python}{user}.")
+    yield Result("python", "ok", f"A job with no Python of its own gets {job.python}{user}.")
     yield from check_disks(job)
     yield from check_training(settings)

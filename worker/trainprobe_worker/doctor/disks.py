@@ -59,7 +59,8 @@ def _check_workspace(job: JobEnvironment) -> Result:
             "set TRAINPROBE_HOME to a larger disk."
         )
         return Result("workspace", "warning", message)
-    return Result("workspace", "ok", f"A job wrote in {isolation}. {home} has {free:.0f} GB free.")
+    message = f"Jobs leave your files alone, by {isolation}. {home} has {free:.0f} GB free."
+    return Result("workspace", "ok", message)
 
 
 def _write_in_a_workspace(job: JobEnvironment, folder: Path) -> str:
@@ -82,7 +83,7 @@ def _write_in_a_workspace(job: JobEnvironment, folder: Path) -> str:
         raise ProbeError(last_line(done.stderr))
     if (file.read_text(), workspace.in_tree(file).read_text()) != ("real", "changed"):
         raise ProbeError("what it wrote was not kept apart from the project")
-    return f"{'an overlay' if workspace.plan.overlays else 'a mirror'} of its project"
+    return f"writing to {'an overlay' if workspace.plan.overlays else 'a mirror'}"
 
 
 def _check_data(job: JobEnvironment, data: Path) -> Result:

@@ -48,7 +48,7 @@ def _check_readiness(transport: Transport, user: User) -> Result:
     if down:
         remedy = "Start Redis, or check the server's TRAINPROBE_BROKER_URL."
         return Result("server", "warning", f"It cannot reach its broker, {_SLOWER}. {remedy}")
-    return Result("server", "ok", f"{transport.url} takes the token of {user.name} ({user.role}).")
+    return Result("server", "ok", f"Signed in to {transport.url} as {user.name}.")
 
 
 def _check_file_store(transport: Transport) -> Result:
