@@ -43,6 +43,7 @@ POLICY = {
     "POST /api/v1/grids": WRITERS,
     "POST /api/v1/cancellations": WRITERS,
     "GET /api/v1/runs": READERS,
+    "GET /api/v1/finished-runs": READERS,
     "GET /api/v1/runs/{run_id}": READERS,
     "GET /api/v1/runs/{run_id}/report": READERS,
     "GET /api/v1/runs/{run_id}/view": READERS,

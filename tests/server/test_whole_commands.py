@@ -73,6 +73,6 @@ def test_pasted_code_lies_where_its_command_looks(api):
 
     assert post(command=" ".join(TORCHRUN)).json()["code"]["bundle"]["file"] == "src/train.py"
     assert post(command="torchrun -m a.b").json()["code"]["bundle"]["file"] == "a/b.py"
-    assert "write a.py" in post(command="python ../a.py").text
+    assert "no path before it: a.py" in post(command="python ../a.py").text
     assert "leave those out" in post(command=TORCHRUN, args="-x").text
     assert "is empty" in post(command="").text
