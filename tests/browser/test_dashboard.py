@@ -173,6 +173,7 @@ def test_an_admin_steers_slots_and_adds_a_user_who_sees_less(page, api):
 
 
 @pytest.mark.parametrize(("theme", "width"), [("light", 1280), ("dark", 375)])
+@pytest.mark.full
 def test_every_page_is_accessible_and_fits(page, api, theme, width):
     page.emulate_media(color_scheme=theme)
     page.set_viewport_size({"width": width, "height": 900})

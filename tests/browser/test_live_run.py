@@ -17,6 +17,7 @@ def test_the_link_from_up_opens_on_an_example(page, tmp_path):
         assert "token" not in page.url and page.evaluate("document.cookie") == ""
 
 
+@pytest.mark.full
 def test_a_reload_and_a_dropped_connection_lose_and_repeat_no_point(page, laptop):
     sign_in(page, laptop.url)
     source = source_with("print('<img src=x onerror=alert(1)>')")

@@ -1,11 +1,13 @@
 """From a study to its launched answer. The test plays the worker."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible, button, drawn, sign_in
 from tests.support.studies import begin, work
 
 
+@pytest.mark.full
 def test_a_study_is_followed_continued_and_launched(page, api, tmp_path):
     study = begin(api, own={"x": 0})
     sign_in(page, api.url, f"/runs/{study}")

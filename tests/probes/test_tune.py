@@ -170,6 +170,7 @@ def test_a_flag_that_the_script_lacks_is_refused(space, words, tmp_path, monkeyp
         tp.run(script(GATED, EPOCHS), tp.Tune(space=space))
 
 
+@pytest.mark.full
 def test_a_script_that_trials_would_not_match_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(tp.WorkloadError, match="zero_grad"):

@@ -173,6 +173,7 @@ def test_a_cancel_ends_a_job_that_ignores_sigterm_and_beats_a_dying_worker(worke
     assert (run.state, run.attempt) == ("cancelled", 1) and workers.points(run_id)
 
 
+@pytest.mark.full
 def test_endless_output_and_endless_appetite_are_both_stopped(laptop):
     flood = source_with("[print('x' * 9999) for _ in iter(int, 1)]")
     hog = source_with("[(b'x' * 50_000_000, time.sleep(0.05)) for _ in range(100)]")
