@@ -120,7 +120,7 @@ def test_the_whole_loop(workers, project, webhook):
     assert [file.name for file in project.iterdir()] == ["train.py"]
     state = torch.load(client.download(run_id, "model.pt", project))
     assert (state["first"], state["epochs"]) == (1, 2)
-    assert eventually(webhook.titles) == [f"{advised} has finished"]
+    assert eventually(webhook.titles) == ["train.py #1 has finished"]
 
 
 @pytest.mark.full

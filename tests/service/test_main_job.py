@@ -70,7 +70,7 @@ def test_a_real_project_runs_as_it_does_at_home(laptop, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].startswith("Try a peak learning rate of")
     assert "scale 2 in lab" in done.stderr
-    assert "variables ['TRAINPROBE_HOME', 'TRAINPROBE_SANDBOX']" in done.stderr
+    assert "['TRAINPROBE_HOME', 'TRAINPROBE_JOB_GPUS', 'TRAINPROBE_SANDBOX']" in done.stderr
     bundle = laptop.client.list(limit=1).runs[0].code.bundle
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=root, text=True).strip()
     assert (bundle.git.commit, bundle.git.dirty) == (head, True)

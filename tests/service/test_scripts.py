@@ -56,7 +56,7 @@ def test_pasted_source_with_no_factory_is_a_script(laptop):
     [
         ({"script": {"args": "--name 'a"}}, "No closing quotation"),
         ({"script": {"args": ["a\0"]}}, "script.args"),
-        ({"script": {}, "params": {"width": 3}}, "no example, factory or params"),
+        ({"script": {}, "params": {"width": 3}}, "a script takes no params"),
     ],
 )
 def test_a_bad_call_is_refused(laptop, fields, words):
