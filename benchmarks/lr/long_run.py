@@ -32,7 +32,7 @@ def main() -> None:
     report.show()
     if not (report.recipe and report.recipe.command):
         raise SystemExit("The checkup gave no command to train.")
-    for command in (script.command, report.recipe.command):
+    for command in dict.fromkeys([script.command, report.recipe.command]):  # they may be the same
         print(f"$ {command}", flush=True)
         began = time.monotonic()
         subprocess.run(shlex.split(command), check=True)
