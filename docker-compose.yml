@@ -1,4 +1,4 @@
-# `make .env` generates the secrets; then `docker compose up --detach`. See docs/team.md.
+# `make .env` generates the secrets; then `docker compose up --detach`. See docs/guides/team.md.
 # It needs Docker Compose 2.24 or later.
 name: trainprobe
 

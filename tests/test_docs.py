@@ -39,16 +39,18 @@ def finding_codes():
 def test_each_probe_has_a_page_with_its_options(kind):
     own = PROBES[kind].model_fields.keys() - Probe.model_fields.keys()
     assert missing(own, f"probes/{kind}.md") == []
-    assert f"docs/probes/{kind}.md" in PAGES[0].read_text()
+    assert f"({kind}.md)" in (ROOT / "docs/probes/README.md").read_text()
 
 
 def test_every_key_finding_setting_and_command_is_named():
     shared = [*Workload.__dataclass_fields__, *Probe.model_fields.keys() - {"kind"}]
     settings = {*ServerSettings.model_fields, *WorkerSettings.model_fields}
-    assert missing(shared, "workloads.md") == []
-    assert missing(finding_codes(), "findings.md") == []
-    assert missing([f"TRAINPROBE_{name.upper()}" for name in settings], "settings.md") == []
-    assert missing(typer.main.get_command(app).commands, "cli.md") == []
+    assert missing(shared, "guides/workloads.md") == []
+    assert missing(finding_codes(), "reference/findings.md") == []
+    assert (
+        missing([f"TRAINPROBE_{name.upper()}" for name in settings], "reference/settings.md") == []
+    )
+    assert missing(typer.main.get_command(app).commands, "reference/cli.md") == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

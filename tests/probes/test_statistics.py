@@ -211,7 +211,7 @@ def test_a_mistake_is_named(mistake, words):
 
 
 def test_the_examples_in_the_docs_run(capsys):
-    page = (Path(__file__).parents[2] / "docs/statistics.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/statistics.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {"__name__": __name__})
     assert capsys.readouterr().out.endswith("torch.Size([16, 1])\n")
 

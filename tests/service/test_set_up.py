@@ -41,7 +41,9 @@ def test_the_service_refuses_windows(command, monkeypatch):
 
 
 def test_caddy_parses_the_docs_file(tmp_path):
-    [text] = re.findall(r"```caddyfile\n(.*?)```", (ROOT / "docs/team.md").read_text(), re.DOTALL)
+    [text] = re.findall(
+        r"```caddyfile\n(.*?)```", (ROOT / "docs/guides/team.md").read_text(), re.DOTALL
+    )
     (tmp_path / "Caddyfile").write_text(text)
     adapted = subprocess.check_output([need_program("caddy"), "adapt"], cwd=tmp_path, text=True)
     assert '"dial":"127.0.0.1:8765"' in adapted

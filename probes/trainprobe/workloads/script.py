@@ -27,7 +27,7 @@ _HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(
 
 @dataclass(frozen=True)
 class Script:
-    """A training script, to be probed as it is. docs/scripts.md says how.
+    """A training script, to be probed as it is. docs/guides/scripts.md says how.
 
     `path` is a file, or a module's name as `python -m` takes it. `args` are the script's own
     arguments. `lr_flag` names the flag that sets the rate, and `steps` gives the real run's

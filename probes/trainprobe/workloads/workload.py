@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Workload:
     """A model, its optimizer and its data. A plain dict with the same keys works everywhere.
 
-    docs/workloads.md describes each key.
+    docs/guides/workloads.md describes each key.
     """
 
     model: nn.Module

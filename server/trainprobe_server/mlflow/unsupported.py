@@ -15,6 +15,7 @@ def refuse(request: Request, _: Viewer) -> Response:
     """The client knows this answer from older servers, and does without the route where it can."""
     message = (
         f"{request.method} {request.url.path[:200]} is not supported. trainprobe takes "
-        "experiments, runs, params, metrics, tags, artifacts and models: see docs/moving-in.md."
+        "experiments, runs, params, metrics, tags, artifacts and models: see "
+        "docs/guides/from-mlflow-and-tensorboard.md."
     )
     return error(404, message, "ENDPOINT_NOT_FOUND")

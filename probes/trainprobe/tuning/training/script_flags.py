@@ -33,7 +33,7 @@ _EDITS = {
     "beta1": "Set the optimizer's first beta, or its momentum, to {}.",
     "beta2": "Set the optimizer's second beta to {}.",
     "warmup": "Ramp the rate up from 0 over the first {:.1%} of the steps.",
-    "schedule": "Replace the schedule by a warm-up and then `{}`, as docs/workloads.md defines it.",
+    "schedule": "Replace the schedule by a warm-up and then `{}`: see docs/guides/workloads.md.",
 }
 
 
