@@ -46,7 +46,7 @@ class Results:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown, as the docs have it. Each row is printed as soon as it is measured."""
+    """Print a Markdown table, each row as soon as it is measured."""
     print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for row in rows:
         cells = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row)

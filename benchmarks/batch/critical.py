@@ -1,8 +1,8 @@
 """Score the critical batch size against sweeps of the corpus's held-out workloads.
 
-It is the size that needs twice the examples of the most frugal one: a tuned run at that size on the
-workload's whole budget only matches the best tuned run on half of it. A hit is within 2x of it.
-The sweeps are stored in `sweeps.jsonl`, and any that is missing there is made first.
+The critical size needs twice the examples of the most efficient one: a tuned run at that size on
+the workload's full budget only matches the best tuned run on half of it. A hit is within 2x of
+it. The sweeps are stored in `sweeps.jsonl`, and any that is missing there is made first.
 """
 
 import math
@@ -18,11 +18,11 @@ from benchmarks.workloads.corpus import SEEDS, Entry
 from benchmarks.workloads.stacked import final_losses, use_one_thread
 
 PROBES = {"BatchSearch": "critical_batch_size", "NoiseScale": "noise_scale"}
-_FEWEST_STEPS, _PER_FAMILY = 16, 2
+_MIN_STEPS, _PER_FAMILY = 16, 2
 
 
 def tuned(entry: Entry, size: int, examples: int, power: int) -> tuple[float, int]:
-    """The final loss at the best rate, found by climbing from 2**power, and that power."""
+    """The final loss at the best learning rate, found by climbing from 2**power, and that power."""
     losses: dict[int, float] = {}
     while new := [p for p in (power - 1, power, power + 1) if p not in losses]:
         found = final_losses(entry, [2.0**p for p in new], size, steps=examples // size)
@@ -34,10 +34,10 @@ def tuned(entry: Entry, size: int, examples: int, power: int) -> tuple[float, in
 def critical_size(recording: Recording) -> int | None:
     """`None` if the first size already loses to half the examples, or if none ever does."""
     entry, power = recording.entry, round(recording.best_power)
-    own, examples = entry.batch_size, recording.run_examples
-    on_half = min(tuned(entry, size, examples // 2, power)[0] for size in (own // 4, own))
-    size, better = own // 2, None
-    while examples // size >= _FEWEST_STEPS:
+    baseline, examples = entry.batch_size, recording.run_examples
+    on_half = min(tuned(entry, size, examples // 2, power)[0] for size in (baseline // 4, baseline))
+    size, better = baseline // 2, None
+    while examples // size >= _MIN_STEPS:
         loss, power = tuned(entry, size, examples, power)
         if loss > on_half:
             if better is None:

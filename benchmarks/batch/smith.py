@@ -1,9 +1,9 @@
-"""Smith et al.'s result on Fashion-MNIST: growing the batch matches decaying the rate.
+"""Smith et al.'s result on Fashion-MNIST: growing the batch matches decaying the learning rate.
 
     python -m benchmarks.batch.smith
 
-Every run has 20 epochs, and its ratio of rate to batch size falls fivefold after 6, 12 and 18.
-They differ only in how large the batch may get. The control never lowers that ratio.
+Every run has 20 epochs. Its ratio of learning rate to batch size falls fivefold after 6, 12 and 18.
+The runs differ only in how large the batch may get. The control never lowers that ratio.
 """
 
 import statistics

@@ -1,4 +1,4 @@
-"""`--guard` on the corpus: `healthy` runs, runs with too high a `rate`, and with bad `batches`.
+"""`--guard` on the corpus: `healthy` runs, runs with a `high-lr`, and runs with bad `batches`.
 
 A run is wrecked if it makes under half of the progress of its healthy twin, from the untrained
 loss. It is saved if, guarded, it makes nine tenths. Delete .data/guard.jsonl to start afresh.
@@ -17,7 +17,7 @@ from benchmarks.lr.grading import mean_losses
 from benchmarks.lr.replay import Recording, recordings
 from tests.support.applying import trained
 
-_MOST_STEPS, _RUNS_PER_FAULT = 2000, 4
+_MAX_STEPS, _RUNS_PER_FAULT = 2000, 4
 _RESULTS = Results(DATA / "guard.jsonl")
 _HEADER = ["workload", "optimizer", "trouble", "healthy", "unguarded", "guarded", "saved", "events"]
 Row = list[object]
@@ -38,7 +38,7 @@ def _run(each: Recording, power: int, fault: str | None = None, *, guard: bool =
 
 def _corpus() -> list[Recording]:
     every = recordings("fit", "validation")
-    return [r for r in every if r.entry.steps <= _MOST_STEPS and "minilm" not in r.entry.name]
+    return [r for r in every if r.entry.steps <= _MAX_STEPS and "minilm" not in r.entry.name]
 
 
 def _best(each: Recording) -> int:
@@ -51,20 +51,20 @@ def _events(run: dict[str, Any]) -> str:
 
 
 def _compare(each: Recording, power: int, fault: str | None) -> Iterator[Row]:
-    """Nothing, unless the run is wrecked."""
+    """Yield the run's row, if it is wrecked without the guard."""
     twin, bare = _run(each, _best(each)), _run(each, power, fault)
     progress = twin["before"] - twin["after"]
     if progress > 0 and not twin["before"] - bare["after"] >= progress / 2:
         guarded = _run(each, power, fault, guard=True)
         is_saved = twin["before"] - guarded["after"] >= 0.9 * progress
-        trouble = fault or f"{2 ** (power - _best(each))}x the best rate"
+        trouble = fault or f"{2 ** (power - _best(each))}x the best lr"
         losses = [run["after"] for run in (twin, bare, guarded)]
         entry = each.entry
         yield [entry.name, entry.optimizer, trouble, *losses, is_saved, _events(guarded)]
 
 
 def healthy() -> None:
-    """At the best rate of a full sweep, which is nearer to trouble than most people's."""
+    """Train at a full sweep's best learning rate, which is nearer to diverging than most are."""
     runs = {r.entry.name: _run(r, _best(r), guard=True) for r in _corpus()}
     alarms = [r for r in _corpus() if runs[r.entry.name]["events"]]
     rows = (
@@ -77,9 +77,11 @@ def healthy() -> None:
     )
 
 
-def rate() -> None:
-    """One of each family, at the lowest rate above its best that wrecked the sweep's training loss.
-    The validation loss would also choose runs that only overfit."""
+def high_lr() -> None:
+    """Train one of each family at the lowest learning rate that wrecked its training loss.
+
+    The validation loss would also choose runs that only overfit.
+    """
     families = {}
     for each in _corpus():
         powers, curves = (each.arrays[f"{each.entry.steps}/{key}"] for key in ("powers", "curve"))
@@ -109,6 +111,6 @@ def batches() -> None:
 
 if __name__ == "__main__":
     multiprocessing.set_forkserver_preload(["torch._dynamo", "benchmarks.guard.__main__"])
-    groups = {"batches": batches, "rate": rate, "healthy": healthy}
+    groups = {"batches": batches, "high-lr": high_lr, "healthy": healthy}
     for group in choose(groups, parser_for(__doc__).parse_args().names).values():
         group()

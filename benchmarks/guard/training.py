@@ -34,8 +34,8 @@ def train(name: str, peak: float, fault: str | None = None) -> tuple[float, floa
     for step, (share, (x, y)) in enumerate(zip(shares, batches, strict=False)):
         if fault and FAULTS[fault][0](step - entry.steps // 2):
             x, y = FAULTS[fault][1](x, y)
-        for group, rate in zip(groups, peaks, strict=True):
-            group["lr"] = rate * share
+        for group, lr in zip(groups, peaks, strict=True):
+            group["lr"] = lr * share
         model.zero_grad()
         workload["loss"](model(x), y).backward()
         if entry.clip:
@@ -45,11 +45,11 @@ def train(name: str, peak: float, fault: str | None = None) -> tuple[float, floa
     return before, _validate(workload)
 
 
-def _clip(gradients: list[Tensor], most: float) -> None:
-    """Torch's own takes no sparse gradients."""
+def _clip(gradients: list[Tensor], max_norm: float) -> None:
+    """Like `clip_grad_norm_`, which does not accept sparse gradients."""
     norm = torch.stack([each.to_dense().norm() for each in gradients]).norm()
     for gradient in gradients:
-        gradient.mul_((most / (norm + 1e-6)).clamp(max=1))
+        gradient.mul_((max_norm / (norm + 1e-6)).clamp(max=1))
 
 
 @torch.no_grad()

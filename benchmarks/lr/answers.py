@@ -1,4 +1,4 @@
-"""Answers about recorded workloads, graded."""
+"""Grade a finder's answers on the recorded workloads."""
 
 import math
 import statistics
@@ -42,12 +42,12 @@ class Answer:
 
     @property
     def gain(self) -> float:
-        """The share of the own rate's final loss that it takes away."""
-        own = self.recording.loss_of(self.recording.facts.own_lr)
-        return (own - self.loss) / abs(own)
+        """The fraction by which it lowers the baseline's final loss."""
+        baseline = self.recording.loss_of(self.recording.facts.own_lr)
+        return (baseline - self.loss) / abs(baseline)
 
     @property
-    def beats_own(self) -> bool:
+    def beats_baseline(self) -> bool:
         return self.gain > 0
 
 
@@ -58,7 +58,7 @@ def search_answer(model: RateModel, recording: Recording, search: Search) -> Ans
 def replay(
     model: RateModel, recording: Recording, allowance: Allowance, *, as_checkup: bool = False
 ) -> list[Answer]:
-    """For each seed. A checkup's search may also add a decay, or shorten the run."""
+    """Replay the search with each seed. In a checkup it may also add a decay or shorten the run."""
     adds_decay = as_checkup and wants_decay(model, recording.facts)
     may_shorten = as_checkup and wants_long_trial(model, recording.facts, allowance)
     allowance, answers = allowance.sparing(overfitting.COST * may_shorten), []
@@ -76,7 +76,7 @@ def replay(
 
 
 def outcomes(answers: list[Answer]) -> dict[str, float]:
-    """How the advised runs end."""
+    """The final loss, harm and cost of the advised runs."""
     found = {
         "loss": math.exp(statistics.fmean(a.recording.excess(a.loss) for a in answers)),
         "median": math.exp(statistics.median(a.recording.excess(a.loss) for a in answers)),
@@ -101,7 +101,7 @@ def figures(answers: list[Answer]) -> dict[str, float]:
         kept = [answer for answer in answers if answer.verdict.action == "keep"]
         found |= {
             "change": len(changes) / len(answers),
-            "changes that win": _share([answer.beats_own for answer in changes]),
+            "changes that win": _share([answer.beats_baseline for answer in changes]),
             "unsafe changes": _share([answer.is_unsafe for answer in changes]),
             "keep": len(kept) / len(answers),
             "keep hits": _share([answer.is_hit for answer in kept]),

@@ -14,7 +14,7 @@ from benchmarks.workloads.stacked import final_losses, use_one_thread
 _NUMBERS = ("-7", "-8")
 
 
-def follow(entry: Entry, budget: float | None) -> dict[str, float]:
+def train_recipe(entry: Entry, budget: float | None) -> dict[str, float]:
     report = tp.run(entry, tp.Checkup(ignore_bugs=True, budget=budget), device="cpu")
     lr, size, changes = entry.lr, entry.batch_size, {}
     if report.recipe:
@@ -32,16 +32,16 @@ def main() -> None:
     results, rows = Results(DATA / "checkups.jsonl"), []
     parser = parser_for(__doc__)
     parser.add_argument(
-        "--budget", type=float, help="left out, these cheap runs are swept in whole"
+        "--budget", type=float, help="without it, these cheap runs get a full sweep"
     )
     args = parser.parse_args()
     for name, each in choose(corpus, args.names).items():
-        found = results.get(f"{name} {args.budget}", partial(follow, each.entry, args.budget))
-        best, own = min(mean_losses(each.truth).values()), loss_at(each.truth, each.entry.lr)
-        ratios = (min(loss, each.truth["untrained"]) / best for loss in (found["loss"], own))
+        found = results.get(f"{name} {args.budget}", partial(train_recipe, each.entry, args.budget))
+        best, baseline = min(mean_losses(each.truth).values()), loss_at(each.truth, each.entry.lr)
+        ratios = (min(loss, each.truth["untrained"]) / best for loss in (found["loss"], baseline))
         rows.append((f"`{name}`", *ratios, found["cost"]))
     means = [statistics.geometric_mean(column) for column in list(zip(*rows, strict=True))[1:]]
-    header = ["workload", "with the recipe", "with its own settings", "cost"]
+    header = ["workload", "with the recipe", "baseline", "cost"]
     print_table(header, [*sorted(rows), ("geometric mean", *means)])
 
 

@@ -1,9 +1,9 @@
-"""Fit the rate model to the families that are not kept out, and write the library's `model.json`.
+"""Fit the learning-rate model to the families that are not held out, and write `model.json`.
 
     python -m benchmarks.lr.fit
 
 It prints how the fit does on each of those families when that family is left out of it, and the
-loss and the harm at each threshold for changing the rate.
+loss and the harm at each threshold for changing the learning rate.
 """
 
 import statistics
@@ -79,7 +79,7 @@ def _logistic(x: Sequence[Sequence[float]], outcomes: Sequence[bool]) -> list[fl
 def fit_regression(
     read: list[tuple[Recording, list[Reading]]], shift: Sequence[str], spread: Sequence[str]
 ) -> Regression:
-    """By the likelihood that the best rate lies among those that tie for best in the sweep.
+    """Maximize the likelihood that the best learning rate is among those that tie in the sweep.
 
     A workload's readings share one vote.
     """
@@ -105,7 +105,7 @@ def fit_regression(
 
 
 def fit_valley(corpus: list[Recording]) -> ValleyShape:
-    """By least squares, over the rates within 8x of the best."""
+    """Fit by least squares, over the learning rates within 8x of the best."""
     names, points = ("constant", "overtraining"), []
     for each in corpus:
         losses, known = mean_losses(each.truth), about_the_run(each.facts)
@@ -144,12 +144,12 @@ def fit_decay(model: RateModel, cases: list[Case]) -> Decay:
 
 
 def fit_gain_scale(answers: list[Answer]) -> float:
-    """So that half of the changes gain more than was predicted. The answers' own scale is 1."""
+    """The scale at which half of the changes gain more than predicted, from answers at scale 1."""
     ratios = []
     for answer in answers:
         if gain := answer.verdict.gain:
-            own = answer.recording.loss_of(answer.recording.facts.own_lr)
-            ratios.append((own - answer.loss) / abs(answer.loss) / (gain / (1 - gain)))
+            baseline = answer.recording.loss_of(answer.recording.facts.own_lr)
+            ratios.append((baseline - answer.loss) / abs(answer.loss) / (gain / (1 - gain)))
     return round(statistics.median(ratios), 3)
 
 
@@ -162,7 +162,7 @@ def fit_overfitting(corpus: list[Recording]) -> Overfitting:
 
 
 def fit(cases: list[Case]) -> RateModel:
-    """It is not calibrated yet."""
+    """Fit every part of the model but its calibration."""
     corpus = [case.recording for case in cases]
     searched = [(case.recording, case.readings) for case in cases]
     model = RateModel(
@@ -184,7 +184,7 @@ def left_out(cases: list[Case]) -> Iterator[tuple[RateModel, Case]]:
 
 
 def fit_calibration(answers: list[Answer]) -> Calibration:
-    """From the answers of models that are not calibrated, whose chances are plain masses."""
+    """Fit to the answers of uncalibrated models, whose chances are raw probability masses."""
     stated = [answer for answer in answers if answer.chance_of_hit]
     x = [[1, special.logit(answer.chance_of_hit)] for answer in stated]
     intercept, slope = _logistic(x, [answer.is_hit for answer in stated])

@@ -1,4 +1,4 @@
-"""Train the test workloads with Prodigy, which needs no rate, as a baseline for the checkup.
+"""Train the test workloads with Prodigy, which needs no learning rate, to compare with a checkup.
 
 It has its default settings, a linear decay, the workload's clipping, and AdamW's weight decay if
 the workload has that. It trains one seed.

@@ -1,10 +1,10 @@
 """Record the workloads that `recordings.zip` lacks. Each is saved as it ends.
 
 NAME.json holds what is known before any trial, and the losses of range tests. NAME.npz holds, for
-the real run and for its schedule compressed into 1/8, 1/16 ... of its steps, arrays by rate and
-then by seed:
+the real run and for its schedule compressed into 1/8, 1/16 ... of its steps, arrays by learning
+rate and then by seed:
 
-    STEPS/powers       the rates, as powers of two
+    STEPS/powers       log2 of the learning rates
     STEPS/scores       the final loss on each validation batch
     STEPS/curve        the mean training loss in each of up to 16 stretches
     STEPS/validation   the real run only: the validation loss after each tenth of it
@@ -58,7 +58,7 @@ def _train(workloads: list[Workload], powers: list[int], shares: list[float]) ->
 def _sweep(
     workloads: list[Workload], shares: list[float], powers: set[int], margins: tuple[int, int]
 ) -> tuple[int, Arrays]:
-    """The best power and the runs, widened until it has `margins` rates below and above it."""
+    """The best power and the runs, with the sweep widened to `margins` powers on either side."""
     runs: dict[int, Arrays] = {}
     for _ in range(4):  # where the loss is flat, widening would never end
         if new := sorted(powers - runs.keys()):
@@ -74,19 +74,21 @@ def record(entry: Entry) -> Arrays:
     workloads = [entry.build(seed) for seed in SEEDS]
     schedule = Schedule(workloads[0]["schedule"], entry.steps, workloads[0]["optimizer"][0])
     recording = {"untrained": Stack(workloads, [entry.lr]).validate().numpy()}
-    own = math.log2(entry.lr)
-    best = round(own) + 3
-    for halvings in (*range(10, 2, -1), 0):
-        if (steps := round(entry.steps / 2**halvings)) < 4:
+    baseline = math.log2(entry.lr)
+    best = round(baseline) + 3
+    for rung in (*range(10, 2, -1), 0):
+        if (steps := round(entry.steps / 2**rung)) < 4:
             continue
-        # Short trials are cheap, so they cover every rate that a search may start from.
-        below, above = (9, 6) if halvings > 5 else (5, 3) if halvings else (5, 2)
+        # Short trials are cheap, so they cover every learning rate that a search may start from.
+        below, above = (9, 6) if rung > 5 else (5, 3) if rung else (5, 2)
         powers = set(range(best - below, best + above + 1))
-        if halvings > 5:
-            powers |= set(range(min(*powers, round(own) - 2), max(*powers, round(own) + 2) + 1))
-        elif not halvings:
-            powers |= {math.floor(own), math.ceil(own)}
-        margins = (5, 4) if halvings > 5 else (3, 2) if halvings else (2, 2)
+        if rung > 5:
+            powers |= set(
+                range(min(*powers, round(baseline) - 2), max(*powers, round(baseline) + 2) + 1)
+            )
+        elif not rung:
+            powers |= {math.floor(baseline), math.ceil(baseline)}
+        margins = (5, 4) if rung > 5 else (3, 2) if rung else (2, 2)
         best, arrays = _sweep(workloads, schedule.compressed(steps), powers, margins)
         recording |= {f"{steps}/{name}": array for name, array in arrays.items()}
     return recording
@@ -103,7 +105,7 @@ def describe(entry: Entry) -> dict[str, object]:
 
 
 def save(name: str, arrays: Arrays, description: dict[str, object]) -> None:
-    """Into a copy of the archive, so that being stopped cannot damage it."""
+    """Write to a copy of the archive, so that being stopped cannot damage it."""
     np.savez_compressed(packed := io.BytesIO(), allow_pickle=False, **arrays)
     with FileLock(DATA / "recordings.lock"):
         with zipfile.ZipFile(copy := shutil.copy(ARCHIVE, DATA), "a") as archive:

@@ -41,7 +41,7 @@ class Recording:
 
     @property
     def lengths(self) -> list[int]:
-        """Those of the trials."""
+        """The lengths of the recorded short trials, in steps."""
         return sorted(int(name.split("/")[0]) for name in self.arrays if "/powers" in name)[:-1]
 
     @cached_property
@@ -61,7 +61,7 @@ class Recording:
 
     @cached_property
     def tied(self) -> tuple[float, float]:
-        """The powers between which the best rate lies, given the sweep's spacing and noise."""
+        """The range of log2(lr) in which the best lies, given the sweep's spacing and noise."""
         lowest, highest, _ = landmarks(self.truth)
         return lowest - 0.5, highest + 0.5
 
@@ -71,8 +71,8 @@ class Recording:
 
     @cached_property
     def turning_point(self) -> float | None:
-        """At twice the best rate, the share of the run after which the validation loss was lowest,
-        if it then rose by 1%."""
+        """At twice the best learning rate, the fraction of the run after which the validation loss
+        was lowest, if it then rose by 1%."""
         steps = self.facts.steps
         row = np.abs(self.arrays[f"{steps}/powers"] - round(self.best_power) - 1).argmin()
         curve = self.arrays[f"{steps}/validation"][row].mean(0)
@@ -87,7 +87,7 @@ class Recording:
         return [reading_of(valley, rates) for valley in valleys if valley]
 
     def search(self, seed: int, allowance: Allowance, *, adds_decay: bool = False) -> Search:
-        """One that is yet to run, on this seed's trials."""
+        """A new search that looks up its trials in this seed's recording."""
         planned, short, total = (
             share * self.run_examples
             for share in (allowance.planned, allowance.short, allowance.total)
@@ -103,7 +103,7 @@ class Recording:
         return searches
 
     def loss_of(self, lr: float, steps: int | None = None, *, adds_decay: bool = False) -> float:
-        """At the end of such a run, as a mean over the seeds."""
+        """The final validation loss of such a run, as a mean over the seeds."""
         run = self.twin if adds_decay and self.twin else self
         return min(loss_at(run.sweep(steps or run.facts.steps), lr), self.truth["untrained"])
 
@@ -113,9 +113,12 @@ class Recording:
         return math.log1p((loss - best) / abs(best))
 
     def _look_up(self, seed: int, spec: TrialSpec) -> TrialResult:
-        """A rate above those recorded diverges. Below them, a trial's gain shrinks with its rate,
-        unless batch norm's statistics, which move at any rate, may have made that gain. With no
-        twin, the workload's own schedule stands in for a cosine decay."""
+        """Answer a trial from the nearest recorded length and learning rate.
+
+        Above the recorded learning rates, a trial diverges. Below them, its gain shrinks in
+        proportion, unless batch norm's running statistics may have made that gain. With no twin,
+        the workload's schedule stands in for a cosine decay.
+        """
         if spec.schedule and self.twin:
             return self.twin._look_up(seed, spec)
         seed = (seed + spec.seed) % len(SEEDS)
@@ -127,7 +130,7 @@ class Recording:
         row = np.abs(powers - power).argmin()
         losses = self.arrays[f"{steps}/curve"][row, seed].tolist()
         recorded, untrained = self.arrays[f"{steps}/scores"][row], self.arrays["untrained"]
-        if powers[0] < power < powers[-1]:  # the workload's own rate lies between two
+        if powers[0] < power < powers[-1]:  # the baseline lies between two recorded powers
             above = np.searchsorted(powers, power)
             share = (powers[above] - power) / (powers[above] - powers[above - 1])
             lower, higher = self.arrays[f"{steps}/scores"][above - 1 : above + 1]

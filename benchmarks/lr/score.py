@@ -40,14 +40,14 @@ def searched(
 
 
 def with_finished_runs(recording: Recording) -> Recording:
-    """As if the user had trained it at its own rate, at a third of that and at three times it."""
+    """As if the user had already trained at 1/3, 1 and 3 times the baseline learning rate."""
     rates = (recording.facts.own_lr * 3**power for power in (-1, 0, 1))
     known = orderings((rate, recording.loss_of(rate)) for rate in rates)
     return replace(recording, facts=replace(recording.facts, orderings=known))
 
 
 def swept(corpus: list[Recording]) -> list[Answer]:
-    """The best of five whole runs on one seed, from a tenth of the own rate to ten times it."""
+    """The best of five full runs on one seed, from 0.1 to 10 times the baseline learning rate."""
     answers = []
     for each in corpus:
         rates = [each.facts.own_lr * 10 ** (half / 2) for half in range(-2, 3)]
@@ -98,14 +98,14 @@ def others(corpus: list[Recording]) -> dict[str, list[Answer]]:
         ]
         for peer in dict.fromkeys(peer for picks in asked.values() for peer in picks)
     } | {
-        "the own rate": [Answer(each, Verdict(lr=each.facts.own_lr)) for each in corpus],
+        "the baseline": [Answer(each, Verdict(lr=each.facts.own_lr)) for each in corpus],
         "the best constant": max(constants, key=lambda answers: figures(answers)["hits"]),
     }
 
 
 def slopes(corpus: list[Recording]) -> list[float]:
-    """Quartiles of the model's slope of log rate on log length, for runs as published sweeps' are:
-    one pass, and a decay."""
+    """Quartiles of the model's slope of log(lr) on log(steps), for runs like those of published
+    sweeps: one epoch, with a decay."""
     model, found = shipped_model(), []
     for each in corpus:
         if each.facts.decays and (reading := each.searches(None)[0].reading()):
@@ -118,7 +118,7 @@ def slopes(corpus: list[Recording]) -> list[float]:
 
 
 def gain_ratios(answers: list[Answer]) -> list[float]:
-    """Quartiles."""
+    """Quartiles of the real gain over the predicted gain."""
     ratios = [answer.gain / gain for answer in answers if (gain := answer.verdict.gain)]
     return [round(ratio, 2) for ratio in statistics.quantiles(ratios)]
 
@@ -145,7 +145,7 @@ def main() -> None:
     corpus = [r for r in recordings("test") if not r.entry.name.endswith("-decayed")]
     print(f"{len(corpus)} workloads in {len({each.entry.family for each in corpus})} families")
     searches = {name: searched(corpus, allowance) for name, allowance in ALLOWANCES.items()}
-    rest = {"LrRange": range_tested(corpus), "five whole runs": swept(corpus)} | others(corpus)
+    rest = {"LrRange": range_tested(corpus), "five full runs": swept(corpus)} | others(corpus)
     for title, group in {"LrSearch": searches, "finder": rest}.items():
         _print(
             title, {name: {"answers": len(each)} | figures(each) for name, each in group.items()}
@@ -153,7 +153,7 @@ def main() -> None:
     checkups = {name: searched(corpus, each, as_checkup=True) for name, each in ALLOWANCES.items()}
     informed = list(map(with_finished_runs, corpus))
     checkups["with three finished runs"] = searched(informed, Allowance.of(None), as_checkup=True)
-    checkups |= {name: rest[name] for name in ("five whole runs", "the own rate")}
+    checkups |= {name: rest[name] for name in ("five full runs", "the baseline")}
     ends = {name: outcomes(each) for name, each in checkups.items()}
     _print("a checkup's search", ends | {"Prodigy": with_prodigy(corpus)})
     print("slopes:", slopes(corpus))

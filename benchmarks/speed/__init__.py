@@ -21,7 +21,7 @@ Row = tuple[str, str]
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The median."""
+    """The median time of `work`."""
     times = []
     for _ in range(repeats):
         began = time.perf_counter()
@@ -44,7 +44,7 @@ def server(**settings: object) -> Iterator[Any]:
 
 
 def megabytes_over_idle(team: Any, work: Callable[[], object]) -> float:
-    """In a fresh server, which holds no freed memory that it could use again."""
+    """The server's peak memory during `work`, after a restart so that it reuses no freed memory."""
     import psutil
 
     team.server.stop()
@@ -68,7 +68,7 @@ def megabytes_over_idle(team: Any, work: Callable[[], object]) -> float:
 
 
 def post(http: "httpx.Client", path: str, body: object, token: str | None = None) -> Any:
-    """With the encoder that trainprobe's client has: httpx's own takes as long as the server."""
+    """POST with the client's JSON encoder, since httpx's takes as long as the server does."""
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {token}"} if token else {}
     answer = http.post(path, content=to_json(body), headers=headers, timeout=120)
@@ -76,7 +76,7 @@ def post(http: "httpx.Client", path: str, body: object, token: str | None = None
 
 
 def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None:
-    """A finished tracked run with one metric, sent over HTTP in batches of 1,000."""
+    """Store a finished tracked run with one metric, sent over HTTP in batches of 1,000."""
     segment = post(team.http, "/api/v1/segments", {"run_id": run_id, "id": "only"})
     path = f"/api/v1/runs/{run_id}/attempts/1/events"
     trace = {"series": "loss", "x": "step", "y": "value"}
@@ -93,7 +93,7 @@ def store_points(team: Any, run_id: str, count: int, spike_at: int = -1) -> None
 
 
 def store_runs(team: Any, count: int, original: str | None = None) -> None:
-    """Copies of one finished run, each with metrics of its own."""
+    """Store copies of one finished run, each with metrics of its own."""
     if original is None:
         store_points(team, original := "original", 1)
     copy = partial(copy_rows, team.folder / "home/trainprobe.db", count)
@@ -103,7 +103,7 @@ def store_runs(team: Any, count: int, original: str | None = None) -> None:
 
 
 def copy_rows(file: Path, count: int, key: str, original: str, table: str, **changed: str) -> None:
-    """Straight into an SQLite file. `changed` has SQL for columns, with the copy's number as ?1."""
+    """Copy rows in an SQLite file. `changed` has SQL by column, with the copy's number as ?1."""
     with contextlib.closing(sqlite3.connect(file)) as database, database:
         columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
         changed[key] = "'copy' || ?1"

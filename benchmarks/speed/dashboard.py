@@ -65,7 +65,7 @@ def measure() -> Iterator[Row]:
 
 
 def open_page(page: Any, url: str, is_ready: str) -> None:
-    """Until this JavaScript expression is true."""
+    """Open a page, and wait until the JavaScript expression `is_ready` is true."""
     page.goto(url, wait_until="commit")
     while not page.evaluate(f"Boolean({is_ready})"):
         time.sleep(0.02)

@@ -27,7 +27,7 @@ def measure() -> Iterator[Row]:
 
 def _processor_time(team: Any, worker: Any) -> Iterator[Row]:
     def cost(daemon: Any, code: str) -> float:
-        """Of the daemon's own processes, and not of the job's."""
+        """The CPU time that a job costs the daemon, without the job's processes."""
         own = [top := daemon.family()[0], *top.children()]
         before = sum(sum(each.cpu_times()[:2]) for each in own)
         _seconds_of(team, "python", "-c", code)

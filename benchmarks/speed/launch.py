@@ -74,7 +74,7 @@ def _a_large_file(team: Any, folder: Path) -> Iterator[Row]:
         uploader.commit(FileChanges(add=[NewFile(path=file.name, pieces=uploader.send(file))]))
 
     def timed(work: Callable[[], object]) -> float:
-        """From a clean start, until it is on the disk."""
+        """Time a transfer, from an empty write cache until the file is on the disk."""
         copy.unlink(missing_ok=True)
         os.sync()
         times.append(seconds(work) + seconds(os.sync))

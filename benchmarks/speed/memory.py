@@ -43,7 +43,7 @@ def _bare(device: torch.device) -> None:
 
 
 def _peak(what: str) -> int:
-    """Over what the process held before it made the model."""
+    """Peak bytes, above what the process held before it made the model."""
     device = choose_device("auto", nn.Identity())
     torch.optim.AdamW([torch.zeros(1)]).step()  # which imports much of torch
     before = host_in_use([os.getpid()])

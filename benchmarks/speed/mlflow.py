@@ -49,7 +49,7 @@ def measure() -> Iterator[Row]:
 
 @contextlib.contextmanager
 def _mlflow_server() -> Iterator[tuple[str, Any]]:
-    """From an environment of its own, which `make bench` makes."""
+    """Start MLflow from the separate environment that `make bench` makes."""
     port = free_port()
     command = [str(ROOT / "benchmarks/.peers/bin/mlflow"), "server", "--port", str(port)]
     command += ["--workers", "1", "--backend-store-uri", "sqlite:///mlflow.db"]
@@ -102,7 +102,7 @@ def _tasks(client: Any) -> dict[str, Callable[[], None]]:
 
 
 def _best_runs(team: Any, clients: tuple[Any, Any], database: Path) -> Row:
-    """Each server's own route, with no client to parse the answer."""
+    """Time each server's native search route, without a client to parse the answer."""
     ours, theirs = ids = [client.create_run("0").info.run_id for client in clients]
     for client, run_id in zip(clients, ids, strict=True):
         metrics = [Metric(f"metric{number}", 0.5, 1, 0) for number in range(COLUMNS)]

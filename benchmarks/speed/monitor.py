@@ -88,7 +88,7 @@ def timed_steps(device: torch.device) -> dict[str, list[Timing]]:
 
 
 def slowdown(extra_seconds: list[float], bare_seconds: float) -> str:
-    """By the mean, since a median would overlook the few steps that are measured."""
+    """Use the mean, since a median would overlook the few steps that the monitor measures."""
     error = statistics.stdev(extra_seconds) / len(extra_seconds) ** 0.5
     return f"{1 + statistics.fmean(extra_seconds) / bare_seconds:.3f}x ± {error / bare_seconds:.3f}"
 

@@ -87,15 +87,15 @@ def measure() -> Iterator[Row]:
             times = [
                 [np.quantile(np.diff(t[:, 0]), 0.2) for t in pair(STEPS)] for _ in range(ROUNDS)
             ]
-            ratio = statistics.median(probed / own for probed, own in times)
-            step = 1000 * statistics.median(own for _, own in times)
+            ratio = statistics.median(probed / bare for probed, bare in times)
+            step = 1000 * statistics.median(bare for _, bare in times)
             yield f"a probed step against a bare one, on {source}", f"{ratio:.2f}x ({step:.1f} ms)"
         write(LOOPS["a DataLoader"], WIDE, 8)
         for place in ("auto", "disk"):
-            probed, own = (each[-1, 1] for each in pair(8, snapshot=place))
+            probed, bare = (each[-1, 1] for each in pair(8, snapshot=place))
             yield (
                 f"its peak memory, with snapshot={place}",
-                f"{probed / own:.2f}x ({own / 1e3:.0f} MB)",
+                f"{probed / bare:.2f}x ({bare / 1e3:.0f} MB)",
             )
         write(f"for epoch in range(5):\n    {LOOPS['a DataLoader']}", 32, 40)
         starts = logged(partial(tp.run, file, tp.Checkup(budget=0.5))).count("start")

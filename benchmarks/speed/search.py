@@ -33,7 +33,7 @@ def measure() -> Iterator[Row]:
 
 
 def _on_the_corpus(budget: float | None) -> Row:
-    """Replayed, so with no time for starting or for messages."""
+    """Replay recorded searches, which leaves out the time for start-up and messages."""
 
     def replay(recording: Recording, slots: int) -> tuple[float, float | None]:
         search = recording.search(0, Allowance.of(budget))

@@ -11,14 +11,14 @@ from benchmarks.tuning.workloads import WORKLOADS, Workload
 from benchmarks.workloads.corpus import SEEDS
 from benchmarks.workloads.stacked import use_one_thread
 
-OURS, OWN = f"Tune, {BUDGETS[0]} runs", "the user's own"
+OURS, BASELINE = f"Tune, {BUDGETS[0]} runs", "baseline"
 # Answers are trained on a seed that no tuner saw.
 _FINAL_SEED = 100
 _PLAINLY_WORSE = 1.02
 
 
 def our_answer(factory: Callable[..., Workload], seed: int) -> tuple[Settings, float]:
-    """With what it spent."""
+    """The settings that `Tune` chooses, and its cost in runs."""
     space = WORKLOADS[factory]
 
     def ask() -> object:
@@ -32,7 +32,7 @@ def our_answer(factory: Callable[..., Workload], seed: int) -> tuple[Settings, f
 
 def final_losses(factory: Callable[..., Workload], seed: int) -> dict[str, float]:
     runs = Runs(factory)
-    settings: dict[str, Settings] = {OWN: {}, OURS: our_answer(factory, seed)[0]}
+    settings: dict[str, Settings] = {BASELINE: {}, OURS: our_answer(factory, seed)[0]}
     for peer in PEERS:
         found = answers(peer, runs, WORKLOADS[factory], seed)
         settings |= {f"{peer}, {budget} runs": next(found) for budget in BUDGETS}
@@ -46,13 +46,11 @@ def main() -> None:
     cases = [case for seeds in losses.values() for case in seeds]
     rows = []
     for tuner in cases[0]:
-        shares = [case[tuner] / case[OWN] for case in cases]
+        shares = [case[tuner] / case[BASELINE] for case in cases]
         worse = f"{sum(share > _PLAINLY_WORSE for share in shares)} of {len(shares)}"
         means = (statistics.fmean(case[tuner] for case in seeds) for seeds in losses.values())
         rows.append((tuner, statistics.fmean(shares), worse, *means))
-    print_table(
-        ["tuner", "mean loss, as a share of the user's own", "plainly worse", *losses], rows
-    )
+    print_table(["tuner", "mean loss over the baseline's", "plainly worse", *losses], rows)
     spent = [our_answer(factory, seed)[1] for factory in chosen.values() for seed in SEEDS]
     print(f"\nTune spent from {min(spent):.2f} to {max(spent):.2f} runs.")
 

@@ -31,7 +31,7 @@ Workload = dict[str, Any]
 class Family:
     task: Callable[[int], Task]
     #: The longest run, which bounds the time that recording takes.
-    most_steps: int
+    max_steps: int
     #: Whether it is kept out of the fit.
     is_held_out: bool = False
     batch_sizes: tuple[int, ...] = (16, 32, 32, 64)
@@ -80,21 +80,21 @@ FAMILIES = [
     Family(tunes.lora_minilm, 400, batch_sizes=(8,), size=1),
 ]
 
-_ADAM_RATES = (1e-3, 1e-3, 1e-3, 1e-3, 3e-4, 3e-3, 1e-4, 1e-2)
-#: How often each optimizer is drawn, its customary rates, and its customary weight decays.
+_ADAM_LRS = (1e-3, 1e-3, 1e-3, 1e-3, 3e-4, 3e-3, 1e-4, 1e-2)
+#: How often each optimizer is drawn, and its customary learning rates and weight decays.
 _OPTIMIZERS: dict[str, tuple[int, tuple[float, ...], tuple[float, ...]]] = {
-    "Adam": (20, _ADAM_RATES, (0, 0, 0, 1e-4)),
-    "AdamW": (26, _ADAM_RATES, (0.01, 0.01, 0.1, 0.1, 0.3, 1.0)),
+    "Adam": (20, _ADAM_LRS, (0, 0, 0, 1e-4)),
+    "AdamW": (26, _ADAM_LRS, (0.01, 0.01, 0.1, 0.1, 0.3, 1.0)),
     "momentum": (22, (0.1, 0.1, 0.05, 0.01, 0.01, 1e-3), (0, 0, 1e-4, 5e-4, 5e-4, 2e-3)),
     "SGD": (6, (0.1, 0.1, 0.01, 1.0), (0, 0, 1e-4)),
     "RMSprop": (6, (1e-3, 1e-3, 1e-2), (0,)),
     "Adagrad": (7, (1e-2, 0.1), (0,)),
     "Adadelta": (4, (1.0,), (0,)),
-    "RAdam": (5, _ADAM_RATES, (0,)),
+    "RAdam": (5, _ADAM_LRS, (0,)),
     "Adamax": (2, (2e-3,), (0,)),
     "Muon": (7, (0.02, 0.02, 5e-3), (0, 0.1)),
 }
-_FINE_TUNE_RATES = (5e-5, 1e-4, 3e-4, 1e-3)
+_FINE_TUNE_LRS = (5e-5, 1e-4, 3e-4, 1e-3)
 
 
 def _cosine_to_a_tenth(optimizer: optim.Optimizer, steps: int) -> lr_scheduler.LRScheduler:
@@ -207,17 +207,17 @@ def _draw(family: Family, number: int) -> Entry:
         optimizer = "AdamW"
     elif optimizer == "Muon" and family.name == "word_pairs":  # it has no matrix to orthogonalise
         optimizer = "Adam"
-    _, rates, decays = _OPTIMIZERS[optimizer]
+    _, lrs, decays = _OPTIMIZERS[optimizer]
     if is_tune and optimizer == "AdamW":
-        rates, decays = _FINE_TUNE_RATES, (0, 0.01, 0.1)
+        lrs, decays = _FINE_TUNE_LRS, (0, 0.01, 0.1)
     elif family.name.startswith("word") and optimizer.startswith("Adam"):
         optimizer, decays = "SparseAdam", (0,)
-    longest = min(family.most_steps, 16_000)
+    longest = min(family.max_steps, 16_000)
     if number > 1:  # each family's first two may be long, and the rest are quicker to record
         longest = max(longest // 3, min(longest, 1000))
     steps = round(log_uniform(max(300, longest / 20), longest))
-    if number == 1 and family.most_steps >= 12_000:
-        steps = family.most_steps
+    if number == 1 and family.max_steps >= 12_000:
+        steps = family.max_steps
     widths = (24,) if steps > 12_000 else (24, 32) if steps > 3000 else (32, 48, 64)
     widths = (32, 64, 96) if steps <= 1200 else widths
     return Entry(
@@ -229,7 +229,7 @@ def _draw(family: Family, number: int) -> Entry:
         batch_size=draws.choice(family.batch_sizes),
         passes=log_uniform(1, 10) if is_tune else log_uniform(0.6, 100),
         optimizer=optimizer,
-        lr=draws.choice(rates),
+        lr=draws.choice(lrs),
         weight_decay=draws.choice(decays),
         schedule=schedule,
         clip=1.0 if draws.random() < (0.6 if is_tune else 0.2) else None,
@@ -237,13 +237,13 @@ def _draw(family: Family, number: int) -> Entry:
 
 
 def _draw_pretraining(family: Family, number: int) -> Entry:
-    """As large runs are: large batches, few passes, a warm-up and a decay."""
+    """Draw a run like pretraining: large batches, few epochs, a warm-up and a decay."""
     entry = _draw(family, number)
     draws = random.Random(f"{entry.name}, pretraining")
     return replace(
         entry,
         width=draws.choice((48, 64)),
-        steps=min(draws.choice((800, 1200, 1600, 2400)), family.most_steps // 2),
+        steps=min(draws.choice((800, 1200, 1600, 2400)), family.max_steps // 2),
         batch_size=2 * max(family.batch_sizes),
         passes=draws.choice((1, 1, 2, 4)),
         weight_decay=min(entry.weight_decay, 0.1),
@@ -252,8 +252,11 @@ def _draw_pretraining(family: Family, number: int) -> Entry:
 
 
 def entries() -> list[Entry]:
-    """One of each family in turn. A run with no decay may be followed by its twin with one. In a
-    held-out family each is, since a checkup advises that twin."""
+    """List the workloads, one of each family in turn.
+
+    Some that have no decay are followed by a twin that has one. In a held-out family all are, since
+    a checkup advises that twin.
+    """
     drawn = [
         _draw(family, number)
         for number in range(max(family.size for family in FAMILIES))

@@ -59,7 +59,7 @@ def tune_image(width: int) -> Task:
 
 
 def tune_letters(width: int) -> Task:
-    """To the text read backwards."""
+    """Fine-tune on the text read backwards."""
     model = copy.deepcopy(_language_model(width // 2))
     return Task(model, data.letters(5, backwards=True), token_loss)
 

@@ -1,4 +1,4 @@
-"""Train one workload at many rates and seeds at once, as one vectorised model."""
+"""Train one workload at many learning rates and seeds at once, as one vectorised model."""
 
 import inspect
 import itertools
@@ -17,8 +17,8 @@ from trainprobe.engine.schedules import Schedule
 class _Group:
     """One optimizer's weights for the whole stack, as a matrix with a row for each run.
 
-    An update is linear in the rate. So torch's own optimizer steps a copy at a rate of 1, and each
-    row moves its own share of the way there.
+    An update is linear in the learning rate. So torch's optimizer steps a copy at lr=1, and each
+    row moves its fraction of the way there.
     """
 
     def __init__(self, optimizer: optim.Optimizer, stacks: dict[str, Tensor]) -> None:
@@ -45,10 +45,10 @@ class _Group:
             self._step = type(optimizer)([self._target], **settings).step
             self._target.grad = self.gradient
 
-    def update(self, rates: Tensor) -> None:
+    def update(self, lrs: Tensor) -> None:
         self._target.copy_(self.flat)
         self._step()
-        self.flat.addcmul_(self._target.sub_(self.flat), rates)
+        self.flat.addcmul_(self._target.sub_(self.flat), lrs)
 
     def _sparse_adam(self) -> None:
         (first, second), touched = self._settings["betas"], (self.gradient != 0).float()
@@ -60,7 +60,7 @@ class _Group:
         self._target.addcdiv_(self._mean * touched, root, value=-size)
 
     def _muon(self) -> None:
-        """As torch's, but that orthogonalises in bfloat16."""
+        """Like `torch.optim.Muon`, but in float32 where that orthogonalises in bfloat16."""
         momentum, (a, b, c) = self._settings["momentum"], self._settings["ns_coefficients"]
         ahead = self.gradient.lerp(self._mean.lerp_(self.gradient, 1 - momentum), momentum)
         shapes, updates = [weight.shape for weight in self.weights.values()], []
@@ -86,7 +86,7 @@ def batch_rows(rows: int, batch_size: int, seed: int) -> Iterator[Tensor]:
 
 
 class Stack:
-    """`workloads` differ in their seed. The runs are ordered by peak rate, and then by seed."""
+    """`workloads` differ in their seed. Runs are ordered by peak learning rate, then by seed."""
 
     def __init__(self, workloads: Sequence[Workload], peaks: Sequence[float]) -> None:
         self._workload, self._copies = workloads[0], len(peaks)
@@ -159,8 +159,10 @@ def use_one_thread() -> None:
 def final_losses(
     entry: Entry, peaks: Sequence[float], batch_size: int | None = None, **changes: Any
 ) -> list[float]:
-    """The validation loss at each peak rate, as a mean over `SEEDS`; infinite if one diverged.
-    `changes` replace keys of the workload."""
+    """The validation loss at each peak learning rate, as a mean over `SEEDS`.
+
+    It is infinite if one seed diverged. `changes` replace keys of the workload.
+    """
     workloads = [entry.build(seed, batch_size) | changes for seed in SEEDS]
     first, stack = workloads[0], Stack(workloads, peaks)
     schedule = Schedule(first["schedule"], entry.steps, first["optimizer"][0])
