@@ -10,7 +10,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ git \
 
 # Torch is most of the image, so it gets a layer that a change of code leaves alone.
 COPY constraints.txt ./
-# One of PyTorch's own builds, such as cu126 or cpu. Empty takes PyPI's.
+# A build from PyTorch's index, such as cu126 or cpu. If empty, torch comes from PyPI.
 ARG TORCH_BUILD=
 # hadolint ignore=DL3013
 RUN pip install --constraint constraints.txt torch \
@@ -23,7 +23,7 @@ extras = project['optional-dependencies']; \
 print(*project['dependencies'], *extras['postgres'], *extras['s3'], sep='\n')" > dependencies.txt \
     && pip install --constraint constraints.txt --requirement dependencies.txt
 
-# Jobs may ask for any versions that trainprobe can work with. Only torch stays as it is, and
+# job-requirements.txt may change any version that trainprobe allows. Only torch stays pinned, and
 # packages such as torchvision come from the same build.
 COPY job-requirements.txt ./
 RUN grep '^torch==' constraints.txt > torch.txt \

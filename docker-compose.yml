@@ -30,7 +30,7 @@ services:
       interval: 5s
       retries: 12
 
-  # It carries only notices of waiting runs, so it keeps nothing.
+  # Redis carries only notifications of waiting runs, so it needs no persistence.
   redis:
     image: redis:8
     restart: unless-stopped
@@ -80,11 +80,11 @@ services:
     <<: *image
     restart: unless-stopped
     command: [trainprobe, worker]
-    # What it takes to start jobs as another user, give them their folders, see which files they
-    # are still writing, find and end their stray processes, and tidy up.
+    # The worker needs these to start jobs as another user, give them their folders, see which
+    # files they are still writing, kill their stray processes, and clean up.
     user: "0"
     cap_add: [SETUID, SETGID, CHOWN, SYS_PTRACE, KILL, DAC_OVERRIDE]
-    stop_grace_period: 130s # a launched job saves, and that is stored
+    stop_grace_period: 130s # time for a launched job to save, and for its files to be uploaded
     shm_size: 8gb # DataLoader workers pass batches through it
     environment:
       TRAINPROBE_URL: http://server:8765
@@ -104,7 +104,7 @@ services:
     depends_on:
       server: { condition: service_healthy }
 
-# A proxy on the host arrives from the gateway, which is believed only if its address is known.
+# A proxy on the host arrives from the gateway, which is trusted only if its address is known.
 networks:
   default:
     ipam:

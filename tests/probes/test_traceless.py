@@ -26,7 +26,7 @@ from pathlib import Path
 def train(): print("loaded", flush=True); input()
 """
 FILES = ("project/out/best.pt", "runs/best.pt", "home/best.pt", "disk/best.pt")
-in_one_view = pytest.mark.parametrize("disk", ["copy"], indirect=True)
+one_isolation = pytest.mark.parametrize("disk", ["copy"], indirect=True)
 
 
 @pytest.fixture(params=["mount", "copy"])
@@ -47,13 +47,13 @@ def disk(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Answers `rows` at $URL, and lists how each message to it begins."""
-    heard = []
+    """Answer `rows` at $URL, and yield a list of the first two words of each message received."""
+    received = []
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             if message := self.request.recv(10_000):
-                heard.append(b" ".join(message.split()[:2]).decode())
+                received.append(b" ".join(message.split()[:2]).decode())
                 self.request.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 4\r\n\r\nrows")
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as running:
@@ -61,7 +61,7 @@ def server(monkeypatch):
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("PORT", str(running.server_address[1]))
         monkeypatch.setenv("URL", f"http://127.0.0.1:{running.server_address[1]}")
-        yield heard
+        yield received
         running.shutdown()
 
 
@@ -70,8 +70,8 @@ def contents(folder):
 
 
 def run(code, *arguments):
-    """What one start of a script prints."""
-    pipes, said = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
+    """Start a script in the sandbox once, and return what it prints."""
+    pipes, printed = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
     with (
         traceless([sys.executable, "-c", PRELUDE + dedent(code), *arguments], Path.cwd()) as start,
         subprocess.Popen(start.words, env=start.variables, cwd=start.cwd, **pipes) as process,
@@ -81,9 +81,9 @@ def run(code, *arguments):
                 start.loaded()
                 print(file=process.stdin, flush=True)
             else:
-                said.append(line)
+                printed.append(line)
     assert process.returncode == 0
-    return "".join(said).strip()
+    return "".join(printed).strip()
 
 
 def test_a_script_sees_its_own_writes_and_nobody_else_does(disk):
@@ -160,7 +160,7 @@ def test_it_works_inside_a_job_and_leaves_its_workspace_alone(users_project):
     assert users_project.contents().keys() == before.keys()
 
 
-def test_only_whole_caches_reach_the_next_start_and_none_the_disk(disk):
+def test_only_complete_caches_reach_the_next_start_and_none_reach_the_disk(disk):
     before = contents(disk)
     code = """
         cache = Path.home() / ".cache"
@@ -219,8 +219,8 @@ def test_a_memmap_is_copied_only_when_it_is_written(disk):
     assert not any(Path("data.bin").read_bytes()[:6000])
 
 
-@in_one_view
-def test_uploads_by_http_seem_to_succeed_and_downloads_do(disk, server):
+@one_isolation
+def test_http_uploads_are_faked_and_downloads_go_through(disk, server):
     run("""
         import asyncio, aiohttp, botocore.session, httpx, requests, urllib.request
         url, model = os.environ["URL"], bytes(1_000_000)
@@ -244,11 +244,11 @@ def test_uploads_by_http_seem_to_succeed_and_downloads_do(disk, server):
     assert server == ["GET /"] * 8
 
 
-@in_one_view
+@one_isolation
 @pytest.mark.parametrize(
-    ("first", "heard"), [("", []), ("send(b'first rows')", ["first rows", "more rows"])]
+    ("first", "expected"), [("", []), ("send(b'first rows')", ["first rows", "more rows"])]
 )
-def test_another_protocol_reaches_only_a_source_of_the_first_batch(disk, server, first, heard):
+def test_another_protocol_reaches_only_a_source_of_the_first_batch(disk, server, first, expected):
     run(f"""
         def send(message):
             with socket.create_connection(("127.0.0.1", os.environ["PORT"])) as connection:
@@ -259,10 +259,10 @@ def test_another_protocol_reaches_only_a_source_of_the_first_batch(disk, server,
         send(b"more rows")
         send(b"PUT /model HTTP/1.0")
         """)
-    assert server == heard
+    assert server == expected
 
 
-@in_one_view
+@one_isolation
 def test_programs_download_but_do_not_upload(disk, server):
     need(shutil.which("curl") and shutil.which("bash"), "needs curl and bash")
     Path("send.sh").write_text("echo the model 2>/dev/null > /dev/tcp/127.0.0.1/$PORT")
@@ -279,7 +279,7 @@ def test_programs_download_but_do_not_upload(disk, server):
     assert server == ["GET /shard"] * 2
 
 
-@in_one_view
+@one_isolation
 @pytest.mark.parametrize(
     ("line", "runs"),
     [
@@ -296,16 +296,16 @@ def test_programs_download_but_do_not_upload(disk, server):
         ("curl -X POST http://host", False),
     ],
 )
-def test_a_tool_runs_unless_it_is_told_to_upload(disk, monkeypatch, line, runs):
+def test_a_tool_runs_unless_its_arguments_upload(disk, monkeypatch, line, runs):
     write_tree(disk / "bin", {line.split()[0]: "#!/bin/sh\necho ran"})
     (disk / "bin" / line.split()[0]).chmod(0o755)
     monkeypatch.setenv("PATH", f"{disk}/bin:{os.environ['PATH']}")
     with traceless(["sh", "-c", line], Path.cwd()) as start:
-        said = subprocess.check_output(start.words, env=start.variables, cwd=start.cwd)
-    assert bool(said) == runs
+        printed = subprocess.check_output(start.words, env=start.variables, cwd=start.cwd)
+    assert bool(printed) == runs
 
 
-@in_one_view
+@one_isolation
 def test_trackers_and_pushes_are_off(disk, server, monkeypatch):
     monkeypatch.setenv("TRAINPROBE_URL", os.environ["URL"])
     monkeypatch.setenv("TRAINPROBE_TOKEN", "token")
@@ -322,9 +322,9 @@ def test_trackers_and_pushes_are_off(disk, server, monkeypatch):
     assert server == []
 
 
-@in_one_view
+@one_isolation
 def test_tensorboards_writer_takes_every_call_and_writes_no_events(disk):
-    said = run("""
+    printed = run("""
         import torch
         from torch.utils.tensorboard import SummaryWriter
         with SummaryWriter("board") as writer:
@@ -333,4 +333,4 @@ def test_tensorboards_writer_takes_every_call_and_writes_no_events(disk):
             writer.add_embedding(torch.eye(2))
         print(len(list(Path().rglob("events.*"))), "files")
         """)
-    assert "0 files" in said
+    assert "0 files" in printed

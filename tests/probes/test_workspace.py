@@ -6,11 +6,11 @@ import pytest
 
 from tests.support import write_tree
 from tests.support.workspace import run_in
-from trainprobe.workspace.changes import Changes
+from trainprobe.workspace.changes import ChangeTracker
 
 
 def written(workspace):
-    changes = Changes(workspace).read()
+    changes = ChangeTracker(workspace).read()
     return {
         os.path.relpath(key.removeprefix("tree"), workspace.project): (
             workspace.folder / key
@@ -41,7 +41,7 @@ def written(workspace):
         ("open('config.yaml', 'r+').close(); os.mkdir('.cache'); open('.cache/a', 'w')", {}),
     ],
 )
-def test_what_a_job_writes_is_its_own(users_project, code, files):
+def test_a_jobs_writes_stay_in_its_workspace(users_project, code, files):
     before, workspace = users_project.contents(), users_project.workspace()
     run_in(workspace, code.replace("PROJECT", repr(str(users_project.root))))
     assert written(workspace) == files

@@ -1,4 +1,4 @@
-"""The deployment files, checked and acted out without a Docker engine."""
+"""Checks the deployment files, and runs their commands without a Docker engine."""
 
 import contextlib
 import json
@@ -43,19 +43,19 @@ def test_there_is_no_default_secret(folder):
 
 
 @pytest.mark.parametrize("chosen", ["", "NETWORK=10.9.8\nTORCH_BUILD=cu126\n"])
-def test_the_hosts_proxy_is_believed_and_torchs_build_is_passed_on(folder, chosen):
+def test_the_hosts_proxy_is_trusted_and_the_torch_build_is_passed_on(folder, chosen):
     subprocess.run(["make", ".env"], cwd=folder, check=True)
     with (folder / ".env").open("a") as file:
         file.write(chosen)
-    whole = json.loads(config(folder).stdout)
-    [network] = whole["networks"]["default"]["ipam"]["config"]
-    server = whole["services"]["server"]
+    resolved = json.loads(config(folder).stdout)
+    [network] = resolved["networks"]["default"]["ipam"]["config"]
+    server = resolved["services"]["server"]
     assert server["environment"]["FORWARDED_ALLOW_IPS"] == network["gateway"]
     assert network["gateway"] == ("10.9.8.1" if chosen else "172.29.87.1")
     assert server["build"]["args"]["TORCH_BUILD"] == ("cu126" if chosen else "")
 
 
-def test_the_very_commands_and_variables_run_a_job(folder, postgres):
+def test_the_compose_files_commands_and_variables_run_a_job(folder, postgres):
     subprocess.run(["make", ".env"], cwd=folder, check=True)
     services = json.loads(config(folder).stdout)["services"]
     assert all("healthcheck" in service for name, service in services.items() if name != "migrate")
@@ -71,7 +71,7 @@ def test_the_very_commands_and_variables_run_a_job(folder, postgres):
         stack.callback(redis.stop)
 
         def local(text):
-            """What Docker's network would do."""
+            """Replace the containers' addresses with local ones, as Docker's network would."""
             for inside, outside in {
                 "postgres:5432": postgres.port,
                 "redis:6379": redis.port,

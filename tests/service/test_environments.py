@@ -91,16 +91,16 @@ def test_python_is_the_shells_whichever_started_the_worker(laptop, bare):
 
 
 def test_only_the_short_form_leaves_a_shell_that_has_no_torch(bare):
-    short, whole = tp.Script("train.py"), tp.Script.from_command("python train.py")
-    assert (short.resolved()[0], whole.resolved()[0]) == (sys.executable, f"{bare}/bin/python")
+    short, full = tp.Script("train.py"), tp.Script.from_command("python train.py")
+    assert (short.resolved()[0], full.resolved()[0]) == (sys.executable, f"{bare}/bin/python")
     assert gather(short)[0].reference.origin.shell == {}
-    assert gather(whole)[0].reference.origin.shell["PATH"].startswith(str(bare))
+    assert gather(full)[0].reference.origin.shell["PATH"].startswith(str(bare))
     (next(bare.glob("lib/*/site-packages")) / "torch.py").touch()
     assert short.resolved()[0] == f"{bare}/bin/python"
     assert gather(short)[0].reference.origin == Bundle.around(None).reference.origin
 
 
-def test_an_environment_is_built_once_for_each_list_and_never_keeps_the_code(laptop, elsewhere):
+def test_an_environment_is_built_once_per_requirements_and_runs_the_latest_code(laptop, elsewhere):
     write_tree(elsewhere, {"requirements.txt": "-r pins.txt\n-e .", "pins.txt": "extra==1"})
     version, text, first = printed(laptop, "python", "-c", SHOW)
     assert (version, text) == ("1", "old")

@@ -68,7 +68,7 @@ def test_a_killed_worker_leaves_nothing_and_its_run_is_retried_from_the_cache(wo
     worker.kill()
     eventually(lambda: not is_alive(job) and not left_by(workers, run_id))
     workers.start_worker()
-    workers.assert_whole(run_id, attempts=2)
+    workers.assert_completed(run_id, attempts=2)
     assert workers.client.report(run_id).reused == ["5 steps of warm-up"]
 
 
@@ -80,12 +80,12 @@ def test_a_killed_server_loses_nothing(team):
     team.server.stop(signal.SIGKILL)
     time.sleep(LEASE_SECONDS + 1)
     team.start_server()
-    team.assert_whole(run_id)
+    team.assert_completed(run_id)
 
 
 @pytest.mark.full
 @postgres_only
-def test_a_frozen_worker_that_wakes_is_turned_away(workers):
+def test_a_frozen_worker_that_wakes_is_refused(workers):
     frozen = workers.start_worker("--name", "frozen")
     run_id = workers.training(steps=200)
     stale = [*frozen.running("trainprobe_worker.slot"), job_of(frozen)]
@@ -96,7 +96,7 @@ def test_a_frozen_worker_that_wakes_is_turned_away(workers):
     for process in stale:
         process.resume()
     eventually(lambda: not is_alive(stale[1]))
-    workers.assert_whole(run_id, attempts=2, steps=200)
+    workers.assert_completed(run_id, attempts=2, steps=200)
 
 
 @pytest.mark.full
@@ -105,12 +105,12 @@ def test_runs_go_on_whatever_happens_to_redis(team, redis):
     team.start_worker()
 
     def a_run_succeeds():
-        team.assert_whole(team.submit_source(SOURCE, early_stop=False, steps=60))
+        team.assert_completed(team.submit_source(SOURCE, early_stop=False, steps=60))
 
     team.http.timeout = 3  # the promise: submitting never waits for the broker
     queued = team.submit_source(SOURCE, early_stop=False, steps=60)
     Redis(port=redis.port).flushall()
-    team.assert_whole(queued)
+    team.assert_completed(queued)
     try:
         redis.process.send_signal(signal.SIGSTOP)
         a_run_succeeds()
@@ -135,7 +135,7 @@ def test_a_healthy_run_outlasts_a_database_outage(team, postgres):
         time.sleep(LEASE_SECONDS + 1)
     finally:
         postgres.start()
-    team.assert_whole(run_id, steps=120)
+    team.assert_completed(run_id, steps=120)
 
 
 @pytest.mark.full
@@ -148,7 +148,7 @@ def test_two_replicas_and_a_repeated_notification(team, redis):
     run_id = team.training()  # only a notification can have started it
     for _ in range(2):
         broker.notify(broker.make_celery(redis.url), slot["key"])
-    team.assert_whole(run_id)
+    team.assert_completed(run_id)
     with Client(other, TOKEN) as replica:
         assert replica.report(run_id) == team.client.report(run_id)
 
@@ -174,7 +174,7 @@ def test_a_cancel_ends_a_job_that_ignores_sigterm_and_beats_a_dying_worker(worke
 
 
 @pytest.mark.full
-def test_endless_output_and_endless_appetite_are_both_stopped(laptop):
+def test_endless_output_and_growing_memory_are_both_stopped(laptop):
     flood = source_with("[print('x' * 9999) for _ in iter(int, 1)]")
     hog = source_with("[(b'x' * 50_000_000, time.sleep(0.05)) for _ in range(100)]")
     flood_id = laptop.submit_source(flood, fields={"time_limit": 3})
@@ -190,7 +190,7 @@ def test_endless_output_and_endless_appetite_are_both_stopped(laptop):
 
 @pytest.mark.full
 @sqlite_only
-def test_a_worker_that_dies_while_the_server_is_away_sends_its_result_later(team):
+def test_a_worker_that_dies_while_the_server_is_down_sends_its_result_later(team):
     worker = team.start_worker()
     run_id = team.training()
     team.server.stop(signal.SIGKILL)
@@ -200,4 +200,4 @@ def test_a_worker_that_dies_while_the_server_is_away_sends_its_result_later(team
     team.backend = team.backend | {"lease_seconds": 600}
     team.start_server()
     team.start_worker()
-    team.assert_whole(run_id)
+    team.assert_completed(run_id)

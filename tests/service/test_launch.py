@@ -62,7 +62,7 @@ for fold in range(3):
         assert restarts or not fold
         run.save(__file__)
 """
-SAVES_WHEN_TOLD = """
+SAVES_ON_SIGTERM = """
 import os, pathlib, signal, sys, threading, time
 for _ in range(8):  # as torch has, and any of them could take the signal
     threading.Thread(target=time.sleep, args=[600], daemon=True).start()
@@ -94,7 +94,7 @@ def project(tmp_path, monkeypatch):
 
 
 @postgres_only
-def test_the_whole_loop(workers, project, webhook):
+def test_a_checkups_advice_is_launched_and_resumes_on_another_worker(workers, project, webhook):
     client, env = workers.client, clean_environment(url=workers.url, token=TOKEN)
     first = workers.start_worker("--name", "first", output_seconds=0.5)
     body = {"url": webhook.url, "label": "chat", "events": ["finished"]}
@@ -139,7 +139,7 @@ def test_torchrun_takes_two_slots_and_tracks_into_the_same_run(workers, project)
 @pytest.mark.full
 @sqlite_only
 def test_a_job_saves_when_paused_when_its_worker_stops_and_when_cancelled(workers, project):
-    write_tree(project, {"job.py": SAVES_WHEN_TOLD})
+    write_tree(project, {"job.py": SAVES_ON_SIGTERM})
     client, worker = workers.client, workers.start_worker(silence_seconds=0.1)
     run_id = client.launch(["sh", "-c", "python job.py {output}; true"]).id
 
@@ -162,7 +162,9 @@ def test_a_job_saves_when_paused_when_its_worker_stops_and_when_cancelled(worker
 
 @pytest.mark.full
 @sqlite_only
-def test_a_finished_model_outlives_a_restart_while_the_server_is_away(team, project, tmp_path):
+def test_a_finished_model_survives_a_worker_restart_while_the_server_is_down(
+    team, project, tmp_path
+):
     go = tmp_path / "go"
     waits = f"echo begun; until [ -e {go} ]; do sleep 0.1; done"
     command = f"{waits}; echo $TRAINPROBE_ATTEMPT > model.pt"
@@ -210,7 +212,7 @@ def test_a_cancel_finds_the_gap_between_two_saves(laptop, project):
 
 
 @sqlite_only
-def test_full_storage_is_told_and_the_files_follow_when_there_is_room(workers, project):
+def test_full_storage_is_reported_and_the_files_follow_when_there_is_room(workers, project):
     workers.server.settings.files_gb_per_user, client = 0.001, workers.client
     workers.start_worker(output_seconds=0.2)
     writes = ["sh", "-c", "head -c 600000 /dev/urandom > model.pt"]
@@ -232,7 +234,7 @@ def test_full_storage_is_told_and_the_files_follow_when_there_is_room(workers, p
         ),
     ],
 )
-def test_a_command_that_ends_badly_says_why(laptop, project, command, cause):
+def test_a_failed_command_reports_its_cause(laptop, project, command, cause):
     write_tree(project, {"fails.sh": "#!/bin/sh\necho no data\nexit 3"})
     run = laptop.client.wait(laptop.client.launch(command).id)
     assert run.state == "failed"

@@ -58,7 +58,7 @@ def test_submit_prints_the_report_that_the_library_gives(laptop, tmp_path):
     )
 
 
-def test_a_real_project_runs_as_it_does_at_home(laptop, tmp_path):
+def test_a_real_project_runs_as_it_does_in_the_shell(laptop, tmp_path):
     root = write_tree(tmp_path / "a projéct", PROJECT)
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org"]
     for arguments in (["init"], ["add", "lab/shapes.py"], ["commit", "-m", "First"]):

@@ -1,4 +1,4 @@
-"""What a newcomer meets before anything runs."""
+"""Setting up: the Makefile, unsupported systems, and the documented proxy configuration."""
 
 import re
 import shutil

@@ -11,7 +11,7 @@ from tests.support.scripts import EPOCHS, SET_UP
 from tests.support.service import TOKEN, clean_environment, cli
 from tests.support.toys import SOURCE
 
-#: While a file is there, a trial that is not the user's own waits.
+#: While the gate file exists, every trial but the baseline waits.
 WAITS = SOURCE.replace("train=train,", "train=train, steps=12,").replace(
     "pass  # trouble",
     "pass\n        while width < 16 and os.path.exists({gate!r}): time.sleep(0.1)",

@@ -1,3 +1,5 @@
+"""Starting and stopping `trainprobe up`."""
+
 import signal
 import socket
 import sqlite3
@@ -21,7 +23,7 @@ def test_ctrl_c_leaves_no_process_and_hands_the_run_back(tmp_path):
         assert "Traceback" not in laptop.daemon.log.read_text()
 
         laptop.start()
-        laptop.assert_whole(run_id, attempts=2)
+        laptop.assert_completed(run_id, attempts=2)
 
 
 def test_a_hung_job_is_ended_and_a_notice_starts_the_next_and_leaves_the_broker_empty(tmp_path):

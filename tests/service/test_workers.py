@@ -53,7 +53,7 @@ def test_a_paused_slot_hands_its_run_back_and_a_draining_one_finishes_it(workers
     following = workers.submit_source(SOURCE)
     cli("slots", "drain", "node", env=environment)
 
-    workers.assert_whole(run_id, attempts=2, steps=100)
+    workers.assert_completed(run_id, attempts=2, steps=100)
     assert f"{following}  1" in cli("slots", env=environment).stdout
 
 

@@ -1,4 +1,4 @@
-"""The real commands, as real processes."""
+"""Runs the real `trainprobe` commands for tests, mostly as real processes."""
 
 import contextlib
 import io
@@ -34,7 +34,7 @@ def trainprobe(*arguments, cwd=None, env=None, command=COMMAND):
 
 
 def cli(*arguments, cwd=".", env=None):
-    """As `trainprobe`, but in this process. For commands that only talk to a server or print."""
+    """Like `trainprobe`, but in this process. For commands that only call a server or print."""
     words = ["trainprobe", *map(str, arguments)]
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (
@@ -55,6 +55,8 @@ def is_alive(process):
 
 
 class Daemon:
+    """A long-running command whose output goes to a log file."""
+
     def __init__(self, command, env, log, **options):
         self.log = log
         with log.open("wb") as output:
@@ -62,7 +64,7 @@ class Daemon:
                 command, env=env, stdout=output, stderr=output, start_new_session=True, **options
             )
 
-    def said(self, pattern):
+    def wait_for_log(self, pattern):
         def look():
             found = re.search(pattern, self.log.read_text())
             assert found or self.process.poll() is None, self.log.read_text()
@@ -77,7 +79,7 @@ class Daemon:
         return []
 
     def kill(self):
-        """A worker and its slots, but not its job, which they leave behind."""
+        """Kill a worker and its slots, but leave its job running."""
         for process in (self.process, *self.running("trainprobe_worker.slot")):
             process.kill()
 
@@ -99,7 +101,7 @@ class Daemon:
 
 
 class Service:
-    """What a test can ask of a running server."""
+    """Helpers for driving a running server."""
 
     def connect(self, url):
         self.url, self.client = url, Client(url, TOKEN)
@@ -117,27 +119,27 @@ class Service:
         return self.client.report(run_id).series.get("range", {}).get("step", [])
 
     def training(self, source=SOURCE, steps=60, **fields):
-        """A run that has begun to send points, and has a few seconds to go."""
+        """Submit a run, and return its id once it has sent points and has a few seconds to go."""
         run_id = self.submit_source(source, {"pause": 0.05}, fields, early_stop=False, steps=steps)
         eventually(lambda: self.points(run_id))
         return run_id
 
-    def assert_whole(self, run_id, attempts=1, steps=60):
-        """It ended once, as succeeded, with each point once."""
+    def assert_completed(self, run_id, attempts=1, steps=60):
+        """Assert that the run succeeded exactly once, and has each point exactly once."""
         states = [event.state for event in self.client.stream(run_id) if event.type == "state"]
         assert states == ["queued", "running"] * attempts + ["succeeded"]
         assert self.points(run_id) == list(range(1, steps + 1))
 
 
 class Laptop(Service):
-    """`trainprobe up` on a data folder of its own."""
+    """`trainprobe up`, with a fresh data folder."""
 
     def __init__(self, home, *flags, command=COMMAND, **settings):
         self.home, self.port = home, free_port()
         self.connect(f"http://127.0.0.1:{self.port}")
         self._command = [*command, "up", "--port", str(self.port), *flags]
         self._settings = {"home": home, "token": TOKEN, "heartbeat_seconds": 0.2} | settings
-        #: What a second terminal on this machine has.
+        #: The environment of a second terminal on this machine.
         self.env = clean_environment(home=home)
         self.start()
 
@@ -146,7 +148,7 @@ class Laptop(Service):
         self.daemon = Daemon(
             self._command, clean_environment(**self._settings), log, cwd=log.parent
         )
-        self.link = self.daemon.said(r"http://\S+/login\S+")[0]
+        self.link = self.daemon.wait_for_log(r"http://\S+/login\S+")[0]
 
     def __enter__(self):
         return self

@@ -24,13 +24,13 @@ class Team(Service):
 
     def start_server(self, port=None):
         server = self._start(["server", "--port", str(port or self.port)], SETTINGS | self.backend)
-        server.said("Serving on")
+        server.wait_for_log("Serving on")
         return server
 
     def start_worker(self, *flags, variables=None, **settings):
-        own = {"url": self.url, "token": WORKER_TOKEN, "look_seconds": 0.5, "kill_seconds": 1}
-        own["broker_url"] = self.backend.get("broker_url", "")
-        return self._start(["worker", *flags], own | settings, variables)
+        defaults = {"url": self.url, "token": WORKER_TOKEN, "look_seconds": 0.5, "kill_seconds": 1}
+        defaults["broker_url"] = self.backend.get("broker_url", "")
+        return self._start(["worker", *flags], defaults | settings, variables)
 
     def close(self):
         family = [process for daemon in self._daemons for process in daemon.family()]

@@ -22,8 +22,8 @@ FORKS.set_forkserver_preload(["tests.support.preloaded"])
 
 @pytest.fixture
 def warm_python(monkeypatch):
-    """Gives a list, to which each start's words are added."""
-    cold, starts = process.spawn, []
+    """Fork the commands that probes start, and return a list that receives each one's arguments."""
+    real_spawn, starts = process.spawn, []
 
     def spawn(sandbox, variables):
         python, *words = sandbox.words[1 + len(SANDBOX_ARGUMENTS) :]
@@ -32,7 +32,7 @@ def warm_python(monkeypatch):
             Path(python).parent == Path(sys.executable).parent and "python" in Path(python).name
         )
         if not is_ours or "torch.distributed.run" in words:
-            return cold(sandbox, variables)
+            return real_spawn(sandbox, variables)
         return _Forked(words, variables, sandbox.plan)
 
     monkeypatch.setattr(process, "spawn", spawn)
@@ -42,7 +42,7 @@ def warm_python(monkeypatch):
 
 
 class _Forked:
-    """As much of a `Popen` as is used."""
+    """Implements the part of `Popen` that probes use."""
 
     def __init__(self, words, variables, plan):
         reader, writer = FORKS.Pipe(duplex=False)

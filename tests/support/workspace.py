@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support import need, write_tree
-from trainprobe.workspace.changes import Changes
+from trainprobe.workspace.changes import ChangeTracker
 from trainprobe.workspace.workspace import ISOLATION, SANDBOX_ARGUMENTS, Workspace
 
 UPLOADED = {"config.yaml": "as submitted", "kept/.gitkeep": ""}
@@ -25,7 +25,7 @@ class Project:
         write_tree(made.code, UPLOADED)
         made.prepare(is_local=True)
         need(made.plan.overlays or self._isolation == "copy", "needs user namespaces")
-        Changes(made)  # notes what it holds at first
+        ChangeTracker(made)  # records the initial state
         return made
 
     def contents(self):
@@ -33,7 +33,7 @@ class Project:
 
 
 def run_in(workspace, code, check=True, **variables):
-    """What a line of Python prints there."""
+    """Run Python code in the workspace, and return what it prints."""
     imports = "import os, shutil, subprocess, sys; from pathlib import Path"
     command = [sys.executable, *SANDBOX_ARGUMENTS, sys.executable, "-c", f"{imports}\n{code}"]
     inherited = os.environ | variables

@@ -1,4 +1,4 @@
-"""What the hook sends from a process that has nothing of trainprobe's."""
+"""What the hook sends from a process in which trainprobe is not installed."""
 
 import contextlib
 import json
@@ -13,26 +13,21 @@ from trainprobe_worker.launched.inbox import Inbox
 RUN = "0123456789"
 
 
-def heard(tmp_path, code, *, is_retry=False, **variables):
+def run_with_hook(tmp_path, code, *, is_retry=False, **variables):
     events, socket = [], tmp_path / "s"
     inbox = Inbox(socket, Blocks(RUN, is_retry=is_retry), Mask(["hunter2hunter2"]), events.append)
     job = json.dumps({"run_id": RUN, "socket": str(socket)})
     code = f"import sitecustomize, _trainprobe_hook.channel as c\n{code}"
     with contextlib.closing(inbox):
         subprocess.run(
-            [
-                sys.executable,
-                "-S",
-                "-c",
-                f"import sitecustomize, _trainprobe_hook.channel as c\n{code}",
-            ],
+            [sys.executable, "-S", "-c", code],
             env={"PYTHONPATH": SITE_FOLDER, "TRAINPROBE_JOB": job} | variables,
             check=True,
         )
     return events, inbox.applied.failure
 
 
-def test_points_params_and_findings_arrive_and_a_bad_message_costs_only_itself(tmp_path):
+def test_points_params_and_findings_arrive_and_a_bad_message_is_skipped(tmp_path):
     code = """
 import atexit
 atexit.register(c.log, {"late": 1}, 9)
@@ -42,7 +37,7 @@ c.finding("warning", "odd", "It said hunter2hunter2.")
 c.log({"loss": float("inf")}, 7)
 c.log({"counted": 2}), c.log({"counted": 3})
 """
-    events, failure = heard(tmp_path, code, is_retry=True)
+    events, failure = run_with_hook(tmp_path, code, is_retry=True)
     config, finding, *points = events
     assert config.params["size"] == 3 and "abc" not in str(config) and failure is None
     assert finding.code == "odd" and "hunter2" not in str(events)
@@ -65,5 +60,7 @@ c.log({"counted": 2}), c.log({"counted": 3})
 
 
 def test_another_rank_reports_only_its_failure(tmp_path):
-    events, failure = heard(tmp_path, "c.log({'a': 1}); c.alert('hi'); c.fail('Why.')", RANK="1")
+    events, failure = run_with_hook(
+        tmp_path, "c.log({'a': 1}); c.alert('hi'); c.fail('Why.')", RANK="1"
+    )
     assert (events, failure.cause) == ([], "Why.")

@@ -1,4 +1,4 @@
-"""A worker's GPUs at its start, with a fake NVML and the real torch of this machine."""
+"""How a worker finds its GPUs at start, with a fake NVML and the real torch."""
 
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from tests.support import fake_nvml
 from trainprobe import OptionError
 from trainprobe_client import gpus
 from trainprobe_worker import cuda_check, devices, pool
-from trainprobe_worker.launched.gpu_use import GpuUse
+from trainprobe_worker.launched.gpu_use import GpuSampler
 from trainprobe_worker.settings import WorkerSettings
 
 NO_KERNEL = "no kernel image is available for execution on the device"
@@ -40,7 +40,7 @@ def slots(**settings):
 def test_a_gpu_that_torch_cannot_use_gets_no_slot(nvml, caplog):
     [slot] = slots()
     assert (slot.kind, slot.description) == ("cpu", "CPU (the GPU is unusable)")
-    assert f"gpu0 (Fake GPU) cannot be used: torch {torch.__version__} says" in caplog.text
+    assert f"gpu0 (Fake GPU) cannot be used: torch {torch.__version__} reports" in caplog.text
     assert "`nvidia-smi` shows (cu126 for 12" in caplog.text
 
 
@@ -51,22 +51,24 @@ def test_a_gpu_that_was_asked_for_must_work(nvml, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("capability", "error", "said"),
+    ("capability", "error", "message"),
     [
         ((7, 0), NO_KERNEL, r"compute capability, 7.0. .*whl/cu126`.*TORCH_BUILD=cu126"),
         ((12, 0), NO_KERNEL, "TORCH_BUILD=cu130"),
-        ((8, 0), "uncorrectable ECC error encountered", r"ECC error encountered\). See"),
+        ((8, 0), "uncorrectable ECC error encountered", r"ECC error encountered\). Check"),
         ((8, 0), "out of memory", None),
         ((8, 0), "CUDA-capable device(s) is/are busy or unavailable", None),
     ],
 )
-def test_a_gpu_must_run_a_kernel_unless_it_is_in_use(monkeypatch, capsys, capability, error, said):
+def test_a_gpu_must_run_a_kernel_unless_it_is_in_use(
+    monkeypatch, capsys, capability, error, message
+):
     gpu = SimpleNamespace(name="A", total_memory=16e9, major=capability[0], minor=capability[1])
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
     monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError(f"CUDA error: {error}\nMore")))
-    with pytest.raises(SystemExit, match=said) if said else nullcontext():
+    with pytest.raises(SystemExit, match=message) if message else nullcontext():
         cuda_check.main()
-    assert ('"memory_gb": 16.0' in capsys.readouterr().out) == (not said)
+    assert ('"memory_gb": 16.0' in capsys.readouterr().out) == (not message)
 
 
 def test_a_mismatched_library_is_named(nvml, caplog):
@@ -77,7 +79,7 @@ def test_a_mismatched_library_is_named(nvml, caplog):
         slots(gpus="0")
 
 
-def test_a_machine_with_no_driver_draws_no_warning(nvml, caplog, monkeypatch, tmp_path):
+def test_a_machine_with_no_driver_gets_no_warning(nvml, caplog, monkeypatch, tmp_path):
     monkeypatch.setattr(gpus, "_DRIVER", tmp_path / "absent")
     nvml("nvmlInit", fake_nvml.NVML_ERROR_LIBRARY_NOT_FOUND, "NVML Shared Library Not Found")
     assert "unusable" not in slots()[0].description
@@ -90,7 +92,7 @@ def test_a_gpu_whose_memory_nvml_cannot_read_is_used_all_the_same(nvml, caplog, 
     [slot] = slots(**settings)
     assert (slot.kind, slot.memory_gb) == ("cuda", 24)
     assert "Not Supported" in caplog.text
-    assert devices.outside_use(slot, WorkerSettings()) is None
+    assert devices.unavailable_reason(slot, WorkerSettings()) is None
 
 
 @pytest.mark.parametrize("by_flag", [True, False])
@@ -100,13 +102,13 @@ def test_each_named_mig_instance_is_a_slot(nvml, tmp_path, monkeypatch, by_flag)
     python = fake_nvml.python_with_cuda(tmp_path)
     found = slots(gpus="MIG-a,MIG-b" if by_flag else "all", python=python)
     assert [(slot.slot, slot.uuid) for slot in found] == [("mig0", "MIG-a"), ("mig1", "MIG-b")]
-    assert devices.outside_use(found[0], WorkerSettings()) is None
+    assert devices.unavailable_reason(found[0], WorkerSettings()) is None
 
 
-def test_a_launched_job_records_the_use_of_its_own_gpus_alone(nvml, monkeypatch):
+def test_a_launched_job_records_the_use_of_only_its_gpus(nvml, monkeypatch):
     both = [{"uuid": f"GPU-{n}", "gb": 3 + n, "percent": 70 + n} for n in range(2)]
     monkeypatch.setattr(fake_nvml, "_gpus", lambda: both)
-    use = GpuUse(["GPU-1"], seconds_before=600)
+    use = GpuSampler(["GPU-1"], seconds_before=600)
     *_, rows = use.take()
     assert (rows.text["gpu"], rows.numbers["percent"], rows.numbers["gb"]) == (["gpu1"], [71], [4])
     assert rows.numbers["minutes"][0] >= 10

@@ -60,15 +60,17 @@ def test_each_failure_has_its_remedy_and_hides_no_other(server, monkeypatch, tmp
 
 
 @sqlite_only
-def test_a_server_that_is_away_or_refuses_the_token_fails(server):
-    away = f"127.0.0.1:{free_port()}"
-    said = by_subject(check_server(WorkerSettings(token="wrong", broker_url=f"redis://{away}")))
-    assert re.match("failed: .*Get a new one", said["server"])
-    assert re.match("warning: .*TRAINPROBE_BROKER_URL", said["broker"])
-    said = by_subject(check_server(WorkerSettings(url=f"http://{away}")))
-    assert re.match("failed: .*Is it running", said["server"])
-    said = by_subject(check_server(WorkerSettings(token=server.add_user("v", "viewer"))))
-    assert [line.split(":")[0] for line in said.values()] == ["ok", "skipped"]
+def test_a_server_that_is_down_or_refuses_the_token_fails(server):
+    closed_port = f"127.0.0.1:{free_port()}"
+    results = by_subject(
+        check_server(WorkerSettings(token="wrong", broker_url=f"redis://{closed_port}"))
+    )
+    assert re.match("failed: .*Get a new one", results["server"])
+    assert re.match("warning: .*TRAINPROBE_BROKER_URL", results["broker"])
+    results = by_subject(check_server(WorkerSettings(url=f"http://{closed_port}")))
+    assert re.match("failed: .*Is it running", results["server"])
+    results = by_subject(check_server(WorkerSettings(token=server.add_user("v", "viewer"))))
+    assert [line.split(":")[0] for line in results.values()] == ["ok", "skipped"]
 
 
 def test_a_checkup_that_fails_on_a_gpu_gives_its_error(tmp_path):
@@ -79,8 +81,8 @@ def test_a_checkup_that_fails_on_a_gpu_gives_its_error(tmp_path):
         "RuntimeError: No cuDNN on %s\\n' $CUDA_VISIBLE_DEVICES; exit 1"
     )
     python.chmod(0o755)
-    said = by_subject(training.check_training(WorkerSettings(python=str(python))))
-    assert re.match("failed: .*No cuDNN on GPU-0.*install torch again", said["gpu0"])
+    results = by_subject(training.check_training(WorkerSettings(python=str(python))))
+    assert re.match("failed: .*No cuDNN on GPU-0.*install torch again", results["gpu0"])
 
 
 def test_a_card_with_no_driver_fails(monkeypatch, tmp_path):

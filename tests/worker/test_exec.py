@@ -14,14 +14,14 @@ from tests.support.api import sqlite_only
 from tests.support.service import COMMAND, cli, trainprobe
 from tests.support.tracking import series
 
-PATIENT = """
+COUNTS_SIGNALS = """
 import signal, sys, time
-heard = []
-signal.signal(signal.SIGTERM, lambda *_: heard.append(time.time()))
+received = []
+signal.signal(signal.SIGTERM, lambda *_: received.append(time.time()))
 print("ready", flush=True)
-while not heard or time.time() < heard[0] + 0.5:
+while not received or time.time() < received[0] + 0.5:
     time.sleep(0.01)
-sys.exit(40 + len(heard))
+sys.exit(40 + len(received))
 """
 TRAIN = """
 import importlib.util, torch
@@ -37,20 +37,20 @@ for step in range(20):
 
 @sqlite_only
 @pytest.mark.parametrize(
-    ("unset", "said"),
+    ("unset", "message"),
     [
         ("URL TOKEN", "`trainprobe up` or `trainprobe sync`"),
         ("TOKEN", "Set TRAINPROBE_TOKEN. Then `"),
     ],
 )
 def test_with_no_server_the_status_and_output_pass_through_and_the_run_waits(
-    server, monkeypatch, unset, said
+    server, monkeypatch, unset, message
 ):
     with monkeypatch.context() as alone:
         for name in unset.split():
             alone.delenv(f"TRAINPROBE_{name}")
         done = trainprobe("exec", "--project", "p", "--", "sh", "-c", "echo a; echo b >&2; exit 3")
-    assert said in done.stderr
+    assert message in done.stderr
     assert (done.returncode, done.stdout, done.stderr.splitlines()[1:]) == (3, "a\n", ["b"])
     assert cli("sync").returncode == 0
     (run,) = server.client.list(project="p").runs
@@ -60,7 +60,7 @@ def test_with_no_server_the_status_and_output_pass_through_and_the_run_waits(
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_reaches_the_command_once(server, send):
-    words = [*COMMAND, "exec", "--", sys.executable, "-c", PATIENT]
+    words = [*COMMAND, "exec", "--", sys.executable, "-c", COUNTS_SIGNALS]
     with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as process:
         process.stdout.readline()
         send(process.pid, signal.SIGTERM)
@@ -68,12 +68,17 @@ def test_a_signal_reaches_the_command_once(server, send):
     assert (process.returncode, run.state) == (41, "cancelled")
 
 
-def test_a_terminal_stays_one_and_a_fatal_signal_is_the_status():
+def test_the_command_keeps_its_terminal_and_its_fatal_signal_ends_exec():
     ours, theirs = pty.openpty()
     words = [*COMMAND, "exec", "--", "sh", "-c", "test -t 0 -a -t 1 && echo tty; kill -USR1 $$"]
     done = subprocess.run(words, stdin=theirs, stdout=theirs, stderr=theirs)
     assert done.returncode == -signal.SIGUSR1 and os.read(ours, 999).endswith(b"\ntty\r\n")
     os.close(ours), os.close(theirs)
+
+
+def test_a_command_on_another_rank_is_ended_by_sigpipe_as_in_a_shell():
+    done = trainprobe("exec", "--", "sh", "-c", "kill -PIPE $$", env=os.environ | {"RANK": "1"})
+    assert done.returncode == -signal.SIGPIPE
 
 
 def test_a_command_that_takes_no_step_fails_and_its_track_blocks_are_kept(server):
@@ -88,7 +93,7 @@ def test_a_command_that_takes_no_step_fails_and_its_track_blocks_are_kept(server
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "message"),
     [
         ("--decay linear -- true", "give --run-steps"),
         ("--decay cubic --run-steps 9 -- true", "'linear' or 'cosine'"),
@@ -96,9 +101,9 @@ def test_a_command_that_takes_no_step_fails_and_its_track_blocks_are_kept(server
         ("-- train.py", "Put `python` before it"),
     ],
 )
-def test_bad_flags_are_refused_before_anything_runs(words, said):
+def test_bad_flags_are_refused_before_anything_runs(words, message):
     done = cli("exec", *words.split())
-    assert done.returncode == 1 and said in " ".join(done.stderr.split())
+    assert done.returncode == 1 and message in " ".join(done.stderr.split())
 
 
 @pytest.mark.full

@@ -1,4 +1,4 @@
-"""What is stored of a job's files, when, and what the next attempt finds."""
+"""Which of a job's files are stored, when, and what the next attempt finds."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from tests.support import eventually, write_tree
 from tests.support.api import sqlite_only
 from tests.support.service import TOKEN
 from tests.support.workspace import run_in
-from trainprobe.workspace.changes import Entry, entry_at
+from trainprobe.workspace.changes import PathEntry, entry_at
 from trainprobe.workspace.workspace import Workspace
 from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Uploader
@@ -22,7 +22,7 @@ from trainprobe_common.credentials import Credentials
 from trainprobe_common.schemas import Metrics
 from trainprobe_common.stored_files import check_name
 from trainprobe_worker.outputs import naming, readiness
-from trainprobe_worker.outputs.ending import Ending, store_the_rest
+from trainprobe_worker.outputs.final_upload import ExitRecord, upload_remaining
 from trainprobe_worker.outputs.restore import restore
 from trainprobe_worker.outputs.store import OutputStore
 from trainprobe_worker.outputs.sync import OutputSync
@@ -39,7 +39,7 @@ for path in sorted(p for p in Path().rglob("*")):
 """
 
 
-class Attempt:
+class StoredAttempt:
     def __init__(self, api, run_id, workspace, **options):
         self._api, self._run_id, self.workspace = api, run_id, workspace
         server = Transport(Credentials(api.url, TOKEN))
@@ -53,7 +53,9 @@ class Attempt:
         write_tree(self.workspace.output, files)
 
     def end(self, **ending):
-        store_the_rest(self.store, self.uploader(), self.outbox, Ending(was_sudden=False, **ending))
+        upload_remaining(
+            self.store, self.uploader(), self.outbox, ExitRecord(was_sudden=False, **ending)
+        )
         return self.stored()
 
     def stored(self):
@@ -79,7 +81,7 @@ class Attempt:
 @pytest.fixture
 def next_attempt(api, users_project):
     run_id = api.launch()
-    return lambda **options: Attempt(api, run_id, users_project.workspace(), **options)
+    return lambda **options: StoredAttempt(api, run_id, users_project.workspace(), **options)
 
 
 def checkpoint(size):
@@ -89,7 +91,7 @@ def checkpoint(size):
 
 
 @sqlite_only
-def test_the_next_attempt_finds_all_as_it_was(next_attempt):
+def test_the_next_attempt_finds_every_file_as_it_was(next_attempt):
     first = next_attempt()
     code = """
 shutil.rmtree("checkpoints"); os.remove("config.yaml"); os.makedirs("checkpoints/empty")
@@ -118,7 +120,7 @@ os.symlink("10.pt", "checkpoints/latest"); os.chmod("checkpoints/9.pt", 0o755)
         ({"step-2/config.json": b"{}", "step-2/model.pt": checkpoint(50)[:-30]}, {}),
     ],
 )
-def test_half_a_checkpoint_never_replaces_a_whole_one(next_attempt, files, ending):
+def test_a_partial_checkpoint_never_replaces_a_complete_one(next_attempt, files, ending):
     attempt = next_attempt()
     attempt.write({"last.pt": checkpoint(1), "step-1/model.pt": checkpoint(1), "train.log": "1"})
     before = attempt.end()
@@ -138,8 +140,8 @@ def test_half_a_checkpoint_never_replaces_a_whole_one(next_attempt, files, endin
     ],
 )
 def test_only_a_checkpoint_that_is_being_written_holds_up_the_rest(name, is_open, waited, waits):
-    changed = {name: Entry("file", 5, 100 * 10**9)}
-    assert readiness.must_wait(changed, [name] * is_open, now=100, waited=waited) == waits
+    changed = {name: PathEntry("file", 5, 100 * 10**9)}
+    assert readiness.should_wait(changed, [name] * is_open, now=100, waited=waited) == waits
 
 
 @sqlite_only
@@ -151,10 +153,10 @@ def test_a_file_that_is_rewritten_while_it_is_sent_is_stored_as_it_was(next_atte
         assert eventually(attempt.stored) == {"model.pt": limits.PIECE_BYTES + 1}
 
 
-def test_a_file_that_is_being_emptied_is_not_whole(tmp_path):
+def test_a_truncated_file_is_incomplete(tmp_path):
     write_tree(tmp_path, {"state": "", "a.pt": checkpoint(9)[:-30], "b.pt": checkpoint(9)})
     changed = {file.name: entry_at(file) for file in write_tree(tmp_path, {"done": ""}).iterdir()}
-    assert set(readiness.broken(tmp_path, changed, {"state": Entry("file", 5)})) == {
+    assert set(readiness.incomplete_files(tmp_path, changed, {"state": PathEntry("file", 5)})) == {
         "state",
         "a.pt",
     }
@@ -168,7 +170,9 @@ def test_an_image_keeps_each_version_with_its_step(next_attempt, api):
         for step in (10, 20):
             attempt.write({"sample.png": "x" * step})
             at = (attempt.workspace.output / "sample.png").stat().st_mtime
-            sync.steps.note(Metrics(names=["a"], counts=[1], steps=[step], times=[at], values=[1]))
+            sync.steps.record(
+                Metrics(names=["a"], counts=[1], steps=[step], times=[at], values=[1])
+            )
             eventually(lambda step=step: attempt.stored().get("sample.png") == step)
     listed = api.http.get(f"/runs/{attempt._run_id}/files").json()
     assert [(file["step"], file["size"]) for file in listed] == [(10, 10), (20, 20)]
@@ -180,8 +184,8 @@ def test_a_later_fold_does_not_replace_what_the_first_one_saved(next_attempt):
     attempt = next_attempt()
     attempt.write({"model.pt": "1"})
     attempt.end()
-    attempt.store.note_saved(["model.pt"])
-    attempt.store.keeps_saved = True
+    attempt.store.record_saved(["model.pt"])
+    attempt.store.protect_saved = True
     attempt.write({"model.pt": "22"})
     assert attempt.end() == {"model.pt": 1, "output/model.pt": 2}
     assert (next_attempt().workspace.output / "model.pt").read_text() == "22"
@@ -190,7 +194,7 @@ def test_a_later_fold_does_not_replace_what_the_first_one_saved(next_attempt):
 @sqlite_only
 @one_isolation
 def test_small_files_past_the_limit_are_packed_and_come_back(next_attempt, monkeypatch):
-    monkeypatch.setattr(naming, "_MOST_NAMES", 5)
+    monkeypatch.setattr(naming, "_MAX_NAMES", 5)
     attempt = next_attempt()
     attempt.write({"model.pt": "1"} | {f"rows/{number}.json": str(number) for number in range(9)})
     assert attempt.end().keys() == {"model.pt", "rows/json-files.tar"}
@@ -199,7 +203,7 @@ def test_small_files_past_the_limit_are_packed_and_come_back(next_attempt, monke
 
 @sqlite_only
 @one_isolation
-def test_links_lead_nowhere_outside_and_odd_files_stop_nothing(next_attempt):
+def test_outside_links_pipes_credentials_and_other_users_files_are_not_stored(next_attempt):
     attempt = next_attempt()
     attempt.write({"3.pt": "333", "a\nb": "1", ".netrc": "password"})
     code = f"os.symlink({__file__!r}, 'outside'); os.mkfifo('pipe')"
@@ -215,5 +219,5 @@ def test_links_lead_nowhere_outside_and_odd_files_stop_nothing(next_attempt):
 def test_any_file_gets_a_name_that_can_be_stored(tmp_path_factory, parts):
     folder = tmp_path_factory.getbasetemp()
     key = "/".join(["output", *(part for part in parts if part.strip(".")), "x"])
-    name = naming.plain_name(Workspace(folder, folder, folder), key)
+    name = naming.default_name(Workspace(folder, folder, folder), key)
     assert check_name(name) == name

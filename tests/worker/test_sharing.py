@@ -26,7 +26,7 @@ def run(*words, **variables):
     return done.stdout.split()
 
 
-def test_numbers_count_over_the_jobs_own_gpus_however_they_are_set():
+def test_indices_refer_to_the_jobs_gpus_however_they_are_set():
     code = f"""{SHOW}
 os.environ['CUDA_VISIBLE_DEVICES'] = '0'; {SHOW}
 os.environ.update(CUDA_VISIBLE_DEVICES='4,5,6'); {SHOW}
@@ -37,7 +37,7 @@ os.environ.pop('CUDA_VISIBLE_DEVICES'); {SHOW}
     assert run(sys.executable, "-c", code, **{sharing.VARIABLE: ""}) == []
 
 
-def test_deepspeed_is_given_numbers_and_a_port_of_its_own(tmp_path):
+def test_deepspeed_is_given_indices_and_a_free_port(tmp_path):
     (launcher := tmp_path / "deepspeed/launcher").mkdir(parents=True)
     (launcher / "runner.py").write_text(
         "from argparse import Namespace\n"
@@ -49,7 +49,7 @@ def test_deepspeed_is_given_numbers_and_a_port_of_its_own(tmp_path):
 
 
 @pytest.mark.full
-def test_torchrun_leaves_a_port_that_another_job_has():
+def test_torchrun_avoids_a_port_that_another_job_has():
     with socket.create_server(("127.0.0.1", 0)) as other:
         taken = str(other.getsockname()[1])
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-port", taken]

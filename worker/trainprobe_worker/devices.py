@@ -1,4 +1,4 @@
-"""The devices of this machine, found without importing torch."""
+"""Finds this machine's devices without importing torch."""
 
 import logging
 import os
@@ -18,33 +18,35 @@ _MIG = "MIG-"
 
 
 class Device(BaseModel):
+    """The device of one slot. A slot runs one job at a time."""
+
     slot: str
     kind: DeviceKind
     description: str
     memory_gb: float = 0
-    #: GPUs go by UUID, because their numbers differ between CUDA, NVML and containers.
+    #: GPUs are identified by UUID, because their indices differ between CUDA, NVML and containers.
     uuid: str = ""
 
 
 def find_devices(
     settings: WorkerSettings, try_gpu: Callable[[Device], Device | str]
 ) -> list[Device]:
-    """A slot for each chosen GPU. With none, and no CPU slots asked for, one for MPS or the CPU.
+    """Return a device for each slot: the chosen GPUs, or else MPS or the CPU, and any CPU slots.
 
-    `try_gpu` gives the device as a job's torch sees it, or why that cannot use it. A GPU that was
-    asked for by name must work. Any other is left out, with a warning.
+    `try_gpu` returns the device as a job's torch sees it, or the reason that torch cannot use it.
+    An unusable GPU is an error if `--gpus` names it. Otherwise it is left out with a warning.
     """
-    listed, problems = listed_gpus(settings.gpus)
+    listed, problems = list_gpus(settings.gpus)
     with ThreadPoolExecutor() as threads:
         tried = list(threads.map(try_gpu, listed))
     devices = [device for device in tried if isinstance(device, Device)]
-    refusals = [reason for reason in tried if isinstance(reason, str)]
-    if refusals and settings.gpus != "all":
-        raise OptionError(refusals[0])
-    for problem in problems + refusals:
+    unusable = [reason for reason in tried if isinstance(reason, str)]
+    if unusable and settings.gpus != "all":
+        raise OptionError(unusable[0])
+    for problem in problems + unusable:
         log.warning("%s", problem)
-    cpu = "CPU (the GPU is unusable)" if (problems or refusals) and not devices else "CPU"
-    if not devices and (other := other_device(settings)).kind == "mps":
+    cpu = "CPU (the GPU is unusable)" if (problems or unusable) and not devices else "CPU"
+    if not devices and (other := fallback_device(settings)).kind == "mps":
         devices.append(other)
     cpu_slots = int(not devices) if settings.cpu_slots is None else settings.cpu_slots
     devices += [Device(slot=f"cpu{n}", kind="cpu", description=cpu) for n in range(cpu_slots)]
@@ -53,15 +55,15 @@ def find_devices(
     return devices
 
 
-def other_device(settings: WorkerSettings) -> Device:
-    """What jobs run on where there is no NVIDIA GPU."""
+def fallback_device(settings: WorkerSettings) -> Device:
+    """Return the device that jobs use where there is no NVIDIA GPU."""
     if settings.gpus == "all" and (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return Device(slot="mps", kind="mps", description="Apple GPU")
     return Device(slot="cpu", kind="cpu", description="CPU")
 
 
-def listed_gpus(chosen: str) -> tuple[list[Device], list[str]]:
-    """Those that NVML shows of `--gpus`, and what it failed at."""
+def list_gpus(chosen: str) -> tuple[list[Device], list[str]]:
+    """Return the GPUs that the `--gpus` value selects, and any errors from NVML."""
     if chosen == "none":
         return [], []
     gpus, problems = survey_gpus()
@@ -70,9 +72,9 @@ def listed_gpus(chosen: str) -> tuple[list[Device], list[str]]:
     if chosen != "all":
         for name in names:
             if not name.startswith(_MIG) and not any(is_among(gpu, name) for gpu in gpus):
-                there = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus) or "none"
+                available = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus) or "none"
                 why = " ".join(problems) or "Check --gpus."
-                raise OptionError(f"There is no GPU `{name}`. This machine has: {there}. {why}")
+                raise OptionError(f"There is no GPU `{name}`. This machine has: {available}. {why}")
         gpus = [gpu for gpu in gpus if is_among(gpu, chosen)]
     found = [(f"gpu{gpu.number}", gpu.name, gpu.total_gb, gpu.uuid) for gpu in gpus]
     instances = [name for name in names if name.startswith(_MIG)]
@@ -84,11 +86,11 @@ def listed_gpus(chosen: str) -> tuple[list[Device], list[str]]:
     return devices, problems
 
 
-def outside_use(device: Device, settings: WorkerSettings) -> str | None:
-    """Why an idle slot's GPU cannot be used now, if it cannot.
+def unavailable_reason(device: Device, settings: WorkerSettings) -> str | None:
+    """Return why an idle slot's GPU cannot be used now, or `None` if it can.
 
-    By memory and utilisation, since process ids differ in containers. A desktop's display stays
-    under both thresholds.
+    Use by others is judged from memory and utilization, because process ids differ in containers. A
+    desktop's display stays under both thresholds.
     """
     if device.kind != "cuda" or device.uuid.startswith(_MIG):
         return None

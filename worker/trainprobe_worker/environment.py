@@ -1,4 +1,4 @@
-"""What a job process runs as: its interpreter, its user and its variables."""
+"""The interpreter, user and environment variables with which a job process runs."""
 
 import json
 import os
@@ -19,19 +19,17 @@ from trainprobe_common.offers import HELPER
 from trainprobe_worker.devices import Device
 from trainprobe_worker.settings import WorkerSettings
 
-# What any program needs, and what tunes or locates the libraries under torch.
-_ALWAYS = (
+# Variables that any program needs, and those that configure or locate torch's libraries.
+_ALWAYS_PASSED = (
     "PATH HOME USER LANG LC_* TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH OMP_* MKL_* OPENBLAS_* CUDA_HOME"
 )
-_ASK = (
+_PRINT_VERSION_AND_PROBES = (
     "import importlib.util, json, trainprobe, trainprobe_worker.job as job;"
     "assert importlib.util.find_spec('torch'), 'torch is not installed';"
-    f"helper = [{HELPER!r}] * bool(importlib.util.find_spec('trainprobe_worker.sharing'));"
-    "print(json.dumps([trainprobe.__version__, [*job.PROBES, *helper]]))"
+    "print(json.dumps([trainprobe.__version__, [*job.PROBES]]))"
 )
 
-
-_HUNG_SECONDS = 300
+_GPU_CHECK_SECONDS = 300
 
 
 def last_line(output: str) -> str:
@@ -62,8 +60,8 @@ class JobEnvironment:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Only those that are asked for, and never the server's, database's or broker's."""
-        patterns = [*_ALWAYS.split(), *re.split(r"[,\s]+", self.settings.pass_env)]
+        """The job's environment: only allowed variables, and none of the service's credentials."""
+        patterns = [*_ALWAYS_PASSED.split(), *re.split(r"[,\s]+", self.settings.pass_env)]
         variables = {
             name: value
             for name, value in os.environ.items()
@@ -79,7 +77,7 @@ class JobEnvironment:
         variables["CUDA_VISIBLE_DEVICES"] = self.device.uuid
         # OpenMP's threads spin for milliseconds by default, and starve the server beside them.
         variables.setdefault("GOMP_SPINCOUNT", "20000")
-        # Its default is in TMPDIR, which is emptied after each job.
+        # The default is in TMPDIR, which is deleted after each job.
         variables.setdefault("TORCHINDUCTOR_CACHE_DIR", str(self._home / "torchinductor"))
         if self.settings.data:
             variables["TRAINPROBE_DATA"] = str(self.settings.data.absolute())
@@ -103,18 +101,18 @@ class JobEnvironment:
         return {"env": self.variables, **self.identity}
 
     def make_temporary_folder(self) -> Path:
-        self.hand_over(folder := Path(tempfile.mkdtemp(prefix="trainprobe-job-")))
+        self.grant_to_job_user(folder := Path(tempfile.mkdtemp(prefix="trainprobe-job-")))
         return folder
 
-    def hand_over(self, folder: Path) -> None:
-        """Let the job write in a folder that the supervisor made."""
+    def grant_to_job_user(self, folder: Path) -> None:
+        """Make the job's user the owner of a folder that the worker created."""
         if user := self.user:
             for parent, folders, files in os.walk(folder):
                 for path in (Path(parent), *(Path(parent, name) for name in folders + files)):
                     os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
 
     def check(self) -> list[str]:
-        """The kinds of job that can run here. Raises if they can run none."""
+        """Return the kinds of job that can run here. Raise if the interpreter cannot run jobs."""
         python, user = self.python, self.user
         if python == sys.executable and not user:
             return [*PROBES, HELPER, "command"]
@@ -122,39 +120,46 @@ class JobEnvironment:
             if user:
                 self._home.mkdir(parents=True, exist_ok=True)
                 os.chown(self._home, user.pw_uid, user.pw_gid)
-            asked = subprocess.run(
-                [python, "-P", "-c", _ASK], capture_output=True, text=True, **self.popen_options
+            done = subprocess.run(
+                [python, "-P", "-c", _PRINT_VERSION_AND_PROBES],
+                capture_output=True,
+                text=True,
+                **self.popen_options,
             )
         except OSError as error:
             who = f" as {user.pw_name}" if user else ""
             raise OptionError(
                 f"{python} cannot be started{who}: {error}. Check --python."
             ) from None
-        if asked.returncode:
-            reason = last_line(asked.stderr)
+        if done.returncode:
+            reason = last_line(done.stderr)
             raise OptionError(
                 f"{python} cannot run jobs ({reason}). Install trainprobe {__version__} there."
             )
-        version, kinds = json.loads(asked.stdout.splitlines()[-1])
+        version, kinds = json.loads(done.stdout.splitlines()[-1])
         if version.split(".")[:2] != __version__.split(".")[:2]:
             raise OptionError(
                 f"{python} has trainprobe {version}. Install {__version__} there, as here."
             )
-        return [*kinds, "command"]
+        return [*kinds, HELPER, "command"]
 
     def try_gpu(self) -> Device | str:
-        """The device as a job's torch sees it, or why that cannot use it."""
+        """Return the device as a job's torch sees it, or the reason that torch cannot use it."""
         command = [self.python, "-P", "-m", "trainprobe_worker.cuda_check"]
-        refusal = f"{self.device.slot} ({self.device.description}) cannot be used"
+        prefix = f"{self.device.slot} ({self.device.description}) cannot be used"
         try:
-            asked = subprocess.run(
-                command, capture_output=True, text=True, timeout=_HUNG_SECONDS, **self.popen_options
+            done = subprocess.run(
+                command,
+                capture_output=True,
+                text=True,
+                timeout=_GPU_CHECK_SECONDS,
+                **self.popen_options,
             )
         except subprocess.TimeoutExpired:
-            return f"{refusal}: it does not answer. See what `nvidia-smi` says of it."
-        if asked.returncode:
-            return f"{refusal}: {last_line(asked.stderr)}"
-        return self.device.model_copy(update=json.loads(asked.stdout.splitlines()[-1]))
+            return f"{prefix}: it does not respond. Check it with `nvidia-smi`."
+        if done.returncode:
+            return f"{prefix}: {last_line(done.stderr)}"
+        return self.device.model_copy(update=json.loads(done.stdout.splitlines()[-1]))
 
     @property
     def _home(self) -> Path:

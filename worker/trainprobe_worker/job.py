@@ -1,4 +1,4 @@
-"""The job process: it imports torch ahead of time, and then runs one probe."""
+"""The job process. It imports torch ahead of time, waits for a `JobSpec`, and runs one probe."""
 
 import contextlib
 import faulthandler
@@ -18,7 +18,7 @@ import trainprobe as tp
 from trainprobe.failure import Failure, explain
 from trainprobe.hook import startup
 from trainprobe.hook.sandbox import kernel
-from trainprobe.hook.sandbox.plan import VARIABLE, Plan
+from trainprobe.hook.sandbox.plan import VARIABLE, SandboxPlan
 from trainprobe.options import PROBES
 from trainprobe.reporting.events import AnyEvent, Progress
 from trainprobe.workloads.script import as_script
@@ -27,7 +27,7 @@ from trainprobe.workspace.workspace import ISOLATION
 from trainprobe_common.offers import SEARCHES
 from trainprobe_common.protocol import TrialOrder
 from trainprobe_common.schemas import ScriptCall, TrialEnded
-from trainprobe_worker.messages import Action, Done, JobSpec, Ready, Request
+from trainprobe_worker.messages import Action, Done, JobSpec, Ready, ServerRequest
 
 
 def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
@@ -38,7 +38,7 @@ def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
     faulthandler.register(signal.SIGUSR1, stack_fd, all_threads=False)
     if os.environ.get(ISOLATION) != "copy":
         kernel.unshare()  # now, since torch starts threads
-    _warm_up()
+    _preload()
     with os.fdopen(spec_fd, "rb") as specs, os.fdopen(message_fd, "wb") as messages:
         _send(messages, Ready())
         if line := specs.readline():
@@ -49,15 +49,15 @@ def main(spec_fd: int, message_fd: int, stack_fd: int) -> None:
             _send(messages, Done(failure=failure))
 
 
-def _warm_up() -> None:
-    """An optimizer's first step imports for seconds. No GPU is touched until there is a run."""
-    gc.disable()  # imports make no garbage, and looking for it takes a quarter of their time
+def _preload() -> None:
+    """Do the slow imports ahead, including those of an optimizer's first use. Touch no GPU."""
+    gc.disable()  # collecting would take a quarter of the imports' time, and find nothing
     import torch
 
     for kind in PROBES.keys() - {"tune"}:
         importlib.import_module(f"trainprobe.probes.{kind.replace('-', '_')}")
     importlib.import_module("trainprobe.tuning.training.job")
-    importlib.import_module("trainprobe_worker.sharing")
+    importlib.import_module("trainprobe_worker.trial_sharing")
     weight = torch.zeros(1, requires_grad=True)
     torch.optim.Adam([weight]).zero_grad()
     gc.freeze()  # or the first collections of the run walk through all of torch
@@ -70,27 +70,17 @@ def _run(spec: JobSpec, replies: BinaryIO, messages: BinaryIO) -> Failure | None
         if spec.device == "cuda":
             import torch
 
-            torch.cuda.is_available()  # now the user's file cannot name another slot's GPU
-        kernel.enter(Plan.from_json(spec.variables[VARIABLE]))
+            torch.cuda.is_available()  # start CUDA before the user's code can name another GPU
+        kernel.enter(SandboxPlan.from_json(spec.variables[VARIABLE]))
         startup.start()
         if spec.trial:
             _run_trial(spec, spec.trial, partial(_send, messages))
-        elif spec.probe["kind"] in SEARCHES:
-            _run_search(spec, replies, partial(_send, messages))
         else:
-            tp.run(
-                _target(spec),
-                PROBES[spec.probe["kind"]](**spec.probe),
-                seed=spec.seed,
-                params=spec.params,
-                cache=spec.cache,
-                device=spec.device,
-                on_event=partial(_send, messages),
-            )
+            _run_probe(spec, replies, partial(_send, messages))
     except BaseException as error:
         failure = explain(error)
         is_missing = any(isinstance(each, FileNotFoundError) for each in (error, error.__cause__))
-        if is_missing or "FileNotFoundError" in failure.cause:  # a command's is only text
+        if is_missing or "FileNotFoundError" in failure.cause:  # a command's error is only text
             failure.cause += spec.missing_file_hint
         return failure
     return None
@@ -114,26 +104,32 @@ def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], Non
     send(TrialEnded(outcome=job.start_by_metric() if order.by_metric else job.run()))
 
 
-def _run_search(spec: JobSpec, replies: BinaryIO, send: Callable[[BaseModel], None]) -> None:
-    """As the search itself, or as one of its helpers."""
+def _run_probe(spec: JobSpec, replies: BinaryIO, send: Callable[[BaseModel], None]) -> None:
+    """Run any probe but a study. A search may share its trials, or help another slot's search."""
+    from trainprobe import probes
     from trainprobe.caching.store import Cache
     from trainprobe.commands.session import execute_script
-    from trainprobe.session import execute
-    from trainprobe_worker import sharing
+    from trainprobe.session import Work, execute
+    from trainprobe_worker import trial_sharing
 
     def ask(action: Action, body: BaseModel | None) -> bytes:
-        send(Request(action=action, body=body.model_dump_json() if body else "{}"))
+        send(ServerRequest(action=action, body=body.model_dump_json() if body else "{}"))
         return replies.readline().strip()
 
     def emit(event: AnyEvent) -> None:
-        if not spec.is_helper or isinstance(event, Progress):  # a silent job seems to hang
+        # A helper has no report. It sends progress only so that it does not seem to hang.
+        if not spec.is_helper or isinstance(event, Progress):
             send(event)
 
     target = _target(spec)
     run = partial(execute, target)
     if script := as_script(target):
         run = partial(execute_script, replace(script, finished_runs=spec.finished_runs))
-    searching = partial(sharing.search, ask, spec.share_seconds)
+    work: Work = probes.run
+    if spec.is_helper:
+        work = partial(trial_sharing.help_search, ask)
+    elif spec.probe["kind"] in SEARCHES:
+        work = partial(trial_sharing.search, ask, spec.share_seconds)
     run(
         PROBES[spec.probe["kind"]](**spec.probe),
         spec.params,
@@ -141,25 +137,25 @@ def _run_search(spec: JobSpec, replies: BinaryIO, send: Callable[[BaseModel], No
         device=spec.device,
         cache=Cache(None) if spec.cache else None,
         emit=emit,
-        work=partial(sharing.help_search, ask) if spec.is_helper else searching,
+        work=work,
     )
 
 
 def _target(spec: JobSpec) -> str | tp.Script:
-    """A script's command names the user's own file, and not the copy that runs here."""
+    """Return what to probe. A script is shown under the user's path, not that of the copy here."""
     if (call := spec.script) and call.command:
-        whole = tp.Script.from_command(call.command, lr_flag=call.lr_flag, steps=call.steps)
-        return replace(whole, path=spec.target, shown_as=str(whole.path))
+        script = tp.Script.from_command(call.command, lr_flag=call.lr_flag, steps=call.steps)
+        return replace(script, path=spec.target, shown_as=str(script.path))
     file = spec.target.removesuffix(f":{DEFAULT_FACTORY}")
     if not (spec.script or as_script(file)):
         return spec.target
     call = spec.script or ScriptCall()
-    typed = tp.Script(call.path or spec.file, call.args, lr_flag=call.lr_flag, steps=call.steps)
-    return typed if typed.module else replace(typed, path=file, shown_as=call.path or spec.file)
+    script = tp.Script(call.path or spec.file, call.args, lr_flag=call.lr_flag, steps=call.steps)
+    return script if script.module else replace(script, path=file, shown_as=call.path or spec.file)
 
 
 def _send(messages: BinaryIO, message: BaseModel) -> None:
-    # At once, so that a crash loses no point.
+    # Flush each message, so that a crash loses no point.
     messages.write(message.model_dump_json().encode() + b"\n")
     messages.flush()
 

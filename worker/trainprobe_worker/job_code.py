@@ -1,4 +1,4 @@
-"""Putting a run's code into its workspace, and saying how to start it."""
+"""Puts a run's code into its workspace, and works out how to start it."""
 
 import os
 from collections.abc import Callable, Collection
@@ -25,7 +25,7 @@ _ONE_FILE_HINT = (
     ". The job has only the one file that was pasted or uploaded. Name data by its absolute path "
     "on the worker, or send the whole project with `trainprobe submit`."
 )
-# For code that was pasted, and never lay in a folder.
+# For code that was pasted into the browser, and so came from no folder.
 _NO_ORIGIN = Origin(machine="none", root="/project", cwd="/project")
 
 
@@ -58,23 +58,26 @@ def python_variables(
     environment: JobEnvironment,
     on_build: Callable[[], None],
 ) -> dict[str, str]:
-    """Those that give a script or a command its Python: the user's shell's, the project's own, or
-    the worker's. `on_build` is called again and again during a build, and may raise to stop it."""
-    code, settings, workers = assignment.code, environment.settings, {"PATH": environment.path}
+    """Return the variables that select a job's Python: the shell's, the project's or the worker's.
+
+    `on_build` is called repeatedly while the project's environment is built, and may raise to stop
+    the build.
+    """
+    code, settings, default = assignment.code, environment.settings, {"PATH": environment.path}
     if settings.python or not (bundle and (code.script or assignment.command)):
-        return workers
+        return default
     if is_local(code) and not settings.job_user:
-        return workers | {str(name): value for name, value in origin_of(code).shell.items()}
+        return default | {str(name): value for name, value in origin_of(code).shell.items()}
     is_inside = workspace.cwd.is_relative_to(workspace.project)
     cwd = PurePosixPath(workspace.cwd.relative_to(workspace.project) if is_inside else "")
-    if (own := ProjectEnvironment.find(bundle, cwd, environment)) is None:
-        return workers
-    own.build(on_build)
-    return own.variables(workspace.as_seen(workspace.project))
+    if (project_environment := ProjectEnvironment.find(bundle, cwd, environment)) is None:
+        return default
+    project_environment.build(on_build)
+    return project_environment.variables(workspace.path_in_job(workspace.project))
 
 
 def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str, str]) -> JobSpec:
-    code, project = assignment.code, workspace.as_seen(workspace.project)
+    code, project = assignment.code, workspace.path_in_job(workspace.project)
     spec = JobSpec(
         target=code.example or "",
         variables=variables | workspace.variables(variables),
@@ -99,7 +102,7 @@ def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str
 
 
 def is_local(code: Code) -> bool:
-    """Whether the code came from a folder that this machine has."""
+    """Return whether the code was submitted from a folder on this machine."""
     origin = origin_of(code)
     is_here = all(os.access(path, os.R_OK) for path in (origin.root, origin.cwd))
     return origin.machine == machine_id() and is_here

@@ -1,4 +1,4 @@
-"""A run's folder on a worker's disk. It is deleted only when the server has all that it holds."""
+"""A run's folder on a worker's disk. It is deleted only once the server has all of its files."""
 
 import logging
 import time
@@ -17,14 +17,14 @@ from trainprobe_client.files.uploading import Uploader
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import Credentials
 from trainprobe_common.files import draft_of
-from trainprobe_worker.outputs.ending import Ending, store_the_rest
+from trainprobe_worker.outputs.final_upload import ExitRecord, upload_remaining
 from trainprobe_worker.outputs.store import OutputStore
 
 log = logging.getLogger(__name__)
 
 
-class Unstored(BaseModel):
-    """It is on the disk from a command's start until all of its files are stored."""
+class PendingUpload(BaseModel):
+    """A record that stays on disk from a command's start until all of its files are stored."""
 
     url: str
     attempt: int
@@ -32,11 +32,11 @@ class Unstored(BaseModel):
     project: Path
     cwd: Path
     owner: int | None
-    ending: Ending = Ending()
+    ending: ExitRecord = ExitRecord()
 
 
 class JobFolder:
-    """It has the same path in each attempt, as checkpoints may record their own."""
+    """One run's folder. Its path is the same in each attempt, since checkpoints may record it."""
 
     def __init__(self, home: Path, run_id: str) -> None:
         self.run_id, self.path = run_id, home.resolve() / "jobs" / run_id
@@ -48,7 +48,7 @@ class JobFolder:
 
     @classmethod
     def abandoned(cls, home: Path) -> Iterator[Self]:
-        """Those that no slot is using, each locked until the next is asked for."""
+        """Yield the folders that no slot is using. Each is locked until the next is requested."""
         for lock in sorted(home.glob("jobs/*.lock")):
             folder = cls(home, lock.stem)
             try:
@@ -62,42 +62,48 @@ class JobFolder:
         self._lock.acquire()
 
     def close(self) -> None:
-        if not self.unstored:
+        if not self.pending:
             remove(self.path)
             Path(self._lock.lock_file).unlink(missing_ok=True)
         self._lock.release()
 
     @property
-    def unstored(self) -> Unstored | None:
+    def pending(self) -> PendingUpload | None:
         exists = self._record.exists()
-        return Unstored.model_validate_json(self._record.read_bytes()) if exists else None
+        return PendingUpload.model_validate_json(self._record.read_bytes()) if exists else None
 
-    def note_unstored(self, record: Unstored) -> None:
+    def mark_pending(self, record: PendingUpload) -> None:
         with draft_of(self._record, 0o600) as draft:
             draft.write_text(record.model_dump_json())
 
-    def note_stored(self) -> None:
+    def mark_stored(self) -> None:
         self._record.unlink()
 
     def store(self, reader: Transport, token: str) -> None:
-        """Store what an attempt left here. Raises `ClientError` if the server does not take it."""
-        record = self.unstored
+        """Upload what an attempt left here.
+
+        Raises `ClientError` if the server does not accept it.
+        """
+        record = self.pending
         assert record
         with closing(Transport(Credentials(reader.url, token), retries=0)) as writer:
             uploader = Uploader(writer, self.run_id, owner=record.owner)
             uploader.check_access()
             workspace = Workspace(self.workspace_folder, record.project, record.cwd)
-            store_the_rest(
+            upload_remaining(
                 OutputStore(workspace, reader, self.run_id), uploader, self.outbox, record.ending
             )
-        self.note_stored()
+        self.mark_stored()
 
-    def set_aside(self, why: object) -> None:
-        """For files that the server will never take. Only a person may delete them."""
-        kept = self.path.parent.with_name("unsent") / f"{self.run_id}-{time.time_ns()}"
-        kept.parent.mkdir(exist_ok=True)
-        self.workspace_folder.rename(kept)
-        self.note_stored()
+    def set_aside(self, reason: object) -> None:
+        """Move files that the server will never accept to `unsent`, for a person to deal with."""
+        destination = self.path.parent.with_name("unsent") / f"{self.run_id}-{time.time_ns()}"
+        destination.parent.mkdir(exist_ok=True)
+        self.workspace_folder.rename(destination)
+        self.mark_stored()
         log.warning(
-            "Some files of run %s were never stored, and are in %s. %s", self.run_id, kept, why
+            "Some files of run %s were never stored, and are in %s. %s",
+            self.run_id,
+            destination,
+            reason,
         )

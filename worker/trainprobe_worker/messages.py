@@ -1,4 +1,4 @@
-"""What the supervisor and the job process say to each other, as lines of JSON on pipes."""
+"""The messages between the supervisor and the job process, sent as lines of JSON on pipes."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,13 +12,15 @@ from trainprobe_common.schemas import ScriptCall, TrialEnded
 
 
 class JobSpec(BaseModel):
+    """Everything that a waiting job process needs to run one probe or trial."""
+
     #: An example, `file:factory`, or the program of a whole command.
     target: str
     #: How to start `target`, if it is a script.
     script: ScriptCall | None = None
     #: The file's path in its project.
     file: str = ""
-    #: They give it its workspace and its GPUs, and a script its Python.
+    #: Environment variables that select the workspace, the GPUs and a script's Python.
     variables: dict[str, str]
     probe: dict[str, Any]
     params: dict[str, Any]
@@ -30,7 +32,7 @@ class JobSpec(BaseModel):
     is_helper: bool = False
     #: A search that is expected to take this long offers trials to free slots.
     share_seconds: float = 0
-    #: Added to the cause when the job fails for want of a file.
+    #: Appended to the cause when the job fails on a missing file.
     missing_file_hint: str = ""
 
 
@@ -48,12 +50,14 @@ class Done(BaseModel):
 Action = Literal["offer", "collect", "take"]
 
 
-class Request(BaseModel):
-    """For the server, to which only the supervisor has a token. The job waits for a line back."""
+class ServerRequest(BaseModel):
+    """A request that the supervisor relays, since the job has no token. One line comes back."""
 
     type: Literal["request"] = "request"
     action: Action
     body: str
 
 
-Message = Annotated[AnyEvent | TrialEnded | Ready | Done | Request, Field(discriminator="type")]
+Message = Annotated[
+    AnyEvent | TrialEnded | Ready | Done | ServerRequest, Field(discriminator="type")
+]

@@ -1,4 +1,4 @@
-"""Ending the daemons that a job left behind. Only a slot's own process may use this."""
+"""Kills the daemons that a job left behind. Only a slot's process may use this."""
 
 import contextlib
 import ctypes
@@ -10,13 +10,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt() -> None:
-    """On Linux, a descendant whose parent ends becomes this process's child, and not init's."""
+    """On Linux, make orphaned descendants children of this process instead of init."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def end_all() -> None:
-    """Kill and reap every descendant. A few rounds, since one may fork meanwhile."""
+def kill_all() -> None:
+    """Kill and reap every descendant, in several rounds, since one may fork meanwhile."""
     for _ in range(10):
         if not (orphans := psutil.Process().children(recursive=True)):
             return

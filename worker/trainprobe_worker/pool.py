@@ -1,4 +1,4 @@
-"""The worker of one machine: a process for each slot, started again if it dies."""
+"""The worker of one machine: it runs a process for each slot, and restarts any that dies."""
 
 import contextlib
 import logging
@@ -14,26 +14,26 @@ from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
-#: How long a slot has to hand back a probe.
+#: How long a stopping slot has to return its probe to the queue.
 STOP_SECONDS = 1.6
 
 
 def command_stop_seconds(settings: WorkerSettings) -> float:
-    """A launched job has time to save, and its slot as long again to store that."""
+    """Return how long a slot with a launched job may take to stop: to save, and then to upload."""
     return STOP_SECONDS + 2 * settings.save_seconds
 
 
 class SlotPlan(BaseModel):
-    """Goes to the slot's standard input, which keeps credentials out of `ps`."""
+    """A slot's configuration. It is sent on standard input, to keep credentials out of `ps`."""
 
     settings: WorkerSettings
     device: Device
     probes: list[str]
-    #: All of the machine's, since a command may take several.
+    #: All of the machine's devices, since a command may take several.
     devices: list[Device] = []
 
-    def gpus_with(self, other_slots: list[str]) -> list[str]:
-        """The UUIDs of a job that has this slot and those."""
+    def gpu_uuids(self, other_slots: list[str]) -> list[str]:
+        """Return the GPU UUIDs of a job that holds this slot and `other_slots`."""
         names = [self.device.slot, *other_slots]
         return [each.uuid for each in self.devices if each.slot in names and each.uuid]
 
@@ -73,7 +73,7 @@ def serve(plans: list[SlotPlan], stopping: threading.Event) -> None:
 
 def _start(plan: SlotPlan) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-m", "trainprobe_worker.slot"]
-    # A session of its own: Ctrl-C reaches only this process, which stops things in order.
+    # In a new session, Ctrl-C reaches only this process, which then stops the slots in order.
     slot = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
     assert slot.stdin
     slot.stdin.write(plan.model_dump_json().encode() + b"\n")

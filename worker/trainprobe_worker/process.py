@@ -1,4 +1,4 @@
-"""A job process as its supervisor holds it."""
+"""Starts a job process, reads from it and kills it, on behalf of its supervisor."""
 
 import codecs
 import contextlib
@@ -20,8 +20,9 @@ from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.messages import JobSpec, Message
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
-# Outlives a supervisor that is killed outright, whose death closes the guard's input.
-# It kills the job's group, and then what left the group but still has the job's TMPDIR.
+# A shell script that cleans up if the supervisor is killed, which closes the script's input. It
+# kills the job's process group, and then any process that left the group but still has the job's
+# TMPDIR.
 _GUARD = """
 read -r _
 kill -s KILL -- "-$0"
@@ -31,13 +32,13 @@ for file in $(grep -lzxF "TMPDIR=$1" /proc/[0-9]*/environ); do
 done
 rm -rf -- "$1"
 """
-_READ_BYTES, _FEW_BYTES, _GATHERING_SECONDS = 65536, 16384, 0.005
+_READ_BYTES, _FEW_BYTES, _BATCHING_SECONDS = 65536, 16384, 0.005
 
 
 class JobProcess:
-    """Leads a process group, so that its DataLoader workers end with it.
+    """A job's process. It leads a process group, so that its DataLoader workers end with it.
 
-    With no `arguments` for Python, it imports torch and waits for a probe's spec.
+    With no `arguments` for Python, it imports torch and waits for a `JobSpec`.
     """
 
     def __init__(
@@ -53,9 +54,9 @@ class JobProcess:
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         self.temporary_folder = temporary_folder
         fds = () if arguments else (spec_in, message_out, self._stacks.fileno())
-        waiting = ["-P", "-u", "-m", "trainprobe_worker.job", *map(str, fds)]
+        probe_arguments = ["-P", "-u", "-m", "trainprobe_worker.job", *map(str, fds)]
         self._process = subprocess.Popen(
-            [environment.python, *(arguments or waiting)],
+            [environment.python, *(arguments or probe_arguments)],
             env={**(variables or environment.variables), "TMPDIR": str(temporary_folder)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -91,15 +92,15 @@ class JobProcess:
         return self._process.poll()
 
     def start(self, spec: JobSpec) -> None:
-        self.tell(spec.model_dump_json().encode())
+        self.send_line(spec.model_dump_json().encode())
 
-    def tell(self, line: bytes) -> None:
+    def send_line(self, line: bytes) -> None:
         with contextlib.suppress(BrokenPipeError, ValueError):  # a dead job is noticed later
             self._specs.write(line + b"\n")
             self._specs.flush()
 
     def read(self, timeout: float) -> Iterator[Message | Console]:
-        """What the job has said, waiting up to `timeout` for the first of it."""
+        """Yield the job's new messages and output, waiting up to `timeout` for the first."""
         for key, _ in self._selector.select(timeout):
             data = os.read(key.fd, _READ_BYTES)
             if not data:
@@ -110,23 +111,23 @@ class JobProcess:
             else:
                 yield Console(text=self._decoder.decode(data))
                 if len(data) < _FEW_BYTES:  # a read for each line would cost far more
-                    time.sleep(_GATHERING_SECONDS)
+                    time.sleep(_BATCHING_SECONDS)
 
     def read_rest(self) -> Iterator[Message | Console]:
-        """What a killed job left in its pipes. A stray grandchild cannot hold this up."""
+        """Yield what a killed job left in its pipes. A stray grandchild cannot block this."""
         deadline = time.monotonic() + 1
         while self._selector.select(0) and time.monotonic() < deadline:
             yield from self.read(0)
 
     def stack(self) -> str:
-        """Where the job stands, or where it crashed, as faulthandler writes it."""
+        """Return faulthandler's dump of where the job is now, or of where it crashed."""
         if self.exit_code is None:
             os.kill(self.pid, signal.SIGUSR1)
             time.sleep(0.2)
         return os.pread(self._stacks.fileno(), _READ_BYTES, 0).decode(errors="replace")
 
     def memory_gb(self) -> float:
-        """Resident, with its descendants. What they share with it is counted once."""
+        """Return the resident memory of the job and its descendants, counting shared pages once."""
         total = 0
         with contextlib.suppress(psutil.Error):
             job = psutil.Process(self.pid)
@@ -134,12 +135,12 @@ class JobProcess:
             for child in job.children(recursive=True):
                 try:
                     total += child.memory_full_info().uss
-                except psutil.AccessDenied:  # another user's: count what it has above the job
+                except psutil.AccessDenied:  # another user's: count its excess over the job
                     total += max(0, child.memory_info().rss - job.memory_info().rss)
         return total / 1e9
 
     def family(self) -> list[psutil.Process]:
-        """It and its descendants."""
+        """Return the process and its descendants."""
         with contextlib.suppress(psutil.Error):
             if self.exit_code is None:
                 job = psutil.Process(self.pid)
@@ -147,12 +148,12 @@ class JobProcess:
         return []
 
     def signal(self, number: signal.Signals) -> None:
-        strays = self.family()[1:]  # they may have left the group
+        descendants = self.family()[1:]  # they may have left the group
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
-        for stray in strays:
+        for descendant in descendants:
             with contextlib.suppress(psutil.Error):
-                stray.send_signal(number)
+                descendant.send_signal(number)
 
     def close(self) -> None:
         """End the whole group, and wait until the device is free."""
@@ -167,4 +168,4 @@ class JobProcess:
         for file in (self._specs, self._console, self._stacks):
             with contextlib.suppress(BrokenPipeError):  # the job died before it read a line
                 file.close()
-        orphans.end_all()
+        orphans.kill_all()

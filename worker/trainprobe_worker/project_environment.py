@@ -1,4 +1,4 @@
-"""A project's own virtual environment, built with uv from its lock or requirements file."""
+"""Builds a project's virtual environment with uv, from its lock or requirements file."""
 
 import contextlib
 import hashlib
@@ -23,13 +23,13 @@ from filelock import FileLock, Timeout
 
 from trainprobe.failure import Failure
 from trainprobe.workspace.changes import remove
-from trainprobe.workspace.workspace import put_first
+from trainprobe.workspace.workspace import prepend_path
 from trainprobe_common import archive, limits
 from trainprobe_worker.environment import JobEnvironment
 
-_LISTS = ("uv.lock", "pylock.toml", "requirements.txt")
-# Beside the list, these decide the Python, the index, and what `-e .` depends on.
-_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", ".python-version")
+_DEPENDENCY_FILES = ("uv.lock", "pylock.toml", "requirements.txt")
+# Beside the dependency file, these choose the Python, the index, and what `-e .` depends on.
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", ".python-version")
 _TICK_SECONDS = 0.1
 
 
@@ -56,28 +56,28 @@ class ProjectEnvironment:
     def find(
         cls, bundle: bytes, cwd: PurePosixPath, job: JobEnvironment
     ) -> "ProjectEnvironment | None":
-        """By the nearest list at or above `cwd`, which is relative to the project."""
+        """Find the nearest dependency file at or above `cwd`, which is relative to the project."""
         names = archive.list_files(bundle)
-        files = (folder / name for folder in (cwd, *cwd.parents) for name in _LISTS)
+        files = (folder / name for folder in (cwd, *cwd.parents) for name in _DEPENDENCY_FILES)
         return next((cls(bundle, file, job) for file in files if str(file) in names), None)
 
     @cached_property
     def folder(self) -> Path:
-        """Named by the digest of the list, and of each file that it or the build reads."""
+        """The environment's folder, named by a hash of every file that the build depends on."""
         names, digest = archive.list_files(self.bundle), hashlib.sha256(sys.executable.encode())
-        wanted = [str(self.file), *(str(self.file.with_name(name)) for name in _SETTINGS)]
-        for name in filter(names.__contains__, wanted):  # it grows meanwhile
+        wanted = [str(self.file), *(str(self.file.with_name(name)) for name in _BUILD_FILES)]
+        for name in filter(names.__contains__, wanted):  # the loop appends to `wanted`
             content = archive.read_file(self.bundle, name, limits.BUNDLE_BYTES)
             digest.update(f"{name} {len(content)} ".encode() + content)
             if name.endswith((".txt", ".in")):  # as in `-r base.txt`, `./a.whl` and `-e ./lib`
                 for word in re.findall(r"[\w./+-]+", content.decode(errors="replace")):
                     path = posixpath.join(posixpath.dirname(name), word)
-                    inside = (posixpath.normpath(f"{path}/{each}") for each in ("", *_SETTINGS))
+                    inside = (posixpath.normpath(f"{path}/{each}") for each in ("", *_BUILD_FILES))
                     wanted += [each for each in inside if each in names and each not in wanted]
         return self.job.settings.home.resolve() / "environments" / digest.hexdigest()[:16]
 
     def build(self, on_tick: Callable[[], None]) -> None:
-        """Unless it is there. `on_tick` is called while this waits, and may raise to stop it."""
+        """Build the environment, unless it exists. `on_tick` is called meanwhile, and may raise."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with _locked(self.folder.with_suffix(".lock"), on_tick):
             if self._record.exists():
@@ -86,26 +86,26 @@ class ProjectEnvironment:
             # In a copy, since a build writes into its source.
             source = self.folder / "source"
             archive.unpack(self.bundle, source)
-            self.job.hand_over(self.folder)
-            for words in self._steps():
+            self.job.grant_to_job_user(self.folder)
+            for words in self._uv_commands():
                 self._run_uv(words, source / self.file.parent, on_tick)
-            self._show_the_workers_packages()
-            own = list(self._own_packages(source))
+            self._add_worker_packages()
+            packages = list(self._project_packages(source))
             remove(source)
-            (draft := self._record.with_suffix(".part")).write_text(json.dumps(own))
+            (draft := self._record.with_suffix(".part")).write_text(json.dumps(packages))
             draft.rename(self._record)
 
     def variables(self, project: Path) -> dict[str, str]:
-        """They activate it. The project's own packages come from the job's `project`."""
+        """Return the variables that activate it, and import the project's code from `project`."""
         inherited = self.job.variables
-        own = [str(project / each) for each in json.loads(self._record.read_text())]
-        paths = os.pathsep.join(filter(None, [*own, inherited.get("PYTHONPATH")]))
+        packages = [str(project / each) for each in json.loads(self._record.read_text())]
+        paths = os.pathsep.join(filter(None, [*packages, inherited.get("PYTHONPATH")]))
         return {
-            "PATH": put_first(str(self._venv / "bin"), self.job.path),
+            "PATH": prepend_path(str(self._venv / "bin"), self.job.path),
             "VIRTUAL_ENV": str(self._venv),
             "UV_PROJECT_ENVIRONMENT": str(self._venv),
             "UV_NO_SYNC": "1",
-            "PYTHON_EXEC": str(self._venv / "bin/python"),  # for the worker's own torchrun
+            "PYTHON_EXEC": str(self._venv / "bin/python"),  # in case torchrun is the worker's
         } | ({"PYTHONPATH": paths} if paths else {})
 
     @property
@@ -114,20 +114,20 @@ class ProjectEnvironment:
 
     @property
     def _record(self) -> Path:
-        """Written last, so that a build which was cut short starts over."""
+        """The file that marks a finished build. Without it, an interrupted build starts over."""
         return self.folder / "own-packages.json"
 
-    def _steps(self) -> list[list[str]]:
+    def _uv_commands(self) -> list[list[str]]:
         if self.file.name == "uv.lock":
             return [["sync", "--frozen"]]
         install = ["pip", "install", "--python", str(self._venv), "-r", self.file.name]
         return [["venv", str(self._venv)], install]
 
     def _run_uv(self, words: list[str], cwd: Path, on_tick: Callable[[], None]) -> None:
-        """As the job's user and with its variables, since a build runs the project's code."""
+        """Run uv as the job's user and with its variables, since a build runs project code."""
         if (uv := shutil.which("uv", path=self.job.path)) is None:
             raise BuildFailed(str(self.file), "The worker has no uv. Run `pip install uv` there.")
-        own = {
+        overrides = {
             "PATH": self.job.path,
             "UV_PROJECT_ENVIRONMENT": str(self._venv),
             "UV_PYTHON_PREFERENCE": "system",
@@ -136,7 +136,7 @@ class ProjectEnvironment:
         with subprocess.Popen(
             [uv, *words],
             cwd=cwd,
-            env=self.job.variables | own,
+            env=self.job.variables | overrides,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -144,7 +144,7 @@ class ProjectEnvironment:
             **self.job.identity,
         ) as process:
             try:
-                while (output := _output_once_ended(process)) is None:
+                while (output := _poll_output(process)) is None:
                     on_tick()
             except BaseException:
                 with contextlib.suppress(ProcessLookupError):
@@ -153,15 +153,15 @@ class ProjectEnvironment:
         if process.returncode:
             raise BuildFailed(str(self.file), output)
 
-    def _show_the_workers_packages(self) -> None:
-        """Behind its own: few lists name trainprobe's client, and some leave out torch."""
+    def _add_worker_packages(self) -> None:
+        """Fall back on the worker's packages, since a project may omit our client or torch."""
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(self._venv)}))
         if packages.is_dir():  # it is the same version of Python
             lines = (f"import site; site.addsitedir({each!r})\n" for each in site.getsitepackages())
             (packages / "~worker.pth").write_text("".join(lines))
 
-    def _own_packages(self, source: Path) -> Iterator[str]:
-        """The project's folders that were installed, as by `-e .`."""
+    def _project_packages(self, source: Path) -> Iterator[str]:
+        """Yield the project's folders that were installed as packages, as by `-e .`."""
         for each in distributions(path=list(map(str, self._venv.glob("lib/*/site-packages")))):
             origin = json.loads(each.read_text("direct_url.json") or "{}")
             folder = Path(unquote(urlparse(origin.get("url", "")).path))
@@ -170,7 +170,7 @@ class ProjectEnvironment:
                 yield from (str(path.relative_to(source)) for path in dict.fromkeys([code, folder]))
 
 
-def _output_once_ended(process: subprocess.Popen[bytes]) -> str | None:
+def _poll_output(process: subprocess.Popen[bytes]) -> str | None:
     with contextlib.suppress(subprocess.TimeoutExpired):
         return process.communicate(timeout=_TICK_SECONDS)[0].decode(errors="replace")
     return None
@@ -178,7 +178,7 @@ def _output_once_ended(process: subprocess.Popen[bytes]) -> str | None:
 
 @contextlib.contextmanager
 def _locked(path: Path, on_tick: Callable[[], None]) -> Iterator[None]:
-    """Another slot may be building the same."""
+    """Hold a file lock, since another slot may be building the same environment."""
     lock = FileLock(path)
     while not lock.is_locked:
         try:

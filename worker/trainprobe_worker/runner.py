@@ -1,4 +1,4 @@
-"""A slot's work: claim a run, see it through, and claim again until none is left."""
+"""A slot's main loop: claim a run, execute it, and claim again until none is left."""
 
 import contextlib
 import logging
@@ -28,10 +28,10 @@ from trainprobe_common.errors import ClientError, Refused, Unreachable
 from trainprobe_common.protocol import Assignment, Claim, Outcome, Segment, Slot
 from trainprobe_common.stored_files import stored_at
 from trainprobe_worker import job_code, orphans
-from trainprobe_worker.devices import outside_use
+from trainprobe_worker.devices import unavailable_reason
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.job_folder import JobFolder
-from trainprobe_worker.launched.launch import Launch
+from trainprobe_worker.launched.launch import LaunchAttempt
 from trainprobe_worker.launched.supervisor import CommandSupervisor
 from trainprobe_worker.pool import SlotPlan, command_stop_seconds
 from trainprobe_worker.process import JobProcess
@@ -45,7 +45,9 @@ _BUILDING = "Building the project's environment"
 _NO_LONGER_WANTED = (401, 404)
 
 
-class Runner:
+class SlotRunner:
+    """Runs one slot's jobs. Between runs it keeps a job process waiting, with torch imported."""
+
     def __init__(self, plan: SlotPlan) -> None:
         settings, device = plan.settings, plan.device
         self.slot = Slot(
@@ -61,16 +63,16 @@ class Runner:
         self._environment = JobEnvironment(settings, device)
         self._transport = Transport(find_credentials(settings.url, settings.token), retries=0)
         self._claim_id = uuid.uuid4().hex
-        self._complaint = ""
+        self._last_claim_error = ""
         self._busy = threading.Lock()
         self._next_recovery = 0.0
         self._spool_folder = settings.home / "spool" / slot_key(self.slot)
         self._has_abandoned, self._has_command = True, False
         orphans.adopt()
-        self._spare = self._start_spare()
+        self._job = self._start_job_process()
 
     def drain(self) -> None:
-        """Notifications and the idle timer both call this; they take turns."""
+        """Claim and execute runs until none is left. Calls from several threads take turns."""
         with self._busy:
             self._store_abandoned()
             self._send_abandoned()
@@ -78,7 +80,7 @@ class Runner:
                 self._attempt(assignment)
 
     def close(self, timeout: float) -> None:
-        """Hand back the run in progress, and end the waiting job process."""
+        """Return the run in progress to the queue, and end the job process."""
         self.stopping.set()
         if self._has_command:
             timeout = command_stop_seconds(self._settings)
@@ -86,11 +88,11 @@ class Runner:
             self._end_job()
 
     def _store_abandoned(self) -> None:
-        """Workspaces that a slot of this machine could not store, or had no time to."""
+        """Upload the workspaces that a slot of this machine left without storing them."""
         if time.monotonic() < self._next_recovery:
             return
         for folder in JobFolder.abandoned(self._settings.home):
-            if (record := folder.unstored) and record.url == self._transport.url:
+            if (record := folder.pending) and record.url == self._transport.url:
                 try:
                     folder.store(self._transport, record.token)
                 except (ClientError, OSError, ValueError) as error:
@@ -100,7 +102,7 @@ class Runner:
                         self._next_recovery = time.monotonic() + self._settings.output_seconds
 
     def _send_abandoned(self) -> None:
-        """What this slot had not sent when it was last stopped or killed."""
+        """Send the events that this slot had not sent when it was last stopped or killed."""
         if self._has_abandoned:
             results = send_abandoned(self._transport, self._spool_folder).values()
             self._has_abandoned = any(isinstance(each.error, Unreachable) for each in results)
@@ -111,18 +113,18 @@ class Runner:
             slot=self.slot,
             version=__version__,
             probes=self._plan.probes,
-            unavailable=outside_use(self._plan.device, self._settings),
+            unavailable=unavailable_reason(self._plan.device, self._settings),
             look_seconds=self._settings.look_seconds,
         )
         try:
-            answer = self._transport.request("POST", "/claims", claim, timeout=10)
+            response = self._transport.request("POST", "/claims", claim, timeout=10)
         except ClientError as error:
-            if str(error) != self._complaint and not self.stopping.is_set():
+            if str(error) != self._last_claim_error and not self.stopping.is_set():
                 log.warning("%s cannot claim runs. %s", self.slot.name, error)
-            self._complaint = str(error)
+            self._last_claim_error = str(error)
             return None  # the id stays, in case the claim went through
-        self._claim_id, self._complaint = uuid.uuid4().hex, ""
-        return Assignment.model_validate_json(answer.content) if answer.content else None
+        self._claim_id, self._last_claim_error = uuid.uuid4().hex, ""
+        return Assignment.model_validate_json(response.content) if response.content else None
 
     def _attempt(self, assignment: Assignment) -> None:
         fields = {"run": assignment.run_id, "slot": self.slot.name}
@@ -130,9 +132,9 @@ class Runner:
         mask = Mask([*self._environment.secrets, *secrets_of(assignment)])
         sender, self._has_command = self._sender_for(assignment), bool(assignment.command)
         sender.delivery.must_be_whole = not self._has_command
-        if self._spare.exit_code is not None and not assignment.command:
+        if self._job.exit_code is not None and not assignment.command:
             self._end_job()
-            self._spare = self._start_spare()
+            self._job = self._start_job_process()
         folder = JobFolder(self._settings.home, assignment.run_id)
         folder.lock()
         try:
@@ -149,12 +151,8 @@ class Runner:
             cause = f"The worker could not run the job: {error}"
             outcome = Outcome(state="failed", failure=Failure(cause=cause))
         if failure := outcome.failure:
-            tree = f"{folder.workspace_folder}/tree"
-            root = f"{job_code.origin_of(assignment.code).root}/"
-            failure.cause, failure.traceback = (
-                mask.whole(text.replace(tree + root, "").replace(tree, "").replace(f'"{root}', '"'))
-                for text in (failure.cause, failure.traceback)
-            )
+            failure.cause = mask.whole(_shorten_paths(failure.cause, folder, assignment))
+            failure.traceback = mask.whole(_shorten_paths(failure.traceback, folder, assignment))
         self._end_job()
         folder.close()
         sender.end(outcome)
@@ -164,11 +162,11 @@ class Runner:
         self._has_command = False
         log.info("%s: run %s %s", self.slot.name, assignment.run_id, outcome.state, extra=fields)
         # Only now: importing torch beside a job would slow it and skew its timings.
-        self._spare = self._start_spare()
+        self._job = self._start_job_process()
 
     def _clear(self, folder: JobFolder, assignment: Assignment) -> None:
-        """What the attempt before this one left here is newer than the server's copy."""
-        if record := folder.unstored:
+        """Empty the run's folder, after storing what the previous attempt left unsent in it."""
+        if record := folder.pending:
             if record.attempt == assignment.attempt - 1:
                 folder.store(self._transport, assignment.token)
             else:
@@ -199,16 +197,18 @@ class Runner:
         bundle = None
         if reference:
             bundle = self._transport.request("GET", f"/bundles/{reference.digest}").content
-        temporary = self._spare.temporary_folder
+        temporary = self._job.temporary_folder
         workspace = job_code.prepare_workspace(
             folder.workspace_folder, assignment.code, bundle, self._environment, temporary
         )
-        watching = sender, assignment, self._settings, self.stopping, mask
-        variables = self._variables(workspace, assignment, bundle, sender, Supervisor(*watching))
+        supervisor_arguments = sender, assignment, self._settings, self.stopping, mask
+        variables = self._variables(
+            workspace, assignment, bundle, sender, Supervisor(*supervisor_arguments)
+        )
         if assignment.command:
-            self._spare.close()
+            self._job.close()
             attempt = Transport(Credentials(self._transport.url, assignment.token), retries=0)
-            launch = Launch(
+            launch = LaunchAttempt(
                 assignment=assignment,
                 command=assignment.command,
                 plan=self._plan,
@@ -216,7 +216,7 @@ class Runner:
                 workspace=workspace,
                 temporary_folder=temporary,
                 variables=variables,
-                supervisor=CommandSupervisor(*watching),
+                supervisor=CommandSupervisor(*supervisor_arguments),
                 sender=sender,
                 reader=self._transport,
                 writer=attempt,
@@ -229,9 +229,9 @@ class Runner:
         if stored := stored_at(spec.probe.get("checkpoint")):
             place = Path(tempfile.mkdtemp(dir=workspace.folder))
             spec.probe["checkpoint"] = str(download(self._transport, *stored, place, sender.send))
-        self._environment.hand_over(workspace.folder)
-        self._spare.start(spec)
-        return Supervisor(*watching).run(self._spare)
+        self._environment.grant_to_job_user(workspace.folder)
+        self._job.start(spec)
+        return Supervisor(*supervisor_arguments).run(self._job)
 
     def _variables(
         self,
@@ -249,17 +249,24 @@ class Runner:
 
         environment = self._environment
         python = job_code.python_variables(workspace, assignment, bundle, environment, on_build)
-        gpus = ",".join(self._plan.gpus_with(assignment.other_slots))
-        own = {
+        gpus = ",".join(self._plan.gpu_uuids(assignment.other_slots))
+        slot_variables = {
             "CUDA_VISIBLE_DEVICES": gpus,
             sharing.VARIABLE: gpus,
-            "TMPDIR": str(self._spare.temporary_folder),
+            "TMPDIR": str(self._job.temporary_folder),
         }
-        return environment.variables | python | own
+        return environment.variables | python | slot_variables
 
-    def _start_spare(self) -> JobProcess:
+    def _start_job_process(self) -> JobProcess:
         return JobProcess(self._environment, self._environment.make_temporary_folder())
 
     def _end_job(self) -> None:
-        self._spare.close()
-        shutil.rmtree(self._spare.temporary_folder, ignore_errors=True)
+        self._job.close()
+        shutil.rmtree(self._job.temporary_folder, ignore_errors=True)
+
+
+def _shorten_paths(text: str, folder: JobFolder, assignment: Assignment) -> str:
+    """Make the project's paths in an error relative, and drop the mirror's prefix from others."""
+    tree = f"{folder.workspace_folder}/tree"
+    root = f"{job_code.origin_of(assignment.code).root}/"
+    return text.replace(tree + root, "").replace(tree, "").replace(f'"{root}', '"')

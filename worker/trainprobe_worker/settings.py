@@ -1,3 +1,5 @@
+"""The worker's settings. docs/reference/settings.md describes each one."""
+
 import socket
 from pathlib import Path
 
@@ -13,7 +15,7 @@ class WorkerSettings(SharedSettings):
     gpus: str = "all"
     cpu_slots: int | None = Field(None, ge=0, le=256)
     queues: str = "default"
-    #: If it is given, every job uses it, whatever its shell or its project has.
+    #: If set, every job uses this interpreter, in place of its shell's or its project's.
     python: str | None = None
     pass_env: str = ""
     job_user: str | None = None

@@ -1,4 +1,4 @@
-"""Watching one job from its spec to its outcome."""
+"""Supervises one job process: forwards its events, enforces its limits, and decides its outcome."""
 
 import contextlib
 import signal
@@ -16,11 +16,12 @@ from trainprobe_client.transport import run_path
 from trainprobe_common.errors import ClientError
 from trainprobe_common.protocol import Assignment, Outcome
 from trainprobe_common.schemas import Console
-from trainprobe_worker.messages import Done, Message, Ready, Request
+from trainprobe_worker.messages import Done, Message, Ready, ServerRequest
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.settings import WorkerSettings
 
-TICK_SECONDS = 0.05
+_MEMORY_CHECK_SECONDS = 0.25
+_TICK_SECONDS = 0.05
 
 
 class Interrupted(Exception):
@@ -48,10 +49,10 @@ class Supervisor:
         self._done: Done | None = None
         # Both clocks start when the job is ready: importing torch is not the user's time.
         self._began: float | None = None
-        self._heard = self._weighed = 0.0
+        self._last_message_at = self._memory_checked_at = 0.0
 
     def interruption(self) -> Outcome | None:
-        """Why the job should not go on, or not begin."""
+        """Return the outcome if the job has been cancelled or must go back to the queue."""
         delivery = self._sender.delivery
         if delivery.receipt.cancel:
             return Outcome(state="cancelled")
@@ -68,7 +69,7 @@ class Supervisor:
     def run(self, job: JobProcess) -> Outcome:
         self._job = job
         while (outcome := self._outcome()) is None:
-            self._forward(self._job.read(TICK_SECONDS))
+            self._forward(self._job.read(_TICK_SECONDS))
         self._ask_to_stop(outcome)
         self._job.signal(signal.SIGKILL)
         self._forward(self._job.read_rest())
@@ -78,12 +79,12 @@ class Supervisor:
 
     def _forward(self, messages: Iterable[Message | Console]) -> None:
         for message in messages:
-            self._heard = time.monotonic()
+            self._last_message_at = time.monotonic()
             if isinstance(message, Ready):
-                self._began = self._heard
+                self._began = self._last_message_at
             elif isinstance(message, Done):
                 self._done = message
-            elif isinstance(message, Request):  # a slow server must not hold up the watch
+            elif isinstance(message, ServerRequest):  # a slow server must not block supervision
                 threading.Thread(target=self._relay, args=[message], daemon=True).start()
             elif isinstance(message, Console):
                 self._print(message.text)
@@ -92,15 +93,16 @@ class Supervisor:
             else:
                 self._sender.send(message)
 
-    def _relay(self, request: Request) -> None:
-        """The job gets an empty line if the server gave no answer."""
-        assignment, answer = self._assignment, b""
+    def _relay(self, request: ServerRequest) -> None:
+        """Relay a request to the server. The job gets an empty line if there is no response."""
+        assignment, reply = self._assignment, b""
         path = run_path(assignment.run_id, f"/attempts/{assignment.attempt}/{request.action}")
         try:
-            with contextlib.suppress(ClientError, RuntimeError):  # the latter once it is closed
-                answer = self._sender.transport.request("POST", path, request.body.encode()).content
+            # RuntimeError: the transport is closed.
+            with contextlib.suppress(ClientError, RuntimeError):
+                reply = self._sender.transport.request("POST", path, request.body.encode()).content
         finally:
-            self._job.tell(answer)
+            self._job.send_line(reply)
 
     def _print(self, text: str) -> None:
         for piece in self._console.admit(self.mask.piece(text)):
@@ -110,46 +112,48 @@ class Supervisor:
         return self.mask.rest()
 
     def _outcome(self) -> Outcome | None:
-        """How the attempt ends, once that is settled."""
+        """Return the attempt's outcome, or `None` while it should keep running."""
         exit_code = self._job.exit_code
         if exit_code is not None:
             self._forward(self._job.read_rest())
         if self._done:
             return _failed(self._done.failure) if self._done.failure else Outcome(state="succeeded")
         if exit_code is not None:
-            return self._exited(exit_code)
-        return self.interruption() or self._past_a_limit() or self._hanging()
+            return self._outcome_of_exit(exit_code)
+        return self.interruption() or self._check_limits() or self._check_silence()
 
-    def _exited(self, code: int) -> Outcome:
-        return self._stopped(crashes.cause_of_exit(code))
+    def _outcome_of_exit(self, code: int) -> Outcome:
+        return self._failure(crashes.cause_of_exit(code))
 
-    def _past_a_limit(self) -> Outcome | None:
+    def _check_limits(self) -> Outcome | None:
         if self._began is None:
             return None
         now, time_limit = time.monotonic(), self._assignment.terms.time_limit
-        if (memory_limit := self._assignment.terms.memory_limit) and now - self._weighed > 0.25:
-            self._weighed = now
+        memory_limit = self._assignment.terms.memory_limit
+        if memory_limit and now - self._memory_checked_at > _MEMORY_CHECK_SECONDS:
+            self._memory_checked_at = now
             if (used := self._job.memory_gb()) > memory_limit:
-                return self._stopped(
+                return self._failure(
                     f"The job used {used:.1f} GB of memory, past its limit of {memory_limit:g} GB",
                     "Raise --memory-limit, or load less at a time.",
                 )
         if time_limit and now - self._began > time_limit:
-            return self._stopped(
+            return self._failure(
                 f"The job passed its time limit of {time_limit:g} s",
                 "Raise --time-limit, or ask for fewer steps.",
             )
         return None
 
-    def _hanging(self) -> Outcome | None:
-        if self._began and time.monotonic() - self._heard > self._settings.silence_seconds:
-            return self._stopped(
+    def _check_silence(self) -> Outcome | None:
+        silence = time.monotonic() - self._last_message_at
+        if self._began and silence > self._settings.silence_seconds:
+            return self._failure(
                 f"The job was silent for {self._settings.silence_seconds:g} s and seems to hang",
                 "If it is only slow, print progress, or raise TRAINPROBE_SILENCE_SECONDS.",
             )
         return None
 
-    def _stopped(self, cause: str, remedy: str = "") -> Outcome:
+    def _failure(self, cause: str, remedy: str = "") -> Outcome:
         return _failed(crashes.with_stack(cause, self._job.stack(), remedy))
 
     def _ask_to_stop(self, outcome: Outcome) -> None:
@@ -160,11 +164,11 @@ class Supervisor:
         while self._job.exit_code is None and time.monotonic() < deadline:
             if self._stopping.is_set():
                 return
-            self._forward(self._job.read(TICK_SECONDS))
+            self._forward(self._job.read(_TICK_SECONDS))
 
 
 def secrets_of(assignment: Assignment) -> set[str]:
-    """Those among its command's or its script's arguments, and its params."""
+    """Return the secrets in a run's params, and in its command's or script's arguments."""
     script, command = assignment.code.script, assignment.command
     secrets = secrets_in(command.words if command else script.typed if script else [])
     redact(assignment.params, secrets)

@@ -1,7 +1,8 @@
-"""How the hook reports to the run that `exec` or a worker has started.
+"""Sends the hook's messages to the run that `exec` or a worker has started.
 
-Messages go as lines of JSON to the run's socket, where `launched/hooked.py` reads them. Only rank 0
-reports, except for `fail` and `stepped`. Outside a run, nothing is sent. `log` waits for no device.
+Messages go to the run's Unix socket as lines of JSON, and `launched/hook_reader.py` reads them.
+Only rank 0 sends, except in `fail` and `stepped`. Outside a run, nothing is sent. Tensors are read
+on a background thread, so `log` never waits for the device.
 """
 
 import atexit
@@ -21,7 +22,7 @@ from . import cuda_graphs
 from .ranks import rank
 
 JOB_VARIABLE = "TRAINPROBE_JOB"
-_FLUSH_SECONDS, _WAIT_SECONDS = 0.25, 10
+_FLUSH_SECONDS, _TIMEOUT_SECONDS = 0.25, 10
 
 
 def is_reporting() -> bool:
@@ -29,8 +30,11 @@ def is_reporting() -> bool:
 
 
 def log(values: Mapping[str, Any], step: float | None = None, *, relative: bool = False) -> None:
-    """Record numbers or one-element tensors. A `relative` step counts from where the run had got
-    to when this process began. With no step, the points follow the last that had none."""
+    """Log numbers or one-element tensors.
+
+    A `relative` step counts from the step that the run had reached when this process started. With
+    no `step`, the values follow the last ones that were logged without a step.
+    """
     if is_reporting():
         copies = {
             name: value.detach().clone() if hasattr(value, "detach") else value
@@ -40,7 +44,7 @@ def log(values: Mapping[str, Any], step: float | None = None, *, relative: bool 
 
 
 def log_copies(values: dict[str, Any], step: float | None, relative: bool) -> None:
-    """For each step's own points: the caller knows that it reports, and will change no value."""
+    """Like `log`, but for a caller that has checked `is_reporting` and will not modify `values`."""
     _connection().add(
         {"type": "log", "values": values, "step": step, "relative": relative, "at": time.time()}
     )
@@ -66,12 +70,12 @@ def fail(cause: str) -> None:
 
 
 def stepped() -> None:
-    """Say that an optimizer step has been seen, so that the flags were applied."""
+    """Report that an optimizer step was seen, which means that the flags were applied."""
     _send_from_any_rank({"type": "stepped"})
 
 
 def send(message: dict[str, Any]) -> None:
-    """Any event of a job, as JSON, or another message that the reader knows."""
+    """Send a job event as JSON, or any other message that `HookReader` accepts."""
     if is_reporting():
         _connection().add(_as_line(message))
 
@@ -88,34 +92,38 @@ def _send_from_any_rank(message: dict[str, Any]) -> None:
 
 
 class _Connection:
+    """One process's connection to the run, which buffers messages and writes them in batches."""
+
     def __init__(self, job: dict[str, Any]) -> None:
         self._messages: deque[dict[str, Any] | str] = deque()
-        # A signal's handler may flush in the middle of the main thread's own write.
-        self._turn, self._is_broken = threading.RLock(), False
+        # Reentrant, because a signal handler may flush in the middle of a write.
+        self._lock, self._is_broken = threading.RLock(), False
         self._socket, self._pid = socket.socket(socket.AF_UNIX), os.getpid()
-        self._socket.settimeout(_WAIT_SECONDS)
+        self._socket.settimeout(_TIMEOUT_SECONDS)
         start = {"run_id": job["run_id"], "id": uuid.uuid4().hex, "resumed": True, "rank": rank()}
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
         opening = {"start": start, "restarts": int(restarts) if restarts.isdigit() else 0}
         self._messages.append(opening | {"is_hook": True})
-        with suppress(OSError):  # the first write tells of it
+        with suppress(OSError):  # the first write reports the failure
             self._socket.connect(job["socket"])
         self.write()
         cuda_graphs.watch()
         atexit.register(self._at_exit)
-        if util := sys.modules.get("multiprocessing.util"):  # its forked child skips `atexit`
+        if util := sys.modules.get("multiprocessing.util"):  # its forked children skip `atexit`
             util.Finalize(None, self._at_exit, exitpriority=0)
         self._is_exiting = not threading.main_thread().is_alive()
         if not self._is_exiting:
-            threading.Thread(target=self._serve, name="trainprobe_hook", daemon=True).start()
+            threading.Thread(
+                target=self._flush_periodically, name="trainprobe_hook", daemon=True
+            ).start()
 
     def add(self, message: dict[str, Any] | str) -> None:
         self._messages.append(message)
-        if self._is_exiting:  # a later exit handler has logged
+        if self._is_exiting:  # logged by an exit handler that runs after ours
             self.write()
 
     def write(self) -> None:
-        with self._turn:
+        with self._lock:
             lines = []
             while self._messages:
                 lines.append(_as_line(self._messages.popleft()))
@@ -126,7 +134,7 @@ class _Connection:
                 self._is_broken = True
                 print(f"trainprobe no longer records this process: {error}", file=sys.stderr)
 
-    def _serve(self) -> None:
+    def _flush_periodically(self) -> None:
         while True:
             time.sleep(_FLUSH_SECONDS)
             with cuda_graphs.between_captures() as may_read:
@@ -139,7 +147,7 @@ class _Connection:
             self.write()
 
 
-#: By process id, since a forked child must not write to its parent's.
+#: Keyed by process id, because a forked child must not write to its parent's socket.
 _connections: dict[int, _Connection] = {}
 
 
@@ -153,13 +161,13 @@ def _as_line(message: dict[str, Any] | str) -> str:
     if isinstance(message, str):
         return message
     try:
-        return json.dumps(message, default=_plain, skipkeys=True) + "\n"
-    except Exception as error:  # a value's own code, or a broken device: training must go on
+        return json.dumps(message, default=_to_jsonable, skipkeys=True) + "\n"
+    except Exception as error:  # from the value or a broken device; training must go on
         print(f"trainprobe leaves out a `{message['type']}` message: {error}", file=sys.stderr)
         return ""
 
 
-def _plain(value: Any) -> Any:
+def _to_jsonable(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.to_local().tolist() if hasattr(value, "to_local") else value.tolist()
     return dict(value) if isinstance(value, Mapping) else str(value)

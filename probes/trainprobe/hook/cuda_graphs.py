@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from .patching import wrap_attribute
 
-# A signal's handler may read in the middle of anything, so no reader waits for ever.
+# A signal handler may read at any moment, so readers time out to avoid a deadlock.
 _WAIT_SECONDS = 1
 _reading = threading.RLock()
 _capturing: WeakSet[Any] = WeakSet()
@@ -21,7 +21,7 @@ _watched: set[type] = set()
 
 
 def watch() -> None:
-    """Notice captures from now on, if torch has been imported."""
+    """Start tracking graph captures, if torch has been imported."""
     graph = getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None)
     if graph and graph not in _watched:
         _watched.add(graph)
@@ -31,7 +31,7 @@ def watch() -> None:
 
 @contextmanager
 def between_captures() -> Iterator[bool]:
-    """Gives whether tensors may be read now. If so, no capture begins until the block ends."""
+    """Yield whether tensors may be read now. If so, no capture begins until the block ends."""
     watch()
     lock = _reading
     has_lock = lock.acquire(timeout=_WAIT_SECONDS)
@@ -60,7 +60,7 @@ def _end(end: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> Non
 
 
 def _renew_lock() -> None:
-    """A forked child lacks the thread that may have held it."""
+    """Give a forked child a new lock, since the thread that held the old one is gone."""
     global _reading
     _reading = threading.RLock()
 

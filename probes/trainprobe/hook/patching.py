@@ -1,4 +1,4 @@
-"""Wrapping other libraries' functions, now or when they are imported."""
+"""Wraps other libraries' functions, either now or when they are imported."""
 
 import sys
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import Any
 #: Takes the original function, and then the call's own arguments.
 Wrapper = Callable[..., Any]
 
-_waiting: defaultdict[str, list[Callable[[ModuleType], object]]] = defaultdict(list)
+_import_actions: defaultdict[str, list[Callable[[ModuleType], object]]] = defaultdict(list)
 
 
 def wrap(name: str, wrapper: Wrapper) -> None:
@@ -27,6 +27,7 @@ def wrap(name: str, wrapper: Wrapper) -> None:
 
 
 def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> None:
+    """Replace `owner.name` with a function that calls `wrapper(original, *args, **kwargs)`."""
     original = getattr(owner, name)
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -38,27 +39,31 @@ def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> None:
 
 
 def on_import(module: str, action: Callable[[ModuleType], object]) -> None:
+    """Call `action` with the module once it has been imported, which may be now."""
     spec = getattr(sys.modules.get(module), "__spec__", None)
-    # One that is being imported, and has just imported torch, has not defined its names yet.
+    # A module that is still being imported has not defined its names yet.
     if module in sys.modules and not getattr(spec, "_initializing", False):
         action(sys.modules[module])
         return
-    if not _waiting:  # every import passes through this function, whichever loader it has
+    if not _import_actions:  # every import passes through this function, whichever loader it has
         wrap("importlib._bootstrap:_load_unlocked", _load)
-    _waiting[module].append(action)
+    _import_actions[module].append(action)
 
 
 def _load(load: Callable[[Any], ModuleType], spec: Any) -> ModuleType:
     module = load(spec)
-    actions = _waiting.get(spec.name, [])
+    actions = _import_actions.get(spec.name, [])
     while actions:
         actions.pop(0)(module)
     return module
 
 
 class _WrappedBuiltin:
-    """Like a built-in, it is no method of a class that holds it. It also equals the original,
-    which `shutil` looks for in sets such as `os.supports_dir_fd`."""
+    """A wrapper that still behaves like a built-in function.
+
+    It does not become a bound method when a class holds it. It also equals the original, which
+    `shutil` looks for in sets such as `os.supports_dir_fd`.
+    """
 
     def __init__(self, original: Callable[..., Any], wrapper: Wrapper) -> None:
         self._original, self._wrapper = original, wrapper

@@ -1,4 +1,4 @@
-"""This process's place in a distributed job."""
+"""Identifies this process's rank, and the distributed job that it belongs to."""
 
 import functools
 import hashlib
@@ -19,7 +19,10 @@ _JOB_VARIABLES = (
 
 
 def rank() -> int:
-    """0 also for a process that trains alone, as the tasks of a plain `srun` do."""
+    """Return the rank.
+
+    It is 0 for a process that trains alone, such as a task of a plain `srun`.
+    """
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
@@ -28,13 +31,13 @@ def rank() -> int:
             return int(given)
     task = os.environ.get("SLURM_PROCID", "")
     if task.isdigit() and int(task) and {"MASTER_ADDR", "WORLD_SIZE"} & os.environ.keys():
-        _say_once(task)
+        _warn_about_slurm_task(task)
         return int(task)
     return 0
 
 
 @functools.cache
-def _say_once(task: str) -> None:
+def _warn_about_slurm_task(task: str) -> None:
     log.warning(
         "trainprobe takes Slurm task %s for a rank of a distributed job, and records only task 0. "
         "If it trains alone, set RANK=0.",
@@ -43,7 +46,10 @@ def _say_once(task: str) -> None:
 
 
 def job_name() -> str:
-    """The same on every rank, and found with no collective, which would hang a rank alone in it."""
+    """Return a name that is the same on every rank of this job.
+
+    It uses no collective, which would hang unless every rank called it.
+    """
     parts = [os.environ.get(name, "") for name in _JOB_VARIABLES]
     if parts[0] in _LOOPBACK and not os.environ.get("SLURM_JOB_ID"):
         parts.append(socket.gethostname())

@@ -1,4 +1,4 @@
-"""What the hook does in each Python process of a command, as its variables say."""
+"""Starts the parts of the hook that the environment variables ask for, in each Python process."""
 
 import importlib
 import importlib.util
@@ -8,17 +8,17 @@ import sys
 
 from . import applying, sharing
 from .patching import on_import
-from .sandbox.plan import Plan
+from .sandbox.plan import SandboxPlan
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
-#: The variable in which a probe gives its order.
+#: The variable through which a probe passes its instructions to the command's processes.
 PROBE = "TRAINPROBE_PROBE"
 
 
 def start() -> None:
     if sharing.VARIABLE in os.environ:
         sharing.install()
-    plan = Plan.from_environment()
+    plan = SandboxPlan.from_environment()
     if plan and plan.overlays:
         from .sandbox import renaming
 
@@ -31,29 +31,29 @@ def start() -> None:
         from .sandbox import probing
 
         probing.install(plan)
-    if order := os.environ.get(PROBE):
-        _probe(order)
+    if instructions := os.environ.get(PROBE):
+        _start_probe(instructions)
         return
     if os.environ.get("TRAINPROBE_JOB"):
         from .capture.install import install
 
         install()
     if flags := os.environ.get(applying.VARIABLE):
-        on_import("torch", lambda _: _apply(flags))
+        on_import("torch", lambda _: _apply_flags(flags))
 
 
-def _probe(order: str) -> None:
-    """A probe also needs the engine, so the library around this folder is loaded by its name."""
+def _start_probe(instructions: str) -> None:
+    """Load the whole library from beside this folder, since a probe also needs the engine."""
     if "trainprobe" not in sys.modules:
         library = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
         spec = importlib.util.spec_from_file_location("trainprobe", library)
         assert spec and spec.loader
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[spec.name])
-    importlib.import_module("trainprobe.loop.start").install(order)
+    importlib.import_module("trainprobe.loop.start").install(instructions)
 
 
-def _apply(flags: str) -> None:
+def _apply_flags(flags: str) -> None:
     from .applying.flags import Flags
     from .applying.loop import Loop
 

@@ -8,17 +8,17 @@ from torch import Tensor
 
 
 def precise_dtype(tensor: Tensor) -> torch.dtype:
-    """Half precision can hold neither a small square nor a slow average."""
+    """Return at least float32. Half precision holds neither small squares nor slow averages."""
     return torch.promote_types(tensor.dtype, torch.float32)
 
 
 def local(tensor: Tensor) -> Tensor:
-    """This rank's part of a sharded tensor. To ask the others for theirs could hang, since they
-    may not be watching."""
+    """Return this rank's shard. Gathering could hang, since other ranks may not be measuring."""
     return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined]
 
 
 def dense(tensor: Tensor) -> Tensor:
+    """Return this rank's shard as a detached, dense tensor of at least float32."""
     tensor = local(tensor).detach()
     return (tensor if tensor.layout is torch.strided else tensor.to_dense()).to(
         precise_dtype(tensor)
@@ -26,29 +26,29 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 def norms(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Each tensor's norm, left on its device. Tensors of one kind share a kernel."""
-    if tensors and all(map(_is_plain, tensors)):
+    """Return each tensor's norm, on its device, with one kernel for each device and dtype."""
+    if tensors and all(map(_is_dense_float32, tensors)):
         return list(torch._foreach_norm(list(tensors)))
-    kinds: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
+    groups: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = defaultdict(dict)
     for index, tensor in enumerate(map(local, tensors)):
         values = tensor.coalesce().values() if tensor.is_sparse else tensor
-        kinds[values.device, precise_dtype(values)][index] = values
+        groups[values.device, precise_dtype(values)][index] = values
     found: dict[int, Tensor] = {}
-    for (_, dtype), alike in kinds.items():
-        if torch.__version__ < "2.4":  # its shared kernel takes no `dtype`
-            results = tuple(torch.linalg.vector_norm(each, dtype=dtype) for each in alike.values())
+    for (_, dtype), group in groups.items():
+        if torch.__version__ < "2.4":  # its `_foreach_norm` takes no `dtype`
+            results = tuple(torch.linalg.vector_norm(each, dtype=dtype) for each in group.values())
         else:
-            results = torch._foreach_norm(list(alike.values()), 2, dtype=dtype)
-        found.update(zip(alike, results, strict=True))
+            results = torch._foreach_norm(list(group.values()), 2, dtype=dtype)
+        found.update(zip(group, results, strict=True))
     return [found[index] for index in range(len(tensors))]
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def _is_dense_float32(tensor: Tensor) -> bool:
     return type(tensor) is Tensor and tensor.dtype is torch.float32 and not tensor.is_sparse
 
 
 def to_host(scalars: Sequence[Tensor]) -> list[float]:
-    """In one copy, wherever they lie."""
+    """Copy scalars from any devices to the host, in one transfer."""
     if not scalars:
         return []
     devices = {scalar.device for scalar in scalars}
@@ -59,19 +59,19 @@ def to_host(scalars: Sequence[Tensor]) -> list[float]:
 
 
 class Change:
-    """Measures what happens to some weights from now on, whoever changes them and however."""
+    """Measures how some weights change from now on, whatever changes them."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
         self.weights = list(weights)
         with torch.no_grad():
-            self._negated = torch._foreach_neg(self._parts()) if self.weights else ()
+            self._negated = torch._foreach_neg(self._local_weights()) if self.weights else ()
 
     def finish(self) -> Sequence[Tensor]:
-        """New minus old. It reuses the copy's memory, so it can be called only once."""
+        """Return new minus old. This reuses the copy's memory, so call it only once."""
         if self.weights:
             with torch.no_grad():
-                torch._foreach_add_(self._negated, self._parts())
+                torch._foreach_add_(self._negated, self._local_weights())
         return self._negated
 
-    def _parts(self) -> list[Tensor]:
+    def _local_weights(self) -> list[Tensor]:
         return list(map(local, self.weights))

@@ -1,5 +1,6 @@
-"""A job's workspace: it sees its project as a shell would, and the user's own folder never changes.
+"""A job's workspace: the job sees its project as a shell would, but the real folder never changes.
 
-`workspace` builds that view, with `mirroring` where it cannot be mounted. `changes` tells what the
-job has written there, and puts it back for the next attempt.
+`workspace` builds that view, using `mirroring` where it cannot be mounted. `changes` lists what the
+job has written there, and restores it for the next attempt. `traceless` gives a probed command such
+a view of the whole disk, and `caches` carries its caches from one start to the next.
 """

@@ -1,4 +1,4 @@
-"""What a job has made, changed and deleted in its workspace, and putting that back."""
+"""Lists what a job has created, changed and deleted in its workspace, and restores that later."""
 
 import json
 import os
@@ -21,8 +21,10 @@ _CACHES = {
 }
 
 
-class Entry(NamedTuple):
-    #: `emptied` is a folder that hides all that the project had in its place.
+class PathEntry(NamedTuple):
+    """The state of one path in a workspace."""
+
+    #: `emptied` is a folder that replaced one of the project's, and hides all that was in it.
     kind: Literal["file", "folder", "emptied", "link", "deleted"]
     size: int = 0
     modified_ns: int = 0
@@ -34,30 +36,30 @@ class Entry(NamedTuple):
         return self.modified_ns / 1e9
 
 
-#: By path from the workspace's folder: `output/...` or `tree/...`.
-Entries = dict[str, Entry]
-_DELETED = Entry("deleted")
+#: Entries by *key*, the path relative to the workspace's folder: `output/...` or `tree/...`.
+PathEntries = dict[str, PathEntry]
+_DELETED = PathEntry("deleted")
 
 
-def entry_at(path: str | Path) -> Entry | None:
-    """`None` for what is gone, or cannot be kept, such as a socket."""
+def entry_at(path: str | Path) -> PathEntry | None:
+    """Return a path's state, or `None` if it is gone or cannot be stored, as a socket cannot."""
     try:
         status = os.lstat(path)
         mode, modified = stat.S_IMODE(status.st_mode) & 0o777, status.st_mtime_ns
         if stat.S_ISREG(status.st_mode):
-            return Entry("file", status.st_size, modified, mode)
+            return PathEntry("file", status.st_size, modified, mode)
         if stat.S_ISDIR(status.st_mode):
-            return Entry("folder", 0, modified, mode)
+            return PathEntry("folder", 0, modified, mode)
         if stat.S_ISLNK(status.st_mode):
-            return Entry("link", target=os.readlink(path))
+            return PathEntry("link", target=os.readlink(path))
     except OSError:
         return None
     # An overlay records a deletion as the device 0/0.
     return _DELETED if stat.S_ISCHR(status.st_mode) and not status.st_rdev else None
 
 
-class Changes:
-    """Compares a prepared workspace with what it held at first. That outlives this process."""
+class ChangeTracker:
+    """Compares a prepared workspace with its initial state, which is recorded on disk."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._plan = workspace, workspace.plan
@@ -65,32 +67,34 @@ class Changes:
         record = workspace.folder / "start.json"
         if not record.exists():
             record.write_text(json.dumps(dict(self._walk("tree"))))
-        self._start = {key: Entry(*each) for key, each in json.loads(record.read_text()).items()}
+        self._initial = {
+            key: PathEntry(*each) for key, each in json.loads(record.read_text()).items()
+        }
 
-    def read(self) -> Entries:
-        """Bytecode, caches and environments are not results, and are left out."""
+    def read(self) -> PathEntries:
+        """Return the job's changes, without bytecode, caches and virtual environments."""
         found = dict(self._walk("tree")) | dict(self._walk("output"))
         changed = {key: entry for key, entry in found.items() if self._is_changed(key, entry)}
         for key, entry in changed.items():
             if entry.kind == "link":
-                changed[key] = entry._replace(target=self._portable(key, entry.target))
+                changed[key] = entry._replace(target=self._portable_target(key, entry.target))
             elif entry.kind == "folder" and self._is_emptied(key):
                 changed[key] = entry._replace(kind="emptied")
-        for key in self._start.keys() - found.keys():
+        for key in self._initial.keys() - found.keys():
             if found.get(os.path.dirname(key), _DELETED).kind == "folder":
                 changed[key] = _DELETED
         return changed
 
     def key_of(self, path: str) -> str:
-        """For a path as the job sees it."""
+        """Return the key of a path as the job sees it."""
         if self._plan.protects(path):
             return f"tree{path}"
         return os.path.relpath(path, self._folder)
 
-    def make_room(self, entries: Mapping[str, Entry]) -> None:
-        """The first step in restoring changes. Write the files next, and then call `finish`."""
+    def begin_restore(self, entries: Mapping[str, PathEntry]) -> None:
+        """Restore folders and deletions. Write the files next, and then call `finish_restore`."""
         for key, entry in sorted(entries.items()):
-            path = self._place(key)
+            path = self._safe_path(key)
             if entry.kind != "folder" or path.is_symlink() or not path.is_dir():
                 remove(path)
             if entry.kind == "deleted" and self._plan.overlays:
@@ -100,20 +104,23 @@ class Changes:
                 if entry.kind == "emptied" and self._plan.overlays:
                     os.setxattr(path, _OPAQUE, b"y")
 
-    def finish(self, entries: Mapping[str, Entry]) -> None:
-        """Links come last, so that nothing is written through one."""
+    def finish_restore(self, entries: Mapping[str, PathEntry]) -> None:
+        """Restore links, modes and times. Links come last, so nothing is written through one."""
         for key, entry in entries.items():
             if entry.kind == "link":
                 target = entry.target
                 if target.startswith(("output/", "tree/")):
                     target = self._from_key(target)
-                self._place(key).symlink_to(target.removeprefix("./"))
+                self._safe_path(key).symlink_to(target.removeprefix("./"))
         for key, entry in sorted(entries.items(), reverse=True):
-            if entry.kind in ("file", "folder", "emptied") and (path := self._place(key)).exists():
+            if (
+                entry.kind in ("file", "folder", "emptied")
+                and (path := self._safe_path(key)).exists()
+            ):
                 path.chmod(entry.mode & 0o777)
                 os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
 
-    def _walk(self, key: str) -> Iterator[tuple[str, Entry]]:
+    def _walk(self, key: str) -> Iterator[tuple[str, PathEntry]]:
         try:
             names = os.listdir(f"{self._folder}/{key}")
         except OSError:  # deleted just now
@@ -127,14 +134,14 @@ class Changes:
                 if entry.kind == "folder":
                     yield from self._walk(f"{key}/{name}")
 
-    def _is_changed(self, key: str, entry: Entry) -> bool:
+    def _is_changed(self, key: str, entry: PathEntry) -> bool:
         if not key.startswith("tree/"):
             return True
-        if entry == self._start.get(key):
+        if entry == self._initial.get(key):
             return False
         real = key.removeprefix("tree")
         if entry.kind == "link":
-            return entry.target != real  # a mirror's stand-in
+            return entry.target != real  # otherwise it is a mirror's placeholder
         if entry.kind != "file" or not self._plan.protects(real):
             return True
         # A file that was opened for writing has been copied, even if nothing was written.
@@ -146,12 +153,15 @@ class Changes:
         with suppress(OSError):
             if self._plan.overlays:
                 return _OPAQUE in os.listxattr(path)
-            if self._start.get(key, _DELETED).target == real:  # it began as a stand-in
+            if self._initial.get(key, _DELETED).target == real:  # it began as a placeholder
                 return set(os.listdir(path)).isdisjoint(os.listdir(real))
         return False
 
-    def _portable(self, key: str, target: str) -> str:
-        """An absolute link into the workspace is kept as a key, and a relative one after `./`."""
+    def _portable_target(self, key: str, target: str) -> str:
+        """Encode a link's target for storage.
+
+        An absolute path in the workspace becomes a key, and a relative path gets the prefix `./`.
+        """
         if not target.startswith("/"):
             return f"./{target}"
         inside = self.key_of(target)
@@ -161,8 +171,8 @@ class Changes:
         is_mounted = self._plan.overlays and key.startswith("tree/")
         return key.removeprefix("tree") if is_mounted else f"{self._folder}/{key}"
 
-    def _place(self, key: str) -> Path:
-        """Entries come from a server, and must lead nowhere else."""
+    def _safe_path(self, key: str) -> Path:
+        """Return a key's path. Keys come from the server, so raise if one leaves the workspace."""
         path = Path(self._folder, key)
         if key.startswith("tree/") and not self._plan.overlays:
             is_folder = path.is_symlink() and path.is_dir()
@@ -175,7 +185,7 @@ class Changes:
 
 
 def remove(path: Path) -> None:
-    """A file, a link or a folder, also one that a job has made read-only."""
+    """Delete a file, a link or a folder, even one that a job has made read-only."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

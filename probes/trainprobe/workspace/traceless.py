@@ -1,4 +1,4 @@
-"""One start of a command that is being probed: it changes no file, and uploads nothing."""
+"""Sandboxes one start of a probed command, so that it changes no file and uploads nothing."""
 
 import os
 import shlex
@@ -15,11 +15,11 @@ from pathlib import Path
 from trainprobe.errors import ProbeError
 from trainprobe.hook import startup
 from trainprobe.hook.sandbox import programs, trackers
-from trainprobe.hook.sandbox.plan import VARIABLE, Overlay, Plan, is_inside
+from trainprobe.hook.sandbox.plan import VARIABLE, Overlay, SandboxPlan, is_inside
 from trainprobe.workspace import mirroring
-from trainprobe.workspace.caches import Caches
+from trainprobe.workspace.caches import CacheCarryover
 from trainprobe.workspace.changes import remove
-from trainprobe.workspace.workspace import ISOLATION, SANDBOX_ARGUMENTS, put_first
+from trainprobe.workspace.workspace import ISOLATION, SANDBOX_ARGUMENTS, prepend_path
 
 _DEVICES = ["/dev", "/proc", "/sys"]
 _SYSTEM = [*_DEVICES, "/usr", "/etc", "/run", "/snap", "/var/lib"]
@@ -28,47 +28,50 @@ _can_mount: dict[tuple[str, str], bool] = {}
 
 @dataclass(frozen=True)
 class Traceless:
-    """Give `Popen` the `words`, with `variables` as the whole environment, in `cwd`."""
+    """A sandboxed command. Pass `words` to `Popen`, with `variables` as its `env`, in `cwd`."""
 
     words: list[str]
     variables: dict[str, str]
     cwd: Path
-    plan: Plan
-    _caches: Caches
+    plan: SandboxPlan
+    _caches: CacheCarryover
 
     def loaded(self) -> None:
-        """Call it once the script has loaded its data, at its first backward pass."""
-        self._caches.note()
+        """Record that the script has loaded its data. Call this at its first backward pass."""
+        self._caches.record_complete()
         Path(self.plan.loaded).touch()
 
     def replace(self, file: Path, text: str) -> None:
-        """Before the command starts. Only it will see this text."""
+        """Give a file other content, for this command only. Call this before the command starts."""
         copy = Path(f"{self.plan.tree}{file.resolve()}")
         if not is_inside(str(copy.parent.resolve()), [self.plan.tree]):  # a mirror's link
-            raise ProbeError(f"A trial cannot have its own {file}. Move it beside the script.")
+            raise ProbeError(f"{file} cannot be edited for a trial. Move it beside the script.")
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.unlink(missing_ok=True)
         copy.write_bytes(text.encode())
 
     def with_real_paths(self, text: str) -> str:
-        """For a traceback or a file's name: in a mirror, the command knows other paths."""
+        """Turn the mirror's paths in a traceback or a file name back into the user's paths."""
         return text.replace(self.plan.tree, "")
 
 
 @contextmanager
 def traceless(words: Sequence[str], project: Path) -> Iterator[Traceless]:
-    """From the present working folder. End the command's processes before the block ends."""
+    """Prepare a sandbox for a command that starts in the current folder.
+
+    The caller must end the command's processes before the block ends.
+    """
     cwd, project = Path.cwd(), project.resolve()
     if is_inside(str(project), _DEVICES):
         raise ProbeError(f"A probe cannot keep {project} from being changed. Move it to a disk.")
     folder = Path(tempfile.mkdtemp(prefix="trainprobe-")).resolve()
     try:
         tree, shared = folder / "tree", folder / "shared"
-        _guard_tools(shared / "bin")
+        _write_guard_scripts(shared / "bin")
         real = [*_DEVICES, str(shared)]
-        plan = Plan(str(tree), ["/"], real, str(cwd), [], False, str(shared))
+        plan = SandboxPlan(str(tree), ["/"], real, str(cwd), [], False, str(shared))
         variables = os.environ | trackers.VARIABLES
-        if mounted := _mounted(plan, words, project):
+        if mounted := _plan_with_overlays(plan, words, project):
             plan = mounted
         else:
             remove(tree)
@@ -76,30 +79,32 @@ def traceless(words: Sequence[str], project: Path) -> Iterator[Traceless]:
             words = [mirroring.relocate(word, plan, {cwd, project}) for word in words]
             variables |= mirroring.variables(plan)
         variables |= {VARIABLE: plan.to_json(), "PWD": plan.cwd}
-        variables["PATH"] = put_first(str(shared / "bin"), variables.get("PATH", os.defpath))
-        variables["PYTHONPATH"] = put_first(startup.SITE_FOLDER, variables.get("PYTHONPATH"))
-        caches = Caches(plan, project)
+        variables["PATH"] = prepend_path(str(shared / "bin"), variables.get("PATH", os.defpath))
+        variables["PYTHONPATH"] = prepend_path(startup.SITE_FOLDER, variables.get("PYTHONPATH"))
+        caches = CacheCarryover(plan, project)
         caches.restore()
         words = [sys.executable, *SANDBOX_ARGUMENTS, *words]
         try:
             yield Traceless(words, variables, Path(plan.cwd), plan, caches)
         finally:
-            caches.keep()
+            caches.save()
     finally:
         remove(folder)
 
 
-def _mounted(plan: Plan, words: Sequence[str], project: Path) -> Plan | None:
-    """The plan with overlays, if they can be mounted."""
+def _plan_with_overlays(
+    plan: SandboxPlan, words: Sequence[str], project: Path
+) -> SandboxPlan | None:
+    """Return the plan with overlays, or `None` if they cannot be mounted."""
     status = Path(plan.cwd).stat()
     # In a user namespace, an overlay cannot copy a folder of another user or group.
     is_foreign = os.geteuid() and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
     if sys.platform != "linux" or os.environ.get(ISOLATION) == "copy" or is_foreign:
         return None
-    for place in _likely_places(words, project) if os.geteuid() else [Path(plan.cwd)]:
+    for place in _likely_output_folders(words, project) if os.geteuid() else [Path(plan.cwd)]:
         Path(f"{plan.tree}{place}").mkdir(parents=True, exist_ok=True)
     try:
-        os.setxattr(plan.tree, "user.trainprobe", b"")  # an overlay marks folders so
+        os.setxattr(plan.tree, "user.trainprobe", b"")  # overlays need extended attributes
     except OSError:
         return None
     (work := Path(plan.tree).with_name("work")).mkdir()
@@ -111,18 +116,22 @@ def _mounted(plan: Plan, words: Sequence[str], project: Path) -> Plan | None:
     return plan if _can_mount[case] else None
 
 
-def _guard_tools(folder: Path) -> None:
-    """Scripts that stand before `curl` and its like on the path, and let only downloads through."""
+def _write_guard_scripts(folder: Path) -> None:
+    """Write wrappers for `curl` and similar tools, which come first on PATH and skip uploads."""
     folder.mkdir(parents=True)
-    for name, uploading in programs.TOOLS.items():
+    for name, upload_pattern in programs.TOOLS.items():
         if tool := shutil.which(name):
-            test = f'printf " %s \\n" "$*" | grep -Eq -e {shlex.quote(uploading)}'
+            test = f'printf " %s \\n" "$*" | grep -Eq -e {shlex.quote(upload_pattern)}'
             (folder / name).write_text(f'#!/bin/sh\n{test} || exec {shlex.quote(tool)} "$@"\n')
             (folder / name).chmod(0o755)
 
 
-def _likely_places(words: Sequence[str], project: Path) -> set[Path]:
-    """Where the command may write. With these made ahead, no other user's folder need be copied."""
+def _likely_output_folders(words: Sequence[str], project: Path) -> set[Path]:
+    """Return the folders where the command may write.
+
+    They are created in the top layer ahead of time, since the overlay could not copy up a parent
+    folder that belongs to another user.
+    """
     named = [Path(word.rpartition("=")[2]) for word in (*words, *os.environ.values())]
     paths = [Path.cwd(), project, *filter(Path.is_symlink, project.iterdir()), *named]
     folders = {folder for path in paths for folder in (path, *path.parents)}
@@ -132,7 +141,7 @@ def _likely_places(words: Sequence[str], project: Path) -> set[Path]:
 
 @cache
 def _writable_below(folder: Path, depth: int) -> list[Path]:
-    """Such as `/mnt/data/me`. In a crowded folder, only the user's name is tried."""
+    """Find writable folders such as `/mnt/data/me`. In a large folder, try only the user's name."""
     if os.access(folder, os.W_OK):
         return [folder]
     if not depth or str(folder) in _SYSTEM or not os.access(folder, os.R_OK | os.X_OK):

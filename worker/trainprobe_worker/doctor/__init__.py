@@ -1,1 +1,1 @@
-"""`trainprobe doctor`: whether this machine can work for its server, and what to do if not."""
+"""`trainprobe doctor` checks that this machine can run jobs for its server, and suggests fixes."""

@@ -1,4 +1,4 @@
-"""The places where a job reads and writes, tried as the job's user."""
+"""Checks, as the job's user, the places where a job reads and writes."""
 
 import shutil
 import subprocess
@@ -9,14 +9,14 @@ from pathlib import Path
 from trainprobe import ProbeError
 from trainprobe.workspace.changes import remove
 from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace
-from trainprobe_worker.doctor.result import Result
+from trainprobe_worker.doctor.result import CheckResult
 from trainprobe_worker.environment import JobEnvironment, last_line
 
 _SHARED_MEMORY = Path("/dev/shm")
 _MIN_SHARED_GB, _MIN_DISK_GB = 1, 10
 
 
-def check_disks(job: JobEnvironment) -> Iterator[Result]:
+def check_disks(job: JobEnvironment) -> Iterator[CheckResult]:
     if _SHARED_MEMORY.is_dir():  # macOS has none, and needs none
         yield _check_shared_memory(job)
     yield _check_workspace(job)
@@ -24,22 +24,22 @@ def check_disks(job: JobEnvironment) -> Iterator[Result]:
         yield _check_data(job, data)
 
 
-def _check_shared_memory(job: JobEnvironment) -> Result:
+def _check_shared_memory(job: JobEnvironment) -> CheckResult:
     free = shutil.disk_usage(_SHARED_MEMORY).free / 1e9
-    if not _job_may(job, "-w", _SHARED_MEMORY):
+    if not _job_has_access(job, "-w", _SHARED_MEMORY):
         message = f"Jobs cannot write to {_SHARED_MEMORY}. Mount it writable, with mode 1777."
-        return Result("shared memory", "failed", message)
+        return CheckResult("shared memory", "failed", message)
     if free < _MIN_SHARED_GB:
         message = (
             f"{_SHARED_MEMORY} has only {free * 1000:.0f} MB free, and DataLoader workers die with "
             "a bus error when it fills. Give a container `--shm-size 8g` (`shm_size` in compose). "
             f"Elsewhere, run `mount -o remount,size=8G {_SHARED_MEMORY}`."
         )
-        return Result("shared memory", "failed", message)
-    return Result("shared memory", "ok", f"{free:.1f} GB are free.")
+        return CheckResult("shared memory", "failed", message)
+    return CheckResult("shared memory", "ok", f"{free:.1f} GB are free.")
 
 
-def _check_workspace(job: JobEnvironment) -> Result:
+def _check_workspace(job: JobEnvironment) -> CheckResult:
     home = job.settings.home.resolve()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,27 +51,27 @@ def _check_workspace(job: JobEnvironment) -> Result:
     except (OSError, ProbeError) as error:
         remedy = "Set TRAINPROBE_HOME to a local folder with room, which the jobs' user can enter."
         message = f"A job cannot work in {home}: {str(error).rstrip('.')}. {remedy}"
-        return Result("workspace", "failed", message)
+        return CheckResult("workspace", "failed", message)
     free = shutil.disk_usage(home).free / 1e9
     if free < _MIN_DISK_GB:
         message = (
             f"{home} has only {free:.1f} GB free for checkpoints and environments. Make room, or "
             "set TRAINPROBE_HOME to a larger disk."
         )
-        return Result("workspace", "warning", message)
-    message = f"Jobs leave your files alone, by {isolation}. {home} has {free:.0f} GB free."
-    return Result("workspace", "ok", message)
+        return CheckResult("workspace", "warning", message)
+    message = f"Jobs write to {isolation}, not to your files. {home} has {free:.0f} GB free."
+    return CheckResult("workspace", "ok", message)
 
 
 def _write_in_a_workspace(job: JobEnvironment, folder: Path) -> str:
-    """Runs a command that changes a project's file. Gives what kept the real file unchanged."""
+    """Change a project's file inside a workspace, and return what protected the real one."""
     project = folder / "project"
     project.mkdir()
     (file := project / "file").write_text("real")
-    job.hand_over(folder)
+    job.grant_to_job_user(folder)
     workspace = Workspace(folder / "workspace", project, project)
     workspace.prepare(is_local=True, as_job=job.identity)
-    job.hand_over(folder)
+    job.grant_to_job_user(folder)
     done = subprocess.run(
         [job.python, *SANDBOX_ARGUMENTS, "/bin/sh", "-c", "printf changed > file"],
         env=job.variables | workspace.variables(job.variables),
@@ -82,18 +82,18 @@ def _write_in_a_workspace(job: JobEnvironment, folder: Path) -> str:
     if done.returncode:
         raise ProbeError(last_line(done.stderr))
     if (file.read_text(), workspace.in_tree(file).read_text()) != ("real", "changed"):
-        raise ProbeError("what it wrote was not kept apart from the project")
-    return f"writing to {'an overlay' if workspace.plan.overlays else 'a mirror'}"
+        raise ProbeError("a test write was not isolated from the project")
+    return "an overlay" if workspace.plan.overlays else "a mirror"
 
 
-def _check_data(job: JobEnvironment, data: Path) -> Result:
+def _check_data(job: JobEnvironment, data: Path) -> CheckResult:
     if not data.is_dir():
-        return Result("data", "failed", f"There is no folder {data}. Check TRAINPROBE_DATA.")
-    if not (_job_may(job, "-r", data) and _job_may(job, "-x", data)):
+        return CheckResult("data", "failed", f"There is no folder {data}. Check TRAINPROBE_DATA.")
+    if not (_job_has_access(job, "-r", data) and _job_has_access(job, "-x", data)):
         message = f"Jobs cannot read {data}. Run `chmod -R o+rX` on it, outside any container."
-        return Result("data", "failed", message)
-    return Result("data", "ok", f"Jobs can read {data}.")
+        return CheckResult("data", "failed", message)
+    return CheckResult("data", "ok", f"Jobs can read {data}.")
 
 
-def _job_may(job: JobEnvironment, test: str, path: Path) -> bool:
+def _job_has_access(job: JobEnvironment, test: str, path: Path) -> bool:
     return not subprocess.run(["test", test, path], **job.identity).returncode

@@ -1,8 +1,8 @@
 from typing import Literal, NamedTuple
 
 
-class Result(NamedTuple):
-    """Unless the state is `ok`, the message names the cause and the remedy."""
+class CheckResult(NamedTuple):
+    """The result of one check. Unless it is `ok`, the message gives the cause and the remedy."""
 
     subject: str
     state: Literal["ok", "skipped", "warning", "failed"]

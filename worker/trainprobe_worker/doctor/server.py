@@ -1,4 +1,4 @@
-"""The server, its file store and its broker, as this machine reaches them."""
+"""Checks that this machine can reach the server, its file store and its broker."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,7 +9,7 @@ from trainprobe_common import broker
 from trainprobe_common.credentials import find_credentials
 from trainprobe_common.errors import ClientError, NoServer, Refused, Unreachable
 from trainprobe_common.team import User
-from trainprobe_worker.doctor.result import Result
+from trainprobe_worker.doctor.result import CheckResult
 from trainprobe_worker.settings import WorkerSettings
 
 # S3's client tries several times before it gives up.
@@ -17,7 +17,7 @@ _FILE_STORE_SECONDS = 60
 _SLOWER = "so runs start a few seconds later"
 
 
-def check_server(settings: WorkerSettings) -> Iterator[Result]:
+def check_server(settings: WorkerSettings) -> Iterator[CheckResult]:
     try:
         credentials = find_credentials(settings.url, settings.token)
         with closing(Transport(credentials, timeout=10, retries=0)) as transport:
@@ -25,40 +25,43 @@ def check_server(settings: WorkerSettings) -> Iterator[Result]:
             yield _check_readiness(transport, user)
             yield _check_file_store(transport)
     except ClientError as error:
-        yield Result("server", "skipped" if isinstance(error, NoServer) else "failed", str(error))
-        yield Result("file store", "skipped", "It is reached through the server.")
+        is_optional = isinstance(error, NoServer)  # none is configured
+        yield CheckResult("server", "skipped" if is_optional else "failed", str(error))
+        yield CheckResult("file store", "skipped", "It is reached through the server.")
     except ValueError:
-        message = "Something else than trainprobe answers there. Check TRAINPROBE_URL."
-        yield Result("server", "failed", message)
+        message = "The server at that URL is not trainprobe. Check TRAINPROBE_URL."
+        yield CheckResult("server", "failed", message)
     if settings.broker_url and broker.is_reachable(settings.broker_url):
-        yield Result("broker", "ok", "It answers.")
+        yield CheckResult("broker", "ok", "It answers.")
     elif settings.broker_url:
         remedy = "Check the address and the password in TRAINPROBE_BROKER_URL."
-        yield Result("broker", "warning", f"It cannot be reached from here, {_SLOWER}. {remedy}")
+        yield CheckResult(
+            "broker", "warning", f"It cannot be reached from here, {_SLOWER}. {remedy}"
+        )
 
 
-def _check_readiness(transport: Transport, user: User) -> Result:
+def _check_readiness(transport: Transport, user: User) -> CheckResult:
     try:
         down = transport.request("GET", f"{transport.url}/readyz").json()["down"]
     except Unreachable as error:
         if not error.has_answered:
             raise
-        # The database has just answered, which leaves its disk.
-        return Result("server", "failed", "Its database's disk is full. Make room there.")
+        # The database has just answered `/me`, so the remaining cause is its disk.
+        return CheckResult("server", "failed", "Its database's disk is full. Make room there.")
     if down:
         remedy = "Start Redis, or check the server's TRAINPROBE_BROKER_URL."
-        return Result("server", "warning", f"It cannot reach its broker, {_SLOWER}. {remedy}")
-    return Result("server", "ok", f"Signed in to {transport.url} as {user.name}.")
+        return CheckResult("server", "warning", f"It cannot reach its broker, {_SLOWER}. {remedy}")
+    return CheckResult("server", "ok", f"Signed in to {transport.url} as {user.name}.")
 
 
-def _check_file_store(transport: Transport) -> Result:
+def _check_file_store(transport: Transport) -> CheckResult:
     try:
         transport.request("POST", "/file-store/test", timeout=_FILE_STORE_SECONDS)
     except ClientError as error:
         if isinstance(error, Refused) and error.status == HTTPStatus.FORBIDDEN:
-            return Result("file store", "skipped", str(error))
+            return CheckResult("file store", "skipped", str(error))
         if isinstance(error, Unreachable) and not error.has_answered:
-            message = "The server gave no answer about it. Check the server's TRAINPROBE_FILES_URL."
-            return Result("file store", "failed", message)
-        return Result("file store", "failed", str(error).split("cannot answer now: ")[-1])
-    return Result("file store", "ok", "The server wrote, read and deleted an object.")
+            message = "The server's test of it timed out. Check the server's TRAINPROBE_FILES_URL."
+            return CheckResult("file store", "failed", message)
+        return CheckResult("file store", "failed", str(error).split("cannot answer now: ")[-1])
+    return CheckResult("file store", "ok", "The server wrote, read and deleted an object.")

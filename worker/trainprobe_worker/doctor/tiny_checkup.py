@@ -1,4 +1,4 @@
-"""Run in a job's environment, with a device's name. It raises if anything goes wrong."""
+"""Runs a tiny checkup on the device that the argument names, and raises if anything goes wrong."""
 
 import sys
 from typing import Any
@@ -11,7 +11,7 @@ import trainprobe as tp
 
 
 def workload(batch_size: int = 16) -> dict[str, Any]:
-    """Its convolution needs cuDNN, and its last layer cuBLAS."""
+    """Build a model whose convolution exercises cuDNN, and whose last layer exercises cuBLAS."""
     images = torch.randn(512, 1, 6, 6)
     data = TensorDataset(images, (images.mean((1, 2, 3)) > 0).long())
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(64, 2))

@@ -1,4 +1,4 @@
-"""Where each `track` block of a job reports: the first to the job's run, the rest to children."""
+"""Assigns each `track()` block of a job to a run: the first to the job's, the rest to children."""
 
 import hashlib
 import json
@@ -10,18 +10,18 @@ from trainprobe_client.sending.launched import Opening, Place
 
 
 class Blocks:
-    """A child's id follows from its name and config, so the next attempt carries it on."""
+    """A child's id is a hash of its name and config, so that the next attempt resumes it."""
 
     def __init__(self, job_id: str, *, is_retry: bool, children: Iterable[str] = ()) -> None:
         self.job_id, self._is_retry, self._children = job_id, is_retry, set(children)
         self._seen, self._open = Counter[str](), set[str]()
-        self._restarts, self._is_taken, self._has_points = 0, False, False
-        self._turn = threading.Lock()
+        self._restarts, self._is_job_run_taken, self._has_points = 0, False, False
+        self._lock = threading.Lock()
 
     def open(self, opening: Opening) -> Place:
-        with self._turn:
+        with self._lock:
             if opening.restarts > self._restarts:  # the script runs again from its top
-                self._seen, self._open, self._is_taken = Counter(), set(), False
+                self._seen, self._open, self._is_job_run_taken = Counter(), set(), False
             self._restarts = opening.restarts
             run_id = self._run_for(opening)
             if run_id != self.job_id:
@@ -43,5 +43,5 @@ class Blocks:
         identity = json.dumps([self.job_id, start.name, start.params], sort_keys=True)
         self._seen[identity] += 1
         child = hashlib.sha256(f"{identity} {self._seen[identity]}".encode()).hexdigest()[:10]
-        is_first, self._is_taken = not self._is_taken, True
+        is_first, self._is_job_run_taken = not self._is_job_run_taken, True
         return self.job_id if is_first and child not in self._children else child

@@ -1,4 +1,4 @@
-"""A job's use of its GPUs, by the clock, since a command may log no steps."""
+"""Samples a job's GPU use against wall-clock time, since a command may log no steps."""
 
 import time
 from collections.abc import Iterator
@@ -11,12 +11,13 @@ _SAMPLE_SECONDS = 10
 _COLUMNS = {"percent": "GPU use (%)", "gb": "GPU memory (GB)"}
 
 
-class GpuUse:
+class GpuSampler:
     def __init__(self, uuids: list[str], seconds_before: float) -> None:
         self._uuids, self._began = uuids, time.monotonic() - seconds_before
         self._sampled_at: float | None = None
 
     def take(self) -> Iterator[Drawing | Rows]:
+        """Yield a sample if one is due. The first is preceded by the charts' descriptions."""
         now, last = time.monotonic(), self._sampled_at
         if not self._uuids or (last and now - last < _SAMPLE_SECONDS):
             return

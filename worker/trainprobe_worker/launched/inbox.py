@@ -1,4 +1,4 @@
-"""Hearing what `track` and the hook report from a job, on a socket that only it is told of."""
+"""Receives what `track()` and the hook report from a job, on a Unix socket private to that job."""
 
 import contextlib
 import select
@@ -19,21 +19,23 @@ from trainprobe_common import limits
 from trainprobe_common.protocol import BatchEvent, ChildBatch, EventBatch, Outcome, Restart
 from trainprobe_common.schemas import Config, Console
 from trainprobe_worker.launched.blocks import Blocks
-from trainprobe_worker.launched.hooked import Applied, HookReader
+from trainprobe_worker.launched.hook_reader import FlagStatus, HookReader
 
 _DRAINING_SECONDS = 5
-_HUNG_UP = EventBatch(sequence=1, end=Outcome(state="released"))
+_DISCONNECTED = EventBatch(sequence=1, end=Outcome(state="released"))
 
 
 class Inbox(socketserver.ThreadingUnixStreamServer):
+    """Serves the socket, and passes each event to `forward`."""
+
     request_queue_size = 128
 
     def __init__(
         self, path: Path, blocks: Blocks, mask: Mask, forward: Callable[[BatchEvent], None]
     ) -> None:
-        super().__init__(str(path), _Reader)
+        super().__init__(str(path), _ConnectionHandler)
         self.blocks, self._mask = blocks, mask
-        self.applied, self._restarts = Applied(), 0
+        self.applied, self._restarts = FlagStatus(), 0
         self._readers: list[threading.Thread] = []
         #: The first exception that ended one of the job's processes.
         self.failure: Failure | None = None
@@ -46,7 +48,7 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
         reader.start()
 
     def close(self) -> None:
-        """What the job's processes wrote before they ended is still read."""
+        """Stop serving, after reading what the job's processes wrote before they ended."""
         self.shutdown()
         while select.select([self], [], [], 0)[0]:
             self.handle_request()
@@ -56,9 +58,10 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
             reader.join(max(0, deadline - time.monotonic()))
 
     def open(self, opening: Opening) -> Place:
-        if opening.restarts > self._restarts:  # torchrun tries again
+        """Register a new connection, and return the run that it reports to."""
+        if opening.restarts > self._restarts:  # torchrun has restarted the script
             self._restarts, self.applied.failure = opening.restarts, None
-        if (start := opening.start).rank:  # it reports only a crash, and that is the job's
+        if (start := opening.start).rank:  # other ranks report only failures, which are the job's
             return Place(run_id=self.blocks.job_id, resumed=False)
         place = self.blocks.open(opening)
         if place.run_id != self.blocks.job_id:
@@ -72,13 +75,13 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
             self._forward(Config.model_validate(start, from_attributes=True))
         return place
 
-    def hear_hook(self, stream: BufferedIOBase, place: Place) -> None:
+    def receive_from_hook(self, stream: BufferedIOBase, place: Place) -> None:
         reader = HookReader(self._mask, self.applied, is_resumed=place.resumed)
-        for lines in _arriving_lines(stream):
+        for lines in _line_batches(stream):
             for event in _allowed(reader.read(lines)):
                 self._forward(event)
 
-    def hear(self, batch: EventBatch, run_id: str, segment: str) -> None:
+    def receive_batch(self, batch: EventBatch, run_id: str, segment: str) -> None:
         events = _allowed(batch.events)
         if run_id != self.blocks.job_id:
             place = {"run_id": run_id, "segment": segment, "at": time.time(), "end": batch.end}
@@ -90,7 +93,7 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
             self.failure = self.failure or batch.end.failure
 
 
-class _Reader(socketserver.StreamRequestHandler):
+class _ConnectionHandler(socketserver.StreamRequestHandler):
     server: Inbox
 
     def handle(self) -> None:
@@ -100,23 +103,23 @@ class _Reader(socketserver.StreamRequestHandler):
             place = self.server.open(opening)
             try:
                 if opening.is_hook:
-                    return self.server.hear_hook(self.rfile, place)
+                    return self.server.receive_from_hook(self.rfile, place)
                 self.wfile.write(place.model_dump_json().encode() + b"\n")
                 while line := self.rfile.readline(limits.BODY_BYTES):
                     batch = EventBatch.model_validate_json(line)
-                    self.server.hear(batch, place.run_id, opening.start.id)
+                    self.server.receive_batch(batch, place.run_id, opening.start.id)
             finally:  # a child that has not ended by now is lost
-                self.server.hear(_HUNG_UP, place.run_id, opening.start.id)
+                self.server.receive_batch(_DISCONNECTED, place.run_id, opening.start.id)
                 self.server.blocks.close(opening)
 
 
 def _allowed(events: Iterable[BatchEvent]) -> list[BatchEvent]:
-    """The supervisor has the console, masked and capped."""
+    """Drop the events that only the worker may send, such as masked and capped console text."""
     return [each for each in events if not isinstance(each, Console | ChildBatch | Restart)]
 
 
-def _arriving_lines(stream: BufferedIOBase) -> Iterator[list[bytes]]:
-    """Those that came together, so that their points make one event."""
+def _line_batches(stream: BufferedIOBase) -> Iterator[list[bytes]]:
+    """Yield the lines that arrived together, so that their points become one event."""
     rest = b""
     while len(rest) < limits.BODY_BYTES and (piece := stream.read1(2**20)):
         *lines, rest = (rest + piece).split(b"\n")

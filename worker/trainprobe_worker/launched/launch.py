@@ -1,4 +1,4 @@
-"""One attempt at a launched run: its stored files come back, it runs, and its files are stored."""
+"""One attempt at a launched run: restore its files, run the command, and store the new files."""
 
 import contextlib
 import sys
@@ -22,12 +22,12 @@ from trainprobe_common.errors import ClientError, Unreachable
 from trainprobe_common.protocol import Assignment, BatchEvent, ChildBatch, Command, Outcome
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.environment import JobEnvironment
-from trainprobe_worker.job_folder import JobFolder, Unstored
+from trainprobe_worker.job_folder import JobFolder, PendingUpload
 from trainprobe_worker.launched.blocks import Blocks
-from trainprobe_worker.launched.gpu_use import GpuUse
+from trainprobe_worker.launched.gpu_use import GpuSampler
 from trainprobe_worker.launched.inbox import Inbox
 from trainprobe_worker.launched.supervisor import CommandSupervisor
-from trainprobe_worker.outputs.ending import Ending, store_the_rest
+from trainprobe_worker.outputs.final_upload import ExitRecord, upload_remaining
 from trainprobe_worker.outputs.open_files import OpenFiles
 from trainprobe_worker.outputs.restore import restore
 from trainprobe_worker.outputs.store import UNFINISHED, OutputStore
@@ -39,27 +39,27 @@ _RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class LaunchAttempt:
     assignment: Assignment
     command: Command
     plan: SlotPlan
     folder: JobFolder
     workspace: Workspace
     temporary_folder: Path
-    #: The worker's for jobs, with the command's Python and its GPUs.
+    #: The job's environment, which already selects the command's Python and its GPUs.
     variables: dict[str, str]
     supervisor: CommandSupervisor
     sender: EventSender
-    #: With the worker's token, and with the attempt's.
+    #: `reader` uses the worker's token, and `writer` the attempt's.
     reader: Transport
     writer: Transport
-    _said: set[str] = field(default_factory=set)
+    _warned: set[str] = field(default_factory=set)
 
     def run(self) -> Outcome:
         store = OutputStore(self.workspace, self.reader, self.assignment.run_id)
         if store.manifest.has_succeeded:
             return Outcome(state="succeeded")
-        restore(store, self.reader, self.assignment.run_id, self._note_download)
+        restore(store, self.reader, self.assignment.run_id, self._on_download_progress)
         with ThreadPoolExecutor(THREADS) as threads:
             run_id, owner = self.assignment.run_id, self._environment.identity.get("user")
             uploader = partial(Uploader, self.writer, run_id, mapper=threads.map, owner=owner)
@@ -67,7 +67,7 @@ class Launch:
 
     def _run_and_store(self, store: OutputStore, uploader: Callable[[], Uploader]) -> Outcome:
         self.folder.outbox.folder.mkdir()
-        self._note_unstored(Ending())
+        self._mark_pending(ExitRecord())
         self.supervisor.open_files = OpenFiles(store.changes.key_of)
         sync = OutputSync(
             store,
@@ -75,32 +75,34 @@ class Launch:
             self.folder.path / "staging",
             uploader=uploader,
             open_keys=self.supervisor.unfinished_files,
-            warn=self._warn_of_delay,
+            warn=self._warn_about_delay,
             interval=self.plan.settings.output_seconds,
         )
         try:
             outcome = self._execute(store, sync)
-            self._note_unstored(ending := self.supervisor.ending(outcome))
+            self._mark_pending(ending := self.supervisor.exit_record(outcome))
         finally:
             sync.stop()
 
-        def store_all() -> list[str]:
+        def upload() -> list[str]:
             steps, outbox = sync.steps.step_at, self.folder.outbox
-            return store_the_rest(store, uploader(), outbox, ending, steps, sync.versions)
+            return upload_remaining(store, uploader(), outbox, ending, steps, sync.versions)
 
-        self._store_the_rest(store_all)
+        self._upload_with_retries(upload)
         return outcome
 
     def _execute(self, store: OutputStore, sync: OutputSync) -> Outcome:
         def forward(event: BatchEvent) -> None:
-            store.keeps_saved |= isinstance(event, ChildBatch)
-            sync.steps.note(event)
+            store.protect_saved |= isinstance(event, ChildBatch)
+            sync.steps.record(event)
             self.sender.send(event)
 
-        use = GpuUse(self.plan.gpus_with(self.assignment.other_slots), self.command.seconds_before)
+        gpus = GpuSampler(
+            self.plan.gpu_uuids(self.assignment.other_slots), self.command.seconds_before
+        )
 
         def sample() -> None:
-            for event in use.take():
+            for event in gpus.take():
                 self.sender.send(event)
 
         socket = self.temporary_folder / "events"
@@ -108,9 +110,11 @@ class Launch:
         blocks = Blocks(run_id, is_retry=is_retry, children=self.command.children)
         with contextlib.closing(Inbox(socket, blocks, self.supervisor.mask, forward)) as inbox:
             for each in (self.workspace.folder, self.temporary_folder):
-                self._environment.hand_over(each)
-            self.supervisor.reported, self.supervisor.on_tick = lambda: inbox.failure, sample
-            self.supervisor.on_stop = sync.stopped.set  # only its end shows which files are whole
+                self._environment.grant_to_job_user(each)
+            self.supervisor.reported_failure = lambda: inbox.failure
+            self.supervisor.on_tick = sample
+            # Only the command's exit shows which files are complete.
+            self.supervisor.on_stop = sync.stopped.set
             self.sender.send(Progress(done=0, total=1, label="Running"))
             arguments, variables = [*SANDBOX_ARGUMENTS, *self._words], self._variables(socket)
             job = JobProcess(self._environment, self.temporary_folder, arguments, variables)
@@ -129,10 +133,10 @@ class Launch:
         words = [
             self.workspace.relocate(word).replace("{output}", output) for word in self.command.words
         ]
-        if words[0] == "trainprobe":  # as in a checkup's advice. The job's PATH may not have it
+        if words[0] == "trainprobe":  # as in advised commands; it may not be on the job's PATH
             return [sys.executable, "-P", "-m", "trainprobe_cli", *words[1:]]
         if words[0] in ("python", "python3") and self.variables["PATH"] == self._environment.path:
-            return [self._environment.python, *words[1:]]  # it may have another name
+            return [self._environment.python, *words[1:]]  # its file may have another name
         return resolved(words, path=self.variables["PATH"])
 
     def _variables(self, socket: Path) -> dict[str, str]:
@@ -159,12 +163,12 @@ class Launch:
             }
         )
 
-    def _note_download(self, progress: Progress) -> None:
+    def _on_download_progress(self, progress: Progress) -> None:
         self.sender.send(progress)
         self.supervisor.raise_if_interrupted()
 
-    def _note_unstored(self, ending: Ending) -> None:
-        record = Unstored(
+    def _mark_pending(self, ending: ExitRecord) -> None:
+        record = PendingUpload(
             url=self.reader.url,
             attempt=self.assignment.attempt,
             token=self.assignment.token,
@@ -173,41 +177,40 @@ class Launch:
             owner=self._environment.identity.get("user"),
             ending=ending,
         )
-        self.folder.note_unstored(record)
+        self.folder.mark_pending(record)
 
-    def _store_the_rest(self, store_all: Callable[[], list[str]]) -> None:
-        """It waits out a server that is away or full, unless the run is cancelled."""
+    def _upload_with_retries(self, upload: Callable[[], list[str]]) -> None:
+        """Upload the last files, retrying while the server is down or full, until a cancel."""
         self.sender.send(Progress(done=0, total=1, label="Storing its files"))
         while True:
             try:
-                unfinished = store_all()
+                unfinished = upload()
                 break
             except (ClientError, OSError, ValueError) as error:
                 is_unwanted = self.sender.is_dismissed or self.sender.delivery.receipt.cancel
                 if is_unwanted or not isinstance(error, Unreachable):
                     place = f"{self.plan.settings.worker_name}, in {self.workspace.folder}"
                     return self._warn(
-                        f"Its last files wait on {place}, to be stored later. {error}"
+                        f"Some files are still on {place}, to be stored later. {error}"
                     )
-                self._warn_of_delay(error)
+                self._warn_about_delay(error)
             time.sleep(_RETRY_SECONDS)
-        self.folder.note_stored()
+        self.folder.mark_stored()
         if unfinished:
             self._warn(
                 f"Attempt {self.assignment.attempt} ended while it was writing "
-                f"{', '.join(unfinished[:3])}. That replaced no version that was stored before. "
-                f"`trainprobe download {self.assignment.run_id} {UNFINISHED}` fetches the part."
+                f"{', '.join(unfinished[:3])}. Any earlier stored version was kept. To fetch the "
+                f"partial files, run `trainprobe download {self.assignment.run_id} {UNFINISHED}`."
             )
         return None
 
-    def _warn_of_delay(self, error: Exception) -> None:
-        """A server that is only restarting is no news."""
+    def _warn_about_delay(self, error: Exception) -> None:
+        """Warn that an upload failed, unless the server is unreachable, as during a restart."""
         if not isinstance(error, Unreachable) or error.has_answered:
-            self._warn(
-                f"Its files wait on the worker's disk for now. {error}", type(error).__name__
-            )
+            message = f"Files stay on the worker until they can be stored. {error}"
+            self._warn(message, type(error).__name__)
 
     def _warn(self, message: str, kind: str | None = None) -> None:
-        if (kind or message) not in self._said:
-            self._said.add(kind or message)
+        if (kind or message) not in self._warned:
+            self._warned.add(kind or message)
             self.sender.send(Finding(code=NOT_KEPT, severity="warning", message=message))

@@ -1,4 +1,4 @@
-"""`exec`: a command in the user's own folder and terminal, as a tracked run."""
+"""`trainprobe exec`: runs a command in the user's folder and terminal, as a tracked run."""
 
 import contextlib
 import json
@@ -29,7 +29,7 @@ from trainprobe.redaction import Mask, redact_arguments, secret_values, secrets_
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.wire import storable
 from trainprobe.workloads.script import resolved
-from trainprobe.workspace.workspace import put_first
+from trainprobe.workspace.workspace import prepend_path
 from trainprobe_client.bundle import git_state
 from trainprobe_client.capture.console import ConsoleCap, Lines
 from trainprobe_client.files.saving import FileSender, outbox_of
@@ -46,24 +46,28 @@ from trainprobe_common.schemas import Overrides, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.launched.blocks import Blocks
 from trainprobe_worker.launched.foreground import Foreground
-from trainprobe_worker.launched.gpu_use import GpuUse
+from trainprobe_worker.launched.gpu_use import GpuSampler
 from trainprobe_worker.launched.inbox import Inbox
 
 _EXIT_SECONDS = 5
-# A scheduler allows a few minutes to save. A run that lasts longer after a signal was not stopped.
+# A scheduler allows a few minutes to save. A command that outlives a signal by more than this was
+# not stopped by it.
 _GRACE_SECONDS = 600
 
 
 def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> int:
-    """Gives the command's status, which is negative for a signal. `labels` may hold `resume`."""
+    """Run the command, and return its status, which is negative for a signal.
+
+    `labels` holds the run's name, project and the like, and may hold `resume`.
+    """
     typed, words = words, words if shutil.which(words[0]) else resolved(words)
     if not shutil.which(words[0]):
         hint = " Put `python` before it." if words[0].endswith(".py") else ""
         raise OptionError(f"There is no program `{words[0]}` to run.{hint}")
     variables = os.environ | overrides.variables(os.environ)
-    variables["PYTHONPATH"] = put_first(SITE_FOLDER, variables.get("PYTHONPATH"))
-    if Job.present() or ranks.rank():  # a worker, or rank 0's own `exec`, records the run
-        _become(words, variables, overrides)
+    variables["PYTHONPATH"] = prepend_path(SITE_FOLDER, variables.get("PYTHONPATH"))
+    if Job.present() or ranks.rank():  # a worker, or the `exec` on rank 0, records the run
+        _replace_process(words, variables, overrides)
     server: Credentials | None = None
     remedy = "`trainprobe up` or"
     try:
@@ -71,26 +75,29 @@ def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> i
     except ClientError as error:  # the training matters more than its record
         if not isinstance(error, NoServer):
             remedy = f"{error} Then"
-    run = _LocalRun(_start(typed, overrides, labels), server, words)
-    waits = f"run {run.job.run_id} waits on this disk. {remedy} `trainprobe sync` sends it."
-    _say(run.job.link if server else waits)
+    run = _LocalRun(_segment_start(typed, overrides, labels), server, words)
+    offline = f"run {run.job.run_id} waits on this disk. {remedy} `trainprobe sync` sends it."
+    _print_notice(run.job.link if server else offline)
     return run.execute(variables, needs_step=bool(overrides.changes))
 
 
-def _say(message: str) -> None:
+def _print_notice(message: str) -> None:
     with contextlib.suppress(OSError):
         print(f"trainprobe: {message}", file=sys.stderr, flush=True)
 
 
-def _become(words: list[str], variables: dict[str, str], overrides: Overrides) -> NoReturn:
+def _replace_process(words: list[str], variables: dict[str, str], overrides: Overrides) -> NoReturn:
+    """Replace this process with the command, for a run that something else records."""
     if overrides.changes:
         channel.params({"applied": Overrides.among(json.loads(variables[VARIABLE])).changes})
         channel.send({"type": "needs_step"})
         channel.flush()
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and `exec` keeps that
+        signal.signal(ignored, signal.SIG_DFL)
     os.execvpe(words[0], words, variables)
 
 
-def _start(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> SegmentStart:
+def _segment_start(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> SegmentStart:
     command, resume = shlex.join(redact_arguments(words)), labels.get("resume")
     found = {
         "host": socket.gethostname(),
@@ -109,7 +116,7 @@ def _start(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> Se
     return checked(SegmentStart, fields | {k: v for k, v in labels.items() if k != "resume"})
 
 
-def _sent(number: signal.Signals) -> Failure:
+def _signal_failure(number: signal.Signals) -> Failure:
     return Failure(cause=f"The command was sent {number.name}.")
 
 
@@ -119,7 +126,7 @@ class _LocalRun:
         token = [server.token] if server else []
         self._mask = Mask([*secret_values(os.environ), *secrets_in(words), *token])
         self._lines, self._cap, self._tail = Lines(), ConsoleCap(), ""
-        self._gpus = GpuUse([gpu.uuid for gpu in read_gpus()], 0)
+        self._gpus = GpuSampler([gpu.uuid for gpu in read_gpus()], 0)
         self._outbox = outbox_of(spool_folder(), start.run_id)
         self._folder = tempfile.TemporaryDirectory(prefix="trainprobe-")
         self.job = Job(
@@ -147,13 +154,16 @@ class _LocalRun:
             blocks = Blocks(start.run_id, is_retry=start.resumed)
             inbox = Inbox(Path(self.job.socket), blocks, self._mask, sender.send)
             inbox.applied.needs_step = needs_step
-            command.on_stop = lambda number: sender.flush(_sent(number), 0)  # SIGKILL may follow
+            # Flush at once, since SIGKILL may follow.
+            command.on_stop = lambda number: sender.flush(_signal_failure(number), 0)
             with contextlib.closing(inbox):
-                status = command.run(self._words, variables, lambda text: self._note(text, sender))
-            self._note("", sender, is_last=True)
+                status = command.run(
+                    self._words, variables, lambda text: self._record_output(text, sender)
+                )
+            self._record_output("", sender, is_last=True)
             outcome = inbox.applied.settle(self._outcome(status, command, inbox.failure))
             if not status and outcome.state == "failed" and outcome.failure:
-                _say(outcome.failure.cause)
+                _print_notice(outcome.failure.cause)
                 status = 1
             sender.end(outcome)
             if files:
@@ -169,17 +179,17 @@ class _LocalRun:
             lambda why: sender.send(Finding(code=NOT_KEPT, severity="warning", message=why)),
         )
 
-    def _note(self, text: str, sender: EventSender, *, is_last: bool = False) -> None:
+    def _record_output(self, text: str, sender: EventSender, *, is_last: bool = False) -> None:
         self._lines.add(text)
         lines = self._mask.whole(self._lines.take(is_last))
         self._tail = (self._tail + lines)[-TAIL_CHARACTERS:]
-        ending = [*self._cap.admit(lines), *(self._cap.ending() if is_last else self._gpus.take())]
-        for event in ending:
+        events = [*self._cap.admit(lines), *(self._cap.ending() if is_last else self._gpus.take())]
+        for event in events:
             sender.send(event)
 
     def _outcome(self, status: int, command: Foreground, reported: Failure | None) -> Outcome:
         if command.stopped_by and time.monotonic() - command.stopped_at < _GRACE_SECONDS:
-            return Outcome(state="cancelled", failure=_sent(command.stopped_by))
+            return Outcome(state="cancelled", failure=_signal_failure(command.stopped_by))
         if status < 0:
             return Outcome(
                 state="failed", failure=with_last_lines(cause_of_exit(status), self._tail)

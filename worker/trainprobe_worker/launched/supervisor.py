@@ -1,4 +1,4 @@
-"""Watching a command, which may be silent for days, and gets time to save before it is ended."""
+"""Supervises a launched command. It may be silent for days, and gets time to save when stopped."""
 
 import contextlib
 import ctypes
@@ -21,122 +21,139 @@ from trainprobe_client.capture.console import Lines
 from trainprobe_common.protocol import Outcome
 from trainprobe_common.schemas import Console
 from trainprobe_worker.messages import Message
-from trainprobe_worker.outputs.ending import Ending
-from trainprobe_worker.outputs.open_files import OpenFiles, Write
+from trainprobe_worker.outputs.final_upload import ExitRecord
+from trainprobe_worker.outputs.open_files import OpenFiles, OpenWrite
 from trainprobe_worker.outputs.readiness import SETTLING_SECONDS, is_checkpoint
 from trainprobe_worker.process import JobProcess
 from trainprobe_worker.supervisor import Supervisor
 
-_LOOK_SECONDS, _COUNT_SECONDS, _QUICK_TICK_SECONDS = 0.25, 2, 0.01
+_SCAN_SECONDS, _FAMILY_REFRESH_SECONDS, _QUICK_TICK_SECONDS = 0.25, 2, 0.01
 _BRIEF_WRITE_SECONDS, _FREEZE_SECONDS = 5, 5
 
 
 class CommandSupervisor(Supervisor):
-    def __init__(self, *watching: Any) -> None:
-        super().__init__(*watching)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.on_tick: Callable[[], None] = lambda: None
         self.on_stop: Callable[[], None] = lambda: None
         #: The exception that `track` saw in the command, if any.
-        self.reported: Callable[[], Failure | None] = lambda: None
+        self.reported_failure: Callable[[], Failure | None] = lambda: None
         self.open_files = OpenFiles(str)
-        self._ending = Ending(was_sudden=False)
+        self._exit_record = ExitRecord(was_sudden=False)
         self._family: list[psutil.Process] = []
-        self._looked = self._counted = 0.0
+        self._scanned_at = self._family_refreshed_at = 0.0
         self._lines, self._tail = Lines(), ""
 
     def run(self, job: JobProcess) -> Outcome:
         self._began = time.monotonic()
         return super().run(job)
 
-    def look_at_files(self) -> dict[str, Write]:
-        """Those that the job has open for writing. Any thread may ask."""
-        return self.open_files.look(self._count_family()) if self._began else {}
+    def scan_open_files(self) -> dict[str, OpenWrite]:
+        """Return the files that the job has open for writing. Any thread may call this."""
+        return self.open_files.scan(self._refresh_family()) if self._began else {}
 
     def unfinished_files(self) -> set[str]:
-        """A job may outlive a writer that died: a launcher first gives its other ranks time."""
-        open_keys = set(self.look_at_files())
-        return open_keys | self.open_files.just_abandoned(self._settings.save_seconds)
+        """Return the files that are open for writing, or whose writer has just died.
 
-    def ending(self, outcome: Outcome) -> Ending:
-        """Once its processes are gone."""
-        self.open_files.look([])
-        self._ending.at, self._ending.abandoned = time.time(), self.open_files.abandoned
-        self._ending.has_succeeded = outcome.state == "succeeded"
-        self._ending.was_sudden |= not self.open_files.sees_all
-        return self._ending
+        A job can outlive a dead writer, because a launcher gives its other ranks time to exit.
+        """
+        open_keys = set(self.scan_open_files())
+        return open_keys | self.open_files.recently_abandoned(self._settings.save_seconds)
 
-    def _count_family(self) -> list[psutil.Process]:
-        """The slot adopts orphans, so these include what a shell has left behind."""
-        self._counted, self._family = time.monotonic(), psutil.Process().children(recursive=True)
+    def exit_record(self, outcome: Outcome) -> ExitRecord:
+        """Return how the command left its files. Call this once its processes are gone."""
+        self.open_files.scan([])
+        self._exit_record.at, self._exit_record.abandoned = time.time(), self.open_files.abandoned
+        self._exit_record.has_succeeded = outcome.state == "succeeded"
+        self._exit_record.was_sudden |= not self.open_files.can_see_all
+        return self._exit_record
+
+    def _refresh_family(self) -> list[psutil.Process]:
+        """List the slot's descendants.
+
+        It adopts orphans, so these include what a shell left behind.
+        """
+        self._family_refreshed_at = time.monotonic()
+        self._family = psutil.Process().children(recursive=True)
         return self._family
 
     def _forward(self, messages: Iterable[Message | Console]) -> None:
         super()._forward(messages)
         self.on_tick()
-        if (now := time.monotonic()) - self._looked > _LOOK_SECONDS:
-            self._looked = now
-            is_stale = now - self._counted > _COUNT_SECONDS
-            self.open_files.look(self._count_family() if is_stale else self._family)
+        if (now := time.monotonic()) - self._scanned_at > _SCAN_SECONDS:
+            self._scanned_at = now
+            is_stale = now - self._family_refreshed_at > _FAMILY_REFRESH_SECONDS
+            self.open_files.scan(self._refresh_family() if is_stale else self._family)
 
     def _print(self, text: str) -> None:
         self._lines.add(text)
-        self._pass_on(everything=False)
+        self._flush_lines(everything=False)
 
-    def _pass_on(self, *, everything: bool) -> None:
+    def _flush_lines(self, *, everything: bool) -> None:
         if text := self._lines.take(everything):
             self._tail = (self._tail + text)[-TAIL_CHARACTERS:]
             super()._print(text)
 
     def _last_text(self) -> str:
-        self._pass_on(everything=True)
+        self._flush_lines(everything=True)
         return super()._last_text()
 
-    def _hanging(self) -> None:
-        """It never counts as hanging. But a line that it leaves unfinished shows in time."""
-        self._pass_on(everything=False)
+    def _check_silence(self) -> None:
+        """Never treat a command as hung. Only send on a line that it has left unfinished."""
+        self._flush_lines(everything=False)
 
-    def _exited(self, code: int) -> Outcome:
+    def _outcome_of_exit(self, code: int) -> Outcome:
         if code == 0:
             return Outcome(state="succeeded")
         if code < 0:
-            self._ending.was_sudden = True
-            return self._stopped(crashes.cause_of_exit(code))
-        self._pass_on(everything=True)
-        return Outcome(state="failed", failure=explain_exit(code, self._tail, self.reported()))
+            self._exit_record.was_sudden = True
+            return self._failure(crashes.cause_of_exit(code))
+        self._flush_lines(everything=True)
+        failure = explain_exit(code, self._tail, self.reported_failure())
+        return Outcome(state="failed", failure=failure)
 
-    def _stopped(self, cause: str, remedy: str = "") -> Outcome:
-        self._pass_on(everything=True)
+    def _failure(self, cause: str, remedy: str = "") -> Outcome:
+        self._flush_lines(everything=True)
         return Outcome(state="failed", failure=with_last_lines(cause, self._tail, remedy))
 
     def _ask_to_stop(self, outcome: Outcome) -> None:
-        """Only the topmost processes are told: a DataLoader's worker that died of the signal would
-        break its parent's save. A shell dies without passing it on, and then its children are."""
+        """Send SIGTERM between two checkpoint writes, and give the command time to save.
+
+        Only the topmost processes are signalled, because a DataLoader worker that died of the
+        signal would break its parent's save. A shell dies without forwarding the signal. Its
+        children are then the topmost, and are signalled in turn.
+        """
         self.on_stop()
         if self._sender.is_dismissed or not self._job.family():
             return
         deadline = time.monotonic() + self._settings.save_seconds
         being_written = self._freeze_between_writes(self._settings.save_seconds / 4)
-        family, told, told_at = self._job.family(), set[psutil.Process](), time.time()
+        family, signalled, signalled_at = self._job.family(), set[psutil.Process](), time.time()
         while (parents := _parents(family)) and time.monotonic() < deadline:
             pids = {process.pid for process in parents}
-            for process in {each for each, parent in parents.items() if parent not in pids} - told:
+            topmost = {each for each, parent in parents.items() if parent not in pids}
+            for process in topmost - signalled:
                 _terminate(process)
-                if not told:
+                if not signalled:
                     self._job.signal(signal.SIGCONT)
                     deadline = time.monotonic() + self._settings.save_seconds
-                told.add(process)
+                signalled.add(process)
             self._forward(self._job.read(_QUICK_TICK_SECONDS))
-            still_open = self.open_files.look(family)
-            if time.time() - told_at > SETTLING_SECONDS:
+            still_open = self.open_files.scan(family)
+            if time.time() - signalled_at > SETTLING_SECONDS:
                 # A write that goes on after the signal will be finished, or seen to be abandoned.
                 being_written = {k: w for k, w in being_written.items() if k not in still_open}
         self._freeze()
-        self._ending.interrupted = {key: each.first_seen for key, each in being_written.items()}
+        self._exit_record.interrupted = {
+            key: each.first_seen for key, each in being_written.items()
+        }
 
-    def _freeze_between_writes(self, patience: float) -> dict[str, Write]:
-        """Stop the job's processes while no checkpoint is being written, if that comes in time.
-        Gives the files that are open all the same."""
-        deadline = time.monotonic() + patience
+    def _freeze_between_writes(self, timeout: float) -> dict[str, OpenWrite]:
+        """Freeze the job at a moment when it is writing no checkpoint, or else after `timeout`.
+
+        Returns the files that are still open for writing.
+        """
+        deadline = time.monotonic() + timeout
         while _is_saving(being_written := self._freeze()) and time.monotonic() < deadline:
             self._job.signal(signal.SIGCONT)
             # At random, or a script that saves in a steady rhythm could be missed each time.
@@ -144,18 +161,25 @@ class CommandSupervisor(Supervisor):
             self._forward(self._job.read(0))
         return being_written
 
-    def _freeze(self) -> dict[str, Write]:
-        """A process stops only after its system call, which may be emptying the last checkpoint."""
+    def _freeze(self) -> dict[str, OpenWrite]:
+        """Send SIGSTOP, wait until every process has stopped, and return the open files.
+
+        A process stops only after its current system call, which may be truncating the last
+        checkpoint.
+        """
         self._job.signal(signal.SIGSTOP)
         deadline, family = time.monotonic() + _FREEZE_SECONDS, self._job.family()
-        while any(map(_is_moving, family)) and time.monotonic() < deadline:
+        while any(map(_is_running, family)) and time.monotonic() < deadline:
             time.sleep(_QUICK_TICK_SECONDS / 10)
-        return self.look_at_files()
+        return self.scan_open_files()
 
 
 def _terminate(process: psutil.Process) -> None:
-    """In a stopped process any thread may take a signal, and Python's main thread would then sleep
-    through it. So that thread is named, where the system can."""
+    """Send SIGTERM to the main thread, where the system allows that.
+
+    In a stopped process any thread may receive a signal, and Python's main thread would then sleep
+    through it.
+    """
     if tgkill := getattr(ctypes.CDLL(None), "tgkill", None):
         tgkill(process.pid, process.pid, signal.SIGTERM)
     else:
@@ -163,14 +187,14 @@ def _terminate(process: psutil.Process) -> None:
             process.terminate()
 
 
-def _is_moving(process: psutil.Process) -> bool:
+def _is_running(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
     return False
 
 
-def _is_saving(open_files: dict[str, Write]) -> bool:
-    """Any other file that has long been open will not be closed soon."""
+def _is_saving(open_files: dict[str, OpenWrite]) -> bool:
+    """Return whether a checkpoint or a newly opened file is open. Others may never be closed."""
     recently = time.time() - _BRIEF_WRITE_SECONDS
     return any(
         is_checkpoint(k, None) or each.first_seen > recently for k, each in open_files.items()
@@ -178,7 +202,7 @@ def _is_saving(open_files: dict[str, Write]) -> bool:
 
 
 def _parents(family: list[psutil.Process]) -> dict[psutil.Process, int]:
-    """Of those that are still alive."""
+    """Return the parent's pid for each process that is still alive."""
     found = {}
     for process in family:
         with contextlib.suppress(psutil.Error):

@@ -1,5 +1,6 @@
-"""Keeping all that a launched job writes with its run.
+"""Stores everything that a launched job writes with its run.
 
-`sync` chooses when to store, `open_files` and `readiness` tell which files are whole, `store` sends
-them under the names from `naming`, and `manifest` lets the next attempt `restore` them.
+`sync` uploads while the job runs, and `final_upload` once it has ended. `open_files` and
+`readiness` decide which files are complete. `store` sends them, under the names from `naming`, with
+a `manifest` from which the next attempt can `restore` them.
 """

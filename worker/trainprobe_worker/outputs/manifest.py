@@ -1,4 +1,4 @@
-"""What a run's stored files were in its workspace. It is stored with them, in the same change."""
+"""Maps a run's stored files back to its workspace. It is committed together with those files."""
 
 import gzip
 import json
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from trainprobe.workspace.changes import Entries, Entry
+from trainprobe.workspace.changes import PathEntries, PathEntry
 from trainprobe_client.files.downloading import fetch
 from trainprobe_client.transport import Transport
 from trainprobe_common.stored_files import INTERNAL, StoredFile
@@ -17,14 +17,14 @@ NAME = f"{INTERNAL}manifest.json.gz"
 
 @dataclass
 class Manifest:
-    entries: Entries = field(default_factory=dict)
+    entries: PathEntries = field(default_factory=dict)
     #: For each file's key, the stored file that holds it.
     names: dict[str, str] = field(default_factory=dict)
-    #: Those stored files that are tar archives of many.
+    #: The stored files that are packs: tar archives of many small files.
     packs: list[str] = field(default_factory=list)
     #: What `run.save` stored. It stays when the job deletes its own copy.
     saved: list[str] = field(default_factory=list)
-    #: The command ended with 0, so it must not run again, even if that news was lost.
+    #: The command exited with 0, so it must not run again, even if the server never received that.
     has_succeeded: bool = False
 
     def encode(self) -> bytes:
@@ -37,4 +37,4 @@ class Manifest:
         with tempfile.TemporaryDirectory() as folder:
             fetch(server, run_id, [(stored[NAME], file := Path(folder, "manifest"))])
             fields = json.loads(gzip.decompress(file.read_bytes()))
-        return cls(**fields | {"entries": {k: Entry(*e) for k, e in fields["entries"].items()}})
+        return cls(**fields | {"entries": {k: PathEntry(*e) for k, e in fields["entries"].items()}})

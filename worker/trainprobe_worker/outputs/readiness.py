@@ -1,4 +1,4 @@
-"""Which of a job's changes may be stored, so that half a checkpoint never replaces a whole one."""
+"""Decides which changes may be stored, so that a partial checkpoint never replaces a good one."""
 
 import json
 import math
@@ -8,14 +8,14 @@ import zipfile
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from trainprobe.workspace.changes import Entries, Entry
+from trainprobe.workspace.changes import PathEntries, PathEntry
 
-#: A file that changed this recently may have more of its checkpoint still to come.
+#: If a file changed this recently, more files of the same checkpoint may follow.
 SETTLING_SECONDS = 1
-# How long any busy file holds up the others, and how long a busy checkpoint does.
-_PATIENCE_SECONDS, _CHECKPOINT_PATIENCE_SECONDS = 10, 300
+# How long an upload waits for a file that is being written, and for a checkpoint.
+_WAIT_SECONDS, _CHECKPOINT_WAIT_SECONDS = 10, 300
 _LARGE_BYTES = 10_000_000
-# These stay open, and any state of one is worth having.
+# Logs stay open for the whole run, and are worth storing at any point.
 _LOG = re.compile(
     r"\.(log|txt|out|err|csv|tsv|jsonl|wandb|lock|db|sqlite3?)(-wal|-shm)?$|tfevents", re.IGNORECASE
 )
@@ -27,37 +27,42 @@ def is_log(key: str) -> bool:
     return bool(_LOG.search(key))
 
 
-def is_checkpoint(key: str, entry: Entry | None) -> bool:
+def is_checkpoint(key: str, entry: PathEntry | None) -> bool:
     is_large = entry is not None and entry.size >= _LARGE_BYTES
     return (is_large and not is_log(key)) or bool(_CHECKPOINT.search(key))
 
 
-def must_wait(changed: Entries, open_keys: Container[str], now: float, waited: float) -> bool:
-    """Whether to wait for a quieter moment, as a checkpoint may consist of several files.
+def should_wait(changed: PathEntries, open_keys: Container[str], now: float, waited: float) -> bool:
+    """Return whether to delay the upload, since a checkpoint may consist of several files.
 
-    A small file that changes with each step soon stops counting.
+    The wait is bounded, so that a small file that changes at every step cannot block uploads.
     """
     for key, entry in changed.items():
         is_open, is_fresh = key in open_keys, now - entry.modified < SETTLING_SECONDS
         if entry.kind == "file" and not is_log(key) and (is_open or is_fresh):
-            is_vital = is_checkpoint(key, entry) if is_open else entry.size >= _LARGE_BYTES
-            if waited < (_CHECKPOINT_PATIENCE_SECONDS if is_vital else _PATIENCE_SECONDS):
+            is_important = is_checkpoint(key, entry) if is_open else entry.size >= _LARGE_BYTES
+            if waited < (_CHECKPOINT_WAIT_SECONDS if is_important else _WAIT_SECONDS):
                 return True
     return False
 
 
-def broken(folder: Path, changed: Entries, stored: Entries) -> Iterator[str]:
-    """While `open` empties a large file, that has its old time, and is not yet listed as open."""
+def incomplete_files(folder: Path, changed: PathEntries, stored: PathEntries) -> Iterator[str]:
+    """Yield the files that are truncated, although they are not seen to be open.
+
+    While `open` truncates a large file, the file keeps its old time and is not yet listed as open.
+    """
     for key, entry in changed.items():
         if entry.kind == "file" and not is_log(key):
             was_emptied = not entry.size and key in stored and stored[key].size
-            if was_emptied or (is_checkpoint(key, entry) and is_whole(folder / key) is False):
+            if was_emptied or (is_checkpoint(key, entry) and is_complete(folder / key) is False):
                 yield key
 
 
-def is_whole(file: Path) -> bool | None:
-    """Whether a file ends as its format says. `None` if it is neither a zip file, as torch
-    writes, nor safetensors."""
+def is_complete(file: Path) -> bool | None:
+    """Return whether a file ends as its format requires.
+
+    Returns `None` for formats other than zip (which torch writes) and safetensors.
+    """
     with file.open("rb") as opened:
         start = opened.read(9)
         if start.startswith(b"PK\x03\x04"):
@@ -75,15 +80,16 @@ def is_whole(file: Path) -> bool | None:
         return bool(file.stat().st_size == 8 + length + max(ends, default=0))
 
 
-def with_their_checkpoints(
-    cut: Mapping[str, float], changed: Entries, tops: Container[str]
+def expand_to_checkpoints(
+    interrupted: Mapping[str, float], changed: PathEntries, tops: Container[str]
 ) -> set[str]:
-    """The files that were `cut` off, and those that were saved with them.
+    """Return the `interrupted` files, and the other files of the same checkpoints.
 
-    `cut` gives the time at which each was begun. Files directly in one of `tops` stand alone.
+    `interrupted` gives the time at which each write began. A file that lies directly in one of
+    `tops` belongs with no other.
     """
-    held = set(cut)
-    for key, began in cut.items():
+    held = set(interrupted)
+    for key, began in interrupted.items():
         folder = posixpath.dirname(key)
         if folder not in tops:
             numbered = _numbered_folder(folder, tops)
@@ -95,7 +101,7 @@ def with_their_checkpoints(
 
 
 def _numbered_folder(folder: str, tops: Container[str]) -> str | None:
-    """The outermost that is named as one checkpoint, such as `checkpoint-500`."""
+    """Return the outermost folder that is named like one checkpoint, such as `checkpoint-500`."""
     found = None
     while folder and folder not in tops:
         found = folder if _CHECKPOINT_FOLDER.fullmatch(posixpath.basename(folder)) else found

@@ -1,4 +1,4 @@
-"""Bringing the server's copy of a workspace up to date, in one change."""
+"""Brings the server's copy of a workspace up to date, in one atomic change."""
 
 import io
 import posixpath
@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainprobe.workloads.project import holds_secrets
-from trainprobe.workspace.changes import Changes, Entries
+from trainprobe.workspace.changes import ChangeTracker, PathEntries
 from trainprobe.workspace.workspace import Workspace
 from trainprobe_client.files.downloading import latest_files
 from trainprobe_client.files.uploading import Uploader
@@ -19,7 +19,7 @@ from trainprobe_common.stored_files import INTERNAL, FileChanges, NewFile
 from trainprobe_worker.outputs import manifest, naming
 from trainprobe_worker.outputs.manifest import Manifest
 
-#: Files that were being written when their job ended lie here, and replace nothing.
+#: Files that were being written when their job ended are stored here, and so replace nothing.
 UNFINISHED = f"{INTERNAL}unfinished/"
 #: The training step at a time, and whether it is relative.
 StepAt = Callable[[float], tuple[float | None, bool]]
@@ -27,34 +27,34 @@ StepAt = Callable[[float], tuple[float | None, bool]]
 
 class OutputStore:
     def __init__(self, workspace: Workspace, reader: Transport, run_id: str) -> None:
-        self.workspace, self.changes = workspace, Changes(workspace)
+        self.workspace, self.changes = workspace, ChangeTracker(workspace)
         listed = latest_files(reader, run_id, pieces=True, internal=True)
-        #: What the server had when this was made.
+        #: The run's stored files at the time this object was created.
         self.listed = {file.path: file for file in listed}
         self.manifest = Manifest.download(reader, run_id, self.listed)
         self._pieces = {name: file.pieces for name, file in self.listed.items()}
         self._saved = set(self.manifest.saved)
-        #: Set once a child run has begun: a file that it writes must not replace what was saved.
-        self.keeps_saved = False
+        #: Set once a child run has begun, so that its files do not replace those from `run.save`.
+        self.protect_saved = False
 
-    def read(self) -> Entries:
-        """The workspace as it is now, less credentials that a program has cached there."""
+    def read(self) -> PathEntries:
+        """Return the workspace's changes, without credentials that a program cached there."""
         return {
             key: entry
             for key, entry in self.changes.read().items()
-            if "/." not in key or not holds_secrets(naming.plain_name(self.workspace, key))
+            if "/." not in key or not holds_secrets(naming.default_name(self.workspace, key))
         }
 
-    def changed(self, entries: Entries) -> Entries:
+    def changed(self, entries: PathEntries) -> PathEntries:
         return {k: entry for k, entry in entries.items() if entry != self.manifest.entries.get(k)}
 
-    def note_saved(self, names: Iterable[str]) -> None:
+    def record_saved(self, names: Iterable[str]) -> None:
         self._saved.update(names)
 
     def commit(
         self,
         uploader: Uploader,
-        entries: Entries,
+        entries: PathEntries,
         step_at: StepAt = lambda _: (None, False),
         *,
         copies: Mapping[str, Path] | None = None,
@@ -62,10 +62,13 @@ class OutputStore:
         unfinished: Iterable[str] = (),
         has_succeeded: bool = False,
     ) -> None:
-        """Make the server's copy equal `entries`. A changed file is read from `copies` if it is
-        there. `versions` are the key, time and copy of images that may have been overwritten."""
+        """Make the server's copy equal `entries`.
+
+        A changed file is read from `copies` if it is there. `versions` holds the key, time and copy
+        of each earlier version of an image. The `unfinished` files are stored under `UNFINISHED`.
+        """
         before, changed = self.manifest, self.changed(entries)
-        reserved = self._saved if self.keeps_saved else set()
+        reserved = self._saved if self.protect_saved else set()
         loose = {
             key: name
             for key, name in before.names.items()
@@ -101,7 +104,7 @@ class OutputStore:
             if target in pieces_of and pieces_of[target] != pieces_of.get(name)
         ]
         for key in unfinished:
-            name = UNFINISHED + naming.plain_name(self.workspace, key)[-400:].lstrip("./")
+            name = UNFINISHED + naming.default_name(self.workspace, key)[-400:].lstrip("./")
             added.append(NewFile(path=name, pieces=send(key)))
         gone = {*earlier, *self._aliases(before)} - {*members, *aliases, *self._saved}
         if added or replace(after, saved=before.saved) != before:
@@ -113,7 +116,7 @@ class OutputStore:
             self.manifest = after
 
     def _aliases(self, stored: Manifest) -> dict[str, str]:
-        """A link such as `last.pt` is also listed as the file that it leads to."""
+        """Map each link, such as `last.pt`, to the stored file whose content it is listed with."""
         aliases, taken = {}, set(stored.names.values())
         for key, entry in stored.entries.items():
             if entry.kind == "link":
@@ -121,7 +124,7 @@ class OutputStore:
                 target = posixpath.join(posixpath.dirname(key) * is_relative, entry.target)
                 name = stored.names.get(posixpath.normpath(target))
                 if name and name not in stored.packs:
-                    aliases[naming.plain_name(self.workspace, key)] = name
+                    aliases[naming.default_name(self.workspace, key)] = name
         return {name: target for name, target in aliases.items() if name not in taken}
 
     def _send_pack(self, uploader: Uploader, keys: list[str]) -> list[str]:
@@ -129,7 +132,7 @@ class OutputStore:
             with tarfile.open(fileobj=pack, mode="w") as archive:
                 for key in keys:
                     with uploader.open(self.workspace.folder / key) as file:
-                        name = naming.plain_name(self.workspace, key)
+                        name = naming.default_name(self.workspace, key)
                         archive.addfile(archive.gettarinfo(arcname=name, fileobj=file), file)
             return uploader.send_opened(pack)
 

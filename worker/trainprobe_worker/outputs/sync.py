@@ -1,4 +1,4 @@
-"""The thread that stores a job's files while it runs."""
+"""Stores a job's files in the background while it runs."""
 
 import itertools
 import shutil
@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from trainprobe.workspace.changes import Entries, entry_at
+from trainprobe.workspace.changes import PathEntries, entry_at
 from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Uploader
 from trainprobe_common.errors import ClientError
@@ -17,15 +17,15 @@ from trainprobe_worker.outputs import readiness
 from trainprobe_worker.outputs.steps import StepHistory
 from trainprobe_worker.outputs.store import OutputStore
 
-_LOOK_SECONDS = 0.2
-# Looking through the workspace takes at most this share of a core.
-_LOOKING_SHARE = 0.02
-# More images at once are a data set, and no samples.
-_MOST_NEW_IMAGES = 100
+_SCAN_SECONDS = 0.2
+# Scanning the workspace takes at most this share of a core.
+_MAX_SCAN_CPU_SHARE = 0.02
+# More new images than this at once are a data set, not samples, and get no versions.
+_MAX_NEW_IMAGES = 100
 
 
 class OutputSync:
-    """Files are copied aside first, since the job may rewrite one faster than it can be sent."""
+    """Uploads changes at intervals, from copies, since the job may rewrite a file mid-upload."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class OutputSync:
         staging.mkdir(exist_ok=True)
         self._threads = [
             threading.Thread(target=task, daemon=True)
-            for task in (self._store_at_intervals, self._keep_images)
+            for task in (self._store_at_intervals, self._snapshot_images)
         ]
         for thread in self._threads:
             thread.start()
@@ -60,11 +60,11 @@ class OutputSync:
             thread.join()
 
     def _store_at_intervals(self) -> None:
-        pause, due = _LOOK_SECONDS, time.monotonic() + self._interval
+        pause, due = _SCAN_SECONDS, time.monotonic() + self._interval
         while not self.stopped.wait(pause):
-            pause = _LOOK_SECONDS
+            pause = _SCAN_SECONDS
             try:
-                self._outbox.send(self._uploader(), self._store.note_saved)
+                self._outbox.send(self._uploader(), self._store.record_saved)
                 if (waited := time.monotonic() - due) > 0 and self._try_to_store(waited):
                     due = time.monotonic() + self._interval
             except FileNotFoundError:  # the job has just deleted one
@@ -76,8 +76,8 @@ class OutputSync:
     def _try_to_store(self, waited: float) -> bool:
         entries, stored = self._store.read(), self._store.manifest.entries
         changed, folder = self._store.changed(entries), self._store.workspace.folder
-        open_keys = {*self._open_keys(), *readiness.broken(folder, changed, stored)}
-        if readiness.must_wait(changed, open_keys, time.time(), waited):
+        open_keys = {*self._open_keys(), *readiness.incomplete_files(folder, changed, stored)}
+        if readiness.should_wait(changed, open_keys, time.time(), waited):
             return False
         files = {k: e for k, e in changed.items() if e.kind == "file" and k not in open_keys}
         copies = self._copy(files, entries)
@@ -95,18 +95,18 @@ class OutputSync:
         self._discard(*(copy for *_, copy in versions))
         return True
 
-    def _keep_images(self) -> None:
-        """A script may overwrite its samples many times between two storings."""
-        pause = _LOOK_SECONDS
+    def _snapshot_images(self) -> None:
+        """Copy each new version of an image, which a script may overwrite between uploads."""
+        pause = _SCAN_SECONDS
         while not self.stopped.wait(pause):
             began, entries = time.thread_time(), self._store.read()
-            pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
+            pause = max(_SCAN_SECONDS, (time.thread_time() - began) / _MAX_SCAN_CPU_SHARE)
             new = {
                 key: entry
                 for key, entry in entries.items()
                 if entry.kind == "file" and entry != self._images.get(key) and image_type(key)
             }
-            if len(new) > _MOST_NEW_IMAGES:
+            if len(new) > _MAX_NEW_IMAGES:
                 self._images |= new
             elif new:
                 with suppress(OSError):
@@ -114,13 +114,17 @@ class OutputSync:
                         self.versions.append((key, entries[key].modified, copy))
                         self._images[key] = entries[key]
 
-    def _copy(self, files: Entries, entries: Entries) -> dict[str, Path]:
-        """Copies of those that were at rest throughout. `entries` gets what each one was."""
+    def _copy(self, files: PathEntries, entries: PathEntries) -> dict[str, Path]:
+        """Copy files to staging, and return the copies of those that did not change meanwhile.
+
+        `entries` is updated to the state in which each file was copied.
+        """
         folder, copies = self._store.workspace.folder, dict[str, Path]()
         try:
             # Small ones last: they are the likeliest to change.
             for key in sorted(files, key=lambda key: -files[key].size):
-                if not readiness.is_checkpoint(key, files[key]):  # it must be as it was judged
+                # A checkpoint must still be in the state that was checked.
+                if not readiness.is_checkpoint(key, files[key]):
                     entries[key] = entry_at(folder / key) or files[key]
                 copies[key] = self._staging / str(next(self._numbers))
                 with self._uploader().open(folder / key) as file, copies[key].open("wb") as copy:
@@ -130,8 +134,8 @@ class OutputSync:
             raise
         open_keys = self._open_keys()
         for key in files:
-            has_moved = key in open_keys or entry_at(folder / key) != entries[key]
-            if has_moved and not readiness.is_log(key):
+            has_changed = key in open_keys or entry_at(folder / key) != entries[key]
+            if has_changed and not readiness.is_log(key):
                 self._discard(copies.pop(key))
         return copies
 

@@ -1,1 +1,1 @@
-"""Each layer's norms along a run: the core of `Monitor`, which `--watch` uses too."""
+"""Measures each layer's norms during a run. This is the core of `Monitor` and of `--watch`."""

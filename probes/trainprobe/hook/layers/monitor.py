@@ -1,4 +1,4 @@
-"""The norms of each layer's weights, gradients and updates, under any optimizer."""
+"""Measures the norms of each layer's weights, gradients and updates, under any optimizer."""
 
 import contextlib
 import inspect
@@ -16,11 +16,14 @@ from ..tensors import Change, local, norms, to_host
 from .naming import NORM_CHARTS, gradient_state, heatmap_fields, layer_names, ratio
 
 log = logging.getLogger(__name__)
-_MOST_NAMED = 5
+_MAX_NAMED_LAYERS = 5
 
 
 class LayerMonitor:
-    """`emit` is given each event as JSON. A subclass may add columns."""
+    """Hooks into the optimizers, and measures every layer once in `every` steps.
+
+    `emit` receives each event as a JSON-compatible dict. A subclass may add columns.
+    """
 
     def __init__(
         self,
@@ -32,9 +35,9 @@ class LayerMonitor:
     ) -> None:
         self._model, self._optimizers, self._emit = model, optimizers, emit
         self._every, self._step = every, step
-        self._said: set[str] = set()
-        self._due = dict.fromkeys(self._optimizers, step)
-        # What belongs to the step under way.
+        self._reported: set[str] = set()
+        self._next_due = dict.fromkeys(self._optimizers, step)
+        # State of the current step.
         self._stepped: set[Optimizer] = set()
         self._changes: dict[Optimizer, Change] = {}
         self._norms: dict[Tensor, dict[str, Tensor]] = {}
@@ -45,13 +48,13 @@ class LayerMonitor:
             emit({"type": "chart", "name": column, "chart": heatmap_fields(column, title, caption)})
         before, after = (
             torch.compiler.disable(partial(self._guarded, hook))
-            for hook in (self._before, self._after)
+            for hook in (self._before_step, self._after_step)
         )
         self._hooks = [each.register_step_pre_hook(before) for each in self._optimizers]
         self._hooks += [each.register_step_post_hook(after) for each in self._optimizers]
 
     def close(self) -> None:
-        """Take the hooks off. What was measured stays readable."""
+        """Remove the hooks. What was measured stays readable."""
         while self._hooks:
             self._hooks.pop().remove()
         self._changes.clear()
@@ -59,7 +62,8 @@ class LayerMonitor:
             self._guarded(self._end_step)
 
     def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
-        # The hooks stay on after a failure, since torch is walking through them.
+        """Call `work`. If it raises, stop monitoring and let training continue."""
+        # The hooks stay registered after a failure, because torch is iterating over them.
         if self._has_failed:
             return
         try:
@@ -69,34 +73,34 @@ class LayerMonitor:
             self._changes.clear()
             message = f"The monitor stopped, and training goes on: {self._cause(error)}"
             log.warning(message)
-            with contextlib.suppress(Exception):  # the listener may be what failed
+            with contextlib.suppress(Exception):  # `emit` may be what failed
                 self._finding("warning", "monitor_stopped", message)
 
-    def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if _is_inside_step(optimizer):
             return
-        if optimizer in self._stepped:  # the others sat this step out
+        if optimizer in self._stepped:  # the other optimizers skipped the last step
             self._end_step()
-        if self._step < self._due[optimizer]:
+        if self._step < self._next_due[optimizer]:
             return
         parameters = _parameters(optimizer)
         with torch.no_grad():
             self._measure("weight", parameters, parameters)
-            if not _gradients_come_late(optimizer, args, kwargs):
+            if not _gradients_ready_after_step(optimizer, args, kwargs):
                 self._measure_gradients(parameters)
-        moving = [p for p in parameters if p.requires_grad or p.grad is not None]
-        self._changes[optimizer] = Change(moving)
+        trainable = [p for p in parameters if p.requires_grad or p.grad is not None]
+        self._changes[optimizer] = Change(trainable)
 
-    def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if _is_inside_step(optimizer):
             return
         if change := self._changes.pop(optimizer, None):
             with torch.no_grad():
-                if _gradients_come_late(optimizer, args, kwargs):
+                if _gradients_ready_after_step(optimizer, args, kwargs):
                     self._measure_gradients(change.weights)
                 self._measure("update", change.weights, change.finish())
             self._scaled |= hasattr(optimizer, "found_inf")
-            self._due[optimizer] = (self._step // self._every + 1) * self._every
+            self._next_due[optimizer] = (self._step // self._every + 1) * self._every
         self._stepped.add(optimizer)
         if len(self._stepped) == len(self._optimizers):
             self._end_step()
@@ -107,10 +111,10 @@ class LayerMonitor:
 
     def _measure(self, quantity: Any, parameters: list[Tensor], values: Sequence[Tensor]) -> None:
         for parameter, norm in zip(parameters, norms(values), strict=True):
-            if (here := local(parameter).numel()) < parameter.numel():
-                self._say_sharded()
-                norm = norm * math.sqrt(parameter.numel() / max(1, here))
-            if here or not parameter.numel():
+            if (local_size := local(parameter).numel()) < parameter.numel():
+                self._report_sharding()
+                norm = norm * math.sqrt(parameter.numel() / max(1, local_size))
+            if local_size or not parameter.numel():
                 self._norms.setdefault(parameter, {})[quantity] = norm
 
     def _end_step(self) -> None:
@@ -134,12 +138,12 @@ class LayerMonitor:
         }
         text = {"layer": list(layers), "state": states}
         self._emit({"type": "rows", "series": "layers", "numbers": table, "text": text})
-        # Under a scaler, gradients overflow now and then by design, and the step is skipped.
+        # Under a GradScaler, occasional gradient overflows are normal, and the step is skipped.
         for quantity in ("weight",) if scaled else ("gradient", "weight"):
-            self._warn(step, quantity, dict(zip(layers, rows, strict=True)))
+            self._report_non_finite(step, quantity, dict(zip(layers, rows, strict=True)))
 
     def _add_columns(self, measured: dict[Tensor, dict[str, Tensor]]) -> dict[str, str]:
-        """Add cells for each parameter. Gives their keys by the column's name."""
+        """Add a subclass's values to `measured`, and return the key of each by column name."""
         return {}
 
     def _cause(self, error: Exception) -> str:
@@ -148,11 +152,14 @@ class LayerMonitor:
     def _finding(self, severity: str, code: str, message: str) -> None:
         self._emit({"type": "finding", "severity": severity, "code": code, "message": message})
 
-    def _warn(self, step: int, quantity: str, rows: dict[str, dict[str, float]]) -> None:
-        broken = [name for name, row in rows.items() if not math.isfinite(row.get(quantity, 0))]
-        if broken and quantity not in self._said:
-            self._said.add(quantity)
-            named, rest = ", ".join(broken[:_MOST_NAMED]), len(broken) - _MOST_NAMED
+    def _report_non_finite(
+        self, step: int, quantity: str, rows: dict[str, dict[str, float]]
+    ) -> None:
+        non_finite = [name for name, row in rows.items() if not math.isfinite(row.get(quantity, 0))]
+        if non_finite and quantity not in self._reported:
+            self._reported.add(quantity)
+            named = ", ".join(non_finite[:_MAX_NAMED_LAYERS])
+            rest = len(non_finite) - _MAX_NAMED_LAYERS
             named += f" and {rest} more" if rest > 0 else ""
             self._finding(
                 "error",
@@ -161,9 +168,9 @@ class LayerMonitor:
                 "Go back to an earlier checkpoint, and run the diagnose probe there for the cause.",
             )
 
-    def _say_sharded(self) -> None:
-        if "sharded" not in self._said:
-            self._said.add("sharded")
+    def _report_sharding(self) -> None:
+        if "sharded" not in self._reported:
+            self._reported.add("sharded")
             self._finding(
                 "note",
                 "sharded_weights",
@@ -180,14 +187,14 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [p for p in dict.fromkeys(listed) if not nn.parameter.is_lazy(p)]
 
 
-def _gradients_come_late(optimizer: Optimizer, args: Any, kwargs: Any) -> bool:
-    """A closure computes them inside the step, and a fused optimizer unscales them there."""
+def _gradients_ready_after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> bool:
+    """Return whether the step computes the gradients (a closure) or unscales them (fused AMP)."""
     closure = kwargs.get("closure") or any(map(callable, args[1:]))
     return bool(closure) or getattr(optimizer, "grad_scale", None) is not None
 
 
 def _is_inside_step(optimizer: Optimizer) -> bool:
-    """A subclass that calls `super().step()` sets the hooks off a second time."""
+    """Return whether the hooks are firing a second time, from a subclass's `super().step()`."""
     frame = inspect.currentframe()
     while frame:
         if frame.f_code.co_name == "step" and frame.f_locals.get("self") is optimizer:

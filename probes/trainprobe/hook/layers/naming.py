@@ -1,4 +1,4 @@
-"""Layers by name, what state each is in, and the heatmaps that show them over time."""
+"""Names the layers, classifies their gradients, and describes the heatmaps that show them."""
 
 import math
 from collections.abc import Iterable
@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-#: By column: the chart's title and its caption.
+#: Each column's chart title and caption.
 NORM_CHARTS = {
     "gradient_norm": ("Gradient norm", "A fade towards the first layers is a vanishing gradient."),
-    "weight_norm": ("Weight norm", "Steady growth in one layer often comes before a blow-up."),
+    "weight_norm": ("Weight norm", "Steady growth in one layer often comes before divergence."),
     "update_ratio": (
         "Update-to-weight ratio",
         "The length of a step over the length of the weights. About 1e-3 is usual.",
@@ -18,7 +18,7 @@ NORM_CHARTS = {
 
 
 def layer_names(model: nn.Module, others: Iterable[Tensor] = ()) -> dict[Tensor, str]:
-    """The model's parameters in order, tied ones once, and then any others."""
+    """Name the model's parameters in order (tied ones once), followed by those in `others`."""
     names: dict[Tensor, str] = {
         parameter: name.replace("_orig_mod.", "") for name, parameter in model.named_parameters()
     }
@@ -34,13 +34,13 @@ def gradient_state(parameter: Tensor, norm: float | None) -> str:
     return "ok" if norm else "zero gradient"
 
 
-def ratio(above: float, below: float) -> float:
-    """NaN where there is nothing to compare with, as for a layer that starts at zero."""
-    return above / below if below else math.nan
+def ratio(numerator: float, denominator: float) -> float:
+    """Divide, or return NaN if the denominator is zero, as for a layer initialized to zero."""
+    return numerator / denominator if denominator else math.nan
 
 
 def heatmap_fields(column: str, title: str, caption: str, colour: object = None) -> dict[str, Any]:
-    """The fields of a `Chart`."""
+    """Return the fields of a `Chart` that shows `column` by layer and step."""
     return {
         "title": f"{title} by layer",
         "caption": caption,

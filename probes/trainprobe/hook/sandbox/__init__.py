@@ -1,5 +1,6 @@
 """Keeps a command from changing the real files, while it sees them as it would in a shell.
 
-`kernel` does that with overlay mounts. Where a process may not mount, the command runs in a
-`mirror` of the real folders, and `redirect` leads Python's file functions there.
+`kernel` does this with overlay mounts. Where a process may not mount, the command runs in a
+`mirror` of the real folders, and `redirect` sends Python's file functions there. For a probe,
+`probing` also switches off trackers and uploads.
 """

@@ -9,19 +9,19 @@ import sys
 from contextlib import suppress
 
 from . import kernel
-from .plan import Plan
+from .plan import SandboxPlan
 
-plan = Plan.from_environment()
+plan = SandboxPlan.from_environment()
 assert plan
 if plan.overlays and not kernel.unshare():
-    sys.exit("This system lets no process make mounts of its own.")
+    sys.exit("This system does not let the process create a mount namespace.")
 kernel.enter(plan)
 if sys.argv[1:]:
     program = sys.argv[1]
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and a program would inherit that
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # undo Python's ignoring of these
         signal.signal(ignored, signal.SIG_DFL)
     if not os.path.isabs(program) and "/" in program and not os.access(program, os.X_OK):
-        with suppress(OSError):  # a file from Windows or a browser has no modes
+        with suppress(OSError):  # uploads from Windows or a browser have no mode bits
             os.chmod(program, 0o755)
     try:
         os.execvp(program, sys.argv[1:])

@@ -1,4 +1,4 @@
-"""A view of the whole disk, in which every write lands in the plan's tree or is refused."""
+"""Mounts a view of the whole disk, in which every write goes to the plan's tree or is refused."""
 
 import os
 import re
@@ -6,16 +6,16 @@ import tempfile
 from contextlib import suppress
 
 from . import syscalls
-from .plan import Plan, is_inside
+from .plan import SandboxPlan, is_inside
 
-_LARGEST_COPIED_FOLDER = 2000
+_MAX_RECREATED_ENTRIES = 2000
 
 
-def cover(plan: Plan) -> None:
-    """Make that view this process's root. Raises unless the working folder takes writes in it."""
-    view = _View(plan)
-    view.show("/")
-    for path in (*plan.real, *_sockets()):  # a socket does not answer through an overlay
+def enter(plan: SandboxPlan) -> None:
+    """Make that view this process's root. Raise if the working folder is not writable in it."""
+    view = _DiskView(plan)
+    view.mount("/")
+    for path in (*plan.real, *_sockets()):  # a socket cannot be reached through an overlay
         with suppress(OSError):
             syscalls.bind(path, view.root + path)
     nearest = max((path for path in view.overlaid if is_inside(plan.cwd, [path])), key=len)
@@ -24,44 +24,48 @@ def cover(plan: Plan) -> None:
     os.chroot(view.root)
 
 
-class _View:
-    def __init__(self, plan: Plan) -> None:
+class _DiskView:
+    def __init__(self, plan: SandboxPlan) -> None:
         self._plan, self._work = plan, plan.overlays[0].work
         self.root = tempfile.mkdtemp(dir=self._work)
-        #: For each path that has been shown, whether an overlay shows it.
+        #: For each path in the view, whether it was mounted as an overlay.
         self.overlaid: dict[str, bool] = {}
         with open("/proc/self/mounts", errors="surrogateescape") as lines:
-            self._mounts = {_unescaped(line.split()[1]): line.split()[2] for line in lines}
+            self._mounts = {_unescape(line.split()[1]): line.split()[2] for line in lines}
 
-    def show(self, path: str) -> None:
-        """An overlay hides the mounts below it, so each of those is shown in its turn."""
+    def mount(self, path: str) -> None:
+        """Add `path` to the view, and then the mounts below it, which an overlay would hide."""
         below = [each for each in self._mounts if each != path and is_inside(each, [path])]
         inner = [each for each in below if not is_inside(os.path.dirname(each), below)]
         self.overlaid[path] = self._overlay(path)
         if not self.overlaid[path]:
-            if below and (entries := self._copy_folder(path)):
+            if below and (entries := self._recreate_folder(path)):
                 inner = entries
             else:
                 syscalls.bind(path, self.root + path, read_only=True)
         for each in filter(self._plan.protects, inner):
             with suppress(FileNotFoundError, PermissionError):  # gone, or another user's
-                self.show(each)
+                self.mount(each)
 
     def _overlay(self, path: str) -> bool:
         if not os.path.isdir(path):
             return False
         upper, work = self._plan.tree + path, tempfile.mkdtemp(dir=self._work)
         os.makedirs(upper, exist_ok=True)
-        try:  # `volatile` spares a sync of the disk at each `fsync`, and at the end
+        try:  # `volatile` avoids syncing the disk at each `fsync` and at unmount
             syscalls.overlay(self.root + path, [path], upper, work, ",volatile")
         except OSError:
             return False
         return True
 
-    def _copy_folder(self, path: str) -> list[str]:
-        """Only root may lay an overlay over mounts. Others get a new folder with the same names."""
+    def _recreate_folder(self, path: str) -> list[str]:
+        """Mount a new folder with the same entries as `path`, and return those still to be mounted.
+
+        This is for users other than root, who may not put an overlay on a folder that contains
+        mounts.
+        """
         names = os.listdir(path)
-        if len(names) > _LARGEST_COPIED_FOLDER or self._mounts.get(path) == "autofs":
+        if len(names) > _MAX_RECREATED_ENTRIES or self._mounts.get(path) == "autofs":
             return []
         syscalls.bind(tempfile.mkdtemp(dir=self._work), self.root + path)
         entries = [os.path.join(path, name) for name in names]
@@ -80,5 +84,5 @@ def _sockets() -> set[str]:
         return set(map(os.path.realpath, set(re.findall(r"\d (/.*)", lines.read()))))
 
 
-def _unescaped(path: str) -> str:
+def _unescape(path: str) -> str:
     return re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), path)

@@ -1,7 +1,8 @@
 """A mirror of real folders, copied only where a command changes it.
 
-Each thing in the tree starts as a *stand-in*: a link from `tree + path` to the real `path`. Before
-a change, a folder's stand-in becomes a folder of stand-ins, and a file's becomes a copy.
+Each path in the tree starts as a *placeholder*: a symlink from `tree + path` to the real `path`.
+Before a change, a folder's placeholder becomes a folder of placeholders, and a file's becomes a
+copy.
 """
 
 import enum
@@ -11,50 +12,52 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .plan import Plan, is_inside
+from .plan import SandboxPlan, is_inside
 from .syscalls import replace_link
 
-_MOST_LINKS = 40
+_MAX_LINK_DEPTH = 40
 
 
 class Use(enum.Enum):
+    """What a call is about to do with a path, which decides how much must be copied first."""
+
     READ = enum.auto()
-    #: Look at the name itself, even if it is a link.
+    #: Read the entry itself without following a link, as `lstat` does.
     INSPECT = enum.auto()
-    #: Make or remove the name.
+    #: Create or remove the entry.
     NAME = enum.auto()
     #: Write a file from its start, so that its old content need not be copied.
     OVERWRITE = enum.auto()
     EDIT = enum.auto()
-    #: Give it another name, with all that it holds.
+    #: Rename it, with everything in it.
     MOVE = enum.auto()
 
 
 class Mirror:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SandboxPlan) -> None:
         self._plan, self._tree = plan, plan.tree
 
     def real_name(self, path: str) -> str:
-        """What the user would call an absolute path, which may lie in the tree."""
+        """Return the user's path for an absolute path that may lie in the tree."""
         return (path[len(self._tree) :] or "/") if is_inside(path, [self._tree]) else path
 
-    def is_stand_in(self, path: str) -> bool:
+    def is_placeholder(self, path: str) -> bool:
         return _link_at(self._tree + path) == path
 
     def locate(self, path: str, use: Use) -> str:
-        """Where to go for an absolute path. What the use could change is copied first."""
-        for _ in range(_MOST_LINKS):
+        """Return the path to use in place of `path`, after copying whatever `use` could change."""
+        for _ in range(_MAX_LINK_DEPTH):
             name = self.real_name(path)
             if not self._plan.protects(name):
                 return path
-            path, has_arrived = self._follow(name, use)
-            if has_arrived:
+            path, is_final = self._follow(name, use)
+            if is_final:
                 break
         return path
 
     def expand(self, folder: str) -> list[str]:
-        """Give each missing entry of a real folder a stand-in. Returns their real paths."""
-        is_link = self.is_stand_in(folder)  # through which another process may be reading
+        """Add the missing placeholders for a real folder's entries, and return their paths."""
+        is_link = self.is_placeholder(folder)  # another process may be reading through it
         place = self._tree + (".folder" if is_link else folder)
         os.makedirs(place, exist_ok=True)
         added = []
@@ -68,7 +71,7 @@ class Mirror:
         return added
 
     def copy(self, path: str, *, content: bool = True) -> None:
-        """Replace a file's stand-in by a file."""
+        """Replace a file's placeholder with a copy, or with an empty file if `content` is false."""
         draft = self._tree + ".copy"
         if content:
             shutil.copy2(path, draft)
@@ -77,7 +80,11 @@ class Mirror:
         os.replace(draft, self._tree + path)
 
     def _follow(self, name: str, use: Use) -> tuple[str, bool]:
-        """Gives the place, or else the path that a link on the way leads to."""
+        """Walk `name` in the tree.
+
+        Returns the final path and `True`, or the path that a symlink on the way leads to and
+        `False`.
+        """
         parts, here = name.strip("/").split("/"), ""
         for count, part in enumerate(parts, start=1):
             here, is_last = f"{here}/{part}", count == len(parts)
@@ -86,33 +93,36 @@ class Mirror:
                 if use in (Use.READ, Use.INSPECT):
                     return name, True
                 if not (is_last and use is Use.NAME):
-                    self._make_own(here, use if is_last else Use.EDIT)
+                    self._materialize(here, use if is_last else Use.EDIT)
             elif target and not (is_last and use in (Use.INSPECT, Use.NAME, Use.MOVE)):
-                beyond = os.path.join(self._tree + os.path.dirname(here), target, *parts[count:])
-                return os.path.normpath(beyond), False
+                folder = self._tree + os.path.dirname(here)
+                return os.path.normpath(os.path.join(folder, target, *parts[count:])), False
         if use is Use.MOVE:
-            self._make_all_own(name)
+            self._materialize_tree(name)
         return self._tree + name, True
 
-    def _make_own(self, path: str, use: Use) -> None:
-        with self._alone():
-            if not self.is_stand_in(path):  # another process was first
+    def _materialize(self, path: str, use: Use) -> None:
+        with self._exclusive():
+            if not self.is_placeholder(path):  # another process was first
                 return
             if os.path.isdir(path):
                 self.expand(path)
             elif os.path.isfile(path):
                 self.copy(path, content=use is not Use.OVERWRITE)
 
-    def _make_all_own(self, path: str) -> None:
-        """A stand-in is known by its name, so none may be moved."""
-        if self.is_stand_in(path):
-            self._make_own(path, Use.EDIT)
+    def _materialize_tree(self, path: str) -> None:
+        """Copy everything under `path`. A placeholder names its own path, so it cannot be moved."""
+        if self.is_placeholder(path):
+            self._materialize(path, Use.EDIT)
         if not os.path.islink(self._tree + path):
             for entry in _entries(self._tree + path):
-                self._make_all_own(f"{path}/{entry.name}")
+                self._materialize_tree(f"{path}/{entry.name}")
 
     def _target_for(self, entry: os.DirEntry[str]) -> str:
-        """The user's own link to something protected must lead into the tree."""
+        """Return an entry's link target.
+
+        The user's links to protected paths must stay in the tree.
+        """
         if entry.is_symlink() and (target := _link_at(entry.path)):
             folder = os.path.dirname(entry.path)
             reached = os.path.normpath(os.path.join(folder, target))
@@ -123,7 +133,7 @@ class Mirror:
         return entry.path
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         with open(self._tree + ".lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

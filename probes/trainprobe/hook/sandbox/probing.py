@@ -1,4 +1,4 @@
-"""What each Python process of a probe needs beyond its view of the disk."""
+"""Installs the patches that each Python process of a probed command needs."""
 
 import os
 import shutil
@@ -8,11 +8,11 @@ from typing import Any
 
 from ..patching import wrap
 from . import memmaps, programs, trackers, uploads
-from .plan import Plan
+from .plan import SandboxPlan
 
-#: The name of a folder in `~/.cache`, which only the starts of a probe see.
+#: A folder in `~/.cache` that exists only in a probe's sandbox.
 DOWNLOADS = "trainprobe-downloads"
-#: Functions that take an address and a file's name, with the keyword of the latter.
+#: Functions that take a URL and a file name, each with the keyword of the file name.
 _DOWNLOADERS = {
     "urllib.request:urlretrieve": "filename",
     "torch.hub:download_url_to_file": "dst",
@@ -20,7 +20,7 @@ _DOWNLOADERS = {
 }
 
 
-def install(plan: Plan) -> None:
+def install(plan: SandboxPlan) -> None:
     trackers.install()
     uploads.install(plan)
     programs.install(plan)
@@ -30,16 +30,20 @@ def install(plan: Plan) -> None:
 
 
 def _download_once(keyword: str, download: Any, url: str, *args: Any, **options: Any) -> Any:
-    """The file is not left in its place, where a later start would take it as unpacked too."""
+    """Download a file, or copy it from an earlier start of the command.
+
+    It is cached apart from its destination. A later start that found it there would assume that it
+    had been unpacked too.
+    """
     from hashlib import sha256  # slow to import
 
     if not (file := args[0] if args else options.get(keyword)):
         return download(url, *args, **options)
-    kept = os.path.expanduser(f"~/.cache/{DOWNLOADS}/{sha256(str(url).encode()).hexdigest()}")
-    if os.path.exists(kept):
-        return shutil.copyfile(kept, file), {}
+    cached = os.path.expanduser(f"~/.cache/{DOWNLOADS}/{sha256(str(url).encode()).hexdigest()}")
+    if os.path.exists(cached):
+        return shutil.copyfile(cached, file), {}
     result = download(url, *args, **options)
     with suppress(OSError):
-        os.makedirs(os.path.dirname(kept), exist_ok=True)
-        os.replace(shutil.copyfile(file, f"{kept}.{os.getpid()}"), kept)
+        os.makedirs(os.path.dirname(cached), exist_ok=True)
+        os.replace(shutil.copyfile(file, f"{cached}.{os.getpid()}"), cached)
     return result

@@ -1,4 +1,4 @@
-"""Leads Python's file functions and imports from the protected folders into their mirror."""
+"""Redirects Python's file functions and imports from the protected folders to their mirror."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 
 from ..patching import wrap
 from .mirror import Mirror, Use
-from .plan import Plan
+from .plan import SandboxPlan
 
 #: How a function uses a path, or a way to tell that from the arguments that follow the path.
 Usage = Use | Callable[..., Use]
@@ -30,11 +30,13 @@ def _use_of_stat(*, follow_symlinks: bool = True, **_: Any) -> Use:
     return Use.READ if follow_symlinks else Use.INSPECT
 
 
-def _each(names: str, place: int, keyword: str, usage: Usage) -> list[tuple[str, int, str, Usage]]:
-    return [(name, place, keyword, usage) for name in names.split()]
+def _each(
+    names: str, position: int, keyword: str, usage: Usage
+) -> list[tuple[str, int, str, Usage]]:
+    return [(name, position, keyword, usage) for name in names.split()]
 
 
-#: Each function, with the place and the keyword of a path among its arguments.
+#: Each function, with the position and the keyword of its path argument.
 _PATHS = [
     *_each("builtins:open io:open bz2:_builtin_open", 0, "file", _use_of_mode),
     *_each("os:open", 0, "path", _use_of_flags),
@@ -62,28 +64,28 @@ _PATHS = [
 class _Redirect(threading.local):
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
-        #: The mirror's own calls go to the disk as it is.
+        #: Set while the mirror works, so that its own calls are not redirected.
         self._is_locating = False
 
     def call(
-        self, place: int, keyword: str, usage: Usage, real: Any, /, *args: Any, **kwargs: Any
+        self, position: int, keyword: str, usage: Usage, real: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
-        given = args[place] if place < len(args) else kwargs.get(keyword)
+        given = args[position] if position < len(args) else kwargs.get(keyword)
         is_path = isinstance(given, str | bytes | os.PathLike) and given not in ("", ":memory:")
         by_descriptor = any(v is not None for k, v in kwargs.items() if k.endswith("dir_fd"))
         if self._is_locating or by_descriptor or not is_path:
             return real(*args, **kwargs)
         rest = {name: value for name, value in kwargs.items() if name != keyword}
-        use = usage if isinstance(usage, Use) else usage(*args[place + 1 :], **rest)
+        use = usage if isinstance(usage, Use) else usage(*args[position + 1 :], **rest)
         if found := self.locate(given, use):
-            if place < len(args):
-                args = (*args[:place], found, *args[place + 1 :])
+            if position < len(args):
+                args = (*args[:position], found, *args[position + 1 :])
             else:
                 kwargs[keyword] = found
         return real(*args, **kwargs)
 
     def locate(self, given: Any, use: Use) -> str | bytes | None:
-        """`None` if the path as it was given leads to the right place."""
+        """Return the redirected path, or `None` if the given one is already right."""
         self._is_locating = True
         try:
             path = os.path.abspath(os.fsdecode(given))
@@ -95,17 +97,17 @@ class _Redirect(threading.local):
         return os.fsencode(found) if isinstance(given, bytes) else found
 
 
-def install(plan: Plan) -> None:
+def install(plan: SandboxPlan) -> None:
     redirect = _Redirect(Mirror(plan))
-    for name, place, keyword, usage in _PATHS:
-        wrap(name, partial(redirect.call, place, keyword, usage))
+    for name, position, keyword, usage in _PATHS:
+        wrap(name, partial(redirect.call, position, keyword, usage))
 
     def mirrored(path: str) -> str:
         found = redirect.locate(path, Use.READ) if os.path.isabs(path) else None
         return os.fsdecode(found or path)
 
-    # An editable install names the real project, on the path or in a finder of setuptools'.
+    # An editable install names the real project, in `sys.path` or in a setuptools finder.
     sys.path[:] = map(mirrored, sys.path)
     for name, module in list(sys.modules.items()):
-        if name.startswith("__editable__") and (places := getattr(module, "MAPPING", None)):
-            places.update({package: mirrored(path) for package, path in places.items()})
+        if name.startswith("__editable__") and (mapping := getattr(module, "MAPPING", None)):
+            mapping.update({package: mirrored(path) for package, path in mapping.items()})

@@ -1,4 +1,4 @@
-"""An overlay refuses to rename a folder of its lower layers. `mv` then copies it, and so do we."""
+"""Falls back to copying, as `mv` does, when an overlay refuses to rename a lower layer's folder."""
 
 import errno
 import os
@@ -7,15 +7,17 @@ from functools import partial
 from typing import Any
 
 from ..patching import wrap
-from .plan import Plan
+from .plan import SandboxPlan
 
 
-def install(plan: Plan) -> None:
+def install(plan: SandboxPlan) -> None:
     for name in ("os:rename", "os:replace"):
         wrap(name, partial(_rename, plan))
 
 
-def _rename(plan: Plan, rename: Callable[..., None], /, src: Any, dst: Any, **options: Any) -> None:
+def _rename(
+    plan: SandboxPlan, rename: Callable[..., None], /, src: Any, dst: Any, **options: Any
+) -> None:
     try:
         rename(src, dst, **options)
     except OSError as error:

@@ -12,10 +12,10 @@ _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def overlay(target: str, lower: list[str], upper: str, work: str, more: str = "") -> None:
-    with handles(upper, work, *lower) as (upper, work, *lower):
+def overlay(target: str, lower: list[str], upper: str, work: str, extra_options: str = "") -> None:
+    with fd_paths(upper, work, *lower) as (upper, work, *lower):
         layers = f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work}"
-        mount("overlay", target, "overlay", 0, f"{layers},userxattr,index=off{more}")
+        mount("overlay", target, "overlay", 0, f"{layers},userxattr,index=off{extra_options}")
 
 
 def bind(source: str, target: str, *, read_only: bool = False) -> None:
@@ -27,7 +27,7 @@ def bind(source: str, target: str, *, read_only: bool = False) -> None:
 
 
 def replace_link(link: str, folder: str) -> None:
-    """In one step, where the system can."""
+    """Replace a symlink with a folder, atomically where the system allows."""
     paths = _AT_FDCWD, os.fsencode(folder), _AT_FDCWD, os.fsencode(link)
     if hasattr(libc, "renameat2") and not libc.renameat2(*paths, _EXCHANGE):
         os.unlink(folder)
@@ -37,8 +37,11 @@ def replace_link(link: str, folder: str) -> None:
 
 
 @contextmanager
-def handles(*paths: str) -> Iterator[list[str]]:
-    """Names that no mount hides, and that hold no comma or colon."""
+def fd_paths(*paths: str) -> Iterator[list[str]]:
+    """Yield a `/proc/self/fd` alias for each path.
+
+    No later mount hides these, and they contain no comma or colon that would break mount options.
+    """
     with ExitStack() as stack:
         descriptors = [os.open(path, os.O_PATH) for path in paths]
         for descriptor in descriptors:
@@ -46,9 +49,9 @@ def handles(*paths: str) -> Iterator[list[str]]:
         yield [f"/proc/self/fd/{descriptor}" for descriptor in descriptors]
 
 
-def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
-    words = os.fsencode(source), os.fsencode(target), kind and kind.encode()
-    check(libc.mount(*words, ctypes.c_ulong(flags), options.encode()), target)
+def mount(source: str, target: str, filesystem: str | None, flags: int, options: str = "") -> None:
+    arguments = os.fsencode(source), os.fsencode(target), filesystem and filesystem.encode()
+    check(libc.mount(*arguments, ctypes.c_ulong(flags), options.encode()), target)
 
 
 def check(result: int, path: str | None = None) -> int:

@@ -39,7 +39,7 @@ _LOGGERS = "trainer.connectors.logger_connector.logger_connector:_LoggerConnecto
 def install() -> None:
     sys.meta_path.insert(0, Finder())
     for name in _SILENCED:
-        wrap(name, _nothing)
+        wrap(name, _do_nothing)
     wrap("wandb:init", lambda init, *args, **kwargs: init(*args, **kwargs | {"mode": "disabled"}))
     for name in ("mlflow", "mlflow.pytorch", "mlflow.tracking.client"):
         on_import(name, _silence_mlflow)
@@ -47,7 +47,7 @@ def install() -> None:
         wrap(f"{package}.{_LOGGERS}", partial(_no_logger, package))
 
 
-def _nothing(*_: Any, **__: Any) -> Any:
+def _do_nothing(*_: Any, **__: Any) -> Any:
     return _sink()
 
 
@@ -56,7 +56,7 @@ def _sink() -> Any:
     from unittest.mock import MagicMock  # slow to import
 
     class Sink(MagicMock):
-        """Takes any use, and unlike a mock keeps no record of it."""
+        """Accepts any use. Unlike a mock, it keeps no record of calls."""
 
         def __call__(self, *_: Any, **__: Any) -> Any:
             return self.return_value
@@ -71,7 +71,7 @@ def _silence_mlflow(module: ModuleType) -> None:
     for owner in (module, vars(module).get("MlflowClient", module)):
         for name, value in list(vars(owner).items()):
             if name.startswith(_MLFLOW_WRITES) and callable(value):
-                wrap_attribute(owner, name, _nothing)
+                wrap_attribute(owner, name, _do_nothing)
 
 
 def _no_logger(package: str, configure: Any, connector: Any, logger: Any) -> None:

@@ -1,4 +1,4 @@
-"""From the messages that `trainprobe.hook.channel` sends to a run's events."""
+"""Turns the messages that `trainprobe.hook.channel` sends into a run's events."""
 
 import json
 import logging
@@ -27,15 +27,18 @@ _NO_STEP = (
 
 
 @dataclass
-class Applied:
-    """What a job's processes have said of their flags."""
+class FlagStatus:
+    """What a job's processes have reported about applying the flags, such as `--lr`."""
 
     needs_step: bool = False
     has_stepped: bool = False
     failure: Failure | None = None
 
     def settle(self, outcome: Outcome) -> Outcome:
-        """A flag that was not applied fails the run, whatever the command's status."""
+        """Return the final outcome.
+
+        A flag that was not applied fails the run, whatever its status.
+        """
         failure = self.failure
         if outcome.state == "succeeded" and self.needs_step and not self.has_stepped:
             failure = failure or Failure(cause=_NO_STEP)
@@ -44,13 +47,16 @@ class Applied:
 
 
 class HookReader:
-    """For one process. A message that makes no sense costs only itself."""
+    """Reads one process's messages. A malformed message is logged and skipped."""
 
-    def __init__(self, mask: Mask, applied: Applied, *, is_resumed: bool) -> None:
+    def __init__(self, mask: Mask, applied: FlagStatus, *, is_resumed: bool) -> None:
         self._applied = applied
         self._mask, self._is_resumed = mask, is_resumed
-        # Apart, since each kind of step counts for itself. In a series, relative ones come first.
-        self._logs = {kind: MetricLog(is_resumed=False) for kind in ("none", "relative", "own")}
+        # One log for each kind of step, since each is counted separately. Relative steps must come
+        # before absolute ones in a series.
+        self._logs = {
+            kind: MetricLog(is_resumed=False) for kind in ("none", "relative", "absolute")
+        }
 
     def read(self, lines: Iterable[bytes]) -> Iterator[JobEvent]:
         for line in lines:
@@ -60,14 +66,14 @@ class HookReader:
                 log.warning("trainprobe cannot read a message from the command: %s", error)
         for kind, points in self._logs.items():
             for event in points.take():
-                event.relative = self._is_resumed and kind != "own"
+                event.relative = self._is_resumed and kind != "absolute"
                 yield event
 
     def _events(self, message: dict[str, Any]) -> Iterator[JobEvent]:
         match message["type"]:
             case "log":
                 step = message["step"]
-                kind = "none" if step is None else "relative" if message["relative"] else "own"
+                kind = "none" if step is None else "relative" if message["relative"] else "absolute"
                 self._logs[kind].add(message["values"], step, message["at"])
             case "params":
                 yield Config(params=as_settings(self._mask.json(message["values"])))

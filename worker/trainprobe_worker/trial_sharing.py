@@ -1,4 +1,4 @@
-"""In the job process: a search that offers trials to free slots, and a helper that takes them."""
+"""Shares a search's trials between slots: the search offers them, and helper jobs train them."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -21,17 +21,18 @@ Ask = Callable[[Action, BaseModel | None], bytes]
 
 
 def search(ask: Ask, min_seconds: float, options: Probe, context: ProbeContext) -> None:
-    exchange = _Offering(ask, start_fingerprint(options, context))
+    """Run a search, and offer its trials if it is expected to last at least `min_seconds`."""
+    exchange = _TrialExchange(ask, start_fingerprint(options, context))
     probes.run(options, replace(context, helpers=Helpers(exchange, min_seconds)))
 
 
 def help_search(ask: Ask, options: Probe, context: ProbeContext) -> None:
-    """It never returns: the server cancels a helper when it is no longer wanted."""
-    taking = _Taking(ask, start_fingerprint(options, context))
-    train_offered(context, taking, taking.answer)
+    """Train offered trials. This never returns: the server cancels a helper that is not needed."""
+    trials = _OfferedTrials(ask, start_fingerprint(options, context))
+    train_offered(context, trials, trials.answer)
 
 
-class _Offering:
+class _TrialExchange:
     def __init__(self, ask: Ask, fingerprint: str) -> None:
         self._ask, self._fingerprint = ask, fingerprint
         self._numbers = range(0)
@@ -53,7 +54,7 @@ class _Offering:
         return Taken(answers, found.is_training, found.failure)
 
 
-class _Taking:
+class _OfferedTrials:
     def __init__(self, ask: Ask, fingerprint: str) -> None:
         self._ask, self._request, self._number = ask, Take(fingerprint=fingerprint), 0
 
