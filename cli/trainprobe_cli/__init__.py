@@ -1,1 +1,1 @@
-"""The `trainprobe` command. Modules import what is heavy only when a command runs."""
+"""The `trainprobe` command. Heavy imports are inside the commands, so that `--help` is fast."""

@@ -1,4 +1,4 @@
-"""Commands about tokens and signing in."""
+"""Commands for signing in, and for managing tokens and users."""
 
 import sys
 from typing import Annotated
@@ -6,20 +6,24 @@ from urllib.parse import quote
 
 import typer
 
-from trainprobe_cli.common import call
+from trainprobe_cli.common import call_api
 
 commands = typer.Typer()
-tokens = typer.Typer(help="Personal tokens.", no_args_is_help=True)
+tokens = typer.Typer(help="Create, list or revoke access tokens.", no_args_is_help=True)
 commands.add_typer(tokens, name="token", rich_help_panel="Access")
-users = typer.Typer(help="People and worker machines. For admins.", no_args_is_help=True)
+users = typer.Typer(
+    help="Manage the accounts of people and workers (admins only).", no_args_is_help=True
+)
 commands.add_typer(users, name="user", rich_help_panel="Access")
-UserName = Annotated[str, typer.Argument(metavar="NAME")]
-_ROLES = "admin, member, viewer or worker."
+UserName = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
+_ROLES = "One of admin, member, viewer and worker."
 
 
 @commands.command()
-def login(url: Annotated[str, typer.Argument(help="Such as https://probes.example.org.")]) -> None:
-    """Make a server the default. It asks for your token, or reads it from standard input."""
+def login(
+    url: Annotated[str, typer.Argument(help="The server, such as https://probes.example.org.")],
+) -> None:
+    """Sign in to a server and make it the default. The token is prompted for, or piped in."""
     from trainprobe_client.transport import Transport
     from trainprobe_common.credentials import find_credentials, save_credentials
 
@@ -32,17 +36,17 @@ def login(url: Annotated[str, typer.Argument(help="Such as https://probes.exampl
 
 @commands.command("open")
 def open_dashboard() -> None:
-    """Open the dashboard, signed in."""
+    """Open the dashboard in a browser, already signed in."""
     from trainprobe_common.credentials import find_credentials
 
-    link = find_credentials().url + call("POST", "/links")["path"]
+    link = find_credentials().url + call_api("POST", "/links")["path"]
     print(link)
     open_browser(link)
 
 
 @tokens.command("show")
 def show_token() -> None:
-    """Print the token in use, for curl."""
+    """Print your current token, for example to use it with curl."""
     from trainprobe_common.credentials import find_credentials
 
     print(find_credentials().token)
@@ -50,32 +54,38 @@ def show_token() -> None:
 
 @tokens.command("create")
 def create_token(
-    label: Annotated[str, typer.Argument(help="What it is for.")],
-    user: Annotated[str | None, typer.Option(help="Someone else to make it for.")] = None,
+    label: Annotated[str, typer.Argument(help="A note on what the token is for.")],
+    user: Annotated[str | None, typer.Option(help="Create it for this user (admins only).")] = None,
 ) -> None:
-    """Make a token, and print it this once."""
-    print(call("POST", "/tokens", json={"label": label, "user": user})["token"])
+    """Create a token and print it. It cannot be shown again."""
+    print(call_api("POST", "/tokens", json={"label": label, "user": user})["token"])
 
 
 @tokens.command("list")
 def list_tokens() -> None:
-    """List your tokens; for an admin, everyone's."""
+    """List your tokens. An admin sees everyone's."""
     from trainprobe_cli.tables import print_table
 
-    rows = ([t["id"], t["user"], t["label"], t["created_at"][:10]] for t in call("GET", "/tokens"))
-    print_table(["id", "user", "label", "made"], rows)
+    rows = (
+        [t["id"], t["user"], t["label"], t["created_at"][:10]] for t in call_api("GET", "/tokens")
+    )
+    print_table(["id", "user", "label", "created"], rows)
 
 
 @tokens.command()
-def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Make a token useless, and sign out the browsers that used it."""
-    call("DELETE", f"/tokens/{quote(token_id, safe='')}")
+def revoke(
+    token_id: Annotated[
+        str, typer.Argument(metavar="ID", help="The id from `trainprobe token list`.")
+    ],
+) -> None:
+    """Revoke a token, and sign out the browsers that used it."""
+    call_api("DELETE", f"/tokens/{quote(token_id, safe='')}")
 
 
 @users.command("add")
 def add_user(name: UserName, role: Annotated[str, typer.Option(help=_ROLES)] = "member") -> None:
     """Add a user, and print their first token."""
-    print(call("POST", "/users", json={"name": name, "role": role})["token"])
+    print(call_api("POST", "/users", json={"name": name, "role": role})["token"])
 
 
 @users.command("list")
@@ -83,7 +93,9 @@ def list_users() -> None:
     """List the users."""
     from trainprobe_cli.tables import print_table
 
-    rows = ([u["name"], u["role"] + " (disabled)" * u["disabled"]] for u in call("GET", "/users"))
+    rows = (
+        [u["name"], u["role"] + " (disabled)" * u["disabled"]] for u in call_api("GET", "/users")
+    )
     print_table(["name", "role"], rows)
 
 
@@ -95,33 +107,33 @@ def set_role(name: UserName, role: Annotated[str, typer.Argument(help=_ROLES)]) 
 
 @users.command()
 def disable(name: UserName) -> None:
-    """Stop a user's tokens from working. Their runs stay."""
+    """Disable a user, so that their tokens stop working. Their runs are kept."""
     _change_user(name, disabled=True)
 
 
 @users.command()
 def enable(name: UserName) -> None:
-    """Undo `disable`."""
+    """Enable a disabled user again."""
     _change_user(name, disabled=False)
 
 
 def _change_user(name: str, **changes: object) -> None:
     from trainprobe.errors import OptionError, suggest
 
-    ids = {user["name"]: user["id"] for user in call("GET", "/users")}
+    ids = {user["name"]: user["id"] for user in call_api("GET", "/users")}
     if name not in ids:
         raise OptionError(f"There is no user `{name}`. {suggest(name, ids)}")
-    call("PATCH", f"/users/{ids[name]}", json=changes)
+    call_api("PATCH", f"/users/{ids[name]}", json=changes)
 
 
 def open_browser(link: str) -> None:
-    """Only for a person at a desktop: elsewhere a text browser would take over the terminal."""
+    """Open the link only on a desktop. Elsewhere, a text browser would take over the terminal."""
     import os
     import threading
     import webbrowser
 
     has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     if sys.stdout.isatty() and has_desktop:
-        opening = threading.Thread(target=webbrowser.open, args=[link], daemon=True)
-        opening.start()
-        opening.join(1)
+        thread = threading.Thread(target=webbrowser.open, args=[link], daemon=True)
+        thread.start()
+        thread.join(1)

@@ -35,7 +35,7 @@ def list_entries() -> None:
 
 @commands.command()
 def clear() -> None:
-    """Delete every entry. That costs only time."""
+    """Delete every entry. Later probes will compute them again."""
     from trainprobe.caching.store import Cache
     from trainprobe.words import size
 

@@ -1,4 +1,4 @@
-"""What many commands share, at no cost in imports."""
+"""Flags and helpers that many commands share. This module imports nothing heavy."""
 
 import shutil
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,15 +10,27 @@ if TYPE_CHECKING:
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the id and return.")]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
+Detach = Annotated[
+    bool, typer.Option("--detach", "-d", help="Print the run's id, and do not wait for it.")
+]
+Device = Annotated[
+    str, typer.Option(metavar="NAME", help="The device: auto, cpu, mps, cuda or cuda:N.")
+]
 Params = Annotated[
     list[str] | None,
-    typer.Option("--param", "-p", metavar="NAME=VALUE", help="An argument for the factory."),
+    typer.Option(
+        "--param",
+        "-p",
+        metavar="NAME=VALUE",
+        help="A keyword argument for the workload's factory function. Repeatable.",
+    ),
 ]
 RunName = Annotated[str | None, typer.Option(metavar="TEXT", help="The run's name.")]
 Project = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="A project to file the run under.")
+    str | None, typer.Option(metavar="TEXT", help="The project that the run belongs to.")
+]
+Tags = Annotated[
+    list[str] | None, typer.Option(metavar="TEXT", help="A tag for the run. Repeatable.")
 ]
 
 
@@ -28,8 +40,8 @@ def connect() -> "Client":
     return Client()
 
 
-def call(method: str, path: str, **options: Any) -> Any:
-    """For the routes about people and workers, which `Client` leaves out."""
+def call_api(method: str, path: str, **options: Any) -> Any:
+    """Call a route that `Client` has no method for, and return its JSON."""
     from trainprobe_client.transport import Transport
     from trainprobe_common.credentials import find_credentials
 
@@ -37,10 +49,10 @@ def call(method: str, path: str, **options: Any) -> Any:
     return response.json() if response.content else None
 
 
-def as_command(words: list[str]) -> list[str] | str:
-    """A whole command in one pair of quotes is a text, which is then split as a shell would.
+def words_or_text(words: list[str]) -> list[str] | str:
+    """Return a command that was quoted as a whole as text, which the caller must split.
 
-    >>> as_command(["python train.py"]), as_command(["sh", "-c", "a b"])
+    >>> words_or_text(["python train.py"]), words_or_text(["sh", "-c", "a b"])
     ('python train.py', ['sh', '-c', 'a b'])
     """
     is_quoted = len(words) == 1 and " " in words[0] and not shutil.which(words[0])

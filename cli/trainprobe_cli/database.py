@@ -17,7 +17,7 @@ Archive = Annotated[Path, typer.Argument(metavar="FILE", help="A zip file.")]
 
 @commands.command()
 def migrate() -> None:
-    """Create or upgrade the database, and on a new one the first admin."""
+    """Create or upgrade the database. A new database also gets its first admin."""
     from trainprobe_server import serving
     from trainprobe_server.settings import ServerSettings
 
@@ -29,9 +29,9 @@ def migrate() -> None:
 @commands.command()
 def backup(
     file: Archive,
-    files: Annotated[bool, typer.Option(help="Take the runs' files too.")] = True,
+    files: Annotated[bool, typer.Option(help="Include the runs' files.")] = True,
 ) -> None:
-    """Write the whole database and the runs' files to one file. The server may be running."""
+    """Back up the database and the runs' files to one file. The server can keep running."""
     from trainprobe_server.store import backup
 
     rows = backup.backup(_database(), file, _file_store() if files else None)
@@ -40,7 +40,7 @@ def backup(
 
 @commands.command()
 def restore(file: Archive) -> None:
-    """Fill an empty database, SQLite or PostgreSQL, and the file storage from a backup."""
+    """Restore a backup into an empty SQLite or PostgreSQL database and its file storage."""
     from trainprobe_server.store import backup
 
     print(f"Restored {backup.restore(_database(), file, _file_store())['runs']:,} runs.")

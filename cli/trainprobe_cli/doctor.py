@@ -1,4 +1,4 @@
-"""`trainprobe doctor`."""
+"""`trainprobe doctor`: check that this machine can run jobs."""
 
 import typer
 
@@ -18,7 +18,8 @@ def doctor(url: Url = None, gpus: Gpus = None, python: Python = None) -> None:
     from trainprobe_worker.doctor.checks import run_checks
     from trainprobe_worker.settings import WorkerSettings
 
-    settings, failures = load_settings(WorkerSettings, url=url, gpus=gpus, python=python), 0
+    settings = load_settings(WorkerSettings, url=url, gpus=gpus, python=python)
+    failures = 0
     for subject, state, message in run_checks(settings):
         line = plain(f"{state:9}", _COLORS[state]) + plain(f"{subject:15}{message}")
         out.print(line, soft_wrap=True)

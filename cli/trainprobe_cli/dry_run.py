@@ -9,7 +9,7 @@ from trainprobe_client.bundle import Bundle, gather
 
 
 def list_upload(target: str | Script | None) -> None:
-    """With no target, the upload is the working folder's project."""
+    """Print each file with its size. With no target, list the project of the current folder."""
     if target in EXAMPLES:
         return output.say(f"`{target}` is built in, so nothing would be uploaded.")
     bundle = gather(target)[0] if target else Bundle.around(None)

@@ -1,18 +1,18 @@
-"""Watching a run on the server to its end."""
+"""Follows a run on the server until it ends, and prints its result."""
 
 import sys
 
 import typer
 
 from trainprobe.reporting.events import Progress
-from trainprobe.reporting.terminal import progress_bar
 from trainprobe_cli import output
+from trainprobe_cli.progress import show_progress
 from trainprobe_cli.tables import print_runs
 from trainprobe_client import Client
 from trainprobe_common.schemas import Console, Run, RunPage, StateChanged
 
 
-def announce(client: Client, run: Run, *, detach: bool, as_json: bool) -> None:
+def follow_or_detach(client: Client, run: Run, *, detach: bool, as_json: bool) -> None:
     output.say(f"Run {run.id}: {client.link(run.id)}")
     if detach:
         print(run.model_dump_json() if as_json else run.id)
@@ -21,12 +21,13 @@ def announce(client: Client, run: Run, *, detach: bool, as_json: bool) -> None:
 
 
 def follow_group(client: Client, runs: list[Run], *, as_json: bool) -> None:
-    """Wait for a grid's runs, and list their answers. Exits with 1 unless all succeeded."""
+    """Wait for a grid's runs, and list their results. Exit with 1 unless all succeeded."""
     ended = []
-    with progress_bar(output.err, "Waiting for a worker") as show_progress:
+    with show_progress("Waiting for a worker") as on_event:
         for run in runs:
             ended.append(client.wait(run.id))
-            show_progress(Progress(done=len(ended), total=len(runs), label="Running the grid"))
+            output.say(f"Run {run.id}, {len(ended)} of {len(runs)}: {ended[-1].state}.", "dim")
+            on_event(Progress(done=len(ended), total=len(runs), label="Running the grid"))
     if as_json:
         print(f"[{','.join(client.report(run.id).model_dump_json() for run in ended)}]")
     else:
@@ -35,11 +36,11 @@ def follow_group(client: Client, runs: list[Run], *, as_json: bool) -> None:
 
 
 def follow(client: Client, run_id: str, *, as_json: bool) -> None:
-    """Show progress and output, then the report. Exits with 1 unless the run succeeded."""
+    """Show progress and output, then the report. Exit with 1 unless the run succeeded."""
     try:
-        _watch(client, run_id)
+        _stream_output(client, run_id)
     except KeyboardInterrupt:
-        output.say(f"The run goes on. To stop it: trainprobe cancel {run_id}")
+        output.say(f"The run is still going. To stop it: trainprobe cancel {run_id}")
         raise typer.Exit(130) from None
     run = client.get(run_id)
     show_result(client, run, as_json=as_json)
@@ -50,7 +51,7 @@ def follow(client: Client, run_id: str, *, as_json: bool) -> None:
 
 
 def show_result(client: Client, run: Run, *, as_json: bool) -> None:
-    """A run may hold millions of points: only JSON has them, and it is passed on as it comes."""
+    """Print the report. A run may have millions of points, so its JSON is streamed."""
     if as_json:
         client.write_report(run.id, sys.stdout.buffer)
         print()
@@ -60,25 +61,26 @@ def show_result(client: Client, run: Run, *, as_json: bool) -> None:
         output.show_failure(run.failure)
 
 
-def _watch(client: Client, run_id: str) -> None:
-    line, waiting = "", client.get(run_id).waiting
+def _stream_output(client: Client, run_id: str) -> None:
+    waiting = client.get(run_id).waiting
     if waiting and (waiting.place > 1 or "about to" not in waiting.reason):
         output.say(f"It is number {waiting.place} in the queue. {waiting.reason}")
-    with progress_bar(output.err, "Waiting for a worker") as show_progress:
+    line = ""  # the console's last line, until its newline arrives
+    with show_progress("Waiting for a worker") as on_event:
         for event in client.stream(run_id):
-            show_progress(event)
+            on_event(event)
             if isinstance(event, Console):
                 *lines, line = (line + event.text).split("\n")
                 if lines:
-                    output.say("\n".join(map(_as_last_drawn, lines)), "dim")
+                    output.say("\n".join(map(_final_text, lines)), "dim")
             elif isinstance(event, StateChanged) and event.state == "running":
-                show_progress(Progress(done=0, total=1, label="Starting"))
+                on_event(Progress(done=0, total=1, label="Starting"))
             elif isinstance(event, StateChanged) and event.state == "queued" and event.reason:
                 output.say(f"The run is queued again. {event.reason}")
     if line:
-        output.say(_as_last_drawn(line), "dim")
+        output.say(_final_text(line), "dim")
 
 
-def _as_last_drawn(line: str) -> str:
-    """A progress bar redraws its line after each carriage return."""
+def _final_text(line: str) -> str:
+    """Return the text after the last carriage return, with which a progress bar redraws."""
     return line.rstrip("\r").rpartition("\r")[2]

@@ -1,4 +1,4 @@
-"""`--help` as people write it. Typer would show `<bool>` for a switch, and `(3)` for a default."""
+"""Tidies `--help`, where Typer would show `<bool>` for a switch and `(3)` for a default."""
 
 import ast
 import importlib.util
@@ -11,38 +11,41 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 _METAVARS = {"str": "TEXT", "int": "N", "float": "NUMBER", "path": "PATH"}
 
 
-class Command(TyperCommand):
+class TidyCommand(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (param for param in self.params if isinstance(param, TyperArgument))
-        return ["[OPTIONS]", *map(_in_usage, arguments)]
+        return ["[OPTIONS]", *map(_usage_name, arguments)]
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        _tidy(self.get_params(ctx), ctx)
+        _tidy_params(self.get_params(ctx), ctx)
         super().format_help(ctx, formatter)
 
 
-class Group(TyperGroup):
+class TidyGroup(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        _tidy(self.get_params(ctx), ctx)
+        _tidy_params(self.get_params(ctx), ctx)
         super().format_help(ctx, formatter)
         if ctx.parent is None:
             _print_probes()
 
 
-def use_everywhere(app: typer.Typer) -> None:
-    """For all commands and groups under this one."""
+def tidy_all(app: typer.Typer) -> None:
+    """Give every command and group under `app` the tidy help."""
     for command in app.registered_commands:
         if command.cls is TyperCommand:
-            command.cls = Command
+            command.cls = TidyCommand
     for group in app.registered_groups:
         if inner := group.typer_instance:
             if not isinstance(inner.info.cls, type):
-                inner.info.cls = Group
-            use_everywhere(inner)
+                inner.info.cls = TidyGroup
+            tidy_all(inner)
 
 
 def probe_summaries() -> dict[str, str]:
-    """By kind. They are read from the source, since importing it would treble the wait for help."""
+    """Return each probe's first docstring line, by kind.
+
+    The source is parsed, because importing it would make `--help` about three times slower.
+    """
     spec = importlib.util.find_spec("trainprobe")
     files = Path(spec.origin).parent.glob("options/*.py") if spec and spec.origin else ()
     return {
@@ -66,7 +69,7 @@ def _print_probes() -> None:
     Console().print(Panel(table, title=title, title_align="left", border_style="dim"))
 
 
-def _in_usage(argument: Any) -> str:
+def _usage_name(argument: Any) -> str:
     name: str = argument.metavar or argument.name.upper()
     if name.startswith("["):
         return name
@@ -74,7 +77,7 @@ def _in_usage(argument: Any) -> str:
     return name if argument.required else f"[{name}]"
 
 
-def _tidy(params: list[Any], ctx: Any) -> None:
+def _tidy_params(params: list[Any], ctx: Any) -> None:
     for param in params:
         if isinstance(param, TyperArgument):
             param.metavar = param.metavar or param.name.upper()

@@ -13,26 +13,31 @@ def import_(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A folder of event files or of W&B's runs; or MLflow's URL, mlruns or database.",
+            help="A folder of TensorBoard event files or W&B runs, or an MLflow URL, mlruns "
+            "folder or database.",
         ),
     ],
     project: Annotated[
-        str | None, typer.Option(help="For new runs. By default their own, or the folder's name.")
+        str | None,
+        typer.Option(
+            help="The project for new runs. By default, the original one or the folder's name."
+        ),
     ] = None,
     experiment: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this experiment of MLflow's.")
+        list[str] | None, typer.Option(metavar="NAME", help="Import only this MLflow experiment.")
     ] = None,
     files: Annotated[
-        bool, typer.Option("--files", help="Bring artifacts and saved files too.")
+        bool, typer.Option("--files", help="Also import artifacts and saved files.")
     ] = False,
     deleted: Annotated[
-        bool, typer.Option("--deleted", help="Bring back runs that were deleted here.")
+        bool,
+        typer.Option("--deleted", help="Also import runs that you have deleted from trainprobe."),
     ] = False,
 ) -> None:
-    """Bring in runs from TensorBoard, MLflow or W&B. Run it again to add what is new."""
-    from trainprobe.reporting.terminal import progress_bar
+    """Import runs from TensorBoard, MLflow or W&B. Run it again to add what is new."""
     from trainprobe.words import counted
     from trainprobe_cli import output
+    from trainprobe_cli.progress import show_progress
     from trainprobe_client.importing.sending import Import
     from trainprobe_client.importing.sources import import_runs
     from trainprobe_client.transport import Transport
@@ -40,13 +45,13 @@ def import_(
     from trainprobe_common.schemas import Labels, checked
 
     project = checked(Labels, {"project": project}).project
-    with progress_bar(output.err, "Looking for runs") as show:
+    with show_progress("Looking for runs", log_start=False) as on_progress:
         job = Import(
             transport=Transport(find_credentials()),
             project=project,
             with_files=files,
             with_deleted=deleted,
-            on_progress=show,
+            on_progress=on_progress,
         )
         import_runs(job, source, experiment or [])
     for what, count in (+job.left_out).most_common():
@@ -58,6 +63,7 @@ def import_(
     added = counted(job.points, "point")
     if job.media:
         added += f"{',' if files else ' and'} {counted(job.media, 'media item')}"
-    added += f" and {counted(job.files, 'file')}" * files
+    if files:
+        added += f" and {counted(job.files, 'file')}"
     print(f"Added {added} to {len(job.changed):,} of {counted(len(job.runs), 'run')}.")
     raise typer.Exit(bool(job.failures))

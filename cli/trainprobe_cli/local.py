@@ -1,4 +1,4 @@
-"""`trainprobe run`: a probe in this process."""
+"""`trainprobe run`: run a probe in this process."""
 
 import os
 import sys
@@ -15,19 +15,19 @@ import trainprobe as tp
 from trainprobe.failure import explain
 from trainprobe.options import Probe
 from trainprobe.reporting.events import AnyEvent
-from trainprobe.reporting.terminal import progress_bar
 from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe.workloads.script import as_script
 from trainprobe_cli import output
-from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, call, connect
-from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
+from trainprobe_cli.common import AsJson, Device, Params, Project, RunName, call_api, connect
+from trainprobe_cli.probe_flags import Seed, UseCache, WorkloadArgument
+from trainprobe_cli.progress import show_progress
 from trainprobe_cli.script_flags import (
     IsModule,
     LrFlag,
     RunSteps,
     ScriptArguments,
-    name_of,
-    target_of,
+    default_run_name,
+    parse_target,
 )
 from trainprobe_client.bundle import git_state
 from trainprobe_common.errors import ClientError
@@ -44,10 +44,10 @@ def run(
     device: Device = "auto",
     cache: UseCache = True,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write .html or .json too.")
+        Path | None, typer.Option(metavar="FILE", help="Also save the report, as .html or .json.")
     ] = None,
     publish: Annotated[
-        bool, typer.Option("--publish", help="Put the report on the server.")
+        bool, typer.Option("--publish", help="Upload the report to the server.")
     ] = False,
     name: RunName = None,
     project: Project = None,
@@ -56,26 +56,26 @@ def run(
     lr_flag: LrFlag = None,
     run_steps: RunSteps = None,
 ) -> None:
-    # A mistake in these should show before the probe runs, not after.
+    # Check --publish and --save now, so that a mistake does not waste a whole probe.
     client = connect() if publish else None
     if save and not (save.suffix.lower() in (".html", ".json") and save.parent.is_dir()):
         raise tp.OptionError(f"--save {save} must end in .html or .json, in a folder that exists.")
     params = parse_params(param)
-    target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
+    target = parse_target(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     report, status = tp.Report(), 0
-    sys.argv[1:] = []  # the user's file may parse them
+    sys.argv[1:] = []  # the user's file may call parse_args, and must not see our arguments
     try:
         if isinstance(probe, tp.Checkup | tp.LrSearch) and (script := as_script(target)):
             target = replace(script, finished_runs=_finished_runs(script, project))
         with (
             _printing_to_stderr() if as_json else nullcontext(),
-            progress_bar(output.err, "Loading") as follow,
-            _with_local_checkpoint(probe, follow) as probe,
+            show_progress("Loading") as on_progress,
+            _with_local_checkpoint(probe, on_progress) as probe,
         ):
 
             def on_event(event: AnyEvent) -> None:
                 report.add(event)
-                follow(event)
+                on_progress(event)
 
             tp.run(
                 target,
@@ -87,7 +87,7 @@ def run(
                 on_event=on_event,
             )
     except KeyboardInterrupt:
-        again = " Run it again to carry on from the finished trials." * cache
+        again = " Run it again to resume from the finished trials." if cache else ""
         output.say(f"Interrupted. The report is partial.{again}")
         status = 130
     except (Exception, SystemExit) as error:
@@ -97,36 +97,38 @@ def run(
     if save and report.options:
         report.save(save)
     if client and not status:
-        published = client.publish(report, name=name or name_of(target), project=project)
+        published = client.publish(report, name=name or default_run_name(target), project=project)
         output.say(f"Published as {client.link(published.id)}")
     raise typer.Exit(status)
 
 
 def _finished_runs(script: tp.Script, project: str | None) -> list[FinishedRun]:
-    """There are none if no server answers: `run` needs no server."""
+    """Fetch the script's earlier runs. `run` needs no server, so with none the list is empty."""
     git = git_state(Path.cwd())
     query = {"script": str(script.path), "project": project, "commit": git and git.commit}
     try:
-        found = call("GET", "/finished-runs", params={k: v for k, v in query.items() if v})
+        found = call_api("GET", "/finished-runs", params={k: v for k, v in query.items() if v})
     except ClientError:
         return []
     return [FinishedRun(**each) for each in found]
 
 
 @contextmanager
-def _with_local_checkpoint(probe: Probe, follow: Callable[[AnyEvent], None]) -> Iterator[Probe]:
-    """A checkpoint that a run has stored is fetched for as long as the probe needs it."""
+def _with_local_checkpoint(
+    probe: Probe, on_progress: Callable[[AnyEvent], None]
+) -> Iterator[Probe]:
+    """If the checkpoint is a run's stored file, download it to a temporary folder."""
     if not (stored := stored_at(probe.checkpoint)):
         yield probe
         return
     with tempfile.TemporaryDirectory() as folder, connect() as client:
-        file = client.download(*stored, folder, on_progress=follow)
+        file = client.download(*stored, folder, on_progress=on_progress)
         yield probe.model_copy(update={"checkpoint": str(file)})
 
 
 @contextmanager
 def _printing_to_stderr() -> Iterator[None]:
-    """At the level of file descriptors, so that C code and subprocesses are caught too."""
+    """Redirect stdout to stderr by file descriptor, so that C code and subprocesses follow."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -1,4 +1,4 @@
-"""The command tree, and how errors end it."""
+"""Assembles the commands, and turns expected errors into a message and exit status 1."""
 
 import sys
 from typing import Annotated
@@ -24,16 +24,16 @@ from trainprobe_cli import (
 from trainprobe_cli.probe_group import probe_group
 
 app = typer.Typer(
-    help="Probe a PyTorch training set-up briefly, and get its settings with the evidence.",
+    help="Probe a PyTorch training script for better settings, then tune, launch and track it.",
     no_args_is_help=True,
-    cls=help.Group,
+    cls=help.TidyGroup,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from trainprobe import __version__
 
         print(f"trainprobe {__version__}")
@@ -54,7 +54,7 @@ def _options(
 
 for name, purpose in {
     "run": "Run a probe in this process, with no server.",
-    "submit": "Send a probe to the server, and follow it.",
+    "submit": "Queue a probe on the server's workers, and follow it.",
 }.items():
     app.add_typer(probe_group(name), name=name, help=purpose, rich_help_panel="Probe")
 app.add_typer(cache.commands, name="cache", rich_help_panel="Probe")
@@ -76,7 +76,7 @@ for module, panel in _PANELS.items():
     for command in module.commands.registered_commands:
         command.rich_help_panel = panel
     app.add_typer(module.commands)
-help.use_everywhere(app)
+help.tidy_all(app)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Getting a script ready: `init` and `check`."""
+"""`trainprobe init` and `trainprobe check`: get a script or a workload ready to probe."""
 
 import sys
 from pathlib import Path
@@ -13,15 +13,17 @@ from trainprobe_cli.script_flags import (
     RunSteps,
     ScriptArguments,
     ScriptCommand,
-    target_of,
+    parse_target,
 )
 
 commands = typer.Typer()
 
 
 @commands.command()
-def init(file: Annotated[Path, typer.Argument(help="A new file.")] = Path("workload.py")) -> None:
-    """Write a commented workload file to fill in."""
+def init(
+    file: Annotated[Path, typer.Argument(help="The file to create.")] = Path("workload.py"),
+) -> None:
+    """Create a workload file from a commented template."""
     from trainprobe import OptionError
 
     try:
@@ -39,7 +41,8 @@ def check(
     workload: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="train.py, train.py:factory, or a whole command after --."
+            metavar="FILE",
+            help="A script, a workload (train.py:factory), or a whole command after --.",
         ),
     ],
     args: ScriptArguments = None,
@@ -49,14 +52,14 @@ def check(
     lr_flag: LrFlag = None,
     run_steps: RunSteps = None,
 ) -> None:
-    """Run one step here, and print what was found: shapes, sizes, the real run."""
+    """Run one training step here, and print the shapes, sizes and run length that were found."""
     from trainprobe.dry_run import dry_run
     from trainprobe.failure import explain
     from trainprobe_cli import output
     from trainprobe_common.params import parse_params
 
-    target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
-    sys.argv[1:] = []  # the user's file may read them
+    target = parse_target(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
+    sys.argv[1:] = []  # the user's file may call parse_args, and must not see our arguments
     try:
         facts = dry_run(target, parse_params(param), device)
     except (Exception, SystemExit) as error:

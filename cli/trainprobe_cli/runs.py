@@ -1,4 +1,4 @@
-"""Commands on runs that the server has."""
+"""Commands that list, show and manage the server's runs."""
 
 import itertools
 from typing import Annotated, Any
@@ -14,28 +14,43 @@ commands = typer.Typer()
 def list_runs(
     search: Annotated[
         list[str] | None,
-        typer.Argument(help="Words, or tests: width=128 min.val/loss<0.3."),
+        typer.Argument(
+            help="Words to search for, or conditions such as width=128 'min.val/loss<0.3'."
+        ),
     ] = None,
     state: Annotated[str | None, typer.Option(help="Only runs in this state.")] = None,
     project: Annotated[str | None, typer.Option(help="Only runs of this project.")] = None,
     owner: Annotated[str | None, typer.Option(help="Only this user's runs.")] = None,
-    probe: Annotated[str | None, typer.Option(help="Only runs of this probe, or `track`.")] = None,
+    probe: Annotated[
+        str | None, typer.Option(help="Only runs of this probe. `track` means tracked runs.")
+    ] = None,
     group: Annotated[str | None, typer.Option(help="Only runs of this group.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only runs with this tag.")] = None,
     kind: Annotated[
         str | None, typer.Option(help="Only `probe`, `tracked`, `command` or `study` runs.")
     ] = None,
-    parent: Annotated[str | None, typer.Option(help="Only runs that came from this one.")] = None,
+    parent: Annotated[
+        str | None, typer.Option(help="Only this run's children, such as a study's trials.")
+    ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option("--column", "-c", help="params.NAME, or last., min. or max. of a metric."),
+        typer.Option(
+            "--column",
+            "-c",
+            help="A column to show: params.NAME, last.METRIC, min.METRIC or max.METRIC.",
+        ),
     ] = None,
-    sort: Annotated[str, typer.Option(help="A column, or name, state or created.")] = "created",
-    order: Annotated[str | None, typer.Option(help="asc or desc; asc for min.NAME.")] = None,
+    sort: Annotated[
+        str, typer.Option(help="Sort by a column, or by name, state or created.")
+    ] = "created",
+    order: Annotated[
+        str | None, typer.Option(help="asc or desc. A min.METRIC column is ascending by default.")
+    ] = None,
     group_by: Annotated[
-        list[str] | None, typer.Option(help="Show the mean and spread for each params.NAME.")
+        list[str] | None,
+        typer.Option(help="Group by this params.NAME, and show each group's mean and deviation."),
     ] = None,
-    limit: Annotated[int, typer.Option(help="The most to show.")] = 20,
+    limit: Annotated[int, typer.Option(help="The maximum number of rows.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
@@ -54,15 +69,15 @@ def list_runs(
     }
     filters |= {"q": " ".join(search or ()), "tag": tag}
     is_filtered = any(filters.values())
-    if not (search or group or parent):  # a study stands for its trials
+    if not (search or group or parent):  # list a study, but not each of its trials
         filters["trials"] = False
     client, columns = connect(), [*(column or ()), *[sort] * ("." in sort)]
     if not column and all(each.startswith("params.") for each in columns):
         metrics = [c for c in client.columns(**filters).usual if not c.startswith("params.")]
         columns += metrics if group_by else metrics[:1]  # a terminal is narrow
-    asked: dict[str, Any] = {"limit": limit, "sort": sort, "order": order, "columns": columns}
-    asked |= filters | {"canonical": None if as_json else True}
-    page = client.groups(group_by, **asked) if group_by else client.list(**asked)
+    query: dict[str, Any] = {"limit": limit, "sort": sort, "order": order, "columns": columns}
+    query |= filters | {"canonical": None if as_json else True}
+    page = client.groups(group_by, **query) if group_by else client.list(**query)
     if as_json:
         print(page.model_dump_json())
     elif isinstance(page, RunPage):
@@ -75,7 +90,7 @@ def list_runs(
 
 @commands.command()
 def show(run_id: RunId, as_json: AsJson = False) -> None:
-    """Print a run's report, as far as it has got."""
+    """Print a run's report. It is partial if the run has not finished."""
     from trainprobe_cli import output
     from trainprobe_cli.follow import show_result
 
@@ -90,7 +105,9 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
 @commands.command()
 def logs(
     run_id: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")
+    ] = False,
 ) -> None:
     """Print a run's console output."""
     from trainprobe.reporting.terminal import plain
@@ -111,10 +128,10 @@ def cancel(
         list[str] | None, typer.Argument(metavar="RUN...", help="The runs' ids.")
     ] = None,
     group: Annotated[
-        str | None, typer.Option(help="Every unfinished run of this group, such as a grid.")
+        str | None, typer.Option(help="Cancel every unfinished run of this group, such as a grid.")
     ] = None,
 ) -> None:
-    """Stop runs, and keep what they have found."""
+    """Cancel runs. Their results so far are kept."""
     if not (run_ids or group):
         raise typer.BadParameter("Give a run's id, or --group.")
     client = connect()
@@ -138,27 +155,28 @@ def wait(run_id: RunId, as_json: AsJson = False) -> None:
 def rerun(
     run_id: RunId,
     option: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="An option to change.")
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Change one of the probe's options."),
     ] = None,
     param: Params = None,
-    seed: Annotated[int | None, typer.Option(help="Another seed.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Use this seed instead.")] = None,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Submit a run's code again, with changes."""
-    from trainprobe_cli.follow import announce
+    """Submit a run's code again, optionally with other options, params or seed."""
+    from trainprobe_cli.follow import follow_or_detach
     from trainprobe_common.params import parse_params
 
     client = connect()
     options = parse_params(option)
-    details = {} if seed is None else {"seed": seed}
-    run = client.rerun(run_id, options=options, params=parse_params(param), **details)
-    announce(client, run, detach=detach, as_json=as_json)
+    fields = {} if seed is None else {"seed": seed}
+    run = client.rerun(run_id, options=options, params=parse_params(param), **fields)
+    follow_or_detach(client, run, detach=detach, as_json=as_json)
 
 
 @commands.command()
 def rename(run_id: RunId, name: str) -> None:
-    """Give a run another name."""
+    """Rename a run."""
     connect().rename(run_id, name)
 
 
@@ -166,9 +184,9 @@ def rename(run_id: RunId, name: str) -> None:
 def tag_run(
     run_id: RunId,
     tags: list[str],
-    remove: Annotated[bool, typer.Option("--remove", help="Take these tags off.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove these tags instead.")] = False,
 ) -> None:
-    """Tag a run."""
+    """Add tags to a run, or remove them."""
     print(" ".join(connect().tag(run_id, *tags, remove=remove).tags))
 
 
@@ -181,10 +199,14 @@ def note(run_id: RunId, text: str) -> None:
 @commands.command()
 def prioritize(
     run_id: RunId,
-    priority: Annotated[int | None, typer.Option(help="Higher goes first, among your own.")] = None,
-    first: Annotated[bool | None, typer.Option(help="Ahead of everyone's. For admins.")] = None,
+    priority: Annotated[
+        int | None, typer.Option(help="Among your queued runs, a higher priority starts first.")
+    ] = None,
+    first: Annotated[
+        bool | None, typer.Option(help="Put it ahead of all users' runs (admins only).")
+    ] = None,
 ) -> None:
-    """Move a waiting run in the queue."""
+    """Change a queued run's place in the queue."""
     run = connect().prioritize(run_id, priority, first=first)
     print(
         f"It is number {run.waiting.place} in the queue." if run.waiting else f"It is {run.state}."
@@ -193,25 +215,26 @@ def prioritize(
 
 @commands.command()
 def export(
-    run_id: RunId, file: Annotated[str, typer.Argument(help="Ends in .csv, .json or .html.")]
+    run_id: RunId, file: Annotated[str, typer.Argument(help="A .csv, .json or .html file.")]
 ) -> None:
-    """Write a run to a file."""
+    """Export a run to a file."""
     connect().export(run_id, file)
 
 
 @commands.command()
 def delete(
-    run_id: RunId, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False
+    run_id: RunId,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
 ) -> None:
-    """Delete a run for good."""
+    """Delete a run permanently."""
     client = connect()
-    if yes or typer.confirm(f"Delete {client.get(run_id).name} for good?", abort=True):
+    if yes or typer.confirm(f"Delete {client.get(run_id).name} permanently?", abort=True):
         client.delete(run_id)
 
 
 @commands.command()
 def sync() -> None:
-    """Send the points and files that tracked runs on this machine could not."""
+    """Upload the metrics and files that tracked runs on this machine left unsent."""
     import trainprobe_client.sync
 
     raise typer.Exit(trainprobe_client.sync.sync())

@@ -1,4 +1,4 @@
-"""From the words after `--`, and the flags about them, to a script."""
+"""The flags for probing a script, and the parsing of a command line into what to probe."""
 
 import os
 import re
@@ -8,55 +8,66 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trainprobe_cli.common import as_command
-from trainprobe_cli.help import Command
+from trainprobe_cli.common import words_or_text
+from trainprobe_cli.help import TidyCommand
 
 if TYPE_CHECKING:
     from trainprobe import Script
 
 
-def _about_script(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="For a script", **details)
+def _script_option(*names: str, **options: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="For a script", **options)
 
 
 ScriptArguments = Annotated[
-    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="A script's own arguments.")
+    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="Arguments to pass to the script.")
 ]
-IsModule = Annotated[bool, _about_script("-m", help="FILE is a module, as for python -m.")]
+IsModule = Annotated[
+    bool, _script_option("-m", help="Treat FILE as a module name, as python -m does.")
+]
 LrFlag = Annotated[
-    str | None, _about_script(metavar="FLAG", help="The flag that sets its rate, if not found.")
+    str | None,
+    _script_option(metavar="FLAG", help="The script's learning rate flag, if it is not detected."),
 ]
 RunSteps = Annotated[
-    int | None, _about_script(min=1, metavar="N", help="The real run's steps, if not found.")
+    int | None,
+    _script_option(
+        min=1, metavar="N", help="The real run's optimizer steps, if they are not detected."
+    ),
 ]
 
 
-class ScriptCommand(Command):
-    """A flag that is unknown here is most likely the script's."""
+class ScriptCommand(TidyCommand):
+    """Adds a hint to the error for an unknown flag, which is most likely meant for the script."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
         except typer.TyperException as error:
             if type(error).__name__ == "NoSuchOption":  # Typer does not export the class
-                said = error.format_message()
-                ctx.fail(f"{said}. A script's own arguments go after `--`: train.py -- --epochs 3")
+                message = error.format_message()
+                ctx.fail(
+                    f"{message}. A script's own arguments go after `--`: train.py -- --epochs 3"
+                )
             raise
 
 
-def target_of(
+def parse_target(
     file: str, args: list[str] | None, *, module: bool, lr_flag: str | None, steps: int | None
 ) -> "str | Script":
-    """A bare file stays a name, since it may have a factory. What is no file begins a command.
+    """Return what to probe.
 
-    >>> target_of("torchrun", ["-m", "a.b", "-x"], module=False, lr_flag=None, steps=None).args
+    A file with no arguments is returned as its name, since it may hold a factory. A first word
+    that is not a Python file starts a command.
+
+    >>> parse_target("torchrun", ["-m", "a.b", "-x"], module=False, lr_flag=None, steps=None).args
     ('-x',)
     """
     from trainprobe import OptionError, Script
     from trainprobe.examples import EXAMPLES
 
     words = list(args or ())
-    command = as_command([file, *words])
+    command = words_or_text([file, *words])
     is_quoted = isinstance(command, str) and not os.access(file.partition(":")[0], os.F_OK)
     is_file = not is_quoted and (file in EXAMPLES or re.search(r"\.py(:\w+)?$", file))
     is_module = re.fullmatch(r"\w+(\.\w+)*", file) and Path(f"{file.replace('.', '/')}.py").exists()
@@ -66,11 +77,11 @@ def target_of(
         return file
     if not (module or file.endswith(".py")):
         raise OptionError(
-            f"`{file}` is not a script's file, so it takes no script's arguments or flags. Give "
-            "a factory its arguments with --param, and name a module with -m."
+            f"`{file}` is not a script, so it cannot take a script's arguments or flags. Pass "
+            "a factory's arguments with --param, and name a module with -m."
         )
     return Script(file, words, lr_flag=lr_flag, steps=steps)
 
 
-def name_of(target: "str | Script") -> str:
+def default_run_name(target: "str | Script") -> str:
     return Path(target).name if isinstance(target, str) else target.name

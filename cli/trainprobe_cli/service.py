@@ -1,4 +1,4 @@
-"""Commands that run the service."""
+"""`trainprobe up`, `server` and `worker`: the commands that run the service."""
 
 import gc
 import platform
@@ -21,26 +21,33 @@ Host = Annotated[
     str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
 ]
 Port = Annotated[
-    int | None, typer.Option(help="The port; 0 takes a free one.", show_default="8765")
+    int | None, typer.Option(help="The port to listen on. 0 picks a free one.", show_default="8765")
 ]
-Url = Annotated[str | None, typer.Option(help="The server. The token is TRAINPROBE_TOKEN.")]
+Url = Annotated[
+    str | None, typer.Option(help="The server's URL. Set the token in TRAINPROBE_TOKEN.")
+]
 Gpus = Annotated[
-    str | None, typer.Option(help="all, none, or numbers or UUIDs: 0,1.", show_default="all")
+    str | None,
+    typer.Option(
+        help="The GPUs to use: all, none, or indices or UUIDs such as 0,1.", show_default="all"
+    ),
 ]
-Python = Annotated[str | None, typer.Option(help="Another environment's interpreter for jobs.")]
+Python = Annotated[str | None, typer.Option(help="Run jobs with this Python interpreter.")]
 
 
 @commands.command()
 def up(
     host: Host = None,
     port: Port = None,
-    example: Annotated[bool, typer.Option(help="Queue an example if there is no run yet.")] = True,
+    example: Annotated[
+        bool, typer.Option(help="Queue an example run if the server has no runs.")
+    ] = True,
     browser: Annotated[bool, typer.Option(help="Open the dashboard.")] = True,
 ) -> None:
     """Start the server and a worker on this machine."""
     stopping = _stop_on_signals()
 
-    with _lasting_objects():
+    with _frozen_imports():
         from trainprobe_client.sync import sync_to
         from trainprobe_common.credentials import Credentials
         from trainprobe_server import standalone
@@ -60,10 +67,10 @@ def up(
 
 @commands.command()
 def server(host: Host = None, port: Port = None) -> None:
-    """Start the server alone. It migrates the database first, if need be."""
+    """Start the server with no worker. It upgrades the database first if needed."""
     stopping = _stop_on_signals()
 
-    with _lasting_objects():
+    with _frozen_imports():
         from trainprobe_server import serving
         from trainprobe_server.services import Services
         from trainprobe_server.settings import ServerSettings
@@ -78,18 +85,22 @@ def server(host: Host = None, port: Port = None) -> None:
 @commands.command()
 def worker(
     url: Url = None,
-    broker_url: Annotated[str | None, typer.Option(help="The server's Redis.")] = None,
+    broker_url: Annotated[str | None, typer.Option(help="The URL of the server's Redis.")] = None,
     gpus: Gpus = None,
-    cpu_slots: Annotated[int | None, typer.Option(help="By default 1 if there is no GPU.")] = None,
+    cpu_slots: Annotated[
+        int | None,
+        typer.Option(help="How many CPU jobs to run at once. By default 1 if there is no GPU."),
+    ] = None,
     queues: Annotated[
-        str | None, typer.Option(help="The queues to serve: a,b.", show_default="default")
+        str | None, typer.Option(help="The queues to serve, such as a,b.", show_default="default")
     ] = None,
     python: Python = None,
     pass_env: Annotated[
-        str | None, typer.Option(help="Variables for jobs: HF_TOKEN,AWS_*.")
+        str | None,
+        typer.Option(help="Environment variables to pass to jobs, such as HF_TOKEN,AWS_*."),
     ] = None,
     worker_name: Annotated[
-        str | None, typer.Option("--name", help="By default the host's.")
+        str | None, typer.Option("--name", help="The worker's name. By default, the host name.")
     ] = None,
 ) -> None:
     """Run a server's jobs on this machine, with a slot for each GPU."""
@@ -117,14 +128,17 @@ def load_settings(kind: type[Settings], **flags: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         source = f"--{name.replace('_', '-')}" if name in given else f"TRAINPROBE_{name.upper()}"
-        raise OptionError(f"{source} is not usable: {problem['msg']}.") from None
+        raise OptionError(f"{source} is invalid: {problem['msg']}.") from None
     configure_logging(settings)
     return settings
 
 
 @contextmanager
-def _lasting_objects() -> Iterator[None]:
-    """Imports make no garbage. Searching them for some slows the start, and pauses requests."""
+def _frozen_imports() -> Iterator[None]:
+    """Hide the objects that imports create from the garbage collector.
+
+    They live for ever, so scanning them would only slow the start and pause requests.
+    """
     gc.disable()
     try:
         yield

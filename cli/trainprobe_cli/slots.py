@@ -1,25 +1,25 @@
-"""`trainprobe slots`: what each slot is doing, and holding one back."""
+"""`trainprobe slots`: show and control the workers' slots. A slot runs one job at a time."""
 
 from typing import Annotated
 
 import typer
 
-from trainprobe_cli.common import call
+from trainprobe_cli.common import call_api
 
-commands = typer.Typer(help="Show the slots and the queue; pause, drain, resume or reserve slots.")
-Which = Annotated[
-    str, typer.Argument(metavar="SLOT", help="worker/slot, or a worker for all its slots.")
+commands = typer.Typer(help="Show the workers' slots and the queue, or pause and reserve slots.")
+SlotName = Annotated[
+    str, typer.Argument(metavar="SLOT", help="WORKER/SLOT, or just WORKER for all its slots.")
 ]
 
 
 @commands.callback(invoke_without_command=True)
-def _show(context: typer.Context) -> None:
+def _list_slots(context: typer.Context) -> None:
     if context.invoked_subcommand is not None:
         return
     from trainprobe_cli.tables import print_table
     from trainprobe_common.team import Workers
 
-    workers = Workers.model_validate(call("GET", "/workers"))
+    workers = Workers.model_validate(call_api("GET", "/workers"))
     rows = (
         [
             f"{s.worker}/{s.name}",
@@ -32,49 +32,51 @@ def _show(context: typer.Context) -> None:
     print_table(["slot", "device", "mode", "doing"], rows)
     if workers.queue:
         print()
-        line = (
+        queued = (
             [r.id, r.waiting.place, r.owner, r.waiting.reason] for r in workers.queue if r.waiting
         )
-        print_table(["run", "place", "owner", "why it waits"], line)
+        print_table(["run", "place", "owner", "why it waits"], queued)
 
 
 @commands.command()
-def pause(which: Which) -> None:
-    """Hand the present run back to the queue, and take no more."""
-    _change(which, "is paused", mode="paused")
+def pause(slot_name: SlotName) -> None:
+    """Put the slot's current run back in the queue, and accept no more runs."""
+    _change(slot_name, "is paused", mode="paused")
 
 
 @commands.command()
-def drain(which: Which) -> None:
-    """Finish the present run, and take no more."""
-    _change(which, "is draining", mode="draining")
+def drain(slot_name: SlotName) -> None:
+    """Let the slot finish its current run, and accept no more runs."""
+    _change(slot_name, "is draining", mode="draining")
 
 
 @commands.command()
-def resume(which: Which) -> None:
-    """Take runs again."""
-    _change(which, "is active", mode="active")
+def resume(slot_name: SlotName) -> None:
+    """Let a paused or drained slot accept runs again."""
+    _change(slot_name, "is active", mode="active")
 
 
 @commands.command()
-def reserve(which: Which) -> None:
-    """Keep it for probes: it takes no launched run."""
-    _change(which, "is kept for probes", probes_only=True)
+def reserve(slot_name: SlotName) -> None:
+    """Reserve a slot for probes, so that it accepts no launched runs."""
+    _change(slot_name, "is reserved for probes", probes_only=True)
 
 
 @commands.command()
-def unreserve(which: Which) -> None:
-    """Let it take launched runs again."""
-    _change(which, "takes any run", probes_only=False)
+def unreserve(slot_name: SlotName) -> None:
+    """Let a reserved slot accept launched runs again."""
+    _change(slot_name, "accepts any run", probes_only=False)
 
 
-def _change(which: str, outcome: str, **changes: object) -> None:
+def _change(slot_name: str, outcome: str, **changes: object) -> None:
     from trainprobe.errors import OptionError, suggest
 
-    slots = {f"{slot['worker']}/{slot['name']}": slot for slot in call("GET", "/workers")["slots"]}
-    chosen = [name for name, slot in slots.items() if which in (name, slot["worker"])]
+    slots = {
+        f"{slot['worker']}/{slot['name']}": slot for slot in call_api("GET", "/workers")["slots"]
+    }
+    chosen = [name for name, slot in slots.items() if slot_name in (name, slot["worker"])]
     if not chosen:
-        raise OptionError(f"There is no slot `{which}`. {suggest(which, slots)}")
+        raise OptionError(f"There is no slot `{slot_name}`. {suggest(slot_name, slots)}")
     for name in chosen:
-        call("PATCH", f"/slots/{slots[name]['key']}", json=changes)
+        call_api("PATCH", f"/slots/{slots[name]['key']}", json=changes)
         print(f"{name} {outcome}.")

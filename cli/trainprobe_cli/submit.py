@@ -9,16 +9,16 @@ from trainprobe.words import counted
 from trainprobe_cli import output
 from trainprobe_cli.common import Params
 from trainprobe_cli.dry_run import list_upload
-from trainprobe_cli.flags import Seed, UseCache, WorkloadArgument
-from trainprobe_cli.follow import announce, follow_group
+from trainprobe_cli.follow import follow_group, follow_or_detach
 from trainprobe_cli.job_flags import JobFlags, with_job_flags
+from trainprobe_cli.probe_flags import Seed, UseCache, WorkloadArgument
 from trainprobe_cli.script_flags import (
     IsModule,
     LrFlag,
     RunSteps,
     ScriptArguments,
-    name_of,
-    target_of,
+    default_run_name,
+    parse_target,
 )
 from trainprobe_client import Client
 from trainprobe_common.params import parse_grid, parse_params
@@ -32,7 +32,10 @@ def submit(
     args: ScriptArguments = None,
     param: Params = None,
     grid: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=A,B", help="A run for each value of a param.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=A,B", help="Submit one run for each of these values of a param."
+        ),
     ] = None,
     seed: Seed = 0,
     *,
@@ -42,20 +45,20 @@ def submit(
     lr_flag: LrFlag = None,
     run_steps: RunSteps = None,
 ) -> None:
-    details = job.details | {"seed": seed, "cache": cache}
+    fields = job.request_fields | {"seed": seed, "cache": cache}
     params, cells = parse_params(param), parse_grid(grid or [])
-    target = target_of(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
+    target = parse_target(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     if job.dry_run:
         list_upload(target)
         return
     with Client() as client:
         code = client.upload(target, output.say)
         if not grid:
-            run = client.submit(code, probe, params=params, **details)
-            announce(client, run, detach=job.detach, as_json=job.as_json)
+            run = client.submit(code, probe, params=params, **fields)
+            follow_or_detach(client, run, detach=job.detach, as_json=job.as_json)
             return
-        details["name"] = job.name or name_of(target)
-        runs = client.submit_grid(code, probe, cells, params=params, **details)
+        fields["name"] = job.name or default_run_name(target)
+        runs = client.submit_grid(code, probe, cells, params=params, **fields)
         group = runs[0].group
         server = client.link("").removesuffix("/runs/")
         output.say(f"{counted(len(runs), 'run')}: {server}/compare?group={group}")

@@ -1,4 +1,4 @@
-"""Lists as tables."""
+"""Prints runs, groups of runs and other lists as tables."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ _NOTABLE_SILENCE_SECONDS = 30
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column is what the next command needs, so it is never cut."""
+    """Print a table. The first column is never cut, since users copy ids from it."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column(plain(headers[0]), min_width=max((len(row[0]) for row in cells), default=0))
@@ -43,9 +43,9 @@ def print_groups(page: GroupPage) -> None:
         return output.say("No runs match.")
     rows = (
         [
-            *(_cell(column, cell) for column, cell in group.key.items()),
+            *(_format_cell(column, cell) for column, cell in group.key.items()),
             group.runs,
-            *(_spread(spread, group.runs) for spread in group.cells.values()),
+            *(_format_spread(spread, group.runs) for spread in group.cells.values()),
         ]
         for group in page.groups
     )
@@ -55,7 +55,7 @@ def print_groups(page: GroupPage) -> None:
     return None
 
 
-def _spread(spread: Spread, runs: int) -> str:
+def _format_spread(spread: Spread, runs: int) -> str:
     text = ("NaN" if spread.diverged else "-") if spread.mean is None else f"{spread.mean:.4g}"
     text += "" if spread.deviation is None else f" ± {spread.deviation:.2g}"
     if spread.diverged:
@@ -63,15 +63,15 @@ def _spread(spread: Spread, runs: int) -> str:
     return text + f" ({spread.count} of {runs})" * (0 < spread.count < runs)
 
 
-def _cell(column: str, cell: object) -> str:
-    """A param has all its digits."""
+def _format_cell(column: str, cell: object) -> str:
+    """Format a param with all its digits, and a metric with four."""
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0") if column.startswith("params.") else f"{cell:.4g}"
     return "-" if cell is None else str(cell)
 
 
 def _activity(run: Run) -> str:
-    """A run that sends no heartbeat may have died, so its silence is shown too."""
+    """Describe what the run is doing, and how long it has been silent, since it may have died."""
     seconds = time.time() - run.heard_at.timestamp() if run.heard_at else 0
     is_silent = seconds > _NOTABLE_SILENCE_SECONDS and run.state not in ENDED
     return ", ".join(filter(None, [run.activity, f"silent for {duration(seconds)}" * is_silent]))
@@ -79,12 +79,11 @@ def _activity(run: Run) -> str:
 
 def _row(run: Run, columns: list[str]) -> list[str]:
     state = f"running {run.progress:.0%}" if run.state == "running" and run.progress else run.state
-    result = (
-        run.failure.cause
-        if run.failure
-        else run.waiting.reason
-        if run.waiting
-        else run.summary or _activity(run)
-    )
-    cells = (_cell(column, run.cells.get(column)) for column in columns)
+    if run.failure:
+        result = run.failure.cause
+    elif run.waiting:
+        result = run.waiting.reason
+    else:
+        result = run.summary or _activity(run)
+    cells = (_format_cell(column, run.cells.get(column)) for column in columns)
     return [run.id, state, run.probe["kind"], run.name, *cells, result]

@@ -1,4 +1,4 @@
-"""`trainprobe tune`: a study on the workers, of a workload, a script or any command."""
+"""`trainprobe tune`: run a study of a workload, a script or any command on the workers."""
 
 import itertools
 import re
@@ -7,22 +7,23 @@ from typing import Annotated, Any
 
 import typer
 
-from trainprobe_cli.common import Params, as_command, connect
-from trainprobe_cli.job_flags import JobFlags, given, with_job_flags
-from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptCommand, target_of
+from trainprobe_cli.common import Params, connect, words_or_text
+from trainprobe_cli.flag_groups import drop_unset
+from trainprobe_cli.job_flags import JobFlags, with_job_flags
+from trainprobe_cli.script_flags import IsModule, LrFlag, RunSteps, ScriptCommand, parse_target
 
 commands = typer.Typer()
-_FOR_A_COMMAND = ("minimize", "maximize", "own", "stop_early", "watch")
-_FOR_A_FILE = ("param", "lr_flag", "run_steps")
+_METRIC_FLAGS = ("minimize", "maximize", "own", "stop_early", "watch")
+_PROBE_FLAGS = ("param", "lr_flag", "run_steps")
 
 
-def _about_command(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="By a metric", **details)
+def _metric_option(*names: str, **options: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Tuning by a logged metric", **options)
 
 
 class _TuneCommand(ScriptCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """A second setting after one flag would pass for the script's or the command's word."""
+        """Reject `--space a=1,2 b=3,4`, whose second setting would be passed to the script."""
         ours = list(itertools.takewhile("--".__ne__, args))
         for flag, word in zip(ours, ours[2:], strict=False):
             if flag in ("--space", "--own") and re.match(r"\w[\w.-]*=", word):
@@ -37,43 +38,52 @@ def tune(
         list[str] | None,
         typer.Argument(
             metavar="FILE [-- ARGS] | -- COMMAND",
-            help="A script, workload or command. With a metric, a {name} may mark each setting.",
+            help="The script, workload or command to tune. With --minimize or --maximize, write "
+            "{name} in a command where that setting's value goes.",
         ),
     ] = None,
     space: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUES",
-            help="As in dropout=0..0.3, lr=log:1e-5..1e-2 or activation=relu,gelu. Repeat it for "
-            "each setting. Left out: the rate, weight decay and warm-up.",
+            help="A setting and its values, such as dropout=0..0.3, lr=log:1e-5..1e-2 or "
+            "activation=relu,gelu. Repeatable. By default, the learning rate, weight decay and "
+            "warm-up are tuned.",
         ),
     ] = None,
     budget: Annotated[
         float | None,
         typer.Option(
-            metavar="RUNS", help="The total cost, in full runs. By default 5, or 20 for a command."
+            metavar="RUNS", help="The total cost, in full runs. By default 5, or 20 with a metric."
         ),
     ] = None,
     study: Annotated[
         str | None,
-        typer.Option("--continue", metavar="RUN", help="Go on with this study, up to --budget."),
+        typer.Option(
+            "--continue", metavar="RUN", help="Continue this study, up to a total of --budget."
+        ),
     ] = None,
     param: Params = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Seeds everything.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The random seed.")] = None,
     minimize: Annotated[
-        str | None, _about_command(metavar="METRIC", help="The logged metric to make smallest.")
+        str | None, _metric_option(metavar="METRIC", help="The logged metric to minimize.")
     ] = None,
     maximize: Annotated[
-        str | None, _about_command(metavar="METRIC", help="The logged metric to make largest.")
+        str | None, _metric_option(metavar="METRIC", help="The logged metric to maximize.")
     ] = None,
     own: Annotated[
-        list[str] | None, _about_command(metavar="NAME=VALUE", help="Your setting, to be beaten.")
+        list[str] | None,
+        _metric_option(
+            metavar="NAME=VALUE",
+            help="Your current value of a setting: the baseline to beat. Repeatable.",
+        ),
     ] = None,
     stop_early: Annotated[
-        bool, _about_command("--stop-early", help="Stop trials that fall behind the median.")
+        bool, _metric_option("--stop-early", help="Stop trials that fall behind the median.")
     ] = False,
     watch: Annotated[
-        bool, _about_command("--watch", help="Record the loss of any torch script.")
+        bool,
+        _metric_option("--watch", help="Record a PyTorch script's training loss as watch/loss."),
     ] = False,
     module: IsModule = False,
     lr_flag: LrFlag = None,
@@ -81,72 +91,70 @@ def tune(
     *,
     job: JobFlags,
 ) -> None:
-    """Find the best of any settings, on the workers. With no server, use `run tune`."""
-    flags = given(locals() | vars(job) | dict.fromkeys(["job", "detach", "as_json"]))
+    """Tune hyperparameters on the workers. To tune with no server, use `run tune`."""
+    flags = drop_unset(locals() | vars(job) | dict.fromkeys(["job", "detach", "as_json"]))
     from trainprobe import Tune
     from trainprobe.workloads.script import as_script
     from trainprobe_cli import output
     from trainprobe_cli.dry_run import list_upload
-    from trainprobe_cli.follow import announce
+    from trainprobe_cli.follow import follow_or_detach
     from trainprobe_common.params import parse_params
 
-    _check(flags)
+    _check_flags(flags)
     target, has_metric = None, minimize or maximize
     is_file = words and words[0].endswith(".py") and not shutil.which(words[0])
     if words and (not has_metric or module or is_file):
-        target = target_of(words[0], words[1:], module=module, lr_flag=lr_flag, steps=run_steps)
+        target = parse_target(words[0], words[1:], module=module, lr_flag=lr_flag, steps=run_steps)
     if has_metric and isinstance(target, str) and (target := as_script(target)) is None:
-        raise typer.BadParameter("A workload is judged by its `score`. Leave out the metric.")
+        raise typer.BadParameter(
+            "A workload is scored by its `score` or its loss. Leave out --minimize or --maximize."
+        )
     if job.dry_run:
         return list_upload(target)
-    details = job.details | {
-        k: flags[k] for k in flags.keys() & {"seed", "budget", *_FOR_A_COMMAND}
+    fields = job.request_fields | {
+        k: flags[k] for k in flags.keys() & {"seed", "budget", *_METRIC_FLAGS}
     }
     if own:
-        details["own"] = _own_settings(own)
+        fields["own"] = _parse_baseline(own)
     with connect() as client:
         if study:
             run = client.continue_study(study, budget)
         elif has_metric or target is None:
             run = client.tune(
-                target or as_command(words or []), space or [], say=output.say, **details
+                target or words_or_text(words or []), space or [], say=output.say, **fields
             )
         else:
-            probe = Tune(**given({"space": space, "budget": details.pop("budget", None)}))
+            probe = Tune(**drop_unset({"space": space, "budget": fields.pop("budget", None)}))
             params, code = parse_params(param), client.upload(target, output.say)
-            run = client.submit(code, probe, params=params, **details)
-        return announce(client, run, detach=job.detach, as_json=job.as_json)
+            run = client.submit(code, probe, params=params, **fields)
+        return follow_or_detach(client, run, detach=job.detach, as_json=job.as_json)
 
 
-def _check(flags: dict[str, Any]) -> None:
-    has_metric = "minimize" in flags or "maximize" in flags
+def _check_flags(flags: dict[str, Any]) -> None:
+    """Raise if the flags that were given do not belong together."""
     if "study" in flags:
-        wrong, why = flags.keys() - {"study", "budget"}, "--continue takes only --budget"
+        wrong, reason = flags.keys() - {"study", "budget"}, "--continue takes only --budget"
     elif "words" not in flags:
         raise typer.BadParameter("Name a script or a workload, as in `trainprobe tune train.py`.")
-    elif has_metric:
-        wrong, why = (
-            flags.keys() & _FOR_A_FILE,
-            "With a metric, a script takes only its own arguments",
-        )
-    elif any(
-        f"{{{entry.partition('=')[0]}}}" in " ".join(flags["words"])
-        for entry in flags.get("space", ())
-    ):
-        raise typer.BadParameter(
-            "To tune a command, name its metric with --minimize or --maximize."
-        )
+    elif "minimize" in flags or "maximize" in flags:
+        wrong = flags.keys() & _PROBE_FLAGS
+        reason = "With a metric, a script takes only the arguments after --"
     else:
-        wrong, why = (
-            flags.keys() & _FOR_A_COMMAND,
-            "With no --minimize or --maximize, this is a probe",
-        )
+        names = (entry.partition("=")[0] for entry in flags.get("space", ()))
+        if any(f"{{{name}}}" in " ".join(flags["words"]) for name in names):
+            raise typer.BadParameter(
+                "To tune a command, name its metric with --minimize or --maximize."
+            )
+        wrong = flags.keys() & _METRIC_FLAGS
+        reason = "Some flags apply only with --minimize or --maximize"
     if wrong:
-        flag = {"words": "a file or a command", "module": "-m"}.get(first := min(wrong))
-        raise typer.BadParameter(f"{why}. Leave out {flag or '--' + first.replace('_', '-')}.")
+        name = min(wrong)
+        special = {"words": "the file or command", "module": "-m"}
+        flag = special.get(name, f"--{name.replace('_', '-')}")
+        raise typer.BadParameter(f"{reason}. Leave out {flag}.")
 
 
-def _own_settings(pairs: list[str]) -> dict[str, Any]:
+def _parse_baseline(pairs: list[str]) -> dict[str, Any]:
     from trainprobe.tuning.space import read_value
 
     if bare := [pair for pair in pairs if "=" not in pair]:

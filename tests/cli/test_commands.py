@@ -11,7 +11,7 @@ from tests.support import write_tree
 from tests.support.service import cli, trainprobe
 from tests.support.toys import source_with
 from trainprobe.options import PROBES
-from trainprobe_cli.flags import build_probe
+from trainprobe_cli.probe_flags import build_probe
 from trainprobe_common.params import parse_grid, parse_params, parse_text, parse_value
 
 
@@ -20,6 +20,7 @@ def test_run_keeps_the_users_prints_out_of_the_json(tmp_path):
     done = trainprobe("run", "lr-range", "train.py", "--no-early-stop", "--json", cwd=tmp_path)
     assert len(json.loads(done.stdout)["series"]["range"]["lr"]) == 100
     assert "chatter" in done.stderr and "more" in done.stderr
+    assert done.stderr.startswith("Loading...\n")
     assert "range-test" in cli("cache").stdout
     cli("cache", "clear")
     assert cli("cache", "list").stdout.startswith("0 entries")
@@ -81,7 +82,7 @@ def test_params_are_read_as_literals_or_as_text():
 
 
 @given(st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | st.text())
-def test_a_literal_is_read_back(value):
+def test_a_json_literal_is_parsed(value):
     assert parse_value(json.dumps(value)) == value
 
 
@@ -90,7 +91,7 @@ def test_a_literal_is_read_back(value):
     st.sampled_from([" ", ", ", ",", "\r\n", " -p ", " \\\n --param "]),
     st.sampled_from([json.dumps, repr]),
 )
-def test_typed_params_are_read_back_however_they_are_set_apart(values, between, spell):
+def test_typed_params_are_parsed_with_any_separator(values, between, spell):
     params = {f"p{place}": value for place, value in enumerate(values)}
     assert parse_text(between.join(f"{k}={spell(v)}" for k, v in params.items())) == params
 

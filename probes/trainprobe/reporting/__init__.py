@@ -1,1 +1,1 @@
-"""What a probe says: events, the report that they fold into, and ways to show it. No torch."""
+"""A probe's events, the report built from them, and ways to show it. Nothing here needs torch."""

@@ -8,7 +8,7 @@ from trainprobe.reporting.wire import Text
 
 
 class Axis(BaseModel):
-    """With `clip_divergence`, values far above the first may leave the top of the chart."""
+    """An axis. With `clip_divergence`, it does not stretch to values far above the first."""
 
     title: Text
     log: bool = False
@@ -18,11 +18,13 @@ class Axis(BaseModel):
 
 
 class Trace(BaseModel):
-    """Two columns of a series. `split` names a text column, and draws a line for each value.
+    """A line, a set of points or a heatmap, drawn from the columns `x` and `y` of a series.
 
-    With `z`, the trace is a heatmap of that column, and `y` may be text. Its colours follow the
-    chart's `colour` axis, as do lines with a `shade`, which names a column of numbers. Points whose
-    `y` is text each have a row. `points` are joined from left to right, and `dots` are not.
+    `split` names a text column, and draws one line for each of its values. `shade` names a
+    numeric column that colours those lines. `z` names a column to draw as a heatmap. Both use
+    the chart's `colour` axis. If `y` is a text column, each of its values gets a row.
+
+    The style `points` joins its points from left to right, and `dots` does not.
     """
 
     series: Text
@@ -54,5 +56,5 @@ class Chart(BaseModel):
     colour: Axis | None = None
     traces: list[Trace]
     markers: list[Marker] = []
-    #: It shows the answer, and so stands before the charts that were drawn on the way there.
+    #: Whether it shows the answer, and so is placed before the other charts.
     leads: bool = False

@@ -1,4 +1,4 @@
-"""Everything that a probe can say. A `Report` is these events folded together."""
+"""The events that a probe can emit. A `Report` is built by applying them in order."""
 
 from typing import Annotated, Literal
 
@@ -14,10 +14,10 @@ Confidence = Literal["high", "medium", "low"]
 
 class BaseEvent(BaseModel):
     format: int = Field(FORMAT, ge=1, le=FORMAT)
-    stage: Text = Field("", description="The path of nested probes that spoke; empty at the top.")
+    stage: Text = Field("", description="The path of the nested stage that emitted it, if any.")
 
     def qualify(self, name: str) -> str:
-        """The key under which a report files this stage's value, series or chart."""
+        """Return the key under which a report stores this stage's value, series or chart."""
         return f"{self.stage}/{name}" if self.stage else name
 
 
@@ -33,7 +33,7 @@ class Setup(BaseModel):
 
 
 class Cost(BaseModel):
-    """The work that the answer took, whether it was done now or taken from the cache."""
+    """The work behind the answer, including work that was reused from the cache."""
 
     steps: int = 0
     trained_examples: int = 0
@@ -61,7 +61,7 @@ class Rows(BaseEvent):
     text: dict[Text, list[Text]] = {}
 
     @model_validator(mode="after")
-    def _is_a_table(self) -> Self:
+    def _check_columns(self) -> Self:
         lengths = {*map(len, self.numbers.values()), *map(len, self.text.values())}
         if len(lengths) != 1 or 0 in lengths:
             raise ValueError("rows need at least one column, and columns of equal, non-zero length")
@@ -83,7 +83,7 @@ class Drawing(BaseEvent):
 
 
 class Value(BaseEvent):
-    """A measured value. `None` means "cannot tell", and a finding says why."""
+    """A measured value. `None` means that it could not be measured, and a finding says why."""
 
     type: Literal["value"] = "value"
     name: Text
@@ -94,7 +94,7 @@ class Value(BaseEvent):
 
 
 class Finding(BaseEvent):
-    """Something worth knowing. The message gives the evidence and what to do."""
+    """A note, warning or error. Its message gives the evidence and what to do."""
 
     type: Literal["finding"] = "finding"
     code: Text
@@ -110,31 +110,34 @@ class Summary(BaseEvent):
 
 
 class Setting(BaseModel):
+    """One setting of a recipe, with the reason for its value."""
+
     name: Text
     value: Scalar
     reason: Text
-    #: `None` for a setting that stays as it was.
+    #: `None` for a setting that is unchanged.
     confidence: Confidence | None = None
 
 
 class EditedRun(BaseModel):
-    """A command that is right only once these keys of its config files are set."""
+    """A command, and the edits to its config files that must be made before it is run."""
 
     command: Text
-    #: By file and key.
+    #: The new values, by file and then by key.
     configs: dict[Text, dict[Text, Text]]
 
 
 class Recipe(BaseEvent):
-    """The settings for the real run, what it should take, and PyTorch lines that apply them."""
+    """The settings for the real run, the code that applies them, and its expected cost."""
 
     type: Literal["recipe"] = "recipe"
     settings: list[Setting]
     code: Text
-    #: A script's own command line, changed; and the advice that no flag of its own gives.
+    #: For a script: its command line with the advised settings.
     command: Text | None = None
+    #: The changes that no flag can make, as instructions.
     edits: list[Text] = []
-    #: In place of a `command`, where all the edits are to configs. A launch can make those.
+    #: Set instead of `command` if all the edits are to config files, which `launch` can edit.
     edited_run: EditedRun | None = None
     seconds: FiniteFloat | None = None
     memory_bytes: int | None = None

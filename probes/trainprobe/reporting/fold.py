@@ -1,4 +1,4 @@
-"""A probe's events, folded together. `static/fold.js` does the same in a browser."""
+"""Folds a probe's events into a report. `static/fold.js` does the same in the browser."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ Table = dict[str, list[Any]]
 
 
 class ReportData(events.Setup):
-    """What a `Report` holds, without the ways to show or save it."""
+    """The fields of a `Report`, without the methods that show or save it."""
 
     format: int = FORMAT
     summary: str = ""
@@ -24,7 +24,7 @@ class ReportData(events.Setup):
     help: dict[str, str] = {}
     findings: list[events.Finding] = []
     recipe: events.Recipe | None = None
-    stages: dict[str, str] = Field({}, description="Each nested stage's own summary.")
+    stages: dict[str, str] = Field({}, description="The summary of each nested stage.")
     charts: dict[str, Chart] = {}
     series: dict[str, Table] = {}
     text_columns: dict[str, list[str]] = {}
@@ -32,7 +32,17 @@ class ReportData(events.Setup):
     cost: events.Cost | None = None
 
     def add(self, event: events.AnyEvent) -> None:
-        """Fold one more event in."""
+        """Update the report with one event.
+
+        Args:
+            event: An event that `tp.run` passed to `on_event`.
+
+        Example:
+            Keep a partial report, in case the probe is interrupted:
+
+                partial = tp.Report()
+                tp.run("fashion", tp.LrRange(), on_event=partial.add)
+        """
         match event:
             case events.Started():
                 for name in events.Setup.model_fields:
@@ -71,7 +81,7 @@ class ReportData(events.Setup):
                 table[name] = text
 
     def _append(self, rows: events.Rows) -> None:
-        """Columns stay equally long: what a row leaves out is NaN, or empty text."""
+        """Append rows to a series, padding missing cells with NaN or empty text."""
         name = rows.qualify(rows.series)
         table = self.series.setdefault(name, {})
         length = len(next(iter(table.values()), []))
@@ -89,13 +99,13 @@ class ReportData(events.Setup):
 
     @field_validator("format")
     @classmethod
-    def _is_known(cls, format: int) -> int:
+    def _check_format(cls, format: int) -> int:
         if format > FORMAT:
             raise ValueError(f"this report has format {format}: upgrade trainprobe to read it")
         return format
 
     @model_validator(mode="after")
-    def _read_numbers(self) -> Self:
+    def _parse_numbers(self) -> Self:
         for name, table in self.series.items():
             for column, cells in table.items():
                 if not self._is_text(name, column):
@@ -103,7 +113,7 @@ class ReportData(events.Setup):
         return self
 
     @field_serializer("series", when_used="json")
-    def _spell_numbers(self, series: dict[str, Table]) -> dict[str, Table]:
+    def _serialize_numbers(self, series: dict[str, Table]) -> dict[str, Table]:
         return {
             name: {
                 column: cells if self._is_text(name, column) else spell_non_finite(cells)

@@ -1,4 +1,4 @@
-"""A report as one web page that needs no network. It is drawn by the dashboard's own scripts."""
+"""Renders a report as one self-contained web page, using the dashboard's scripts."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from trainprobe.errors import ProbeError
 
 _STATIC = Path(__file__).parent / "static"
-# In the order of their imports. Joined into one script, they need no import statements.
+# In dependency order, so that they can be joined into one script with their imports removed.
 _MODULES = (
     "dom",
     "format",
@@ -36,9 +36,9 @@ def plotly_script() -> Path:
 
 
 def page(report_json: str, title: str, preface: str = "", console: str = "") -> str:
-    """`preface` is HTML that stands above the report. `console` is text that stands below it."""
+    """Return the page, with the HTML `preface` above the report and the text `console` below."""
     scripts = "\n".join((_STATIC / f"{name}.js").read_text("utf-8") for name in _MODULES)
-    # Users' text must not end a script element.
+    # Escape `<`, so that user text cannot close the script element.
     data, output = (text.replace("<", "\\u003c") for text in (report_json, json.dumps(console)))
     return f"""<!doctype html>
 <html lang="en">
@@ -61,7 +61,7 @@ def page(report_json: str, title: str, preface: str = "", console: str = "") -> 
 
 
 def frame(report_json: str, title: str) -> str:
-    """For a notebook. A frame keeps its scripts and styles apart from the notebook's."""
+    """Return the page in an iframe, which keeps its scripts and styles apart from a notebook's."""
     return (
         f'<iframe title="{escape(title)}" style="width: 100%; height: 760px; border: 0" '
         f'srcdoc="{escape(page(report_json, title))}"></iframe>'

@@ -1,4 +1,4 @@
-"""What a probe's values are called, and what they mean."""
+"""The titles and help texts of a probe's values."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Label(NamedTuple):
     help: str
 
 
-#: By the value's name, which for a stage's is `stage/name`.
+#: Keyed by the value's name. A nested stage's values are named `stage/name`.
 Labels = Mapping[str, Label]
 
 
@@ -21,11 +21,11 @@ def of_stage(stage: str, labels: Labels) -> Labels:
 
 
 def with_labels(emit: Callable[[AnyEvent], None], labels: Labels) -> Callable[[AnyEvent], None]:
-    """A value carries its label, so that the server and the pages need not know the probe."""
+    """Wrap `emit` to attach each value's label, so that the server need not know the probe."""
 
-    def pass_on(event: AnyEvent) -> None:
+    def emit_labelled(event: AnyEvent) -> None:
         if isinstance(event, Value) and (label := labels.get(event.qualify(event.name))):
             event = event.model_copy(update={"label": label.title, "help": label.help})
         emit(event)
 
-    return pass_on
+    return emit_labelled

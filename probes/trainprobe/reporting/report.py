@@ -1,4 +1,4 @@
-"""A probe's result, and the ways to apply, show, save and load it."""
+"""`Report`: a probe's result, with methods to apply, show, save and load it."""
 
 import json
 import os
@@ -18,28 +18,53 @@ from trainprobe.reporting.fold import ReportData
 
 
 class Report(ReportData):
-    """What a probe found. A run that was cut short has a partial report, with `cost` unset.
+    """The result of a probe, as `tp.run` returns it.
 
-    A nested stage's values, series and charts are filed under `stage/name`. In JSON, NaN and
-    infinities are spelled as text, and `text_columns` says which columns really are text.
+    A probe that was cut short has a partial report, whose `cost` is `None`. In JSON, NaN and the
+    infinities are written as strings, and `text_columns` lists the columns that really are text.
+
+    Attributes:
+        summary: The answer, in a sentence or two.
+        values: The measured values, by name. A nested stage's are named `stage/name`.
+        findings: Notes, warnings and errors, each with a `code` and a `message`.
+        recipe: The advised settings, from a checkup or a study.
+        series: The data behind the charts, as tables of equally long columns.
+
+    Example:
+        Run a probe, and keep its report:
+
+            report = tp.run("fashion", tp.LrRange())
+            print(report.summary, report.values["lr"])
+            report.save("report.html")
     """
 
     def apply(self, optimizer: Any) -> bool:
-        """Set the rate of an optimizer, or of a list of them, keeping the groups' ratios.
+        """Set an optimizer's learning rate to the advised one, keeping its groups' ratios.
 
-        Call it before making a scheduler. With no answer it changes nothing, and gives `False`.
+        Call this before you create a scheduler.
+
+        Args:
+            optimizer: A torch optimizer, or a list of them.
+
+        Returns:
+            `True` if it was set. `False` if the report has no learning rate; then nothing changes.
+
+        Example:
+            Apply the result of a range test:
+
+                tp.run(workload, tp.LrRange()).apply(optimizer)
         """
-        rate = self.values.get("lr")
-        if not isinstance(rate, int | float):
+        lr = self.values.get("lr")
+        if not isinstance(lr, int | float):
             return False
         rates = Rates(list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer])
-        rates.set(rate)
+        rates.set(lr)
         for group in rates.groups:
             group.pop("initial_lr", None)  # or the next scheduler would start from that
         return True
 
     def show(self) -> None:
-        """Print the answer; in a notebook, draw the charts too."""
+        """Print the report. In a notebook, display it with its charts."""
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         if hasattr(shell, "kernel"):
             sys.modules["IPython.display"].display(self)
@@ -49,7 +74,19 @@ class Report(ReportData):
             print_report(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `.html`, one file that needs no network, or `.json`, which `load` reads back."""
+        """Save the report, with secrets in its command and params masked.
+
+        Args:
+            path: A `.html` file, which opens with no network, or a `.json` file for `load`.
+
+        Raises:
+            OptionError: The path has another suffix.
+
+        Example:
+            Save a page to share:
+
+                report.save("report.html")
+        """
         file = Path(path)
         if file.suffix.lower() not in (".html", ".json"):
             raise OptionError(f"A report is saved as .html or .json, and {file.name} is neither.")
@@ -58,7 +95,7 @@ class Report(ReportData):
         file.write_text(html.page(text, self._title) if as_html else text, encoding="utf-8")
 
     def masked(self) -> Self:
-        """A copy to share: the secrets among its command's arguments and its params are masked."""
+        """Return a copy to share, in which secrets in the command and the params are masked."""
         secrets = secrets_in(shlex.split(str(self.workload.get("command", ""))))
         fields = self.model_dump(exclude={"series"})
         fields |= {name: redact(fields[name], secrets) for name in ("params", "options")}
@@ -67,10 +104,25 @@ class Report(ReportData):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read the JSON from `save`, from `--json` or from the API."""
+        """Load a report from a JSON file.
+
+        Args:
+            path: A file that came from `save`, from `--json` or from the API.
+
+        Returns:
+            The report.
+
+        Raises:
+            ProbeError: The file is not a report, or has a newer format.
+
+        Example:
+            Read the output of `trainprobe run train.py --json > report.json`:
+
+                report = tp.Report.load("report.json")
+        """
         content = Path(path).read_bytes()
         try:
-            # json reads the encoding off the bytes: PowerShell's `>` writes UTF-16.
+            # Let json detect the encoding, since PowerShell's `>` writes UTF-16.
             report = cls.model_validate(json.loads(content))
             if "format" not in report.model_fields_set:
                 raise ValueError("it has no `format`")

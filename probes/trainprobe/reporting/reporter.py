@@ -1,4 +1,4 @@
-"""How a probe speaks."""
+"""`Reporter`, through which a probe emits its events."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,13 @@ from trainprobe.reporting.charts import Chart
 
 @dataclass(frozen=True)
 class Reporter:
-    """Makes the events of one stage."""
+    """Builds and emits events, each marked with this reporter's stage."""
 
     emit: Callable[[events.AnyEvent], None]
     stage: str = ""
 
     def within(self, stage: str) -> "Reporter":
+        """Return the reporter for a nested stage."""
         return Reporter(self.emit, f"{self.stage}/{stage}" if self.stage else stage)
 
     def progress(self, done: int, total: int, label: str) -> None:
@@ -34,9 +35,9 @@ class Reporter:
         self.emit(events.Drawing(stage=self.stage, name=name, chart=chart))
 
     def value(self, name: str, value: float | str | None, unit: str = "") -> None:
-        known = not isinstance(value, float) or math.isfinite(value)
+        is_finite = not isinstance(value, float) or math.isfinite(value)
         self.emit(
-            events.Value(stage=self.stage, name=name, value=value if known else None, unit=unit)
+            events.Value(stage=self.stage, name=name, value=value if is_finite else None, unit=unit)
         )
 
     def finding(self, severity: events.Severity, code: str, message: str) -> None:

@@ -1,17 +1,17 @@
-"""Field types that keep their meaning in strict JSON, and the format's version."""
+"""Field types that survive strict JSON, and the version of the report format."""
 
 import math
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, FiniteFloat, PlainSerializer, WithJsonSchema
 
-#: Of events and reports. Clients refuse a higher one, so it rises only if their layout changes.
+#: The version of events and reports. Clients refuse a higher one, so only a new layout raises it.
 FORMAT = 1
 _SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def spell_non_finite(column: list[float]) -> Any:
-    """The column with NaN and infinities as the words that `float` and JavaScript both read.
+    """Replace NaN and the infinities with strings that both Python and JavaScript can parse.
 
     >>> spell_non_finite([1.5, math.nan, -math.inf])
     [1.5, 'NaN', '-Infinity']
