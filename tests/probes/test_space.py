@@ -14,7 +14,7 @@ from trainprobe.tuning.space import Range, as_argument, as_entries, as_typed, pa
 
 
 @pytest.mark.parametrize(
-    ("entry", "meant"),
+    ("entry", "expected"),
     [
         ("a=0..0.3", Range(low=0, high=0.3)),
         ("a=0..1", Range(low=0, high=1)),
@@ -37,8 +37,8 @@ from trainprobe.tuning.space import Range, as_argument, as_entries, as_typed, pa
         ("conf/a.yaml:optim.lr=1,2", (1, 2)),
     ],
 )
-def test_it_is_read_as_meant(entry, meant):
-    assert list(parse_space([entry]).values()) == [meant]
+def test_ranges_and_choices_are_parsed(entry, expected):
+    assert list(parse_space([entry]).values()) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -62,10 +62,10 @@ def test_it_is_read_as_meant(entry, meant):
         ("a=uniform(0.1,1)", "`a` would have `uniform.0.1,1.` as a choice"),
         ("a=1,2,b=3,4", "`a` would have `b=3` as a choice"),
         ("--seed=1,2", "only luck"),
-        ({f"a{n}": "1,2" for n in range(21)}, "may tune 20 settings"),
+        ({f"a{n}": "1,2" for n in range(21)}, "at most 20 settings"),
     ],
 )
-def test_a_bad_one_is_refused_by_name(space, words):
+def test_an_invalid_space_is_refused_with_the_settings_name(space, words):
     with pytest.raises(tp.OptionError, match=words):
         tp.Tune(space=space)
 
@@ -100,7 +100,7 @@ head: {lr: 0.1}
 
 
 @pytest.mark.parametrize(
-    ("name", "typed", "meant"),
+    ("name", "typed", "expected"),
     [
         ("defaults.lr", "0.00001", 1e-5),
         ("name", "1.10", "1.10"),
@@ -112,11 +112,11 @@ head: {lr: 0.1}
         ("head.lr", "none", None),
     ],
 )
-def test_an_edit_sets_one_key_of_a_config(name, typed, meant):
+def test_an_edit_sets_one_key_of_a_config(name, typed, expected):
     before = yaml.safe_load(CONFIG)
     section, key = find_key(name, {"a.yaml": CONFIG}).key.split(".")
     changed = edited(CONFIG, {f"{section}.{key}": typed})
-    assert yaml.safe_load(changed)[section] == before[section] | {key: meant}
+    assert yaml.safe_load(changed)[section] == before[section] | {key: expected}
     assert "# a comment" in changed
 
 
@@ -134,7 +134,7 @@ def test_json_stays_json():
         ("b.yaml:x", "does not have"),
     ],
 )
-def test_a_key_that_is_not_one_is_refused(name, words):
+def test_an_ambiguous_or_missing_key_is_refused(name, words):
     with pytest.raises(tp.OptionError, match=words):
         find_key(name, {"a.yaml": CONFIG})
 

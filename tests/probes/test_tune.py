@@ -25,12 +25,12 @@ def narrow(width=1, clip="unused", broken=None):
     return toy(lambda: nn.Sequential(*layers), optim.AdamW, steps=64, val=batches(count=256))
 
 
-def test_it_finds_a_param_and_checks_it_beside_the_users_own():
+def test_it_finds_a_param_and_checks_it_against_the_baseline():
     report = tp.run(narrow, tp.Tune(space={"width": [1, 2, 8]}, budget=5))
     assert report.values["width"] == 8
     assert report.values["check/best"] < report.values["check/own"]
     assert report.values["search/spent"] <= 5
-    assert report.summary.startswith("Use width=8. Over the whole run, on another seed")
+    assert report.summary.startswith("Use width=8. In the final check (the whole run, on another")
     assert "params = {'width': 8}" in report.recipe.code
 
 
@@ -41,27 +41,27 @@ def test_it_leaves_a_setting_that_has_no_effect_and_says_so():
     width = report.values["width"]
     assert width >= 4 and report.values["broken"] == 0
     assert report.summary.startswith(f"Use width={width}. ")
-    assert "Keep your `broken`: no effect could be told from chance." in report.summary
+    assert "Keep your `broken`, which showed no clear effect." in report.summary
     assert f"params = {{'width': {width}}} " in report.recipe.code
-    assert report.recipe.settings[1].reason.startswith("Yours. Its effect could not be told")
+    assert report.recipe.settings[1].reason == "Your value. Changing it showed no clear effect."
 
 
-def test_it_says_when_nothing_beat_the_users_own():
+def test_it_says_when_nothing_beat_the_baseline():
     report = tp.run(narrow, tp.Tune(space="width=1,2", budget=3), params={"width": 8})
     assert report.values["width"] == 8
     assert report.summary.startswith("Nothing beat your settings")
 
 
-def test_the_users_own_choice_is_known_in_any_spelling_and_the_batch_size_is_no_param():
+def test_the_baseline_is_recognised_in_any_spelling_and_batch_size_is_not_a_param():
     def factory(wide=False):
         return narrow(8 if wide else 1) | {"train": loader()}
 
     report = tp.run(factory, tp.Tune(space="wide=true,false batch_size=16,32", budget=3))
-    assert report.recipe.settings[0].reason == "Yours is false."
+    assert report.recipe.settings[0].reason == "Your value is false."
     assert "params = {'wide': True} " in report.recipe.code
 
 
-def test_with_no_space_it_tunes_the_rate_the_decay_and_the_warm_up():
+def test_with_no_space_it_tunes_lr_weight_decay_and_warm_up():
     report = tp.run(toy(steps=128), tp.Tune(budget=3, lr=1e-4))
     assert [setting.name for setting in report.recipe.settings] == ["lr", "weight_decay", "warmup"]
     assert report.values["lr"] > 0.01
@@ -136,11 +136,11 @@ def test_a_script_gets_its_own_command_back_with_any_flag(tmp_path, monkeypatch)
     lr, decay = report.values["lr"], report.values["weight_decay"]
     assert report.recipe.command == f"python train.py --inputs on --lr {lr} --weight-decay {decay}"
     assert not report.recipe.edits
-    assert report.recipe.settings[0].reason == "Yours is off."
+    assert report.recipe.settings[0].reason == "Your value is off."
 
 
 @pytest.mark.full
-def test_a_scripts_switch_is_given_or_taken_away(tmp_path, monkeypatch):
+def test_a_scripts_switch_is_added_or_removed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blind = replace(script(GATED, EPOCHS), args=["--blind", "--inputs", "on", "--lr", "0.5"])
     report = tp.run(blind, tp.Tune(space="blind=true,false", budget=2))
@@ -148,7 +148,7 @@ def test_a_scripts_switch_is_given_or_taken_away(tmp_path, monkeypatch):
 
 
 @pytest.mark.full
-def test_what_no_flag_carries_is_an_edit_and_leaves_no_command(tmp_path, monkeypatch):
+def test_a_setting_with_no_flag_is_advised_as_an_edit_with_no_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     report = tp.run(script(EPOCHS), tp.Tune(space="beta1=0.8,0.9", budget=2))
     assert report.recipe.command is None

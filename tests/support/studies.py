@@ -1,4 +1,4 @@
-"""A study of a command, whose trials the test plays."""
+"""A study of a command, with the test acting as the worker."""
 
 from tests.support import eventually
 
@@ -22,7 +22,7 @@ def x_of(attempt):
 
 
 def work(api, study, logged=lambda x: points([(x - 0.7) ** 2]), most=99):
-    """Gives each trial's words."""
+    """Finish up to `most` trials, and return the command of each."""
     done = []
     while len(done) < most:
         attempt = eventually(lambda: api.claim() or api.state(study) != "running")

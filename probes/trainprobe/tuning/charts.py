@@ -1,4 +1,4 @@
-"""A study's charts, and their rows."""
+"""A study's charts, and the rows of data behind them."""
 
 import math
 
@@ -11,12 +11,13 @@ from trainprobe.tuning.trial import Start, Trial, length_in_words
 
 def draw(out: Reporter, start: Start) -> None:
     score = Axis(title=start.metric, clip_divergence=start.sign > 0)
-    lengths = " A shorter trial scores worse, so each length has its own colour."
-    lengths *= len(start.lengths) > 1
+    caption = "Each dot is a trial. A cross is a trial that gave no score."
+    if len(start.lengths) > 1:
+        caption += " Shorter trials score worse, so each length has its own colour."
     progress = Chart(
-        title="The best so far, against cost",
-        caption=f"A dot for each trial, and a cross for one that gave no score.{lengths}",
-        x=Axis(title="real runs spent"),
+        title="The best score so far, against cost",
+        caption=caption,
+        x=Axis(title="cost, in full runs"),
         y=score,
         traces=[
             # The candidates come first, so that a length has one colour in every chart.
@@ -58,9 +59,10 @@ def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
 
 
 def _kind(trial: Trial, start: Start) -> str:
+    """Return the trial's label in the charts' legends."""
     again = ", another seed" if start.has_seeds else ", again"
     if trial.is_ablation:
         return "winner, fewer changes"
     if trial.role == "own":
-        return "yours" + again * bool(trial.seed)
+        return f"your settings{again}" if trial.seed else "your settings"
     return f"winner{again}" if trial.seed else length_in_words(trial.halvings)

@@ -1,21 +1,23 @@
-"""Whether a study's winner is better than the user's own settings, or was only lucky."""
+"""The final check: whether a study's winner really beats the baseline, or was only lucky."""
 
 import statistics
 from dataclasses import dataclass
 
 from trainprobe.trials.comparison import beats_baseline
-from trainprobe.tuning.ablation import Advice
+from trainprobe.tuning.ablation import AdvisedChanges
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class CheckResult:
     winner: Trial
-    advice: Advice
-    #: The advised settings' trials on other seeds, and the user's on the same.
+    advice: AdvisedChanges
+    #: The trials of the advised settings on new seeds.
     checks: list[Trial]
-    own_checks: list[Trial]
+    #: The trials of the baseline on the same seeds.
+    baseline_checks: list[Trial]
+    #: Whether the advised settings passed the check.
     is_adopted: bool
 
     @property
@@ -24,31 +26,37 @@ class Verdict:
 
     @property
     def has_answer(self) -> bool:
-        """Whether the winner, or else the user's own settings, can be recommended."""
-        return self.is_adopted or any(trial.state == "complete" for trial in self.own_checks)
+        """Whether either the winner or the baseline can be recommended."""
+        return self.is_adopted or any(trial.state == "complete" for trial in self.baseline_checks)
 
     @property
-    def own_score(self) -> float | None:
-        """`None` if the user's settings were not tried, or ended in an error."""
-        if not self.own_checks or any(trial.state == "failed" for trial in self.own_checks):
+    def baseline_score(self) -> float | None:
+        """`None` if the baseline was not trained, or raised an error."""
+        trials = self.baseline_checks
+        if not trials or any(trial.state == "failed" for trial in trials):
             return None
-        return statistics.fmean(trial.score for trial in self.own_checks)
+        return statistics.fmean(trial.score for trial in trials)
 
 
-def judge(study: Study, start: Start) -> Verdict | None:
-    """Of a study that is over. `None` if no candidate trained to its end."""
+def check_result(study: Study, start: Start) -> CheckResult | None:
+    """Judge a finished study. Return `None` if none of its candidates completed."""
     if not ((winner := study.winner) and (advice := study.advice)):
         return None
-    plan = study.plan(study.budget)
+    plan, baseline = study.plan(study.budget), start.own or {}
     seeds = range(1, plan.check_seeds + 1)
-    checks, own = (
+    checks, baseline_checks = (
         [trial for seed in seeds if (trial := study.find(role, settings, plan.check, seed))]
-        for role, settings in (("candidate", advice.settings), ("own", start.own or {}))
+        for role, settings in (("candidate", advice.settings), ("own", baseline))
     )
     is_adopted = all(trial.state == "complete" for trial in checks)
-    if is_adopted and own:
-        first = study.find("own", start.own or {}, winner.halvings, 0)
-        is_adopted = beats_baseline(checks, own, first.score - winner.score if first else None)
-    return Verdict(
-        winner=winner, advice=advice, checks=checks, own_checks=own, is_adopted=is_adopted
+    if is_adopted and baseline_checks:
+        on_study_seed = study.find("own", baseline, winner.halvings, 0)
+        gain_in_search = on_study_seed.score - winner.score if on_study_seed else None
+        is_adopted = beats_baseline(checks, baseline_checks, gain_in_search)
+    return CheckResult(
+        winner=winner,
+        advice=advice,
+        checks=checks,
+        baseline_checks=baseline_checks,
+        is_adopted=is_adopted,
     )

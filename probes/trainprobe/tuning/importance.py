@@ -1,4 +1,4 @@
-"""Which settings mattered: forward selection on the ranks of the scores, with an F-test."""
+"""Finds which settings mattered, by forward selection on the scores' ranks, with an F-test."""
 
 from collections.abc import Sequence
 
@@ -8,53 +8,53 @@ from numpy.typing import NDArray
 from trainprobe.tuning.space import Dimension, Range, Space
 from trainprobe.tuning.trial import Trial
 
-FEWEST_TRIALS = 6
-# The chance of naming any setting, if none matters.
-_LEVEL = 0.05
+MIN_TRIALS = 6
+# The probability of reporting any effect when no setting has one.
+_SIGNIFICANCE = 0.05
 Floats = NDArray[np.float64]
 
 
-def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
-    """Those that say something of their settings, by their halvings."""
-    lengths: dict[int, list[Trial]] = {}
+def by_rung(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
+    """Group by rung the trials that are evidence about their settings."""
+    rungs: dict[int, list[Trial]] = {}
     for trial in trials:
         if trial.state in ("complete", "diverged", "stopped"):
-            lengths.setdefault(trial.halvings, []).append(trial)
-    return lengths
+            rungs.setdefault(trial.halvings, []).append(trial)
+    return rungs
 
 
 def effects(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
-    """The shares of the settings that mattered at any length. The longest has the last word."""
+    """Return `shares_explained` over all rungs. A longer rung's share replaces a shorter one's."""
     shares: dict[str, float] = {}
-    for _, alike in sorted(by_length(trials).items(), reverse=True):
-        if len(alike) >= FEWEST_TRIALS:
-            shares |= shares_explained(space, alike)
+    for _, peers in sorted(by_rung(trials).items(), reverse=True):
+        if len(peers) >= MIN_TRIALS:
+            shares |= shares_explained(space, peers)
     return shares
 
 
 def weakest_first(space: Space, trials: Sequence[Trial], names: list[str]) -> list[str]:
-    """By the chance that a setting has no effect, at the length that has the most trials."""
-    alike = max(by_length(trials).values(), key=len)
-    ranks, mean = _ranks(alike), np.ones((len(alike), 1))
+    """Sort settings by falling p-value, at the rung that has the most trials."""
+    peers = max(by_rung(trials).values(), key=len)
+    ranks, mean = _ranks(peers), np.ones((len(peers), 1))
 
-    def chance(name: str) -> float:
-        columns = np.hstack([mean, _columns(space[name], [t.settings[name] for t in alike])])
-        return _chance(_fit(mean, ranks), _fit(columns, ranks))
+    def p_value(name: str) -> float:
+        columns = np.hstack([mean, _columns(space[name], [t.settings[name] for t in peers])])
+        return _p_value(_fit(mean, ranks), _fit(columns, ranks))
 
-    return sorted(names, key=chance, reverse=True)
+    return sorted(names, key=p_value, reverse=True)
 
 
 def shares_explained(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
-    """For each setting that mattered, the share of the ranks' variance that it adds."""
+    """Return the share of the ranks' variance that each significant setting explains."""
     ranks = _ranks(trials)
     columns = {name: _columns(space[name], [t.settings[name] for t in trials]) for name in space}
     chosen, shares = np.ones((len(trials), 1)), dict[str, float]()
     total, _ = _fit(chosen, ranks)
     while columns and (before := _fit(chosen, ranks))[0] > 1e-9:
-        fits = {name: _fit(np.hstack([chosen, own]), ranks) for name, own in columns.items()}
-        chances = {name: _chance(before, fit) for name, fit in fits.items()}
-        best = min(chances, key=chances.__getitem__)
-        if chances[best] > _LEVEL / len(space):
+        fits = {name: _fit(np.hstack([chosen, extra]), ranks) for name, extra in columns.items()}
+        p_values = {name: _p_value(before, fit) for name, fit in fits.items()}
+        best = min(p_values, key=p_values.__getitem__)
+        if p_values[best] > _SIGNIFICANCE / len(space):
             break
         shares[best] = (before[0] - fits[best][0]) / total
         chosen = np.hstack([chosen, columns.pop(best)])
@@ -63,7 +63,7 @@ def shares_explained(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
 
 def _ranks(trials: Sequence[Trial]) -> Floats:
     scores = np.array([trial.score for trial in trials])
-    # Of one that was stopped, it is known only that it lay somewhere in the worse half.
+    # A stopped trial is only known to be in the worse half, so place it in the middle of that.
     if (is_known := np.isfinite(scores)).any():
         scores[[trial.state == "stopped" for trial in trials]] = np.quantile(scores[is_known], 0.75)
     ranks: Floats = ((scores[:, None] > scores).sum(1) + (scores[:, None] >= scores).sum(1)) / 2
@@ -71,20 +71,21 @@ def _ranks(trials: Sequence[Trial]) -> Floats:
 
 
 def _columns(dimension: Dimension, values: list[object]) -> Floats:
-    """A parabola over a range, and a level for each choice."""
+    """Return the regressors: a parabola for a range, or a one-hot encoding for choices."""
     if isinstance(dimension, Range):
-        places = np.array([dimension.place(value) for value in np.array(values, float)])
-        return np.column_stack([places, places**2])
+        positions = np.array([dimension.position(value) for value in np.array(values, float)])
+        return np.column_stack([positions, positions**2])
     return np.array([[value == choice for choice in dimension] for value in values], float)
 
 
 def _fit(columns: Floats, ranks: Floats) -> tuple[float, int]:
-    """The squared error, and its degrees of freedom."""
+    """Fit by least squares. Return the squared error and its degrees of freedom."""
     weights, _, rank, _ = np.linalg.lstsq(columns, ranks)
     return float(np.square(columns @ weights - ranks).sum()), len(ranks) - int(rank)
 
 
-def _chance(before: tuple[float, int], after: tuple[float, int]) -> float:
+def _p_value(before: tuple[float, int], after: tuple[float, int]) -> float:
+    """Run an F-test between two nested fits."""
     from scipy.special import fdtrc  # slow to load
 
     added, left = before[1] - after[1], after[1]

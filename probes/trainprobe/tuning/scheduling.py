@@ -1,7 +1,6 @@
-"""Driving a study, on a server or in this process: collect finished trials, and begin new ones."""
+"""Drives a study, on a server or in this process: collects finished trials and starts new ones."""
 
 import time
-from collections import Counter
 from typing import Literal, NamedTuple, Protocol
 
 from trainprobe.failure import Failure
@@ -13,47 +12,49 @@ from trainprobe.words import counted
 
 
 class Executor(Protocol):
-    """Where a study's trials train."""
+    """Runs a study's trials, on workers or in this process."""
 
     def room(self) -> int:
-        """How many could run at once. More would be chosen before results that they need."""
+        """Return how many trials can run at once. Queueing more would choose them too early."""
 
     def begin(self, trial: Trial) -> None: ...
 
     def collect(self, trial: Trial, *, is_ending: bool) -> Outcome | None:
-        """`None` while it goes on. If the study `is_ending`, the trial is asked to stop."""
+        """Return the outcome, or `None` while it runs. With `is_ending`, also ask it to stop."""
 
 
-class Ending(NamedTuple):
+class StudyEnd(NamedTuple):
     state: Literal["succeeded", "failed", "cancelled"]
     failure: Failure | None = None
 
 
 def advance(
     study: Study, executor: Executor, out: Reporter, began_at: float, *, is_stopping: bool = False
-) -> Ending | None:
-    """Call it until it gives the study's ending."""
-    before, is_ending = study.running, is_stopping or bool(study.failure)
-    for trial in before:
+) -> StudyEnd | None:
+    """Collect finished trials and start new ones. Return `None` until the study has ended."""
+    was_running = study.running
+    is_ending = is_stopping or bool(study.failure)
+    for trial in was_running:
         if outcome := executor.collect(trial, is_ending=is_ending):
             trial.outcome = outcome
             report.tell_of(out, study, trial)
     room = 0 if is_stopping else executor.room()
     while len(study.running) < room and (new := study.ask()):
         executor.begin(new)
-    if study.running != before:
+    if study.running != was_running:
         report.show_progress(out, study, _activity(study))
     if study.running:
         return None
     if is_stopping:
-        report.conclude_early(out, study)
-        return Ending("cancelled")
+        report.conclude_cancelled(out, study)
+        return StudyEnd("cancelled")
     failure = study.failure or report.conclude(out, study, max(0, time.time() - began_at))
-    return Ending("failed" if failure else "succeeded", failure)
+    return StudyEnd("failed" if failure else "succeeded", failure)
 
 
 def _activity(study: Study) -> str:
     if study.start is None:
-        return "Trying the workload"
-    counts = Counter(trial.outcome is None for trial in study.trials if trial.role != "start")
-    return f"{counted(counts[False], 'trial')} ended, {counts[True]:,} under way"
+        return "Inspecting the workload"
+    running = len(study.running)
+    finished = sum(trial.outcome is not None for trial in study.trials if trial.role != "start")
+    return f"{counted(finished, 'trial')} finished, {running:,} running"

@@ -1,4 +1,4 @@
-"""A study's trials, as they are stored. They are its whole state."""
+"""A study's trials, which are its whole state. They are stored, so field names must not change."""
 
 import math
 import statistics
@@ -14,49 +14,50 @@ from trainprobe.tuning.command import LENGTH, SEED, with_settings
 from trainprobe.tuning.configs import ConfigKey
 from trainprobe.tuning.space import Settings, Space, as_typed, parse_space
 
-#: Trials last the real run, or that halved up to this many times.
-MOST_HALVINGS = 5
+#: The shortest trials train for 1/2**MAX_RUNG of the real run.
+MAX_RUNG = 5
 
 
 class Length(BaseModel):
-    """About trials of one length."""
+    """What is known about the trials of one rung."""
 
-    #: In real runs, with the scoring.
+    #: In full runs, including the evaluation.
     cost: float = 1
-    #: The best rate at this length over the real run's, as the rate model has it.
+    #: The predicted best learning rate at this length, divided by that of the real run.
     rate_factor: float = 1
     #: For a launched trial: its epochs or steps.
     value: int | None = None
 
 
 class Start(BaseModel):
-    """What is settled before the first trial."""
+    """The facts that a study's first job works out, and that all its trials rely on."""
 
+    #: The space, as `name=values` strings.
     entries: tuple[Text, ...]
-    #: The user's own settings, as far as they are known. `None` if they cannot be tried.
+    #: The baseline's settings, as far as they are known. `None` if it cannot be trained.
     own: Settings | None
     metric: Text
-    #: -1 if more is better. Scores are stored times this, so that less is always better.
+    #: -1 to maximize the metric. Stored scores are multiplied by this, so lower is always better.
     sign: int = 1
-    #: By the halvings of the real run.
+    #: Indexed by rung.
     lengths: list[Length] = [Length()]
     run_examples: int = 1
-    #: The rate search's answer, and the band that it gives for the best rate.
+    #: The learning rate search's answer, and its likely range for the best learning rate.
     lr: float | None = None
     band: tuple[float, float] | None = None
-    #: Whether weight decay acts through rate x decay x steps, as it does in AdamW and SGD.
+    #: Whether weight decay acts through lr x decay x steps, as it does in AdamW and SGD.
     is_decay_by_steps: bool = False
     #: For a script: how each setting that is a flag is spelled.
     flags: dict[str, dict[str, Any]] = {}
     #: The settings that are keys of config files.
     configs: dict[str, ConfigKey] = {}
-    #: For launched trials of a command that had no `{name}`: the command with them, by role.
+    #: If the user's command had no `{name}`: for each role, the command with placeholders added.
     commands: dict[str, list[Text]] = {}
-    #: For each switch there: the words for `true` and `false`.
+    #: For each boolean flag in those commands: the arguments that mean `true` and `false`.
     switches: dict[str, dict[str, Text]] = {}
-    #: Whether a check differs from the first trial in its seed.
+    #: Whether trials can be given a seed. If not, the check only repeats a trial.
     has_seeds: bool = True
-    #: The recipe that keeps the user's own settings.
+    #: The recipe to give if nothing beats the baseline.
     recipe: events.Recipe | None = None
     setup: events.Setup = events.Setup()
 
@@ -69,14 +70,14 @@ class Start(BaseModel):
         return ", ".join(f"{name}={value or repr('')}" for name, value in typed.items())
 
     def words_for(self, trial: "Trial", command: list[str], seed: int) -> list[str]:
-        """A launched trial's command."""
+        """Return the command that a launched trial runs."""
         typed = as_typed((self.own or {}) | trial.settings, self.entries)
         values = {n: self.switches.get(n, {}).get(v.lower(), v) for n, v in typed.items()}
         more = {SEED: seed, LENGTH: self.lengths[trial.halvings].value}
         return with_settings(self.commands.get(trial.role, command), values | more)
 
     def edits_for(self, trial: "Trial") -> dict[str, dict[str, str]]:
-        """By file and key, the values that differ from the user's."""
+        """Return the trial's edits to config files, by file and then by key."""
         edits: dict[str, dict[str, str]] = {}
         for name, text in as_typed(trial.settings, self.entries).items():
             if (at := self.configs.get(name)) and trial.role == "candidate":
@@ -85,22 +86,24 @@ class Start(BaseModel):
 
 
 class Outcome(BaseModel):
-    #: One that is `stopped` was given up. One that is `cancelled` says nothing, and is run again.
+    """How a trial ended."""
+
+    #: A `stopped` trial counts as a bad one. A `cancelled` trial does not count, and is run again.
     state: Literal["complete", "diverged", "stopped", "failed", "cancelled"]
-    #: A check has one for each batch that scored it. Any other trial has their mean.
+    #: A check keeps a score for each evaluation batch. Other trials keep only the mean.
     scores: list[FiniteFloat] = []
-    #: In real runs.
+    #: In full runs.
     spent: FiniteFloat = 0
     work: events.Cost = events.Cost()
     failure: Failure | None = None
     findings: list[events.Finding] = []
-    #: From the trial whose role that is.
+    #: Set only by the trial whose role is `start`.
     start: Start | None = None
     #: From a check: how to apply its settings.
     recipe: events.Recipe | None = None
     #: From a command: whether it was too short to log the metric late in its training.
     is_too_short: bool = False
-    #: From a command: whether it ended well with no such metric, as the next would too.
+    #: From a command: whether it succeeded without logging the metric, as later trials would too.
     lacks_metric: bool = False
     #: From a command: its best score so far, at some of its steps.
     curve: list[tuple[FiniteFloat, FiniteFloat]] = []
@@ -108,15 +111,17 @@ class Outcome(BaseModel):
 
 class Trial(BaseModel):
     number: int
+    #: `start` works out the `Start`, and `own` trains the baseline.
     role: Literal["start", "own", "candidate"]
-    #: As the real run would have them. One that is left out stays as the user has it.
+    #: The values for the real run, whatever the rung. A missing one keeps its baseline value.
     settings: Settings = {}
     #: Whether it is the winner without some of its changes, to see if those matter.
     is_ablation: bool = False
+    #: Its rung: it trains for 1/2**halvings of the real run.
     halvings: int = 0
-    #: Added to the study's seed. A trial with another than 0 is a check.
+    #: Added to the study's seed. It is above 0 only in the check.
     seed: int = 0
-    #: The study's, when this was asked for.
+    #: The study's budget when this trial was created.
     budget: float
     #: On a server, the id of the run that trains it.
     run: str = ""
@@ -141,13 +146,18 @@ class Trial(BaseModel):
 
     def title(self, start: Start | None) -> str:
         if self.role == "start":
-            return "the start"
-        whose = "your settings" if self.role == "own" else "the winner" if self.seed else None
-        whose = "the winner with fewer changes" if self.is_ablation else whose
-        words = f"trial {self.number}" + (f", {whose}" if whose else "")
-        again = " again" if start and not start.has_seeds else " on another seed"
-        return words + again * bool(self.seed)
+            return "setup"
+        title = f"trial {self.number}"
+        if self.is_ablation:
+            title += ", the winner with fewer changes"
+        elif self.role == "own":
+            title += ", your settings"
+        elif self.seed:
+            title += ", the winner"
+        if self.seed:
+            title += " again" if start and not start.has_seeds else " on another seed"
+        return title
 
 
-def length_in_words(halvings: int) -> str:
-    return f"1/{2**halvings} of the run" if halvings else "the whole run"
+def length_in_words(rung: int) -> str:
+    return f"1/{2**rung} of the run" if rung else "the whole run"

@@ -1,1 +1,1 @@
-"""Training the trials of a workload or a script: one for a worker, or all in this process."""
+"""Trains a study's trials: one at a time for a worker (`job`), or all in this process (`local`)."""

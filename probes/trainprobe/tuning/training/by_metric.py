@@ -1,5 +1,7 @@
-"""The start of a study by a logged metric: it finds the script's flags, so that each trial can be
-launched as a command."""
+"""Starts a study that tunes a script by a logged metric.
+
+It finds the script's flags, so that each trial can be launched as a plain command.
+"""
 
 import re
 from dataclasses import replace
@@ -11,25 +13,25 @@ from trainprobe.loop.flags import Flag
 from trainprobe.tuning.command import LENGTH, SEED, placeholders
 from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
 from trainprobe.tuning.training import script_flags
-from trainprobe.tuning.trial import MOST_HALVINGS, Length, Start
+from trainprobe.tuning.trial import MAX_RUNG, Length, Start
 from trainprobe.workloads.flag_names import RATE
 
-# The default space reaches this far past the user's own learning rate.
-_PAST_OWN = 30
-_FEWEST_STEPS = 50
+# The default space extends by this factor on each side of the baseline's learning rate.
+_DEFAULT_LR_FACTOR = 30
+_MIN_STEPS = 50
 #: What `trainprobe exec` can set in a script that has no flag for it.
 _BY_EXEC = ("lr", "weight_decay", "clip")
 _INTERVAL = re.compile(r"(eval|val|valid|validation|test)\w*_(interval|every|freq\w*|steps)\w*")
 
 
 def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
-    """The script may be closed. The server adds the metric."""
+    """Work out the study's `Start`, except for the metric, which the server adds."""
     script, found = opened.script, _flags_of_built_ins(opened)
     entries = entries or _default_space(opened, found)
     space = parse_space(entries)
     configs = script_flags.config_keys(space, opened)
     flags = script_flags.flags_for({n: space[n] for n in space if n not in configs}, opened)
-    script_flags.prove(opened, flags, space)
+    script_flags.verify_flags(opened, flags, space)
     flags |= {name: found[name] for name in space if name in found}
     by_exec = [name for name in space if name in BUILT_IN and name not in flags]
     if unset := [name for name in by_exec if name not in _BY_EXEC]:
@@ -46,36 +48,48 @@ def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
         seed := named_flag(opened.flags, r"(random_|manual_)?seed")
     ):
         args = seed.set(args, f"{{{SEED}}}")
-    baseline = list(replace(script, args=args).words)
+    baseline_command = list(replace(script, args=args).words)
     switches = {name: flag for name, flag in flags.items() if flag.off is not None}
     for name, flag in flags.items():
-        args = _with_place(flag, args, f"{{{name}}}")
+        args = _with_placeholder(flag, args, f"{{{name}}}")
     changes = [word for name in by_exec for word in (f"--{name.replace('_', '-')}", f"{{{name}}}")]
-    start_with = ["trainprobe", "exec", *changes, "--"] if changes else []
-    own: Settings = {"lr": opened.run.peak} | script_flags.own_values(flags, configs)
+    exec_prefix = ["trainprobe", "exec", *changes, "--"] if changes else []
+    baseline_values: Settings = {"lr": opened.run.peak} | script_flags.baseline_values(
+        flags, configs
+    )
     return Start(
         entries=entries,
-        own={name: as_spelled(own[name], space[name]) for name in space if name in own},
+        own={
+            name: as_spelled(baseline_values[name], space[name])
+            for name in space
+            if name in baseline_values
+        },
         metric="",
         lengths=lengths,
         configs=configs,
-        commands={"own": baseline, "candidate": [*start_with, *replace(script, args=args).words]},
+        commands={
+            "own": baseline_command,
+            "candidate": [*exec_prefix, *replace(script, args=args).words],
+        },
         switches={
             name: {"true": flag.flags[0], "false": flag.off[0] if flag.off else ""}
             for name, flag in switches.items()
         },
-        has_seeds=SEED in placeholders(baseline),
+        has_seeds=SEED in placeholders(baseline_command),
     )
 
 
-def _with_place(flag: Flag, args: list[str], place: str) -> list[str]:
+def _with_placeholder(flag: Flag, args: list[str], placeholder: str) -> list[str]:
     if flag.off is None:
-        return flag.set(args, place)
-    return [place if word == flag.flags[0] else word for word in flag.set(args, "true")]
+        return flag.set(args, placeholder)
+    return [placeholder if word == flag.flags[0] else word for word in flag.set(args, "true")]
 
 
 def _flags_of_built_ins(opened: OpenScript) -> dict[str, Flag]:
-    """The learning rate's only if it alone plainly sets that. If not, `exec` scales the whole."""
+    """Find the script's flags for `lr` and `weight_decay`.
+
+    A learning rate flag is used only if it alone sets the peak. Otherwise `exec` sets that.
+    """
     run, found = opened.run, {}
     for flag in rate_flags(run, opened.flags, opened.script)[:1]:
         is_plain = flag.is_declared and RATE.search(flag.word) and flag.number >= run.peak
@@ -91,17 +105,19 @@ def _flags_of_built_ins(opened: OpenScript) -> dict[str, Flag]:
 
 
 def _default_space(opened: OpenScript, flags: dict[str, Flag]) -> tuple[str, ...]:
-    own, decay = opened.run.peak, flags["weight_decay"].number if "weight_decay" in flags else 0
-    rates = f"lr=log:{own / _PAST_OWN:.3g}..{own * _PAST_OWN:.3g}"
-    return (rates, f"weight_decay=log:{decay / 10:.3g}..{decay * 10:.3g}") if decay else (rates,)
+    lr, decay = opened.run.peak, flags["weight_decay"].number if "weight_decay" in flags else 0
+    lr_entry = f"lr=log:{lr / _DEFAULT_LR_FACTOR:.3g}..{lr * _DEFAULT_LR_FACTOR:.3g}"
+    return (
+        (lr_entry, f"weight_decay=log:{decay / 10:.3g}..{decay * 10:.3g}") if decay else (lr_entry,)
+    )
 
 
 def _lengths(flag: Flag | None, opened: OpenScript) -> list[Length]:
-    """A trial is shortened by the script's own flag, down to two of its validations."""
+    """Return the lengths that the length flag allows, each with two or more validations."""
     if flag is None:
         return [Length()]
-    whole, steps = int(flag.number), opened.run.steps
-    intervals = (f.number for f in opened.flags if _INTERVAL.fullmatch(f.word) and f.number < whole)
-    least = max(1, 2 * max(intervals, default=0), whole * _FEWEST_STEPS / steps)
-    values = [whole, *(whole >> n for n in range(1, MOST_HALVINGS + 1) if whole >> n >= least)]
-    return [Length(cost=value / whole, value=value) for value in values]
+    full, steps = int(flag.number), opened.run.steps
+    intervals = (f.number for f in opened.flags if _INTERVAL.fullmatch(f.word) and f.number < full)
+    shortest = max(1, 2 * max(intervals, default=0), full * _MIN_STEPS / steps)
+    values = [full, *(full >> n for n in range(1, MAX_RUNG + 1) if full >> n >= shortest)]
+    return [Length(cost=value / full, value=value) for value in values]

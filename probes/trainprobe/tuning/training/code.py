@@ -1,4 +1,4 @@
-"""A study's settings as lines of PyTorch."""
+"""Writes the PyTorch code that applies a study's settings."""
 
 from typing import Any
 
@@ -25,10 +25,12 @@ def code_for(settings: Settings, context: ProbeContext) -> str:
         lines.append("    group.update(changes)")
     lines += recipe_code.rate_lines(trainer, given.get("lr", trainer.rates.own))
     warmup = given.get("warmup", 0 if schedule == "custom" else WARMUP_SHARE)
-    rising = max(1, round(warmup * steps))
-    lines += recipe_code.schedule_lines(trainer, schedule, steps, rising)
-    if schedule == "custom" and rising > 1:
-        lines.append(f"# For the first {rising} steps, multiply its rate by (step + 1) / {rising}.")
+    warmup_steps = max(1, round(warmup * steps))
+    lines += recipe_code.schedule_lines(trainer, schedule, steps, warmup_steps)
+    if schedule == "custom" and warmup_steps > 1:
+        lines.append(
+            f"# For the first {warmup_steps} steps, multiply lr by (step + 1) / {warmup_steps}."
+        )
     return "\n".join(lines)
 
 

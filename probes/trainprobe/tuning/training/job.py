@@ -1,4 +1,4 @@
-"""One trial from start to end: open the workload or script with its settings, train, and close."""
+"""Runs one trial: opens the workload or script with the trial's settings, and trains it."""
 
 import inspect
 import time
@@ -49,27 +49,28 @@ class TrialJob:
     cache: Cache | None
     emit: Callable[[events.AnyEvent], None]
     trial: Trial
-    #: `None` for the trial that is to find it.
+    #: `None` for the study's first job, which works it out.
     start: Start | None
-    #: For one who runs trial after trial, and closes it after the last.
+    #: Keeps a script's processes open between trials. The caller must close it.
     kept: KeptOpen | None = None
     _scripts: KeptOpen = field(default_factory=KeptOpen)
-    _heard: list[events.Started | events.Finding] = field(default_factory=list)
+    _setup_events: list[events.Started | events.Finding] = field(default_factory=list)
     _work: events.Cost = field(default_factory=events.Cost)
 
     def run(self) -> Outcome:
         began, script = time.perf_counter(), as_script(self.target)
         with closing(self._scripts):
-            outcome = self._of_script(script) if script else self._of_factory()
+            outcome = self._run_script(script) if script else self._run_factory()
         if outcome.start:
-            started, *_ = (each for each in self._heard if isinstance(each, events.Started))
+            started, *_ = (each for each in self._setup_events if isinstance(each, events.Started))
             outcome.start.setup = events.Setup(**dict(started))
-            outcome.findings = [f for f in self._heard if isinstance(f, events.Finding)]
+            outcome.findings = [f for f in self._setup_events if isinstance(f, events.Finding)]
         outcome.work = self._work.model_copy(update={"seconds": time.perf_counter() - began})
         self.emit(events.Finished(cost=outcome.work))
         return outcome
 
     def start_by_metric(self) -> Outcome:
+        """Run the first job of a study that tunes a script by a logged metric."""
         script = as_script(self.target)
         assert script
         with open_script(script, {}, seed=self._seed, device=self.device) as opened:
@@ -78,30 +79,32 @@ class TrialJob:
         Reporter(self.emit).summary(f"The study will tune {', '.join(start.entries)}.")
         return Outcome(state="complete", start=start, findings=[] if start.has_seeds else [NO_SEED])
 
-    def _of_factory(self) -> Outcome:
+    def _run_factory(self) -> Outcome:
         changes = {p: as_argument(v) for name, v in self._changes.items() if (p := param_of(name))}
         options = self.options
-        if size := changes.pop("batch_size", None):  # as the option, it keeps the run's examples
+        if size := changes.pop("batch_size", None):  # the option keeps the run's example count
             options = options.model_copy(update={"batch_size": size})
         with seeded(self._seed), ExitStack() as stack:
             with refusing_scripts():
                 factory = stack.enter_context(targets.load(self.target))
-            given = {} if self.start else self._own_params(factory)
+            given = {} if self.start else self._baseline_params(factory)
             where = {"device": self.device, "project": targets.project_of(self.target)}
-            with self._open(factory, options, self.params | changes, self._hear, where) as context:
+            with self._open(
+                factory, options, self.params | changes, self._on_event, where
+            ) as context:
                 if self.start is None:
                     start = find_start(options, context, given, (), DEFAULT_SETTINGS)
                     start.recipe = events.Recipe(settings=[], code=code_for({}, context))
-                    return _as_outcome(start, context)
+                    return _start_outcome(start, context)
                 outcome = train(self.trial, self.start, context)
-                if self._is_to_advise:
+                if self._writes_recipe:
                     code = code_for(self.trial.settings, context)
                     outcome.recipe = events.Recipe(settings=[], code=code)
                 return outcome
 
-    def _of_script(self, script: Script) -> Outcome:
+    def _run_script(self, script: Script) -> Outcome:
         if self.start is None:
-            return self._start_of_script(script)
+            return self._find_script_start(script)
         flags = {name: Flag(**spelling) for name, spelling in self.start.flags.items()}
         edits = self.start.edits_for(self.trial)
         changed = script_flags.with_flags(
@@ -109,33 +112,33 @@ class TrialJob:
         )
         with self._open_script(script_flags.with_edits(changed, edits)) as (opened, context):
             outcome = train(self.trial, self.start, context)
-        if self._is_to_advise and outcome.scores:
+        if self._writes_recipe and outcome.scores:
             (self.kept or self._scripts).close()
             rest = {
                 k: v for k, v in self._changes.items() if k not in (*flags, *self.start.configs)
             }
             outcome.recipe, outcome.findings = script_flags.advise(
-                opened, self._from_options() | rest, edits
+                opened, self._overrides() | rest, edits
             )
         return outcome
 
-    def _start_of_script(self, script: Script) -> Outcome:
+    def _find_script_start(self, script: Script) -> Outcome:
         space = parse_space(self.options.space)
         with self._open_script(script) as (opened, context):
             script_flags.refuse_if_unlike_trials(opened)
             keys = script_flags.config_keys(space, opened)
             flags = script_flags.flags_for({n: space[n] for n in space if n not in keys}, opened)
-            given = script_flags.own_values(flags, keys)
-            # The command should be right as it stands, so only what a flag can carry is tuned.
+            given = script_flags.baseline_values(flags, keys)
+            # By default, tune only what flags can set, so that the answer needs no code edit.
             defaults = ["lr", *["weight_decay"] * bool(named_flag(opened.flags, WEIGHT_DECAY))]
             start = find_start(self.options, context, given, flags, defaults)
-            outcome = _as_outcome(start, context)
-        if self._from_options() or not all(flag.is_declared for flag in flags.values()):
-            (self.kept or self._scripts).close()  # to make room for the starts that prove them
-        script_flags.prove(opened, flags, space)
+            outcome = _start_outcome(start, context)
+        if self._overrides() or not all(flag.is_declared for flag in flags.values()):
+            (self.kept or self._scripts).close()  # free its memory before it is started again
+        script_flags.verify_flags(opened, flags, space)
         start.configs = keys
         start.flags = {name: asdict(flag) for name, flag in flags.items()}
-        start.recipe, _ = script_flags.advise(opened, self._from_options())
+        start.recipe, _ = script_flags.advise(opened, self._overrides())
         return outcome
 
     @contextmanager
@@ -144,7 +147,7 @@ class TrialJob:
         with scripts.open(script, self.params, seed=self._seed, device=self.device) as opened:
             opened.refuse_if_adversarial(self.options)
             where = {"device": "auto", "project": script.project()}
-            emit = relayed(opened, self._hear)
+            emit = relayed(opened, self._on_event)
             with self._open(opened.workload, self.options, {}, emit, where) as context:
                 yield opened, context
 
@@ -164,33 +167,34 @@ class TrialJob:
             report_on_set_up(context.trainer, context.schedule, context.out)
             self._work = cost_of(context.trainer.usage)
 
-    def _hear(self, event: events.AnyEvent) -> None:
+    def _on_event(self, event: events.AnyEvent) -> None:
         if isinstance(event, events.Started | events.Finding) and not event.stage:
-            self._heard.append(event)
+            self._setup_events.append(event)
         self.emit(event)
 
-    def _own_params(self, factory: targets.Factory) -> Settings:
-        space, taken = parse_space(self.options.space), inspect.signature(factory).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    def _baseline_params(self, factory: targets.Factory) -> Settings:
+        space, parameters = parse_space(self.options.space), inspect.signature(factory).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         try:
-            check_params(space, None if takes_any else taken)
+            check_params(space, None if takes_any else parameters)
         except ValueError as error:
             raise OptionError(str(error)) from None
-        values = {name: each.default for name, each in taken.items()} | self.params
-        own = {name: values[param] for name in space if (param := param_of(name)) in values}
-        own.pop("batch_size", None)  # the workload knows that better
+        values = {name: each.default for name, each in parameters.items()} | self.params
+        baseline = {name: values[param] for name in space if (param := param_of(name)) in values}
+        baseline.pop("batch_size", None)  # the loader's actual batch size is used instead
         return {
             name: value if type(value) in (int, float, str) else str(value)
-            for name, value in own.items()
+            for name, value in baseline.items()
             if isinstance(value, int | float | str | None)
         }
 
-    def _from_options(self) -> Settings:
+    def _overrides(self) -> Settings:
+        """Return the settings that the probe's options override, such as `--lr`."""
         return self.options.model_dump(include={"lr", "weight_decay"}, exclude_none=True)
 
     @property
     def _changes(self) -> Settings:
-        """The user's own settings are in place already."""
+        """The settings to change. A baseline trial changes none."""
         return self.trial.settings if self.trial.role == "candidate" else {}
 
     @property
@@ -198,11 +202,11 @@ class TrialJob:
         return (self.seed + self.trial.seed) % (MAX_SEED + 1)
 
     @property
-    def _is_to_advise(self) -> bool:
+    def _writes_recipe(self) -> bool:
         return self.trial.role == "candidate" and self.trial.seed == 1
 
 
-def _as_outcome(start: Start, context: ProbeContext) -> Outcome:
+def _start_outcome(start: Start, context: ProbeContext) -> Outcome:
     context.out.summary(f"The study will tune {', '.join(start.entries)}.")
     spent = context.trainer.usage.work / context.example_count / context.run_examples
     return Outcome(state="complete", spent=spent, start=start)

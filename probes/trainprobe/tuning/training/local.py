@@ -1,4 +1,4 @@
-"""A whole study in this process, one trial after another."""
+"""Runs a whole study in this process, one trial after another."""
 
 import time
 from collections.abc import Callable
@@ -24,24 +24,24 @@ Emit = Callable[[events.AnyEvent], None]
 def execute_study(
     target: object, options: Tune, params: dict[str, Any], *, seed: int, emit: Emit, **where: Any
 ) -> None:
-    """`where` are the `device` and the `cache`."""
+    """Run a study to its end. `where` holds the `device` and the `cache`."""
     began_at, study, out = time.time(), Study(options.budget, seed), Reporter(emit)
     job = partial(TrialJob, target=target, options=options, params=params, seed=seed, **where)
     with closing(KeptOpen()) as kept:
-        executor = _InProcess(partial(job, kept=kept), study, out)
+        executor = _InProcessExecutor(partial(job, kept=kept), study, out)
         while (ending := advance(study, executor, out, began_at)) is None:
             pass
     if ending.failure:
         raise WorkloadError(ending.failure.cause)
 
 
-class _InProcess:
-    """It trains a trial when asked for its outcome."""
+class _InProcessExecutor:
+    """Trains a trial when its outcome is collected."""
 
     def __init__(self, job: Callable[..., TrialJob], study: Study, out: Reporter) -> None:
         self._job, self._study, self._out = job, study, out
-        # Whether the caller has raised, to stop the study. That is no failure of a trial.
-        self._has_raised = False
+        # An error from the caller's listener stops the study. It is not a failure of the trial.
+        self._is_in_listener = False
 
     def room(self) -> int:
         return 1
@@ -51,19 +51,20 @@ class _InProcess:
 
     def collect(self, trial: Trial, *, is_ending: bool) -> Outcome:
         try:
-            return self._job(emit=self._hear, trial=trial, start=self._study.start).run()
+            return self._job(emit=self._on_trial_event, trial=trial, start=self._study.start).run()
         except Exception as error:
-            if trial.role == "start" or self._has_raised:
+            if trial.role == "start" or self._is_in_listener:
                 raise
             return Outcome(state="failed", failure=explain(error))
 
-    def _hear(self, event: events.AnyEvent) -> None:
-        """Turns a trial's progress into the study's."""
-        self._has_raised, trial = True, self._study.trials[-1]
+    def _on_trial_event(self, event: events.AnyEvent) -> None:
+        """Report a trial's progress as the study's."""
+        trial = self._study.trials[-1]
+        self._is_in_listener = True  # stays set if the listener raises
         if isinstance(event, events.Progress):
             share = 0 if trial.role == "start" else event.done / event.total / 2**trial.halvings
             label = event.label if trial.role == "start" else f"Training {trial.title(None)}"
             report.show_progress(self._out, self._study, label, share)
         elif isinstance(event, events.Reused):
             self._out.emit(event)
-        self._has_raised = False
+        self._is_in_listener = False

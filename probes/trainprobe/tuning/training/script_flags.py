@@ -1,4 +1,4 @@
-"""A study's settings as a script's flags, and as keys of its config files."""
+"""Maps a study's settings to a script's flags, and to keys of its config files."""
 
 import os
 import re
@@ -28,35 +28,35 @@ _USUAL_FLAGS = {
     "beta2": r"(adam_)?beta_?2",
     "clip": CLIP,
 }
-_IN_A_MIRROR = re.compile(r"^.*/trainprobe-\w+/tree(?=/)")
+_MIRROR_PREFIX = re.compile(r"^.*/trainprobe-\w+/tree(?=/)")
 _EDITS = {
     "beta1": "Set the optimizer's first beta, or its momentum, to {}.",
     "beta2": "Set the optimizer's second beta to {}.",
-    "warmup": "Ramp the rate up from 0 over the first {:.1%} of the steps.",
+    "warmup": "Warm the learning rate up from 0 over the first {:.1%} of the steps.",
     "schedule": "Replace the schedule by a warm-up and then `{}`: see docs/guides/workloads.md.",
 }
 
 
 def refuse_if_unlike_trials(opened: OpenScript) -> None:
-    """Its check would vouch for a run that the command does not make."""
+    """Raise if trials would differ from the real run."""
     for finding in opened.findings:
         if finding.severity == "error":
             raise WorkloadError(finding.message)
         if finding.code == "script_unfreezes":
-            remedy = "Tune it with --minimize and a metric, so that each trial is a run of its own."
+            remedy = "Tune it with --minimize METRIC, which runs the whole script for each trial."
             raise WorkloadError(f"{finding.message} {remedy}")
 
 
 def flags_for(space: Space, opened: OpenScript) -> dict[str, Flag]:
-    """For the settings that the script's command line is to carry."""
+    """Find the flag for each setting that is passed on the script's command line."""
     found: dict[str, Flag] = {}
     for name, values in space.items():
         if name not in BUILT_IN:
-            found[name] = _flag(name, _all_flags(opened), opened.script)
-            is_yes_or_no = isinstance(values, tuple) and all(
+            found[name] = _find_or_guess_flag(name, _all_flags(opened), opened.script)
+            is_boolean = isinstance(values, tuple) and all(
                 type(as_argument(each)) is bool for each in values
             )
-            if found[name].off is not None and not is_yes_or_no:
+            if found[name].off is not None and not is_boolean:
                 raise OptionError(f"`{name}` is a switch. Write {name}=true,false.")
         elif name in _USUAL_FLAGS and (flag := named_flag(opened.flags, _USUAL_FLAGS[name])):
             found[name] = flag
@@ -64,10 +64,10 @@ def flags_for(space: Space, opened: OpenScript) -> dict[str, Flag]:
 
 
 def config_keys(space: Space, opened: OpenScript) -> dict[str, ConfigKey]:
-    """For the settings that no parser offers, and that a file which the script has read holds."""
+    """Find the settings that have no flag, but are keys of a config file that the script read."""
     project = opened.script.project()
-    paths = (Path(_IN_A_MIRROR.sub("", file)).resolve() for file in opened.config_files)
-    read = {path: os.path.relpath(path) for path in paths if _is_own_config(path, project)}
+    paths = (Path(_MIRROR_PREFIX.sub("", file)).resolve() for file in opened.config_files)
+    read = {path: os.path.relpath(path) for path in paths if _is_project_config(path, project)}
     found = {}
     for name in space.keys() - BUILT_IN.keys():
         if file := configs.named_file(name):
@@ -75,23 +75,23 @@ def config_keys(space: Space, opened: OpenScript) -> dict[str, ConfigKey]:
                 raise OptionError(
                     f"`{name}` names a file of the project that the script does not read."
                 )
-        elif name[0] in "-+" or _offered(name, [f for f in _all_flags(opened) if f.is_declared]):
+        elif name[0] in "-+" or _match_flag(name, [f for f in _all_flags(opened) if f.is_declared]):
             continue
         if at := configs.find_key(
-            name, {each: _text(each) for each in ([file] if file else read.values())}
+            name, {each: _read(each) for each in ([file] if file else read.values())}
         ):
             found[name] = at
     return found
 
 
-def own_values(flags: Mapping[str, Flag], keys: Mapping[str, ConfigKey]) -> Settings:
+def baseline_values(flags: Mapping[str, Flag], keys: Mapping[str, ConfigKey]) -> Settings:
     values = {name: flag.text if flag.value is None else flag.value for name, flag in flags.items()}
     known: Settings = {name: value for name, value in values.items() if value is not None}
-    return known | {name: configs.value_in(_text(at.file), at.key) for name, at in keys.items()}
+    return known | {name: configs.value_in(_read(at.file), at.key) for name, at in keys.items()}
 
 
 def with_edits(script: Script, edits: Mapping[str, Mapping[str, str]]) -> Script:
-    texts = ((file, configs.edited(_text(file), values)) for file, values in edits.items())
+    texts = ((file, configs.edited(_read(file), values)) for file, values in edits.items())
     return replace(script, replaced=tuple(texts))
 
 
@@ -99,8 +99,8 @@ def with_flags(script: Script, flags: Mapping[str, Flag], settings: Mapping[str,
     return replace(script, args=with_settings(script.args, settings, flags))
 
 
-def prove(opened: OpenScript, flags: Mapping[str, Flag], space: Space) -> None:
-    """Starts the script with each flag that no parser was seen to offer. It must be closed."""
+def verify_flags(opened: OpenScript, flags: Mapping[str, Flag], space: Space) -> None:
+    """Start the script with each guessed flag, and raise if it has no effect. Close it first."""
     script, seed = opened.script, opened.seed
     for name, flag in flags.items():
         if flag.is_declared:
@@ -116,19 +116,19 @@ def prove(opened: OpenScript, flags: Mapping[str, Flag], space: Space) -> None:
             offered = [each.name.lstrip("-") for each in _all_flags(opened) if each.is_declared]
             hint = suggest(name, [*BUILT_IN, *offered][:40])
             raise OptionError(
-                f"`{name}` cannot be tuned. {hint} Started with it, {error}"
+                f"`{name}` cannot be tuned. {hint} When the script was started with it: {error}"
             ) from None
         if flag.value is not None and value not in seen[:1]:
             raise OptionError(
-                f"`{name}` cannot be tuned: started as `{changed.command}`, the script kept its "
-                "own value. Give the script a flag for it."
+                f"`{name}` cannot be tuned: the script ignored it when it was started as "
+                f"`{changed.command}`. Give the script a flag for it."
             )
 
 
 def advise(
     opened: OpenScript, settings: Settings, to_edit: dict[str, dict[str, str]] | None = None
 ) -> tuple[Recipe, list[Finding]]:
-    """The command with these built-in settings too. The script must be closed."""
+    """Return the recipe for the opened command plus these built-in settings. Close it first."""
     rest: dict[str, Any] = dict(settings)
     adviser = opened.adviser(weight_decay=rest.pop("weight_decay", None))
     wanted = {name: rest.pop(name, None) for name in ("lr", "clip")}
@@ -152,34 +152,41 @@ def _all_flags(opened: OpenScript) -> list[Flag]:
     return sorted([*opened.flags, *opened.other_flags], key=lambda flag: not flag.is_declared)
 
 
-def _is_own_config(path: Path, project: Path) -> bool:
-    is_own = any(map(path.is_relative_to, (project, Path.cwd()))) and not is_library(str(path))
-    is_config = is_own and path.suffix in configs.SUFFIXES and path.is_file()
+def _is_project_config(path: Path, project: Path) -> bool:
+    is_in_project = any(map(path.is_relative_to, (project, Path.cwd()))) and not is_library(
+        str(path)
+    )
+    is_config = is_in_project and path.suffix in configs.SUFFIXES and path.is_file()
     return is_config and path.stat().st_size < configs.MOST_BYTES
 
 
-def _text(file: str) -> str:
+def _read(file: str) -> str:
     return Path(file).read_bytes().decode(errors="replace")
 
 
-def _offered(name: str, offered: list[Flag]) -> Flag | None:
-    def plain(word: str) -> str:
+def _match_flag(name: str, offered: list[Flag]) -> Flag | None:
+    def normalize(word: str) -> str:
         return word.lstrip("-+").replace("-", "_").lower()
 
     for flag in offered:
-        if plain(name) in (plain(flag.name), *map(plain, flag.flags)):
+        if normalize(name) in (normalize(flag.name), *map(normalize, flag.flags)):
             return flag
-    return named_flag(offered, re.escape(plain(name)))
+    return named_flag(offered, re.escape(normalize(name)))
 
 
-def _flag(name: str, offered: list[Flag], script: Script) -> Flag:
-    if known := _offered(name, offered):
+def _find_or_guess_flag(name: str, offered: list[Flag], script: Script) -> Flag:
+    if known := _match_flag(name, offered):
         return known
-    # Other parsers show only numbers. Any other flag is spelled as those are, and then proved.
-    like = next((flag for flag in offered if flag.is_declared and flag.off is None), None)
-    is_bare = name[0] in "-+" or (like is not None and not like.flags[0].startswith("-"))
+    # Parsers other than argparse reveal only their numeric flags. Guess that this flag is spelled
+    # like those; `verify_flags` then tests the guess.
+    example = next((flag for flag in offered if flag.is_declared and flag.off is None), None)
+    is_bare = name[0] in "-+" or (example is not None and not example.flags[0].startswith("-"))
     guess = Flag(name=name, value=None, flags=(name if is_bare else f"--{name}",), scope=-1)
-    if like is None and not guess.is_in(script.args):
+    if example is None and not guess.is_in(script.args):
         hint = suggest(name, [*BUILT_IN, *(flag.name for flag in offered)][:40])
         raise OptionError(f"`{name}` is no built-in setting, nor a flag of the script. {hint}")
-    return replace(guess, is_joined=like.is_joined, goes_first=like.goes_first) if like else guess
+    return (
+        replace(guess, is_joined=example.is_joined, goes_first=example.goes_first)
+        if example
+        else guess
+    )

@@ -1,4 +1,4 @@
-"""A study's first job: the user's own settings, the rate search, and what each length costs."""
+"""A study's first job: read the baseline, search for the learning rate, and cost each rung."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -18,14 +18,14 @@ from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.live import LiveRunner
 from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
 from trainprobe.tuning.training.train import spec_of_length
-from trainprobe.tuning.trial import MOST_HALVINGS, Length, Start
+from trainprobe.tuning.trial import MAX_RUNG, Length, Start
 
 DEFAULT_SETTINGS = ("lr", "weight_decay", "warmup")
-_FEWEST_STEPS = 8
-# The rate search gets this share of the budget, up to half a run.
+_MIN_STEPS = 8
+# The learning rate search gets this share of the budget, up to half a run.
 _SHARE_FOR_SEARCH = 1 / 12
-# The default space reaches this far past the search's band, or past the user's own rate.
-_PAST_THE_BAND, _PAST_OWN = 4, 30
+# The default space extends by these factors beyond the search's band, or else the baseline's lr.
+_BAND_WIDENING, _BASELINE_WIDENING = 4, 30
 
 
 def find_start(
@@ -35,11 +35,16 @@ def find_start(
     flags: Collection[str],
     defaults: Collection[str],
 ) -> Start:
-    """`given` are the user's values of the factory's params or the script's `flags`, and
-    `defaults` what may be tuned if there is no space."""
-    own, space = _built_in_settings(context), parse_space(options.space)
-    names = list(space) or [name for name in defaults if name in own]
-    _check(context, [name for name in names if name in BUILT_IN and name not in flags], own)
+    """Work out the study's `Start`.
+
+    `given` holds the baseline's values of the factory's params, or of the script's `flags`.
+    `defaults` names the settings to tune if the options have no space.
+    """
+    baseline, space = _built_in_settings(context), parse_space(options.space)
+    names = list(space) or [name for name in defaults if name in baseline]
+    _check_settable(
+        context, [name for name in names if name in BUILT_IN and name not in flags], baseline
+    )
     lr = band = reading = None
     if "lr" in names:
         budget = min(0.5, _SHARE_FOR_SEARCH * options.budget)
@@ -53,23 +58,23 @@ def find_start(
     facts, runner = facts_of(context), LiveRunner(context)
     lengths = [
         Length(
-            cost=runner.cost(spec_of_length(context, halvings)) / context.run_examples,
-            rate_factor=_rate_factor(facts, reading, halvings),
+            cost=runner.cost(spec_of_length(context, rung)) / context.run_examples,
+            rate_factor=_lr_factor(facts, reading, rung),
         )
-        for halvings in range(MOST_HALVINGS + 1)
-        if not halvings or facts.steps / 2**halvings >= _FEWEST_STEPS
+        for rung in range(MAX_RUNG + 1)
+        if not rung or facts.steps / 2**rung >= _MIN_STEPS
     ]
     basis = runner.evaluator(spec_of_length(context, 0).score_examples).basis
     if basis == "training loss":
         context.out.finding(
             "warning",
             "tuned_on_training_loss",
-            "Trials are scored by their training loss, which a regulariser such as dropout or "
-            "weight decay only raises. Give the workload validation data.",
+            "Trials are scored by their training loss, so regularisers such as dropout and weight "
+            "decay can only look harmful. Give the workload validation data.",
         )
     trainer = context.trainer
     is_by_steps = on_ranks(decays_by_steps)(trainer.optimizers[0], trainer.rates.groups[0])
-    known = {name: value for name, value in own.items() if name not in flags} | given
+    known = {name: value for name, value in baseline.items() if name not in flags} | given
     return Start(
         entries=options.space or _default_space(names, facts, band, is_by_steps),
         own={name: as_spelled(known[name], space.get(name)) for name in names if name in known},
@@ -83,47 +88,48 @@ def find_start(
 
 
 def _built_in_settings(context: ProbeContext) -> Settings:
-    """Those that this workload has. A schedule of its own counts as having no warm-up."""
+    """Return the baseline's built-in settings. A custom schedule counts as having no warm-up."""
     rates, schedule = context.trainer.rates, context.schedule.name
-    own: Settings = {"lr": rates.own, "schedule": schedule, "batch_size": context.batch_size}
-    own["warmup"] = 0.0 if schedule == "custom" else WARMUP_SHARE
-    own |= dict(zip(("beta1", "beta2"), rates.betas, strict=False))
+    baseline: Settings = {"lr": rates.own, "schedule": schedule, "batch_size": context.batch_size}
+    baseline["warmup"] = 0.0 if schedule == "custom" else WARMUP_SHARE
+    baseline |= dict(zip(("beta1", "beta2"), rates.betas, strict=False))
     if rates.weight_decay is not None:
-        own["weight_decay"] = rates.weight_decay
+        baseline["weight_decay"] = rates.weight_decay
     if context.trainer.can.raw_gradients:
-        own["clip"] = context.trainer.workload.clip
-    return own
+        baseline["clip"] = context.trainer.workload.clip
+    return baseline
 
 
-def _check(context: ProbeContext, names: list[str], own: Settings) -> None:
+def _check_settable(context: ProbeContext, names: list[str], baseline: Settings) -> None:
     optimizer = on_ranks(type)(context.trainer.optimizers[0]).__name__
     for name in names:
-        if name == "clip" and name not in own:
+        if name == "clip" and name not in baseline:
             raise OptionError(
-                "`clip` cannot be set where the code takes its own step. Tune the "
+                "`clip` cannot be set, because your code runs the optimizer step itself. Tune the "
                 "flag or the param that sets it, as in --max_grad_norm or params.clip."
             )
-        if name not in own:
+        if name not in baseline:
             raise OptionError(f"{optimizer} has no `{name}`. Take it out of the space.")
 
 
 def _default_space(
     names: list[str], facts: RunFacts, band: tuple[float, float] | None, is_by_steps: bool
 ) -> tuple[str, ...]:
-    own = facts.own_lr or 1e-3
-    low, high = own / _PAST_OWN, own * _PAST_OWN
+    baseline = facts.own_lr or 1e-3
+    low, high = baseline / _BASELINE_WIDENING, baseline * _BASELINE_WIDENING
     if band:
-        low, high = band[0] / _PAST_THE_BAND, band[1] * _PAST_THE_BAND
-    # AdamW's decay is customary at 0.01 to 0.1, and a penalty in the gradient at 1e-5 to 1e-3.
+        low, high = band[0] / _BAND_WIDENING, band[1] * _BAND_WIDENING
+    # The usual weight decay is 0.01 to 0.1 for AdamW, and 1e-5 to 1e-3 as an L2 penalty.
     decays = "log:1e-3..1" if is_by_steps and facts.is_adaptive else "log:1e-6..1e-2"
     values = {"lr": f"log:{low:.3g}..{high:.3g}", "weight_decay": decays, "warmup": "0..0.2"}
     return tuple(f"{name}={values[name]}" for name in names)
 
 
-def _rate_factor(facts: RunFacts, reading: Reading | None, halvings: int) -> float:
+def _lr_factor(facts: RunFacts, reading: Reading | None, rung: int) -> float:
+    """Predict the best learning rate at this rung, as a multiple of the real run's."""
     if reading is None:
         return 1
     model = shipped_model()
-    shorter = replace(facts, steps=facts.steps >> halvings, passes=facts.passes / 2**halvings)
-    then, now = (Forecast.of(model, model.search, f, reading).location for f in (shorter, facts))
-    return float(2 ** (then - now))
+    shorter = replace(facts, steps=facts.steps >> rung, passes=facts.passes / 2**rung)
+    short, full = (Forecast.of(model, model.search, f, reading).location for f in (shorter, facts))
+    return float(2 ** (short - full))
