@@ -1,4 +1,7 @@
-"""The flags of `exec` and `launch`. Under a gradient of 1, SGD moves a weight by its rate."""
+"""The flags of `exec` and `launch`.
+
+Most tests train one weight with a gradient of 1, so that SGD moves it by the learning rate.
+"""
 
 import math
 
@@ -34,7 +37,7 @@ LINEAR = {"lr": 2, "decay": "linear", "run_steps": 10}
 
 
 @pytest.mark.parametrize(
-    ("code", "flags", "rates"),
+    ("code", "flags", "lrs"),
     [
         (slope(3), {"lr": 2}, [2, 2, 2]),
         (slope(4), {"warmup": 2}, [0.25, 0.5, 0.5, 0.5]),
@@ -68,14 +71,14 @@ LINEAR = {"lr": 2, "decay": "linear", "run_steps": 10}
         ),
     ],
 )
-def test_each_step_is_as_long_as_was_asked(code, flags, rates):
+def test_each_step_uses_the_requested_learning_rate(code, flags, lrs):
     run = trained(code, **flags)
-    assert run.result == pytest.approx(rates, rel=1e-5) and run.findings == []
+    assert run.result == pytest.approx(lrs, rel=1e-5) and run.findings == []
     if "lr" in flags:
-        assert list(run.points("watch/lr").values()) == pytest.approx([r for r in rates if r])
+        assert list(run.points("watch/lr").values()) == pytest.approx([r for r in lrs if r])
 
 
-def test_a_scheduler_with_a_peak_of_its_own_is_scaled_to_the_rate():
+def test_a_scheduler_with_its_own_peak_is_scaled_to_the_requested_one():
     before = "scheduler = OneCycleLR(optimizer, 3, 20, cycle_momentum=False)"
     code = slope(20, before=before, step=SCHEDULED)
     assert trained(code, lr=6).result == pytest.approx([2 * r for r in trained(code).result])
@@ -120,34 +123,34 @@ def test_a_checkpoint_from_before_the_flags_gives_adams_count_or_is_refused(tmp_
     assert trained(slope(before=load), start_step=6, **LINEAR).result == pytest.approx(adam.result)
 
 
-DEAF = """
-class Deaf(Optimizer):
+IGNORES_LR = """
+class IgnoresLr(Optimizer):
     def step(self):
         self.param_groups[0]["params"][0].data += 1
-optimizer = Deaf([w], {"lr": 0.5})
+optimizer = IgnoresLr([w], {"lr": 0.5})
 """
 
 
 @pytest.mark.parametrize(
-    ("code", "flags", "words", "most"),
+    ("code", "flags", "words", "max_lr"),
     [
         (slope(each="group()['lr'] = 0.2 * (t + 1)"), {"lr": 2}, "has reached 0.6", 1.6),
         (slope(each="group()['lr'] = 0.1 / (t + 1)"), {"lr": 2}, "has peaked at 0.1", 0.4),
         (slope(each="group()['lr'] = 0.1"), {"lr": 2}, "stayed at 0.1", 0.4),
         (slope(make="SGD([w], 0)"), {"lr": 2}, "--own-lr", 0),
-        (slope(before=DEAF), {"lr": 2}, "Deaf optimizer ignores", 2),
+        (slope(before=IGNORES_LR), {"lr": 2}, "IgnoresLr optimizer ignores", 2),
         (slope(make="Rprop([w])"), LINEAR, "Rprop optimizer ignores", 2),
         (slope(make="Rprop([w])"), {"weight_decay": 1}, "no weight decay", 0),
         (slope(step="w.data += 1"), {"guard": True}, "no step", 0),
     ],
 )
-def test_a_flag_that_cannot_be_applied_fails_the_run(code, flags, words, most):
+def test_a_flag_that_cannot_be_applied_fails_the_run(code, flags, words, max_lr):
     run = trained(code, **flags)
     assert words in run.failure
-    assert max(run.points("watch/lr").values(), default=0) == pytest.approx(most)
+    assert max(run.points("watch/lr").values(), default=0) == pytest.approx(max_lr)
 
 
-def test_a_run_that_outlasts_its_decay_is_told_so():
+def test_a_run_that_outlasts_its_decay_gets_a_warning():
     assert trained(slope(14), **LINEAR).findings == ["decay_overrun"]
 
 
@@ -195,8 +198,8 @@ result = nn.functional.cross_entropy(model.eval()(x), y).item(), sum(p.sum().ite
 """
 
 
-RUIN = "if t == 100: list(model.parameters())[-2].data.mul_(-1e4)"
-# As on a GPU, where to read a number would wait for the device.
+DIVERGE = "if t == 100: list(model.parameters())[-2].data.mul_(-1e4)"
+# As on a GPU, where reading a number would wait for the device.
 ON_A_DEVICE = "import trainprobe.hook.applying.guard as g; g._is_free_to_read = lambda _: False"
 
 
@@ -216,7 +219,7 @@ def test_the_guard_leaves_a_healthy_run_bit_for_bit(wrap):
         ("if t == 75: inputs = inputs / 0", ON_A_DEVICE, ["skipped_step", "repaired_buffers"]),
         ("if t == 75: scale = 1e9", "", ["skipped_step"]),
         ("if t == 3: scale = float('nan')", "", ["skipped_step"]),
-        (RUIN, "", ["skipped_step", "rolled_back"]),
+        (DIVERGE, "", ["skipped_step", "rolled_back"]),
     ],
 )
 def test_the_guard_saves_a_run(spoil, wrap, findings):
@@ -247,7 +250,7 @@ result = [each() is None for each in gone]
     assert trained(network(50) + release, lr=0.1, guard=True, watch=True).result == [True] * 4
 
 
-def test_a_rate_that_is_too_high_is_lowered_and_a_hopeless_run_is_stopped():
+def test_the_guard_lowers_a_high_learning_rate_and_stops_a_hopeless_run():
     code = """
 w = torch.ones(1, requires_grad=True)
 optimizer = torch.optim.SGD([w], %r)
@@ -260,7 +263,7 @@ result = w.item(), optimizer.state_dict()["param_groups"][0]["trainprobe_rate_fa
     assert "The guard stopped the run" in trained(code % 1e3, guard=True).failure
 
 
-def test_a_loss_that_changes_for_good_is_accepted():
+def test_a_permanent_rise_in_the_loss_is_accepted():
     run = trained(network(450, spoil="if t > 150: targets = rows % 3"), guard=True)
     assert run.findings == ["guard_rolled_back"] * 2 + ["guard_accepted_loss"]
     assert set(run.points("watch/lr").values()) == {0.05} and math.isfinite(run.result[0])
@@ -281,7 +284,7 @@ FSDP = "from torch.distributed.fsdp import fully_shard; fully_shard(model)"
     ],
 )
 def test_all_ranks_apply_and_decide_alike(wrap, make):
-    spoil = f"if t == 50 and rank: scale = float('nan')\n    {RUIN}"
+    spoil = f"if t == 50 and rank: scale = float('nan')\n    {DIVERGE}"
     flags = {"lr": 0.02, "decay": "linear", "run_steps": 200, "clip": 1, "guard": True}
     run = trained(network(200, spoil=spoil, wrap=wrap, make=make), ranks=2, **flags)
     assert run.result[0] < 0.25 and run.results[0][1] == run.results[1][1]

@@ -132,7 +132,7 @@ def test_a_step_that_returns_none_skips_its_batch():
 
 
 @pytest.mark.parametrize("waits_for_plateau", [False, True])
-def test_with_no_shape_to_follow_the_rate_is_constant(waits_for_plateau):
+def test_the_schedule_is_constant_with_no_scheduler_or_a_plateau_scheduler(waits_for_plateau):
     def configure(self):
         optimizer = optim.SGD(self.parameters(), 0.1)
         return [optimizer], [optim.lr_scheduler.ReduceLROnPlateau(optimizer)] * waits_for_plateau
@@ -186,7 +186,7 @@ class Timed(Plain):
         self.scale += batch_idx / self.global_step
 
 
-def test_time_passes_as_under_the_trainer():
+def test_step_and_epoch_counters_advance_as_under_the_trainer():
     module, train = Timed(), loader(count=96, shuffle=False)
     assert probed(module, train).series["warm_up"]["loss"] == fitted(module, train)
 

@@ -125,6 +125,6 @@ def test_another_batch_size_keeps_the_runs_length_in_examples():
         ("while True: workload()['optimizer'].step()", "Move the training loop under"),
     ],
 )
-def test_a_script_is_told_what_to_move(line, words, tmp_path):
+def test_a_factory_file_that_runs_on_import_is_refused_with_the_remedy(line, words, tmp_path):
     with pytest.raises(tp.WorkloadError, match=words):
         tp.run(write_tree(tmp_path, {"train.py": SOURCE + line}) / "train.py", SHORT)

@@ -1,4 +1,4 @@
-"""Training under the hook's flags, in processes that are forked from one that has loaded torch."""
+"""Training under the flags of `exec`, in forks of a process that has already loaded torch."""
 
 import atexit
 import contextlib
@@ -21,7 +21,7 @@ _RUN = "0123456789"
 
 @dataclass
 class Trained:
-    #: By rank, the code's variable `result`.
+    #: For each rank, the value of the code's variable `result`.
     results: list
     events: list
     failure: str | None

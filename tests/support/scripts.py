@@ -68,7 +68,7 @@ for epoch in range(args.epochs):
 
 
 def script(*parts, args="", name="train.py", **options):
-    """Written to the present folder. The usual set-up goes before a lone loop."""
+    """Write a script to the current folder. If it has only one part, `SET_UP` goes before it."""
     parts = (SET_UP, *parts) if len(parts) == 1 else parts
     Path(name).write_text("".join(map(textwrap.dedent, parts)))
     return tp.Script(name, args, **options)
@@ -86,28 +86,28 @@ def real_run(target):
 
 
 def codes(holder):
-    """Of a report, of an open script, or of its run."""
+    """Return the finding codes of a report, an open script or a `RealRun`."""
     return [
         each.code for each in (holder.notes if isinstance(holder, RealRun) else holder.findings)
     ]
 
 
 def on(opened, function, *args):
-    """`function(workload, *args)`, in the script's own process."""
+    """Call `function(workload, *args)` in the script's process."""
     return on_ranks(function)(opened.workload, *args)
 
 
 def curve(target, **options):
-    """The range test's losses."""
+    """Run a range test, and return its losses."""
     probe = tp.LrRange(**{"start_lr": 0.01, "end_lr": 1.0, "steps": 24} | options)
     return tp.run(target, probe).series["range"]["loss"]
 
 
-def losses_and_their_twins(workload, count):
-    """Of its first batches: by the script's loop, and by cross-entropy on its model."""
+def actual_and_expected_losses(workload, count):
+    """Return the first batches' losses from the script's loop, and from plain cross-entropy."""
     batches, model = list(itertools.islice(workload.train, count)), workload.model
-    own = [workload.step(model, batch).item() for batch in batches]
-    return own, [F.cross_entropy(model(inputs), targets).item() for inputs, targets in batches]
+    actual = [workload.step(model, batch).item() for batch in batches]
+    return actual, [F.cross_entropy(model(inputs), targets).item() for inputs, targets in batches]
 
 
 def losses_twice(workload, count):
@@ -115,12 +115,12 @@ def losses_twice(workload, count):
     return [[workload.step(workload.model, batch).item() for batch in batches] for _ in "ab"]
 
 
-def weights_after(workload, rates):
-    """Before and after a step at each of these."""
+def weights_after(workload, lrs):
+    """Return the weights before and after one step at each of these learning rates."""
     trainer = Trainer(workload, torch.device("cpu"), 0, "memory")
     before = [weight.tolist() for weight in workload.model.parameters()]
-    for rate in rates:
-        trainer.step(rate)
+    for lr in lrs:
+        trainer.step(lr)
     return before, [weight.tolist() for weight in workload.model.parameters()]
 
 

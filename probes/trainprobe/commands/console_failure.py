@@ -8,11 +8,11 @@ from trainprobe.commands.crashes import cause_of_exit
 from trainprobe.failure import Failure
 from trainprobe.tracebacks import is_library, is_ours
 
-#: How much of the output to keep for this: enough for a traceback from each of many ranks.
+#: How much of the output to keep: enough for a traceback from each of many ranks.
 TAIL_CHARACTERS = 200_000
-_LAST_LINES, _LONGEST_LINE = 30, 500
-# Exit handlers print summaries. A traceback with more lines than this after it was survived.
-_MOST_LINES_AFTER = 100
+_LAST_LINES, _MAX_LINE_LENGTH = 30, 500
+# Exit handlers may print after a fatal traceback. With more lines than this, it was not fatal.
+_MAX_LINES_AFTER = 100
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # `torchrun --tee` writes `[default0]:`, and torch's exception hook `[rank0]: `.
@@ -28,7 +28,7 @@ _ROOT_CAUSE = re.compile(r"\nRoot Cause(?:.*\n){1,5} +rank +: (\d+).*\n +exitcod
 
 
 def explain_exit(status: int, console: str, reported: Failure | None = None) -> Failure:
-    """For a positive status. `reported` is an exception that `track` saw in the command.
+    """Explain a positive exit status. `reported` is an exception that `track` saw in the command.
 
     >>> explain_exit(3, "no data").cause
     'The command exited with status 3. Its last line: no data'
@@ -45,18 +45,20 @@ def explain_exit(status: int, console: str, reported: Failure | None = None) -> 
 
 
 def with_last_lines(ending: str, console: str, remedy: str = "") -> Failure:
+    """Return a failure that shows the end of the output in place of a traceback."""
     lines = _lines(console)[-_LAST_LINES:]
     return Failure(cause=f"{ending}. {remedy or _last_line(lines)}".strip(), traceback=_text(lines))
 
 
 def _fatal_error(lines: list[str], status: int) -> Failure | None:
+    """Return the exception that ended the process, if the output shows one."""
     if not (found := list(_tracebacks([_PREFIX.sub("", line, count=1) for line in lines]))):
         return None
     span, failure = found[-1]
     if _kind_of(failure) == "ChildFailedError":
         return _rank_failure(lines)
     # An uncaught exception gives status 1. With another, nothing may follow the traceback.
-    if len(lines) - span.stop > (_MOST_LINES_AFTER if status == 1 else 0):
+    if len(lines) - span.stop > (_MAX_LINES_AFTER if status == 1 else 0):
         return None
     if _kind_of(failure) == "CalledProcessError":  # a launcher's, such as accelerate's
         return _fatal_error(lines[: span.start], status) or failure
@@ -64,7 +66,7 @@ def _fatal_error(lines: list[str], status: int) -> Failure | None:
 
 
 def _rank_failure(lines: list[str]) -> Failure | None:
-    """Under torchrun. The rank that failed first is the cause, and the others follow from it."""
+    """Explain torchrun's failure by the rank that failed first. The others only followed it."""
     ends = [number for number, line in enumerate(lines) if _RESTART.search(line)]
     if not (ends and (root := _ROOT_CAUSE.search(_text(lines[ends[-1] :])))):
         return None
@@ -82,7 +84,10 @@ def _rank_failure(lines: list[str]) -> Failure | None:
 
 
 def _tracebacks(lines: list[str]) -> Iterator[tuple[range, Failure]]:
-    """Each with its lines. A syntax error's has no header, and begins with its frame."""
+    """Yield each traceback's range of lines, and its failure.
+
+    A syntax error's traceback has no header, and begins with its frame.
+    """
     start, place = None, ""
     for number, line in enumerate(lines):
         frame = _FRAME.match(line)
@@ -92,9 +97,9 @@ def _tracebacks(lines: list[str]) -> Iterator[tuple[range, Failure]]:
             place = f" ({Path(frame['file']).name}, line {frame['line']})"
         if start is None or not (raised := _EXCEPTION.fullmatch(line)):
             continue
-        is_whole = _HEADER in lines[start] or raised["kind"].endswith("Error")
-        if is_whole and not (start and lines[start - 1].startswith(_NOT_FATAL)):
-            message = (raised["message"] or "").strip()[:_LONGEST_LINE]
+        is_traceback = _HEADER in lines[start] or raised["kind"].endswith("Error")
+        if is_traceback and not (start and lines[start - 1].startswith(_NOT_FATAL)):
+            message = (raised["message"] or "").strip()[:_MAX_LINE_LENGTH]
             cause = f"{raised['kind']}: {message}" if message else raised["kind"]
             shown = _text(lines[start : number + 1 + _LAST_LINES])
             yield range(start, number + 1), Failure(cause=cause + place, traceback=shown)
@@ -102,7 +107,7 @@ def _tracebacks(lines: list[str]) -> Iterator[tuple[range, Failure]]:
 
 
 def _lines(console: str) -> list[str]:
-    """As a terminal would show them."""
+    """Split the output as a terminal would show it, without colours or overwritten text."""
     lines = _COLOUR.sub("", console).rstrip().split("\n")
     return [line.rstrip().rpartition("\r")[2] for line in lines]
 
@@ -112,9 +117,9 @@ def _text(lines: list[str]) -> str:
 
 
 def _last_line(lines: list[str]) -> str:
-    """A rule of `=` or `-` says nothing."""
-    said = next((line for line in reversed(lines) if re.search(r"\w", line)), "")
-    return said and f"Its last line: {said.strip()[:_LONGEST_LINE]}"
+    """Quote the last line that has any words, as opposed to a rule of `=` or `-`."""
+    last = next((line for line in reversed(lines) if re.search(r"\w", line)), "")
+    return last and f"Its last line: {last.strip()[:_MAX_LINE_LENGTH]}"
 
 
 def _rank_of(line: str) -> str | None:

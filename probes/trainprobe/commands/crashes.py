@@ -22,11 +22,11 @@ def cause_of_exit(code: int) -> str:
 
 
 def with_stack(cause: str, stack: str, remedy: str = "") -> Failure:
-    """Turn faulthandler's dump into the kind of traceback that people are used to."""
+    """Return a failure whose traceback is faulthandler's stack dump, in Python's usual format."""
     stack = _ESCAPE.sub(lambda escape: chr(int(escape[escape.lastindex or 0], 16)), stack)
     frames = [frame for frame in _FRAME.finditer(stack) if not is_ours(frame["file"])][::-1]
-    own = [frame for frame in frames if not is_library(frame["file"])]
-    place = f" ({Path(own[-1]['file']).name}, line {own[-1]['line']})" if own else ""
+    users = [frame for frame in frames if not is_library(frame["file"])]
+    place = f" ({Path(users[-1]['file']).name}, line {users[-1]['line']})" if users else ""
     lines = ["Traceback (most recent call last):"] if frames else []
     for frame in frames:
         lines.append(f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}')

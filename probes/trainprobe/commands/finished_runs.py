@@ -1,4 +1,4 @@
-"""Which finished runs are of the probed command, and at which learning rates they trained."""
+"""Selecting the finished runs of the probed command, and finding their learning rates."""
 
 import itertools
 import math
@@ -17,27 +17,29 @@ from trainprobe.workloads.script import Script
 
 
 def of_same_command(script: Script, run: RealRun, known: list[Flag]) -> list[WholeRun]:
-    """Those that differ from the command only in the rate. The newest of them decides the metric
-    and the params that the others must share."""
+    """Return the finished runs that differ from the command only in their learning rate.
+
+    The newest of them decides the metric and the params that the others must share.
+    """
     flag = next(iter(flags.rate_flags(run, known, script)), None)
-    wanted = _essence(redact_arguments(script.command_words), flag)
-    same = [each for each in script.finished_runs if _essence(each.command, flag) == wanted]
+    wanted = _normalize(redact_arguments(script.command_words), flag)
+    same = [each for each in script.finished_runs if _normalize(each.command, flag) == wanted]
     return [
-        WholeRun(rate, math.inf if each.loss is None else each.loss, each.metric)
+        WholeRun(lr, math.inf if each.loss is None else each.loss, each.metric)
         for each in same
         if (each.setting, each.metric) == (same[0].setting, same[0].metric)
-        and (rate := _peak_of(each, run, flag))
+        and (lr := _recorded_peak_lr(each, run, flag))
     ]
 
 
-def _essence(words: Sequence[str], flag: Flag | None) -> list[str]:
-    """The command without `trainprobe exec`, the rate, its labels and the path to its Python.
+def _normalize(words: Sequence[str], flag: Flag | None) -> list[str]:
+    """Drop `trainprobe exec`, the learning rate, labels and the path to Python from a command.
 
     >>> lr = Flag(name="lr", value=0.1, flags=("--lr",))
-    >>> _essence("/venv/bin/python3 -u ./a.py --lr 1 --out-dir=x --epochs=3".split(), lr)
+    >>> _normalize("/venv/bin/python3 -u ./a.py --lr 1 --out-dir=x --epochs=3".split(), lr)
     ['python', 'a.py', '--epochs', '3']
     """
-    is_wrapped = list(words[1:2]) == ["exec"] and "--" in words  # its flags are in its params
+    is_wrapped = list(words[1:2]) == ["exec"] and "--" in words  # exec's flags are in the params
     parts = _parts(words[words.index("--") + 1 :] if is_wrapped else words)
     if parts and re.fullmatch(r"python[\d.]*", PurePath(parts[0]).name):
         parts = ["python", *parts[1 + (parts[1:2] == ["-u"]) :]]
@@ -54,8 +56,11 @@ def _parts(words: Sequence[str]) -> list[str]:
     return [part for word in words for part in word.split("=", 1)]
 
 
-def _peak_of(finished: FinishedRun, run: RealRun, flag: Flag | None) -> float | None:
-    """Only by what it recorded: the default in the code, or in a config file, may have changed."""
+def _recorded_peak_lr(finished: FinishedRun, run: RealRun, flag: Flag | None) -> float | None:
+    """Return the peak learning rate from what the run recorded.
+
+    The flag's present default cannot stand in: the code or a config file may have changed since.
+    """
     if finished.peak_lr or not (flag and flag.value):
         return finished.peak_lr
     pairs = itertools.pairwise(_parts(finished.command))
@@ -64,5 +69,5 @@ def _peak_of(finished: FinishedRun, run: RealRun, flag: Flag | None) -> float | 
         value = float(typed[-1]) if typed else finished.lr_params[flag.name]
     except (KeyError, ValueError):
         return None
-    # The script may scale its flag, by the batch size for one.
+    # The script may scale the flag's value, for example by the batch size.
     return value * run.peak / flag.value if 0 < value < math.inf else None

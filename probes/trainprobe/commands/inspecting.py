@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from trainprobe.commands.process import started
+from trainprobe.commands.process import start_command
 from trainprobe.errors import WorkloadError
-from trainprobe.loop.real_run import RaisedInLoop
+from trainprobe.loop.real_run import DryRunError
 from trainprobe.workloads.script import Script
 
 if TYPE_CHECKING:
@@ -15,18 +15,26 @@ if TYPE_CHECKING:
 
 @contextmanager
 def inspected(script: Script, seed: int, *, quiet: bool) -> Iterator["Inspection"]:
-    """An exception in a quick dry run may come of its cached outputs, so it is tried again."""
+    """Start the command, and yield its `Inspection` once the dry run has ended.
+
+    The cached outputs of a quick dry run may themselves make the script raise. So an exception
+    counts only if a thorough dry run raises too.
+    """
     with ExitStack() as stack:
         try:
-            found = stack.enter_context(started(script, seed, "quick", quiet=quiet)).root()
-        except RaisedInLoop:
+            inspection = stack.enter_context(
+                start_command(script, seed, "quick", quiet=quiet)
+            ).root()
+        except DryRunError:
             stack.close()
             try:
-                found = stack.enter_context(started(script, seed, "thorough", quiet=True)).root()
-            except RaisedInLoop as error:
+                inspection = stack.enter_context(
+                    start_command(script, seed, "thorough", quiet=True)
+                ).root()
+            except DryRunError as error:
                 step, cause = error.args
                 raise WorkloadError(
                     f"After step {step:,}, {script.name} raised {cause}. The real run would end "
                     "there too, so fix that first."
                 ) from cause
-        yield found
+        yield inspection

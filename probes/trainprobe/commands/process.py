@@ -1,4 +1,4 @@
-"""One start of a command: its processes, its output, and why it ended if it did."""
+"""Starting a command: its processes, its output, and the reason if it ends by itself."""
 
 import ast
 import codecs
@@ -12,42 +12,45 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Literal
 
 import psutil
 
 from trainprobe.commands.console_failure import TAIL_CHARACTERS, explain_exit, with_last_lines
 from trainprobe.commands.crashes import cause_of_exit
-from trainprobe.commands.ranks import Ranks
+from trainprobe.commands.ranks import RankConnections
 from trainprobe.errors import ProbeError, ScriptError, WorkloadError, suggest
 from trainprobe.failure import Failure
 from trainprobe.hook.startup import PROBE
-from trainprobe.loop.order import Order
-from trainprobe.loop.real_run import NO_OPTIMIZER, STEPS
+from trainprobe.loop.real_run import FIRST_STEPS, NO_OPTIMIZER
+from trainprobe.loop.start_options import DryRunMode, StartOptions
 from trainprobe.tracebacks import is_ours
 from trainprobe.words import counted
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe.workspace.traceless import Traceless, traceless
 
-DryRun = Literal["quick", "thorough", "none"]
+#: The CPU time that a dry run may take.
 DRY_RUN_SECONDS = 20.0
-# A launcher needs a moment to say why a rank has ended.
-_LAST_WORDS_SECONDS = 10
+# A launcher needs a moment to report why a rank has ended.
+_EXIT_WAIT_SECONDS = 10
 _FRAME = re.compile(r'  File "(?P<file>[^"]+)", line .*\n(?:    .*\n)*')
 
 
 @contextmanager
-def started(script: Script, seed: int, dry_run: DryRun, *, quiet: bool) -> Iterator[Ranks]:
-    """However the block ends, no process of the command is left."""
-    script.file()  # or it says that there is none
+def start_command(
+    script: Script, seed: int, dry_run: DryRunMode, *, quiet: bool
+) -> Iterator[RankConnections]:
+    """Start the command in a sandbox. However the block ends, all its processes are killed."""
+    script.file()  # this raises if the script's file does not exist
     with traceless(script.resolved(), script.project()) as sandbox:
         for file, text in script.replaced:
             sandbox.replace(Path(file), text)
-        command = _Command(script, sandbox, quiet=quiet)
+        command = _CommandProcess(script, sandbox, quiet=quiet)
         address = Path(sandbox.plan.shared, "probe")
-        order = Order(str(address), os.getpid(), seed, script.steps, DRY_RUN_SECONDS, dry_run)
-        with closing(Ranks(address, command)) as ranks, command.running(ranks, order):
+        options = StartOptions(
+            str(address), os.getpid(), seed, script.steps, DRY_RUN_SECONDS, dry_run
+        )
+        with closing(RankConnections(address, command)) as ranks, command.running(ranks, options):
             yield ranks
 
 
@@ -63,15 +66,15 @@ def spawn(sandbox: Traceless, variables: dict[str, str]) -> "subprocess.Popen[by
     )
 
 
-class _Command:
+class _CommandProcess:
     def __init__(self, script: Script, sandbox: Traceless, *, quiet: bool) -> None:
         self._script, self._sandbox, self._is_quiet = script, sandbox, quiet
         self._output = ""
 
     @contextmanager
-    def running(self, ranks: Ranks, order: Order) -> Iterator[None]:
-        self._ranks, self._order = ranks, json.dumps(order)
-        variables = self._sandbox.variables | {PROBE: self._order, "PYTHONUNBUFFERED": "1"}
+    def running(self, ranks: RankConnections, options: StartOptions) -> Iterator[None]:
+        self._ranks, self._options = ranks, json.dumps(options)
+        variables = self._sandbox.variables | {PROBE: self._options, "PYTHONUNBUFFERED": "1"}
         self._process = spawn(self._sandbox, variables)
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
@@ -84,17 +87,17 @@ class _Command:
         return self._process.poll() is not None
 
     def on_training(self) -> None:
-        self._is_quiet = True  # what it prints from now on is not of a real run
+        self._is_quiet = True  # what it prints from now on is not from a real run
         self._sandbox.loaded()
 
     def explain_end(self, rank: int | None) -> ProbeError:
-        """For a command, or one of its ranks, that ended by itself."""
+        """Return the error for a command, or one of its ranks, that has ended by itself."""
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_LAST_WORDS_SECONDS)
+            self._process.wait(_EXIT_WAIT_SECONDS)
         status = self._process.poll()
         self._kill()
         output, name = self._sandbox.with_real_paths(self._output), self._script.name
-        if status == 0 and self._ranks.steps < STEPS:
+        if status == 0 and self._ranks.steps < FIRST_STEPS:
             return WorkloadError(self._why_too_short())
         if status is None or status == 0:
             failure = with_last_lines(f"Rank {rank or 0} ended in the middle of the probe", output)
@@ -110,11 +113,11 @@ class _Command:
             message = (
                 f"{name} took no training step. {failure.cause.rstrip('.')}. See that "
                 f"`{self._script.command}` works from this folder."
-            ) + " The script's own arguments go after `--`." * (self._script.launcher is None)
-        error, shown = (
-            WorkloadError(message),
-            failure.traceback * ("Traceback" in failure.traceback),
-        )
+            )
+            if self._script.launcher is None:
+                message += " The script's own arguments go after `--`."
+        error = WorkloadError(message)
+        shown = failure.traceback if "Traceback" in failure.traceback else ""
         shown = _FRAME.sub(lambda frame: "" if is_ours(frame["file"]) else frame[0], shown)
         error.__cause__ = ScriptError(failure.cause, shown)
         return error
@@ -123,16 +126,16 @@ class _Command:
         name, steps = self._script.name, self._ranks.steps
         if steps:
             return (
-                f"{name} ended after {counted(steps, 'step')}, and a probe needs {STEPS} to "
+                f"{name} ended after {counted(steps, 'step')}, and a probe needs {FIRST_STEPS} to "
                 "understand it. Give it the arguments of the real run."
             )
         if self._ranks.count:
             return NO_OPTIMIZER
         if self._script.launcher is not None:
             return (
-                f"{name} ended, and no training step of PyTorch's was seen. Give it the arguments "
-                "with which it trains. Its Python must be 3.10 or later, on this machine and in "
-                "no container, and must keep PYTHONPATH, through which the probe gets in."
+                f"{name} ended, and no PyTorch training step was seen. Give it the arguments with "
+                "which it trains. Its Python must be 3.10 or later, on this machine and in no "
+                "container, and must keep PYTHONPATH, through which the probe is loaded."
             )
         nodes = ast.parse(self._script.find().read_bytes()).body
         functions = [n.name for n in nodes if isinstance(n, ast.FunctionDef) and n.name[0] != "_"]
@@ -157,7 +160,7 @@ class _Command:
                         sys.stderr.write(shown)
 
     def _kill(self) -> None:
-        """Launchers put ranks in sessions of their own, so they are known by their variables."""
+        """Kill the command and all the processes that it has started."""
         for _ in range(100):
             if not (alive := self._alive()):
                 break
@@ -170,13 +173,15 @@ class _Command:
         self._reader.join(1)
 
     def _alive(self) -> list[psutil.Process]:
+        """Find its processes, also by their environment: launchers give ranks new sessions."""
         found = []
         with suppress(psutil.Error):
             if not self.has_exited():
                 found = [top := psutil.Process(self._process.pid), *top.children(recursive=True)]
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                is_ours = os.getsid(process.pid) == self._process.pid
-                if is_ours or process.environ().get(PROBE) == self._order:
-                    found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+                is_in_session = os.getsid(process.pid) == self._process.pid
+                belongs = is_in_session or process.environ().get(PROBE) == self._options
+                if belongs and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
         return found

@@ -19,15 +19,19 @@ from trainprobe.errors import ProbeError, ScriptError, WorkloadError
 from trainprobe.remote import Remote
 from trainprobe.words import duration
 
-#: The variable that says how long ranks may be silent.
-PATIENCE = "TRAINPROBE_HANG_SECONDS"
-_DEFAULT_PATIENCE = 900.0
-# When one rank raises, the others have this long to raise too.
-_GRACE, _POLL = 5.0, 0.2
+#: The environment variable that sets how long ranks may be silent before they count as hung.
+HANG_SECONDS_VARIABLE = "TRAINPROBE_HANG_SECONDS"
+_DEFAULT_HANG_SECONDS = 900.0
+# When one rank raises, the others have this many seconds to raise too.
+_GRACE_SECONDS = 5.0
+_POLL_SECONDS = 0.2
+#: A kind and its content. `loop/link.py` lists the kinds.
 Message = tuple[str, Any]
 
 
-class Command(Protocol):
+class RunningCommand(Protocol):
+    """What `RankConnections` needs of the command's process."""
+
     def has_exited(self) -> bool: ...
 
     def on_training(self) -> None: ...
@@ -35,11 +39,15 @@ class Command(Protocol):
     def explain_end(self, rank: int | None) -> ProbeError: ...
 
 
-class Ranks:
-    """Makes each call on all ranks. After a failure that they do not share, every call raises."""
+class RankConnections:
+    """Makes each of the probe's calls on all ranks.
 
-    def __init__(self, address: Path, command: Command) -> None:
-        #: How many steps rank 0 has taken by itself.
+    An error that all ranks raise is passed on, and calls can continue. After any other failure,
+    every call raises.
+    """
+
+    def __init__(self, address: Path, command: RunningCommand) -> None:
+        #: How many of the script's first steps rank 0 has taken.
         self.steps = 0
         self.count: int | None = None
         self.processes: dict[int, int] = {}
@@ -52,7 +60,7 @@ class Ranks:
         self._failure: BaseException = ProbeError("The command has been ended.")
 
     def root(self) -> Any:
-        """Wait until the ranks take calls."""
+        """Wait until the ranks are ready for calls, and return a handle to their `Inspection`."""
         return self._result(lambda: None)
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -64,6 +72,7 @@ class Ranks:
         return self._result(lambda: self._send_to_all(message.getvalue()))
 
     def release(self, number: int) -> None:
+        """Let the ranks drop a remote object. They learn of it with the next call."""
         self._released.append(number)
 
     def close(self) -> None:
@@ -86,36 +95,41 @@ class Ranks:
         return content if kind == "value" else Remote(self, self._number, content)
 
     def _await_answers(self) -> Message:
-        """Rank 0's, once all have answered. Meanwhile it passes on what they gather."""
-        said: dict[int, Message] = {}
-        heard_at = time.monotonic()
+        """Wait until all ranks have answered, and return rank 0's answer.
+
+        Meanwhile, relay the values that they gather from each other.
+        """
+        answers: dict[int, Message] = {}
+        received_at = time.monotonic()
         while True:
             for rank, (kind, content) in self._receive():
-                heard_at = time.monotonic()
+                received_at = time.monotonic()
                 self.steps += kind == "step" and not rank
                 if kind not in ("hello", "step", "alive"):
-                    said[rank] = kind, content
-            kinds = {kind for kind, _ in said.values()}
-            silence = time.monotonic() - heard_at
-            if len(said) == self.count and kinds == {"gather"}:
-                self._send_to_all(pickle.dumps([said.pop(rank)[1] for rank in sorted(said)]))
-            elif len(said) == self.count and (len(kinds) == 1 or kinds <= {"value", "remote"}):
-                return said[0]
-            elif len(said) == self.count or ("error" in kinds and silence > _GRACE):
-                self._blame(said)
-            elif (self.count or 1) > 1 and silence > (patience := _patience()):
-                self._blame_for_hang(said, patience)
+                    answers[rank] = kind, content
+            kinds = {kind for kind, _ in answers.values()}
+            silence = time.monotonic() - received_at
+            if len(answers) == self.count and kinds == {"gather"}:
+                self._send_to_all(pickle.dumps([answers.pop(rank)[1] for rank in sorted(answers)]))
+            elif len(answers) == self.count and (len(kinds) == 1 or kinds <= {"value", "remote"}):
+                return answers[0]
+            elif len(answers) == self.count or ("error" in kinds and silence > _GRACE_SECONDS):
+                self._raise_disagreement(answers)
+            elif (self.count or 1) > 1 and silence > (limit := _hang_seconds()):
+                self._raise_hang(answers, limit)
 
     def _receive(self) -> list[tuple[int, Message]]:
-        is_whole = len(self.processes) == self.count
-        if is_whole and self.count == 1:
+        are_all_connected = len(self.processes) == self.count
+        if are_all_connected and self.count == 1:
             ready: list[Any] = list(self._connections)
         else:
-            ready = wait([*self._connections, *[self._listener] * (not is_whole)], _POLL)
+            ready = wait(
+                [*self._connections, *[self._listener] * (not are_all_connected)], _POLL_SECONDS
+            )
         if not ready and self._command.has_exited():
             raise self._command.explain_end(None)
         if self._listener in ready:
-            return [self._greet(Connection(self._listener.accept()[0].detach()))]
+            return [self._register(Connection(self._listener.accept()[0].detach()))]
         return [(self._connections[each], self._read(each)) for each in ready]
 
     def _read(self, connection: Connection) -> Message:
@@ -124,7 +138,8 @@ class Ranks:
         except (EOFError, OSError):
             raise self._command.explain_end(self._connections.get(connection)) from None
 
-    def _greet(self, connection: Connection) -> tuple[int, Message]:
+    def _register(self, connection: Connection) -> tuple[int, Message]:
+        """Register a rank that has connected, and send it its share of the free memory."""
         _, (rank, count, process) = message = self._read(connection)
         if rank in self.processes or self.count not in (None, count):
             connection.close()
@@ -140,11 +155,12 @@ class Ranks:
 
     def _send_to_all(self, message: bytes) -> None:
         for connection in self._connections:
-            with suppress(OSError):  # the next read says why
+            with suppress(OSError):  # the next read reports the failure
                 connection.send_bytes(message)
 
-    def _blame(self, said: dict[int, Message]) -> NoReturn:
-        for rank, (kind, error) in said.items():  # in the order in which they came
+    def _raise_disagreement(self, answers: dict[int, Message]) -> NoReturn:
+        """Raise the first error that a rank sent, or else report that the ranks disagree."""
+        for rank, (kind, error) in answers.items():  # in the order in which they came
             if kind == "error" and isinstance(error, ScriptError):
                 raise WorkloadError(f"Rank {rank} raised {error}") from error
             if kind == "error":
@@ -154,17 +170,17 @@ class Ranks:
             "Give each rank as many batches, and let all of them run the same code in a step."
         )
 
-    def _blame_for_hang(self, said: dict[int, Message], patience: float) -> NoReturn:
-        """Of the ranks that are not waiting for the others, the first."""
-        rank = min(set(range(self.count or 0)) - said.keys())
+    def _raise_hang(self, answers: dict[int, Message], limit: float) -> NoReturn:
+        """Raise with the stack of the first rank that is not waiting for the others."""
+        rank = min(set(range(self.count or 0)) - answers.keys())
         stack = ""
         if rank in self.processes:
             os.kill(self.processes[rank], signal.SIGUSR1)
-            time.sleep(_POLL)
+            time.sleep(_POLL_SECONDS)
             stack = Path(f"{self._address}.{rank}").read_text(errors="replace")
-        who = f"Rank {rank} has" if said or not stack else "All ranks have"
-        remedy = f"If a step can take that long, raise {PATIENCE}."
-        failure = with_stack(f"{who} hung for {duration(patience)}", stack, remedy)
+        who = f"Rank {rank} has" if answers or not stack else "All ranks have"
+        remedy = f"If a step can take that long, raise {HANG_SECONDS_VARIABLE}."
+        failure = with_stack(f"{who} hung for {duration(limit)}", stack, remedy)
         raise WorkloadError(failure.cause) from ScriptError(failure.cause, failure.traceback)
 
 
@@ -172,8 +188,10 @@ def _number_of(value: object) -> int | None:
     return value._number if type(value) is Remote else None
 
 
-def _patience() -> float:
+def _hang_seconds() -> float:
     try:
-        return float(os.environ.get(PATIENCE) or _DEFAULT_PATIENCE)
+        return float(os.environ.get(HANG_SECONDS_VARIABLE) or _DEFAULT_HANG_SECONDS)
     except ValueError:
-        raise ProbeError(f"{PATIENCE} must be a number, not {os.environ[PATIENCE]!r}.") from None
+        raise ProbeError(
+            f"{HANG_SECONDS_VARIABLE} must be a number, not {os.environ[HANG_SECONDS_VARIABLE]!r}."
+        ) from None

@@ -1,4 +1,4 @@
-"""One probe of a command: make it a workload, run the probe, and answer with a command."""
+"""Probing a command: open it as a workload, run the probe, and give the advice as a command."""
 
 import re
 import time
@@ -13,10 +13,10 @@ from trainprobe.commands import finished_runs
 from trainprobe.commands.advice import Adviser
 from trainprobe.commands.flags import batch_flag
 from trainprobe.commands.inspecting import inspected
-from trainprobe.commands.process import started
+from trainprobe.commands.process import start_command
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.loop.flags import Flag
-from trainprobe.loop.real_run import LoopIsSpent, RealRun
+from trainprobe.loop.real_run import LoopExhaustedError, RealRun
 from trainprobe.options import Probe
 from trainprobe.options.checkup import Checkup
 from trainprobe.reporting import events
@@ -25,16 +25,25 @@ from trainprobe.trials.context import ProbeContext
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.workload import Workload
 
-# The probes that do not go by the loss.
+# The probes whose answers do not depend on a lower loss being better.
 _FOR_ANY_LOSS = ("diagnose", "batch-fit", "check")
 _WANTS_A_LAUNCHER = re.compile(
     r"KeyError: '(LOCAL_RANK|RANK|WORLD_SIZE)'|environment variable \w+ expected"
 )
-_WORLD_OF_ONE = ("python", "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "1")
+_SINGLE_RANK_LAUNCHER = (
+    "python",
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--nproc-per-node",
+    "1",
+)
 
 
 @dataclass(kw_only=True)
 class OpenScript:
+    """A command that is running and ready for a probe's calls, and what is known about it."""
+
     script: Script
     seed: int
     run: RealRun
@@ -42,7 +51,7 @@ class OpenScript:
     other_flags: list[Flag]
     config_files: list[str]
     findings: list[events.Finding]
-    #: It lives in the ranks, for as long as the script is open.
+    #: A handle to the workload in the ranks. It is valid for as long as the script is open.
     workload: Workload
 
     def adviser(self, *, weight_decay: float | None) -> Adviser:
@@ -55,9 +64,12 @@ class OpenScript:
             weight_decay=weight_decay,
         )
 
-    def informed(self, context: ProbeContext, probe: Probe) -> ProbeContext:
-        """With what is known of the script. Its finished runs and its command say nothing of a
-        probe that starts elsewhere, or has other settings."""
+    def extend_context(self, context: ProbeContext, probe: Probe) -> ProbeContext:
+        """Return the context with the script's findings, finished runs and `exec` command.
+
+        The last two are left out for a probe that starts from other weights or has another batch
+        size, since they would describe a different run.
+        """
         context = replace(context, known=self.findings)
         if probe.checkpoint or probe.after_steps or probe.batch_size:
             return context
@@ -78,6 +90,10 @@ class OpenScript:
 def open_script(
     script: Script, params: dict[str, Any], *, seed: int, device: str
 ) -> Iterator[OpenScript]:
+    """Start and inspect the command, and keep it running until the block ends.
+
+    A script that turns out to need torchrun is started again under it, with one rank.
+    """
     if params:
         raise OptionError(
             f"{script.path} is probed as a script, which takes no param `{min(params)}`. Give it "
@@ -85,41 +101,43 @@ def open_script(
         )
     with ExitStack() as stack:
         try:
-            found = stack.enter_context(inspected(script, seed, quiet=False))
+            inspection = stack.enter_context(inspected(script, seed, quiet=False))
         except WorkloadError as error:
             if not (_WANTS_A_LAUNCHER.search(str(error)) and script.words[0] == "python"):
                 raise
-            script = replace(script, launcher=(*_WORLD_OF_ONE, *["-m"] * bool(script.module)))
-            found = stack.enter_context(inspected(script, seed, quiet=False))
-        run = found.run
+            launcher = (*_SINGLE_RANK_LAUNCHER, "-m") if script.module else _SINGLE_RANK_LAUNCHER
+            script = replace(script, launcher=launcher)
+            inspection = stack.enter_context(inspected(script, seed, quiet=False))
+        run = inspection.run
         try:
-            run = found.prepare(run)
-        except LoopIsSpent:  # the dry run has used up a generator of its batches
+            run = inspection.prepare(run)
+        except LoopExhaustedError:  # the dry run has used up a generator of its batches
             stack.close()
-            found = stack.enter_context(started(script, seed, "none", quiet=True)).root()
-            run = found.prepare(run)
+            inspection = stack.enter_context(start_command(script, seed, "none", quiet=True)).root()
+            run = inspection.prepare(run)
         findings = [events.Finding(**note._asdict()) for note in run.notes]
-        workload, own = found.workload, found.device()
+        workload, script_device = inspection.workload, inspection.device()
         workload.data_version = "\n".join([script.command, *(text for _, text in script.replaced)])
-        if device != "auto" and device.partition(":")[0] != own.partition(":")[0]:
+        if device != "auto" and device.partition(":")[0] != script_device.partition(":")[0]:
             message = (
-                f"The script chose to train on {own}, so it was probed there, not on {device}."
+                f"The script chose to train on {script_device}, so it was probed there, not on "
+                f"{device}."
             )
             findings.append(events.Finding(code="script_device", severity="note", message=message))
         yield OpenScript(
             script=script,
             seed=seed,
             run=run,
-            flags=found.flags,
-            other_flags=found.finder.others,
-            config_files=found.finder.config_files,
+            flags=inspection.flags,
+            other_flags=inspection.finder.others,
+            config_files=inspection.finder.config_files,
             findings=findings,
             workload=workload,
         )
 
 
 class KeptOpen:
-    """The script that a study's last trial used, for the next trial to use if it can."""
+    """Keeps the script of a study's last trial running, so that the next trial can reuse it."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()
@@ -155,7 +173,10 @@ def execute_script(
     emit: Callable[[events.AnyEvent], None],
     work: Work = probes.run,
 ) -> None:
-    """The recipe is held back until the command has been ended, and the advised one proved."""
+    """Run a probe on a command, and emit its events.
+
+    The recipe is held back until the command has been stopped and the advised one has been tried.
+    """
     began = time.perf_counter()
     held: list[events.Recipe | events.Finished] = []
 
@@ -168,7 +189,8 @@ def execute_script(
     with open_script(script, params, seed=seed, device=device) as opened:
         opened.refuse_if_adversarial(probe)
         if isinstance(probe, Checkup) and not batch_flag(opened.run, opened.flags):
-            # The rate must be right for the command, which could not change the batch size.
+            # The advised command cannot change the batch size, so tune the learning rate for this
+            # one.
             probe = probe.model_copy(update={"keep_batch_size": True})
         execute(
             opened.workload,
@@ -179,7 +201,7 @@ def execute_script(
             cache=cache,
             emit=relayed(opened, hold_back),
             project=script.project(),
-            work=lambda probe, context: work(probe, opened.informed(context, probe)),
+            work=lambda probe, context: work(probe, opened.extend_context(context, probe)),
         )
     for event in held:
         if isinstance(event, events.Recipe):
@@ -196,15 +218,15 @@ def execute_script(
 def relayed(
     opened: OpenScript, emit: Callable[[events.AnyEvent], None]
 ) -> Callable[[events.AnyEvent], None]:
-    """Adds what was found in the script to a probe's events."""
+    """Wrap `emit`, to add the script's settings and findings when the probe starts."""
 
     def relay(event: events.AnyEvent) -> None:
         if not isinstance(event, events.Started):
             emit(event)
             return
         run = opened.run
-        found = {"schedule": run.schedule, "clip": run.clip, "precision": run.precision}
-        workload = {"command": opened.script.command} | event.workload | found
+        settings = {"schedule": run.schedule, "clip": run.clip, "precision": run.precision}
+        workload = {"command": opened.script.command} | event.workload | settings
         emit(event.model_copy(update={"workload": workload}))
         for finding in opened.findings:
             emit(finding)

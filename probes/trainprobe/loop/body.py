@@ -1,8 +1,8 @@
-"""One turn of the script's training loop, as something to call.
+"""Running one iteration of the script's training loop on demand.
 
-The script itself stays where it stopped. Like a debugger, this runs the loop's statements in the
-variables of its frame. So a turn can be taken any number of times, and what follows the loop never
-runs.
+The script itself stays where it stopped. Like a debugger, this module compiles the loop's
+statements and executes them with the variables of the loop's frame. So any number of iterations can
+be run, and the code after the loop never is.
 """
 
 import ast
@@ -13,37 +13,46 @@ from types import CodeType
 from typing import Any
 
 from trainprobe.engine.state.snapshot import Snapshot
-from trainprobe.loop.loops import Loop
+from trainprobe.loop.loops import SourceLoop
 from trainprobe.loop.variables import Variables
 
 _ITEM, _FINISHED, _LEAVE = "__trainprobe_item__", "__trainprobe_finished__", "__trainprobe_leave__"
 
 
-class Leave(BaseException):
-    """Ends a turn part-way. The script's `except Exception` lets it pass."""
+class LeaveIteration(BaseException):
+    """Ends an iteration early. With an argument, it stands for a `return` and ends the loop too.
+
+    It is no `Exception`, so that the script's `except Exception` does not catch it.
+    """
 
 
 @dataclass(frozen=True)
 class _Level:
-    """One loop of the nest, compiled."""
+    """One of the nested loops, compiled."""
 
-    #: What a `for` goes over, or the condition of a `while`.
+    #: The iterable of a `for`, or the condition of a `while`.
     header: CodeType
     #: Assigns an item to the variables of a `for`.
     assign: CodeType | None
-    #: Of the innermost loop, all of its body. Of another, what comes before the next loop.
+    #: The whole body of the innermost loop. For an outer loop, the statements before the inner one.
     body: CodeType
 
 
 class LoopBody:
-    """`loops` are those around a step, the outermost first. Make it at the end of a step."""
+    """The body of the training loop, which can be executed again and again.
 
-    def __init__(self, loops: list[Loop], variables: Variables, reopen: Callable[[], None]) -> None:
-        self._reopen = reopen
+    Create it at the end of an optimizer step. `loops` are those around the step, outermost first.
+    `rewind` rewinds the loaders' iterators.
+    """
+
+    def __init__(
+        self, loops: list[SourceLoop], variables: Variables, rewind: Callable[[], None]
+    ) -> None:
+        self._rewind = rewind
         self.frame = frame = loops[-1].frame
         is_module = frame.f_locals is frame.f_globals
         self.names = frame.f_globals if is_module else {**frame.f_globals, **frame.f_locals}
-        self.names[_LEAVE] = Leave
+        self.names[_LEAVE] = LeaveIteration
         self.variables = variables.with_scope(self.names, frame)
         nodes = [loop.node for loop in loops if loop.frame is frame]
         pairs = zip(nodes, [*nodes[1:], None], strict=True)
@@ -59,40 +68,45 @@ class LoopBody:
             n: self.names[n] for n in assigned if type(self.names[n]) not in (int, bool)
         }
         self._start = Snapshot([], shallow=self.variables.containers())
-        self._turns: Iterator[None] = iter(())
+        self._iterations: Iterator[None] = iter(())
 
     def restart(self) -> None:
-        """Put the script's variables back as they were, and begin its loops again."""
+        """Restore the script's variables, and start its loops from the beginning."""
         self._start.restore_containers()
-        self._reopen()
-        self._turns = iter(())
+        self._rewind()
+        self._iterations = iter(())
 
-    def forget(self) -> None:
-        """Take back what turns have handed on to later ones, such as a hidden state."""
+    def reset_carried_state(self) -> None:
+        """Reset what one iteration passes on to the next, such as an RNN's hidden state."""
         self.names.update(self._carried)
 
-    def repeat(self) -> None:
-        """Take a turn of the innermost loop, whose count goes on by one and never ends it."""
+    def repeat_innermost(self) -> None:
+        """Run the innermost loop's body. Its counters go up by one, but the loop never ends."""
         level, counts = self._levels[-1], {name: self.names[name] + 1 for name in self._counters}
         if level.assign and not self._advance(len(self._levels) - 1):
             return
         self.names.update(counts)
         self._run(level.body)
 
-    def go_on(self) -> None:
-        """Take the next turn that the nest of loops would. At its end, it begins again."""
+    def run_next(self) -> None:
+        """Run the iteration that would come next in the script. After the last one, start again."""
         if self._advance(0) and not self._run(self._levels[-1].body):
             self.restart()
 
     def _advance(self, depth: int) -> bool:
-        if next(self._turns, True) is None:
+        """Move to the next iteration, starting the loop at `depth` again if it has ended.
+
+        Returns whether there is an iteration to run.
+        """
+        if next(self._iterations, True) is None:
             return True
         if not depth and self._levels[0].assign is None:  # a `while` has counted to its end
             self.restart()
-        self._turns = self._walk(depth)
-        return next(self._turns, True) is None
+        self._iterations = self._walk(depth)
+        return next(self._iterations, True) is None
 
     def _walk(self, depth: int) -> Iterator[None]:
+        """Run the loops from `depth` inwards, and yield in place of the innermost one's body."""
         for _ in self._items(level := self._levels[depth]):
             if level is self._levels[-1]:
                 yield
@@ -102,6 +116,7 @@ class LoopBody:
                 return
 
     def _items(self, level: _Level) -> Iterator[None]:
+        """Yield once for each iteration of one loop, with its variables assigned."""
         if level.assign is None:
             while eval(level.header, self.names):
                 yield
@@ -112,11 +127,11 @@ class LoopBody:
             yield
 
     def _run(self, body: CodeType) -> bool:
-        """Whether the loop would go on after it."""
+        """Execute a body, and return whether its loop would continue."""
         self.names[_FINISHED] = False
         try:
             exec(body, self.names)
-        except Leave as leave:
+        except LeaveIteration as leave:
             return not leave.args
         return bool(self.names[_FINISHED])
 
@@ -126,10 +141,10 @@ def _compile(node: ast.For | ast.While, inner: ast.stmt | None, file: str) -> _L
         return compile(ast.fix_missing_locations(tree), file, mode, dont_inherit=True)
 
     statements = [s for s in node.body if not inner or (s.end_lineno or 0) < inner.lineno]
-    # In a loop of one turn, `break` and `continue` keep their meaning.
+    # The body goes inside a loop of one iteration, so that `break` and `continue` still work.
     once: Any = ast.parse(f"for {_ITEM} in (0,): pass\nelse: {_FINISHED} = True")
     ast.increment_lineno(once, node.lineno - 1)
-    once.body[0].body += [_OutsideItsFunction().visit(copy.deepcopy(s)) for s in statements]
+    once.body[0].body += [_ToModuleLevel().visit(copy.deepcopy(s)) for s in statements]
     if isinstance(node, ast.While):
         return _Level(code(ast.Expression(node.test), "eval"), None, code(once))
     assign = ast.copy_location(ast.Assign([node.target], ast.Name(_ITEM, ast.Load())), node.target)
@@ -138,8 +153,8 @@ def _compile(node: ast.For | ast.While, inner: ast.stmt | None, file: str) -> _L
     )
 
 
-class _OutsideItsFunction(ast.NodeTransformer):
-    """Stands in for the statements that only a function may have."""
+class _ToModuleLevel(ast.NodeTransformer):
+    """Rewrites the statements that are valid only inside a function, such as `return`."""
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Return):

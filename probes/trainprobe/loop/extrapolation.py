@@ -1,4 +1,4 @@
-"""The part of a run that its dry run did not reach: how long it is, and its learning rates."""
+"""Computing the length and learning rates of the part of a run that its dry run did not reach."""
 
 import bisect
 import inspect
@@ -12,28 +12,29 @@ from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR
 
 from trainprobe.engine.optional import without_warnings
 from trainprobe.loop.flags import Flag
-from trainprobe.loop.loops import Loop
+from trainprobe.loop.loops import SourceLoop
 from trainprobe.loop.variables import Variables
 from trainprobe.workloads.flag_names import RATE
-from trainprobe.workloads.rates_by_step import Group, RatesByStep
+from trainprobe.workloads.recorded_schedule import Group, RecordedSchedule
 
-_STEPS = re.compile(r"((max|num|n|total|train|training)_)*(steps|iters|iterations|updates)")
-#: A longer run's rates are read at even intervals.
-_MOST_RATES = 200_000
+_STEP_LIMIT = re.compile(r"((max|num|n|total|train|training)_)*(steps|iters|iterations|updates)")
+#: The learning rates of a longer run are sampled at even intervals.
+_MAX_SAMPLES = 200_000
 
 
-class RecordedRates(RatesByStep):
-    """Steps may be skipped. Their rates lie on a line between those that are known."""
+class SparseSchedule(RecordedSchedule):
+    """A recorded schedule with gaps. The learning rates of skipped steps are interpolated."""
 
     def __init__(self) -> None:
         super().__init__()
         self.steps = 0
-        self._at: list[int] = []
-        self._is_known_to_follow = False
+        #: The step at which each learning rate was recorded.
+        self._recorded_steps: list[int] = []
+        self._is_skipping_safe = False
 
-    def add(self, rates: list[float]) -> None:
-        super().add(rates)
-        self._at.append(self.steps)
+    def add(self, lrs: list[float]) -> None:
+        super().add(lrs)
+        self._recorded_steps.append(self.steps)
         self.steps += 1
 
     def skip(self, steps: int) -> None:
@@ -43,84 +44,92 @@ class RecordedRates(RatesByStep):
             self.steps += steps
 
     def hold_until(self, steps: int) -> None:
+        """Keep the last learning rate until the schedule has this many steps."""
         if steps > self.steps:
             self.steps = steps - 1
             self.add(self.highest[-1:])
 
-    def note_if_steady(self, groups: Iterable[Group]) -> bool:
-        """Not if the rate has gone on from before a skip as if there had been none. It then
-        follows a count of steps, and the skip is taken back."""
-        rates = [float(group.get("lr") or 0) for group in groups]
-        if self.steps > self._at[-1] + 1 and not self._is_known_to_follow:
+    def try_record(self, groups: Iterable[Group]) -> bool:
+        """Record this step's learning rates, and return `True`, unless a skip has proved wrong.
+
+        If the learning rate continues after a skip as if there had been none, the script computes
+        it from its own count of steps. The skip is then undone, and nothing is recorded.
+        """
+        lrs = [float(group.get("lr") or 0) for group in groups]
+        if self.steps > self._recorded_steps[-1] + 1 and not self._is_skipping_safe:
             earlier, last = self.highest[-2:]
-            if abs(max(rates) - last) < 2 * abs(last - earlier):
-                self.steps = self._at[-1] + 1
+            if abs(max(lrs) - last) < 2 * abs(last - earlier):
+                self.steps = self._recorded_steps[-1] + 1
                 return False
-            self._is_known_to_follow = True
-        self.add(rates)
+            self._is_skipping_safe = True
+        self.add(lrs)
         return True
 
     def sampled(self, steps: int) -> list[float]:
-        """Of the first `steps`."""
-        count = min(steps, _MOST_RATES)
-        return [self._rate_at(index * steps // count) for index in range(count)]
+        """Return the learning rates of the first `steps` steps, or an even sample of them."""
+        count = min(steps, _MAX_SAMPLES)
+        return [self._lr_at(index * steps // count) for index in range(count)]
 
-    def _rate_at(self, step: int) -> float:
-        index = bisect.bisect_right(self._at, step) - 1
-        if self._at[index] == step or index + 1 == len(self._at):
+    def _lr_at(self, step: int) -> float:
+        index = bisect.bisect_right(self._recorded_steps, step) - 1
+        if self._recorded_steps[index] == step or index + 1 == len(self._recorded_steps):
             return self.highest[index]
-        (start, end), (first, last) = self._at[index : index + 2], self.highest[index : index + 2]
+        start, end = self._recorded_steps[index : index + 2]
+        first, last = self.highest[index : index + 2]
         return first + (last - first) * (step - start) / (end - start)
 
 
-def stated_steps(flags: list[Flag], least: int) -> Flag | None:
-    """A setting such as `max_iters`, which the run has not yet passed."""
-    named = (flag for flag in flags if _STEPS.fullmatch(flag.word) and flag.number >= least - 1)
-    return min(named, key=lambda flag: flag.number, default=None)
+def stated_steps(flags: list[Flag], min_steps: int) -> Flag | None:
+    """Return the lowest setting such as `max_iters` that allows at least `min_steps` steps."""
+    limits = (f for f in flags if _STEP_LIMIT.fullmatch(f.word) and f.number >= min_steps - 1)
+    return min(limits, key=lambda flag: flag.number, default=None)
 
 
-def steps_of_loops(loops: list[Loop], seen: int, epoch: int | None) -> int | None:
-    """The steps in all, by how far `seen` of them have brought loops over ranges."""
-    turns = [loop.turns() for loop in loops]
-    if not turns or turns[0] is None:
+def steps_of_loops(loops: list[SourceLoop], seen: int, epoch_steps: int | None) -> int | None:
+    """Estimate the run's steps, from how far `seen` steps have advanced its loops over ranges."""
+    progress = [loop.progress() for loop in loops]
+    if not progress or progress[0] is None:
         return None
-    begun, total = turns[0]
-    if epoch and (begun - 1) * epoch <= seen <= begun * epoch:
-        return total * epoch
+    begun, total = progress[0]
+    if epoch_steps and (begun - 1) * epoch_steps <= seen <= begun * epoch_steps:
+        return total * epoch_steps
     done = begun
-    for inner in turns[1:]:
-        if inner is None:  # only whole turns of the outer loop can be counted
+    for inner in progress[1:]:
+        if inner is None:  # only whole iterations of the outer loop can be counted
             break
         done, total = (done - 1) * inner[1] + inner[0], total * inner[1]
     return round(seen * total / done)
 
 
-def continue_rates(
-    rates: RecordedRates,
+def extend_schedule(
+    schedule: SparseSchedule,
     steps: int,
-    scheduled: dict[LRScheduler, list[int]],
+    scheduler_steps: dict[LRScheduler, list[int]],
     variables: Variables,
     groups: list[Group],
 ) -> str | None:
-    """Add the rates up to `steps`, and say how they are known; `None` if they are not."""
-    if scheduled:
+    """Extend the schedule to `steps`. Return how that was done, or `None` if it could not be."""
+    if scheduler_steps:
         with without_warnings():
-            is_whole = _step_schedulers(rates, steps, scheduled, groups)
-        return "by stepping its scheduler" if is_whole else None
-    if not (found := schedule_function(variables, rates)):
+            is_complete = _step_schedulers(schedule, steps, scheduler_steps, groups)
+        return "by stepping its scheduler" if is_complete else None
+    if not (found := schedule_function(variables, schedule)):
         return None
-    (name, rate_at), shares = found, [peak / (rates.peak or 1) for peak in rates.peaks]
-    for step in range(rates.steps, steps, math.ceil(steps / _MOST_RATES)):
-        rates.steps = step
-        rates.add([rate_at(step) * share for share in shares])
+    (name, lr_at), shares = found, [peak / (schedule.peak or 1) for peak in schedule.peak_lrs]
+    for step in range(schedule.steps, steps, math.ceil(steps / _MAX_SAMPLES)):
+        schedule.steps = step
+        schedule.add([lr_at(step) * share for share in shares])
     return f"from {name}()"
 
 
 def schedule_function(
-    variables: Variables, rates: RatesByStep
+    variables: Variables, schedule: RecordedSchedule
 ) -> tuple[str, Callable[[int], float]] | None:
-    """A function of the step that gives the rates which were seen, or a fixed share of them."""
-    seen = rates.highest
+    """Find a function such as `get_lr(step)` that is proportional to the recorded schedule.
+
+    Returns its name, and a version of it that is scaled to match.
+    """
+    seen = schedule.highest
     steps = range(len(seen) - 1, -1, -math.ceil(len(seen) / 50))
     for name, function in variables.items():
         for first in (0, 1) if RATE.search(name) and inspect.isfunction(function) else ():
@@ -132,37 +141,40 @@ def schedule_function(
 
 
 def _step_schedulers(
-    rates: RecordedRates, steps: int, scheduled: dict[LRScheduler, list[int]], groups: list[Group]
+    schedule: SparseSchedule,
+    steps: int,
+    scheduler_steps: dict[LRScheduler, list[int]],
+    groups: list[Group],
 ) -> bool:
-    """Whether it got to the end. Each is stepped as often as it was."""
-    periods = {s: calls[-1] - ([0, *calls])[-2] or 1 for s, calls in scheduled.items()}
-    due = {s: calls[-1] + periods[s] for s, calls in scheduled.items()}
-    leap = math.ceil(steps / min(periods.values()) / _MOST_RATES)
-    leap = leap if all(map(_closed_form, scheduled)) else 1
-    rates.note(groups)
-    for _ in range(2 * _MOST_RATES):
+    """Step each scheduler at its usual interval, and return whether that reached `steps`."""
+    periods = {s: calls[-1] - ([0, *calls])[-2] or 1 for s, calls in scheduler_steps.items()}
+    due = {s: calls[-1] + periods[s] for s, calls in scheduler_steps.items()}
+    stride = math.ceil(steps / min(periods.values()) / _MAX_SAMPLES)
+    stride = stride if all(map(_closed_form, scheduler_steps)) else 1
+    schedule.record(groups)
+    for _ in range(2 * _MAX_SAMPLES):
         if (step := min(due.values())) >= steps:
             return True
         for scheduler in [each for each in due if due[each] == step]:
-            due[scheduler] += leap * periods[scheduler]
+            due[scheduler] += stride * periods[scheduler]
             with suppress(ValueError):  # past the end of its cycle
-                _advance(scheduler, leap)
-        rates.hold_until(step)
-        rates.steps = max(step, rates.steps - 1)
-        rates.note(groups)
+                _advance(scheduler, stride)
+        schedule.hold_until(step)
+        schedule.steps = max(step, schedule.steps - 1)
+        schedule.record(groups)
     return False
 
 
 def _closed_form(scheduler: Any) -> Callable[[], list[float]] | None:
-    """What gives its rates from its count alone."""
+    """Return the method that computes the scheduler's learning rates from its count, if any."""
     is_stateless = type(scheduler) in (LambdaLR, OneCycleLR, CyclicLR)
     return scheduler.get_lr if is_stateless else getattr(scheduler, "_get_closed_form_lr", None)
 
 
 def _advance(scheduler: LRScheduler, count: int) -> None:
-    if count == 1 or not (rates_now := _closed_form(scheduler)):
+    if count == 1 or not (current_lrs := _closed_form(scheduler)):
         scheduler.step()
         return
     scheduler.last_epoch += count
-    for group, rate in zip(scheduler.optimizer.param_groups, rates_now(), strict=True):
-        group["lr"] = rate
+    for group, lr in zip(scheduler.optimizer.param_groups, current_lrs(), strict=True):
+        group["lr"] = lr

@@ -1,4 +1,4 @@
-"""A loop's first steps, which show its habits. No optimizer really steps in them."""
+"""Watching a loop's first steps, to learn what a step consists of. No optimizer really steps."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,22 +13,22 @@ from torch.optim import Optimizer
 from trainprobe.engine.ranks import shard_of
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import WorkloadError
-from trainprobe.loop.batches import Sampler, identity_of
-from trainprobe.loop.extrapolation import RecordedRates
-from trainprobe.loop.loops import Loop, loops_around
-from trainprobe.loop.real_run import ACTS, NO_OPTIMIZER, STEPS
-from trainprobe.loop.watcher import Handler, Real, Watcher
-from trainprobe.rates import Group
+from trainprobe.loop.batches import BatchFunction, identity_of
+from trainprobe.loop.extrapolation import SparseSchedule
+from trainprobe.loop.loops import SourceLoop, loops_around
+from trainprobe.loop.real_run import FIRST_STEPS, NO_OPTIMIZER, REINFORCEMENT_LEARNING
+from trainprobe.loop.watcher import LoopHandler, RealCall, Watcher
+from trainprobe.workloads.recorded_schedule import Group
 
-_MOST_PASSES_WITHOUT_OPTIMIZER, _MOST_PASSES_IN_A_STEP = 50, 5000
-# Enough to set off any clipping that the script does in its own way.
+_MAX_PASSES_WITHOUT_OPTIMIZER, _MAX_PASSES_IN_A_STEP = 50, 5000
+# Gradients are multiplied by this, which triggers any clipping that the script does by hand.
 _AMPLIFICATION = 2.0**16
 _CHANGES_GRADIENTS = "changes its gradients before a step"
-OWN_LOSSES = "has optimizers with losses of their own"
+SEPARATE_LOSSES = "has optimizers with losses of their own"
 
 
 @dataclass(kw_only=True)
-class Step:
+class StepTrace:
     """What the script did between two steps of its first optimizer."""
 
     backwards: int = 0
@@ -38,30 +38,35 @@ class Step:
     modules: dict[nn.Module, None] = field(default_factory=dict)
 
 
-class FirstSteps(Handler):
-    """The first is often unlike the others. The second is counted. The third is tested for what a
-    plain step would not do, and at its end `then` is called."""
+class FirstSteps(LoopHandler):
+    """Handles the loop's first three optimizer steps, and then calls `on_end`.
 
-    def __init__(self, watcher: Watcher, then: Callable[[], None]) -> None:
-        self.steps = [Step()]
-        #: In the order of their first steps. A step of the first is a step of the run.
+    The first step is often unlike the others, so the second is taken as typical. The third is a
+    test: gradients and weights are perturbed, to see whether the script changes them in ways that a
+    plain step (backward, clip, update) would not.
+    """
+
+    def __init__(self, watcher: Watcher, on_end: Callable[[], None]) -> None:
+        self.steps = [StepTrace()]
+        #: In the order in which they first stepped. The run's steps are those of the first one.
         self.optimizers: list[Optimizer] = []
-        self.rates = RecordedRates()
-        #: What the script does beyond a plain step, as the end of a sentence.
+        self.schedule = SparseSchedule()
+        #: What the script does beyond a plain step. Each completes the sentence "The script ...".
         self.quirks: dict[str, None] = {}
         #: The first optimizer's weights that held an old gradient at each `backward` of a step.
         self.uncleared: set[Tensor] = set()
-        #: The modules that no optimizer trains, and that follow those which are trained.
+        #: Modules that no optimizer trains, but that follow the trained weights, as an EMA does.
         self.teachers: list[nn.Module] = []
-        self._watcher, self._then = watcher, then
-        self._places: list[tuple[Any, list[Loop]]] = []
+        self._watcher, self._on_end = watcher, on_end
+        #: For each fetch, backward pass and update: the source if any, and the loops around it.
+        self._places: list[tuple[Any, list[SourceLoop]]] = []
         self._buffers: dict[Tensor, Tensor] = {}
-        self._gradients = self._weights = torch.empty(0)
-        self._others: dict[nn.Module, Tensor] = {}
+        self._gradient_norms = self._weight_norms = torch.empty(0)
+        self._untrained_norms: dict[nn.Module, Tensor] = {}
         self._fetched, self._backward_depth, self._has_cleared_none = 0, 0, False
 
     @property
-    def usual(self) -> Step:
+    def typical_step(self) -> StepTrace:
         return self.steps[1]
 
     @property
@@ -69,51 +74,53 @@ class FirstSteps(Handler):
         return [weight for optimizer in self.optimizers for weight in weights_of(optimizer)]
 
     @property
-    def scheduled(self) -> list[Optimizer]:
-        """Those that step or may yet do so. An optimizer inside of another is not one."""
+    def all_optimizers(self) -> list[Optimizer]:
+        """The optimizers that have stepped or may yet do so, less any that another one wraps."""
         trained = set(self.weights)
-        made = self._watcher.optimizers
-        return [o for o in made if o in self.optimizers or trained.isdisjoint(weights_of(o))]
+        created = self._watcher.optimizers
+        return [o for o in created if o in self.optimizers or trained.isdisjoint(weights_of(o))]
 
     @cached_property
     def source(self) -> Any:
         """The one loader or function that gives the training batches, if there is one."""
         sources = self._watcher.trained_on
-        if len(set(map(identity_of, sources))) != 1 or sources.total() < STEPS - 1:
+        if len(set(map(identity_of, sources))) != 1 or sources.total() < FIRST_STEPS - 1:
             return None
         source = list(sources)[-1]
-        # A loader that gave all of its batches beforehand cannot be made to give others.
-        return source if self.usual.batches or isinstance(source, Sampler) else None
+        # If the script loaded all its batches beforehand, the loader cannot feed it others.
+        return source if self.typical_step.batches or isinstance(source, BatchFunction) else None
 
     @cached_property
     def batches_in_step(self) -> int:
         if self.source is None:
-            return self.usual.backwards
-        return self.usual.batches or math.ceil(self._watcher.trained_on.total() / STEPS)
+            return self.typical_step.backwards
+        return self.typical_step.batches or math.ceil(
+            self._watcher.trained_on.total() / FIRST_STEPS
+        )
 
     @property
-    def loops(self) -> list[Loop]:
-        """Those that hold all of a step: its batches, its backward passes and its updates."""
+    def loops(self) -> list[SourceLoop]:
+        """The loops that contain a whole step: its fetches, backward passes and updates."""
         trained_on = self._watcher.trained_on
         places = [loops for source, loops in self._places if source is None or source in trained_on]
         return [loop for loop in places[-1] if all(loop in other for other in places)]
 
     @property
     def has_inner_loop(self) -> bool:
-        """Whether one turn of the innermost of `loops` makes all of a step's backward passes."""
+        """Whether the backward passes are in a further loop, inside the innermost of `loops`."""
         return self._backward_depth > len(self.loops)
 
     @property
     def surely_never_clears(self) -> bool:
-        """The script may overwrite its gradients, and an optimizer of its own may clear them."""
+        """Whether no gradient is cleared, and no custom optimizer or hook might clear one."""
         optimizer = self.optimizers[0]
         is_stock = type(optimizer).__module__.startswith("torch.optim.")
         may_clear = optimizer._optimizer_step_post_hooks or _CHANGES_GRADIENTS in self.quirks
         return is_stock and not may_clear and self._has_cleared_none
 
     def undo(self) -> None:
-        """Put the models and the optimizers back as the script made them."""
-        with self._made:
+        """Restore the models and the optimizers to the state in which the script created them."""
+        with self._initial_state:  # leaving the block restores the snapshot
             pass
         for buffer, value in self._buffers.items():
             buffer.data = value
@@ -124,46 +131,48 @@ class FirstSteps(Handler):
             if buffer not in self._buffers and not nn.parameter.is_lazy(buffer):
                 self._buffers[buffer] = buffer.detach().clone()
 
-    def on_fetch(self, source: Any, position: int, real: Real) -> Any:
+    def on_fetch(self, source: Any, position: int, real: RealCall) -> Any:
         if torch.is_grad_enabled():
-            self._note_place(source)
+            self._record_place(source)
         return real()
 
-    def on_backward(self, loss: Tensor, real: Real) -> None:
+    def on_backward(self, loss: Tensor, real: RealCall) -> None:
         step, watcher = self.steps[-1], self._watcher
         watcher.link.connect()
-        self._note_place()
+        self._record_place()
         self._backward_depth = len(self._places[-1][1]) if self._places else 0
         step.backwards += 1
-        most = _MOST_PASSES_IN_A_STEP if watcher.optimizers else _MOST_PASSES_WITHOUT_OPTIMIZER
-        if step.backwards > most or watcher.acts:
-            watcher.link.fail(WorkloadError(ACTS if watcher.acts else NO_OPTIMIZER))
+        limit = _MAX_PASSES_IN_A_STEP if watcher.optimizers else _MAX_PASSES_WITHOUT_OPTIMIZER
+        if step.backwards > limit or watcher.is_agent:
+            watcher.link.fail(
+                WorkloadError(REINFORCEMENT_LEARNING if watcher.is_agent else NO_OPTIMIZER)
+            )
         if loss.numel() != 1:
             self.quirks["calls backward on more than one number"] = None
-        if self._is_tested and step.backwards == 1:
-            self.uncleared = self._with_gradients()
-        elif self._is_tested:
-            self.uncleared &= self._with_gradients()
+        if self._is_test_step and step.backwards == 1:
+            self.uncleared = self._weights_with_gradients()
+        elif self._is_test_step:
+            self.uncleared &= self._weights_with_gradients()
             self._check_gradients()
         real()
-        if self._is_tested:
+        if self._is_test_step:
             for gradient in self._all_gradients() if step.backwards == 1 else ():
                 gradient.detach().mul_(_AMPLIFICATION)
-            self._gradients = _norms(self._all_gradients())
+            self._gradient_norms = _norms(self._all_gradients())
 
-    def on_clip(self, parameters: Any, norm: float, order: float, real: Real) -> Tensor:
+    def on_clip(self, parameters: Any, norm: float, order: float, real: RealCall) -> Tensor:
         clipped = set([parameters] if isinstance(parameters, Tensor) else parameters)
-        if math.isfinite(norm):  # an infinite one only measures
+        if math.isfinite(norm):  # with an infinite limit, the call only measures the norm
             self.steps[-1].clips.append(norm)
             is_partial = any(w.grad is not None and w not in clipped for w in self.weights)
             if is_partial or order != 2 or len(self.steps[-1].clips) > 1:
                 self.quirks["clips its gradients in its own way"] = None
         return torch.ones(())
 
-    def on_step(self, optimizer: Optimizer, closure: Real | None, real: Real) -> Any:
+    def on_step(self, optimizer: Optimizer, closure: RealCall | None, real: RealCall) -> Any:
         result = closure() if closure else None
         self._watcher.link.connect()
-        self._note_place()
+        self._record_place()
         if optimizer not in self.optimizers:
             self.optimizers.append(optimizer)
         step = self.steps[-1]
@@ -171,51 +180,51 @@ class FirstSteps(Handler):
         if optimizer is self.optimizers[0]:
             self._end_step(step)
         elif step.backwards:
-            self.quirks[OWN_LOSSES] = None
+            self.quirks[SEPARATE_LOSSES] = None
         return result
 
     @property
-    def _is_tested(self) -> bool:
-        return len(self.steps) == STEPS
+    def _is_test_step(self) -> bool:
+        return len(self.steps) == FIRST_STEPS
 
-    def _note_place(self, source: Any = None) -> None:
-        if len(self.steps) > 1 and (source is None or len(self._places) < _MOST_PASSES_IN_A_STEP):
+    def _record_place(self, source: Any = None) -> None:
+        if len(self.steps) > 1 and (source is None or len(self._places) < _MAX_PASSES_IN_A_STEP):
             self._places.append((source, loops_around()))
 
-    def _end_step(self, step: Step) -> None:
+    def _end_step(self, step: StepTrace) -> None:
         self._watcher.link.count_step()
         fetched = self._watcher.trained_on.total()
         step.batches, self._fetched = fetched - self._fetched, fetched
-        self.rates.note(groups_of(self.scheduled))
-        if not self._is_tested:
-            if len(self.steps) == STEPS - 1:
+        self.schedule.record(groups_of(self.all_optimizers))
+        if not self._is_test_step:
+            if len(self.steps) == FIRST_STEPS - 1:
                 self._prepare_test()
-            self.steps.append(Step())
+            self.steps.append(StepTrace())
             return
         self._check_gradients()
-        self._has_cleared_none = self.uncleared == self._with_gradients()
-        others = self._other_weights()
+        self._has_cleared_none = self.uncleared == self._weights_with_gradients()
+        others = self._measure_untrained()
         self.teachers = [
-            m for m in others if not torch.equal(others[m], self._others.get(m, others[m]))
+            m for m in others if not torch.equal(others[m], self._untrained_norms.get(m, others[m]))
         ]
-        if self.teachers or not _is_same(_norms(self.weights), self._weights):
+        if self.teachers or not _is_same(_norms(self.weights), self._weight_norms):
             self.quirks["changes the weights outside of its optimizer"] = None
-        self._then()
+        self._on_end()
 
     @torch.no_grad()
     def _prepare_test(self) -> None:
-        """Move the weights as a step would, to see whether the script moves any in turn."""
+        """Change the weights as a step would, to see whether the script then changes others."""
         gradients = {weight: weight.grad for weight in self.weights}
         for weight in gradients:
             weight.grad = None
-        self._made = Snapshot([*self._watcher.modules, *self._watcher.optimizers], "aside")
+        self._initial_state = Snapshot([*self._watcher.modules, *self._watcher.optimizers], "aside")
         for weight, gradient in gradients.items():
             weight.grad = gradient
             if weight.requires_grad:  # `data`, since another optimizer's backward may be to come
                 shard_of(weight).data.mul_(0.99)
-        self._weights, self._others = _norms(self.weights), self._other_weights()
+        self._weight_norms, self._untrained_norms = _norms(self.weights), self._measure_untrained()
 
-    def _other_weights(self) -> dict[nn.Module, Tensor]:
+    def _measure_untrained(self) -> dict[nn.Module, Tensor]:
         trained = set(self.weights)
         return {
             module: _norms(
@@ -227,15 +236,15 @@ class FirstSteps(Handler):
     def _all_gradients(self) -> list[Tensor]:
         return [shard_of(weight.grad) for weight in self.weights if weight.grad is not None]
 
-    def _with_gradients(self) -> set[Tensor]:
+    def _weights_with_gradients(self) -> set[Tensor]:
         weights = weights_of(self.optimizers[0])
         return {w for w in weights if w.grad is not None and shard_of(w.grad).detach().norm() != 0}
 
     def _check_gradients(self) -> None:
         norms = _norms(self._all_gradients())
-        if self._gradients.any() and not norms.any():
+        if self._gradient_norms.any() and not norms.any():
             self.quirks["clears its gradients after backward, before a step has used them"] = None
-        elif not _is_same(norms, self._gradients):
+        elif not _is_same(norms, self._gradient_norms):
             self.quirks[_CHANGES_GRADIENTS] = None
 
 

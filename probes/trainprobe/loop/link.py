@@ -1,4 +1,9 @@
-"""A rank's end of the socket to the probe. `commands/ranks.py` is the other end."""
+"""A rank's end of the socket to the probe. `commands/ranks.py` is the other end.
+
+A rank sends pickled pairs of a kind and its content. "hello", "step" and "alive" report progress.
+"gather" asks for a value from every rank. "value", "remote" and "error" answer a call, where
+"remote" means that the result stays in the rank and the probe gets a handle to it.
+"""
 
 import faulthandler
 import io
@@ -26,23 +31,26 @@ _SEVERAL_MACHINES = (
 )
 
 
-class Link:
+class ProbeLink:
     def __init__(self, socket: str) -> None:
         self.rank, self._socket = 0, socket
         self._connection: Connection | None = None
         self._objects: dict[int, object] = {}
-        self._last_pulse = 0.0
+        self._last_heartbeat = 0.0
 
     def connect(self) -> None:
-        """At the first backward pass, which tells a rank from a launcher or a loader's worker."""
+        """Connect, if not yet connected.
+
+        This waits for the first backward pass, because a launcher or a loader's worker makes none.
+        """
         if self._connection:
             return
         if distributed.is_available() and distributed.is_initialized():
             self.rank, RANKS.count = distributed.get_rank(), distributed.get_world_size()
         stack = os.open(f"{self._socket}.{self.rank}", os.O_WRONLY | os.O_CREAT)
         faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
-        self._connection, RANKS.exchange = Client(self._socket), self._exchange
-        os.register_at_fork(after_in_child=self._leave_to_parent)
+        self._connection, RANKS.exchange = Client(self._socket), self._gather
+        os.register_at_fork(after_in_child=self._close_in_child)
         self._send("hello", (self.rank, RANKS.count, os.getpid()))
         if int(os.environ.get("LOCAL_WORLD_SIZE", RANKS.count)) < RANKS.count:
             self.fail(WorkloadError(_SEVERAL_MACHINES))
@@ -51,46 +59,46 @@ class Link:
     def count_step(self) -> None:
         self._send("step", None)
 
-    def pulse(self) -> None:
-        """Among several ranks, a long silence is a hang."""
-        if RANKS.count > 1 and (now := time.monotonic()) > self._last_pulse + 0.2:
-            self._last_pulse = now
+    def heartbeat(self) -> None:
+        """Report that this rank is alive. With several ranks, a long silence counts as a hang."""
+        if RANKS.count > 1 and (now := time.monotonic()) > self._last_heartbeat + 0.2:
+            self._last_heartbeat = now
             self._send("alive", None)
 
     def fail(self, error: BaseException) -> NoReturn:
-        """The script cannot catch this."""
+        """Send the error to the probe, and never return to the script."""
         self.connect()
-        self._send("error", portable(error))
-        self._take_calls()
+        self._send("error", portable_error(error))
+        self._serve_calls()
 
     def serve(self, root: object) -> NoReturn:
-        """Answer the probe's calls for good. `root` is the first object that it gets."""
+        """Send `root` to the probe, and execute its calls until it disconnects."""
         self._answer(0, root)
-        self._take_calls()
+        self._serve_calls()
 
-    def _leave_to_parent(self) -> None:
-        """A loader's worker is no rank, and must not keep the socket open when its rank dies."""
+    def _close_in_child(self) -> None:
+        """Close a forked worker's copy of the socket, or it would stay open when the rank dies."""
         assert self._connection
         self._connection.close()
         RANKS.count = 1
 
-    def _take_calls(self) -> NoReturn:
+    def _serve_calls(self) -> NoReturn:
         assert self._connection
         with suppress(EOFError, OSError):
             while True:
                 reader = pickle.Unpickler(io.BytesIO(self._connection.recv_bytes()))
                 reader.persistent_load = self._objects.__getitem__  # type: ignore[method-assign]
-                self._take_call(reader)
+                self._serve_call(reader)
         os._exit(0)
 
-    def _take_call(self, reader: pickle.Unpickler) -> None:
+    def _serve_call(self, reader: pickle.Unpickler) -> None:
         try:
             number, released, function, args, kwargs = reader.load()
             for each in released:
                 self._objects.pop(each, None)
             result = function(*args, **kwargs)
         except (Exception, SystemExit) as error:
-            self._send("error", portable(error))
+            self._send("error", portable_error(error))
         else:
             self._answer(number, result)
 
@@ -102,8 +110,8 @@ class Link:
             kind: Any = type(result)
             self._send("remote", _methods_of(kind))
 
-    def _exchange(self, value: Any) -> list[Any]:
-        """Through the probe, which thus sees who is late. To it, the values are only bytes."""
+    def _gather(self, value: Any) -> list[Any]:
+        """Gather a value from every rank. It goes through the probe, which sees who is late."""
         assert self._connection
         self._send("gather", pickle.dumps(value))
         return list(map(pickle.loads, self._connection.recv()))
@@ -113,8 +121,8 @@ class Link:
         self._connection.send_bytes(pickle.dumps((kind, content)))
 
 
-def portable(error: BaseException) -> BaseException:
-    """The probe's environment may lack the exception's class, and cannot see its traceback."""
+def portable_error(error: BaseException) -> BaseException:
+    """Return the error in a form that the probe can unpickle, with its traceback as text."""
     if type(error).__module__.startswith("trainprobe."):
         return error
     cause, shown = describe(error)

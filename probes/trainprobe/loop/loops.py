@@ -1,4 +1,4 @@
-"""The loops in which a script stands, as its source shows them."""
+"""Finding the `for` and `while` loops that the script is in, from its frames and its source."""
 
 import ast
 import linecache
@@ -22,34 +22,36 @@ _TORCH = torch.__path__[0] + os.sep
 
 
 @dataclass(frozen=True)
-class Loop:
+class SourceLoop:
+    """A loop statement, and the frame that is running it."""
+
     frame: FrameType
     node: ast.For | ast.While
 
     @property
     def reads_clock(self) -> bool:
-        """Whether a condition on which it ends speaks of time."""
+        """Whether a condition that ends the loop mentions time."""
         tests = [self.node.test] if isinstance(self.node, ast.While) else []
         for node in ast.walk(self.node):
             if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Break | ast.Return):
                 tests.append(node.test)
         return any(_CLOCK.search(ast.unparse(test)) for test in tests)
 
-    def turns(self) -> tuple[int, int] | None:
-        """For a loop over a range: the turns that it has begun, and those that it has in all."""
+    def progress(self) -> tuple[int, int] | None:
+        """For a loop over a range, return the number of iterations begun and their total."""
         if not (isinstance(self.node, ast.For) and isinstance(self.node.target, ast.Name)):
             return None
         for call in ast.walk(self.node.iter):
             if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("range"):
                 names = dict(self.frame.f_globals) | dict(self.frame.f_locals)
                 with suppress(Exception):
-                    turns = range(*(eval(ast.unparse(bound), names) for bound in call.args))
-                    return turns.index(names[self.node.target.id]) + 1, len(turns)
+                    indices = range(*(eval(ast.unparse(bound), names) for bound in call.args))
+                    return indices.index(names[self.node.target.id]) + 1, len(indices)
         return None
 
 
 def script_frames() -> list[FrameType]:
-    """Where the script stands, from its main module inwards."""
+    """Return the current stack from the main module inwards, without torch's frames or ours."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame:
@@ -60,23 +62,23 @@ def script_frames() -> list[FrameType]:
     return frames
 
 
-def loops_around() -> list[Loop]:
-    """The outermost first."""
+def loops_around() -> list[SourceLoop]:
+    """Return the loops around the current line of each of the script's frames, outermost first."""
     loops = []
     for frame in script_frames():
-        node: ast.AST | None = _tree(frame.f_code.co_filename)
-        found: list[Loop] = []
+        node: ast.AST | None = _parse_file(frame.f_code.co_filename)
+        found: list[SourceLoop] = []
         while node := next(_children_at(node, frame.f_lineno), None):
             if isinstance(node, _SCOPES):
                 found = []
             elif isinstance(node, ast.For | ast.While):
-                found.append(Loop(frame, node))
+                found.append(SourceLoop(frame, node))
         loops += found
     return loops
 
 
 @cache
-def _tree(file: str) -> ast.Module:
+def _parse_file(file: str) -> ast.Module:
     is_inline = file == "<string>" and "-c" in sys.orig_argv
     lines = (
         [sys.orig_argv[sys.orig_argv.index("-c") + 1]] if is_inline else linecache.getlines(file)

@@ -1,4 +1,4 @@
-"""Cached outputs in place of forward passes, so that a loop can turn without its model's cost."""
+"""Cached outputs in place of forward passes, so that a loop can run without its model's cost."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,8 +16,11 @@ def _nothing(*_: Any) -> None:
     pass
 
 
-class Unsaved:
-    """A function of ours on the script's module. A copy or a pickle of that gets `instead`."""
+class TransientHook:
+    """A function that we put on the script's module, and that must not be saved with it.
+
+    If the script copies or pickles the module, the copy gets `instead`.
+    """
 
     def __init__(
         self, function: Callable[..., Any], instead: Callable[..., Any] = _nothing
@@ -32,7 +35,7 @@ class Unsaved:
 
 
 class OutputCache:
-    """A module runs once for each shape of its inputs. Each keeps about `size` outputs."""
+    """Runs each module once for each shape of its inputs, and keeps `size` outputs per module."""
 
     def __init__(
         self, modules: Iterable[nn.Module], size: int, *, when_evaluating: bool = True
@@ -42,19 +45,20 @@ class OutputCache:
         self._outputs: dict[object, Any] = {}
 
     @contextmanager
-    def answering(self, on_call: Callable[[nn.Module, Any], None] | None = None) -> Iterator[None]:
-        own = [vars(module).get("forward") for module in self._modules]
+    def installed(self, on_call: Callable[[nn.Module, Any], None] | None = None) -> Iterator[None]:
+        """Replace each module's `forward` with the cached one, for the length of the block."""
+        originals = [vars(module).get("forward") for module in self._modules]
         for module in self._modules:
-            answer = partial(self._answer, module, module.forward, on_call)
-            vars(module)["forward"] = Unsaved(answer, module.forward)
+            cached = partial(self._forward, module, module.forward, on_call)
+            vars(module)["forward"] = TransientHook(cached, module.forward)
         try:
             yield
         finally:
-            for module, forward in zip(self._modules, own, strict=True):
+            for module, forward in zip(self._modules, originals, strict=True):
                 vars(module).pop("forward", None)
                 vars(module).update({"forward": forward} if forward else {})
 
-    def _answer(
+    def _forward(
         self, module: nn.Module, forward: Any, on_call: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         if on_call:
@@ -66,15 +70,15 @@ class OutputCache:
         if key not in self._outputs:
             if len(self._outputs) >= self._size:
                 del self._outputs[next(iter(self._outputs))]
-            self._outputs[key] = _each_tensor(_without_graph, forward(*args, **kwargs))
-        return _each_tensor(Tensor.clone, self._outputs[key])
+            self._outputs[key] = _map_tensors(_without_graph, forward(*args, **kwargs))
+        return _map_tensors(Tensor.clone, self._outputs[key])
 
 
-def _each_tensor(change: Callable[[Tensor], Tensor], output: Any) -> Any:
+def _map_tensors(change: Callable[[Tensor], Tensor], output: Any) -> Any:
     if isinstance(output, Tensor):  # the usual cases, which a dry run meets at every step
         return change(output)
     if type(output) is tuple:
-        return tuple(_each_tensor(change, part) for part in output)
+        return tuple(_map_tensors(change, part) for part in output)
     return tree_map_only(Tensor, change, output)
 
 

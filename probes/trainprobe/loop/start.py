@@ -1,4 +1,7 @@
-"""Setting a Python process of the command up, before its script runs. Torch may never come."""
+"""Setting up each Python process of a probed command, before its script runs.
+
+The process may be a launcher that never imports torch, so most of this waits for that import.
+"""
 
 import itertools
 import json
@@ -11,42 +14,43 @@ from collections.abc import Callable
 from typing import Any
 
 from trainprobe.hook.patching import on_import, wrap
-from trainprobe.loop.flags import FlagFinder
-from trainprobe.loop.order import Order
+from trainprobe.loop.flag_finder import FlagFinder
+from trainprobe.loop.start_options import StartOptions
 
 _UNLIKELY_SEED = 0x7A1B3C5D
 
 
 def install(text: str) -> None:
-    order, flags = Order(*json.loads(text)), FlagFinder()
-    # A script that seeds nothing starts alike each time, but not from a seed that it might pick.
-    seed = (order.seed + _UNLIKELY_SEED) % 2**32
+    """Install the hooks. `text` is a `StartOptions` as JSON. `hook/startup.py` calls this."""
+    options, flags = StartOptions(*json.loads(text)), FlagFinder()
+    # An unseeded script must start the same way each time, from a seed that it would not pick.
+    seed = (options.seed + _UNLIKELY_SEED) % 2**32
     random.seed(seed)
     on_import("numpy.random", lambda module: module.seed(seed))
-    on_import("torch", lambda _: _install_in_torch(order, flags, seed))
+    on_import("torch", lambda _: _install_in_torch(options, flags, seed))
 
 
-def _install_in_torch(order: Order, flags: FlagFinder, seed: int) -> None:
+def _install_in_torch(options: StartOptions, flags: FlagFinder, seed: int) -> None:
     import torch
 
     from trainprobe.loop.inspection import Inspection
 
     torch.manual_seed(seed)
-    Inspection(order, flags)
-    threading.Thread(target=_end_with, args=[order.parent], daemon=True).start()
+    Inspection(options, flags)
+    threading.Thread(target=_exit_with_parent, args=[options.parent], daemon=True).start()
     itertools.cycle = _Cycle  # type: ignore[misc]
 
-    def join(init: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        """Ranks that the script does not seed differ in the real run, so they do here."""
+    def init_and_reseed(init: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """Give unseeded ranks different seeds, as they would have in the real run."""
         init(*args, **kwargs)
         if torch.initial_seed() == seed:
             torch.manual_seed(seed + torch.distributed.get_rank())
 
-    wrap("torch.distributed:init_process_group", join)
+    wrap("torch.distributed:init_process_group", init_and_reseed)
 
 
-def _end_with(parent: int) -> None:
-    """A probe that is killed cannot end its command."""
+def _exit_with_parent(parent: int) -> None:
+    """Exit when the probe's process is gone. If it was killed, it could not stop this one."""
     while True:
         time.sleep(1)
         try:
@@ -56,7 +60,7 @@ def _end_with(parent: int) -> None:
 
 
 class _Cycle(itertools.cycle):  # type: ignore[type-arg]
-    """The real one keeps a loader's first pass, and never asks the loader for a batch again."""
+    """Replaces `itertools.cycle`, which would keep a loader's first epoch and never fetch again."""
 
     def __new__(cls, iterable: Any, /) -> Any:
         if isinstance(iterable, sys.modules["torch"].utils.data.DataLoader):

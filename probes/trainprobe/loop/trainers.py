@@ -1,19 +1,19 @@
-"""What a framework's Trainer has planned. Its loop is probed like any other."""
+"""Reading the plan of a Hugging Face or Lightning Trainer. Its loop is probed like any other."""
 
 import math
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from trainprobe.workloads.hugging_face import refuse_online_trainers
+from trainprobe.workloads.hugging_face import first_eval_loader, refuse_online_trainers
 
 
 class TrainerPlan(NamedTuple):
     name: str
     steps: int | None
-    #: Makes the loader of its validation data, which it may not use before its loop has ended.
+    #: Creates its validation loader, which the Trainer itself may not use until the loop has ended.
     val: Callable[[], Any]
-    #: Takes away the end of the present epoch, which may be only a step away.
+    #: Makes the current epoch endless. Its end may otherwise be only a step away.
     stay_in_epoch: Callable[[], None] = lambda: None
 
 
@@ -27,7 +27,7 @@ def _plan_of(trainer: Any) -> TrainerPlan | None:
     if package == "transformers":
         refuse_online_trainers(trainer)
         name = f"{type(trainer).__name__}, of Transformers"
-        return TrainerPlan(name, int(trainer.state.max_steps), lambda: _first_eval_loader(trainer))
+        return TrainerPlan(name, int(trainer.state.max_steps), lambda: first_eval_loader(trainer))
     if package in ("lightning", "pytorch_lightning"):
         planned = trainer.estimated_stepping_batches
         steps = int(planned) if 0 < planned < math.inf else None
@@ -40,11 +40,6 @@ def _stay_in_epoch(trainer: Any) -> None:
     loop, trainer.limit_val_batches = trainer.fit_loop, 0
     loop.max_batches = math.inf
     loop._data_fetcher.length = loop._data_fetcher.length and math.inf
-
-
-def _first_eval_loader(trainer: Any) -> Any:
-    names = list(trainer.eval_dataset) if isinstance(trainer.eval_dataset, dict) else [None]
-    return None if trainer.eval_dataset is None else trainer.get_eval_dataloader(names[0])
 
 
 def _first(loaders: Any) -> Any:

@@ -10,32 +10,38 @@ from typing import Any
 from trainprobe.tracebacks import is_users
 
 Scope = dict[str, Any]
-_LARGEST, _DEEPEST = 200, 4
-_RECORDS = ("dict", "CfgNode", "EasyDict", "AttrDict", "Munch")
+_MAX_ITEMS, _MAX_DEPTH = 200, 4
+_CONFIG_TYPES = ("dict", "CfgNode", "EasyDict", "AttrDict", "Munch")
 
 
 class Variables:
-    """Of the user's own frames, from the outside in. A function's are a copy."""
+    """The scopes of the user's frames, outermost first, and then those of the objects in them.
+
+    A module's scope is its real globals. A function's scope is a copy of its locals.
+    """
 
     def __init__(self, frames: list[FrameType]) -> None:
         frames = [frame for frame in frames if is_users(frame.f_code.co_filename)]
         modules = {id(frame.f_globals): frame.f_globals for frame in frames}
         functions = [dict(f.f_locals) for f in frames if f.f_locals is not f.f_globals]
         self.scopes: list[Scope] = [*modules.values(), *functions]
-        self._plain = len(self.scopes)
+        self._frame_scopes = len(self.scopes)
         self._add([_attributes(value) for _, value in self.items()])
-        self._counted: list[tuple[Scope, list[str]]] = []
+        self._numeric_keys: list[tuple[Scope, list[str]]] = []
 
     def with_scope(self, names: Scope, frame: FrameType) -> "Variables":
-        """With a loop's own variables. A framework's loop keeps its counts deep in its objects."""
+        """Return a copy that also has the loop's variables.
+
+        A framework's loop keeps its counters deep in its objects, so those are added too.
+        """
         wider = copy.copy(self)
         wider.scopes = self.scopes[:]
         wider._add([names])
         if not is_users(frame.f_code.co_filename):
             package, found = frame.f_globals["__name__"].partition(".")[0], [dict(frame.f_locals)]
-            for _ in range(_DEEPEST + 1):
+            for _ in range(_MAX_DEPTH + 1):
                 found = wider._add([_attributes(v, package) for s in found for v in s.values()])
-        wider._counted = [(s, keys) for s in wider.scopes if (keys := _numbers_in(s, bool))]
+        wider._numeric_keys = [(s, keys) for s in wider.scopes if (keys := _numbers_in(s, bool))]
         return wider
 
     def items(self) -> Iterator[tuple[str, Any]]:
@@ -43,16 +49,16 @@ class Variables:
             yield from (item for item in list(scope.items()) if item[0][:2] != "__")
 
     def containers(self) -> list[Any]:
-        """The scopes, and their short lists."""
-        lists = [v for _, v in self.items() if type(v) is list and len(v) <= _LARGEST]
+        """Return the scopes and the short lists in them, for a snapshot to restore."""
+        lists = [v for _, v in self.items() if type(v) is list and len(v) <= _MAX_ITEMS]
         return [*self.scopes, *lists]
 
     def settings(self) -> Iterator[tuple[int, str, float, object]]:
-        """Each number: its scope's index, its dotted name there, and what holds it."""
+        """Yield each number as (its scope's index, its dotted name, its value, its container)."""
         seen: set[int] = set()
 
         def walk(members: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float, object]]:
-            if id(members) in seen or prefix.count(".") > _DEEPEST:
+            if id(members) in seen or prefix.count(".") > _MAX_DEPTH:
                 return
             seen.add(id(members))
             for name, value in list(members.items()):
@@ -62,7 +68,7 @@ class Variables:
                     yield from walk(inner, f"{prefix}{name}.")
 
         for index, scope in enumerate(self.scopes):
-            if index < self._plain:  # what it holds is a scope of its own
+            if index < self._frame_scopes:  # a frame: the objects in it have scopes of their own
                 yield from ((index, name, scope[name], scope) for name in _numbers_in(scope))
             else:
                 yield from ((index, *found) for found in walk(scope, ""))
@@ -72,11 +78,11 @@ class Variables:
             scope.update({name: new for name, value in scope.items() if value is old})
 
     def numbers(self) -> list[Scope]:
-        """The counters, best losses and the like, which say how far the script has come."""
-        return [{key: now[key] for key in keys if key in now} for now, keys in self._counted]
+        """Return the counters, best losses and other numbers that track the script's progress."""
+        return [{key: now[key] for key in keys if key in now} for now, keys in self._numeric_keys]
 
     def restore(self, numbers: list[Scope]) -> None:
-        for (scope, _), values in zip(self._counted, numbers, strict=True):
+        for (scope, _), values in zip(self._numeric_keys, numbers, strict=True):
             scope.update(values)
 
     def _add(self, scopes: list[Scope | None]) -> list[Scope]:
@@ -93,15 +99,23 @@ def _numbers_in(scope: Scope, *more: type) -> list[str]:
 
 
 def _attributes(value: object, package: str | None = None) -> Scope | None:
-    """Of a record, of an object of the user's own class, or else of one of the package's."""
+    """Return the object's attributes, if they are worth searching.
+
+    That is so for a config dict or an instance of the user's class. With `package`, it is so only
+    for an instance of that package's classes.
+    """
     kind = type(value)
-    if kind.__name__ in _RECORDS and isinstance(value, dict) and not package:
-        return value if len(value) <= _LARGEST and all(type(key) is str for key in value) else None
+    if kind.__name__ in _CONFIG_TYPES and isinstance(value, dict) and not package:
+        return (
+            value if len(value) <= _MAX_ITEMS and all(type(key) is str for key in value) else None
+        )
     if hasattr(kind, "zero_grad") or isinstance(value, type):  # a model or an optimizer
         return None
     modules = [str(base.__module__) for base in kind.__mro__]
     file = getattr(sys.modules.get(modules[0]), "__file__", None)
-    is_own = (file and is_users(file)) or kind in (Namespace, SimpleNamespace)
-    is_wanted = any(name.partition(".")[0] == package for name in modules) if package else is_own
+    is_users_class = (file and is_users(file)) or kind in (Namespace, SimpleNamespace)
+    is_wanted = (
+        any(name.partition(".")[0] == package for name in modules) if package else is_users_class
+    )
     members = getattr(value, "__dict__", None) if is_wanted else None
     return members if type(members) is dict else None

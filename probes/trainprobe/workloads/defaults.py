@@ -1,4 +1,4 @@
-"""What is assumed of a workload that does not say."""
+"""What is assumed where a workload does not say."""
 
-#: The real run's length.
+#: The real run's length, in optimizer steps.
 ASSUMED_STEPS = 10_000

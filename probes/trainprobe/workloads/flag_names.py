@@ -1,10 +1,12 @@
-"""What the name of a script's flag or param tells about it."""
+"""Recognizing a script's flags and params by their names."""
 
 import re
 
 #: A name for a learning rate.
 RATE = re.compile(r"(^|_)(b?lr\d?|learn(ing)?_?rate|eta|step_?size|peak)($|_)|lr$")
-BATCH = re.compile(r"((per_device|per_gpu|train|training|micro|mini)_)*(batch(_?size)?|bsz?)")
+BATCH_SIZE_NAME = re.compile(
+    r"((per_device|per_gpu|train|training|micro|mini)_)*(batch(_?size)?|bsz?)"
+)
 _LABEL = re.compile(
     r"-*((out|output|save|log|logging|ckpt|checkpoint|run|work)[-_]?(dir|folder|path)|out|output"
     r"|(run|exp|experiment)[-_]name)"
@@ -12,7 +14,7 @@ _LABEL = re.compile(
 
 
 def is_label(name: str) -> bool:
-    """Whether it only names a run, or the folder that the run writes to.
+    """Return whether the flag only names a run, or the folder that the run writes to.
 
     >>> [is_label(name) for name in ("--output_dir", "run-name", "--model_name", "--data-dir")]
     [True, True, False, False]

@@ -1,27 +1,27 @@
-"""A `step` that also acts at other points of the training step, as a framework's module does."""
+"""Hooks that let a workload's `step` act at other points of the training step."""
 
 from collections.abc import Sequence
 from typing import Any
 
 
 class StepHooks:
-    """The engine calls these on a workload's `step` that derives from this class."""
+    """A base class for a workload's `step`. The engine calls these methods as it trains."""
 
     #: The user's hooks that cannot be run, by name.
     not_run: Sequence[str] = ()
-    #: A script moves its batches itself, and its model may be wrapped for several ranks.
+    #: Whether it is a script's loop, which moves its own batches and may wrap its model in DDP.
     is_script = False
-    #: Whether the run surely ends by its `steps`, so that its rate may decay to 0 there.
+    #: Whether the run is sure to end at `steps`, so that its learning rate may decay to 0 there.
     has_known_end = True
 
     def begin(self) -> None:
-        """Training starts afresh, at some place in the data."""
+        """Called when training starts anew, at any position in the data."""
 
     def before_batches(self, count: int) -> None:
-        """The next `count` calls of the step train. Any others only measure."""
+        """Called before the step trains on `count` batches. Any other calls of it only measure."""
 
     def before_update(self, model: Any) -> None:
-        """The gradients are whole, unscaled and not yet clipped."""
+        """Called when the gradients are accumulated and unscaled, but not yet clipped."""
 
     def after_update(self, model: Any) -> None:
-        """The weights have changed, and the gradients are still there."""
+        """Called after the optimizer step, before the gradients are cleared."""

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from trainprobe.errors import WorkloadError
-from trainprobe.workloads.rates_by_step import RatesByStep
+from trainprobe.workloads.recorded_schedule import RecordedSchedule
 
 _ONLINE = {"GRPOTrainer", "PPOTrainer", "RLOOTrainer", "OnlineDPOTrainer"}
 
 
 def describe(trainer: Any) -> dict[str, Any]:
-    """The keys of a workload. The Trainer is left able to train as it would have."""
+    """Return the keys of a workload. The Trainer can still train afterwards as it would have."""
     args = trainer.args
     _refuse_what_cannot_be_probed(trainer)
     train = trainer.get_train_dataloader()
@@ -25,13 +25,12 @@ def describe(trainer: Any) -> dict[str, Any]:
     if steps <= 0:
         per_epoch = math.ceil(len(train) / args.gradient_accumulation_steps)
         steps = math.ceil(args.num_train_epochs * per_epoch)
-    optimizer, rates = _optimizer_and_rates(trainer, steps)
-    names = list(trainer.eval_dataset) if isinstance(trainer.eval_dataset, dict) else [None]
-    val = None if trainer.eval_dataset is None else trainer.get_eval_dataloader(names[0])
+    optimizer, schedule = _optimizer_and_schedule(trainer, steps)
+    val = first_eval_loader(trainer)
 
     def step(model: Any, batch: Any) -> Tensor:
         _, items = trainer.get_batch_samples(iter([batch]), 1, args.device)
-        if model.training and _has_own(trainer, "training_step"):
+        if model.training and _overrides(trainer, "training_step"):
             return _loss_of_training_step(trainer, batch, items)
         with trainer.compute_loss_context_manager():
             inputs = trainer._prepare_inputs(batch)
@@ -46,11 +45,17 @@ def describe(trainer: Any) -> dict[str, Any]:
         "val": getattr(val, "base_dataloader", val),
         "step": step,
         "steps": steps,
-        "schedule": rates,
+        "schedule": schedule,
         "accumulation": args.gradient_accumulation_steps,
         "clip": args.max_grad_norm if (args.max_grad_norm or 0) > 0 else None,
         "precision": "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
     }
+
+
+def first_eval_loader(trainer: Any) -> Any:
+    """Return a loader for the Trainer's first evaluation data set, or `None` if it has none."""
+    names = list(trainer.eval_dataset) if isinstance(trainer.eval_dataset, dict) else [None]
+    return None if trainer.eval_dataset is None else trainer.get_eval_dataloader(names[0])
 
 
 def _refuse_what_cannot_be_probed(trainer: Any) -> None:
@@ -65,13 +70,14 @@ def _refuse_what_cannot_be_probed(trainer: Any) -> None:
 def refuse_online_trainers(trainer: Any) -> None:
     if online := _ONLINE.intersection(kind.__name__ for kind in type(trainer).__mro__):
         raise WorkloadError(
-            f"{min(online)} draws its data from the model, so its loss does not say which setting "
+            f"{min(online)} draws its data from the model, so its loss does not show which setting "
             "trains better. Compare whole runs by their reward."
         )
 
 
-def _optimizer_and_rates(trainer: Any, steps: int) -> tuple[Any, RatesByStep]:
-    rates = RatesByStep()
+def _optimizer_and_schedule(trainer: Any, steps: int) -> tuple[Any, RecordedSchedule]:
+    """Create the Trainer's optimizer, and record its schedule by stepping its scheduler."""
+    schedule = RecordedSchedule()
     with _attributes_restored(trainer), warnings.catch_warnings(action="ignore"):
         trainer.create_optimizer_and_scheduler(steps)
         optimizer, scheduler = trainer.optimizer, trainer.lr_scheduler
@@ -81,13 +87,13 @@ def _optimizer_and_rates(trainer: Any, steps: int) -> tuple[Any, RatesByStep]:
         for step in range(steps):
             if step and not follows_loss:
                 scheduler.step()
-            rates.note(optimizer.param_groups)
+            schedule.record(optimizer.param_groups)
         scheduler.load_state_dict(state)
         for group, before in zip(optimizer.param_groups, groups, strict=True):
             group.update(before)
-    if trainer.optimizer is None:  # it is the probe's own, and nobody else's to keep
-        rates.start_at_peak([optimizer])
-    return optimizer, rates
+    if trainer.optimizer is None:  # the optimizer is ours, so it may be changed
+        schedule.start_at_peak([optimizer])
+    return optimizer, schedule
 
 
 @contextmanager
@@ -100,13 +106,13 @@ def _attributes_restored(holder: object) -> Iterator[None]:
         vars(holder).update(before)
 
 
-def _has_own(trainer: Any, method: str) -> bool:
+def _overrides(trainer: Any, method: str) -> bool:
     base = sys.modules["transformers.trainer"].Trainer
     return getattr(type(trainer), method) is not getattr(base, method)
 
 
 def _loss_of_training_step(trainer: Any, batch: Any, items: Any) -> Tensor:
-    """What a subclass's own `training_step` would call `backward` on."""
+    """Return the loss that a subclass's `training_step` would call `backward` on."""
     losses: list[Tensor] = []
     with _attributes_restored(trainer), _attributes_restored(trainer.accelerator):
         trainer.current_gradient_accumulation_steps = 1
@@ -115,6 +121,6 @@ def _loss_of_training_step(trainer: Any, batch: Any, items: Any) -> Tensor:
     if not losses:
         raise WorkloadError(
             f"{type(trainer).__name__}.training_step does not call self.accelerator.backward, so "
-            "its loss cannot be had. Describe the step in a factory, as `update`."
+            "its loss cannot be captured. Describe the step in a factory, as `update`."
         )
     return torch.stack([loss.reshape(()) for loss in losses]).sum()

@@ -1,4 +1,4 @@
-"""Where, in a command line, the launcher ends and the user's own program begins."""
+"""Finding where, in a command line, the launcher ends and the user's program begins."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ MODULE_FLAGS = frozenset({"-m", "--module"})
 
 
 def program_index(words: Sequence[str]) -> int:
-    """The place of the script, module or shell wrapper. Its own arguments follow it.
+    """Return the index of the script, module or shell wrapper. Its arguments follow it.
 
     >>> def program(text):
     ...     return text.split()[program_index(text.split())]

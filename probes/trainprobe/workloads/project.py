@@ -1,4 +1,4 @@
-"""Which files make up the project that a workload file belongs to."""
+"""Listing the files of the project that a script or a workload file belongs to."""
 
 import itertools
 import os
@@ -13,8 +13,8 @@ from trainprobe.home import data_folder
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_OWN_IGNORE_FILE = ".trainprobeignore"
-_IGNORE_FILES = (".git/info/exclude", ".gitignore", _OWN_IGNORE_FILE)
+_TRAINPROBE_IGNORE = ".trainprobeignore"
+_IGNORE_FILES = (".git/info/exclude", ".gitignore", _TRAINPROBE_IGNORE)
 _SECRETS = tuple(
     """
     .env .env.* *.env .envrc .netrc _netrc .git-credentials .pypirc .npmrc .pgpass .my.cnf
@@ -25,13 +25,13 @@ _SECRETS = tuple(
     .comet.config clearml.conf **/.dvc/config.local **/.streamlit/secrets.toml .*_history
     """.split()  # noqa: SIM905
 )
-_MACHINES_OWN = {".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints", ".cache"}
+_LOCAL_ONLY = {".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints", ".cache"}
 
 Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
 
 def project_root(file: Path) -> Path:
-    """The file's git root; or its own folder, if there is none or git ignores that folder."""
+    """Return the file's git root, or its folder if there is none or git ignores that folder."""
     root = next((folder for folder in file.parents if (folder / ".git").exists()), None)
     if root is None:
         return file.parent
@@ -44,15 +44,16 @@ def project_root(file: Path) -> Path:
 
 
 def project_files(root: Path) -> Iterator[Path]:
-    """The files below `root` that git would keep, less secrets and environments.
+    """Yield the files below `root` that git would keep, apart from secrets and environments.
 
-    A link counts only if it leads to a file of the project.
+    A symbolic link is included only if it leads to one of those files.
     """
     links: list[Path] = []
     files: set[Path] = set()
     for path in itertools.chain(_walk(root, root, _global_rules(root)), _committed(root)):
         if path.is_symlink():
-            links += [path] * (path not in links)
+            if path not in links:
+                links.append(path)
         elif path not in files:
             files.add(path)
             yield path
@@ -60,7 +61,7 @@ def project_files(root: Path) -> Iterator[Path]:
 
 
 def holds_secrets(name: str) -> bool:
-    """Whether a relative path is one in which programs keep keys. Such a file is never uploaded.
+    """Return whether programs keep keys at this relative path. Such a file is never uploaded.
 
     >>> holds_secrets("deploy.PEM"), holds_secrets("a/.aws/config"), holds_secrets("tokens.txt")
     (True, True, False)
@@ -80,7 +81,7 @@ def _walk(root: Path, folder: Path, inherited: Rules) -> Iterator[Path]:
         return
     for entry in entries:
         path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        if _never_travels(root, path) or _is_ignored(path, rules, is_folder=is_folder):
+        if _is_always_excluded(root, path) or _is_ignored(path, rules, is_folder=is_folder):
             continue
         if entry.is_file():
             yield path
@@ -89,35 +90,38 @@ def _walk(root: Path, folder: Path, inherited: Rules) -> Iterator[Path]:
 
 
 def _committed(root: Path) -> Iterator[Path]:
-    """Git keeps these whatever its patterns say. Only a .trainprobeignore leaves one out."""
+    """Yield the files that git tracks. It does so even if they match its ignore patterns.
+
+    Only a .trainprobeignore leaves one of them out.
+    """
     if not (root / ".git").exists():
         return
-    own_rules = cache(lambda folder: _rules_in(folder, [_OWN_IGNORE_FILE]))
-    for name in filter(None, _ask_git(root, "ls-files", "-z", "--recurse-submodules").split("\0")):
+    our_rules = cache(lambda folder: _rules_in(folder, [_TRAINPROBE_IGNORE]))
+    for name in filter(None, _run_git(root, "ls-files", "-z", "--recurse-submodules").split("\0")):
         path = root / name
         folders = path.parents[: path.parents.index(root) + 1]
-        rules = [rule for folder in reversed(folders) for rule in own_rules(folder)]
-        is_left_out = _never_travels(root, path) or _is_ignored(path, rules, is_folder=False)
+        rules = [rule for folder in reversed(folders) for rule in our_rules(folder)]
+        is_left_out = _is_always_excluded(root, path) or _is_ignored(path, rules, is_folder=False)
         if path.is_file() and not is_left_out:
             yield path
 
 
-def _never_travels(root: Path, path: Path) -> bool:
+def _is_always_excluded(root: Path, path: Path) -> bool:
     name = path.relative_to(root)
-    # In a home folder, what is hidden is other programs' settings, and these hold their tokens.
+    # Hidden files in a home folder are other programs' settings, which hold their tokens.
     is_setting = path.parent == Path.home() and path.name.startswith((".", "Library"))
-    is_local = is_setting or not _MACHINES_OWN.isdisjoint(name.parts) or path == data_folder()
+    is_local = is_setting or not _LOCAL_ONLY.isdisjoint(name.parts) or path == data_folder()
     return is_local or holds_secrets(name.as_posix())
 
 
 def _global_rules(root: Path) -> Rules:
     settings = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    chosen = _ask_git(root, "config", "--path", "core.excludesFile").strip()
+    chosen = _run_git(root, "config", "--path", "core.excludesFile").strip()
     return _rules_in(root, [chosen or Path(settings, "git/ignore")])
 
 
-def _ask_git(root: Path, *words: str) -> str:
-    """Empty where there is no git, or it has no answer."""
+def _run_git(root: Path, *words: str) -> str:
+    """Return git's output, which is empty if git is missing or fails."""
     try:
         return os.fsdecode(subprocess.run(["git", *words], cwd=root, capture_output=True).stdout)
     except OSError:
@@ -149,7 +153,7 @@ def _lines(content: bytes) -> list[str]:
 
 
 def _is_pattern(line: str) -> bool:
-    """Like git, pass over a malformed line."""
+    """Return whether the line is well formed. Git skips one that is not."""
     try:
         _compiled((line,))
     except ValueError:
@@ -159,7 +163,7 @@ def _is_pattern(line: str) -> bool:
 
 def _is_ignored(path: Path, rules: Rules, *, is_folder: bool) -> bool:
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
-        if verdict is not None:
-            return verdict
+        is_ignored = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if is_ignored is not None:
+            return is_ignored
     return False

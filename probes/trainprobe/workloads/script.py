@@ -27,20 +27,31 @@ _HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(
 
 @dataclass(frozen=True)
 class Script:
-    """A training script, to be probed as it is. docs/guides/scripts.md says how.
+    """A training script, to be probed without changes. See docs/guides/scripts.md.
 
-    `path` is a file, or a module's name as `python -m` takes it. `args` are the script's own
-    arguments. `lr_flag` names the flag that sets the rate, and `steps` gives the real run's
-    optimizer steps, for when they cannot be found. `shown_as` is what the command calls the
-    file, where `path` is a copy of it. `launcher` is the words before `path` in a whole command,
-    which `from_command` reads; with `None`, Python starts the script. `replaced` are files, each
-    with the text that a probe is to find there in place of the user's. `finished_runs` are its
-    tracked runs, the newest first, which the command line and a worker get from the server.
+    Args:
+        path: A `.py` file, or a module's name as `python -m` takes it.
+        args: The script's arguments, as a list of words or as one string.
+        lr_flag: The flag that sets the learning rate, if the probe does not find it.
+        steps: The real run's optimizer steps, if the probe does not find them.
+        shown_as: The file's name in commands and messages, where `path` is a copy of it.
+        launcher: The words before `path` in a whole command, as `from_command` finds them. With
+            `None`, Python starts the script.
+        replaced: Pairs of a file's path and the text that the probed script is to read from it.
+            The file itself is not changed.
+        finished_runs: The script's tracked runs, newest first. The command line and the worker
+            get these from the server.
 
-    >>> Script("train.py", ["--name", "first try"]).command
-    "python train.py --name 'first try'"
-    >>> Script("package.train", "epochs=3 model=small").command
-    'python -m package.train epochs=3 model=small'
+    Raises:
+        OptionError: If `args` or `launcher` cannot be split into words, or `steps` is not a
+            positive whole number.
+
+    Example:
+
+        >>> Script("train.py", ["--name", "first try"]).command
+        "python train.py --name 'first try'"
+        >>> Script("package.train", "epochs=3 model=small").command
+        'python -m package.train epochs=3 model=small'
     """
 
     path: str | os.PathLike[str]
@@ -57,13 +68,25 @@ class Script:
     def from_command(
         cls, command: str | Sequence[str], *, lr_flag: str | None = None, steps: int | None = None
     ) -> "Script":
-        """Any command that trains: a list of words, or one text. No shell runs it.
+        """Describe a whole training command, such as one that starts with `torchrun`.
 
-        >>> script = Script.from_command("torchrun --nproc-per-node 2 train.py --epochs 3")
-        >>> script.launcher, script.name, script.args
-        (('torchrun', '--nproc-per-node', '2'), 'train.py', ('--epochs', '3'))
-        >>> Script.from_command("SEED=1 bash go.sh").words
-        ('env', 'SEED=1', 'bash', 'go.sh')
+        Args:
+            command: A list of words, or one string. No shell runs it.
+            lr_flag: The flag that sets the learning rate, if the probe does not find it.
+            steps: The real run's optimizer steps, if the probe does not find them.
+
+        Returns:
+            A script, with the command split into `launcher`, `path` and `args`.
+
+        Raises:
+            OptionError: If the command is empty, or has a shell operator such as `&&`.
+
+        Example:
+            >>> script = Script.from_command("torchrun --nproc-per-node 2 train.py --epochs 3")
+            >>> script.launcher, script.name, script.args
+            (('torchrun', '--nproc-per-node', '2'), 'train.py', ('--epochs', '3'))
+            >>> Script.from_command("SEED=1 bash go.sh").words
+            ('env', 'SEED=1', 'bash', 'go.sh')
         """
         words = _words_of(command, "The command")
         if not (words and words[0]):
@@ -91,6 +114,7 @@ class Script:
 
     @property
     def module(self) -> str | None:
+        """The module's name, if the script is run as one."""
         name = os.fspath(self.path)
         is_module = not name.endswith(".py") and all(map(str.isidentifier, name.split(".")))
         is_asked = self.launcher is None or not MODULE_FLAGS.isdisjoint(self.launcher)
@@ -98,37 +122,38 @@ class Script:
 
     @property
     def words(self) -> tuple[str, ...]:
-        """The whole command. `python` is still that word: `resolved()` says which it means."""
-        return (*self._start, os.fspath(self.path), *self.args)
+        """The words of the whole command, before `resolved` chooses which `python` is meant."""
+        return (*self._prefix, os.fspath(self.path), *self.args)
 
     @property
     def command(self) -> str:
+        """The command as one line for a shell."""
         return shlex.join(self.command_words)
 
     @property
     def command_words(self) -> list[str]:
-        """As the user would type them."""
-        return [*self._start, self.shown_as or os.fspath(self.path), *self.args]
+        """The words of the command as the user would type them, with `shown_as` for the path."""
+        return [*self._prefix, self.shown_as or os.fspath(self.path), *self.args]
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """The script's name in messages."""
         path = self.shown_as or os.fspath(self.path)
         is_inline = self.launcher and re.fullmatch(r"-\w*c", self.launcher[-1])
-        return Path(self._start[-2] if is_inline and len(self._start) > 1 else path).name
+        return Path(self._prefix[-2] if is_inline and len(self._prefix) > 1 else path).name
 
     @property
-    def _start(self) -> Sequence[str]:
+    def _prefix(self) -> Sequence[str]:
         if self.launcher is not None:
             return self.launcher
         return ("python", "-m") if self.module else ("python",)
 
     def resolved(self) -> list[str]:
-        """The words to execute."""
-        return resolved(self.words, or_own=self.launcher is None)
+        """Return the words to execute, with a leading `python` replaced by its full path."""
+        return resolved(self.words, or_current=self.launcher is None)
 
     def file(self) -> Path | None:
-        """The user's file that would run. A whole command may have none, or find it elsewhere."""
+        """Return the user's file that would run, or `None` if a whole command names none here."""
         if self.launcher is None:
             return self.find()
         if self.module:
@@ -138,39 +163,45 @@ class Script:
         return Path(self.path).resolve() if is_there else None
 
     def find(self) -> Path:
-        """The Python file that would run, without running anything."""
+        """Return the Python file that would run, or raise `WorkloadError` if there is none."""
         if self.module is None:
             return locate(self.path).file
         if file := _module_file(self.module, [Path.cwd(), *map(Path, sys.path)], "__main__.py"):
             return file
         raise WorkloadError(
-            f"There is no module {self.module} (looked from {Path.cwd()}). Stand where "
-            f"`python -m {self.module}` works, or name a .py file."
+            f"There is no module {self.module} (looked from {Path.cwd()}). Run this from a folder "
+            f"where `python -m {self.module}` works, or name a .py file."
         )
 
     def project(self) -> Path:
-        """The folder of its code. A module's or a whole command's reaches up to where it is run."""
+        """Return the root folder of the script's code.
+
+        For a module, or a whole command outside a git repository, that is the current folder if the
+        code lies below it.
+        """
         here, file = Path.cwd().resolve(), self.file()
-        is_whole = self.launcher is not None
-        if not file or (is_whole and (file.suffix != ".py" or is_library(str(file)))):
+        is_command = self.launcher is not None
+        if not file or (is_command and (file.suffix != ".py" or is_library(str(file)))):
             return project_root(here / "any")
         root = project_root(file)
         is_loose = (
-            is_whole and not (root / ".git").exists() and not Path.home().is_relative_to(here)
+            is_command and not (root / ".git").exists() and not Path.home().is_relative_to(here)
         )
         return here if (self.module or is_loose) and root.is_relative_to(here) else root
 
 
-def resolved(words: Sequence[str], *, or_own: bool = False, path: str | None = None) -> list[str]:
-    """The command, with a leading `python` as the shell's: from `path`, or else from PATH.
+def resolved(
+    words: Sequence[str], *, or_current: bool = False, path: str | None = None
+) -> list[str]:
+    """Replace a leading `python` with the interpreter that a shell would find on `path` or PATH.
 
-    `python3` stands in where there is no `python`. With `or_own`, so does this process's
-    interpreter where the shell's has no torch: the short form `train.py` names no Python.
+    If there is no `python`, `python3` is used. With `or_current`, this process's interpreter is
+    used if the shell's has no torch. That is for the short form `train.py`, which names no Python.
     """
     if words[0] != "python":
         return list(words)
-    is_own = or_own and not shell_has_torch(path)
-    return [sys.executable if is_own else _shells_python(path) or "python", *words[1:]]
+    uses_current = or_current and not shell_has_torch(path)
+    return [sys.executable if uses_current else _shells_python(path) or "python", *words[1:]]
 
 
 def shell_has_torch(path: str | None = None) -> bool:
@@ -184,7 +215,7 @@ def shell_has_torch(path: str | None = None) -> bool:
 
 def _shells_python(path: str | None) -> str | None:
     found = shutil.which("python", path=path) or shutil.which("python3", path=path)
-    return found and str(Path(found).absolute())  # not resolved: a link is how it knows its venv
+    return found and str(Path(found).absolute())  # a venv's symlink must not be resolved
 
 
 def _words_of(given: str | Sequence[str], what: str) -> tuple[str, ...]:
@@ -195,7 +226,7 @@ def _words_of(given: str | Sequence[str], what: str) -> tuple[str, ...]:
 
 
 def split_words(text: str) -> list[str]:
-    r"""As a shell would, with its continued lines.
+    r"""Split the text as a shell would, including lines that are continued with a backslash.
 
     >>> split_words("--name 'a b' \\\r\n  --fast")
     ['--name', 'a b', '--fast']
@@ -204,7 +235,7 @@ def split_words(text: str) -> list[str]:
 
 
 def as_script(target: object) -> Script | None:
-    """The script that a target stands for. A file that has a factory is not one."""
+    """Return the script that a target names, or `None` if it names a factory."""
     if isinstance(target, Script):
         return target
     if not isinstance(target, str | os.PathLike) or target in EXAMPLES:
@@ -215,7 +246,7 @@ def as_script(target: object) -> Script | None:
 
 
 def has_factory(file: Path, seen: frozenset[Path] = frozenset()) -> bool:
-    """Whether the file binds the default factory's name, itself or by importing `*`."""
+    """Return whether the file defines or imports `workload`, even through `import *`."""
     source = file.read_bytes()
     try:
         tree = ast.parse(source, file)
@@ -236,7 +267,7 @@ def has_factory(file: Path, seen: frozenset[Path] = frozenset()) -> bool:
 
 
 def _may_make_a_factory(statement: ast.stmt) -> bool:
-    """A script may have a variable of that name, for a constant or in its main block."""
+    """Rule out a script's own variable `workload`: a constant, or one in its main block."""
     match statement:
         case ast.Assign(value=ast.Constant() | ast.JoinedStr()):
             return False

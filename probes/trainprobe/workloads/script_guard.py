@@ -1,4 +1,4 @@
-"""Catching a file that is still a script: one that trains or parses arguments on import."""
+"""Stopping a factory's file that trains, or parses the command line, on import."""
 
 import argparse
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _MAIN = 'under `if __name__ == "__main__":`'
 
 @contextmanager
 def refusing_scripts() -> Iterator[None]:
-    """Stop at the first optimizer step, and not after hours of training that nobody asked for."""
+    """Raise at the first optimizer step or `parse_args()`, and not after hours of training."""
     parse_args: Any = argparse.ArgumentParser.parse_args
 
     def parse_only_given(parser: Any, args: Any = None, namespace: Any = None) -> Any:

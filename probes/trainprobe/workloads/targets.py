@@ -1,4 +1,4 @@
-"""From what a user names, such as `train.py:workload`, to a workload factory."""
+"""Loading the factory that a target names, such as `train.py:workload`, and calling it."""
 
 import importlib
 import importlib.util
@@ -28,7 +28,7 @@ class FileTarget(NamedTuple):
 
 
 def locate(target: str | os.PathLike[str]) -> FileTarget:
-    """Read `file.py[:factory]`, without running anything."""
+    """Parse `file.py[:factory]` and find the file, without running anything."""
     text = os.fspath(target)
     path, colon, factory = text.rpartition(":")
     if not (colon and factory.isidentifier()):
@@ -46,7 +46,7 @@ def locate(target: str | os.PathLike[str]) -> FileTarget:
 
 @contextmanager
 def load(target: object) -> Iterator[Factory]:
-    """A factory for any kind of target. A file and its siblings are importable meanwhile."""
+    """Yield the target's factory. Its file and that file's siblings are importable meanwhile."""
     if isinstance(target, str) and target in EXAMPLES:
         yield importlib.import_module(f"trainprobe.examples.{target}").workload
     elif isinstance(target, str | os.PathLike):
@@ -58,7 +58,7 @@ def load(target: object) -> Iterator[Factory]:
 
 
 def project_of(target: object) -> Path | None:
-    """The project that a target's code lies in, where it has a file of its own."""
+    """Return the root of the project that holds the target's code, if it has a user's file."""
     if isinstance(target, str | os.PathLike):
         return None if target in EXAMPLES else project_root(locate(target).file)
     file = inspect.getsourcefile(target) if inspect.isfunction(target) else None
@@ -71,7 +71,7 @@ def takes(factory: Factory, name: str) -> bool:
 
 
 def argument(factory: Factory, params: Mapping[str, Any], name: str) -> Any:
-    """The value that the factory gets for an argument: the param, or else its default."""
+    """Return the value that the factory gets for an argument: the param, or else its default."""
     return params.get(name, inspect.signature(factory).parameters[name].default)
 
 
@@ -91,7 +91,7 @@ def _check_names(factory: Factory, params: Mapping[str, Any]) -> None:
 
 
 def call(factory: Factory, params: Mapping[str, Any]) -> Any:
-    """Call a factory. A param of the wrong type is named, which an error in torch would not do."""
+    """Call a factory. If a param has the wrong type, name it, as an error in torch would not."""
     _check_names(factory, params)
     doubts = []
     for name, parameter in inspect.signature(factory).parameters.items():
@@ -100,7 +100,8 @@ def call(factory: Factory, params: Mapping[str, Any]) -> Any:
         if wanted not in _TYPES or value is None or isinstance(value, wanted | int):
             continue
         doubt = f"The param `{name}` is {value!r}, but the factory takes {_TYPES[wanted]} there."
-        # Other values may be meant, as "auto" is beside a default of 32, or "inf" for a float.
+        # Another type may be intended, such as "auto" where the default is 32, or "inf" for a
+        # float.
         if stated and isinstance(value, str) and value not in ("inf", "-inf"):
             raise WorkloadError(doubt)
         doubts.append(doubt)
@@ -114,7 +115,7 @@ def call(factory: Factory, params: Mapping[str, Any]) -> Any:
 
 
 def _as_factory(target: object) -> Factory:
-    # A bare model is callable too, and deserves the message about what a workload is.
+    # A bare model is callable too. Wrapped, it gets the error that explains what a workload is.
     return target if callable(target) and not hasattr(target, "forward") else lambda: target
 
 
@@ -155,9 +156,11 @@ def _imported(file: Path) -> Iterator[ModuleType]:
         yield _execute(name, file)
     finally:
         new = [key for key in sys.modules if key not in modules_before]
-        own = {key for key in new if "." not in key and _lies_in(sys.modules[key], folders)}
+        from_project = {
+            key for key in new if "." not in key and _lies_in(sys.modules[key], folders)
+        }
         sys.path[:] = path_before
-        for key in [name, *(key for key in new if key.partition(".")[0] in own)]:
+        for key in [name, *(key for key in new if key.partition(".")[0] in from_project)]:
             sys.modules.pop(key, None)
         if name in modules_before:
             sys.modules[name] = modules_before[name]
@@ -175,7 +178,7 @@ def _execute(name: str, file: Path) -> ModuleType:
 
 
 def _lies_in(module: ModuleType, folders: list[Path]) -> bool:
-    """Whether a top-level module or package stands directly in one of the folders."""
+    """Return whether a top-level module or package lies directly in one of the folders."""
     attributes = getattr(module, "__dict__", {})
     places = attributes.get("__path__") or [attributes.get("__file__")]
     return any(place and Path(place).parent in folders for place in places)

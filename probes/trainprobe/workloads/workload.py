@@ -1,4 +1,4 @@
-"""A training set-up, described once."""
+"""`Workload`: the model, optimizer and data that a probe trains."""
 
 from __future__ import annotations
 
@@ -18,7 +18,34 @@ if TYPE_CHECKING:
 class Workload:
     """A model, its optimizer and its data. A plain dict with the same keys works everywhere.
 
-    docs/guides/workloads.md describes each key.
+    See docs/guides/workloads.md for the details.
+
+    Args:
+        model: The model to train.
+        optimizer: Its optimizer, or a list of them.
+        train: The training batches.
+        val: The validation batches.
+        loss: `(outputs, targets) -> loss`, for batches of the form `(inputs, targets, ...)`.
+        step: `(model, batch) -> loss`, for any other batch.
+        update: `(model, batch) -> loss`, which also does the backward pass and optimizer step.
+        steps: The real run's optimizer steps. If it is left out, 10,000 are assumed.
+        schedule: "cosine", "linear", "constant" or "wsd", or `(optimizer, steps) -> scheduler`.
+        accumulation: The batches in each optimizer step.
+        clip: The maximum gradient norm.
+        precision: The precision of the forward pass.
+        count: `batch -> int`, to measure a batch in a unit other than examples, such as tokens.
+        score: `(model, val) -> float`, to judge trials in place of the loss. Lower is better.
+        data_version: Any value. Change it when the data changes, so that no cached trial is used.
+
+    Example:
+        workload = tp.Workload(
+            model=model,
+            optimizer=torch.optim.AdamW(model.parameters()),
+            train=loader,
+            loss=torch.nn.functional.cross_entropy,
+            steps=2000,
+        )
+        report = tp.run(workload, tp.Checkup())
     """
 
     model: nn.Module
@@ -39,16 +66,31 @@ class Workload:
 
     @property
     def hooks(self) -> StepHooks:
+        """The hooks of `step`. They do nothing if it is a plain function."""
         return self.step if isinstance(self.step, StepHooks) else StepHooks()
 
     @classmethod
     def from_lightning(
         cls, module: Any, train: Any = None, val: Iterable[Any] | None = None, **keys: Any
     ) -> Workload:
-        """A `LightningModule` with its loaders or data module. With neither, it brings its own.
+        """Build a workload from a `LightningModule`. No Trainer is run.
 
-        `keys` are other keys of the workload, for what the Trainer would set: `steps`, `clip`,
-        `accumulation`, `precision`.
+        Args:
+            module: The module. Its `training_step` gives the loss, and its `configure_optimizers`
+                gives the optimizer and the schedule.
+            train: The training loaders, or a data module. By default they are the module's.
+            val: The validation loader.
+            **keys: Other keys of the workload. Use them for what the Trainer would set: `steps`,
+                `clip`, `accumulation` and `precision`.
+
+        Returns:
+            The workload.
+
+        Raises:
+            WorkloadError: If the module optimizes manually and no `update` is given.
+
+        Example:
+            workload = tp.Workload.from_lightning(module, datamodule, steps=5000, clip=1.0)
         """
         from trainprobe.workloads.lightning import describe
 
@@ -56,14 +98,29 @@ class Workload:
 
     @classmethod
     def from_trainer(cls, trainer: Any, **keys: Any) -> Workload:
-        """What a Hugging Face `Trainer`, or a subclass, would train. `keys` replace its own."""
+        """Build a workload from a Hugging Face `Trainer`, which is left as it was.
+
+        Args:
+            trainer: A `Trainer`, or an instance of a subclass.
+            **keys: Keys of the workload, which replace those read from the Trainer.
+
+        Returns:
+            The workload.
+
+        Raises:
+            WorkloadError: If the Trainer is set up for several processes, or draws its data from
+                the model, as `GRPOTrainer` does.
+
+        Example:
+            report = tp.run(tp.Workload.from_trainer(trainer), tp.Checkup())
+        """
         from trainprobe.workloads.hugging_face import describe
 
         return as_workload(describe(trainer) | keys)
 
 
 def as_workload(described: object) -> Workload:
-    """A `Workload` from either spelling. A key that is set to `None` takes its default."""
+    """Check a dict or a `Workload`, and return a new `Workload`. `None` means a key's default."""
     if isinstance(described, Workload):
         described = vars(described)
     if not isinstance(described, Mapping):

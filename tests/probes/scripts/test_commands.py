@@ -1,4 +1,4 @@
-"""The recipe as the script's own command line."""
+"""A recipe becomes a command that uses the script's flags where they work."""
 
 import json
 import runpy
@@ -115,7 +115,7 @@ fit(float(parser.parse_args().lr[0]))
         *("nested", "second-guess", "listed", "positional", "read-by-hand"),
     ],
 )
-def test_the_flag_that_sets_the_rate_is_found(parts, args, expected, tmp_path):
+def test_the_flag_that_sets_the_learning_rate_is_found(parts, args, expected, tmp_path):
     write_tree(tmp_path, {"config.yaml": "optimizer: {eps: 0.01, lr: 0.01}"})
     recipe, findings = advise(script(*parts, args=args), lr=0.05)
     assert recipe.command == f"python train.py {expected}"
@@ -123,7 +123,7 @@ def test_the_flag_that_sets_the_rate_is_found(parts, args, expected, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "train.py"]
 
 
-def test_a_rate_that_no_flag_sets_is_left_to_exec():
+def test_a_learning_rate_that_no_flag_sets_is_left_to_exec():
     source = SET_UP.replace("parameters(), args.lr", "parameters(), 0.01")
     line = source[: source.index("optimizer =")].count("\n") + 1
     recipe, findings = advise(script(source, EPOCHS), lr=0.05)
@@ -132,14 +132,14 @@ def test_a_rate_that_no_flag_sets_is_left_to_exec():
     assert findings == ["script_no_flag"]
 
 
-def test_the_config_file_that_holds_the_rate_is_named(tmp_path):
+def test_the_config_file_that_holds_the_learning_rate_is_named(tmp_path):
     write_tree(tmp_path, {"run.yaml": "decay: 0.01\noptimizer:\n  lr: 1.0e-2"})
     source = "import yaml\nfit(yaml.safe_load(open('run.yaml'))['optimizer']['lr'])"
     recipe, _ = advise(script(DATA, LOOP, source), lr=0.05)
     assert "It comes from `lr` in run.yaml, line 3." in recipe.edits[0]
 
 
-def test_exec_is_told_a_peak_that_it_could_not_know_and_that_the_run_has_resumed():
+def test_exec_gets_own_lr_and_start_step_for_a_resumed_script():
     resumed = """
         optimizer.state[model[0].weight]["momentum_buffer"] = torch.zeros(16, 8)
         optimizer.param_groups[0]["lr"] = 0.2
@@ -164,14 +164,14 @@ def test_the_scripts_own_flags_do_what_they_can_and_exec_the_rest():
     )
 
 
-def test_a_rate_for_a_batch_size_that_no_flag_sets_gives_no_command():
+def test_advice_for_a_batch_size_that_no_flag_sets_gives_no_command():
     source = SET_UP.replace("args.batch_size", "2 * args.batch_size")
     recipe, _ = advise(script(source, EPOCHS), lr=0.05, batch_size=64, steps=16)
     assert recipe.command is None
     assert "Take 64 examples a step, for 16 steps." in recipe.edits
 
 
-def test_a_flag_that_leaves_the_floor_behind_is_not_used():
+def test_a_flag_that_does_not_scale_the_schedules_floor_is_not_used():
     target = script(DATA, LOOP, GLOBALS.replace("peak, min_lr)", "peak, 0.005)"))
     assert advise(target, lr=0.1)[0].command == "trainprobe exec --lr 0.1 -- python train.py"
 
@@ -211,11 +211,11 @@ def test_the_advised_command_of_a_module_trains_better(tmp_path, monkeypatch):
     del sys.modules["package"], sys.modules["package.sizes"]
 
 
-def test_check_says_what_it_found_and_how():
+def test_check_reports_what_it_found_and_how():
     script(EPOCHS)
     done = CliRunner().invoke(app, shlex.split("check -- python train.py --epochs 3"))
     assert "48 steps (counted in a dry run)" in done.output
-    assert "rate flag  --lr (the rate arrived" in done.output
+    assert "flag  --lr (confirmed by starting" in done.output
 
 
 def test_a_script_that_fails_shows_only_its_own_traceback():
@@ -233,7 +233,7 @@ def test_a_script_that_fails_shows_only_its_own_traceback():
 @pytest.mark.parametrize(
     "binding", ["def workload(): return toy()", "workload = toy", "from factory import *"]
 )
-def test_a_file_with_a_factory_is_no_script(binding, tmp_path):
+def test_a_file_with_a_factory_is_not_a_script(binding, tmp_path):
     toy = "from tests.support.toys import toy\n"
     write_tree(tmp_path, {"factory.py": toy + "workload = toy", "train.py": toy + binding})
     assert "command" not in tp.run("train.py", tp.LrRange(steps=3)).workload

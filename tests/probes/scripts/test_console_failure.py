@@ -88,7 +88,7 @@ RESTARTED = FOLLOWS + "".join(torchrun_ending(0, 1).splitlines(True)[:2])
     ],
     ids=["mixed", "restarted", "before the process group", "killed", "no exception"],
 )
-def test_under_torchrun_the_cause_is_the_first_ranks_to_fail(console, cause):
+def test_under_torchrun_the_cause_is_the_first_rank_that_failed(console, cause):
     assert cause_of(console).startswith(cause)
 
 

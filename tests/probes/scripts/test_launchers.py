@@ -1,4 +1,4 @@
-"""Real launchers and environments. Each is held to the same script in one plain process."""
+"""Real launchers and environments. Each is compared with the same script in one process."""
 
 import sysconfig
 import venv
@@ -16,7 +16,7 @@ TORCH = "torch torch-* torchgen functorch typing_extensions.py sympy mpmath netw
 markupsafe filelock fsspec"
 
 
-def has_the_same_curve(command, alone):
+def assert_same_curve(command, alone):
     assert curve(tp.Script.from_command(command), steps=6) == pytest.approx(
         curve(alone, steps=6), rel=1e-4
     )
@@ -25,23 +25,25 @@ def has_the_same_curve(command, alone):
 def test_the_hugging_face_trainer_under_torchrun_in_a_shell_wrapper():
     alone = script(HUGGING_FACE, TRAIN, args=f"{ARGUMENTS} --per_device_train_batch_size 8")
     Path("go.sh").write_text('torchrun --standalone --nproc-per-node 2 train.py "$@"')
-    has_the_same_curve(f"bash go.sh {ARGUMENTS} --ddp_backend gloo", alone)
+    assert_same_curve(f"bash go.sh {ARGUMENTS} --ddp_backend gloo", alone)
 
 
 def test_accelerate_launch():
     alone = script(ACCELERATE, args="--batch-size 32")
     launcher = "accelerate launch --multi_gpu --num_processes 2 --main_process_port 0"
-    has_the_same_curve(f"{launcher} train.py", alone)
+    assert_same_curve(f"{launcher} train.py", alone)
 
 
 def test_lightning_on_two_processes():
     fit = FIT.replace("**keys", "**keys, devices=2, use_distributed_sampler=False")
-    own = "sampler=torch.utils.data.DistributedSampler(range(256), shuffle=False)"
-    script(DATA, LIGHTNING.replace("y[:256]), 32)", f"y[:256]), 16, {own})"), fit, name="two.py")
-    has_the_same_curve("env python two.py", script(DATA, LIGHTNING, FIT))
+    sampler = "sampler=torch.utils.data.DistributedSampler(range(256), shuffle=False)"
+    script(
+        DATA, LIGHTNING.replace("y[:256]), 32)", f"y[:256]), 16, {sampler})"), fit, name="two.py"
+    )
+    assert_same_curve("env python two.py", script(DATA, LIGHTNING, FIT))
 
 
-def test_a_script_that_needs_a_launcher_is_a_world_of_one():
+def test_a_script_that_needs_torchrun_is_started_under_it_with_one_rank():
     report = tp.run(
         script("torch.distributed.init_process_group('gloo')" + EPOCHS), tp.LrRange(steps=3)
     )

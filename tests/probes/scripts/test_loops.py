@@ -1,4 +1,4 @@
-"""Loops written by hand: what is found of their real runs, and that they train as they would."""
+"""Hand-written loops: what is learned of their real runs, and that trials train as they do."""
 
 import copy
 import math
@@ -14,9 +14,9 @@ import trainprobe as tp
 from tests.support.scripts import (
     EPOCHS,
     SET_UP,
+    actual_and_expected_losses,
     codes,
     curve,
-    losses_and_their_twins,
     losses_twice,
     on,
     opened,
@@ -78,7 +78,7 @@ for epoch in range(100):
             sys.exit()
     evaluate()
 """
-FETCHING_AHEAD = """
+PREFETCHING = """
 places = {"train": 0, "val": 0}
 
 def get_batch(split):
@@ -158,8 +158,8 @@ Loop().run()
 """
 
 
-def twin(**keys):
-    """The factory that describes the scripts above."""
+def equivalent_workload(**keys):
+    """Return a workload that is equivalent to the scripts above."""
     x = torch.randn(320, 8, generator=torch.Generator().manual_seed(0))[:256]
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3))
@@ -174,7 +174,7 @@ def twin(**keys):
         (EPOCHS, 64, (16, 1), 0.01, None, True),
         (ACCUMULATING, 32, (16, 2), 0.5, 0.3, True),
         (ACCELERATE, 20, (16, 2), 0.01, 0.3, True),
-        (FETCHING_AHEAD, 40, (16, 1), 0.009, None, True),
+        (PREFETCHING, 40, (16, 1), 0.009, None, True),
         (SLICING, 32, (32, 1), 0.01, None, False),
         (NEXT_BATCH, 20, (16, 1), 0.01, None, True),
         (CYCLING, 40, (16, 1), 0.01, None, True),
@@ -193,7 +193,9 @@ def twin(**keys):
         "class",
     ],
 )
-def test_a_loop_is_understood_and_outlasts_its_own_end(loop, steps, examples, peak, clip, has_val):
+def test_a_loops_settings_are_found_and_a_probe_can_train_past_its_end(
+    loop, steps, examples, peak, clip, has_val
+):
     target = script(loop)
     report = tp.run(target, tp.LrRange(start_lr=1e-3, end_lr=0.1, steps=100))
     seen = report.workload
@@ -218,19 +220,19 @@ def test_a_loop_is_understood_and_outlasts_its_own_end(loop, steps, examples, pe
     ids=["epochs", "next", "accumulating", "accelerate"],
 )
 def test_a_script_and_its_factory_have_the_same_curve(loop, keys):
-    assert curve(script(loop)) == pytest.approx(curve(twin(**keys)), rel=1e-5)
+    assert curve(script(loop)) == pytest.approx(curve(equivalent_workload(**keys)), rel=1e-5)
 
 
-def test_a_batch_that_is_fetched_ahead_is_still_the_one_trained_on():
-    with opened(script(FETCHING_AHEAD)) as found:
-        own, expected = on(found, losses_and_their_twins, 8)
-    assert own == expected
-    assert len(set(own)) == 8
+def test_a_prefetching_loop_trains_on_the_batch_that_it_is_given():
+    with opened(script(PREFETCHING)) as found:
+        actual, expected = on(found, actual_and_expected_losses, 8)
+    assert actual == expected
+    assert len(set(actual)) == 8
 
 
 @pytest.mark.parametrize("loop", [CLAMPING, CLAMPING_BY_COUNT], ids=["epochs", "iterations"])
 def test_a_loop_that_changes_its_gradients_takes_its_own_steps(loop):
-    described = twin()
+    described = equivalent_workload()
     model, optimizer, batches = described["model"], described["optimizer"], [*described["train"]]
 
     def update(_, pair):
@@ -301,7 +303,7 @@ def test_a_model_left_in_evaluation_mode_is_named_where_that_matters(layer, mode
     assert all(finding.message.startswith("From step 17 on") for finding in run.notes)
 
 
-def test_a_rate_is_not_raised_for_weights_that_no_trial_trains():
+def test_a_higher_learning_rate_is_not_advised_if_weights_are_unfrozen_later():
     loop = EPOCHS.replace("evaluate()", "model.requires_grad_()")
     target = script("model[0].requires_grad_(False)" + loop, args="--epochs 30 --lr 1e-3")
     report = tp.run(target, tp.Checkup())
@@ -325,15 +327,15 @@ for epoch in range(2):
 """
 
 
-def test_two_optimizers_with_losses_of_their_own_both_train():
+def test_two_optimizers_with_separate_losses_both_train():
     with opened(script(GAN.replace("critic(model(inputs)) - 1", "model(inputs) - 1"))) as found:
         before, after = on(found, weights_after, [0.01])
         assert [one != other for one, other in zip(before, after, strict=True)] == [True] * 6
         assert codes(found) == ["script_own_update"]
-        assert found.run.peaks == [0.01, 0.005]
+        assert found.run.peak_lrs == [0.01, 0.005]
 
 
-def test_a_gan_gets_no_verdict_on_its_rate():
+def test_a_gan_gets_no_advice_on_its_learning_rate():
     with pytest.raises(tp.WorkloadError, match=r"against each other.*tune --minimize METRIC"):
         tp.run(script(GAN), tp.Checkup())
     found = codes(tp.run(script(GAN, args="--lr 1e-9"), tp.Diagnose(steps=50)))
@@ -341,7 +343,7 @@ def test_a_gan_gets_no_verdict_on_its_rate():
     assert "lr_too_low" not in found
 
 
-def test_a_teacher_that_follows_its_student_does_so_in_each_trial_afresh():
+def test_an_ema_teacher_is_updated_and_is_reset_for_each_trial():
     target = script("""
         import copy
         teacher = copy.deepcopy(model).requires_grad_(False)
@@ -353,7 +355,7 @@ def test_a_teacher_that_follows_its_student_does_so_in_each_trial_afresh():
                 for old, new in zip(teacher.parameters(), model.parameters()):
                     old.data.lerp_(new.data, 0.5)
         """)
-    described = twin()
+    described = equivalent_workload()
     model, optimizer = described["model"], described["optimizer"]
     teacher = copy.deepcopy(model).requires_grad_(False)
 
@@ -399,8 +401,8 @@ def test_a_plain_loop_gives_each_probe_what_it_needs(probe):
     assert [f for f in report.findings if f.severity == "error"] == []
 
 
-@pytest.mark.parametrize("loop", [SLICING, FETCHING_AHEAD], ids=["slicing", "ahead"])
-def test_a_healthy_loop_with_no_loader_is_left_in_peace(loop):
+@pytest.mark.parametrize("loop", [SLICING, PREFETCHING], ids=["slicing", "ahead"])
+def test_diagnose_finds_no_problem_in_a_healthy_loop_with_no_loader(loop):
     assert tp.run(script(loop, args="--lr 0.1"), tp.Diagnose(steps=50)).values["problems"] == 0
 
 
@@ -426,7 +428,7 @@ def test_a_script_that_gives_up_on_nan_is_probed_past_that(giving_up, warm_pytho
     assert len(warm_python) == 1
 
 
-def test_a_hidden_state_that_blew_up_does_not_reach_the_next_trial():
+def test_a_diverged_hidden_state_does_not_reach_the_next_trial():
     target = script("""
         hidden = torch.zeros(3)
         for epoch in range(4):
@@ -448,7 +450,7 @@ def test_a_loader_that_is_made_in_each_epoch_is_fed_and_named():
             for batch in DataLoader(TensorDataset(x[start:256], y[start:256]), 16):
                 learn(*batch)
         """)
-    assert curve(target) == pytest.approx(curve(twin()), rel=1e-5)
+    assert curve(target) == pytest.approx(curve(equivalent_workload()), rel=1e-5)
     assert codes(real_run(target)) == ["script_data_repeats"]
 
 
@@ -460,7 +462,7 @@ def test_an_endless_source_with_no_validation_is_searched():
 
 
 @pytest.mark.full
-def test_a_loop_with_no_end_is_not_told_to_decay_to_zero(monkeypatch):
+def test_no_decay_is_advised_for_a_loop_with_no_end(monkeypatch):
     monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.05)
     target = script("while True:\n    for batch in train:\n        learn(*batch)", args="--lr 1e-5")
     command = tp.run(target, tp.Checkup(budget=0.08)).recipe.command
@@ -469,7 +471,7 @@ def test_a_loop_with_no_end_is_not_told_to_decay_to_zero(monkeypatch):
 
 def test_an_optimizers_own_hook_runs_once_in_a_step():
     shrink = "optimizer.register_step_post_hook(lambda *_: model[0].bias.data.mul_(0.5))"
-    described = twin()
+    described = equivalent_workload()
     exec(shrink, dict(described))
     assert curve(script(SET_UP, shrink, EPOCHS)) == pytest.approx(curve(described), rel=1e-5)
 
@@ -489,7 +491,7 @@ def test_an_error_at_an_epochs_end_is_an_error(around, steps):
     assert "for a, b, c in val" in explain(raised.value).traceback
 
 
-def test_an_error_that_only_the_dry_runs_shortcuts_cause_is_none():
+def test_an_error_that_only_the_dry_runs_shortcuts_cause_is_ignored():
     check = "assert len({a.sum().item() for a, _ in val}) == 2"
     assert real_run(script(EPOCHS.replace("evaluate()", check))).steps == 64
 
@@ -503,7 +505,7 @@ def test_validation_that_a_sampler_splits_off_is_found():
     assert real_run(script(SET_UP, split, EPOCHS)).evidence["validation"].endswith("of 5 batches")
 
 
-def test_a_loop_gets_its_batches_where_its_loader_left_them():
+def test_the_engine_does_not_move_a_scripts_batches_to_its_device():
     with opened(script(EPOCHS)) as found:
         trainer = on_ranks(Trainer)(found.workload, torch.device("meta"), 0, "memory")
         assert math.isfinite(trainer.read_loss(trainer.next_batch()))
@@ -525,7 +527,7 @@ train = DataLoader(Rows(), 16)
         ("CosineAnnealingLR(optimizer, 54e6)", "scheduler.step()", "", [0.854, 0.5, 0.146]),
         (
             "ConstantLR(optimizer)",
-            "rate = args.lr * (1 - (epoch + i / 6e5) / 90)",
+            "lr = args.lr * (1 - (epoch + i / 6e5) / 90)",
             "",
             [0.75, 0.5, 0.25],
         ),
@@ -539,13 +541,13 @@ def test_an_epoch_that_outlasts_the_dry_run(scheduler, each_step, each_epoch, sh
         scheduler = torch.optim.lr_scheduler.{scheduler}
         for epoch in range(90):
             for i, batch in enumerate(train):
-                {each_step.replace("rate =", "optimizer.param_groups[0]['lr'] =")}
+                {each_step.replace("lr =", "optimizer.param_groups[0]['lr'] =")}
                 learn(*batch)
             {each_epoch}
         """
     run = real_run(script(SET_UP, LONG_EPOCHS, loop))
     assert run.steps == 54_000_000
-    quarters = [run.rates[len(run.rates) * quarter // 4] / 0.01 for quarter in (1, 2, 3)]
+    quarters = [run.lrs[len(run.lrs) * quarter // 4] / 0.01 for quarter in (1, 2, 3)]
     assert quarters == pytest.approx(shares, rel=0.01)
 
 
@@ -568,7 +570,7 @@ def test_a_run_of_one_epoch_is_not_taken_to_end_with_the_dry_run(each_step, step
     assert real_run(script(SET_UP, LONG_EPOCHS, loop)).steps == steps
 
 
-def test_early_stopping_does_not_shorten_the_run_in_silence():
+def test_early_stopping_is_reported_and_the_planned_length_is_used():
     run = real_run(
         script("""
         scheduler, best, waited = torch.optim.lr_scheduler.StepLR(optimizer, 5), 1e9, 0
@@ -582,7 +584,7 @@ def test_early_stopping_does_not_shorten_the_run_in_silence():
                 break
         """)
     )
-    assert run.rates == pytest.approx([0.01] * 80 + [0.001] * 80)
+    assert run.lrs == pytest.approx([0.01] * 80 + [0.001] * 80)
     assert codes(run) == ["script_length_assumed"]
 
 
@@ -641,23 +643,23 @@ def test_a_plateau_and_an_annealed_loss_are_named():
             scheduler.step(evaluate())
         """)
     )
-    assert run.rates == [0.01] * 64
+    assert run.lrs == [0.01] * 64
     assert codes(run) == ["script_schedule_assumed", "script_loss_changes"]
 
 
 @pytest.mark.full
-def test_a_run_too_long_to_run_dry_is_worked_out(monkeypatch):
+def test_a_run_that_outlasts_the_dry_run_is_extrapolated(monkeypatch):
     monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.05)
-    run = real_run(script(FETCHING_AHEAD, args="--epochs 10000"))
+    run = real_run(script(PREFETCHING, args="--epochs 10000"))
     assert run.steps == 100_000
-    assert run.rates[75_000] == pytest.approx(0.0025)
+    assert run.lrs[75_000] == pytest.approx(0.0025)
     assert real_run(script(EPOCHS, args="--epochs 10000")).steps == 160_000
     endless = "while True:\n    learn(x, y)"
     assert "--run-steps" in real_run(script(endless)).notes[0].message
     assert real_run(script(endless, steps=77_000)).steps == 77_000
 
 
-def test_a_checkup_starts_the_script_twice_and_its_command_does_all_that_it_says(warm_python):
+def test_a_checkup_starts_the_script_twice_and_its_command_applies_the_whole_recipe(warm_python):
     report = tp.run(script(SLICING, args="--epochs 50"), tp.Checkup(budget=0.5))
     values = {setting.name: setting.value for setting in report.recipe.settings}
     assert report.recipe.command == (
@@ -691,6 +693,6 @@ def test_a_checkup_starts_the_script_twice_and_its_command_does_all_that_it_says
     ],
     ids=["none", "short", "raises", "flag", "manual", "agent"],
 )
-def test_a_script_that_cannot_be_probed_is_told_why(loop, words):
+def test_the_error_explains_why_a_script_cannot_be_probed(loop, words):
     with pytest.raises(tp.WorkloadError, match=words):
         tp.run(script(loop), tp.LrRange())

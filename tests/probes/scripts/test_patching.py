@@ -12,8 +12,8 @@ print(outer.clip())
 """
 
 
-def test_a_module_that_is_still_being_imported_is_wrapped_once_it_is_whole():
-    """So it is with `accelerate.accelerator`, in a script that imports that before torch."""
+def test_a_module_that_is_still_being_imported_is_wrapped_once_it_has_loaded():
+    """This happens to `accelerate.accelerator`, in a script that imports that before torch."""
     Path("inner.py").touch()
     Path("outer.py").write_text("import inner\ndef clip(): return 'clip'")
     assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True) == "wrapped clip\n"

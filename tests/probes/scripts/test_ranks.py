@@ -1,4 +1,4 @@
-"""Commands with several ranks. Each is held to the one process that takes their whole batch."""
+"""Commands with several ranks. Each is compared with one process at the same global batch."""
 
 import os
 import textwrap
@@ -8,7 +8,7 @@ import pytest
 
 import trainprobe as tp
 from tests.support.scripts import DATA, FLAGS, SET_UP, advise, codes, script
-from trainprobe.commands.ranks import PATIENCE
+from trainprobe.commands.ranks import HANG_SECONDS_VARIABLE
 
 pytestmark = pytest.mark.full
 
@@ -144,13 +144,15 @@ def test_when_one_rank_fails_all_end_and_the_cause_is_named(fault, words, monkey
     ranks, others = [], psutil.Process().children(recursive=True)
     sessions = {os.getsid(0), *(os.getsid(each.pid) for each in others)}
 
-    def hear(event):
+    def on_started(event):
         if event.type == "started":
             found = psutil.Process().children(recursive=True)
             ranks.extend(p for p in found if os.getsid(p.pid) not in sessions)
-            monkeypatch.setenv(PATIENCE, "2")
+            monkeypatch.setenv(HANG_SECONDS_VARIABLE, "2")
 
     with pytest.raises(tp.WorkloadError, match=words):
-        tp.run(two_ranks(step=step), tp.LrRange(start_lr=0.1, end_lr=1, steps=8), on_event=hear)
+        tp.run(
+            two_ranks(step=step), tp.LrRange(start_lr=0.1, end_lr=1, steps=8), on_event=on_started
+        )
     assert len(ranks) >= 3
     assert not [p for p in ranks if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

@@ -1,4 +1,4 @@
-"""Scripts that hand over to a Trainer. Each is held to the steps that the real Trainer takes."""
+"""Scripts that use a Trainer. A probe's steps are compared with the real Trainer's."""
 
 import runpy
 import sys
@@ -84,7 +84,7 @@ def weights_after_real_run(target, monkeypatch):
 
 def weights_after_probes_run(target):
     with opened(target) as found:
-        return list(map(torch.tensor, on(found, weights_after, found.run.rates)[1]))
+        return list(map(torch.tensor, on(found, weights_after, found.run.lrs)[1]))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def weights_after_probes_run(target):
         ((DATA, LIGHTNING, FIT.replace("0.2", "0.02, gradient_clip_algorithm='value'")), ""),
         ((DATA, WARMING_UP, FIT), ""),
     ],
-    ids=["hugging-face", "lightning", "lightning-own-step", "lightning-own-rate"],
+    ids=["hugging-face", "lightning", "lightning-own-step", "lightning-own-lr"],
 )
 def test_the_probes_steps_are_the_trainers(parts, args, tmp_path, monkeypatch):
     target = script(*parts, args=args)
@@ -104,20 +104,20 @@ def test_the_probes_steps_are_the_trainers(parts, args, tmp_path, monkeypatch):
     torch.testing.assert_close(probed, weights_after_real_run(target, monkeypatch))
 
 
-def test_training_arguments_take_the_rate_and_the_batch_size():
+def test_training_arguments_take_the_learning_rate_and_the_batch_size():
     target = script(HUGGING_FACE, TRAIN, args=f"{ARGUMENTS} --push_to_hub")
     recipe, _ = advise(target, lr=0.003, batch_size=16, steps=6)
     assert "--per_device_train_batch_size 8 --gradient_accumulation_steps 2" in recipe.command
     assert "--learning_rate 0.003" in recipe.command
 
 
-def test_lightning_cli_takes_the_rate():
+def test_lightning_cli_takes_the_learning_rate():
     cli = "from lightning.pytorch.cli import LightningCLI\nLightningCLI(Classifier)"
     target = script(DATA, LIGHTNING, cli, args="fit --trainer.max_epochs 2")
     assert advise(target, lr=0.3)[0].command.endswith("max_epochs 2 --model.lr=0.3")
 
 
-def test_a_trainer_with_no_end_says_so(monkeypatch):
+def test_the_length_of_a_trainer_with_no_end_is_reported_as_assumed(monkeypatch):
     monkeypatch.setattr(process, "DRY_RUN_SECONDS", 0.5)
     endless = script(DATA, LIGHTNING, FIT.replace("max_epochs=3", "max_epochs=-1"))
     assert codes(real_run(endless)) == ["script_length_assumed"]

@@ -1,4 +1,7 @@
-"""The flags, as they reach each process. `Overrides`, in the service's schemas, checks them."""
+"""The flags of `exec` and `launch`, as each process receives them.
+
+They have already been validated by `Overrides`, in `trainprobe_common.schemas`.
+"""
 
 from typing import NamedTuple, NoReturn
 
@@ -19,16 +22,16 @@ class Flags(NamedTuple):
     watch: bool = False
 
     @property
-    def sets_rate(self) -> bool:
+    def sets_lr(self) -> bool:
         return bool(self.lr or self.decay or self.warmup or self.grow_batch)
 
 
 #: Why this process is ending, if the flags are the reason.
-causes: list[str] = []
+stop_causes: list[str] = []
 
 
 def stop(cause: str) -> NoReturn:
-    """Many loops catch an `Exception` and carry on, but few catch this."""
-    causes.append(cause)
+    """Fail the run and exit. Many loops catch `Exception` and carry on, but few catch an exit."""
+    stop_causes.append(cause)
     channel.fail(cause)
     raise SystemExit(f"trainprobe: {cause}")

@@ -1,4 +1,4 @@
-"""Measuring, clipping and gathering one optimizer's gradients, with no wait for the device."""
+"""Measuring, clipping and accumulating gradients, without waiting for the device."""
 
 from collections import defaultdict
 from typing import Any
@@ -12,25 +12,29 @@ from .flags import stop
 
 
 class Gradients:
+    """The current gradients of one optimizer's weights."""
+
     def __init__(self, optimizer: Optimizer) -> None:
         groups = optimizer.param_groups
-        self.of = {p: g for group in groups for p in group["params"] if (g := p.grad) is not None}
+        self.by_weight = {
+            p: g for group in groups for p in group["params"] if (g := p.grad) is not None
+        }
         # A GradScaler leaves a fused optimizer to unscale the gradients, and to skip its step.
         self.scale: Tensor | None = getattr(optimizer, "grad_scale", None)
         self.overflowed: Tensor | None = getattr(optimizer, "found_inf", None)
 
     def norm(self) -> Tensor:
-        """Over all shards. It is 0 in a step that a GradScaler is about to skip."""
+        """Return the unscaled norm over all shards, or 0 if a GradScaler will skip this step."""
         plain, meshes = [], defaultdict(list)
-        for gradient in self.of.values():
+        for gradient in self.by_weight.values():
             if type(gradient) is Tensor or not hasattr(gradient, "device_mesh"):
                 plain.append(gradient)
             else:
                 meshes[gradient.device_mesh].append(gradient)
         parts = norms(plain)
         for shards in meshes.values():
-            whole: Any = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(shards)))
-            parts.append(whole.full_tensor().float())
+            mesh_norm: Any = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(shards)))
+            parts.append(mesh_norm.full_tensor().float())
         if len(set(map(Tensor.get_device, parts))) > 1:
             parts = [part.to(parts[0].device) for part in parts]
         norm: Tensor = torch.linalg.vector_norm(torch.stack(parts))
@@ -38,13 +42,15 @@ class Gradients:
             norm = norm / self.scale
         return norm if self.overflowed is None else norm.masked_fill(self.overflowed > 0, 0)
 
-    def clip(self, most: float, norm: Tensor) -> None:
-        if any(hasattr(p, "_fsdp_flattened") or hasattr(p, "_is_flat_param") for p in self.of):
+    def clip(self, max_norm: float, norm: Tensor) -> None:
+        if any(
+            hasattr(p, "_fsdp_flattened") or hasattr(p, "_is_flat_param") for p in self.by_weight
+        ):
             stop(
                 "--clip cannot see whole gradients under FullyShardedDataParallel. Call the "
                 "model's own clip_grad_norm_, or shard it with fully_shard."
             )
-        factor = (most / (norm + 1e-6)).clamp(max=1)
+        factor = (max_norm / (norm + 1e-6)).clamp(max=1)
         for device, parts in self._parts().items():
             torch._foreach_mul_(parts, factor.to(device))
 
@@ -55,36 +61,41 @@ class Gradients:
 
     def _parts(self) -> dict[torch.device, list[Tensor]]:
         found = defaultdict(list)
-        for part in map(local, self.of.values()):
+        for part in map(local, self.by_weight.values()):
             found[part.device].append(part._values() if part.is_sparse else part.detach())
         return found
 
 
 class GrowingBatch:
-    """Joins batches while their rates add up to no more than the peak, and steps once by that sum.
+    """Implements `--grow-batch`: accumulates batches, and steps at the sum of their learning rates.
 
-    So each example moves the weights as far as under the decay, and the loop's length is kept.
+    Batches are added for as long as that sum stays within the peak. So each example moves the
+    weights as far as it would under the decay, and the loop keeps its length.
     """
 
-    def __init__(self, most: int) -> None:
-        self._most, self._count = most, 0
+    def __init__(self, max_batches: int) -> None:
+        self._max_batches, self._count = max_batches, 0
         self._sums: dict[Tensor, Tensor] = {}
-        self._rates, self._share = dict[int, float](), 0.0
+        self._lrs, self._share = dict[int, float](), 0.0
 
     def add(
-        self, gradients: Gradients, rates: list[float], share: float, *, is_last: bool
+        self, gradients: Gradients, lrs: list[float], share: float, *, is_last: bool
     ) -> list[float]:
-        """If the batch is full, gives its rates and leaves its mean gradients in the parameters."""
+        """Add a batch, whose learning rate is `share` of the peak.
+
+        If it is time to step, put the mean gradients into the weights and return each group's
+        learning rate. Otherwise return an empty list.
+        """
         if gradients.overflowed:
             return []
         self._count, self._share = self._count + 1, self._share + share
-        is_full = is_last or self._count >= self._most or self._share + share > 1 + 1e-9
+        is_full = is_last or self._count >= self._max_batches or self._share + share > 1 + 1e-9
         if is_full and self._count == 1:
             self._count, self._share = 0, 0
-            return rates
+            return lrs
         scale = 1 if gradients.scale is None else float(gradients.scale)
-        self._rates = {place: self._rates.get(place, 0) + rate for place, rate in enumerate(rates)}
-        for weight, gradient in gradients.of.items():
+        self._lrs = {index: self._lrs.get(index, 0) + lr for index, lr in enumerate(lrs)}
+        for weight, gradient in gradients.by_weight.items():
             if weight in self._sums:
                 self._sums[weight].add_(gradient.detach(), alpha=1 / scale)
             else:
@@ -93,9 +104,9 @@ class GrowingBatch:
             return []
         for weight, total in self._sums.items():
             mean = total.mul_(scale / self._count)
-            gradients.of[weight] = weight.grad = (
+            gradients.by_weight[weight] = weight.grad = (
                 mean if weight.grad is None else weight.grad.copy_(mean)
             )
-        rates = list(self._rates.values())
-        self._count, self._share, self._sums, self._rates = 0, 0, {}, {}
-        return rates
+        lrs = list(self._lrs.values())
+        self._count, self._share, self._sums, self._lrs = 0, 0, {}, {}
+        return lrs

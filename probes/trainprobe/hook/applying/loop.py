@@ -1,7 +1,7 @@
-"""Standing in the script's loop: around each optimizer's `step`, and before each `backward`.
+"""Patching torch, to act around each optimizer's `step` and before each `backward`.
 
-Torch's global step hooks can neither skip a step nor clean up after an exception, so `step` itself
-is wrapped, where torch wraps it for those hooks.
+Torch's global step hooks can neither skip a step nor clean up after an exception. So `step` itself
+is wrapped, at the place where torch wraps it for those hooks.
 """
 
 import atexit
@@ -20,48 +20,55 @@ from ..patching import wrap
 from ..tensors import local
 from ..wrappers import unwrapped
 from .flags import Flags
-from .schedule import STEP
+from .schedule import STEP_KEY
 from .stepper import Stepper
 
 Call = Callable[..., Any]
 
 
 class _Skipped(BaseException):
-    """Leaves a step from inside its closure. Its argument is what the closure gave."""
+    """Aborts a step from inside its closure. The argument is what the closure returned."""
 
 
 class Loop:
-    """A step's loss is the sum of what was differentiated since the last, before any scaling."""
+    """Installs the patches, and passes each optimizer step with its loss to a `Stepper`.
+
+    A step's loss is the sum of the unscaled values that `backward` was called on since the last
+    step.
+    """
 
     def __init__(self, flags: Flags) -> None:
         self._flags = flags
-        self._made = WeakKeyDictionary[Optimizer, list[float]]()
+        self._initial_lrs = WeakKeyDictionary[Optimizer, list[float]]()
         self._stepper: Stepper | None = None
         self._loss: Tensor | None = None
         self._scaled: tuple[int, Tensor] | None = None
         self._scaler: Any = None
-        self._is_inside = self._has_stepped = False
+        self._is_stepping = self._has_stepped = False
 
     def install(self) -> None:
         with_hooks = Optimizer.profile_hook_step
-        Optimizer.profile_hook_step = staticmethod(lambda step: self._wrapped(with_hooks(step)))  # type: ignore[method-assign, assignment]
+        Optimizer.profile_hook_step = staticmethod(lambda step: self._wrap_step(with_hooks(step)))  # type: ignore[method-assign, assignment]
         wrap("torch.optim:Optimizer.add_param_group", self._add_group)
         wrap("torch.optim:Optimizer.load_state_dict", self._load)
         wrap("torch.autograd:backward", self._backward)
         wrap("torch.amp:GradScaler.scale", self._scale)
         wrap("torch.amp:GradScaler.step", self._scaled_step)
         # It takes a step only to make the optimizer allocate its state.
-        wrap("torch.distributed.checkpoint.state_dict:_init_optim_state", self._unseen)
+        wrap("torch.distributed.checkpoint.state_dict:_init_optim_state", self._untracked)
 
     def _add_group(self, real: Call, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         real(optimizer, *args, **kwargs)
-        rate = optimizer.param_groups[-1].get("lr")
-        self._made.setdefault(optimizer, []).append(float(rate or 0))
+        lr = optimizer.param_groups[-1].get("lr")
+        self._initial_lrs.setdefault(optimizer, []).append(float(lr or 0))
 
     def _load(self, real: Call, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
-        """A job that is started again after its last step has had its flags applied."""
+        """Count a checkpoint that was saved under these flags as proof that they were applied.
+
+        A job that is restarted after its last step takes no more steps, and must not fail for that.
+        """
         real(optimizer, *args, **kwargs)
-        if STEP in optimizer.param_groups[0]:
+        if STEP_KEY in optimizer.param_groups[0]:
             channel.stepped()
 
     def _scale(self, real: Call, scaler: Any, outputs: Any) -> Any:
@@ -79,21 +86,23 @@ class Loop:
         return real(tensors, *args, **kwargs)
 
     def _scaled_step(self, real: Call, scaler: Any, optimizer: Any, *args: Any, **kw: Any) -> Any:
-        """A step that the scaler skips still counts, and its loss must show."""
+        """Count a step that the GradScaler skips, so that its loss is recorded too."""
         self._has_stepped = False
         result = real(scaler, optimizer, *args, **kw)
         if not self._has_stepped:
             self._count(unwrapped(optimizer))
         return result
 
-    def _unseen(self, real: Call, *args: Any, **kwargs: Any) -> Any:
-        was_inside, self._is_inside = self._is_inside, True
+    def _untracked(self, real: Call, *args: Any, **kwargs: Any) -> Any:
+        """Make a call whose optimizer steps are neither counted nor changed."""
+        was_stepping, self._is_stepping = self._is_stepping, True
         try:
             return real(*args, **kwargs)
         finally:
-            self._is_inside = was_inside
+            self._is_stepping = was_stepping
 
-    def _wrapped(self, step: Call) -> Call:
+    def _wrap_step(self, step: Call) -> Call:
+        """Wrap a `step` method. With a closure, the step is prepared after its first call."""
         prepare, finish = (
             torch.compiler.disable(self._prepare),
             torch.compiler.disable(self._finish),
@@ -101,7 +110,7 @@ class Loop:
 
         @wraps(step)
         def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-            if self._is_inside:  # a subclass or a wrapper hands its step on
+            if self._is_stepping:  # a subclass or a wrapper is delegating its step
                 if self._stepper:
                     self._stepper.trust(optimizer)
                 return step(optimizer, *args, **kwargs)
@@ -118,9 +127,9 @@ class Loop:
                         raise _Skipped(loss)
                 return loss
 
-            self._is_inside = True
+            self._is_stepping = True
             try:
-                if closure and isinstance(optimizer, LBFGS):  # it reads its rate first of all
+                if closure and isinstance(optimizer, LBFGS):  # it reads `lr` before anything else
                     early.append(torch.enable_grad()(closure_first)())
                 if closure is None:
                     result = step(optimizer, *args, **kwargs) if prepare(optimizer) else None
@@ -139,7 +148,7 @@ class Loop:
 
     def _count(self, optimizer: Optimizer) -> Stepper:
         if self._stepper is None:
-            self._stepper = Stepper(self._flags, optimizer, self._made)
+            self._stepper = Stepper(self._flags, optimizer, self._initial_lrs)
             atexit.register(self._at_exit, self._stepper, os.getpid())
         loss, self._loss, self._has_stepped = self._loss, None, True
         self._stepper.count(optimizer, loss, self._scaler)
@@ -149,7 +158,7 @@ class Loop:
         return self._count(optimizer).prepare(optimizer)
 
     def _finish(self, optimizer: Optimizer, has_ended: bool) -> None:
-        self._is_inside, self._loss = False, None  # a closure may have been called many times
+        self._is_stepping, self._loss = False, None  # a closure may have been called many times
         if self._stepper:
             self._stepper.finish(optimizer, has_ended)
 

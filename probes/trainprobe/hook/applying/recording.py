@@ -1,16 +1,16 @@
-"""What the run is told of its steps."""
+"""Logging each step's values, and the guard's events, to the tracked run."""
 
 import sys
 from typing import Any
 
 from .. import channel
 
-LOSS, RATE, _MARKS = "watch/loss", "watch/lr", "guard"
+LOSS_METRIC, RATE, _MARKS = "watch/loss", "watch/lr", "guard"
 
 
-class Record:
+class StepLog:
     def __init__(self, *, relative: bool) -> None:
-        #: With no count from a checkpoint, a further attempt's steps follow those of the last.
+        #: With no step count from a checkpoint, a new attempt's steps follow the last attempt's.
         self._relative, self._is_on = relative, channel.is_reporting()
 
     def log(self, step: int, values: dict[str, Any]) -> None:
@@ -21,21 +21,25 @@ class Record:
         channel.send(event | {"relative": self._relative})
 
     def mark(self, step: int, loss: float, label: str) -> None:
-        """A dot on the loss's chart."""
+        """Draw a labelled dot on the loss chart."""
         numbers, text = {"step": [step], "loss": [loss]}, {"event": [label]}
         self.event({"type": "rows", "series": _MARKS, "numbers": numbers, "text": text})
         traces = [
-            {"series": LOSS, "x": "step", "y": "value", "label": "loss"},
+            {"series": LOSS_METRIC, "x": "step", "y": "value", "label": "loss"},
             {"series": _MARKS, "x": "step", "y": "loss", "split": "event", "style": "dots"},
         ]
         axes = {"x": {"title": "step"}, "y": {"title": "", "clip_divergence": True}}
         self.event(
-            {"type": "chart", "name": LOSS, "chart": {"title": LOSS, "traces": traces, **axes}}
+            {
+                "type": "chart",
+                "name": LOSS_METRIC,
+                "chart": {"title": LOSS_METRIC, "traces": traces, **axes},
+            }
         )
 
 
 def warn(code: str, message: str) -> None:
-    """On the run's page, and in the terminal, since there may be no server."""
+    """Report a warning on the run's page, and print it too, since there may be no server."""
     if channel.is_reporting():
         print(f"trainprobe: {message}", file=sys.stderr, flush=True)
         channel.finding("warning", code, message)

@@ -17,12 +17,12 @@ from ..tensors import local, norms, to_host
 from .flags import stop
 from .groups import inner_optimizers
 
-# The script schedules these. Other numbers in a group are the optimizer's own state, as Prodigy's.
+# The script schedules these. A group's other numbers are optimizer state, as in Prodigy.
 _SETTINGS = ("lr", "momentum", "weight_decay", "trainprobe")
 
 
 def model_of(optimizer: Optimizer) -> nn.Module | None:
-    """The smallest module that holds the most of its weights."""
+    """Return the smallest of the modules that hold the most of the optimizer's weights."""
     weights = {weight for group in optimizer.param_groups for weight in group["params"]}
     modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
     ranked = (
@@ -35,8 +35,11 @@ def model_of(optimizer: Optimizer) -> nn.Module | None:
 
 
 class TrainingState:
-    """What the optimizers train, as it is at any moment. It keeps nothing alive on the device, so
-    its copies name things by `id`."""
+    """Saves and restores what the optimizers train.
+
+    It must keep nothing alive on the device, so it holds weak references, and its copies identify
+    objects by `id`.
+    """
 
     def __init__(self, optimizers: Iterable[Optimizer], scaler: Any) -> None:
         outer = list(optimizers)
@@ -46,22 +49,22 @@ class TrainingState:
         self._scaler = scaler
 
     def save(self, spare: Any = None) -> Any:
-        """It reuses the memory of `spare`, an earlier copy."""
-        return _saved(self._now(), spare)
+        """Return a copy of the state. It reuses the memory of `spare`, an earlier copy."""
+        return _copy_to_host(self._current(), spare)
 
     def restore(self, saved: Any) -> None:
-        now = self._now()
+        now = self._current()
         for part in ("weights", "buffers"):
             for key in saved[part].keys() & now[part].keys():
-                _restored(saved[part][key], now[part][key])
+                _restore(saved[part][key], now[part][key])
         if now["scale"] is not None:
-            _restored(saved["scale"], now["scale"])
+            _restore(saved["scale"], now["scale"])
         for optimizer in self._optimizers:
             kept = saved["optimizers"][id(optimizer)]
             for key in list(optimizer.state):
-                if _name(key) in kept["state"]:
-                    optimizer.state[key] = _restored(
-                        kept["state"][_name(key)], optimizer.state[key]
+                if _state_key(key) in kept["state"]:
+                    optimizer.state[key] = _restore(
+                        kept["state"][_state_key(key)], optimizer.state[key]
                     )
                 else:
                     del optimizer.state[key]
@@ -69,24 +72,27 @@ class TrainingState:
                 group.update(numbers)
 
     def repair_buffers(self, saved: Any) -> bool:
-        """A bad batch can ruin a BatchNorm's statistics in the forward pass alone."""
+        """Restore any buffer that is no longer finite, and return whether there was one.
+
+        A bad batch can break a BatchNorm's statistics in the forward pass alone.
+        """
         buffers, repaired = self._buffers(), False
         for key, norm in zip(buffers, to_host(norms(list(buffers.values()))), strict=True):
             copy = saved["buffers"].get(key)
             if not math.isfinite(norm) and copy and norms([copy.host])[0].isfinite():
-                _restored(copy, buffers[key])
+                _restore(copy, buffers[key])
                 repaired = True
         return repaired
 
-    def check_room(self, copies: int) -> None:
-        """To be killed for lack of memory later would be worse than to stop now."""
+    def check_memory(self, copies: int) -> None:
+        """Stop now if the copies will not fit in memory, rather than be killed later."""
         table = Path("/proc/meminfo")
         free = re.search(r"MemAvailable: +(\d+)", table.read_text()) if table.exists() else None
-        needed = copies * _size(self._now()) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        needed = copies * _size(self._current()) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if free and needed > (room := int(free[1]) * 1024):
             stop(
                 f"--guard needs {needed / 1e9:.3g} GB of host memory for its copies of the weights "
-                f"and the optimizer's state, and {room / 1e9:.3g} GB are free. Leave it out."
+                f"and the optimizer's state, and {room / 1e9:.3g} GB are free. Leave --guard out."
             )
 
     def _buffers(self) -> dict[Any, Tensor]:
@@ -97,7 +103,7 @@ class TrainingState:
             if buffer.is_floating_point() and name not in module._non_persistent_buffers_set
         }
 
-    def _now(self) -> dict[str, Any]:
+    def _current(self) -> dict[str, Any]:
         groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
         weights = [p for group in groups for p in group["params"] if p.requires_grad]
         return {
@@ -115,16 +121,16 @@ def _state_of(optimizer: Optimizer) -> dict[str, Any]:
         for group in optimizer.param_groups
     ]
     return {
-        "state": {_name(key): value for key, value in optimizer.state.items()},
+        "state": {_state_key(key): value for key, value in optimizer.state.items()},
         "groups": groups,
     }
 
 
-def _name(key: object) -> object:
+def _state_key(key: object) -> object:
     return id(key) if isinstance(key, Tensor) else key
 
 
-class _Copy(NamedTuple):
+class _HostCopy(NamedTuple):
     host: Tensor
     device: torch.device
 
@@ -133,35 +139,35 @@ class _Copy(NamedTuple):
         return is_dense and (self.host.shape, self.host.dtype) == (tensor.shape, tensor.dtype)
 
 
-def _saved(value: Any, spare: Any) -> Any:
+def _copy_to_host(value: Any, spare: Any) -> Any:
     if isinstance(value, Tensor):
         part = local(value).detach()
-        if isinstance(spare, _Copy) and spare.fits(part):
-            return _Copy(spare.host.copy_(part), part.device)
-        return _Copy(part.to("cpu", copy=True), part.device)
+        if isinstance(spare, _HostCopy) and spare.fits(part):
+            return _HostCopy(spare.host.copy_(part), part.device)
+        return _HostCopy(part.to("cpu", copy=True), part.device)
     if isinstance(value, dict):
-        return {key: _saved(item, _item(spare, key)) for key, item in value.items()}
+        return {key: _copy_to_host(item, _item(spare, key)) for key, item in value.items()}
     if type(value) is list:
-        return [_saved(item, _item(spare, place)) for place, item in enumerate(value)]
+        return [_copy_to_host(item, _item(spare, index)) for index, item in enumerate(value)]
     return value
 
 
-def _restored(saved: Any, now: Any) -> Any:
-    """In place, wherever `now` has the same form."""
-    if isinstance(saved, _Copy):
+def _restore(saved: Any, now: Any) -> Any:
+    """Return the saved value, copied into `now` wherever that has the same structure."""
+    if isinstance(saved, _HostCopy):
         if not (isinstance(now, Tensor) and saved.fits(local(now))):
             return saved.host.to(saved.device, copy=True)
         local(now).data.copy_(saved.host)  # `data`, since a graph may still hold the tensor
         return now
     if isinstance(saved, dict):
-        items = {key: _restored(item, _item(now, key)) for key, item in saved.items()}
+        items = {key: _restore(item, _item(now, key)) for key, item in saved.items()}
         if not isinstance(now, dict):
             return items
         now.clear()
         now.update(items)
         return now
     if type(saved) is list:
-        return [_restored(item, _item(now, place)) for place, item in enumerate(saved)]
+        return [_restore(item, _item(now, index)) for index, item in enumerate(saved)]
     return saved
 
 

@@ -1,4 +1,4 @@
-"""Several loaders as one, in the ways that Lightning combines them."""
+"""Combining several loaders into one, in the ways that Lightning does."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sized
@@ -10,8 +10,11 @@ from torch.utils.data import DataLoader
 from trainprobe.errors import WorkloadError
 
 
-def as_one(train: Any, val: Any) -> tuple[Any, Any]:
-    """`training_step` scores `val` too, so that is kept only in a form that the step can take."""
+def combine_loaders(train: Any, val: Any) -> tuple[Any, Any]:
+    """Return one training source and one validation source.
+
+    `training_step` also scores validation batches, so `val` is dropped if its structure differs.
+    """
     if _is_several(val) and not _is_several(train):
         return train, tree_flatten(getattr(val, "iterables", val))[0][0]
     if not _is_several(train):
@@ -30,7 +33,7 @@ def _is_several(data: Any) -> bool:
 
 
 class _Zipped:
-    """A batch from each loader, in their structure. By default the shorter ones start again."""
+    """Yields one batch from each loader, in their structure. By default, shorter ones restart."""
 
     def __init__(self, several: Any) -> None:
         self._mode = getattr(several, "_mode", "max_size_cycle")

@@ -9,28 +9,39 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from trainprobe.workloads.hooks import StepHooks
-from trainprobe.workloads.lightning.plan import NoTrainer, Plan, overrides
+from trainprobe.workloads.lightning.trainer_stand_in import (
+    NoTrainerError,
+    TrainerStandIn,
+    overrides,
+)
 
-# They are kept on the module, so that a return to the starting point takes them back.
+# These counters are attributes of the module, so that restoring a snapshot resets them too.
 _EPOCH, _BATCHES = "_trainprobe_epoch", "_trainprobe_batches"
-# These are given a part of the step that the engine keeps to itself.
-_OUT_OF_REACH = ("backward", "configure_gradient_clipping", "optimizer_step", "optimizer_zero_grad")
+# These hooks would replace a part of the step that the engine does itself.
+_UNSUPPORTED_HOOKS = (
+    "backward",
+    "configure_gradient_clipping",
+    "optimizer_step",
+    "optimizer_zero_grad",
+)
 
 
 class TrainingStep(StepHooks):
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._module = plan, plan.model
-        self._takes_index = len(inspect.signature(plan.model.training_step).parameters) > 1
+    def __init__(self, trainer: TrainerStandIn) -> None:
+        self._trainer, self._module = trainer, trainer.model
+        self._takes_index = len(inspect.signature(trainer.model.training_step).parameters) > 1
         self._last: tuple[Any, Any, int] = (None, None, 0)
         self._to_train: Iterator[int] = iter(())
-        self.not_run: list[str] = [name for name in _OUT_OF_REACH if overrides(plan.model, name)]
+        self.not_run: list[str] = [
+            name for name in _UNSUPPORTED_HOOKS if overrides(trainer.model, name)
+        ]
 
     def __call__(self, model: Any, batch: Any) -> Any:
         is_training = model.training and torch.is_grad_enabled()
         number = next(self._to_train, None)
-        with self._plan.attached():
-            index = self._go_to(number)
-            batch = self._transferred(batch)
+        with self._trainer.attached():
+            index = self._set_counters(number)
+            batch = self._transfer(batch)
             if is_training:
                 self._call("on_train_batch_start", batch, index)
             result = model.training_step(*(batch, index)[: 1 + self._takes_index])
@@ -50,33 +61,34 @@ class TrainingStep(StepHooks):
         self._to_train = iter(range(first, first + count))
 
     def before_update(self, model: Any) -> None:
-        with self._plan.attached():
+        with self._trainer.attached():
             self._call("on_after_backward")
-            for optimizer in self._plan.optimizers:
+            for optimizer in self._trainer.optimizers:
                 self._call("on_before_optimizer_step", optimizer)
 
     def after_update(self, model: Any) -> None:
         (outputs, batch, index), self._last = self._last, (None, None, 0)
-        with self._plan.attached():
-            for optimizer in self._plan.optimizers:
+        with self._trainer.attached():
+            for optimizer in self._trainer.optimizers:
                 self._call("on_before_zero_grad", optimizer)
-            self._plan.global_step += 1
+            self._trainer.global_step += 1
             self._call("on_train_batch_end", outputs, batch, index)
 
-    def _go_to(self, number: int | None) -> int:
-        """Set the plan's clock to this batch of the run, and give its index in the epoch.
+    def _set_counters(self, number: int | None) -> int:
+        """Set the trainer's counters for this batch of the run, and return its index in the epoch.
 
-        A batch that is only measured comes at the time of the last one trained, with index 0.
+        `number` is `None` for a batch that is only measured. That gets the counters of the last
+        trained batch, and index 0.
         """
-        plan, own = self._plan, vars(self._module)
-        time = max(0, own.get(_BATCHES, 0) - 1) if number is None else number
-        plan.current_epoch, index = map(int, divmod(time, plan.num_training_batches))
-        plan.global_step = time // plan.accumulate_grad_batches
-        if _EPOCH not in own:
+        trainer, attributes = self._trainer, vars(self._module)
+        time = max(0, attributes.get(_BATCHES, 0) - 1) if number is None else number
+        trainer.current_epoch, index = map(int, divmod(time, trainer.num_training_batches))
+        trainer.global_step = time // trainer.accumulate_grad_batches
+        if _EPOCH not in attributes:
             self._call("on_fit_start")
             self._call("on_train_start")
-        if own.get(_EPOCH) != plan.current_epoch:
-            own[_EPOCH] = plan.current_epoch
+        if attributes.get(_EPOCH) != trainer.current_epoch:
+            attributes[_EPOCH] = trainer.current_epoch
             self._call("on_train_epoch_start")
         return 0 if number is None else index
 
@@ -84,11 +96,11 @@ class TrainingStep(StepHooks):
         if name not in self.not_run and overrides(self._module, name):
             try:
                 getattr(self._module, name)(*arguments)
-            except NoTrainer:
+            except NoTrainerError:
                 self.not_run.append(name)
 
-    def _transferred(self, batch: Any) -> Any:
-        """The batch is on the device already, but the first two hooks expect it on the host."""
+    def _transfer(self, batch: Any) -> Any:
+        """Run the transfer hooks. The first two expect the batch on the host, so move it back."""
         before, transfer, after = map(
             self._data_hook,
             ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"),
@@ -101,5 +113,5 @@ class TrainingStep(StepHooks):
         return after(batch, 0) if after else batch
 
     def _data_hook(self, name: str) -> Any:
-        holders = (self._plan.datamodule, self._module)
+        holders = (self._trainer.datamodule, self._module)
         return next((getattr(holder, name) for holder in holders if overrides(holder, name)), None)

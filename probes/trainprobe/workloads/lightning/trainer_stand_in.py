@@ -1,4 +1,4 @@
-"""What a module finds in place of its Trainer."""
+"""The object that a LightningModule finds as `self.trainer`, since no Trainer runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,12 +6,12 @@ from types import SimpleNamespace
 from typing import Any
 
 
-class NoTrainer(AttributeError):
+class NoTrainerError(AttributeError):
     """The module asked for something that only a running Trainer has."""
 
 
-class _Silent:
-    """A logger that takes any call."""
+class _NullLogger:
+    """A logger that accepts any call, and does nothing."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -25,8 +25,8 @@ class _Silent:
         return False
 
 
-class _OneDevice:
-    """A strategy with nobody to exchange anything with."""
+class _SingleDeviceStrategy:
+    """A strategy for one device, whose collective operations do nothing."""
 
     global_rank = local_rank = 0
     world_size, is_global_zero = 1, True
@@ -43,15 +43,15 @@ class _OneDevice:
         raise _needs_trainer(f"strategy.{name}")
 
 
-class Plan:
-    """Stands in for `self.trainer`, for what modules ask it about the run."""
+class TrainerStandIn:
+    """Stands in for `self.trainer`, with the attributes that modules commonly read."""
 
     current_epoch = global_step = global_rank = local_rank = node_rank = 0
     world_size = num_devices = num_nodes = 1
     is_global_zero = True
     sanity_checking = testing = predicting = fast_dev_run = False
-    logger, loggers = _Silent(), ()
-    strategy = _OneDevice()
+    logger, loggers = _NullLogger(), ()
+    strategy = _SingleDeviceStrategy()
     # The Trainer's defaults.
     log_every_n_steps, limit_train_batches = 50, 1.0
 
@@ -86,34 +86,35 @@ class Plan:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        own = vars(self.model)
+        """Be the module's trainer, and silence its logging, until the block ends."""
+        attributes = vars(self.model)
         stand_ins = {
             "optimizers": lambda *_, **__: _one_or_all(self.optimizers),
             "lr_schedulers": lambda: _one_or_all(self.schedulers),
-            **dict.fromkeys(("log", "log_dict", "print"), _Silent()),
+            **dict.fromkeys(("log", "log_dict", "print"), _NullLogger()),
         }
         # The module may have attributes of its own by these names.
-        stand_ins = {n: v for n, v in stand_ins.items() if n not in own}
-        trainer = own["_trainer"]
-        own.update(stand_ins, _trainer=self)
+        stand_ins = {n: v for n, v in stand_ins.items() if n not in attributes}
+        trainer = attributes["_trainer"]
+        attributes.update(stand_ins, _trainer=self)
         try:
             yield
         finally:
             for name, stand_in in stand_ins.items():
-                if own.get(name) is stand_in:
-                    del own[name]
-            own["_trainer"] = trainer
+                if attributes.get(name) is stand_in:
+                    del attributes[name]
+            attributes["_trainer"] = trainer
 
 
 def overrides(holder: Any, method: str) -> bool:
-    """Whether the user has written this hook, or left Lightning's own."""
+    """Return whether the user has overridden this hook of Lightning's."""
     function = getattr(holder, method, None)
-    own = ("core.hooks", "core.module", "core.datamodule")
-    return function is not None and not getattr(function, "__module__", "").endswith(own)
+    stock = ("core.hooks", "core.module", "core.datamodule")
+    return function is not None and not getattr(function, "__module__", "").endswith(stock)
 
 
-def _needs_trainer(name: str) -> NoTrainer:
-    return NoTrainer(
+def _needs_trainer(name: str) -> NoTrainerError:
+    return NoTrainerError(
         f"The module uses self.trainer.{name}, but a probe runs without a Trainer. If that is "
         "in `configure_optimizers`, pass `optimizer=`; if in `training_step`, pass `step=`."
     )

@@ -1,31 +1,33 @@
-"""Whether a loss has blown up, judged against the healthy steps before it."""
+"""The losses of recent healthy steps, which define what counts as a loss spike."""
 
 import math
 from dataclasses import dataclass
 from statistics import median
 
-_REMEMBERED = 100
-# A loss is high if it has risen by this share both of itself and of all that it had fallen,
-# and by this many standard deviations of a step's loss.
+_RECENT_STEPS = 100
+# A loss is high if its rise exceeds all of: this share of the recent loss, this share of the fall
+# since the start, and this many standard deviations of a step's loss.
 _SHARE, _DEVIATIONS = 0.25, 4
 _DEVIATIONS_PER_MAD = 1.48
-# A model that has died gives the loss that it began with. That is high too, however noisy the loss
-# is, if the median of so many steps had fallen by this share.
+# A model whose units have died returns to its first loss. That counts as high however noisy the
+# loss is, provided that the median over `_STRETCH` steps had once fallen by `_PROGRESS`.
 _STRETCH, _PROGRESS = 30, 0.2
 
 
 @dataclass(frozen=True)
-class Baseline:
+class LossHistory:
     recent: tuple[float, ...] = ()
+    #: The median loss at the start.
     first: float = 0
+    #: The lowest median over any `_STRETCH` steps.
     lowest: float = math.inf
 
-    def with_losses(self, losses: list[float]) -> "Baseline":
-        recent = (*self.recent, *filter(math.isfinite, losses))[-_REMEMBERED:]
+    def with_losses(self, losses: list[float]) -> "LossHistory":
+        recent = (*self.recent, *filter(math.isfinite, losses))[-_RECENT_STEPS:]
         is_first = recent and len(self.recent) <= 1
         stretch = median(recent[-_STRETCH:]) if len(recent) >= _STRETCH else math.inf
         first = median(recent) if is_first else self.first
-        return Baseline(recent, first, min(self.lowest, stretch))
+        return LossHistory(recent, first, min(self.lowest, stretch))
 
     @property
     def level(self) -> float:
