@@ -1,4 +1,4 @@
-"""Probe a PyTorch training set-up briefly, and get its settings with the evidence.
+"""Probe a PyTorch training run briefly, and get better settings with the evidence for them.
 
 Importing this package does not import torch: the code that trains loads on the first `run`.
 """

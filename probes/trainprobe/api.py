@@ -1,4 +1,4 @@
-"""`run`, the library's front door."""
+"""`run`, the library's entry point."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -27,20 +27,34 @@ def run(
     cache: bool | str | os.PathLike[str] = False,
     on_event: Callable[[AnyEvent], None] | None = None,
 ) -> Report:
-    """Probe a workload in this process, and leave its objects exactly as they were.
+    """Run a probe on a workload or a script, and leave the caller's objects as they were.
 
-    `workload` is a workload, a factory of one, `"file.py[:factory]"`, a built-in example's name
-    or a `Script`; a file with no factory is taken for a script, and `Script.from_command` takes a
-    whole command. A script runs in a child process. `params` are the factory's
-    keyword arguments. `device="auto"` keeps a model that is on an accelerator there, and
-    otherwise takes CUDA, then MPS, then the CPU. `cache` is `True` or a folder, to keep warm-ups
-    and trials for later calls. `on_event` hears each event as it happens, and may raise to stop
-    the probe.
+    A workload is trained in this process, and a script in a child process.
 
-    >>> import trainprobe as tp
-    >>> report = tp.run("fashion", tp.LrRange(), params={"width": 8})
-    >>> 1e-4 < report.values["lr"] < 1
-    True
+    Args:
+        workload: A `Workload` or a dict of its keys, a factory that returns one,
+            `"file.py[:factory]"`, the name of a built-in example, or a `Script`. A file with no
+            factory is treated as a script. For a full command, use `Script.from_command`.
+        probe: The probe to run, with its options, such as `tp.LrSearch(budget=2)`.
+        seed: Seeds the factory, the order of the data and the model's random draws.
+        params: Keyword arguments for the factory.
+        device: Where to train. `"auto"` leaves a model that is already on an accelerator there, and
+            otherwise prefers CUDA, then MPS, then the CPU.
+        cache: `True` or a folder, to keep warm-ups and trials for later calls.
+        on_event: Called with each event as it happens. It may raise to stop the probe.
+
+    Returns:
+        The report, with the probe's values, findings, series and charts.
+
+    Raises:
+        OptionError: If an argument or one of the probe's options has an unusable value.
+        WorkloadError: If the workload cannot be found, or cannot be trained as described.
+
+    Example:
+        >>> import trainprobe as tp
+        >>> report = tp.run("fashion", tp.LrRange(), params={"width": 8})
+        >>> 1e-4 < report.values["lr"] < 1
+        True
     """
     if not isinstance(probe, Probe):
         raise OptionError(f"`probe` must be a probe such as tp.LrRange(), but it is {probe!r}.")

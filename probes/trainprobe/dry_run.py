@@ -1,4 +1,4 @@
-"""`trainprobe check`: what a workload or a script is, and one step of it."""
+"""`trainprobe check`: describe a workload or a script, and try one step of it."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from trainprobe.workloads.script import Script, as_script
 
 
 def dry_run(target: str | Script, params: dict[str, Any], device: str) -> list[tuple[str, str]]:
-    """Facts about the workload or the script, each with a label."""
+    """Return facts about the workload or the script, as (label, text) pairs."""
     script = as_script(target)
     if script is None:
         return list(_one_step(target, params, device).items())

@@ -5,27 +5,46 @@ from collections.abc import Iterable
 
 
 class ProbeError(Exception):
-    """A probe could not run. Exceptions from the user's own code are not wrapped in this."""
+    """A probe could not run. This is the base class of the library's errors.
+
+    An exception in the user's code is raised as it is, not wrapped in this.
+
+    Example:
+        try:
+            report = tp.run("train.py", tp.LrSearch())
+        except tp.ProbeError as error:
+            print(error)
+    """
 
 
 class WorkloadError(ProbeError):
-    """The workload cannot be found, or cannot be trained as it is described."""
+    """The workload cannot be found, or cannot be trained as it is described.
+
+    Example:
+        tp.run({"model": model}, tp.LrRange())  # raises: there is no optimizer and no data
+    """
 
 
 class OptionError(ProbeError, ValueError):
-    """An option has a value that the probe cannot use."""
+    """An option has a value that cannot be used. It is also a `ValueError`.
+
+    Example:
+        tp.run("fashion", tp.LrRange(), seed=-1)  # raises: a seed cannot be negative
+    """
 
 
 class ScriptError(RuntimeError):
-    """Stands for an exception in the user's command. Its arguments are one line on the cause, the
-    traceback, and the exception's whole message."""
+    """Reports an exception that was raised in the user's command, in another process.
+
+    Its arguments are a one-line cause, the traceback, and the exception's full message.
+    """
 
     def __str__(self) -> str:
         return str(self.args[0])
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest right word, or all of them when none is near.
+    """Return a sentence that names the closest choice, or all of them if none is close.
 
     >>> suggest("optimiser", ["model", "optimizer"])
     'Did you mean `optimizer`?'

@@ -1,4 +1,4 @@
-"""Why something failed, as it is stored and shown."""
+"""Why something failed, in the form that is stored and shown."""
 
 from pydantic import BaseModel
 

@@ -1,9 +1,11 @@
+"""Where trainprobe keeps its data."""
+
 import os
 from pathlib import Path
 
 
 def data_folder() -> Path:
-    """`TRAINPROBE_HOME`, or else the platform's place for a program's data."""
+    """Return `TRAINPROBE_HOME`, or else the platform's folder for application data."""
     if home := os.environ.get("TRAINPROBE_HOME"):
         return Path(home).expanduser().absolute()
 

@@ -1,11 +1,14 @@
-"""Names of a package that load on first use, so that a program pays only for what it needs."""
+"""Lazy exports, so that importing a package loads only the modules that a program uses."""
 
 import importlib
 from collections.abc import Callable, Mapping
 
 
 def load_on_first_use(package: str, names: Mapping[str, str]) -> Callable[[str], object]:
-    """A package's `__getattr__`. `names` has, for each module, the names that come from it."""
+    """Return a `__getattr__` for a package.
+
+    `names` maps each module to the names that it provides, separated by spaces.
+    """
     homes = {name: module for module, each in names.items() for name in each.split()}
 
     def load(name: str) -> object:

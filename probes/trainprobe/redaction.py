@@ -1,4 +1,4 @@
-"""The one rule for what is a secret, applied to settings, commands, output and tracebacks."""
+"""Finding and masking secrets in settings, commands, output and tracebacks."""
 
 import re
 from collections import defaultdict, deque
@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 MASKED = "[masked]"
-_SHORTEST_VALUE = 6
-# A bare `key` or `token` is an everyday word, so in free text it takes a long value to be a secret.
-_SHORTEST_AFTER_A_BARE_WORD = 16
+_MIN_SECRET_LENGTH = 6
+# `key` and `token` are everyday words, so in free text only a long value after one is masked.
+_MIN_LENGTH_AFTER_BARE_WORD = 16
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SURELY = re.compile(r"secret|passw(or)?d|passphrase|credential|authorization|cookie|apikey")
+_SECRET_WORDS = re.compile(r"secret|passw(or)?d|passphrase|credential|authorization|cookie|apikey")
 _ENDINGS = re.compile(r"\w*token|(access|private|license)?key|auth|pass|pwd?|sig|signature")
 _HARMLESS = {
     "token": re.compile("pad|bos|eos|unk|sep|cls|class|mask|start|end|stop|image|per"),
@@ -21,14 +21,14 @@ _HARMLESS = {
     "pass": re.compile("forward|backward|first|second|single|low|high"),
 }
 # A number, a constant, or a vocabulary's special token.
-_NO_SECRET = re.compile(
+_HARMLESS_VALUE = re.compile(
     r"[-+]?[\d.]+(e[-+]?\d+)?|true|false|none|null|<[|/a-z_]+>|\[[a-z]+]", re.IGNORECASE
 )
 # A password may hold an `@` or a `/`. Digits before a `/` are a port.
 _IN_URL = re.compile(
     r"""(?<=://)([^\s/:@]{0,200}:)(?:[^\s/]{1,500}|(?!\d*/)[^\s@"']{1,500})(?=@)"""
 )
-# These tell what they are by their issuers' prefixes, under any name or none.
+# Tokens that are recognised by their issuer's prefix, whatever name they are given.
 _ISSUED = re.compile(
     r"""(?<![\w-])(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,} | (?:github_pat_|glpat-|xox[abpr]-)[\w-]{20,}
       | sk-(?:(?:proj|ant)-[\w-]{30,}|[A-Za-z0-9]{32,}) | AIza[\w-]{35} | wandb_v1_\w{30,}
@@ -49,7 +49,7 @@ _ASSIGNMENT = re.compile(
     (?P<value>"[^"\n]{0,2000}"|'[^'\n]{0,2000}'|[^\s&,;"')}]+)""",
     re.IGNORECASE | re.VERBOSE,
 )
-# Only a line with one of these can assign a secret. Each is far quicker to find than the above.
+# Only a line with one of these can assign a secret, and they are far quicker than `_ASSIGNMENT`.
 _HINTS = [
     *map(re.compile, (b"secret", b"credential", b"authorization", b"cookie", b"pass.?[wp]")),
     *(re.compile(end + b"(?![a-z])") for end in b"token key auth pass pwd? sig(nature)?".split()),
@@ -57,7 +57,7 @@ _HINTS = [
 
 
 def is_secret(name: str, value: object = "text") -> bool:
-    """Whether this value of a setting, a flag or a variable is to be hidden.
+    """Return whether this value of a setting, a flag or a variable should be masked.
 
     >>> [is_secret(name) for name in ("HF_TOKEN", "--apikey", "db.passwd", "accessKey")]
     [True, True, True, True]
@@ -67,9 +67,10 @@ def is_secret(name: str, value: object = "text") -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     if not words or name == "PWD" or value is None or isinstance(value, bool):
         return False
-    if _SURELY.search("".join(words)):
+    if _SECRET_WORDS.search("".join(words)):
         return True
-    if isinstance(value, int | float) or (isinstance(value, str) and _NO_SECRET.fullmatch(value)):
+    is_harmless_text = isinstance(value, str) and _HARMLESS_VALUE.fullmatch(value)
+    if is_harmless_text or isinstance(value, int | float):
         return False
     harmless = _HARMLESS.get(words[-1])
     is_harmless = len(words) > 1 and harmless and harmless.fullmatch(words[-2])
@@ -77,7 +78,8 @@ def is_secret(name: str, value: object = "text") -> bool:
 
 
 def redact_text(text: str) -> str:
-    """
+    """Mask the secrets in free text.
+
     >>> redact_text("at postgresql://me:hunter2@db/x?api_key=abc&page=2")
     'at postgresql://me:[masked]@db/x?api_key=[masked]&page=2'
     """
@@ -101,9 +103,9 @@ def redact_text(text: str) -> str:
 def _redact_assignments(text: str) -> str:
     pieces, copied, searched = [], 0, 0
     while found := _ASSIGNMENT.search(text, searched):
-        searched = found.start("value")  # a harmless value may hold a secret of its own
+        searched = found.start("value")  # a harmless value may contain another assignment
         name, sign, value = found["name"], found["sign"], found["value"].strip("\"'")
-        # A URL's parameter, or a part of a connection string, is a setting and no everyday word.
+        # In a URL's query or a connection string, even a bare `key` names a setting.
         is_setting = sign == "=" and text.endswith(("?", "&", ";"), 0, found.start())
         if is_secret(name, value) if is_setting else _assigns_a_secret(name, sign, value):
             quote = text[searched] if text[searched] in "\"'" else ""
@@ -115,13 +117,14 @@ def _redact_assignments(text: str) -> str:
 def _assigns_a_secret(name: str, sign: str, value: str) -> bool:
     if name.startswith("-"):
         return is_secret(name, value)
-    is_bare = len(_WORD.findall(name)) == 1 and not _SURELY.search(name.lower())
-    is_long_enough = not is_bare or len(value) >= _SHORTEST_AFTER_A_BARE_WORD
+    is_bare = len(_WORD.findall(name)) == 1 and not _SECRET_WORDS.search(name.lower())
+    is_long_enough = not is_bare or len(value) >= _MIN_LENGTH_AFTER_BARE_WORD
     return sign != " " and is_long_enough and is_secret(name, value)
 
 
 def redact_arguments(arguments: Sequence[str]) -> list[str]:
-    """
+    """Mask the secrets in a command's arguments.
+
     >>> redact_arguments(["--apikey", "a b", "db.password=c d", "--lr", "0.1"])
     ['--apikey', '[masked]', 'db.password=[masked]', '--lr', '0.1']
     """
@@ -139,7 +142,7 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
 
 
 def secrets_in(arguments: Sequence[str]) -> set[str]:
-    """The values that `redact_arguments` hides.
+    """Return the values that `redact_arguments` masks.
 
     >>> sorted(secrets_in(["--api-key", "a b", "token=cde", "redis://me:fg@host", "--lr", "1"]))
     ['a b', 'cde', 'fg']
@@ -170,7 +173,7 @@ def restore_arguments(masked: Sequence[str], original: Sequence[str]) -> list[st
 
 
 def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[str, Any]:
-    """JSON with its secrets masked at any depth. Their values are added to `found`."""
+    """Return JSON data with its secrets masked at any depth, and add them to `found`."""
 
     def redacted(names: list[str], value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -183,7 +186,7 @@ def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[s
             if all(isinstance(item, str) for item in value):  # it may be a command
                 value = redact_arguments(value)
             return [redacted(names, item) for item in value]
-        # All text in a section such as `credentials` is secret, whatever its own name.
+        # All text in a section such as `credentials` is secret, whatever its key.
         in_section = isinstance(value, str) and any(is_secret(name, 0) for name in names)
         if in_section or is_secret(names[-1], value):
             if found is not None and isinstance(value, str) and is_secret(names[-1], value):
@@ -195,7 +198,7 @@ def redact(settings: Mapping[str, Any], found: set[str] | None = None) -> dict[s
 
 
 def _is_a_secret_pair(items: list[Any]) -> bool:
-    """As `dict.items()` gives them."""
+    """Return whether this is a (name, value) pair, as from `dict.items()`, with a secret value."""
     match items:
         case [str(name), str(value)]:
             return name.replace("-", "_").isidentifier() and _assigns_a_secret(name, "=", value)
@@ -207,20 +210,21 @@ def secret_values(variables: Mapping[str, str]) -> list[str]:
 
 
 class Mask:
-    """Hides secrets in output: by the rule, and known ones wherever they stand."""
+    """Masks output: whatever `redact_text` finds, and the given secrets wherever they appear."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        long_enough = {secret for secret in secrets if len(secret) >= _SHORTEST_VALUE}
+        long_enough = {secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH}
         self._secrets = sorted(long_enough, key=len, reverse=True)
         self._held = ""
 
     def whole(self, text: str) -> str:
+        """Mask a complete text."""
         for secret in self._secrets:
             text = text.replace(secret, MASKED)
         return redact_text(text)
 
     def json(self, value: Any) -> Any:
-        """Every text in a JSON value."""
+        """Mask every string in a JSON value."""
         if isinstance(value, Mapping):
             return {key: self.json(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -228,7 +232,7 @@ class Mask:
         return self.whole(value) if isinstance(value, str) else value
 
     def piece(self, text: str) -> str:
-        """Holds back an ending that could be the start of a known secret."""
+        """Mask the next chunk of a stream, holding back an ending that may start a known secret."""
         text = self.whole(self._held + text)
         starts = (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n]))
         cut = len(text) - max(starts, default=0)
@@ -236,5 +240,6 @@ class Mask:
         return text[:cut]
 
     def rest(self) -> str:
+        """Return the text that was held back, once the stream has ended."""
         held, self._held = self._held, ""
         return held

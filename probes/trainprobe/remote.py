@@ -1,8 +1,8 @@
-"""Objects that live in the ranks of a user's command, as a probe sees them.
+"""Proxies for objects that live in the ranks of a user's command.
 
-A call on a `Remote` is made on every rank. Plain data comes back by value, from rank 0. Anything
-else stays there, and comes back as another `Remote`. So a probe reads the same whether its trainer
-is in this process or in a command's.
+A call on a `Remote` is made on every rank. Plain data comes back by value, from rank 0. Any other
+result stays in the ranks, and comes back as another `Remote`. So a probe's code is the same whether
+its trainer is in this process or in a command.
 """
 
 import operator
@@ -15,7 +15,9 @@ Result = TypeVar("Result")
 _ATOMS = (type(None), bool, int, float, str, bytes, range)
 
 
-class Link(Protocol):
+class RankConnection(Protocol):
+    """The connection through which a `Remote` calls the ranks."""
+
     has_ended: bool
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
@@ -24,7 +26,10 @@ class Link(Protocol):
 
 
 def on_ranks(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """The function, called wherever its first argument lives. Its module may import only torch."""
+    """Wrap a function so that it runs in the process where its first argument lives.
+
+    Its module is loaded in the user's environment, so torch is the only package it may import.
+    """
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if isinstance(args[0], Remote):
@@ -35,7 +40,7 @@ def on_ranks(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 
 
 def is_plain(value: Any) -> bool:
-    """Whether a value travels as a copy: literals, and our own frozen records of them.
+    """Return whether a value is sent by copy: a literal, or a frozen trainprobe record of them.
 
     >>> is_plain({"losses": [0.5, None]}), is_plain([object()])
     (True, False)
@@ -57,14 +62,18 @@ def call_method(holder: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Remote:
-    _link: Link
+    """A proxy that forwards attributes, calls, iteration and `with` to an object on every rank."""
+
+    _link: RankConnection
     _number: int
 
-    def __init__(self, link: Link, number: int, methods: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, link: RankConnection, number: int, methods: frozenset[str] = frozenset()
+    ) -> None:
         vars(self).update(_link=link, _number=number, _methods=methods)
 
     def __getattr__(self, name: str) -> Any:
-        if name in self._methods:  # which saves a round trip
+        if name in self._methods:  # a known method needs no round trip to look it up
             return lambda *args, **kwargs: self._link.call(call_method, self, name, *args, **kwargs)
         return self._link.call(getattr, self, name)
 
@@ -83,8 +92,8 @@ class Remote:
         return self._link.call(operator.getitem, self, key)
 
     def __len__(self) -> int:
-        if not self._link.call(isinstance, self, Sized):  # `list` asks, and expects this
-            raise TypeError("It has no length.")
+        if not self._link.call(isinstance, self, Sized):  # `list()` asks, and expects a TypeError
+            raise TypeError("The remote object has no length.")
         return int(self._link.call(len, self))
 
     def __bool__(self) -> bool:

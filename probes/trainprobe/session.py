@@ -1,4 +1,4 @@
-"""One probe from start to end: build the workload, run the probe, put everything back."""
+"""Running one probe: build the workload, run the probe, and restore the user's objects."""
 
 import json
 import time
@@ -11,7 +11,7 @@ from typing import Any
 from trainprobe import probes
 from trainprobe.caching.fingerprint import fingerprint
 from trainprobe.caching.store import Cache
-from trainprobe.engine.setup import Settings, set_up
+from trainprobe.engine.setup import CommonOptions, set_up
 from trainprobe.engine.start import StartingPoint
 from trainprobe.engine.usage import Usage
 from trainprobe.options import Probe
@@ -25,7 +25,7 @@ from trainprobe.trials.findings import report_on_set_up
 from trainprobe.trials.warm_up import warm_up
 from trainprobe.workloads import targets
 
-#: What is done with the workload at its starting point.
+#: What to do with the workload once it is at its starting point.
 Work = Callable[[Probe, ProbeContext], None]
 
 
@@ -41,6 +41,7 @@ def execute(
     project: Path | None = None,
     work: Work = probes.run,
 ) -> None:
+    """Do `work`, which by default runs the probe, and send its events to `emit`."""
     began = time.perf_counter()
     with open_context(
         target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
@@ -72,12 +73,12 @@ def open_context(
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
 ) -> Iterator[ProbeContext]:
-    """The workload at its starting point. However the block ends, all is put back as it was.
+    """Yield the workload at its starting point, and restore it however the block ends.
 
-    `project` holds the code that the cache's key covers, where the target does not show it.
+    `project` is the folder whose code the cache key covers. By default it is found from `target`.
     """
-    settings = Settings(**{each.name: getattr(probe, each.name) for each in fields(Settings)})
-    with on_ranks(set_up)(target, params, seed, device, settings) as setup:
+    common = {each.name: getattr(probe, each.name) for each in fields(CommonOptions)}
+    with on_ranks(set_up)(target, params, seed, device, CommonOptions(**common)) as setup:
         trainer, schedule = setup.trainer, setup.schedule
         given = {name: _as_json(value) for name, value in params.items()}
         options = probe.model_dump(mode="json")
@@ -90,8 +91,9 @@ def open_context(
         trials = TrialCache(trainer, cache, key) if key else TrialCache(trainer)
         example_count = setup.example_count()
         if probe.after_steps:
-            own = trainer.rates.own
-            trials = warm_up(trials, out, [own * s for s in schedule.opening(probe.after_steps)])
+            baseline_lr = trainer.rates.own
+            lrs = [baseline_lr * share for share in schedule.opening(probe.after_steps)]
+            trials = warm_up(trials, out, lrs)
         with on_ranks(StartingPoint)(trainer) as start:
             yield ProbeContext(
                 trainer=trainer,

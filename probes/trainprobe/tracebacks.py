@@ -1,4 +1,4 @@
-"""An exception as its user wants to read it: one line of cause, and their own traceback."""
+"""Describing an exception for the user: a one-line cause, and a traceback without our frames."""
 
 import re
 import sys
@@ -10,11 +10,12 @@ from pathlib import Path
 
 from trainprobe.errors import ProbeError, ScriptError
 
-_LONGEST_CAUSE = 600
-_PYTHONS_OWN = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_MAX_CAUSE_LENGTH = 600
+_PYTHON_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def describe(error: BaseException) -> tuple[str, str]:
+    """Return the one-line cause, and the traceback, which is empty if it would add nothing."""
     for each in (error, error.__cause__):
         if isinstance(each, ScriptError):
             return str(error), each.args[1]
@@ -23,15 +24,17 @@ def describe(error: BaseException) -> tuple[str, str]:
     while link:
         link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
         link = link.__cause__ or link.__context__
-    own = [frame for frame in trace.stack if not is_library(frame.filename)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    user_frames = [frame for frame in trace.stack if not is_library(frame.filename)]
+    last = user_frames[-1] if user_frames else None
+    place = f" ({Path(last.filename).name}, line {last.lineno})" if last else ""
     cause = " ".join(_cause(error, place).split())
-    if len(cause) > _LONGEST_CAUSE:
-        cause = cause[:_LONGEST_CAUSE] + "…"
-    says_it_all = isinstance(error, ProbeError) and not own and not error.__cause__
-    if isinstance(error, ProbeError) and trace.__cause__ and not own:  # `cause` has its words
-        says_it_all, trace = isinstance(error.__cause__, SystemExit), trace.__cause__
-    return cause, "" if says_it_all else "".join(trace.format())
+    if len(cause) > _MAX_CAUSE_LENGTH:
+        cause = cause[:_MAX_CAUSE_LENGTH] + "…"
+    cause_is_enough = isinstance(error, ProbeError) and not user_frames and not error.__cause__
+    # `cause` already has the ProbeError's message, so show the traceback of what caused it.
+    if isinstance(error, ProbeError) and trace.__cause__ and not user_frames:
+        cause_is_enough, trace = isinstance(error.__cause__, SystemExit), trace.__cause__
+    return cause, "" if cause_is_enough else "".join(trace.format())
 
 
 def is_users(filename: str) -> bool:
@@ -39,7 +42,7 @@ def is_users(filename: str) -> bool:
 
 
 def is_ours(filename: str) -> bool:
-    """Whether a frame belongs to trainprobe, or to the machinery through which it calls out."""
+    """Return whether a file is trainprobe's, or is machinery through which it calls user code."""
     path = Path(filename)
     folders = (path.parent.name, path.parent.parent.name)
     ours = {"trainprobe_cli", "trainprobe_client", "trainprobe_worker"}
@@ -52,14 +55,14 @@ def is_ours(filename: str) -> bool:
 
 
 def is_library(filename: str) -> bool:
-    """Whether a file belongs to Python or to an installed package."""
+    """Return whether a file belongs to Python or to an installed package."""
     return filename.startswith(_LIBRARIES) or "site-packages" in filename
 
 
 def _installed_elsewhere() -> Iterator[str]:
-    """Packages on the path in a folder of another name, as `pip install --target` leaves them."""
+    """Yield the paths of packages outside site-packages, as left by `pip install --target`."""
     for folder in sys.path:
-        if not (folder.startswith(_PYTHONS_OWN) or "site-packages" in folder):
+        if not (folder.startswith(_PYTHON_FOLDERS) or "site-packages" in folder):
             for record in Path(folder).absolute().glob("*.dist-info/RECORD"):
                 with suppress(OSError):
                     files = record.read_text(errors="replace").splitlines()
@@ -67,7 +70,7 @@ def _installed_elsewhere() -> Iterator[str]:
                     yield from (f"{record.parent.parent}/{top}" for top in tops)
 
 
-_LIBRARIES = (*_PYTHONS_OWN, *_installed_elsewhere())
+_LIBRARIES = (*_PYTHON_FOLDERS, *_installed_elsewhere())
 
 
 def _cause(error: BaseException, place: str) -> str:

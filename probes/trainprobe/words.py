@@ -1,10 +1,10 @@
-"""Numbers and lists as people write them."""
+"""Formatting numbers and lists for messages."""
 
 from collections.abc import Sequence
 
 
 def number(value: float) -> str:
-    """Three significant digits, with an exponent only for the very small and very large.
+    """Format to three significant digits, with an exponent only if very small or very large.
 
     >>> [number(x) for x in (0.000243, 1e-5, 0.0312, 1.5, 12_000, 4096.4, 3.1e7)]
     ['2.43e-4', '1e-5', '0.0312', '1.5', '12,000', '4,096', '3.1e7']
@@ -18,7 +18,7 @@ def number(value: float) -> str:
 
 
 def chance(probability: float) -> str:
-    """To the nearest 5%, and never a certainty.
+    """Format a probability to the nearest 5%, and never as a certainty.
 
     >>> chance(0.62), chance(0.999), chance(0.01)
     ('about 60%', 'over 95%', 'under 5%')
@@ -29,7 +29,8 @@ def chance(probability: float) -> str:
 
 
 def size(byte_count: float) -> str:
-    """
+    """Format a number of bytes.
+
     >>> size(512), size(1_500), size(50_000_000)
     ('512 B', '1.5 kB', '50 MB')
     """
@@ -41,7 +42,8 @@ def size(byte_count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """
+    """Format a time to two significant digits, in a unit that suits it.
+
     >>> [duration(s) for s in (0.0042, 12.3, 600, 9000, 400_000)]
     ['4.2 ms', '12 s', '10 min', '2.5 h', '4.6 days']
     """
@@ -52,17 +54,19 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, singular: str, plural: str = "") -> str:
-    """
+    """Format a count with its noun.
+
     >>> counted(1, "file"), counted(1200, "batch", "batches")
     ('1 file', '1,200 batches')
     """
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
-def some_of(items: Sequence[object], most: int = 5) -> str:
-    """
-    >>> some_of(range(8), most=3)
+def some_of(items: Sequence[object], limit: int = 5) -> str:
+    """List the first few items, and count the rest.
+
+    >>> some_of(range(8), limit=3)
     '0, 1, 2 and 5 more'
     """
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + rest
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + rest

@@ -1,4 +1,4 @@
-"""What must hold on a CUDA device. They need no pytest, so that `make test-gpu` needs none.
+"""Checks that must pass on a CUDA device. They run without pytest, in `make test-gpu`.
 
 The test suite runs them too: on a pretend device, and on a real one where there is one.
 """
@@ -41,7 +41,7 @@ def bf16_follows_full_precision():
     torch.testing.assert_close(curve(toy(precision="bf16")), curve(toy()), rtol=0, atol=0.05)
 
 
-def modules_in_globals_partials_and_hooks_go_along():
+def modules_in_globals_partials_and_hooks_are_moved_too():
     def distil(model, batch, teacher):
         return WEIGHTED(model(batch[0]) - teacher(batch[0]), batch[1])
 
@@ -60,20 +60,20 @@ def score_gets_its_batches_wherever_it_expects_them():
     def on_device(model, val):
         return sum(int((model(x).argmax(1) != y).sum()) for x, y in val) / len(val.dataset)
 
-    def at_home(model, val):
+    def on_host(model, val):
         wrong = sum((model(x.cuda()).argmax(1).cpu().numpy() != y.numpy()).sum() for x, y in val)
         return wrong / len(val.dataset)
 
     val = loader(count=64, shuffle=False)
     first, second = (
         tp.run(toy(val=val, score=score, steps=100), tp.LrSearch(budget=2)).values["lr"]
-        for score in (on_device, at_home)
+        for score in (on_device, on_host)
     )
     assert first
     assert first == second
 
 
-def no_forward_pass_starts_from_weights_that_blew_up():
+def no_forward_pass_starts_from_nan_weights():
     finite = []
 
     def step(model, batch):
@@ -103,7 +103,7 @@ def fp16_follows_full_precision():
     torch.testing.assert_close(curve(toy(precision="fp16")), curve(toy()), rtol=0, atol=0.05)
 
 
-def the_devices_generator_is_seeded_and_put_back():
+def the_devices_generator_is_seeded_and_restored():
     workload = toy(lambda: mlp(nn.Dropout()))
     before = torch.cuda.get_rng_state()
     assert curve(workload) == curve(workload) != curve(workload, seed=1)
@@ -147,15 +147,15 @@ def a_thread_that_reads_tensors_lets_a_graph_be_captured():
 PLACEMENT = [
     a_model_trains_there_and_comes_back_with_its_optimizer,
     bf16_follows_full_precision,
-    modules_in_globals_partials_and_hooks_go_along,
+    modules_in_globals_partials_and_hooks_are_moved_too,
     score_gets_its_batches_wherever_it_expects_them,
-    no_forward_pass_starts_from_weights_that_blew_up,
+    no_forward_pass_starts_from_nan_weights,
     binary_cross_entropy_of_a_nan_leaves_the_device_usable,
     a_loss_in_a_reused_buffer_is_read_in_time,
 ]
 HARDWARE = [
     fp16_follows_full_precision,
-    the_devices_generator_is_seeded_and_put_back,
+    the_devices_generator_is_seeded_and_restored,
     running_out_of_memory_is_survived,
     a_thread_that_reads_tensors_lets_a_graph_be_captured,
 ]

@@ -5,11 +5,11 @@ from trainprobe.probes.lr_search import allowance
 
 @pytest.fixture(autouse=True)
 def no_run_is_cheap(monkeypatch):
-    """Or every search of a toy would train it in whole, several times."""
+    """Otherwise every search would train a toy workload for its full length, several times."""
     monkeypatch.setattr(allowance, "CHEAP_SECONDS", 0)
 
 
 @pytest.fixture
 def cheap(no_run_is_cheap, monkeypatch):
-    """Every run is, however busy the machine."""
+    """Make every run count as cheap, however busy the machine is."""
     monkeypatch.setattr(allowance, "CHEAP_SECONDS", 1e9)

@@ -16,16 +16,16 @@ from trainprobe.batching import BatchSizeIncreaser, BatchSizeScheduler, growth_t
 GROWTH = {"start": 2, "factor": 2, "first": 3, "interval": 4, "maximum": 6}
 
 
-def sgd(*rates):
-    return optim.SGD([{"params": [torch.zeros(1)], "lr": rate} for rate in rates or [1.0]])
+def sgd(*lrs):
+    return optim.SGD([{"params": [torch.zeros(1)], "lr": lr} for lr in lrs or [1.0]])
 
 
 def train(scheduler, steps, optimizer=None, loader=None):
-    """Each step's rows, and its rates."""
+    """Return each step's rows and learning rates."""
     seen = []
     for batch in itertools.chain.from_iterable(itertools.repeat(loader or scheduler)):
-        rates = [group["lr"] for group in optimizer.param_groups] if optimizer else []
-        seen.append(([int(row) for row in batch], *rates))
+        lrs = [group["lr"] for group in optimizer.param_groups] if optimizer else []
+        seen.append(([int(row) for row in batch], *lrs))
         scheduler.step()
         if len(seen) == steps:
             return seen
@@ -42,7 +42,7 @@ def test_the_exports():
     st.sampled_from(["step", "epoch", "example"]),
     st.booleans(),
 )
-def test_each_row_comes_once_an_epoch_in_batches_of_the_size_named(rows, sizes, by, drop_last):
+def test_each_row_comes_once_an_epoch_in_batches_of_the_scheduled_size(rows, sizes, by, drop_last):
     def size(time):
         return sizes[time % len(sizes)]
 
@@ -96,7 +96,7 @@ def test_each_epoch_and_seed_shuffles_anew_and_leaves_torchs_generator_alone():
 
 
 @pytest.mark.parametrize(("rows", "maximum"), [(100, 6), (6, 100)])
-def test_the_increaser_keeps_step_decays_ratio_of_rate_to_size(rows, maximum):
+def test_the_increaser_keeps_step_decays_ratio_of_lr_to_batch_size(rows, maximum):
     optimizer = sgd(1.0, 0.1)
     scheduler = BatchSizeIncreaser(range(rows), optimizer, **GROWTH | {"maximum": maximum})
     for changes in [0] * 3 + [1] * 4 + [2] * 4 + [3] * 4:
@@ -107,23 +107,23 @@ def test_the_increaser_keeps_step_decays_ratio_of_rate_to_size(rows, maximum):
 
 
 def test_a_twin_keeps_the_warm_up_and_the_ratio_at_each_example():
-    rates = [0, 0.05] + [0.1 * (1 + math.cos(math.pi * step / 100)) / 2 for step in range(101)]
-    twin = growth_twin(range(10_000), optimizer := sgd(0.1), rates, batch_size=50, maximum=400)
+    lrs = [0, 0.05] + [0.1 * (1 + math.cos(math.pi * step / 100)) / 2 for step in range(101)]
+    twin = growth_twin(range(10_000), optimizer := sgd(0.1), lrs, batch_size=50, maximum=400)
     history, seen = train(twin, 62, optimizer), 0
-    for rows, rate in history:
-        assert rate / len(rows) == pytest.approx(rates[min(seen // 50, 102)] / 50, rel=0.011)
+    for rows, lr in history:
+        assert lr / len(rows) == pytest.approx(lrs[min(seen // 50, 102)] / 50, rel=0.011)
         seen += len(rows)
     assert [len(rows) for rows, _ in history[:3]] == [50] * 3 and len(history[-1][0]) == 400
-    assert seen >= 50 * len(rates)
+    assert seen >= 50 * len(lrs)
 
 
 def test_a_twin_by_epoch():
     twin = growth_twin(range(8), optimizer := sgd(), [4, 2, 1], batch_size=2, maximum=4, by="epoch")
-    steps = [(len(rows), rate) for rows, rate in train(twin, 8, optimizer)]
+    steps = [(len(rows), lr) for rows, lr in train(twin, 8, optimizer)]
     assert steps == [(2, 1)] * 4 + [(4, 1)] * 2 + [(4, 0.5)] * 2
 
 
-def test_a_forgotten_step_is_noticed():
+def test_a_forgotten_step_gives_a_warning():
     scheduler = BatchSizeScheduler(range(4), lambda _: 2)
     list(scheduler)
     with pytest.warns(UserWarning, match=r"step\(\) was not called"):
@@ -149,7 +149,7 @@ def test_a_forgotten_step_is_noticed():
         (lambda: growth_twin(range(9), sgd(), [0.0], batch_size=2, maximum=4), "not all 0"),
     ],
 )
-def test_bad_input_is_named(build, message):
+def test_bad_input_raises_an_error_that_explains_it(build, message):
     with pytest.raises(tp.OptionError, match=message):
         build()
 
@@ -191,7 +191,7 @@ def test_a_loader_keeps_its_weighted_sampler_and_its_collate_function():
     assert epochs_of(resumed, 2) == rest
 
 
-def test_ranks_share_out_each_epoch_as_their_distributed_samplers_do():
+def test_ranks_split_each_epoch_as_their_distributed_samplers_do():
     for rank in (0, 1):
         sampler = DistributedSampler(range(20), num_replicas=2, rank=rank)
         loader = DataLoader(range(20), 2, sampler=sampler, collate_fn=list)
@@ -210,7 +210,7 @@ def test_ranks_share_out_each_epoch_as_their_distributed_samplers_do():
     ],
 )
 @pytest.mark.filterwarnings("ignore:Detected call of")
-def test_a_rate_scheduler_takes_over_at_the_cap(make, after):
+def test_an_lr_scheduler_takes_over_at_the_maximum_batch_size(make, after):
     def build():
         optimizer = sgd()
         return BatchSizeIncreaser(range(99), optimizer, then=make(optimizer), **GROWTH), optimizer
@@ -221,4 +221,4 @@ def test_a_rate_scheduler_takes_over_at_the_cap(make, after):
         scheduler.step()
         state, (scheduler, optimizer) = copy.deepcopy(scheduler.state_dict()), build()
         scheduler.load_state_dict(state)
-    assert seen == [(2, 1)] * 3 + [(4, 1)] * 4 + [(6, rate) for rate in after]
+    assert seen == [(2, 1)] * 3 + [(4, 1)] * 4 + [(6, lr) for lr in after]

@@ -46,7 +46,7 @@ def test_another_probe_skips_the_warm_up_and_a_longer_one_continues_it():
         assert timeless(report) == timeless(warmed(after_steps, steps=6, cache=False))
 
 
-def test_a_warm_up_at_other_rates_is_not_continued():
+def test_a_warm_up_at_other_lrs_is_not_continued():
     warmed(25)
     assert warmed(42, workload=recurrent(schedule="linear")).reused == []
 
@@ -78,7 +78,7 @@ def test_an_interrupted_warm_up_resumes(monkeypatch):
     ],
     ids=lambda change: next(iter(change)),
 )
-def test_a_change_to_the_set_up_misses(change):
+def test_a_change_to_the_workload_misses_the_cache(change):
     same = {"make_model": lambda: mlp(nn.Dropout(0.1))}
     reports = [warmed(3, workload=toy(**same | keys)) for keys in ({}, change, {})]
     assert [bool(report.reused) for report in reports] == [False, False, True]
@@ -192,7 +192,7 @@ def test_a_checkpoint_that_does_not_fit_is_explained(content, words, tmp_path):
         tp.run(toy(), tp.LrRange(checkpoint=tmp_path / "bad.pt"))
 
 
-def test_a_project_too_large_to_look_through_is_not_cached(tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprint, "_MOST_FILES", 2)
+def test_a_project_with_too_many_files_is_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_MAX_FILES", 2)
     file = write_tree(tmp_path, {"data/1": "", "data/2": "", "train.py": SOURCE}) / "train.py"
     assert "cache_unused" in codes(warmed(3, workload=file)) and not Cache().entries()

@@ -1,4 +1,4 @@
-"""Batch sizes are those that come, and batches weigh what they hold."""
+"""Counting a batch's examples, and weighting accumulated batches by their labels."""
 
 import math
 from types import SimpleNamespace
@@ -43,14 +43,14 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("stated_by", ["loader", "factory"])
-def test_examples_are_counted_at_the_own_size_and_at_others(shape, stated_by):
+def test_examples_are_counted_at_the_baseline_size_and_at_others(shape, stated_by):
     def factory(batch_size=20):
         train = collated(SHAPES[shape], batch_size)
         return of_any_batch(train if stated_by == "loader" else list(train))
 
-    own = tp.run(factory, FOUR_STEPS)
-    assert (own.workload["batch_size"], own.cost.trained_examples) == (20, 80)
-    assert "batch_size_unclear" not in codes(own)
+    baseline = tp.run(factory, FOUR_STEPS)
+    assert (baseline.workload["batch_size"], baseline.cost.trained_examples) == (20, 80)
+    assert "batch_size_unclear" not in codes(baseline)
     assert tp.run(factory, tp.BatchFit(cap=50)).values["max_batch_size"] == 50
 
 
@@ -62,7 +62,7 @@ def test_examples_are_counted_at_the_own_size_and_at_others(shape, stated_by):
         SHAPES["graphs"](20),
     ],
 )
-def test_a_batch_can_speak_for_itself(batch):
+def test_the_size_is_inferred_from_a_batch_alone(batch):
     assert tp.run(of_any_batch([batch] * 3), FOUR_STEPS).workload["batch_size"] == 20
 
 
@@ -81,7 +81,7 @@ def test_a_short_last_batch_is_not_taken_for_its_features():
     ],
     ids=["packed rows", "ignored in a list", "ignored in a loader", "nothing stated"],
 )
-def test_counts_that_disagree_draw_a_warning(factory, size):
+def test_counts_that_disagree_give_a_warning(factory, size):
     report = tp.run(factory, FOUR_STEPS)
     assert report.workload["batch_size"] == size
     assert "batch_size_unclear" in codes(report, "warning")
@@ -108,7 +108,7 @@ def test_a_loader_prepared_by_accelerate_changes_size():
     assert len(next(iter(train))[0]) == 32
 
 
-def test_an_optimizer_prepared_by_accelerate_is_known_for_what_it_is():
+def test_an_optimizer_prepared_by_accelerate_is_unwrapped():
     workload, probe = toy(), tp.Curvature(iterations=4)
     shell = accelerate.Accelerator(cpu=True).prepare(workload["optimizer"])
     report = tp.run(workload | {"optimizer": shell}, probe)
@@ -124,7 +124,7 @@ class Delegating(DataLoader):
 @pytest.mark.parametrize(
     "target", [lambda: toy(train=Delegating(range(2048), 32)), lambda batch_size=32: toy()]
 )
-def test_a_size_that_does_not_come_is_not_reported(target):
+def test_a_batch_size_that_the_data_ignores_is_not_reported(target):
     with pytest.raises(tp.WorkloadError, match="batches of 64, but gave 32"):
         tp.run(target, tp.LrRange(batch_size=64))
     fit = tp.run(target, tp.BatchFit(cap=64))
@@ -132,7 +132,7 @@ def test_a_size_that_does_not_come_is_not_reported(target):
     assert fit.values["max_batch_size"] < 36
 
 
-def test_a_sampler_that_shuffles_by_epoch_is_told_it_and_left_as_it_was():
+def test_a_sampler_that_shuffles_by_epoch_reshuffles_and_is_left_unchanged():
     sampler = DistributedSampler(range(64), num_replicas=1, rank=0)
     stream = BatchStream(DataLoader(range(64), 64, sampler=sampler), seed=0)
     assert not torch.equal(next(stream), next(stream))
@@ -157,16 +157,16 @@ def curve(workload):
 
 
 @pytest.mark.parametrize("ignored", [-100, 0])
-@pytest.mark.parametrize("fewest", [0, 1])
-def test_accumulation_over_padded_rows_equals_the_large_batch(ignored, fewest):
+@pytest.mark.parametrize("min_labels", [0, 1])
+def test_accumulation_over_padded_rows_equals_the_large_batch(ignored, min_labels):
     def labelled(row):
-        return fewest if row % 8 < 4 else 8
+        return min_labels if row % 8 < 4 else 8
 
     parts = curve(tagging(4, labelled, ignored, accumulation=2))
     assert parts == pytest.approx(curve(tagging(8, labelled, ignored)), rel=1e-5)
 
 
-def test_a_masked_mean_of_ones_own_is_weighted_by_the_labels():
+def test_a_custom_masked_mean_is_weighted_by_the_labels():
     def loss(outputs, targets):
         each = F.cross_entropy(outputs.transpose(1, 2), targets, reduction="none")
         return each.sum() / (targets >= 0).sum()
@@ -181,7 +181,7 @@ def with_a_masked_batch(position=2, **keys):
     return toy(train=train, steps=200, **keys)
 
 
-def test_a_batch_with_no_labels_is_passed_over_and_named():
+def test_a_batch_with_no_labels_is_skipped_and_reported():
     report = tp.run(with_a_masked_batch(), RISING)
     assert report.series["range"]["loss"] == curve(toy())
     assert "from 0: 2)" in report.findings[-1].message
@@ -213,7 +213,7 @@ def test_steps_are_timed_on_a_batch_that_has_labels(probe):
     assert not codes(report, "error")
 
 
-def test_the_diagnosis_blames_nothing_for_it():
+def test_a_batch_with_no_labels_gives_no_warning_in_the_diagnosis():
     assert codes(tp.run(with_a_masked_batch(), tp.Diagnose()), "error", "warning") == []
 
 
@@ -222,6 +222,6 @@ def test_data_with_no_labels_at_all_is_refused():
         curve(toy(train=[(rows(32)[0], torch.full((32,), -100))]))
 
 
-def test_a_nan_loss_that_has_a_gradient_is_not_passed_over():
+def test_a_nan_loss_that_has_a_gradient_is_not_skipped():
     workload = toy(mlp, loss=lambda outputs, targets: F.nll_loss(outputs.log(), targets))
     assert math.isnan(curve(workload)[0])

@@ -1,4 +1,4 @@
-"""The engine against a plain loop, on set-ups that other finders choke on."""
+"""The engine against a plain loop, on unusual models, optimizers and data."""
 
 import dataclasses
 import itertools
@@ -13,10 +13,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import trainprobe as tp
 from tests.support.toys import batches, codes, loader, mlp, rows, toy, with_own_update
+from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.data.batches import copy_to, count_examples
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.schedules import Schedule
-from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.engine.trainer import Trainer
 from trainprobe.workloads.workload import as_workload
 
 RISING = tp.LrRange(start_lr=1e-3, end_lr=1e-1, steps=20, early_stop=False)
@@ -59,7 +60,7 @@ def test_several_fused_or_compiled_parts_train_as_one():
     assert max(tp.run(compiled, tp.LrRange(apt=True)).series["range"]["apt"]) > 0
 
 
-def test_a_users_own_update():
+def test_a_workloads_update_trains_as_a_plain_loop_does():
     assert curve(with_own_update(toy(), float)) == plain_loop(toy())
 
 
@@ -80,7 +81,7 @@ def test_half_precision_follows_full_precision(precision):
     assert curve(toy(precision=precision)) == pytest.approx(curve(toy()), abs=0.05)
 
 
-def test_a_step_that_overflows_is_no_point_and_gradients_are_seen_unscaled():
+def test_a_step_that_overflows_is_retried_and_callbacks_see_unscaled_gradients():
     def first_gradient(precision):
         workload = toy(loss=lambda out, y: 1000 * F.cross_entropy(out, y), precision=precision)
         workload["train"] = batches()[:1]
@@ -188,7 +189,7 @@ class Stream(IterableDataset):
     ],
     ids=["loader", "workers", "iterator", "endless", "stream that runs out"],
 )
-def test_a_feed_gives_the_same_batches_from_any_position(make):
+def test_a_stream_gives_the_same_batches_from_any_position(make):
     stream = BatchStream(make(), seed=0)
     whole = [x for x, _ in itertools.islice(stream, 13)]
     for position in (0, 7, 5):
@@ -237,8 +238,8 @@ def test_a_scheduler_with_fixed_numbers_keeps_its_shape_at_another_batch_size():
         return optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=100)
 
     workload = toy(train=loader(), steps=100, schedule=one_cycle)
-    rates = tp.run(workload, tp.LrRange(batch_size=16, after_steps=200)).series["warm_up"]["lr"]
-    assert rates.index(max(rates)) == 58 and rates[-1] < 1e-6
+    lrs = tp.run(workload, tp.LrRange(batch_size=16, after_steps=200)).series["warm_up"]["lr"]
+    assert lrs.index(max(lrs)) == 58 and lrs[-1] < 1e-6
 
 
 def test_a_stream_that_raises_is_not_taken_to_have_ended():

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import optim
 
-from trainprobe.measure.gains import rehearse_gains
+from trainprobe.measure.gains import measure_gains
 
 
 def made(kind, **options):
@@ -24,20 +24,20 @@ def made(kind, **options):
 )
 def test_the_gains_follow_the_closed_form(optimizer, gain):
     expected = [gain(step) for step in range(1, 51)]
-    assert rehearse_gains([optimizer], 50) == pytest.approx(expected, rel=1e-3)
+    assert measure_gains([optimizer], 50) == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_real_optimizer_and_its_hooks_are_left_alone():
     optimizer, calls = made(optim.RMSprop), []
     optimizer.register_step_post_hook(lambda *_: calls.append(1))
     before = copy.deepcopy(optimizer.state_dict())
-    assert rehearse_gains([optimizer], 5)
+    assert measure_gains([optimizer], 5)
     assert optimizer.state_dict() == before and not calls
 
 
-def test_there_are_none_for_a_used_optimizer_or_one_that_needs_more():
+def test_there_are_no_gains_for_a_used_optimizer_or_one_that_cannot_step_a_stand_in():
     used = made(optim.RMSprop)
     used.param_groups[0]["params"][0].grad = torch.ones(3)
     used.step()
     for optimizer in (used, made(optim.LBFGS), made(optim.SparseAdam)):
-        assert rehearse_gains([optimizer], 5) == []
+        assert measure_gains([optimizer], 5) == []

@@ -100,7 +100,7 @@ def test_batch_fit_measures_one_model_only(data):
         "FIND was unable to find an engine to execute this computation",
     ],
 )
-def test_cudnn_has_its_own_words_for_out_of_memory(words):
+def test_cudnns_messages_count_as_out_of_memory(words):
     def loss(outputs, targets):
         if len(targets) > 100:
             raise RuntimeError(words)

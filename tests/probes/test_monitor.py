@@ -45,7 +45,7 @@ def fit(model, optimizers, steps):
     ],
     ids=["adamw", "changes its gradients", "two optimizers", "calls super"],
 )
-def test_it_agrees_with_float64_and_changes_no_bit(make):
+def test_measurements_agree_with_float64_and_training_is_unchanged(make):
     def run(monitored):
         torch.manual_seed(0)
         model = mlp(nn.Dropout())
@@ -64,20 +64,20 @@ def test_it_agrees_with_float64_and_changes_no_bit(make):
     assert monitor.read("square").item() == layers["square"][-1] == pytest.approx(square, 1e-5)
 
 
-def test_events_go_out_from_the_given_step_until_it_is_closed():
-    model, said = mlp(), []
+def test_events_are_sent_from_the_given_step_until_the_monitor_is_closed():
+    model, emitted = mlp(), []
     optimizer = optim.Adam(model.parameters())
-    with Monitor(model, optimizer, every=5, on_event=said.append, step=103) as monitor:
+    with Monitor(model, optimizer, every=5, on_event=emitted.append, step=103) as monitor:
         fit(model, [optimizer], 9)
     monitor.close()
     fit(model, [optimizer], 9)
-    assert [e.numbers["step"][0] for e in said if e.type == "rows"] == [103, 105, 110]
-    assert sum(e.type == "chart" for e in said) == 3 and not monitor.report.series
+    assert [e.numbers["step"][0] for e in emitted if e.type == "rows"] == [103, 105, 110]
+    assert sum(e.type == "chart" for e in emitted) == 3 and not monitor.report.series
     assert not optimizer._optimizer_step_pre_hooks and not optimizer._optimizer_step_post_hooks
     pickle.dumps((model, optimizer))
 
 
-def test_states_are_told_apart_and_a_finding_is_said_once():
+def test_each_gradient_state_is_recognised_and_a_finding_is_reported_once():
     names = ["frozen", "no gradient", "zero gradient", "non-finite", "ok"]
     model = nn.ParameterDict({name: nn.Parameter(torch.ones(2)) for name in names})
     model["frozen"].requires_grad_(False)
@@ -95,7 +95,7 @@ def test_states_are_told_apart_and_a_finding_is_said_once():
     assert codes == ["non_finite_gradient", "non_finite_weight"]
 
 
-def test_a_closure_and_a_late_group():
+def test_a_closure_and_a_group_added_later_are_measured():
     model, late = nn.Linear(2, 1, bias=False), torch.ones(1, requires_grad=True)
     optimizer = optim.SGD(model.parameters())
     monitor = Monitor(model, optimizer, every=1)
@@ -135,7 +135,7 @@ def test_a_report_takes_one_copy_to_the_host(monkeypatch):
         ({"stats": {"step": MeanSquare()}}, "Rename"),
     ],
 )
-def test_a_mistake_is_named(change, words):
+def test_bad_input_raises_an_error_that_explains_it(change, words):
     model = mlp()
     with pytest.raises(tp.OptionError, match=words):
         Monitor(**{"model": model, "optimizer": optim.SGD(model.parameters())} | change)

@@ -115,7 +115,7 @@ def test_the_curves_agree_with_torch_lr_finder(options):
     assert ours.plot(ax=axes)[1] == pytest.approx(theirs.plot(ax=axes)[1])
 
 
-def test_a_custom_loader_iterator_moves_over_too():
+def test_a_subclass_of_the_loader_iterator_splits_the_batches():
     class ByName(compat.TrainDataLoaderIter):
         def inputs_labels_from_batch(self, batch_data):
             return batch_data["x"], batch_data["y"]
@@ -130,7 +130,7 @@ def test_a_custom_loader_iterator_moves_over_too():
     assert len(finder.history["loss"]) == 9 and finder.best_loss < finder.history["loss"][0]
 
 
-def test_reset_goes_back_to_what_the_finder_was_given_but_not_in_time():
+def test_reset_restores_the_model_and_optimizer_but_not_the_random_generators():
     model, optimizer, loss, train = toy().values()
     before, finder = (
         digest([model, optimizer.state_dict()]),

@@ -51,14 +51,14 @@ def by_epoch(share):
     return lambda optimizer, _: lr_scheduler.LambdaLR(optimizer, share)
 
 
-def rehearsed(make, epochs=10):
+def dry_run(make, epochs=10):
     schedule = Schedule(make, 1000, toy()["optimizer"], epochs)
     return schedule.compressed(1000), schedule.doubt
 
 
 @pytest.mark.parametrize("t_in_epochs", [True, False])
-def test_a_scheduler_that_is_told_the_time(t_in_epochs):
-    shape, doubt = rehearsed(functools.partial(ToldTheTime, t_in_epochs=t_in_epochs))
+def test_a_scheduler_that_takes_the_time_as_an_argument_is_followed(t_in_epochs):
+    shape, doubt = dry_run(functools.partial(ToldTheTime, t_in_epochs=t_in_epochs))
     assert shape == pytest.approx([1 - step / 1000 for step in range(1000)])
     assert doubt is None
 
@@ -79,7 +79,7 @@ def test_a_scheduler_that_is_told_the_time(t_in_epochs):
     ],
 )
 def test_a_scheduler_meant_for_epochs_is_stepped_by_epoch(make, halfway):
-    shape, doubt = rehearsed(make)
+    shape, doubt = dry_run(make)
     assert shape[500:600] == pytest.approx([halfway] * 100, rel=1e-3)
     assert "each of 10 epochs" in doubt
 
@@ -93,13 +93,13 @@ def test_a_scheduler_meant_for_epochs_is_stepped_by_epoch(make, halfway):
         (lambda o, _: lr_scheduler.OneCycleLR(o, 1, 10, anneal_strategy="linear"), 4 / 7),
     ],
 )
-def test_with_epochs_of_unknown_length_its_course_is_stretched(make, halfway):
-    shape, doubt = rehearsed(make, epochs=None)
+def test_with_epochs_of_unknown_length_the_schedule_is_stretched(make, halfway):
+    shape, doubt = dry_run(make, epochs=None)
     assert shape[500] == pytest.approx(halfway, rel=1e-3)
     assert "stretched" in doubt
 
 
-def test_a_short_trial_of_a_cycling_schedule_has_its_mean_rate():
+def test_a_short_trial_of_a_cyclic_schedule_has_its_mean_lr():
     def cycling(optimizer, _):
         return lr_scheduler.CyclicLR(optimizer, 0, 0.01, 50, cycle_momentum=False)
 
@@ -116,8 +116,8 @@ def test_a_short_trial_of_a_cycling_schedule_has_its_mean_rate():
     ],
 )
 @pytest.mark.parametrize("epochs", [10, None])
-def test_a_scheduler_meant_for_steps_is_left_in_peace(make, epochs):
-    assert rehearsed(make, epochs)[1] is None
+def test_a_scheduler_meant_for_steps_gives_no_warning(make, epochs):
+    assert dry_run(make, epochs)[1] is None
 
 
 def test_the_report_names_a_scheduler_meant_for_epochs():
@@ -129,7 +129,7 @@ def test_the_report_names_a_scheduler_meant_for_epochs():
 
 def test_a_scheduler_that_needs_a_metric_is_refused():
     with pytest.raises(tp.WorkloadError, match="no shape"):
-        rehearsed(lambda o, _: lr_scheduler.ReduceLROnPlateau(o))
+        dry_run(lambda o, _: lr_scheduler.ReduceLROnPlateau(o))
 
 
 def gaussian(outputs, targets):
@@ -143,7 +143,7 @@ def test_a_loss_that_raises_on_a_diverged_model_is_divergence():
     assert math.isnan(tp.run(toy(mlp, optim.SGD, loss=gaussian), probe).series["range"]["loss"][-1])
 
 
-def test_the_same_error_before_any_training_is_the_users():
+def test_the_same_error_before_any_training_is_raised():
     with pytest.raises(ValueError, match="constraint"):
         tp.run(toy(loss=lambda outputs, targets: gaussian(outputs * math.nan, targets)), SHORT)
 
@@ -176,7 +176,7 @@ class AverageFromALibrary(AverageOfTensors):
 
 @pytest.mark.parametrize("kind", [AverageOfModule, AverageOfTensors, AverageFromALibrary])
 @pytest.mark.parametrize("reached_by", ["hook", "global", "attribute"])
-def test_an_average_of_the_weights_is_put_back(kind, reached_by, monkeypatch):
+def test_an_average_of_the_weights_is_restored(kind, reached_by, monkeypatch):
     workload, log = toy(loss=None), []
     model = workload["model"]
     average = kind(model)
@@ -205,7 +205,7 @@ class Slotted:
 
 
 @pytest.mark.parametrize("hook_on", ["every optimizer", "a weight", "a module's backward pass"])
-def test_an_average_behind_any_hook_is_put_back_with_its_buffers(hook_on):
+def test_an_average_behind_any_hook_is_restored_with_its_buffers(hook_on):
     workload = toy(lambda: mlp(nn.BatchNorm1d(32)))
     model = workload["model"]
     average = Slotted(copy.deepcopy(model.state_dict()))

@@ -29,7 +29,7 @@ def scope_mean(scope, arrays, group, index):
     return np.concatenate([array.ravel() for array in pooled]).mean()
 
 
-def slow_twin(statistic, history, group, index):
+def closed_form(statistic, history, group, index):
     """The closed form: a weighted sum over the whole history."""
     if isinstance(statistic, Counter | Constant):
         return statistic.start + len(history) * isinstance(statistic, Counter)
@@ -46,7 +46,7 @@ def slow_twin(statistic, history, group, index):
 
 @settings(max_examples=15)
 @given(st.integers(0, 99), st.floats(0, 0.99), st.floats(-2, 2), st.booleans(), st.booleans())
-def test_every_statistic_agrees_with_its_slow_twin(seed, decay, start, dampen, debias):
+def test_every_statistic_agrees_with_its_closed_form(seed, decay, start, dampen, debias):
     torch.manual_seed(seed)
     stats = {
         f"{kind.__name__} {quantity} {scope}": kind(
@@ -68,7 +68,7 @@ def test_every_statistic_agrees_with_its_slow_twin(seed, decay, start, dampen, d
         optimizer.step()
     for name, statistic in stats.items():
         for group, index in np.ndindex(2, 2):
-            expected = slow_twin(statistic, history[statistic.quantity], group, index)
+            expected = closed_form(statistic, history[statistic.quantity], group, index)
             assert np.allclose(optimizer.read(name, groups[group][index]), expected, 1e-9, 1e-11)
 
 
@@ -89,7 +89,7 @@ ADAM = {
     "v": MeanSquare("gradient", "weight", decay=0.999, debias=True),
 }
 HEAVY_BALL = {"m": Average("gradient", "weight", decay="momentum", dampen=False)}
-TWINS = {
+EQUIVALENTS = {
     "sgd": (optim.SGD, GeneralOptimizer),
     "momentum": (
         lambda p: optim.SGD(p, momentum=0.9),
@@ -119,10 +119,10 @@ def train(model, optimizer, steps=range(10), scheduler=None):
     return nn.utils.parameters_to_vector(model.parameters())
 
 
-@pytest.mark.parametrize("name", TWINS)
-def test_the_classics_match_torch_under_a_scheduler_with_two_groups(name):
+@pytest.mark.parametrize("name", EQUIVALENTS)
+def test_standard_rules_match_torch_under_a_scheduler_with_two_groups(name):
     ends = []
-    for make in TWINS[name]:
+    for make in EQUIVALENTS[name]:
         torch.manual_seed(0)
         model = mlp().double()
         optimizer = make([{"params": layer.parameters()} for layer in model[::2]])
@@ -134,7 +134,7 @@ def test_the_classics_match_torch_under_a_scheduler_with_two_groups(name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_saved_or_copied_optimizer_goes_on_alike(dtype):
+def test_a_saved_or_copied_optimizer_continues_identically(dtype):
     stats = ADAM | {"all": MeanSquare("update", "global"), "steps": Counter(scope="group")}
     model = mlp().to(dtype)
     optimizer = GeneralOptimizer(model.parameters(), stats, adam)
@@ -185,7 +185,7 @@ def test_a_subclass_brings_its_own_reduction():
     assert optimizer.read("peak", weight).tolist() == [4, 2]
 
 
-def test_a_probe_trains_with_it_and_puts_it_back():
+def test_a_probe_trains_with_a_general_optimizer_and_restores_it():
     workload = toy(mlp, lambda p, lr: GeneralOptimizer(p, ADAM, adam, lr=lr))
     assert 3e-3 < tp.run(workload, tp.LrRange()).values["lr"] < 0.3
     assert not workload["optimizer"].state
@@ -205,7 +205,7 @@ def test_a_probe_trains_with_it_and_puts_it_back():
         (lambda: train(m := mlp(), GeneralOptimizer(m.parameters(), HEAVY_BALL)), "momentum="),
     ],
 )
-def test_a_mistake_is_named(mistake, words):
+def test_bad_input_raises_an_error_that_explains_it(mistake, words):
     with pytest.raises(tp.OptionError, match=words):
         mistake()
 

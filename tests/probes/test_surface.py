@@ -1,4 +1,4 @@
-"""Whatever is exported is promised for good."""
+"""The public names, which every later release must keep."""
 
 from importlib import import_module
 

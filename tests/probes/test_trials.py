@@ -35,8 +35,8 @@ def runner_of(workload, cache=None, **budget):
         yield LiveRunner(context, **budget)
 
 
-def noting(seen):
-    """A step that notes the rows that it trains on, and those that it is scored on."""
+def recording_step(seen):
+    """Make a step that records the rows that it trains on, and those that it is scored on."""
 
     def step(model, batch):
         seen[torch.is_grad_enabled()].update(batch[0][:, 0].tolist())
@@ -78,7 +78,7 @@ def test_without_val_no_batch_size_trains_on_the_rows_that_score_it(batch_size, 
     spec = TrialSpec(
         examples=2000, batch_size=batch_size, largest_batch=48, score_examples=64, seed=seed
     )
-    with runner_of(toy(train=loader(count=320), **noting(seen))) as runner:
+    with runner_of(toy(train=loader(count=320), **recording_step(seen))) as runner:
         runner.run(spec, "")
     assert len(seen[False]) == 64
     assert not seen[False] & seen[True]
@@ -87,7 +87,7 @@ def test_without_val_no_batch_size_trains_on_the_rows_that_score_it(batch_size, 
 
 @given(st.integers(2, 12), st.data())
 @settings(max_examples=60, derandomize=True, deadline=None)
-def test_a_stream_cycles_through_all_but_its_reserve(length, data):
+def test_a_stream_cycles_through_all_but_its_reserved_batches(length, data):
     first = data.draw(st.integers(0, length - 1))
     stop = data.draw(st.integers(first + 1, min(length, first + length - 1)))
     source = data.draw(st.sampled_from([list, iter]))(range(length))
@@ -105,7 +105,7 @@ def test_the_checkups_comparison_is_scored_on_val():
         if event.stage == "compare" and event.type == "chart":
             seen.update(comparing)
 
-    workload = toy(val=val, steps=400, **noting(seen))
+    workload = toy(val=val, steps=400, **recording_step(seen))
     tp.run(workload, tp.Checkup(lr=1e-4, verify=True), on_event=listen)
     assert min(comparing[False]) > 50
 
@@ -175,7 +175,7 @@ def test_the_cache_sees_the_runs_schedule_and_length(change, tmp_path):
 
 
 @pytest.mark.parametrize("error", [OSError, RuntimeError])
-def test_a_passing_error_does_not_switch_evaluation_to_training_mode(error):
+def test_a_transient_error_does_not_switch_evaluation_to_training_mode(error):
     calls = itertools.count()
 
     def step(model, batch):
@@ -211,7 +211,7 @@ def test_equal_trials_seldom_beat_each_other_and_a_real_gain_is_seen():
 @pytest.mark.parametrize(
     "payload", [np.zeros(2**14, np.uint8), bytes(2**14), {"text": ["x" * 2**14]}, set(range(2**13))]
 )
-def test_a_kept_stream_counts_every_payload_against_its_cap(payload, monkeypatch):
+def test_the_tape_counts_every_kind_of_payload_against_its_limit(payload, monkeypatch):
     monkeypatch.setattr(stream, "TAPE_BYTES", 2**16)
     batches = stream.BatchStream(((n, payload) for n in itertools.count()), 0)
     list(batches.peek(50))

@@ -1,8 +1,8 @@
 """A pretend CUDA device for a CPU build: real numbers, CUDA's rules on placement.
 
-A storage is tagged as being on the GPU. Mixing tagged and untagged tensors raises, as does
-.numpy(); `syncs` counts the host's reads by the library's line. It models no kernel, memory or
-stream.
+A storage is tagged as being on the GPU. Mixing tagged and untagged tensors raises, and so does
+`.numpy()`. `syncs` counts the reads from the device, for each line of the library. Kernels, memory
+and streams are not modelled.
 """
 
 import collections

@@ -78,7 +78,7 @@ def with_own_update(workload, returned=lambda loss: loss):
 
 
 class ToldTheTime:
-    """As timm's are: with no torch base class, and a method for each unit of time."""
+    """A scheduler like timm's: it has no torch base class, and takes the time as an argument."""
 
     def __init__(self, optimizer, length, t_in_epochs=True):
         self.optimizer, self.length, self.t_in_epochs = optimizer, length, t_in_epochs
@@ -97,5 +97,5 @@ def codes(report, *severities):
 
 
 def timeless(report):
-    """What must be the same from run to run, as JSON, in which NaN equals NaN."""
+    """Return the report without its timings, as JSON so that NaN equals NaN."""
     return report.model_dump_json(exclude={"cost": {"seconds"}, "reused": True})

@@ -1,7 +1,8 @@
-"""Batch sizes that change along a run, for your own training loop.
+"""Batch sizes that change during a run, for your own training loop.
 
-A scheduler here is a batch sampler: give it to the `DataLoader`, and call its `step()` after each
-optimizer step. Sizes follow from the position alone, so workers that load ahead get them right.
+Each scheduler is a batch sampler: give it to the `DataLoader`, and call its `step()` after each
+optimizer step. A batch's size depends only on its position, so it is right even when the loader's
+workers run ahead.
 """
 
 from trainprobe.batching._growth import BatchSizeIncreaser, growth_twin

@@ -1,4 +1,4 @@
-"""The rows of an epoch, in order: from a data set, or as a user's sampler draws them."""
+"""The order of an epoch's rows: a shuffle of the data set, or a user's sampler's draws."""
 
 from collections.abc import Sequence, Sized
 from typing import Any
@@ -12,14 +12,14 @@ from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import OptionError
 
 
-class Rows:
-    """The order follows from a seed and the epoch alone, so a resumed run draws it again."""
+class RowOrder:
+    """The order depends only on a seed and the epoch, so a resumed run draws the same one."""
 
     def __init__(self, source: Sized, shuffle: bool = True) -> None:
         self._shuffle, self.drop_last = shuffle, False
         self._sampler: Any = source if isinstance(source, Sampler) else None
         if isinstance(source, DataLoader):
-            loader = loaders.plain(source)
+            loader = loaders.unwrap(source)
             if loaders.rows_per_pass(loader) is None:
                 raise OptionError(
                     "`dataset` is a DataLoader over a stream, or with a batch sampler of its own. "
@@ -42,7 +42,7 @@ class Rows:
         return self._count
 
     def seed_from(self, seed: int) -> int:
-        """A sampler's draws go on depending on the user's seed, which may differ between ranks."""
+        """Mix in the seed of the sampler's generator, which may differ between ranks."""
         if self._sampler is None:
             return seed
         generators = [*loaders.generators_of(self._sampler), torch.default_generator]
@@ -60,7 +60,7 @@ class Rows:
         if hasattr(self._sampler, "set_epoch"):
             self._sampler.set_epoch(epoch)
         generators = loaders.generators_of(self._sampler)
-        with Snapshot(generators):  # which puts the global generators back too
+        with Snapshot(generators):  # it restores the global generators too
             seed_all(seed, host_only=True)
             for generator in generators:
                 generator.manual_seed(seed)

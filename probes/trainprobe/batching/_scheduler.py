@@ -10,7 +10,7 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Sampler
 
-from trainprobe.batching._rows import Rows
+from trainprobe.batching._rows import RowOrder
 from trainprobe.engine.data import loaders
 from trainprobe.errors import OptionError, suggest
 
@@ -18,7 +18,7 @@ Clock = Literal["step", "epoch", "example"]
 
 
 class _Position(NamedTuple):
-    """Counts of what is done; and of the steps and the rows that are done in this epoch."""
+    """The steps, epochs and examples done in the run, and the steps and rows in this epoch."""
 
     step: int = 0
     epoch: int = 0
@@ -28,15 +28,28 @@ class _Position(NamedTuple):
 
 
 class BatchSizeScheduler(Sampler[list[int]]):
-    """Batches of `size(t)` rows, where t counts the steps, epochs or examples done, from 0.
+    """A batch sampler whose batch size is a function of time.
 
-    `dataset` is a map-style data set; or a sampler, or a DataLoader, whose sampler then draws the
-    rows. An epoch's last batch may be short, unless `drop_last`. With `optimizer` and `rate`, each
-    group's rate is its first one times `rate(t)`.
+    Give it to a `DataLoader` as `batch_sampler`, and call `step()` after each optimizer step.
 
-    >>> scheduler = BatchSizeScheduler(range(10), lambda step: 2**step, shuffle=False)
-    >>> list(scheduler)
-    [[0], [1, 2], [3, 4, 5, 6], [7, 8, 9]]
+    Args:
+        dataset: A map-style data set; or a sampler or a `DataLoader`, whose draws are then used.
+        size: Returns the batch size at time `t`, which starts at 0.
+        by: What `t` counts: each `"step"`, `"epoch"` or `"example"` that is done.
+        shuffle: Whether to shuffle a data set anew each epoch. A sampler decides for itself.
+        drop_last: Whether to leave out an epoch's last batch if it is short. The default is the
+            loader's setting, or else `False`.
+        seed: Decides the order of the rows.
+        optimizer: The optimizer that `rate` applies to. Give both or neither.
+        rate: Returns the factor on each group's initial learning rate at time `t`.
+
+    Raises:
+        OptionError: If an argument is unusable, or `size` returns anything but a positive integer.
+
+    Example:
+        >>> scheduler = BatchSizeScheduler(range(10), lambda step: 2**step, shuffle=False)
+        >>> list(scheduler)
+        [[0], [1, 2], [3, 4, 5, 6], [7, 8, 9]]
     """
 
     def __init__(
@@ -51,55 +64,66 @@ class BatchSizeScheduler(Sampler[list[int]]):
         optimizer: Optimizer | None = None,
         rate: Callable[[int], float] | None = None,
     ) -> None:
-        self._source, self._draw = dataset, Rows(dataset, shuffle)
+        self._source, self._order = dataset, RowOrder(dataset, shuffle)
         if by not in get_args(Clock):
             raise OptionError(f"`by` cannot be {by!r}. {suggest(str(by), get_args(Clock))}")
         if not callable(size):
             raise OptionError(f"`size` is {size!r}, but must be a function, as `lambda step: 64`.")
         if (optimizer is None) != (rate is None):
             raise OptionError("`optimizer` and `rate` go together. Give both, or neither.")
-        self._rows, self._size, self._by = len(self._draw), size, by
-        self._drop_last = self._draw.drop_last if drop_last is None else drop_last
-        self._seed = self._draw.seed_from(seed)
-        self._optimizer, self._rate = optimizer, rate
-        self._first_rates = [float(group["lr"]) for group in self._groups]
+        self._rows, self._size, self._by = len(self._order), size, by
+        self._drop_last = self._order.drop_last if drop_last is None else drop_last
+        self._seed = self._order.seed_from(seed)
+        self._optimizer, self._lr_factor = optimizer, rate
+        self._initial_lrs = [float(group["lr"]) for group in self._groups]
         self._at = _Position()
         self._drained_from: _Position | None = None
         self._size_at(self._at)
-        self._set_rates()
+        self._set_lrs()
 
     @cached_property
     def loader(self) -> DataLoader[Any]:
-        """The given DataLoader's copy, which takes its batches from this scheduler."""
+        """A copy of the given `DataLoader` that takes its batches from this scheduler.
+
+        Raises:
+            OptionError: If `dataset` was not a `DataLoader`.
+        """
         if not isinstance(self._source, DataLoader):
             raise OptionError(
                 "This scheduler was not given a DataLoader. Make one, with "
                 "DataLoader(dataset, batch_sampler=scheduler)."
             )
-        return loaders.with_batches(loaders.plain(self._source), self)
+        return loaders.with_batches(loaders.unwrap(self._source), self)
 
     @property
     def batch_size(self) -> int:
-        """The size that the schedule names for the next step."""
+        """The scheduled batch size of the next step. An epoch's last batch may be smaller."""
         return self._size_at(self._at)
 
     @property
     def epoch(self) -> int:
-        """The epochs that are complete."""
+        """The number of completed epochs."""
         return self._at.epoch
 
     def step(self) -> None:
-        """Note that one more batch has been trained on, and set the rate for the next."""
+        """Record that one more batch was trained on, and set the next step's learning rate."""
         self._at = self._after(self._at)
-        self._set_rates()
+        self._set_lrs()
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last `step()`. Batches that were only loaded do not count."""
-        own = {"rows": self._rows, "seed": self._seed, "first_rates": list(self._first_rates)}
-        return self._at._asdict() | own
+        """Return the position after the last `step()`. Batches loaded ahead do not count."""
+        setup = {"rows": self._rows, "seed": self._seed, "first_rates": list(self._initial_lrs)}
+        return self._at._asdict() | setup
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass over the loader is the rest of the epoch that `state` was saved in."""
+        """Resume, so that the next pass over the loader is the rest of the saved epoch.
+
+        Args:
+            state: The result of `state_dict()`, from a scheduler that was built in the same way.
+
+        Raises:
+            OptionError: If the state is for another number of rows or of parameter groups.
+        """
         if missing := self.state_dict().keys() - state.keys():
             raise OptionError(f"The state has no `{min(missing)}`. Give one from `state_dict()`.")
         if (state["rows"], len(state["first_rates"])) != (self._rows, len(self._groups)):
@@ -109,9 +133,9 @@ class BatchSizeScheduler(Sampler[list[int]]):
                 "Build it as the saved one was built."
             )
         self._at = _Position(*(state[name] for name in _Position._fields))
-        self._seed, self._first_rates = state["seed"], list(state["first_rates"])
+        self._seed, self._initial_lrs = state["seed"], list(state["first_rates"])
         self._drained_from = None
-        self._set_rates()
+        self._set_lrs()
 
     def __iter__(self) -> Iterator[list[int]]:
         start = self._at
@@ -121,13 +145,13 @@ class BatchSizeScheduler(Sampler[list[int]]):
                 "called. Call it after each optimizer step.",
                 stacklevel=2,
             )
-        order = self._draw.order(self._seed, start.epoch)
+        order = self._order.order(self._seed, start.epoch)
         for at in self._rest_of_epoch(start):
             yield list(order[at.row : at.row + self._size_at(at)])
         self._drained_from = start
 
     def __len__(self) -> int:
-        """The batches in the current epoch, those that are done included."""
+        """Return the number of batches in the current epoch, including those already done."""
         return self._at.epoch_step + sum(1 for _ in self._rest_of_epoch(self._at))
 
     @property
@@ -136,7 +160,7 @@ class BatchSizeScheduler(Sampler[list[int]]):
 
     @property
     def _groups(self) -> list[dict[str, Any]]:
-        # Loading the optimizer's state replaces its groups, so they cannot be held on to.
+        # Loading the optimizer's state replaces its groups, so they are looked up each time.
         return self._optimizer.param_groups if self._optimizer else []
 
     def _rest_of_epoch(self, at: _Position) -> Iterator[_Position]:
@@ -168,14 +192,14 @@ class BatchSizeScheduler(Sampler[list[int]]):
             )
         return int(size)
 
-    def _set_rates(self) -> None:
-        if self._rate is not None:
-            share = self._rate(self._time)
-            self._assign([first * share for first in self._first_rates])
+    def _set_lrs(self) -> None:
+        if self._lr_factor is not None:
+            share = self._lr_factor(self._time)
+            self._assign([first * share for first in self._initial_lrs])
 
-    def _assign(self, rates: list[float]) -> None:
-        for group, rate in zip(self._groups, rates, strict=False):
+    def _assign(self, lrs: list[float]) -> None:
+        for group, lr in zip(self._groups, lrs, strict=False):
             if isinstance(group["lr"], torch.Tensor):  # a compiled step holds on to this tensor
-                group["lr"].fill_(rate)
+                group["lr"].fill_(lr)
             else:
-                group["lr"] = rate
+                group["lr"] = lr

@@ -1,1 +1,1 @@
-"""Finished work, kept on disk under a key that stands for the whole set-up."""
+"""The disk cache of finished work, keyed by everything that can affect training."""

@@ -1,4 +1,4 @@
-"""A hash of any value by its content, the same in every process."""
+"""Hashing any value by its content, with the same result in every process."""
 
 import contextlib
 import ctypes
@@ -23,7 +23,10 @@ _LITERAL += (np.generic,) if np else ()  # type: ignore[assignment]
 
 
 def digest(value: object, *, parameters: bool = True) -> str:
-    """A library's objects count by their type alone; so do parameters, without `parameters`."""
+    """Hash a value by its content.
+
+    Only the type counts for objects from libraries and, without `parameters`, for parameters.
+    """
     hasher = _Hasher(parameters)
     hasher.add(value)
     return hasher.hash.hexdigest()[:24]
@@ -33,7 +36,7 @@ class _Hasher:
     def __init__(self, parameters: bool) -> None:
         self.hash = hashlib.sha256()
         self._parameters = parameters
-        # The objects are kept, or a later one could be given the same id.
+        # The objects are kept alive, so that their ids are not reused.
         self._seen: dict[int, object] = {}
 
     def add(self, value: Any) -> None:
@@ -97,7 +100,7 @@ class _Hasher:
 
 
 def _captured_settings(function: types.FunctionType) -> list[Any]:
-    """The plain values that a closure holds. Its other cells may hold whole data sets."""
+    """Return the plain values in a closure. Its other cells may hold entire data sets."""
     settings = []
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # an empty cell

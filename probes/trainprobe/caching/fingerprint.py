@@ -1,4 +1,4 @@
-"""The cache's key: everything about a set-up that can change what training does."""
+"""The cache key: a hash of everything that can change what training does."""
 
 import hashlib
 import itertools
@@ -22,14 +22,14 @@ from trainprobe.workloads.project import project_files
 
 _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".sh"}
 _CONFIG_SUFFIXES = {".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin"}
-_LARGEST_CONFIG = 1_000_000
-_MOST_FILES = 50_000
+_MAX_CONFIG_BYTES = 1_000_000
+_MAX_FILES = 50_000
 _FIRST_BATCHES = 2
 _LIBRARY = Path(__file__).parent.parent
 
 
 def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) -> str | None:
-    """`None` if the project is too large to look through."""
+    """Return the cache key, or `None` if the project has too many files to hash."""
     files = _files(project) if project else {}
     if files is None:
         return None
@@ -37,6 +37,7 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
 
 
 def of_weights(trainer: Trainer) -> list[str]:
+    """Return a hash of the model's weights on each rank."""
     return RANKS.gather(digest(list(trainer.workload.model.parameters())))
 
 
@@ -44,10 +45,10 @@ def _of_trainer(trainer: Trainer) -> list[str]:
     workload, optimizers = trainer.workload, map(local_optimizer, trainer.optimizers)
     first = list(trainer.stream.peek(_FIRST_BATCHES))
     val = workload.val
-    # The loss itself catches what no file shows, such as a setting read from the environment.
+    # The first loss catches what no file shows, such as a setting read from the environment.
     with trainer.snapshot(parameters=False):
         first_loss = float(trainer.loss(first[0]).detach()) if trainer.can.raw_gradients else None
-    own = digest(
+    on_this_rank = digest(
         {
             "seed": trainer.seed,
             "model": [workload.model, trainer.companions.modules, trainer.companions.shadows],
@@ -69,29 +70,30 @@ def _of_trainer(trainer: Trainer) -> list[str]:
             "versions": [sys.version, _packages()],
         }
     )
-    return RANKS.gather(own)
+    return RANKS.gather(on_this_rank)
 
 
 def _length(data: object) -> list[int | None]:
-    """In batches and in rows, where known."""
+    """Return the length in batches and in rows, where known."""
     return [length_of(data), length_of(getattr(data, "dataset", None))]
 
 
 def _files(root: Path) -> dict[str, str] | None:
-    paths = list(itertools.islice(project_files(root), _MOST_FILES + 1))
-    if len(paths) > _MOST_FILES:
+    """Hash each source and config file, by its path. Return `None` if there are too many files."""
+    paths = list(itertools.islice(project_files(root), _MAX_FILES + 1))
+    if len(paths) > _MAX_FILES:
         return None
     hashes = {}
     for path in paths:
-        is_config = path.suffix in _CONFIG_SUFFIXES and path.stat().st_size <= _LARGEST_CONFIG
+        is_config = path.suffix in _CONFIG_SUFFIXES and path.stat().st_size <= _MAX_CONFIG_BYTES
         if (is_config or path.suffix in _SOURCE_SUFFIXES) and os.access(path, os.R_OK):
             content = path.read_bytes()
-            # `--json > report.json` must not make the next run miss.
+            # `--json > report.json` must not cause a cache miss in the next run.
             if not (is_config and (not content or content.startswith(b'{"options":{"kind":'))):
                 hashes[path.relative_to(root).as_posix()] = hashlib.sha256(content).hexdigest()
     return hashes
 
 
 def _packages() -> list[str]:
-    """The names of these folders hold each version, and listing them takes no time."""
+    """List the `.dist-info` folders, whose names give each package's version at little cost."""
     return sorted({path.name for entry in sys.path for path in Path(entry).glob("*.dist-info")})

@@ -1,4 +1,4 @@
-"""What training has changed, in a form that `torch.load(weights_only=True)` takes back."""
+"""What training has changed, in a form that `torch.load(weights_only=True)` can read."""
 
 import tempfile
 from typing import IO, Any
@@ -13,14 +13,17 @@ from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
-# Notes that torch keeps on an optimizer for itself, and parts that are saved in another way.
+# Torch's private flags on an optimizer, and the parts that are saved separately.
 _OPTIMIZER_INTERNALS = frozenset(
     {"state", "param_groups", "_opt_called", "_warned_capturable_if_run_uncaptured"}
 )
 
 
 class StateDiff:
-    """Made before training. A state dict alone would miss hidden states and step counters."""
+    """Saves and loads the state that a warm-up leads to. Create it before training.
+
+    A state dict alone would miss hidden states and step counters.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -32,31 +35,31 @@ class StateDiff:
         self._before: list[dict[str, str]] | None = None
 
     def mark(self) -> None:
-        """Note the attributes' values, so that only those which change need be saved."""
+        """Record the attributes' values, so that only those which change need to be saved."""
         self._before = [
             {name: digest(value, parameters=False) for name, value in _attributes(holder).items()}
             for holder in self._holders
         ]
 
     def new_file(self) -> IO[bytes]:
-        """For `load`. A command's ranks cannot reach the cache, so the probe copies to and fro."""
+        """Return a file for `load`. The ranks cannot reach the cache, so the probe fills it."""
         return tempfile.TemporaryFile()
 
     def save(self, **more: Any) -> IO[bytes] | None:
-        """A file with the state and `more`, unless rank 0's would not put every rank back."""
+        """Return a file with the state and `more`, or `None` if it could not restore every rank."""
         state = self._export()
         is_alike = RANKS.count == 1 or len(set(RANKS.gather(digest(self._weights)))) == 1
         if not RANKS.every(is_alike and state is not None):
             return None
         try:
             torch.save({"state": state, **more}, file := self.new_file())
-        except (OSError, RuntimeError):  # a full disk costs only time
+        except (OSError, RuntimeError):  # on a full disk, go without the cache
             return None
         file.seek(0)
         return file
 
     def load(self, file: IO[bytes], steps: int) -> list[float]:
-        """Go to a saved state on the way to `steps`, and give the losses up to it."""
+        """Restore a state saved during a warm-up of `steps`, and return the losses up to it."""
         file.seek(0)
         stored, trainer = torch.load(file, weights_only=True), self._trainer
         if len(stored["losses"]) == steps:
@@ -69,7 +72,7 @@ class StateDiff:
         return list(stored["losses"])
 
     def _export(self) -> dict[str, Any] | None:
-        """`None` if something changed that is not plain data, and so could not be put back."""
+        """Return the state, or `None` if something changed that is not plain data."""
         assert self._before is not None
         if self._trainer.companions.shadows or self._trainer.companions.steppers:
             return None
@@ -108,8 +111,8 @@ class StateDiff:
 
 def _attributes(holder: Any) -> dict[str, Any]:
     if isinstance(holder, nn.Module):
-        own = {name: v for name, v in vars(holder).items() if name not in _MODULE_INTERNALS}
-        return own | dict(holder._buffers)
+        attributes = {name: v for name, v in vars(holder).items() if name not in _MODULE_INTERNALS}
+        return attributes | dict(holder._buffers)
     skipped = _OPTIMIZER_INTERNALS if isinstance(holder, Optimizer) else {"_per_optimizer_states"}
     return {name: value for name, value in vars(holder).items() if name not in skipped}
 

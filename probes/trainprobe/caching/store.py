@@ -1,4 +1,4 @@
-"""Files by key, for any number of processes at once. A fault here costs only time."""
+"""A file cache that any number of processes can share. Any failure in it is a cache miss."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ _ABANDONED_SECONDS = 3600
 Content = TypeVar("Content")
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     key: str
     checksum: str
     path: Path
@@ -27,9 +27,10 @@ class Entry(NamedTuple):
 
 
 class Cache:
-    """An entry is one file, `KEY.CHECKSUM.entry`, which appears by an atomic rename.
+    """A folder of entries, from which the least recently used are evicted.
 
-    So there is no index to lock or to fall out of step. A file's time is that of its last use.
+    An entry is one file, `KEY.CHECKSUM.entry`, created by an atomic rename, so there is no index to
+    lock or to keep consistent. A file's modification time is the time of its last use.
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
@@ -40,12 +41,12 @@ class Cache:
         except (ValueError, OverflowError):
             raise OptionError(f"TRAINPROBE_CACHE_GB is {setting!r}. Set it to a number.") from None
 
-    def entries(self, prefix: str = "") -> list[Entry]:
-        """The most recently used first."""
+    def entries(self, prefix: str = "") -> list[CacheEntry]:
+        """List the entries, the most recently used first."""
         found = []
         for path, status in self._files(f"{prefix}*{_ENTRY}"):
             key, _, checksum = path.stem.rpartition(".")
-            found.append(Entry(key, checksum, path, status.st_size, status.st_mtime))
+            found.append(CacheEntry(key, checksum, path, status.st_size, status.st_mtime))
         return sorted(found, key=lambda entry: entry.used_at, reverse=True)
 
     def get(self, key: str, read: Callable[[IO[bytes]], Content]) -> Content | None:
@@ -107,7 +108,7 @@ def _checksum(file: Any) -> str:
 
 
 def _touch(path: Path) -> None:
-    # The file system's own clock ticks too coarsely to order quick uses.
+    # The file system's clock is too coarse to order uses in quick succession.
     with contextlib.suppress(OSError):
         os.utime(path, ns=(time.time_ns(),) * 2)
 

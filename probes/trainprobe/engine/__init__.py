@@ -1,1 +1,1 @@
-"""The one engine through which every probe trains. Importing its modules imports torch."""
+"""The training engine that every probe uses. Importing its modules imports torch."""

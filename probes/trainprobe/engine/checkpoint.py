@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from trainprobe.engine.optimizers import with_modes
+from trainprobe.engine.optimizers import schedule_free
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 from trainprobe.words import some_of
@@ -24,9 +24,9 @@ _WRAPPING = re.compile(r"^(module\.)+|_orig_mod\.")
 
 
 def load_checkpoint(path: str, trainer: Trainer) -> None:
-    """Weights, and optimizer state if the file has it. The workload's settings stay in force."""
-    switched = with_modes(trainer.optimizers)
-    for optimizer in switched:  # a schedule-free run saves the weights that it evaluates
+    """Load the weights, and any optimizer state. The workload's hyperparameters are kept."""
+    switched = schedule_free(trainer.optimizers)
+    for optimizer in switched:  # a schedule-free run saves its evaluation weights
         optimizer.eval()
     _load(_read(Path(path).expanduser()), trainer, path)
     for optimizer in switched:
@@ -77,18 +77,18 @@ def _read(file: Path) -> Mapping[str, Any]:
 
 
 def _load_weights(saved: Mapping[str, Any], model: nn.Module, path: str) -> None:
-    own = model.state_dict(keep_vars=True)
-    own_names = {_WRAPPING.sub("", name): name for name in own}
-    weights = {own_names.get(_WRAPPING.sub("", str(key)), key): v for key, v in saved.items()}
-    loaded = {id(own[name]) for name in weights if name in own}
+    current = model.state_dict(keep_vars=True)
+    model_names = {_WRAPPING.sub("", name): name for name in current}
+    weights = {model_names.get(_WRAPPING.sub("", str(key)), key): v for key, v in saved.items()}
+    loaded = {id(current[name]) for name in weights if name in current}
     problems = {
         # safetensors keeps only one name of a tied weight.
-        "missing": [name for name in own if id(own[name]) not in loaded],
-        "unexpected": [name for name in weights if name not in own],
+        "missing": [name for name in current if id(current[name]) not in loaded],
+        "unexpected": [name for name in weights if name not in current],
         "of another shape": [
-            f"{name} ({tuple(value.shape)}, not {tuple(own[name].shape)})"
+            f"{name} ({tuple(value.shape)}, not {tuple(current[name].shape)})"
             for name, value in weights.items()
-            if isinstance(own.get(name), Tensor) and value.shape != own[name].shape
+            if isinstance(current.get(name), Tensor) and value.shape != current[name].shape
         ],
     }
     if listed := [f"{kind}: {some_of(names)}" for kind, names in problems.items() if names]:
@@ -103,10 +103,11 @@ def _load_optimizer(optimizer: Optimizer, saved: Mapping[str, Any]) -> None:
     groups, settings = optimizer.param_groups, optimizer.state_dict()["param_groups"]
     if len(groups) != len(saved["param_groups"]):
         raise ValueError(f"it has {len(saved['param_groups'])} groups, not {len(groups)}")
-    for own, theirs in zip(settings, saved["param_groups"], strict=True):
-        if foreign := [k for k in ("betas", "momentum", "alpha") if (k in own) != (k in theirs)]:
-            raise ValueError(f"only one of the two has `{foreign[0]}`")
-        own["params"] = theirs["params"]
+    for current, stored in zip(settings, saved["param_groups"], strict=True):
+        for key in ("betas", "momentum", "alpha"):
+            if (key in current) != (key in stored):
+                raise ValueError(f"only one of the two has `{key}`")
+        current["params"] = stored["params"]
     optimizer.load_state_dict({"state": saved["state"], "param_groups": settings})
-    # Loading makes new groups, but the engine and any scheduler hold on to the old ones.
+    # Loading creates new groups, but the engine and any scheduler refer to the old ones.
     optimizer.param_groups = groups

@@ -32,10 +32,13 @@ def describe_device(device: torch.device) -> str:
 def move_all(
     model: nn.Module, companions: Companions, optimizers: list[Optimizer], device: torch.device
 ) -> None:
-    """A module that is on the device, even in part, was placed on purpose and is left alone. So
-    are the copies of such a model's weights, which otherwise follow it."""
+    """Move the model, its companions and the optimizers' state to the device.
+
+    A module with any parameter on the device was placed on purpose, and is left alone. If that is
+    the model, so are the copies of its weights.
+    """
     optimizers = [*optimizers, *(o for o in companions.steppers if isinstance(o, Optimizer))]
-    # Asked before any is moved, since an EMA may hold the model itself.
+    # Decide before moving anything, since an EMA may contain the model itself.
     away = [
         module
         for module in (model, *companions.modules)

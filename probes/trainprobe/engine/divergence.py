@@ -1,4 +1,4 @@
-"""Trials diverge on purpose. This keeps that from ending the probe, or the CUDA context."""
+"""Keeping a diverged trial from ending the probe, or from breaking the CUDA context."""
 
 import math
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from trainprobe.engine.gradients import total_norm
 
-# How torch refuses a NaN, or a scale that has shrunk to 0: in binary cross-entropy, in
-# `torch.distributions`, in sampling and in factorising.
-_REFUSALS = (
+# Torch's error messages for a NaN, or for a scale that has shrunk to 0: from binary cross-entropy,
+# `torch.distributions`, sampling and matrix factorisation.
+_DIVERGENCE_MESSAGES = (
     "all elements of input should be between 0 and 1",
     "to satisfy the constraint",
     "probability tensor contains",
@@ -23,25 +23,25 @@ _REFUSALS = (
 )
 
 
-def refuses_outputs(error: Exception) -> bool:
-    """Whether an operation raised where another would have given NaN."""
-    return any(phrase in str(error) for phrase in _REFUSALS)
+def is_divergence_error(error: Exception) -> bool:
+    """Return whether an operation raised this because the model's outputs have diverged."""
+    return any(phrase in str(error) for phrase in _DIVERGENCE_MESSAGES)
 
 
 @torch.no_grad()
-def holds_nan(weights: list[Tensor]) -> bool:
-    """With one read of the device."""
+def any_nan(weights: list[Tensor]) -> bool:
+    """Return whether any trainable weight is NaN, with one read from the device."""
     dense = [w for w in weights if w.layout is torch.strided and not nn.parameter.is_lazy(w)]
     return math.isnan(total_norm([w for w in dense if w.requires_grad]))
 
 
 @contextmanager
 def avoiding_device_asserts() -> Iterator[None]:
-    """Binary cross-entropy of a NaN gives NaN. CUDA's kernel would meet it with a device-side
-    assert, after which the process can never use the GPU again.
+    """Make binary cross-entropy return NaN for a NaN input.
 
-    Every spelling of that loss looks this function up when it is called. A `TorchFunctionMode`
-    would slow all other operations, and make `torch.compile` compile again.
+    CUDA's kernel would trigger a device-side assert, after which the process cannot use the GPU
+    again. Every form of that loss looks up the patched function when it is called. A
+    `TorchFunctionMode` would slow all other operations, and make `torch.compile` recompile.
     """
     kernels: Any = torch._C._nn
     kernel = kernels.binary_cross_entropy

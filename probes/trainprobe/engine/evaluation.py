@@ -1,4 +1,4 @@
-"""The model's loss and score on held-out data, with no trace left on training."""
+"""Computing the loss and the score on held-out data, without affecting training."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from trainprobe.engine.data.batches import is_finite, moved_to, passed_through
+from trainprobe.engine.data.batches import is_finite, map_batches, moved_to
 from trainprobe.engine.data.loaders import generators_of
 from trainprobe.engine.optimizers import evaluation_weights
 from trainprobe.engine.randomness import derive, seed_all
@@ -15,12 +15,16 @@ from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 
-#: Some losses take gradients, and some exist only in training mode.
+#: Some losses need gradients, and some are computed only in training mode.
 Mode = Literal["plain", "with gradients", "training"]
 
 
 class Evaluation:
-    """The first evaluation settles the plainest mode that works. Later errors are just errors."""
+    """Evaluates the trainer's model.
+
+    The first evaluation tries each `Mode` in turn. Later ones use the mode that worked, and let any
+    error propagate.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -28,10 +32,10 @@ class Evaluation:
         self._scores_on_device: bool | None = None
 
     def losses(self, batches: Iterable[Any]) -> list[float]:
-        """Each batch's loss, weighted so that their mean is the mean over examples.
+        """Return each batch's loss, weighted so that their mean is the mean over examples.
 
-        A batch whose own NaNs reach the loss is left out, and so is one with no labels. Any other
-        loss that is not finite is given alone.
+        A batch is skipped if it has no labels, or if NaNs in its data reach the loss. If any other
+        loss is not finite, the result is that loss alone.
         """
         if self._mode:
             return self._losses(batches, self._mode)
@@ -39,7 +43,7 @@ class Evaluation:
         for mode in get_args(Mode):
             try:
                 losses = self._losses(batches, mode)
-            except (OSError, MemoryError, torch.cuda.OutOfMemoryError):  # no mode is to blame
+            except (OSError, MemoryError, torch.cuda.OutOfMemoryError):  # no other mode would help
                 raise
             except Exception as error:
                 errors.append(error)
@@ -54,12 +58,12 @@ class Evaluation:
         return sum(losses) / len(losses) if losses else math.nan
 
     def score(self, batches: list[Any] | None, examples: int) -> float:
-        """The workload's own `score` of these batches, or of `val`, charged as so many examples."""
+        """Call the workload's `score` on these batches, or on `val`, and charge for `examples`."""
         self._trainer.charge_evaluation(examples)
-        return self._score(self._trainer.all_of_val if batches is None else lambda: batches)
+        return self._score(self._trainer.full_val if batches is None else lambda: batches)
 
-    def read_by_score(self, most: float) -> int:
-        """How much `score` reads of a `val` with no length, which is ended once past `most`."""
+    def count_read_by_score(self, limit: float) -> int:
+        """Count the examples that `score` reads from an unsized `val`, stopping past `limit`."""
         trainer, read = self._trainer, 0
 
         def counted(batches: Iterable[Any]) -> Iterator[Any]:
@@ -67,25 +71,25 @@ class Evaluation:
             for batch in batches:
                 read += trainer.count(batch)
                 yield batch
-                if read > most:
+                if read > limit:
                     return
 
         def data() -> Iterable[Any]:
             nonlocal read
             read = 0
-            return passed_through(trainer.all_of_val(), counted)
+            return map_batches(trainer.full_val(), counted)
 
         self._score(data)
         trainer.charge_evaluation(read)
         return read
 
     def _score(self, data: Callable[[], Iterable[Any]]) -> float:
-        if self._trainer.has_blown_up():
+        if self._trainer.has_nan_weights():
             return math.nan
         try:
             score = self._call_score(data(), on_device=self._scores_on_device is not False)
         except (TypeError, RuntimeError) as error:
-            # A `score` that moves the inputs by itself may count on finding the targets at home.
+            # A `score` that moves the inputs itself may expect the targets to be on the host.
             if self._scores_on_device is not None or "device" not in str(error):
                 raise
             score, self._scores_on_device = self._call_score(data(), on_device=False), False
@@ -105,11 +109,11 @@ class Evaluation:
         if on_device and trainer.device.type != "cpu":
             data = moved_to(data, trainer.device)
         with evaluating(trainer, self._mode or "plain"):
-            return trainer.nan_if_refused(lambda: score(trainer.model, data))
+            return trainer.nan_if_diverged(lambda: score(trainer.model, data))
 
     def _losses(self, batches: Iterable[Any], mode: Mode) -> list[float]:
         trainer, losses, counts = self._trainer, [], []
-        if trainer.has_blown_up():
+        if trainer.has_nan_weights():
             return [math.nan]
         with evaluating(trainer, mode):
             for batch in batches:
@@ -124,7 +128,7 @@ class Evaluation:
 
 @contextmanager
 def evaluating(trainer: Trainer, mode: Mode = "plain") -> Iterator[None]:
-    """Evaluation mode, with the same random draws each time."""
+    """Enter evaluation mode, with the same random draws each time, and restore the state after."""
     with (
         trainer.snapshot(parameters=False),
         evaluation_weights(trainer.optimizers, trainer.place),

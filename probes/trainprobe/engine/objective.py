@@ -1,4 +1,4 @@
-"""From a model and a batch to a loss, in whichever way the workload says."""
+"""Computing a batch's loss, in whichever way the workload defines it."""
 
 import inspect
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ def compute_loss(workload: Workload, batch: Any) -> Tensor:
 
 
 def as_scalar(result: Any, source: str) -> Tensor:
-    """The loss itself, or the `loss` of a mapping or of a model's output."""
+    """Return the loss as a scalar, from a tensor, a mapping or a model's output object."""
     loss = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", result)
     if not isinstance(loss, Tensor):
         raise WorkloadError(

@@ -1,4 +1,4 @@
-"""Optimizers that are shells around another, or have modes, or want a closure."""
+"""Handling optimizers that wrap another, have train and eval modes, or need a closure."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,25 +14,25 @@ _FRAMEWORKS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning
 
 
 def is_optimizer(item: object) -> bool:
-    """Some wrappers, as schedulefree's, have an optimizer's interface but not its class."""
+    """Check by interface, since some wrappers, such as schedulefree's, are not `Optimizer`s."""
     names = ("param_groups", "state", "state_dict", "step", "zero_grad")
     return not isinstance(item, type) and all(hasattr(item, name) for name in names)
 
 
 def without_framework(optimizer: Optimizer) -> Optimizer:
-    """A framework's shell only hides the kind of optimizer. Another, as Lookahead, has a rule."""
+    """Remove a framework's wrapper. Any other, such as Lookahead, changes the update and stays."""
     package = type(optimizer).__module__.partition(".")[0]
     return unwrapped(optimizer) if package in _FRAMEWORKS else optimizer
 
 
 def local_optimizer(optimizer: Optimizer) -> Optimizer:
-    """ZeroRedundancyOptimizer leaves this rank's share of the weights to an ordinary one."""
+    """Return the optimizer to which ZeroRedundancyOptimizer delegates this rank's weights."""
     inner = vars(optimizer).get("optim")
     return inner if isinstance(inner, Optimizer) else optimizer
 
 
-def with_modes(optimizers: Iterable[Optimizer]) -> list[Any]:
-    """Schedule-free ones, which train at one set of weights and are evaluated at another."""
+def schedule_free(optimizers: Iterable[Optimizer]) -> list[Any]:
+    """Return the schedule-free optimizers, which train and evaluate at different weights."""
     return [
         optimizer
         for optimizer in map(unwrapped, optimizers)
@@ -42,8 +42,11 @@ def with_modes(optimizers: Iterable[Optimizer]) -> list[Any]:
 
 @contextmanager
 def evaluation_weights(optimizers: Iterable[Optimizer], place: Place) -> Iterator[None]:
-    """Switching back would round the weights, so they are put back from a copy."""
-    switched = with_modes(optimizers)
+    """Switch schedule-free optimizers to their evaluation weights for the length of the block.
+
+    Switching back would round the weights, so they are restored from a copy.
+    """
+    switched = schedule_free(optimizers)
     if not switched:
         yield
         return
@@ -57,7 +60,7 @@ def step(optimizer: Optimizer, closure: Callable[[], Any]) -> None:
     try:
         optimizer.step()
     except (TypeError, ValueError, AssertionError, RuntimeError) as error:
-        # No flag says that an optimizer needs a closure; those that do say so like this.
+        # No flag shows that an optimizer needs a closure, so go by the error message.
         if "closure" not in str(error).lower():
             raise
         optimizer.step(closure)

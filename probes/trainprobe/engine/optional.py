@@ -17,7 +17,7 @@ def is_array(value: object) -> bool:
 
 
 def eagerly() -> AbstractContextManager[Any]:
-    """Compiled code runs as it was written. Before torch 2.6, it stays compiled."""
+    """Return a context in which compiled code runs eagerly. Before torch 2.6 it has no effect."""
     stance = getattr(torch.compiler, "set_stance", None)
     return stance("force_eager") if stance else nullcontext()
 

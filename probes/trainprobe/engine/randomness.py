@@ -1,6 +1,6 @@
-"""The global random generators of torch, NumPy and Python, as one.
+"""Seeding, saving and restoring the global random generators of torch, NumPy and Python.
 
-Nothing here starts CUDA, since the user's file may yet set CUDA_VISIBLE_DEVICES.
+Nothing here initialises CUDA, since the user's file may still set CUDA_VISIBLE_DEVICES.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ class RandomState(NamedTuple):
     python: Any
     numpy: Any
     cpu: torch.Tensor
-    #: Empty if CUDA had not started, and `None` if torch has none.
+    #: Empty if CUDA was not yet initialised, and `None` if torch was built without it.
     cuda: list[torch.Tensor] | None
     mps: torch.Tensor | None
 
@@ -38,7 +38,7 @@ class RandomState(NamedTuple):
         )
 
     def as_data(self) -> list[Any]:
-        """Without NumPy's array, which `torch.load(weights_only=True)` would refuse."""
+        """Return the state without NumPy's array, which `torch.load(weights_only=True)` rejects."""
         if not self.numpy:
             return list(self)
         kind, key, *rest = self.numpy
@@ -51,14 +51,14 @@ class RandomState(NamedTuple):
         torch.set_rng_state(self.cpu)
         if self.cuda:
             torch.cuda.set_rng_state_all(self.cuda)
-        elif self.cuda is not None:  # it was to start from the seed that `torch.manual_seed` gave
+        elif self.cuda is not None:  # CUDA would have started from `torch.manual_seed`'s seed
             torch.cuda.manual_seed_all(torch.initial_seed())
         if self.mps is not None:
             torch.mps.set_rng_state(self.mps)
 
 
-class SecondGenerators:
-    """Another set of the host's generators. Each `swap` exchanges it with the global one."""
+class SeparateGenerators:
+    """A second set of host generators. Each `swap` exchanges it with the global set."""
 
     def __init__(self) -> None:
         self._python, self._cpu = random.getstate(), torch.get_rng_state()
@@ -69,7 +69,7 @@ class SecondGenerators:
         random.setstate(self._python)
         torch.set_rng_state(self._cpu)
         self._python, self._cpu = python, cpu
-        if np:  # exchanged whole, since copying its state is slow beside a small model's step
+        if np:  # swap the object, since copying its state is slow next to a small model's step
             other = np.random.get_bit_generator()
             np.random.set_bit_generator(self._numpy)
             self._numpy = other
@@ -81,24 +81,24 @@ def seed_all(seed: int, *, host_only: bool = False) -> None:
         np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     if not host_only and torch.backends.cuda.is_built():
-        torch.cuda.manual_seed_all(seed)  # which waits for CUDA to start
+        torch.cuda.manual_seed_all(seed)  # deferred until CUDA is initialised
     if not host_only and torch.backends.mps.is_available():
         torch.mps.manual_seed(seed)
 
 
 def derive(*parts: object) -> int:
-    """A seed for one purpose, unrelated to the seeds for others."""
+    """Derive a seed from these parts, independent of the seeds derived from any others."""
     return int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=4).digest(), "big")
 
 
 def for_replica(seed: int) -> int:
-    """Ranks that train on different batches must not make the same random draws."""
+    """Return this replica's seed, so that ranks with different batches draw different numbers."""
     return derive(seed, RANKS.replica) if RANKS.replica else seed
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Draw from this seed, then put the generators back as they were."""
+    """Seed the global generators for the length of the block, and then restore them."""
     before = RandomState.capture()
     try:
         seed_all(seed)

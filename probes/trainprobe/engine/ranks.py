@@ -1,7 +1,7 @@
-"""The processes that train one model together. A factory's workload has only one.
+"""The processes that train one model together. A workload from a factory has only one.
 
-Each rank runs the same engine on its own batches. So wherever the engine branches on its data, it
-first agrees with the others: a rank that went another way would leave them in a collective.
+Each rank runs the same engine on its own batches. Before the engine branches on its data, the ranks
+must agree, or some would wait for ever in a collective that the others never reach.
 """
 
 from collections.abc import Callable
@@ -16,27 +16,28 @@ Value = TypeVar("Value")
 
 
 @dataclass
-class Ranks:
+class RankGroup:
     count: int = 1
-    #: How many different batches the ranks train on at once, and which of those this one has.
+    #: The number of data-parallel replicas, and this rank's index among them.
     replicas: int = 1
     replica: int = 0
-    #: This rank's share of the host's free memory, where it has been told that.
+    #: This rank's share of the host's free memory, if the probe has sent it.
     free_memory: int | None = None
     exchange: Callable[[Any], list[Any]] = lambda value: [value]
 
     def gather(self, value: Value) -> list[Value]:
-        """Every rank's value, by rank. All must call it."""
+        """Return every rank's value, in the order of the ranks. Every rank must call this."""
         return self.exchange(value) if self.count > 1 else [value]
 
     def every(self, holds: bool) -> bool:
+        """Return whether the condition holds on every rank."""
         return all(self.gather(holds))
 
     def mean(self, value: float) -> float:
         return sum(self.gather(value)) / self.count
 
     def share_of(self, batch_size: int) -> int:
-        """One rank's part of a global batch."""
+        """Return one rank's share of a global batch size."""
         if batch_size % self.replicas:
             raise OptionError(
                 f"A batch of {batch_size:,} does not divide among {self.replicas} ranks. Give a "
@@ -45,20 +46,20 @@ class Ranks:
         return batch_size // self.replicas
 
 
-RANKS = Ranks()
+RANKS = RankGroup()
 
 
 def is_sharded(tensor: Tensor) -> bool:
-    """Whether each rank has only a part of it, as under FSDP2."""
+    """Return whether each rank holds only a part of the tensor, as under FSDP2."""
     return hasattr(tensor, "to_local")
 
 
 def shard_of(tensor: Tensor) -> Tensor:
-    """This rank's part, in the same memory."""
+    """Return the very tensor that stores this rank's part, so that its `data` can be replaced."""
     return getattr(tensor, "_local_tensor", tensor)
 
 
 def reshard(module: Any) -> None:
-    """After a forward pass with no backward, FSDP2 keeps whole weights in place of the shards."""
+    """Put FSDP2's shards back: after a forward pass with no backward, it keeps the full weights."""
     if hasattr(type(module), "set_requires_gradient_sync"):
         module.reshard()

@@ -1,4 +1,4 @@
-"""Stepping a user's scheduler through the real run, to learn its shape."""
+"""A dry run of the user's learning rate scheduler, to record its shape."""
 
 import inspect
 import math
@@ -17,39 +17,44 @@ from trainprobe.rates import Rates
 from trainprobe.words import counted
 
 MakeScheduler = Callable[[Any, int], Any]
-_LONGEST = 200_000
-# Under this share of its peak, a rate trains nothing.
-_DEAD = 1e-3
+_MAX_STEPS = 200_000
+# Below this fraction of its peak, the learning rate counts as 0.
+_NEGLIGIBLE = 1e-3
 
 
-class Rehearsal:
-    """A scheduler does not say whether it counts steps or epochs, so that is read off its shape."""
+class SchedulerDryRun:
+    """Steps a scheduler through the length of the real run, and records its learning rates.
+
+    A scheduler does not declare whether it counts steps or epochs, so that is inferred from them.
+    """
 
     def __init__(
         self, make: MakeScheduler, optimizer: Optimizer, steps: int, epochs: int | None
     ) -> None:
         self._make, self._optimizer = make, optimizer
-        self._steps, self._epochs = min(steps, _LONGEST), epochs
-        #: Why it was not followed step by step. Known once `shares` has been read.
+        self._steps, self._epochs = min(steps, _MAX_STEPS), epochs
+        #: A warning, if the scheduler seems not to count steps. Reading `shares` sets it.
         self.doubt: str | None = None
 
     @cached_property
     def shares(self) -> list[float]:
-        """The rate over its peak, at even intervals through the run."""
-        rates, rebounds = self._rates()
-        if not (peak := max(rates)) > 0:
-            raise WorkloadError("`schedule` keeps the rate at 0 throughout. Check its arguments.")
+        """The learning rate as a fraction of its peak, at even intervals through the run."""
+        lrs, rises_again = self._record_lrs()
+        if not (peak := max(lrs)) > 0:
+            raise WorkloadError(
+                "`schedule` keeps the learning rate at 0 throughout. Check its arguments."
+            )
         epochs = self._epochs if self._epochs and 1 < self._epochs <= self._steps / 4 else None
-        # A framework's adapter steps it as the real run does.
+        # Our adapters for frameworks already step the scheduler as the real run does.
         is_exact = getattr(self._make, "__module__", "").startswith("trainprobe.")
-        if len(rates) < self._steps:
-            ended: int | None = len(rates)
-            epochs = epochs if epochs and abs(len(rates) - epochs) <= 2 else None
+        if len(lrs) < self._steps:
+            ended: int | None = len(lrs)
+            epochs = epochs if epochs and abs(len(lrs) - epochs) <= 2 else None
         else:
-            ended = None if is_exact else self._early_end(rates, epochs, rebounds)
+            ended = None if is_exact else self._early_end(lrs, epochs, rises_again)
         if ended is None:
-            return [rate / peak for rate in rates]
-        rates = rates[: epochs or ended]
+            return [lr / peak for lr in lrs]
+        lrs = lrs[: epochs or ended]
         reading = f"it was stepped once in each of {counted(epochs or 0, 'epoch')}"
         self.doubt = (
             f"Stepped at every step, `schedule` has run its course by step {ended:,} of "
@@ -57,27 +62,30 @@ class Rehearsal:
             f"{reading if epochs else 'that course was stretched over the run'}. To be sure, "
             "build it from its `steps` argument, in optimizer steps."
         )
-        return [rate / (max(rates) or peak) for rate in rates]
+        return [lr / (max(lrs) or peak) for lr in lrs]
 
-    def _early_end(self, rates: list[float], epochs: int | None, rebounds: bool) -> int | None:
-        """The step by which it has run its course, if that is too soon for one meant for steps."""
-        peak = max(rates)
-        alive = max(step for step, rate in enumerate(rates, start=1) if rate >= _DEAD * peak)
-        if alive < len(rates) / 2:
-            return alive
-        top = next(step for step, rate in enumerate(rates) if rate >= peak * (1 - 1e-6))
-        floor = min(rates[top:]) + 1e-9 * peak
-        bottom = next(step for step in range(top, len(rates)) if rates[step] <= floor)
-        is_final = rebounds or max(rates[bottom:]) <= floor
+    def _early_end(self, lrs: list[float], epochs: int | None, rises_again: bool) -> int | None:
+        """Return the step at which the schedule ends, if that is too early for one in steps."""
+        peak = max(lrs)
+        last_useful = max(step for step, lr in enumerate(lrs, start=1) if lr >= _NEGLIGIBLE * peak)
+        if last_useful < len(lrs) / 2:
+            return last_useful
+        top = next(step for step, lr in enumerate(lrs) if lr >= peak * (1 - 1e-6))
+        floor = min(lrs[top:]) + 1e-9 * peak
+        bottom = next(step for step in range(top, len(lrs)) if lrs[step] <= floor)
+        is_final = rises_again or max(lrs[bottom:]) <= floor
         if epochs:
             is_soon = abs(bottom - epochs) <= 1 or (is_final and bottom <= 2 * epochs)
         else:
-            is_soon = is_final and self._epochs is None and bottom <= len(rates) / 10
+            is_soon = is_final and self._epochs is None and bottom <= len(lrs) / 10
         return bottom + 1 if is_soon and bottom > top else None
 
-    def _rates(self) -> tuple[list[float], bool]:
-        """At each step, up to one that it refuses; and whether it climbs again past its end."""
-        rates: list[float] = []
+    def _record_lrs(self) -> tuple[list[float], bool]:
+        """Return the learning rate at each step, and whether it rises again after its end.
+
+        The list stops early at a step for which the scheduler fails.
+        """
+        lrs: list[float] = []
         with self._scheduler() as scheduler:
             advance = stepper_of(scheduler)
             groups = getattr(scheduler, "optimizer", self._optimizer).param_groups
@@ -86,24 +94,24 @@ class Rehearsal:
                     if step:
                         advance(step)
                 except (ValueError, IndexError, ZeroDivisionError):
-                    if step == 1:  # it has no course at all
+                    if step == 1:  # it cannot be stepped at all
                         raise
                     break
                 # Past its end, a polynomial decay takes a root of a negative number.
                 now = [complex(group["lr"]) for group in groups]
-                if step > 1 and any(rate.imag or math.isnan(rate.real) for rate in now):
+                if step > 1 and any(lr.imag or math.isnan(lr.real) for lr in now):
                     break
-                rates.append(max(rate.real for rate in now))
+                lrs.append(max(lr.real for lr in now))
         last = getattr(scheduler, "_schedulers", [scheduler])[-1]
-        return rates, isinstance(last, CosineAnnealingLR)
+        return lrs, isinstance(last, CosineAnnealingLR)
 
     @contextmanager
     def _scheduler(self) -> Iterator[Any]:
-        # A scheduler also wraps the optimizer's `step`, among its attributes.
-        own = [vars(self._optimizer)]
+        # A scheduler also replaces the optimizer's `step` attribute with a wrapper.
+        attributes = [vars(self._optimizer)]
         with (
-            Snapshot([self._optimizer.param_groups], parameters=False, shallow=own),
-            without_warnings(),  # that the optimizer took no step
+            Snapshot([self._optimizer.param_groups], parameters=False, shallow=attributes),
+            without_warnings(),  # torch warns that the optimizer took no step
         ):
             rates = Rates([self._optimizer])
             rates.set(rates.own or 1.0)
@@ -113,7 +121,10 @@ class Rehearsal:
 
 
 def stepper_of(scheduler: Any) -> Callable[[int], object]:
-    """A function that takes the scheduler to a time. Torch's count it; timm's are told it."""
+    """Return a function that advances the scheduler to a given time.
+
+    Torch's schedulers count the time themselves, and timm's take it as an argument.
+    """
     if "Plateau" in type(scheduler).__name__ or not hasattr(scheduler, "step"):
         needed = ["metrics"]
     elif hasattr(scheduler, "step_update") and not getattr(scheduler, "t_in_epochs", True):

@@ -1,4 +1,4 @@
-"""The shape of the real run's learning rate, as a share of its peak."""
+"""The shape of the real run's learning rate schedule, as fractions of its peak."""
 
 import copy
 import math
@@ -7,12 +7,12 @@ from statistics import fmean
 
 from torch.optim import Optimizer
 
-from trainprobe.engine.schedulers import MakeScheduler, Rehearsal
+from trainprobe.engine.schedulers import MakeScheduler, SchedulerDryRun
 from trainprobe.workloads.defaults import ASSUMED_STEPS
 
 WARMUP_SHARE = 0.05
 
-#: After the warm-up: from the share of the remaining run that is done, to the share of the peak.
+#: Each maps the fraction done of the steps after the warm-up to a fraction of the peak.
 SHAPES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "linear": lambda done: 1 - done,
@@ -26,7 +26,8 @@ def warmup_steps(steps: int) -> int:
 
 
 def named_shape(name: str, step: int, steps: int, warmup: float = WARMUP_SHARE) -> float:
-    """
+    """Return a named schedule's fraction of the peak at a step, after a linear warm-up.
+
     >>> [round(named_shape("linear", step, 6, warmup=1 / 3), 2) for step in range(6)]
     [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]
     """
@@ -37,10 +38,10 @@ def named_shape(name: str, step: int, steps: int, warmup: float = WARMUP_SHARE) 
 
 
 class Schedule:
-    """A user's scheduler is rehearsed once for its shape, so that any peak and length can be
-    laid over it, even if it has fixed numbers inside.
+    """The shape of the real run's schedule, which can be scaled to any peak and any length.
 
-    `epochs` is the real run's, where both its length and that of a pass are known.
+    A user's scheduler gets one dry run to record its shape, so this works even if its numbers are
+    hard-coded. `epochs` is the real run's number of epochs, if known.
     """
 
     def __init__(
@@ -52,38 +53,38 @@ class Schedule:
     ) -> None:
         self.given = given
         self.steps = int(steps or ASSUMED_STEPS)
-        self._rehearsal = None
+        self._dry_run = None
         if not isinstance(given, str):
-            self._rehearsal = Rehearsal(given, optimizer, self.steps, epochs)
+            self._dry_run = SchedulerDryRun(given, optimizer, self.steps, epochs)
 
     @property
     def doubt(self) -> str | None:
-        """Why the scheduler was not followed step by step, if it has been needed and was not."""
-        return self._rehearsal.doubt if self._rehearsal else None
+        """A warning, if the scheduler has had its dry run and seems not to count steps."""
+        return self._dry_run.doubt if self._dry_run else None
 
     @property
     def name(self) -> str:
         return self.given if isinstance(self.given, str) else "custom"
 
     def lasting(self, steps: int) -> "Schedule":
-        """The same shape over another length. A scheduler is still rehearsed at its own."""
+        """Return the same shape at another length. The dry run keeps the original length."""
         stretched = copy.copy(self)
         stretched.steps = int(steps)
         return stretched
 
     def compressed(self, steps: int) -> list[float]:
-        """The whole schedule in this many steps."""
+        """Return the entire schedule, squeezed into this many steps."""
         return [self._at(step, steps) for step in range(steps)]
 
     def opening(self, steps: int) -> list[float]:
-        """The first steps of the real run, which is stretched if it has fewer."""
+        """Return the first steps of the real run's schedule, stretched if the run is shorter."""
         return [self._at(step, max(steps, self.steps)) for step in range(steps)]
 
     def _at(self, step: int, steps: int) -> float:
-        if self._rehearsal is None:
+        if self._dry_run is None:
             return named_shape(self.name, step, steps)
-        shares = self._rehearsal.shares
+        shares = self._dry_run.shares
         if steps >= len(shares):
             return shares[(2 * step + 1) * len(shares) // (2 * steps)]
-        # Single samples of a schedule that cycles could all fall on its peaks, or in its troughs.
+        # Average, since single samples of a cyclic schedule could all fall on its peaks.
         return fmean(shares[step * len(shares) // steps : (step + 1) * len(shares) // steps])

@@ -1,4 +1,4 @@
-"""Making a workload ready to train, and putting it back afterwards."""
+"""Preparing a workload for training, and restoring it afterwards."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from trainprobe.engine.building import Resizer, build_at
+from trainprobe.engine.building import DataResizer, build_at
 from trainprobe.engine.checkpoint import load_checkpoint
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.devices import choose_device, describe_device
@@ -18,7 +18,7 @@ from trainprobe.engine.optional import np
 from trainprobe.engine.randomness import seeded
 from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.schedules import Schedule
-from trainprobe.engine.start import users_state
+from trainprobe.engine.start import snapshot_user_objects
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.trainer import Trainer
 from trainprobe.version import __version__
@@ -33,7 +33,7 @@ VERSIONS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class CommonOptions:
     """The options that every probe has."""
 
     batch_size: int | None
@@ -44,16 +44,18 @@ class Settings:
 
 
 @dataclass(kw_only=True)
-class Setup:
+class PreparedWorkload:
+    """A workload that is ready to train, and the objects that train it."""
+
     trainer: Trainer
     evaluation: Evaluation
     schedule: Schedule
-    train_at: Resizer
+    train_at: DataResizer
     replicas: int
     processes: list[int]
 
     def describe(self) -> dict[str, Any]:
-        """The fields of the `Started` event that only the workload knows."""
+        """Return the fields of the `Started` event that come from the workload."""
         trainer, workload = self.trainer, self.trainer.workload
         described = {
             "model": type(workload.model).__name__,
@@ -71,7 +73,7 @@ class Setup:
         return {"workload": described, "device": device, "versions": VERSIONS}
 
     def example_count(self) -> float:
-        """What the workload's `count` gives for one example."""
+        """Return what the workload's `count` gives for one example, such as its tokens."""
         trainer, examples = self.trainer, self.trainer.examples
         [first] = trainer.stream.peek(1)
         in_first = examples(first) if examples.is_uneven else examples.size
@@ -80,32 +82,35 @@ class Setup:
 
 @contextmanager
 def set_up(
-    target: object, params: dict[str, Any], seed: int, device: str, settings: Settings
-) -> Iterator[Setup]:
+    target: object, params: dict[str, Any], seed: int, device: str, options: CommonOptions
+) -> Iterator[PreparedWorkload]:
+    """Build the workload and its trainer. When the block ends, restore the user's objects."""
     with seeded(seed), torch.enable_grad(), ExitStack() as stack:
         with refusing_scripts():
             factory = stack.enter_context(targets.load(target))
-        size = settings.batch_size and RANKS.share_of(settings.batch_size)
+        size = options.batch_size and RANKS.share_of(options.batch_size)
         built = build_at(factory, params, seed, size)
-        workload, place = built.workload, settings.snapshot
-        stack.enter_context(users_state(workload, "aside" if place == "auto" else place))
+        workload, place = built.workload, options.snapshot
+        stack.enter_context(snapshot_user_objects(workload, "aside" if place == "auto" else place))
         stream = stack.enter_context(closing(BatchStream(workload.train, seed)))
         examples, chosen = built.count_examples(stream), choose_device(device, workload.model)
         trainer = Trainer(workload, chosen, seed, place, stream, examples)
-        if settings.checkpoint is not None:
-            load_checkpoint(settings.checkpoint, trainer)
-        if settings.lr is not None:
-            trainer.rates.own = settings.lr
-        if settings.weight_decay is not None:
-            trainer.rates.set_weight_decay(settings.weight_decay)
+        if options.checkpoint is not None:
+            load_checkpoint(options.checkpoint, trainer)
+        if options.lr is not None:
+            trainer.rates.own = options.lr
+        if options.weight_decay is not None:
+            trainer.rates.set_weight_decay(options.weight_decay)
         trainer.zero_gradients()
         trainer.begin(0)
-        schedule = Schedule(workload.schedule, built.own_steps, trainer.optimizers[0], built.epochs)
-        yield Setup(
+        schedule = Schedule(
+            workload.schedule, built.scheduled_steps, trainer.optimizers[0], built.epochs
+        )
+        yield PreparedWorkload(
             trainer=trainer,
             evaluation=Evaluation(trainer),
             schedule=schedule.lasting(workload.steps or schedule.steps),
-            train_at=Resizer(factory, params, seed, workload.train),
+            train_at=DataResizer(factory, params, seed, workload.train),
             replicas=RANKS.replicas,
             processes=RANKS.gather(os.getpid()),
         )

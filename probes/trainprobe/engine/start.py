@@ -16,24 +16,24 @@ from trainprobe.engine.validation import optimizers_of
 from trainprobe.workloads.workload import Workload
 
 
-def users_state(workload: Workload, place: Place) -> Snapshot:
-    """Take it before a `Trainer` is made, which moves the model and switches its mode."""
+def snapshot_user_objects(workload: Workload, place: Place) -> Snapshot:
+    """Snapshot the user's objects. Call this before creating a `Trainer`, which changes them."""
     optimizers = optimizers_of(workload)
-    beside = companions_of(workload, optimizers)
+    companions = companions_of(workload, optimizers)
     generators = map(generators_of, (workload.train, workload.val))
-    roots = [workload.model, *beside.state, *optimizers, *generators]
-    return Snapshot(roots, place, shallow=beside.holders)
+    roots = [workload.model, *companions.state, *optimizers, *generators]
+    return Snapshot(roots, place, shallow=companions.holders)
 
 
 class StartingPoint:
-    """The trainer's state now. A probe holds one, and all of its stages and trials share it."""
+    """A snapshot of the trainer, from which all of a probe's stages and trials start."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._snapshot = trainer.snapshot()
 
     def rewind(self, position: int, order: int = 0) -> None:
-        """Go back to the state, and to this place in the data."""
+        """Restore the snapshot, and go to this position in the data."""
         self._snapshot.restore()
         self._reset_model()
         self._trainer.begin(position, order)
@@ -45,7 +45,7 @@ class StartingPoint:
         self._snapshot.close()
 
     def _reset_model(self) -> None:
-        """A model's `reset()` clears its hidden state. One that resets its weights is undone."""
+        """Call the model's `reset()` to clear its hidden state. Undo it if it resets weights."""
         model = self._trainer.model
         reset = getattr(model, "reset", None)
         if not inspect.ismethod(reset) or not _needs_no_arguments(reset):

@@ -4,20 +4,22 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trainprobe.engine import devices, divergence, gradients, optimizers
+from trainprobe.engine import devices, divergence, gradients, losses, optimizers
+from trainprobe.engine.callback import StepCallback
+from trainprobe.engine.capabilities import Capabilities
 from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import copy_to, count_labels, is_finite
 from trainprobe.engine.data.counting import ExampleCounter
 from trainprobe.engine.data.stream import BatchStream
 from trainprobe.engine.objective import as_scalar, compute_loss
 from trainprobe.engine.randomness import derive, for_replica, seed_all, seeded
-from trainprobe.engine.ranks import RANKS, is_sharded, shard_of
+from trainprobe.engine.ranks import RANKS, shard_of
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.state.companions import companions_of
 from trainprobe.engine.state.snapshot import Snapshot
@@ -28,42 +30,14 @@ from trainprobe.rates import Rates
 from trainprobe.workloads.workload import Workload
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
-# Halving this often takes a scaler from its start to far below 1.
-_MOST_OVERFLOWS = 40
-_MOST_BAD_BATCHES = 100
-
-
-@dataclass(frozen=True, kw_only=True)
-class Capabilities:
-    """What a way of training allows. A workload's own `update` hides most of a step."""
-
-    raw_gradients: bool
-    accumulation: bool
-    #: Whether the loss can be had without a training step.
-    evaluation: bool
-    #: Whether each rank has all of each weight, and all of the optimizer's state.
-    whole_weights: bool
-    whole_state: bool
-
-
-class StepCallback:
-    """Looks on at a step. Override what you need."""
-
-    def before_forward(self, batch: Any) -> None:
-        """Before the step's last forward pass."""
-
-    def after_backward(self) -> None:
-        """The gradients are whole, unscaled and not yet clipped."""
-
-    def after_update(self) -> None:
-        """The weights have changed. A step that the scaler skips never gets here."""
+_MAX_BAD_BATCHES = 100
 
 
 class Trainer:
-    """Trains a workload in place. Whoever makes one holds a `Snapshot` to undo that.
+    """Trains a workload in place. The caller holds a `Snapshot` to undo that.
 
-    Each loss is read straight after its forward pass. So a GPU's backward pass and update still
-    overlap the loading of the next batch, and nothing trains on from a loss that was NaN unseen.
+    Each loss is read right after its forward pass. So on a GPU, the backward pass and the update
+    still overlap the loading of the next batch, and a NaN loss is always seen before the next step.
     """
 
     def __init__(
@@ -85,27 +59,20 @@ class Trainer:
         self.usage = Usage()
         self.companions = companions_of(workload, self.optimizers)
         self.hooks = workload.hooks
-        is_open = workload.update is None
-        self.can = Capabilities(
-            raw_gradients=is_open,
-            accumulation=is_open,
-            evaluation=is_open or workload.loss is not None or workload.step is not None,
-            whole_weights=not any(map(is_sharded, self.parameters)),
-            whole_state=all(optimizers.local_optimizer(each) is each for each in self.optimizers),
-        )
+        self.can = Capabilities.of(workload, self.optimizers, self.parameters)
         self._val = None if workload.val is None else BatchStream(workload.val, seed, "val")
-        # Whether a batch with non-finite values has trained well, as one with a -inf mask does.
+        # Whether a batch with non-finite values, such as a -inf mask, has trained normally.
         self._tolerates_non_finite = False
-        self._has_given_a_loss = False
+        self._has_seen_a_loss = False
         self._counters = {self.examples.size: self.examples}
 
         if not self.hooks.is_script:
             devices.move_all(self.model, self.companions, self.optimizers, device)
-        for optimizer in optimizers.with_modes(self.optimizers):
+        for optimizer in optimizers.schedule_free(self.optimizers):
             optimizer.train()
-        # An operation that meets NaN can abort a GPU's context, where on a CPU it only raises.
-        self._guards_weights = device.type == "cuda" and not divergence.holds_nan(self.parameters)
-        # A model that is training already may keep some layers in evaluation mode on purpose.
+        # An operation on NaN can break the CUDA context, where on a CPU it only raises.
+        self._guards_weights = device.type == "cuda" and not divergence.any_nan(self.parameters)
+        # A model already in training mode may keep some layers in evaluation mode on purpose.
         if not self.model.training:
             self.model.train()
         if any(map(nn.parameter.is_lazy, [*self.model.parameters(), *self.model.buffers()])):
@@ -113,12 +80,12 @@ class Trainer:
 
     @property
     def parameters(self) -> list[Tensor]:
-        """What the optimizers train, each once."""
+        """The parameters that the optimizers train, without duplicates."""
         return list({id(p): p for group in self.rates.groups for p in group["params"]}.values())
 
     @property
     def batch_size(self) -> int:
-        """Like every size and count that a probe sees, it is over all ranks."""
+        """The batch size over all ranks, like every size and count that a probe sees."""
         return self.examples.size * RANKS.replicas
 
     @property
@@ -130,17 +97,17 @@ class Trainer:
         return int((self.workload.count or self.examples)(batch)) * RANKS.replicas
 
     def on_device(self, batch: Any) -> Any:
-        """A copy for the step, which may change it."""
+        """Copy a batch to the device, so that the step is free to change it."""
         return copy_to(batch, None if self.hooks.is_script else self.device)
 
     def begin(self, position: int, order: int = 0) -> None:
-        """Go to a place in the data, with the random draws that belong to that place."""
+        """Go to a position in the data, and seed the generators for that position."""
         self.stream.seek(position, order)
         self.hooks.begin()
         seed_all(for_replica(derive(self.seed, "model", position, order)))
 
     def skip_to(self, position: int) -> None:
-        """Load the batches up to there, which leaves the loader's generators as training would."""
+        """Load the batches up to a position, so the loader's generators advance as in training."""
         while self.stream.position < position:
             next(self.stream)
 
@@ -148,7 +115,7 @@ class Trainer:
     def changed(
         self, position: int, reserved: range = range(0), batch_size: int | None = None, **keys: Any
     ) -> Iterator[None]:
-        """Train from this place in the data, with these keys of the workload replaced.
+        """Within the block, train from `position`, with these keys of the workload replaced.
 
         A new `train` must give batches of `batch_size`, or else `WrongBatchSize` is raised.
         """
@@ -157,7 +124,7 @@ class Trainer:
         self.workload = replace(workload, **keys)
         try:
             if self.workload.train is not workload.train:
-                stream.seek(before, order)  # or its idle workers would go on loading
+                stream.seek(before, order)  # stops its workers from loading ahead
                 self.stream = BatchStream(self.workload.train, self.seed)
             if batch_size := batch_size and RANKS.share_of(batch_size):
                 if batch_size not in self._counters:
@@ -174,68 +141,69 @@ class Trainer:
             self.begin(before, order)
 
     def snapshot(self, *, parameters: bool = True) -> Snapshot:
-        """All training state; or, without `parameters`, only what a forward pass can change."""
+        """Save all training state, or without `parameters`, only what a forward pass changes."""
         if not parameters:
             return Snapshot([self.model, *self.companions.modules], "device", parameters=False)
-        beside = companions_of(self.workload, self.optimizers)  # training may have made new ones
-        roots = [self.model, *beside.state, *self.optimizers, self.scaler]
-        return Snapshot(roots, self.place, shallow=beside.holders)
+        # Search again, since training may have created new ones.
+        companions = companions_of(self.workload, self.optimizers)
+        roots = [self.model, *companions.state, *self.optimizers, self.scaler]
+        return Snapshot(roots, self.place, shallow=companions.holders)
 
     def loss(self, batch: Any) -> Tensor:
-        """One forward pass, at the workload's precision."""
+        """Run one forward pass, at the workload's precision."""
         with nullcontext() if self.hooks.is_script else self.autocast():
-            loss: Tensor = self.nan_if_refused(
+            loss: Tensor = self.nan_if_diverged(
                 lambda: compute_loss(self.workload, self.on_device(batch))
             )
         return loss
 
-    def nan_if_refused(self, forward: Callable[[], Any]) -> Any:
-        """Some operations raise on the outputs of a model that has diverged."""
+    def nan_if_diverged(self, forward: Callable[[], Any]) -> Any:
+        """Call `forward`, and return NaN if it raises because the model has diverged."""
         try:
             with divergence.avoiding_device_asserts() if self._guards_weights else nullcontext():
                 return forward()
         except Exception as error:
-            # Before any training, such an error is the set-up's own.
-            if self._has_given_a_loss and divergence.refuses_outputs(error):
+            # Before any training, such an error is a bug in the workload.
+            if self._has_seen_a_loss and divergence.is_divergence_error(error):
                 return torch.full((), math.nan, device=self.device)
             raise
 
-    def has_blown_up(self) -> bool:
-        """Whether the weights are such that a forward pass is not safe to try."""
-        return self._guards_weights and divergence.holds_nan(self.parameters)
+    def has_nan_weights(self) -> bool:
+        """Return whether the weights hold NaN, on a device where a forward pass is then unsafe."""
+        return self._guards_weights and divergence.any_nan(self.parameters)
 
     def is_empty(self, batch: Any) -> bool:
-        """Whether a batch, whose loss was NaN, has nothing to learn from."""
+        """Return whether a batch whose loss was NaN has nothing to learn from."""
         with self.snapshot(parameters=False), torch.enable_grad():
             loss = self.loss(batch)
             if RANKS.count > 1:
-                return not RANKS.every(gradients.labels_averaged(loss) != 0)
-            is_empty = gradients.gives_no_gradient(loss, self.parameters)
+                return not RANKS.every(losses.labels_averaged(loss) != 0)
+            is_empty = losses.gives_no_gradient(loss, self.parameters)
         self.zero_gradients()
         return is_empty
 
     def charge_training(self, count: int) -> None:
-        """For backward passes made outside a step."""
+        """Count examples for backward passes made outside `step`."""
         self.usage.trained_examples += count
 
     def charge_evaluation(self, count: int) -> None:
-        """For forward passes made outside a step. `count` is in the unit of `self.count`."""
+        """Count examples for forward passes made outside `step`, in the unit of `self.count`."""
         self.usage.evaluated_examples += count
 
     def read_loss(self, batch: Any) -> float:
         self.charge_evaluation(self.count(batch))
         return RANKS.mean(float(self.loss(batch).detach()))
 
-    def step(self, rate: float | Sequence[float], callback: StepCallback | None = None) -> float:
-        """Take one optimizer step at this rate, and give the loss from before it.
+    def step(self, lr: float | Sequence[float], callback: StepCallback | None = None) -> float:
+        """Take one optimizer step at this learning rate, and return the loss from before it.
 
-        Batches that hold NaN or have nothing to learn from, and steps that the scaler skips, are
-        replaced by the next ones, so each call is exactly one step at one rate.
+        A batch that holds NaN or has nothing to learn from is replaced by the next, and so is one
+        whose gradients overflow in fp16. So each call is exactly one step.
         """
         callback = callback or StepCallback()
-        self.rates.set(rate)
+        self.rates.set(lr)
         self.usage.steps += 1
-        for _ in range(_MOST_OVERFLOWS):
+        for _ in range(gradients.MAX_OVERFLOWS):
             batches, loss = self._next_loss(callback)
             if not batches or self._apply(batches, callback) or not math.isfinite(loss):
                 break
@@ -245,18 +213,18 @@ class Trainer:
         self.zero_gradients()
         return loss
 
-    def step_on(self, batches: list[Any], rate: float) -> None:
+    def step_on(self, batches: list[Any], lr: float) -> None:
         """Take one optimizer step on the mean gradient of these batches."""
-        self.rates.set(rate)
+        self.rates.set(lr)
         self.usage.steps += 1
-        for _ in range(_MOST_OVERFLOWS):
+        for _ in range(gradients.MAX_OVERFLOWS):
             self.backward(batches)
             if self._apply(batches, StepCallback()):
                 return
 
     def next_batch(self) -> Any:
-        """The next batch that can be trained on."""
-        for _ in range(_MOST_BAD_BATCHES):
+        """Return the next batch, skipping any whose non-finite values would spoil training."""
+        for _ in range(_MAX_BAD_BATCHES):
             batch = next(self.stream)
             if self.stream.ran_out:
                 self.usage.ran_out_after = self.stream.length
@@ -265,24 +233,25 @@ class Trainer:
                 return batch
             self.usage.bad_batches.add(self.stream.position - 1)
         raise WorkloadError(
-            f"{_MOST_BAD_BATCHES} batches in a row held NaN or infinity, and each made the loss or "
+            f"{_MAX_BAD_BATCHES} batches in a row held NaN or infinity, and each made the loss or "
             "its gradient non-finite. Clean or mask those values in `train`."
         )
 
     def backward(self, batches: list[Any], callback: StepCallback | None = None) -> float | None:
-        """Set the gradients to those of one batch made of these, times the scaler's scale.
+        """Accumulate the gradients of these batches as if they were one, at the scaler's scale.
 
-        Gives that batch's loss, or `None` if it has nothing to learn from.
+        Returns their combined loss, or `None` if they have nothing to learn from.
         """
         self.zero_gradients()
         self.usage.trained_examples += sum(map(self.count, batches))
-        # A batch's weight is known only after its forward pass, so the first sets the unit.
+        # A batch's weight is known only after its forward pass, so scale by the first batch's
+        # weight, and correct the gradients at the end.
         unit = total = weighted = 0.0
         for index, batch in enumerate(batches, start=1):
             if callback and index == len(batches):
                 callback.before_forward(batch)
             loss = self.loss(batch)
-            if (value := self._read(loss)) is None:
+            if (value := losses.read_value(loss, self.scaler, self.parameters)) is None:
                 continue
             if math.isnan(value):
                 return value
@@ -301,12 +270,12 @@ class Trainer:
         return weighted / total if total else None
 
     def first_of_val(self, count: int) -> list[Any]:
-        """The same validation batches on every call; fewer if one pass has fewer."""
+        """Return the same first validation batches on every call, up to one pass of them."""
         batches = list(self._val.peek(count, 0)) if self._val else []
         return batches[: min(RANKS.gather(len(batches)))]
 
-    def all_of_val(self) -> Iterable[Any]:
-        """`val` itself; or, for an iterator, a new one that starts at its first batch."""
+    def full_val(self) -> Iterable[Any]:
+        """Return `val`; or, if that is an iterator, a new one that starts at its first batch."""
         assert self._val
         if not isinstance(self._val.source, Iterator):
             return self._val.source
@@ -318,16 +287,19 @@ class Trainer:
 
     def zero_gradients(self) -> None:
         for optimizer in self.optimizers:
-            # Looking is far quicker than the call.
+            # Checking is far quicker than calling `zero_grad`.
             if any(p.grad is not None for group in optimizer.param_groups for p in group["params"]):
                 optimizer.zero_grad(set_to_none=True)
 
     def _next_loss(self, callback: StepCallback) -> tuple[list[Any], float]:
-        """The next batches that give a loss, and that loss. None, if no update is left to make."""
+        """Train on the next batches that give a loss, and return them with that loss.
+
+        The list is empty if the caller has no update left to apply.
+        """
         empty: list[int] = []
-        for _ in range(_MOST_BAD_BATCHES):
+        for _ in range(_MAX_BAD_BATCHES):
             batches = [self.next_batch() for _ in range(self.workload.accumulation)]
-            if self.has_blown_up():
+            if self.has_nan_weights():
                 callback.before_forward(batches[0])
                 return [], math.nan
             if self.workload.update is None:
@@ -335,43 +307,32 @@ class Trainer:
                 loss = self.backward(batches, callback)
             else:
                 callback.before_forward(batches[0])
-                loss = self._own_update(batches[0])
+                loss = self._call_update(batches[0])
             if loss is not None:
                 self.usage.empty_batches.update(empty)
-                self._has_given_a_loss = True
-                is_refused = math.isnan(loss) and not gradients.gradients_of(self.parameters)
-                return [] if self.workload.update or is_refused else batches, loss
+                self._has_seen_a_loss = True
+                has_diverged = math.isnan(loss) and not gradients.gradients_of(self.parameters)
+                return [] if self.workload.update or has_diverged else batches, loss
             empty += range(self.stream.position - len(batches), self.stream.position)
-        if self._has_given_a_loss:  # a step may return None for the NaN of a diverged model
+        if self._has_seen_a_loss:  # a step may return None for the NaN of a diverged model
             return [], math.nan
         raise WorkloadError(
             f"The first {len(empty)} batches gave no loss to learn from: every label was masked, "
             "or the step returned None. Check the labels, and that truncation leaves some."
         )
 
-    def _read(self, loss: Tensor) -> float | None:
-        """Its value over the ranks. `None` for the NaN of a batch with nothing to learn from."""
-        value = float(loss.detach())
-        if RANKS.count == 1:
-            scaled = self.scaler.scale(loss) if math.isnan(value) else None
-            is_empty = scaled is not None and gradients.gives_no_gradient(scaled, self.parameters)
-            return None if is_empty else value
-        is_empty = math.isnan(value) and gradients.labels_averaged(loss) == 0
-        values = [each for each in RANKS.gather(None if is_empty else value) if each is not None]
-        return sum(values) / len(values) if values else None
-
     def _weight(self, batch: Any, loss: Tensor) -> float:
-        """A batch's part in an accumulated step: what its loss is the mean of."""
-        if RANKS.count > 1:  # whose gradients are averaged, so they must all scale them alike
-            return RANKS.mean(gradients.labels_averaged(loss) or self.count(batch))
+        """Return a batch's weight in an accumulated step: the count that its loss averages over."""
+        if RANKS.count > 1:  # gradients are averaged, so every rank must scale them alike
+            return RANKS.mean(losses.labels_averaged(loss) or self.count(batch))
         if self.workload.count is None:
-            labels = gradients.labels_averaged(loss)
+            labels = losses.labels_averaged(loss)
             if labels is not None or (labels := count_labels(batch)) is not None:
                 return labels
         return self.count(batch)
 
     def _apply(self, batches: list[Any], callback: StepCallback) -> bool:
-        """Update the weights from the gradients, unless the scaler finds that they overflowed."""
+        """Update the weights and return True, unless the scaler finds an overflow."""
         if self.scaler.is_enabled():
             scale = self.scaler.get_scale()
             for optimizer in self.optimizers:
@@ -399,7 +360,7 @@ class Trainer:
         if self.workload.clip is not None:
             gradients.clip(self.parameters, self.workload.clip)
 
-    def _own_update(self, batch: Any) -> float | None:
+    def _call_update(self, batch: Any) -> float | None:
         def update() -> Tensor:
             assert self.workload.update is not None
             loss = self.workload.update(self.model, self.on_device(batch))
@@ -408,24 +369,23 @@ class Trainer:
             return as_scalar(loss, "`update`").detach()
 
         self.usage.trained_examples += self.count(batch)
-        loss = RANKS.mean(float(self.nan_if_refused(update)))
+        loss = RANKS.mean(float(self.nan_if_diverged(update)))
         return None if math.isnan(loss) and not RANKS.every(count_labels(batch) != 0) else loss
 
     def _trains_anyway(self, batch: Any) -> bool:
-        """Try a batch that holds non-finite values, and undo whatever it did."""
+        """Try a batch with non-finite values, undo it, and return whether it trained normally."""
         with self.snapshot(parameters=self.workload.update is not None):
             if self.workload.update is not None:
-                loss, reached = self._own_update(batch), self.parameters
+                loss, reached = self._call_update(batch), self.parameters
             else:
                 loss, reached = self.backward([batch]), gradients.gradients_of(self.parameters)
-            is_well = loss is not None and math.isfinite(loss)
-            self._tolerates_non_finite = RANKS.every(
-                is_well and is_finite([*map(shard_of, reached)])
-            )
+            has_loss = loss is not None and math.isfinite(loss)
+            is_normal = has_loss and is_finite([*map(shard_of, reached)])
+            self._tolerates_non_finite = RANKS.every(is_normal)
         return self._tolerates_non_finite
 
     def _materialize(self) -> None:
-        """Lazy modules get their weights now, so that every trial starts from the same ones."""
+        """Initialise lazy modules now, so that every trial starts from the same weights."""
         modes = [(module, module.training) for module in self.model.modules()]
         with seeded(derive(self.seed, "lazy")):
             if self.workload.update is not None:

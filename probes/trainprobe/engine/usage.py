@@ -1,4 +1,4 @@
-"""What training has cost so far, and what it met in the data."""
+"""The cost of training so far, and the problems that it found in the data."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,18 +11,18 @@ class Usage:
     steps: int = 0
     trained_examples: int = 0
     evaluated_examples: int = 0
-    #: Positions in the stream of the batches that were passed over for holding NaN or infinity.
+    #: Positions in the stream of the batches that were skipped for holding NaN or infinity.
     bad_batches: set[int] = field(default_factory=set)
-    #: And of those that gave no loss to learn from, as when every label is masked.
+    #: Positions of the batches that gave no loss, as when every label is masked.
     empty_batches: set[int] = field(default_factory=set)
-    #: The length of a stream that ended for good, and was repeated.
+    #: The length of a stream that could not be restarted, and so was replayed.
     ran_out_after: int | None = None
-    #: Whether the loss could be had only in training mode.
+    #: Whether the loss could be computed only in training mode.
     evaluated_in_training_mode: bool = False
 
     @property
     def work(self) -> float:
-        """In examples trained. A forward pass alone is a third of the work."""
+        """The cost in trained examples. An example that is only evaluated counts as a third."""
         return self.trained_examples + self.evaluated_examples / 3
 
     def forget_bad_batches(self) -> None:
@@ -32,7 +32,7 @@ class Usage:
         return replace(self)
 
     def since(self, before: "Usage") -> dict[str, Any]:
-        """What was added, as JSON data for the cache."""
+        """Return what was added since `before`, as JSON data for the cache."""
         added = {name: getattr(self, name) - getattr(before, name) for name in _COUNTERS}
         return added | {
             "bad_batches": sorted(self.bad_batches),
@@ -42,6 +42,7 @@ class Usage:
         }
 
     def add(self, added: dict[str, Any]) -> None:
+        """Add the result of `since`."""
         for name in _COUNTERS:
             setattr(self, name, getattr(self, name) + added[name])
         self.bad_batches.update(added["bad_batches"])

@@ -1,4 +1,4 @@
-"""Refusing, before any training, a workload that cannot be trained as it is described."""
+"""Checking, before any training, that a workload can be trained as it is described."""
 
 import numbers
 from collections.abc import Iterable, Mapping

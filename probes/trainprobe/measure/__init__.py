@@ -1,1 +1,1 @@
-"""Instruments: timing, memory, gradient moments, activations and curvature."""
+"""Measurements on tensors: timing, memory, gradient moments, activations and curvature."""

@@ -1,4 +1,4 @@
-"""Seeing the inputs of a model's ReLU-like functions, whether they are modules or plain calls."""
+"""Observing the inputs of a model's ReLU-like functions, whether modules or plain calls."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,13 +13,13 @@ from trainprobe.engine.optional import eagerly
 
 _RELU_LIKE = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu"}
 _RELU_LIKE |= {"gelu", "silu", "mish", "hardswish"}
-#: Gets the layer's name, the function's name, and the function's input before it can change.
-Observer = Callable[[str, str, Tensor], None]
+#: Called with the layer's name, the function's name, and its input before any in-place change.
+ActivationObserver = Callable[[str, str, Tensor], None]
 
 
 @contextmanager
 def running_modules(model: nn.Module) -> Iterator[list[str]]:
-    """A stack of the names of the modules whose forward pass is under way."""
+    """Yield a live stack of the names of the modules whose forward pass is running."""
     stack: list[str] = []
 
     def leave(*_: Any) -> None:
@@ -36,14 +36,14 @@ def running_modules(model: nn.Module) -> Iterator[list[str]]:
 
 
 @contextmanager
-def watching_activations(model: nn.Module, observe: Observer) -> Iterator[None]:
-    """For one forward pass. A module's second call of such a function is named `module#2`."""
-    with running_modules(model) as stack, _Spy(stack, observe):
+def watching_activations(model: nn.Module, observe: ActivationObserver) -> Iterator[None]:
+    """Observe one forward pass. A module's second activation is named `module#2`."""
+    with running_modules(model) as stack, _ActivationMode(stack, observe):
         yield
 
 
-class _Spy(TorchFunctionMode):
-    def __init__(self, stack: list[str], observe: Observer) -> None:
+class _ActivationMode(TorchFunctionMode):
+    def __init__(self, stack: list[str], observe: ActivationObserver) -> None:
         super().__init__()
         self._stack, self._observe = stack, observe
         self._calls: Counter[str] = Counter()

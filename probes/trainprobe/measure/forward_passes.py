@@ -1,5 +1,7 @@
-"""Looking into forward passes on the first batches. Every rank looks at rank 0's, so that all of
-them find the same, and make the same passes."""
+"""Inspecting forward passes on the first batches.
+
+Every rank uses rank 0's batches, so that all reach the same findings and make the same passes.
+"""
 
 import math
 from typing import Any
@@ -29,22 +31,22 @@ def finite_losses(trainer: Trainer, batches: list[Any]) -> list[float]:
 
 
 def trace_wiring(trainer: Trainer, batch: Any) -> tuple[Wiring, list[Layer]]:
-    """With the layers in the order of their first use."""
+    """Trace one forward pass. Also return the layers, in the order of their first use."""
     layers, wiring = layers_of(trainer), Wiring(set(trainer.model.parameters()))
     with trainer.snapshot(parameters=False):
         traced_loss(trainer, batch, wiring)
     return wiring, [layers[weight] for weight in wiring.used if weight in layers]
 
 
-def origin_of_non_finite(trainer: Trainer, rates: list[float]) -> str | None:
-    """Take a step at each rate, and go through the next one operation by operation."""
+def origin_of_non_finite(trainer: Trainer, lrs: list[float]) -> str | None:
+    """Take a step at each learning rate, then find where the next step makes NaN or infinity."""
 
     def are_weights_finite() -> bool:
         return RANKS.every(is_finite(list(map(shard_of, trainer.parameters))))
 
     began_finite = are_weights_finite()
-    for rate in rates:
-        trainer.step(rate)
+    for lr in lrs:
+        trainer.step(lr)
     if began_finite and not are_weights_finite():
         return UPDATE
     for _ in range(trainer.workload.accumulation):
@@ -60,6 +62,7 @@ def origin_of_non_finite(trainer: Trainer, rates: list[float]) -> str | None:
 
 
 def epsilon_lost_in_float16(trainer: Trainer) -> float | None:
+    """Return an optimizer's epsilon if it rounds to 0 in its float16 weights' type."""
     for group in trainer.rates.groups:
         epsilon, is_half = group.get("eps"), any(w.dtype is torch.float16 for w in group["params"])
         if isinstance(epsilon, float) and is_half and not torch.tensor(epsilon).half():

@@ -1,4 +1,4 @@
-"""How each batch's gradient lies to the mean of those before it, at frozen weights."""
+"""Comparing each batch's gradient with the mean of the earlier ones, at fixed weights."""
 
 import math
 from collections.abc import Iterator
@@ -10,21 +10,21 @@ from torch import Tensor
 
 from trainprobe.engine.data.batches import count_examples, rows_of
 from trainprobe.engine.evaluation import Evaluation
+from trainprobe.engine.gradients import MAX_OVERFLOWS
 from trainprobe.engine.ranks import RANKS, shard_of
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
 
-# Where Adam and its kin, RMSprop, and Adagrad keep their squared gradients.
+# The state keys under which Adam's family, RMSprop and Adagrad keep squared gradients.
 _SECOND_MOMENTS = ("max_exp_avg_sq", "exp_avg_sq", "square_avg", "sum")
-# Temporaries are made for this many weights at a time, so they stay small beside the gradient.
+# Work on this many weights at a time, so that temporaries stay small next to the gradient.
 _CHUNK = 2**18
-_MOST_OVERFLOWS = 40
 Products = list[list[list[float]]]
 
 
 class GradientMoments:
-    """Holds one copy of the gradient, its running mean, however many batches it is given."""
+    """Keeps the running mean of the gradient, in one copy however many batches are added."""
 
     def __init__(
         self, trainer: Trainer, *, summed: bool = False, precondition: bool = False
@@ -44,8 +44,11 @@ class GradientMoments:
         return bool(self._moments)
 
     def add(self, batch: Any) -> tuple[int, Products]:
-        """The batch's count, and an array by layer, then plain or preconditioned, of |g - u|^2,
-        g.u and |u|^2; where g is the batch's gradient and u the mean of those before it."""
+        """Add a batch, and return its count of examples and its products with the running mean.
+
+        With g the batch's gradient and u the mean of the earlier ones, the products are |g - u|^2,
+        g.u and |u|^2. They are indexed by layer, then by plain or preconditioned, then by product.
+        """
         by_layer = torch.zeros(len(self.layers), 2, 3, dtype=torch.float64, device="cpu")
         count = min(RANKS.gather(self._trainer.count(batch)))
         if not count or (scale := self._backward(batch)) is None:
@@ -57,14 +60,14 @@ class GradientMoments:
         rows = {layer: row for row, layer in enumerate(self.layers)}
         places = torch.tensor([rows[layer] for layer in self._layer_of], device="cpu")
         by_layer.index_add_(0, places, by_parameter)
-        if not self._trainer.can.whole_weights:
+        if not self._trainer.can.unsharded_weights:
             by_layer = by_layer.new_tensor(RANKS.gather(by_layer.tolist())).sum(0)
         return count, by_layer.tolist()
 
     def _backward(self, batch: Any) -> float | None:
-        """Gives the factor by which fp16's scaler has multiplied the gradients, if any came."""
+        """Compute the gradients. Return fp16's loss scale, or `None` if the batch has no loss."""
         trainer = self._trainer
-        for _ in range(_MOST_OVERFLOWS):
+        for _ in range(MAX_OVERFLOWS):
             if trainer.backward([batch]) is None:
                 return None
             scale = trainer.scaler.get_scale()
@@ -75,7 +78,7 @@ class GradientMoments:
 
     @torch.no_grad()
     def _fold(self, parameter: Tensor, factor: float, share: float) -> Tensor:
-        """Take one parameter's gradient into its mean. One that got none counts as zero."""
+        """Add one parameter's gradient to its mean. A missing gradient counts as zero."""
         key, gradient, parameter = id(parameter), parameter.grad, shard_of(parameter)
         if key not in self._means:
             precise = torch.promote_types(parameter.dtype, torch.float32)
@@ -85,7 +88,7 @@ class GradientMoments:
         squares, correction, epsilon = self._moments.get(key, (mean, 1.0, 0.0))
         total = torch.zeros(2, 3, dtype=mean.real.dtype, device=mean.device)
         for g, u, v in zip(*map(_chunks, (gradient, mean, squares)), strict=True):
-            offset = g.to(u.dtype).mul_(factor).sub_(u)  # the gradient is ours to use up
+            offset = g.to(u.dtype).mul_(factor).sub_(u)  # the gradient may be overwritten
             total[0] += (products := _products(offset, u))
             if key in self._moments:
                 products = _preconditioned(offset, u, v, correction, epsilon)
@@ -96,29 +99,29 @@ class GradientMoments:
 
 @contextmanager
 def frozen(trainer: Trainer) -> Iterator[None]:
-    """Backward passes in here leave no trace on buffers, the scaler or later random draws."""
+    """Undo what the block's backward passes do to buffers, the scaler and the random generators."""
     with trainer.snapshot(parameters=False), Snapshot([trainer.scaler], "memory"):
         yield
     trainer.zero_gradients()
 
 
 def is_summed(trainer: Trainer, batch: Any) -> bool:
-    """Whether the loss adds up over examples: then two halves of a batch add up to the whole,
-    where their means would add up to twice as much."""
+    """Return whether the loss is a sum over examples, rather than a mean.
+
+    The sums of two half batches add up to the full batch's loss, and their means to twice that.
+    """
     if (reduction := getattr(trainer.workload.loss, "reduction", None)) in ("sum", "mean"):
         return bool(reduction == "sum")
     count = min(RANKS.gather(count_examples(batch)))
     halves = [rows_of(batch, rows, count) for rows in (slice(count // 2), slice(count // 2, None))]
     try:
-        whole, parts = (
-            Evaluation(trainer).mean_loss([batch]),
-            sum(Evaluation(trainer).mean_loss([half]) for half in halves),
-        )
+        full = Evaluation(trainer).mean_loss([batch])
+        parts = sum(Evaluation(trainer).mean_loss([half]) for half in halves)
     except WorkloadError:
         raise
     except Exception:  # not every batch can be cut in two
         return False
-    return abs(parts - whole) < abs(parts - 2 * whole) / 4
+    return abs(parts - full) < abs(parts - 2 * full) / 4
 
 
 def _products(offset: Tensor, mean: Tensor) -> Tensor:
@@ -146,7 +149,7 @@ def _overflowed(parameter: Tensor) -> bool:
 
 
 def _second_moments(trainer: Trainer) -> dict[int, tuple[Tensor, float, float]]:
-    """By parameter: the optimizer's squared gradients, their bias correction, and its epsilon."""
+    """Map each parameter's id to its squared gradients, their bias correction, and epsilon."""
     found = {}
     for optimizer in trainer.optimizers:
         for group in optimizer.param_groups:

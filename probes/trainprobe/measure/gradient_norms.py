@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.gradients import gradients_of, total_norm
-from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.engine.trainer import Trainer
 
 
 class GradientNorms(StepCallback):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trainprobe.engine.losses import autograd_nodes
 from trainprobe.engine.objective import compute_loss
 from trainprobe.engine.optional import eagerly
 from trainprobe.engine.randomness import derive
@@ -18,12 +19,15 @@ from trainprobe.hook.tensors import dense, norms, to_host
 from trainprobe.measure.stability import step_scales
 
 Vector = list[Tensor]
-#: The rate of the step whose direction is taken. The workload's own may be lost in rounding.
-_UNIT_RATE = 1e-2
+#: The learning rate of the step that gives the direction. The baseline may be lost in rounding.
+_STEP_LR = 1e-2
 
 
 class Landscape:
-    """Training mode without autocast, with the same dropout masks and buffers on every call."""
+    """The loss on fixed batches, as a function of the weights.
+
+    It runs in training mode without autocast, with the same dropout masks and buffers on each call.
+    """
 
     def __init__(self, trainer: Trainer, batches: list[Any]) -> None:
         self.trainer, self.batches = trainer, batches
@@ -39,7 +43,7 @@ class Landscape:
             return RANKS.mean(sum(map(float, self._parts())))
 
     def sharpness(self) -> Iterator[tuple[float, float]]:
-        """`lanczos` on the Hessian as the optimizer's step scales it."""
+        """Yield `lanczos` estimates for the Hessian, preconditioned as the optimizer's step is."""
         roots = [scale**0.5 for scale in step_scales(self.trainer, self.weights)]
 
         def scaled(vector: Vector) -> Vector:
@@ -50,7 +54,10 @@ class Landscape:
         return lanczos(lambda vector: scaled(self.hessian_times(scaled(vector))), start)
 
     def hessian_times(self, vector: Vector) -> Vector:
-        """By differentiating twice (Pearlmutter 1994). Raises `RuntimeError` where torch cannot."""
+        """Return a Hessian-vector product, by differentiating twice (Pearlmutter 1994).
+
+        Raises `RuntimeError` where torch has no second derivative.
+        """
         self.trainer.charge_training(2 * sum(self._counts))
         product = [torch.zeros_like(part) for part in vector]
         with (
@@ -62,7 +69,7 @@ class Landscape:
         ):
             for module in self.trainer.model.modules():
                 if isinstance(module, nn.Embedding):
-                    module.sparse = False  # the snapshot puts it back
+                    module.sparse = False  # the snapshot restores it
             for loss in self._parts():
                 gradient = self._gradient(loss, create_graph=True)
                 slope = torch.stack(
@@ -80,7 +87,7 @@ class Landscape:
         workload = self.trainer.workload
         for batch, count in zip(self.batches, self._counts, strict=True):
             on_device = self.trainer.on_device(batch)
-            loss = self.trainer.nan_if_refused(partial(compute_loss, workload, on_device))
+            loss = self.trainer.nan_if_diverged(partial(compute_loss, workload, on_device))
             yield loss * (count / max(1, sum(self._counts)))
 
     def _gradient(self, scalar: Tensor, create_graph: bool = False) -> tuple[Tensor, ...]:
@@ -90,46 +97,39 @@ class Landscape:
 
 
 class Ray:
-    """The landscape along the optimizer's own step."""
+    """The loss along the direction of the optimizer's next step."""
 
     def __init__(self, landscape: Landscape) -> None:
         self._landscape, trainer = landscape, landscape.trainer
         self._origin = [weight.detach().clone() for weight in landscape.weights]
         with trainer.snapshot(parameters=False):
-            trainer.step_on(landscape.batches, _UNIT_RATE)
+            trainer.step_on(landscape.batches, _STEP_LR)
         pairs = zip(landscape.weights, self._origin, strict=True)
-        self._direction = [(new.detach() - old) / _UNIT_RATE for new, old in pairs]
-        #: The norms of the weights, and of a step at the rate 1.
+        self._direction = [(new.detach() - old) / _STEP_LR for new, old in pairs]
+        #: The norms of the weights, and of a step at a learning rate of 1.
         self.size, self.length = (
             math.hypot(*to_host(norms(vector))) for vector in (self._origin, self._direction)
         )
 
-    def loss_at(self, rate: float) -> float:
+    def loss_at(self, lr: float) -> float:
         parts = zip(self._landscape.weights, self._origin, self._direction, strict=True)
         with torch.no_grad():
             for weight, old, step in parts:
-                weight.copy_(old + rate * step)
+                weight.copy_(old + lr * step)
         return self._landscape.loss()
 
 
 def _check_differentiable(scalar: Tensor) -> None:
-    """`autograd.grad` walks past a `once_differentiable` function, and gives a wrong answer."""
-    pending: list[Any] = [scalar.grad_fn]
-    seen = set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if node.name().endswith("::Error"):
-                raise RuntimeError("a custom function is marked once_differentiable")
-            pending += [parent for parent, _ in node.next_functions]
+    """Raise on a `once_differentiable` function, which `autograd.grad` would silently skip."""
+    if any(node.name().endswith("::Error") for node in autograd_nodes(scalar)):
+        raise RuntimeError("a custom function is marked once_differentiable")
 
 
 def lanczos(times: Callable[[Vector], Vector], start: Vector) -> Iterator[tuple[float, float]]:
-    """Ever better estimates of a symmetric operator's highest eigenvalue, each with a residual.
+    """Yield improving estimates of a symmetric operator's top eigenvalue, each with a residual.
 
-    Some eigenvalue lies within the residual of the estimate. Unlike power iteration, it is not
-    drawn to a large negative eigenvalue. The top one needs no reorthogonalisation, so only three
+    Some eigenvalue lies within the residual of the estimate. Unlike power iteration, this does not
+    converge to a large negative eigenvalue. The top one needs no reorthogonalisation, so only three
     vectors are held.
 
     >>> scales = torch.tensor([-9.0, 1.0, 4.0], dtype=torch.float64)
@@ -140,7 +140,7 @@ def lanczos(times: Callable[[Vector], Vector], start: Vector) -> Iterator[tuple[
     following, length = start, math.sqrt(_dot(start, start))
     current = [torch.zeros_like(part) for part in start]
     diagonal: list[float] = []
-    beside: list[float] = []
+    off_diagonal: list[float] = []
     while length > 0:
         previous, current = current, [part / length for part in following]
         following = times(current)
@@ -151,10 +151,11 @@ def lanczos(times: Callable[[Vector], Vector], start: Vector) -> Iterator[tuple[
         if not math.isfinite(length):
             yield math.nan, math.nan
             return
-        main, off = (torch.tensor(v, dtype=torch.float64, device="cpu") for v in (diagonal, beside))
+        main = torch.tensor(diagonal, dtype=torch.float64, device="cpu")
+        off = main.new_tensor(off_diagonal)
         values, vectors = torch.linalg.eigh(main.diag() + off.diag(-1))
         yield float(values[-1]), length * abs(float(vectors[-1, -1]))
-        beside.append(length)
+        off_diagonal.append(length)
 
 
 def _dot(one: Vector, other: Vector) -> float:

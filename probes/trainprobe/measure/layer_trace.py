@@ -1,4 +1,4 @@
-"""What each layer does along a short trial: its gradient's norm, and how far it moves."""
+"""Recording each layer's gradient norm and update size during a short trial."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.ranks import RANKS, is_sharded
-from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.engine.trainer import Trainer
 from trainprobe.hook.layers.naming import layer_names, ratio
 from trainprobe.hook.tensors import dense, local, norms, to_host
 from trainprobe.measure.second_moment import SecondMoments
@@ -26,7 +27,7 @@ class Layer(NamedTuple):
 
 
 def layers_of(trainer: Trainer) -> dict[Tensor, Layer]:
-    """Whatever asks for a gradient."""
+    """Describe every parameter that requires a gradient."""
     in_model, optimized = set(trainer.model.parameters()), set(trainer.parameters)
     return {
         p: Layer(name, p.dim() > 1, str(p.dtype).split(".")[-1], p in in_model, p in optimized)
@@ -36,25 +37,26 @@ def layers_of(trainer: Trainer) -> dict[Tensor, Layer]:
 
 
 def damped_by_layer(trainer: Trainer) -> dict[Layer, tuple[int, int]]:
-    """The weights whose steps the optimizer's epsilon damps, and those that had a gradient."""
+    """Count each layer's weights whose steps epsilon damps, and those that had a gradient."""
     moments = SecondMoments(trainer.optimizers)
     return {layer: m.damped() for p, layer in layers_of(trainer).items() if (m := moments.of(p))}
 
 
 def state_names(trainer: Trainer) -> set[str]:
-    """What the optimizers keep for a weight."""
+    """Return the keys of the optimizers' per-parameter state."""
     states = (state for optimizer in trainer.optimizers for state in optimizer.state.values())
     return {str(key) for state in states if isinstance(state, dict) for key in state}
 
 
 class LayerTrace(StepCallback):
-    """Each list has a row for each step, with a column for each of `layers_of`."""
+    """Records a row for each step, with a column for each layer in `layers_of`."""
 
     def __init__(self, trainer: Trainer) -> None:
         #: The last batch of each step, as its position in `train`.
         self.batches: list[int] = []
-        #: Where a layer got no gradient at all, it reads -1.
+        #: Gradient norms, with -1 where a layer got no gradient at all.
         self.gradients: list[list[float]] = []
+        #: The norm of each update, divided by the norm of the weights.
         self.ratios: list[list[float]] = []
         self._trainer, self._layers = trainer, layers_of(trainer)
         self._before: list[Tensor] = []
@@ -64,8 +66,11 @@ class LayerTrace(StepCallback):
         self._moved = {p: torch.zeros_like(_sample(p), dtype=torch.bool) for p in halves}
 
     def unmoved(self) -> dict[Layer, tuple[int, int]]:
-        """For each layer in half precision: of the sampled weights that had a gradient in most
-        steps, those that never changed, and all."""
+        """Count the weights whose updates are lost to rounding, in each half-precision layer.
+
+        Of the sampled weights that had a gradient in most steps, it gives how many never changed,
+        and how many there are.
+        """
         pushed = {p: pushes > len(self.ratios) / 2 for p, pushes in self._pushes.items()}
         return {
             self._layers[p]: (int((mask & ~self._moved[p]).sum()), int(mask.sum()))
@@ -74,7 +79,7 @@ class LayerTrace(StepCallback):
 
     def before_forward(self, batch: Any) -> None:
         for weight, layer in self._layers.items():
-            if not layer.is_optimized:  # so nothing else clears it
+            if not layer.is_optimized:  # no optimizer clears its gradient
                 weight.grad = None
         self._before = [_sample(weight).clone() for weight in self._layers]
 
@@ -103,5 +108,5 @@ class LayerTrace(StepCallback):
 
 def _sample(layer: Tensor) -> Tensor:
     weights = local(layer).detach() if layer.layout is torch.strided else dense(layer)
-    # An odd stride does not keep to one column of a matrix whose width is a power of two.
+    # An odd stride visits every column of a matrix whose width is a power of two.
     return weights.flatten()[:: math.ceil(layer.numel() / _SAMPLED_WEIGHTS) | 1]

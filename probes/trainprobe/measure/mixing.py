@@ -22,7 +22,7 @@ from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import ProbeError
 from trainprobe.measure.activations import running_modules
 
-_MOST_CALLS = 4
+_MAX_CALLS = 4
 
 
 class Mixing(NamedTuple):
@@ -31,17 +31,20 @@ class Mixing(NamedTuple):
     share: float
 
 
-class _Call(NamedTuple):
+class _ModuleCall(NamedTuple):
     name: str
     module: nn.Module
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def find_mixing(trainer: Trainer, batch: Any) -> Mixing | None:
-    """It changes what the model is called with, so mixup and the like in `step` do not count."""
+    """Return the first module that mixes examples, or `None` if the model does not.
+
+    It changes the model's arguments, not the batch, so mixup and the like in `step` do not count.
+    """
     first, dim = _batch_dimension(trainer, batch)
     size, tried = first.size(dim), False
-    for call in _outermost_calls(trainer, batch)[:_MOST_CALLS]:
+    for call in _outermost_calls(trainer, batch)[:_MAX_CALLS]:
         given = next(tensors_in(call.arguments), None)
         if given is None:
             continue
@@ -71,7 +74,7 @@ def _batch_dimension(trainer: Trainer, batch: Any) -> tuple[Tensor, int]:
 
 
 def _keeps_its_rows(trainer: Trainer, tensors: list[Tensor]) -> bool:
-    """Whether a square input has as many rows in a smaller batch, so that they are not examples."""
+    """Return whether a square input keeps its rows in a smaller batch: they are not examples."""
     source = trainer.stream.source
     if not tensors or not loaders.is_indexed(source) or not loaders.is_resizable(source):
         return False
@@ -81,14 +84,14 @@ def _keeps_its_rows(trainer: Trainer, tensors: list[Tensor]) -> bool:
     return next(tensor for tensor in tensors_in(smaller) if tensor.dim()).size(0) == rows
 
 
-def _outermost_calls(trainer: Trainer, batch: Any) -> list[_Call]:
-    calls: list[_Call] = []
+def _outermost_calls(trainer: Trainer, batch: Any) -> list[_ModuleCall]:
+    calls: list[_ModuleCall] = []
     names = {module: name for name, module in trainer.model.named_modules()}
     with evaluating(trainer), running_modules(trainer.model) as stack, ExitStack() as hooks:
 
         def record(module: nn.Module, args: Any, kwargs: Any) -> None:
             if len(stack) == 1:
-                calls.append(_Call(names[module], module, copy_to((args, kwargs), None)))
+                calls.append(_ModuleCall(names[module], module, copy_to((args, kwargs), None)))
 
         for module in names:
             if not isinstance(module, torch.jit.ScriptModule):
@@ -97,7 +100,7 @@ def _outermost_calls(trainer: Trainer, batch: Any) -> list[_Call]:
     return calls
 
 
-def _mixing_along(trainer: Trainer, call: _Call, dim: int, size: int) -> Mixing | None:
+def _mixing_along(trainer: Trainer, call: _ModuleCall, dim: int, size: int) -> Mixing | None:
     order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
     halves = order[: size // 2], order[size // 2 :]
 
@@ -120,13 +123,13 @@ def _mixing_along(trainer: Trainer, call: _Call, dim: int, size: int) -> Mixing 
 
 
 def _outputs(
-    trainer: Trainer, call: _Call, modules: dict[nn.Module, str], dim: int, rows: Tensor
+    trainer: Trainer, call: _ModuleCall, modules: dict[nn.Module, str], dim: int, rows: Tensor
 ) -> dict[str, Tensor]:
-    """Each module's first output, in the order of finishing, with these examples replaced."""
+    """Replace these examples, and return each module's first output, in order of completion."""
     args, kwargs = copy_to(call.arguments, None)
     given = next(tensors_in([args, kwargs])).movedim(dim, 0)
     size, outputs = len(given), dict[str, Tensor]()
-    # A model that scores all pairs in its batch for a contrastive loss means to mix them.
+    # A model that scores all pairs in its batch, for a contrastive loss, mixes them on purpose.
     pairs = (size, size) if trainer.workload.loss is None else None
 
     def keep(name: str) -> Callable[..., None]:
@@ -150,14 +153,14 @@ def _outputs(
 
 
 def _responds(before: Tensor, after: Tensor) -> Tensor:
-    """By more than rounding, which may differ where a layer regroups its examples."""
+    """Mark the changes beyond rounding, which may differ where a layer regroups its examples."""
     change = (after - before).abs().nan_to_num(0, 0, 0)
     rounding = 4 * torch.finfo(before.dtype).eps * before.abs().nan_to_num(0, 0, 0).max()
     return change > torch.maximum(rounding, 1e-4 * change.max())
 
 
 class _WithoutBatchNorm(TorchFunctionMode):
-    """Even in evaluation mode, one that keeps no running statistics would use the batch's."""
+    """Skips batch norm, which mixes examples even in evaluation if it keeps no running mean."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") == "batch_norm" and args:

@@ -1,4 +1,4 @@
-"""What a model and its optimizer show before any training."""
+"""Facts about a model and its optimizer that are known before any training."""
 
 import math
 import statistics
@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim import AdamW
 
-from trainprobe.engine.optimizers import local_optimizer, with_modes
+from trainprobe.engine.optimizers import local_optimizer, schedule_free
 from trainprobe.engine.ranks import shard_of
 from trainprobe.engine.trainer import Trainer
-from trainprobe.measure.gains import rehearse_gains
+from trainprobe.measure.gains import measure_gains
 
 
 class ModelFacts(NamedTuple):
@@ -33,9 +33,9 @@ def model_facts(trainer: Trainer, steps: int) -> ModelFacts:
         weight_size=_typical_size(list(map(shard_of, trained))),
         weight_decay=max(ratio * _decay(each, group) for each, group, ratio in groups),
         is_adaptive=not _is_plain_descent(max(groups, key=lambda each: each[2])[1]),
-        is_schedule_free=bool(with_modes(optimizers)),
+        is_schedule_free=bool(schedule_free(optimizers)),
         has_batch_norm=any(isinstance(each, _BatchNorm) for each in trainer.model.modules()),
-        gains=rehearse_gains(list(map(local_optimizer, trainer.optimizers)), steps),
+        gains=measure_gains(list(map(local_optimizer, trainer.optimizers)), steps),
     )
 
 
@@ -46,12 +46,15 @@ def _typical_size(weights: list[Tensor]) -> float:
 
 
 def _is_plain_descent(group: dict[str, Any]) -> bool:
-    """An optimizer that divides by the gradient's scale needs an epsilon."""
+    """Detect SGD with momentum: an optimizer that divides by the gradient's scale has an `eps`."""
     return "momentum" in group and "eps" not in group
 
 
 def decays_by_steps(optimizer: Any, group: dict[str, Any]) -> bool:
-    """A penalty in the gradient is divided away with it, unless the optimizer is plain descent."""
+    """Return whether weight decay shrinks the weights in proportion to the learning rate.
+
+    An L2 penalty is added to the gradient, so an adaptive optimizer normalises it away.
+    """
     is_penalty = type(optimizer).__module__.startswith("torch.") and "ns_steps" not in group
     is_decoupled = group.get("decoupled_weight_decay") or isinstance(
         local_optimizer(optimizer), AdamW

@@ -1,4 +1,4 @@
-"""One step of a workload, in words."""
+"""Describing one step of a workload, for `trainprobe check`."""
 
 import time
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from trainprobe.words import counted, duration, number, size
 
 
 def describe_one_step(trainer: Trainer, steps: int) -> dict[str, str]:
-    """`steps` are the real run's."""
+    """Take two steps, and return labelled facts. `steps` is the length of the real run."""
     workload = trainer.workload
     weights = list(trainer.model.parameters())
     trained = sum(p.numel() for p in trainer.parameters if p.requires_grad)

@@ -1,4 +1,4 @@
-"""What an Adam-like optimizer divides its gradients by."""
+"""Reading the second moment, by which an Adam-like optimizer divides its gradients."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -17,13 +17,13 @@ class SecondMoment(NamedTuple):
     epsilon: float
 
     def damped(self) -> tuple[int, int]:
-        """How many weights have their step halved or worse, and how many ever had a gradient."""
+        """Count the weights whose step epsilon at least halves, and all that had a gradient."""
         touched = self.root > 0
         return int((touched & (self.root < self.epsilon)).sum()), int(touched.sum())
 
 
 class SecondMoments:
-    """It goes by the names in the state, which other libraries' optimizers share with torch's."""
+    """Finds second moments by their state keys, which other libraries share with torch."""
 
     def __init__(self, optimizers: Iterable[Optimizer]) -> None:
         self._owners = {

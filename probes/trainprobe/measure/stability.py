@@ -1,4 +1,4 @@
-"""How much curvature an optimizer stands, on a quadratic and with its second moment held fixed."""
+"""How much curvature an optimizer tolerates, on a quadratic with its second moment fixed."""
 
 from torch import Tensor, optim
 
@@ -8,7 +8,7 @@ from trainprobe.rates import Group
 
 
 def threshold(optimizer: optim.Optimizer, group: Group) -> float | None:
-    """The rate times the sharpness at which steps begin to grow; `None` for an unknown rule."""
+    """Return the learning rate times sharpness at which steps begin to grow, if that is known."""
     if isinstance(optimizer, optim.SGD | optim.RMSprop | optim.Adagrad):
         momentum, nesterov = float(group.get("momentum", 0)), group.get("nesterov", False)
         share = 1 - group.get("dampening", 0) if momentum else 1
@@ -31,7 +31,10 @@ def lowest_threshold(trainer: Trainer) -> float | None:
 
 
 def step_scales(trainer: Trainer, weights: list[Tensor]) -> list[Tensor | float]:
-    """What each gradient is multiplied by at rate 1: its group's ratio, over any second moment."""
+    """Return what multiplies each gradient at a learning rate of 1.
+
+    That is its group's ratio to the highest learning rate, divided by any second moment.
+    """
     groups = zip(trainer.rates.groups, trainer.rates.ratios, strict=True)
     ratios = {p: ratio for group, ratio in groups for p in group["params"]}
     moments = SecondMoments(trainer.optimizers)

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.engine.callback import StepCallback
+from trainprobe.engine.trainer import Trainer
 from trainprobe.hook.layers.naming import gradient_state, layer_names, ratio
 from trainprobe.hook.tensors import Change, dense, norms, to_host
 from trainprobe.measure.second_moment import SecondMoments
-from trainprobe.stats.ledger import Ledger
-from trainprobe.stats.vocabulary import Average, MeanSquare
+from trainprobe.stats.accumulators import Accumulators
+from trainprobe.stats.reductions import Average, MeanSquare
 
-#: The centres of the histograms' bins, as powers of ten. The outer two take whatever lies beyond.
+#: The centres of the histograms' bins, as powers of ten. The outer two are open-ended.
 BINS = [half / 2 for half in range(-28, 9)]
 _OF_GRADIENTS = (
     "gradient_norm",
@@ -23,13 +24,11 @@ _OF_GRADIENTS = (
     "moment_over_epsilon",
     "gradient_over_moment",
 )
-
-
 _MANY_LAYERS = 60
 
 
 class Details(NamedTuple):
-    """Of one step. All but `groups`, which has columns, are by the layer's name."""
+    """One step's measurements. `groups` is keyed by column, and the others by layer name."""
 
     layers: dict[str, dict[str, Any]]
     groups: dict[str, list[Any]]
@@ -45,7 +44,7 @@ def named_layers(trainer: Trainer) -> dict[Tensor, str]:
 
 
 class Recorder(StepCallback):
-    """Follows every step, and has `details` of one that was `detailed`."""
+    """Follows every step, and measures in full those for which `detailed` is set."""
 
     def __init__(self, trainer: Trainer, chosen: list[str], decay: float) -> None:
         self._names = named_layers(trainer)
@@ -66,9 +65,10 @@ class Recorder(StepCallback):
             "mean": Average("gradient", "weight", decay=decay, debias=True),
             "square": MeanSquare("gradient", "layer", decay=decay, debias=True),
         }
-        self._ledger = Ledger(stats, [{"params": layers}], {})
+        self._accumulators = Accumulators(stats, [{"params": layers}], {})
 
     def details(self) -> Details | None:
+        """Return the last step's measurements, or `None` if it was not `detailed`."""
         names = self._names
         if not self.layers:
             return None
@@ -89,7 +89,7 @@ class Recorder(StepCallback):
     @torch.no_grad()
     def after_backward(self) -> None:
         gradients = {p: dense(p.grad) for p in self._all if p.grad is not None}
-        self._ledger.observe("gradient", gradients.items())
+        self._accumulators.observe("gradient", gradients.items())
         clipped = [gradient for p, gradient in gradients.items() if p in self._optimized]
         self.gradient_norm = math.hypot(*to_host(norms(clipped)))
         if not math.isfinite(self.gradient_norm):
@@ -125,25 +125,20 @@ class Recorder(StepCallback):
         if gradient is None:
             return row | {"state": gradient_state(layer, None)}
         norm = row["gradient_norm"] = _norm(gradient)
-        row["zeros"], row["non_finite"] = (
-            int((gradient == 0).sum()),
-            int((~gradient.isfinite()).sum()),
-        )
-        signal = _norm(self._ledger.read("mean", layer)) ** 2
-        power = float(self._ledger.read("square", layer)) * layer.numel()
-        if power - signal > 1e-5 * power:  # any less is rounding, as after a single step
+        row["zeros"] = int((gradient == 0).sum())
+        row["non_finite"] = int((~gradient.isfinite()).sum())
+        signal = _norm(self._accumulators.read("mean", layer)) ** 2
+        power = float(self._accumulators.read("square", layer)) * layer.numel()
+        if power - signal > 1e-5 * power:  # a smaller difference is rounding, as after one step
             row["signal_to_noise"] = signal / (power - signal)
-        if (
-            (previous := self._previous.get(layer)) is not None
-            and (size := _norm(previous))
-            and norm
-        ):
+        previous = self._previous.get(layer)
+        if previous is not None and (size := _norm(previous)) and norm:
             row["cosine"] = float(((gradient / norm) * (previous / size).conj()).sum().real)
         moment = self._moments.of(layer)
         if moment and (touched := moment.root > 0).any():
             roots = moment.root[touched]
             row["moment_over_epsilon"] = ratio(float(roots.median()), moment.epsilon)
-            # The moment is one of clipped gradients, so the fresh one is clipped to match.
+            # The moment averages clipped gradients, so clip this one to match.
             clip = self._trainer.workload.clip or math.inf
             kept = min(1.0, clip / (self.gradient_norm + 1e-6))
             surprise = _norm(gradient[touched] / (roots + moment.epsilon))
@@ -167,7 +162,7 @@ def _by_group(trainer: Trainer, layers: dict[Tensor, dict[str, Any]]) -> dict[st
 
 
 def _norm(tensor: Tensor) -> float:
-    """Scaled first, so that the squares of a vanishing gradient do not round to 0."""
+    """Return the norm, scaling first so that a vanishing gradient's squares do not round to 0."""
     sizes = dense(tensor).abs()
     largest = float(sizes.max()) if sizes.numel() else 0.0
     if not 0 < largest < math.inf:

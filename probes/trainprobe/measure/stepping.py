@@ -1,4 +1,4 @@
-"""Timing real optimizer steps, on the longest inputs seen, and the device's memory in them."""
+"""Measuring the time and the device memory of optimizer steps, on the longest inputs seen."""
 
 import gc
 import itertools
@@ -15,19 +15,19 @@ from trainprobe.engine.randomness import derive, seeded
 from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
 
-# The workload's own rate may diverge, and at exactly 0 some optimizers skip their work.
-_SHARE_OF_RATE = 1e-6
+# The baseline learning rate may diverge, and at exactly 0 some optimizers skip their work.
+_LR_FACTOR = 1e-6
 
 
-class Pace(NamedTuple):
-    """The fields of a `Timing` that the trainer's own process knows."""
+class StepMeasurement(NamedTuple):
+    """The fields of a `Timing` that are measured in the trainer's process."""
 
     compute: float
     loading: float
     seconds: float
     #: `None` on a CPU.
     peak_on_device: int | None
-    #: In the batches that the loader's workers keep ready.
+    #: The size of the batches that the loader's workers prefetch.
     waiting_bytes: int
 
 
@@ -39,9 +39,9 @@ class TooFewExamples(Exception):
 
 
 def longest_rows(trainer: Trainer, batches: int, seconds: float) -> list[Any] | None:
-    """The indices of the batch with the most bytes for each example, among the first `batches`.
+    """Return the indices of the batch with the most bytes, among the first `batches` full ones.
 
-    `None` if all are alike, or the loader cannot be asked for given rows.
+    Returns `None` if all are alike, or if the loader cannot fetch rows by index.
     """
     source, deadline = trainer.stream.source, time.perf_counter() + seconds
     found = None
@@ -58,9 +58,9 @@ def longest_rows(trainer: Trainer, batches: int, seconds: float) -> list[Any] | 
     return RANKS.gather(found)[0]
 
 
-def measure_pace(
+def measure_steps(
     trainer: Trainer, steps: int, longest: list[Any] | None, *, accumulates: bool
-) -> Pace:
+) -> StepMeasurement:
     """Take one step, which creates the optimizer's state, and then time `steps` more."""
     device, source, size = trainer.device, trainer.stream.source, trainer.examples.size
     if device.type == "cuda":
@@ -75,13 +75,13 @@ def measure_pace(
     batch = _first_step(trainer, batch)
     with trainer.changed(0, train=[batch]):
         compute = statistics.median([_time_step(trainer) for _ in range(steps)])
-    if accumulates:  # later forward passes then run beside the gradients
+    if accumulates:  # later forward passes then share the memory with the gradients
         trainer.backward([batch, batch])
         trainer.zero_gradients()
     workers = loaders.workers_of(source)
     waiting = workers * (1 + (getattr(source, "prefetch_factor", None) or 0)) * count_bytes(batch)
     seconds = max(compute, loading) if workers else compute + loading
-    return Pace(compute, loading, seconds, peak_on(device), waiting * RANKS.count)
+    return StepMeasurement(compute, loading, seconds, peak_on(device), waiting * RANKS.count)
 
 
 def peak_on(device: torch.device) -> int | None:
@@ -95,20 +95,20 @@ def capacity_of(device: torch.device) -> int | None:
 
 
 def release(device: torch.device) -> None:
-    """Call this outside the `except` block, whose traceback still holds the step's tensors."""
+    """Free unused memory. Call it outside an `except` block, whose traceback holds tensors."""
     gc.collect()
     if device.type in ("cuda", "mps"):
         getattr(torch, device.type).empty_cache()
 
 
 def _covering(rows: list[Any], size: int) -> list[list[Any]]:
-    """Full batches that between them hold each of these rows."""
+    """Return full batches that together contain all of these rows."""
     endless = itertools.cycle(rows)
     return [list(itertools.islice(endless, size)) for _ in range(0, len(rows), size)]
 
 
 def _load(trainer: Trainer, count: int) -> tuple[Any, float]:
-    """The largest of a few batches, and the mean wait for one once the workers have started."""
+    """Return the largest of a few batches, and the mean wait for one once workers have started."""
     trainer.begin(0)
     workers = max(1, loaders.workers_of(trainer.stream.source))
     count = workers * math.ceil(count / workers)
@@ -123,7 +123,7 @@ def _load(trainer: Trainer, count: int) -> tuple[Any, float]:
 
 
 def _first_step(trainer: Trainer, batch: Any) -> Any:
-    """Gives the batch that it was taken on: a later one, if this has nothing to learn from."""
+    """Take a step, and return its batch: a later one, if this one has nothing to learn from."""
     with trainer.changed(0, train=itertools.chain([batch], trainer.stream)):
         _time_step(trainer)
         used = trainer.stream.position - 1
@@ -133,7 +133,7 @@ def _first_step(trainer: Trainer, batch: Any) -> Any:
 def _time_step(trainer: Trainer) -> float:
     _synchronize(trainer.device)
     began = time.perf_counter()
-    trainer.step(trainer.rates.own * _SHARE_OF_RATE)
+    trainer.step(trainer.rates.own * _LR_FACTOR)
     _synchronize(trainer.device)
     return time.perf_counter() - began
 

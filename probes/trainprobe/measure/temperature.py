@@ -1,4 +1,4 @@
-"""Activation-pattern temperature: the share of ReLU-like units whose sign a step flips."""
+"""Activation-pattern temperature (APT): the share of ReLU-like units whose sign a step flips."""
 
 import math
 from typing import Any
@@ -6,14 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.state.snapshot import Snapshot
-from trainprobe.engine.trainer import StepCallback, Trainer
+from trainprobe.engine.trainer import Trainer
 from trainprobe.measure.activations import watching_activations
 
 
 class Thermometer(StepCallback):
-    """Runs the step's last batch again after the step, as it was run before it: with the same
-    dropout masks, buffers and hidden state. So it reads exactly 0 at rate 0."""
+    """Measures the temperature, by running a step's last batch before and after the update.
+
+    Both passes use the same dropout masks, buffers and hidden state, so it reads exactly 0 at a
+    learning rate of 0.
+    """
 
     source = "hooks"
 
@@ -35,7 +39,7 @@ class Thermometer(StepCallback):
             self._read(self._before)
 
     def _prepare(self) -> None:
-        # A pass of its own, so that both readings come from the very same kernels.
+        # Use a separate pass, so that both readings come from the same kernels.
         with self._trainer.snapshot(parameters=False):
             self._signs = self._forward()
 
@@ -65,8 +69,8 @@ class Thermometer(StepCallback):
             self._trainer.loss(self._batch)
 
 
-class ModelsOwnThermometer(Thermometer):
-    """For a model with `reset_APT()`, `disable_APT()` and `temperature`."""
+class BuiltInThermometer(Thermometer):
+    """Reads the temperature from a model with `reset_APT()`, `disable_APT()` and `temperature`."""
 
     source = "model"
 
@@ -76,7 +80,7 @@ class ModelsOwnThermometer(Thermometer):
 
     def _read(self, before: Snapshot) -> None:
         model: Any = self._trainer.model
-        before.random.restore()  # only the masks: the model's state holds its first reading
+        before.random.restore()  # restore only the masks: the model holds its first reading
         self._run_batch()
         reading = model.temperature
         self.overall = float(reading() if callable(reading) else reading)
@@ -87,11 +91,11 @@ class ModelsOwnThermometer(Thermometer):
         model.disable_APT()
 
 
-def has_own_thermometer(model: object) -> bool:
-    # Not by `temperature`, which in most models means something else.
+def model_has_thermometer(model: object) -> bool:
+    # Do not test for `temperature`, which in most models means something else.
     return all(callable(getattr(model, name, None)) for name in ("reset_APT", "disable_APT"))
 
 
 def thermometer_for(trainer: Trainer) -> Thermometer:
-    kind = ModelsOwnThermometer if has_own_thermometer(trainer.model) else Thermometer
+    kind = BuiltInThermometer if model_has_thermometer(trainer.model) else Thermometer
     return kind(trainer)

@@ -1,6 +1,5 @@
-"""One forward pass, seen operation by operation."""
+"""Tracing one forward pass, operation by operation."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,32 +9,31 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from trainprobe.engine.data.batches import is_finite, tensors_in
+from trainprobe.engine.optional import without_warnings
 from trainprobe.engine.trainer import Trainer
 from trainprobe.measure.activations import running_modules
 
-#: Gets the module's name (`None` outside the model), the operation's, its inputs and its outputs.
-Observer = Callable[[str | None, str, list[Tensor], list[Tensor]], None]
+#: Called with the module's name (`None` outside the model), and the operation's name, inputs and
+#: outputs.
+OperationObserver = Callable[[str | None, str, list[Tensor], list[Tensor]], None]
 _SOFTMAX_LOSSES = {"cross_entropy", "log_softmax"}
 _DIFFERENCES = {"sub", "rsub", "subtract", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 
 
 def place(module: str | None) -> str:
+    """Name a module for a message."""
     return "the loss" if module is None else f"`{module}`" if module else "the model's `forward`"
 
 
-def traced_loss(trainer: Trainer, batch: Any, observe: Observer) -> Tensor:
+def traced_loss(trainer: Trainer, batch: Any, observe: OperationObserver) -> Tensor:
     trainer.charge_evaluation(trainer.count(batch))
-    with (
-        running_modules(trainer.model) as stack,
-        _Tracer(stack, observe),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")  # training has given them already
+    # Training has already shown any warnings.
+    with running_modules(trainer.model) as stack, _Tracer(stack, observe), without_warnings():
         return trainer.loss(batch)
 
 
 class _Tracer(TorchFunctionMode):
-    def __init__(self, stack: list[str], observe: Observer) -> None:
+    def __init__(self, stack: list[str], observe: OperationObserver) -> None:
         super().__init__()
         self._stack, self._observe = stack, observe
 
@@ -50,16 +48,16 @@ class _Tracer(TorchFunctionMode):
 
 @dataclass
 class Wiring:
-    """An observer that notes how the model and the loss are put together."""
+    """An observer that records how the model and the loss are connected."""
 
     weights: set[Tensor]
     #: The weights in the order of their first use.
     used: dict[Tensor, None] = field(default_factory=dict)
-    #: For each operation on a weight matrix: its place, and its input's and output's RMS.
+    #: For each operation on a weight matrix: its module, and its input's and output's RMS.
     scales: list[tuple[str, float | None, float]] = field(default_factory=list)
-    #: The squashing function that was applied twice, and the operation that did so again.
+    #: A sigmoid or softmax whose output was squashed again, and the operation that did so.
     squashed_twice: tuple[str, str] | None = None
-    #: An operation that paired each output with each target, and the two shapes.
+    #: An operation that broadcast each output against each target, and the two shapes.
     broadcast: tuple[str, tuple[int, ...], tuple[int, ...]] | None = None
 
     def __call__(
@@ -100,7 +98,7 @@ def _squashed_twice(module: str | None, name: str, given: Tensor) -> tuple[str, 
 
 
 def _pairs_all(one: Tensor, other: Tensor) -> bool:
-    """As (N, 1) against (N,) does. A pairwise loss that means to gives both the same rank."""
+    """Detect an accidental broadcast, as of (N, 1) with (N,). A pairwise loss has equal ranks."""
     if one.requires_grad == other.requires_grad or one.dim() == other.dim():
         return False
     same_size = one.numel() == other.numel()

@@ -1,10 +1,10 @@
-"""Running statistics of gradients, weights and updates, for update rules and for watching."""
+"""Running statistics of gradients, weights and updates, for update rules and monitoring."""
 
 from typing import TYPE_CHECKING
 
 from trainprobe.lazy import load_on_first_use
 from trainprobe.stats.optimizer import GeneralOptimizer
-from trainprobe.stats.vocabulary import Average, Constant, Counter, MeanSquare, Statistic
+from trainprobe.stats.reductions import Average, Constant, Counter, MeanSquare, Statistic
 
 if TYPE_CHECKING:
     from trainprobe.stats.monitor import Monitor

@@ -1,4 +1,4 @@
-"""An optimizer that keeps statistics, and leaves the update to a rule of the user's."""
+"""An optimizer that keeps statistics, and leaves the update rule to the user."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,29 +10,39 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from trainprobe.errors import OptionError
 from trainprobe.hook.tensors import Change
 from trainprobe.rates import Group
-from trainprobe.stats.ledger import Ledger, check_statistics
-from trainprobe.stats.vocabulary import Statistic
+from trainprobe.stats.accumulators import Accumulators, check_statistics
+from trainprobe.stats.reductions import Statistic
 
 UpdateRule = Callable[[Tensor, dict[str, Tensor], Group], object]
 
 
 class GeneralOptimizer(Optimizer):
-    """Calls `on_step(parameter, stats, group)` for each parameter that has a gradient.
+    """An optimizer that keeps running statistics, and passes them to your update rule.
 
-    Pass the rule, or override the method. It changes the parameter in place, and must not change
-    `stats`. Statistics of gradients and weights include this step, and those of updates end with
-    the one before. Further keywords are the groups' default settings.
+    Statistics of gradients and weights include the current step. Statistics of updates end with the
+    step before.
 
-    >>> from trainprobe.stats import MeanSquare
-    >>> def rmsprop(weight, stats, group):
-    ...     weight -= group["lr"] * weight.grad / (stats["square"].sqrt() + 1e-8)
-    >>> weight = torch.ones(2, requires_grad=True)
-    >>> stats = {"square": MeanSquare("gradient", "weight", debias=True)}
-    >>> optimizer = GeneralOptimizer([weight], stats, rmsprop, lr=0.25)
-    >>> (3 * weight).sum().backward()
-    >>> optimizer.step()
-    >>> weight.detach(), optimizer.read("square", weight)
-    (tensor([0.7500, 0.7500]), tensor([9., 9.]))
+    Args:
+        params: The parameters or parameter groups, as for any torch optimizer.
+        stats: The statistics to keep, by name.
+        on_step: The update rule, which replaces the method `on_step`. The default is plain SGD.
+        lr: The learning rate.
+        **settings: Defaults for further settings of the parameter groups.
+
+    Raises:
+        OptionError: If `lr` is negative, or `stats` or `on_step` has the wrong type.
+
+    Example:
+        >>> from trainprobe.stats import MeanSquare
+        >>> def rmsprop(weight, stats, group):
+        ...     weight -= group["lr"] * weight.grad / (stats["square"].sqrt() + 1e-8)
+        >>> weight = torch.ones(2, requires_grad=True)
+        >>> stats = {"square": MeanSquare("gradient", "weight", debias=True)}
+        >>> optimizer = GeneralOptimizer([weight], stats, rmsprop, lr=0.25)
+        >>> (3 * weight).sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach(), optimizer.read("square", weight)
+        (tensor([0.7500, 0.7500]), tensor([9., 9.]))
     """
 
     def __init__(
@@ -49,7 +59,7 @@ class GeneralOptimizer(Optimizer):
         if on_step is not None and not callable(on_step):
             raise OptionError(
                 f"`on_step` cannot be {on_step!r}. Give a function of (parameter, stats, group), "
-                "and give the rate as `lr=`."
+                "and give the learning rate as `lr=`."
             )
         self.stats = check_statistics(stats or {})
         if on_step is not None:
@@ -57,32 +67,61 @@ class GeneralOptimizer(Optimizer):
         super().__init__(params, {"lr": lr, **settings})
 
     def on_step(self, parameter: Tensor, stats: dict[str, Tensor], group: Group) -> object:
-        """Plain SGD."""
+        """Update one parameter in place, by plain SGD. Override this for another rule.
+
+        Args:
+            parameter: A parameter that has a gradient.
+            stats: Each statistic's value for this parameter. Do not change these tensors.
+            group: The parameter's group, with `lr` and the other settings.
+
+        Returns:
+            Anything: the result is ignored.
+        """
         assert parameter.grad is not None
         return parameter.add_(parameter.grad, alpha=-group["lr"])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the statistics, and call `on_step` for each parameter that has a gradient.
+
+        Args:
+            closure: Computes the gradients and returns the loss, as for any torch optimizer.
+
+        Returns:
+            The closure's result, or `None`.
+        """
         with torch.enable_grad():
             loss = closure() if closure else None
         groups = {p: g for g in self.param_groups for p in g["params"] if p.grad is not None}
-        ledger = self._ledger()
+        accumulators = self._accumulators()
         with torch.no_grad():
-            ledger.observe("gradient", ((p, p.grad) for p in groups))
-            ledger.observe("weight", ((p, p) for p in groups))
-            ledger.settle()
-            change = Change(list(groups) if ledger.wants("update") else [])
+            accumulators.observe("gradient", ((p, p.grad) for p in groups))
+            accumulators.observe("weight", ((p, p) for p in groups))
+            accumulators.settle()
+            change = Change(list(groups) if accumulators.wants("update") else [])
             for parameter, group in groups.items():
-                stats = {name: ledger.read(name, parameter) for name in self.stats}
+                stats = {name: accumulators.read(name, parameter) for name in self.stats}
                 self.on_step(parameter, stats, group)
-            ledger.observe("update", zip(change.weights, change.finish(), strict=True))
-            ledger.settle()
+            accumulators.observe("update", zip(change.weights, change.finish(), strict=True))
+            accumulators.settle()
         return loss
 
     def read(self, name: str, parameter: Tensor | None = None) -> Tensor:
-        """A copy of the value that applies to a parameter. A global statistic needs none."""
-        return self._ledger().read(name, parameter).clone()
+        """Return a copy of a statistic's current value.
+
+        Args:
+            name: A key of `stats`.
+            parameter: One of the optimizer's parameters. A global statistic needs none.
+
+        Returns:
+            A tensor that broadcasts against the parameter.
+
+        Raises:
+            OptionError: If there is no such statistic or parameter.
+        """
+        return self._accumulators().read(name, parameter).clone()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the result of `state_dict()`, keeping the statistics at their saved precision."""
         super().load_state_dict(state_dict)
         # The base class rounds all state to its parameter's type, which may be half precision.
         for saved, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
@@ -92,8 +131,8 @@ class GeneralOptimizer(Optimizer):
                         self.state[parameter][name] = value.to(parameter.device, copy=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name in ("stats", "on_step")}
-        return super().__getstate__() | own
+        extra = {name: value for name, value in vars(self).items() if name in ("stats", "on_step")}
+        return super().__getstate__() | extra
 
-    def _ledger(self) -> Ledger:
-        return Ledger(self.stats, self.param_groups, self.state)
+    def _accumulators(self) -> Accumulators:
+        return Accumulators(self.stats, self.param_groups, self.state)

@@ -1,1 +1,1 @@
-"""The trial, the library's one unit of training: its spec, its result, and what runs it."""
+"""Trials, the short training runs that probes ask for: their specs, results and runners."""

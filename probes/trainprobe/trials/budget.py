@@ -1,4 +1,4 @@
-"""What a probe may spend."""
+"""The limits on a probe's work and time."""
 
 import math
 from time import monotonic
@@ -7,10 +7,10 @@ from trainprobe.engine.usage import Usage
 
 
 class Budget:
-    """In examples trained, of which one that is only evaluated is a third; and in seconds.
+    """A limit in trained examples, and one in seconds. An evaluated example counts as a third.
 
-    It reads the engine's own count, so nothing that trains or evaluates can go uncharged.
-    `example_count` is what that count gives for one example.
+    It reads the engine's `Usage`, so no training or evaluation goes uncharged. `example_count` is
+    what `Usage` counts for one example.
     """
 
     def __init__(
@@ -21,11 +21,11 @@ class Budget:
         example_count: float = 1.0,
     ) -> None:
         self.total, self.seconds = examples, seconds
-        #: Whether the clock has refused something that the examples would have paid for.
+        #: Whether the time limit has ruled out work that the limit in examples allowed.
         self.was_short_of_time = False
-        #: Whether it also pays for trials that free slots trained ahead, and that were not needed.
+        #: Whether it is also charged for trials that helpers trained ahead and that went unused.
         self.is_strict = True
-        #: The work on those that it does not pay for, which `spent` leaves out.
+        #: The work on such trials that was not charged, and that `spent` leaves out.
         self.excused = 0.0
         self._usage, self._work_before, self._example_count = usage, usage.work, example_count
         self._deadline = monotonic() + seconds
@@ -51,23 +51,26 @@ class Budget:
         return in_time
 
     def charge(self, examples: float) -> None:
-        """For work that another slot did, and gave no count of."""
+        """Charge for work that a helper did but never reported."""
         self._usage.trained_examples += math.floor(examples * self._example_count)
 
     def excuse(self, examples: float) -> None:
         """Leave this much work out of `spent`, unless the budget is strict."""
         self.excused += 0 if self.is_strict else examples
 
-    def record_pace(self, examples: int, seconds: float) -> None:
+    def record_speed(self, examples: int, seconds: float) -> None:
         self._timed_examples += examples
         self._timed_seconds += seconds
 
     def seconds_for(self, examples: float) -> float:
-        """At the pace so far, or 0 if nothing has been timed."""
+        """Estimate the time at the speed measured so far, or return 0 if nothing was timed."""
         return examples * self._timed_seconds / (self._timed_examples or 1)
 
     def _examples_in_time(self) -> float:
-        """Infinite until enough has been timed, so that one slow moment decides nothing."""
+        """Estimate how many examples fit in the time that is left.
+
+        It is infinite until enough has been timed, so that one slow step decides nothing.
+        """
         if (left := self.seconds_left) <= 0:
             return 0
         if self._timed_seconds < self.seconds / 100:

@@ -1,4 +1,4 @@
-"""Not doing a finished piece of work twice."""
+"""Caching a probe's finished work, with its events and its cost."""
 
 import json
 import re
@@ -21,22 +21,22 @@ _EVENTS: TypeAdapter[list[events.Event]] = TypeAdapter(list[events.Event])
 
 @dataclass(frozen=True)
 class TrialCache:
-    """`fingerprint` stands for the trainer's state at the probe's starting point."""
+    """The cache for one starting point, whose state `fingerprint` identifies."""
 
     trainer: Trainer
     store: Cache | None = None
     fingerprint: str = ""
 
     def after(self, change: object) -> "TrialCache":
-        """The cache for a starting point that this change has led to."""
+        """Return the cache for the starting point that this change leads to."""
         return replace(self, fingerprint=digest([self.fingerprint, change])) if self.store else self
 
     def remember(
         self, what: str, settings: object, out: Reporter, work: Callable[[Reporter], Any]
     ) -> Any:
-        """The result of `work`, as JSON data. A hit replays its events, and counts its cost.
+        """Return the result of `work` as JSON data. A hit replays its events, and counts its cost.
 
-        The state that `work` leaves in the model is not kept, so what follows must rewind.
+        The state in which `work` leaves the model is not cached, so the caller must rewind.
         """
         if self.store is None:
             return work(out)
@@ -49,19 +49,21 @@ class TrialCache:
         return record["result"]
 
     def record(self, out: Reporter, work: Callable[[Reporter], Any]) -> Record:
-        said: list[events.AnyEvent] = []
+        """Do `work`, and return its result with its events and its cost."""
+        emitted: list[events.AnyEvent] = []
 
         def note(event: events.AnyEvent) -> None:
             out.emit(event)
             if not isinstance(event, events.Progress):
-                said.append(event)
+                emitted.append(event)
 
         before = self.trainer.usage.copy()
         result = work(replace(out, emit=note))
         usage = self.trainer.usage.since(before)
-        return {"result": result, "events": _EVENTS.dump_json(said).decode(), "usage": usage}
+        return {"result": result, "events": _EVENTS.dump_json(emitted).decode(), "usage": usage}
 
     def replay(self, record: Record, out: Reporter) -> Any:
+        """Emit a record's events, count its cost, and return its result."""
         for event in _EVENTS.validate_json(record["events"]):
             out.emit(event.model_copy(update={"stage": out.stage}))
         self.trainer.usage.add(record["usage"])

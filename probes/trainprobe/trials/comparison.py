@@ -1,4 +1,4 @@
-"""Whether one trial did better than another, and whether advice beats the user's own settings."""
+"""Deciding whether one trial beats another, and whether advice beats the baseline."""
 
 import math
 import statistics
@@ -9,9 +9,9 @@ import numpy as np
 
 _STANDARD_ERRORS = 3
 # One huge loss swamps the standard error, so winning nearly every batch counts too.
-_SHARE_OF_WINS, _FEWEST_BATCHES = 0.9, 8
-# A workload's own `score` is one number, whose error is unknown.
-_LEAST_LONE_GAIN = 0.01
+_SHARE_OF_WINS, _MIN_BATCHES = 0.9, 8
+# A workload's `score` is one number with an unknown error, so it must win by this fraction.
+_MIN_UNPAIRED_GAIN = 0.01
 _LARGE_GAIN = 0.05
 # The one-sided level of the test over seeds.
 _LEVEL = 0.1
@@ -28,7 +28,7 @@ class Scored(Protocol):
 
 
 def beats(one: Scored, other: Scored) -> bool:
-    """By three standard errors of the differences, batch by batch.
+    """Return whether `one` wins by three standard errors of the differences, batch by batch.
 
     >>> from trainprobe.trials.trial import TrialResult
     >>> def scored(*scores):
@@ -39,23 +39,24 @@ def beats(one: Scored, other: Scored) -> bool:
     if not one.scores or not other.scores:
         return bool(one.scores)
     if len(one.scores) == 1 or len(one.scores) != len(other.scores):  # no batches to pair
-        return other.score - one.score > _LEAST_LONE_GAIN * abs(other.score)
+        return other.score - one.score > _MIN_UNPAIRED_GAIN * abs(other.score)
     gains = np.subtract(other.scores, one.scores)
     is_clear = gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
-    return bool(is_clear or (len(gains) >= _FEWEST_BATCHES and (gains > 0).mean() > _SHARE_OF_WINS))
+    return bool(is_clear or (len(gains) >= _MIN_BATCHES and (gains > 0).mean() > _SHARE_OF_WINS))
 
 
 def is_better(one: Scored, other: Scored) -> bool:
-    """A few batches cannot prove a difference, so a large one counts as it is."""
+    """Like `beats`, but accept a large gain too, since a few batches cannot prove anything."""
     return beats(one, other) or other.score - one.score > _LARGE_GAIN * abs(other.score)
 
 
 def beats_baseline(
     advised: Sequence[Scored], baseline: Sequence[Scored], picked_for: float | None = None
 ) -> bool:
-    """Given a trial of each for each seed: it must win on all, and pass Student's test over them.
+    """Return whether the advice wins on every seed, and passes a t-test over the seeds.
 
-    `picked_for` is the gain for which the advice was chosen. It counts towards the spread alone.
+    Each sequence has one trial for each seed. `picked_for` is the gain on which the advice was
+    chosen. Choosing biases it, so it counts only towards the spread.
     """
     if not all(map(beats, advised, baseline)):
         return False

@@ -1,4 +1,4 @@
-"""What a probe is handed."""
+"""The context that a probe receives."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,27 +31,28 @@ class ProbeContext:
     trainer: Trainer
     evaluation: Evaluation
     start: StartingPoint
-    #: The starting point's place in the data, in batches.
+    #: The starting point's position in the data, in batches.
     position: int
     #: Examples in one batch, over all ranks. A step takes `accumulation` of those.
     batch_size: int
-    #: The ranks among which a batch is divided, and the ids of all that train.
+    #: The number of ranks among which a batch is divided.
     replicas: int
+    #: The process ids of all ranks.
     processes: Sequence[int]
     #: What the workload's `count` gives for one example, such as its tokens.
     example_count: float
-    #: The real run's.
+    #: The real run's learning rate schedule.
     schedule: Schedule
     cache: TrialCache
     out: Reporter
-    #: The training data at another batch size. Raises `WorkloadError` if that cannot be had.
+    #: Returns the training data at another batch size, or raises `WorkloadError`.
     train_at: Callable[[int], Iterable[Any]]
-    #: What was reported of a script before the probe began, and no trial would show.
+    #: Findings about a script from before the probe began, which no trial would reveal.
     known: Sequence[Finding] = ()
-    #: Only a worker's job has any.
+    #: Set only in a job on a worker.
     helpers: Helpers | None = None
     finished_runs: Sequence[WholeRun] = ()
-    #: For a script: a command that applies a recipe's settings, which are given by name.
+    #: For a script: returns the command that applies a recipe's settings, given by name.
     exec_command: Callable[[dict[str, Any]], str] | None = None
 
     @property
@@ -60,7 +61,7 @@ class ProbeContext:
 
     @property
     def trains_more_later(self) -> bool:
-        """Whether the real run goes on to train weights that no trial does."""
+        """Whether the real run later unfreezes weights that no trial trains."""
         return any(finding.code == "script_unfreezes" for finding in self.known)
 
     @property
@@ -70,7 +71,7 @@ class ProbeContext:
 
     @property
     def is_adversarial(self) -> bool:
-        """Whether its loss is an opponent's doing, as in a GAN, and so ranks nothing."""
+        """Whether the loss depends on an opponent, as in a GAN, and so cannot rank trials."""
         return any(finding.code == "script_adversarial" for finding in self.known)
 
     @property
@@ -79,7 +80,7 @@ class ProbeContext:
 
     @property
     def run_examples(self) -> int:
-        """The real run's length, which a change of batch size keeps."""
+        """The real run's length in examples, which stays the same at any batch size."""
         return self.schedule.steps * self.step_examples
 
     def rewind(self, order: int = 0, skip: int = 0) -> Trainer:
@@ -91,7 +92,7 @@ class ProbeContext:
         return replace(self, cache=TrialCache(self.trainer))
 
     def note_assumed_length(self) -> None:
-        """For a probe whose answer depends on the real run's length."""
+        """Report a finding if the real run's length was assumed, and the answer depends on it."""
         if self.trainer.workload.steps is None:
             self.out.finding(
                 "note",
@@ -109,7 +110,7 @@ class ProbeContext:
 
     def require_whole_weights(self, purpose: str) -> None:
         self.require_gradients(purpose)
-        if not (self.trainer.can.whole_weights and self.trainer.can.whole_state):
+        if not (self.trainer.can.unsharded_weights and self.trainer.can.unsharded_state):
             raise WorkloadError(
                 f"{purpose} needs all of the weights and the optimizer's state on each rank, and "
                 "they are sharded. Probe the command with plain DDP, or run a checkup."
@@ -117,24 +118,27 @@ class ProbeContext:
 
     @contextmanager
     def resized(self, batch_size: int, accumulation: int = 1) -> Iterator["ProbeContext"]:
-        """The same model, as far into the data, with other batches and as many examples to go."""
-        trainer, own = self.trainer, self.batch_size
+        """Yield the context at another batch size, at the same position and length in examples."""
+        trainer, baseline_size = self.trainer, self.batch_size
         steps = max(1, round(self.run_examples / (batch_size * accumulation)))
+        is_same_size = batch_size == baseline_size
         held = trainer.stream.reserved
+        first = held.start * baseline_size // batch_size
+        stop = -(-held.stop * baseline_size // batch_size)  # rounded up, to hold out every row
         with trainer.changed(
-            trainer.stream.position * own // batch_size,
-            range(held.start * own // batch_size, -(-held.stop * own // batch_size)),
+            trainer.stream.position * baseline_size // batch_size,
+            range(first, stop),
             batch_size,
-            train=trainer.workload.train if batch_size == own else self.train_at(batch_size),
+            train=trainer.workload.train if is_same_size else self.train_at(batch_size),
             accumulation=accumulation,
             steps=trainer.workload.steps and steps,
         ):
             yield replace(
                 self,
-                position=self.position * own // batch_size,
+                position=self.position * baseline_size // batch_size,
                 batch_size=batch_size,
                 schedule=self.schedule.lasting(steps),
                 cache=self.cache.after(["batches of", batch_size, accumulation]),
-                finished_runs=(),  # these two speak of the command as it is
+                finished_runs=(),  # these two apply only at the baseline batch size
                 exec_command=None,
             )

@@ -1,4 +1,4 @@
-"""What a trial is scored on."""
+"""Scoring a trial."""
 
 import math
 from collections import deque
@@ -10,18 +10,20 @@ from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.trial import second_half
 
 Basis = Literal["score", "validation loss", "held-out loss", "training loss"]
-#: At most one part in this many of `train` is held out.
+#: At most 1 / _PARTS of `train` is held out.
 _PARTS = 5
 
 
 class Evaluator:
-    """The workload's `score`; or else the loss on about `examples` of `val`; or else on as many
-    rows of `train`, which trials then leave out; or else a trial's last training losses.
+    """Scores trials on the first of these that the workload allows.
 
-    `score` reads all of `val`, so it is passed over where that has more than `most` examples.
+    1. The workload's `score`. It reads all of `val`, so `val` must have at most `limit` examples.
+    2. The loss on about `examples` of `val`.
+    3. The loss on as many rows of `train`, which trials then leave out.
+    4. The trial's last training losses.
     """
 
-    def __init__(self, context: ProbeContext, examples: int, most: float = math.inf) -> None:
+    def __init__(self, context: ProbeContext, examples: int, limit: float = math.inf) -> None:
         self.basis: Basis = "training loss"
         #: The positions in `train` that trials must leave out.
         self.reserved = range(0)
@@ -30,24 +32,28 @@ class Evaluator:
         trainer, workload = context.trainer, context.trainer.workload
         if examples and (trainer.can.evaluation or workload.score):
             has_val = workload.val is not None
-            batches = _first_of_val(context, examples) if has_val else self._hold(context, examples)
+            take = _first_of_val if has_val else self._hold_out
+            batches = take(context, examples)
             count = sum(map(trainer.count, batches))
             length = on_ranks(length_of)(workload.val)
-            whole = count * (length or len(batches)) // max(1, len(batches))
-            most *= context.example_count
+            total = count * (length or len(batches)) // max(1, len(batches))
+            limit *= context.example_count
             if workload.score and has_val and length is None:
-                whole = context.evaluation.read_by_score(most) or whole
-            if workload.score and whole <= most:
-                self.basis, self._count = "score", whole
+                total = context.evaluation.count_read_by_score(limit) or total
+            if workload.score and total <= limit:
+                self.basis, self._count = "score", total
                 self._batches = None if has_val else batches
             elif batches and trainer.can.evaluation:
                 self.basis = "validation loss" if has_val else "held-out loss"
                 self._batches, self._count = batches, count
-        #: Of scoring one trial, in examples trained.
+        #: The cost of scoring one trial, in trained examples.
         self.cost = self._count / context.example_count / 3
 
     def scores(self, context: ProbeContext, losses: list[float]) -> list[float]:
-        """Of the model as it now is, whose training gave `losses`. Empty unless all are finite."""
+        """Score the model in its current state. Return [] if any score is not finite.
+
+        `losses` are the training losses that led to that state.
+        """
         if self.basis == "training loss":
             scores = second_half(losses)
         elif self.basis == "score":
@@ -56,11 +62,11 @@ class Evaluator:
             scores = context.evaluation.losses(self._batches or ())
         return scores if all(map(math.isfinite, scores)) else []
 
-    def _hold(self, context: ProbeContext, examples: int) -> list[Any]:
-        """The batches that come next, which the model has not met in this pass."""
+    def _hold_out(self, context: ProbeContext, examples: int) -> list[Any]:
+        """Hold out and return the next batches, which the model has not seen in this pass."""
         stream, first = context.trainer.stream, context.position
         count = max(1, round(examples / context.batch_size))
-        if stream.length is None:  # a stream shows its length only by ending
+        if stream.length is None:  # a stream's length is known only once it ends
             deque(stream.peek(_PARTS * count, first), maxlen=0)
         if length := stream.length:
             count = min(count, max(1, length // _PARTS), length - 1)

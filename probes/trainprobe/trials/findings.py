@@ -1,6 +1,6 @@
-"""What the engine met in the set-up while a probe trained it."""
+"""Findings about the workload and its data, collected by the engine during a probe."""
 
-from trainprobe.engine.optimizers import with_modes
+from trainprobe.engine.optimizers import schedule_free
 from trainprobe.engine.schedules import Schedule
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.usage import Usage
@@ -20,7 +20,7 @@ def report_on_set_up(trainer: Trainer, schedule: Schedule, out: Reporter) -> Non
         )
     if schedule.doubt:
         out.finding("warning", "scheduler_for_epochs", schedule.doubt)
-    if on_ranks(with_modes)(trainer.optimizers) and schedule.name == "cosine":
+    if on_ranks(schedule_free)(trainer.optimizers) and schedule.name == "cosine":
         out.finding(
             "warning",
             "schedule_free_with_decay",
@@ -42,7 +42,7 @@ def _report_on_data(usage: Usage, out: Reporter) -> None:
             "warning",
             "non_finite_input",
             f"Skipped {counted(len(bad), 'batch', 'batches')} of `train` for holding NaN or "
-            f"infinity (counting from 0: {some_of(bad)}). The real run would be ruined by the "
+            f"infinity (counting from 0: {some_of(bad)}). The real run would diverge at the "
             "first, so clean or mask those values.",
         )
     if empty := sorted(usage.empty_batches):
@@ -57,8 +57,8 @@ def _report_on_data(usage: Usage, out: Reporter) -> None:
         out.finding(
             "note",
             "evaluated_in_training_mode",
-            "The loss could not be had in evaluation mode, so held-out batches were scored in "
-            "training mode, with dropout and batch statistics. Give `score` to decide otherwise.",
+            "The loss could not be computed in evaluation mode, so held-out batches were scored "
+            "in training mode, with dropout and batch statistics. Give `score` to change that.",
         )
     if usage.ran_out_after:
         out.finding(

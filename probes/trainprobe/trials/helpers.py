@@ -1,4 +1,4 @@
-"""Other slots, which each train one offered trial while a search trains its own."""
+"""Helpers: free worker slots, each of which trains a trial that a search may need next."""
 
 import json
 import time
@@ -16,41 +16,41 @@ POLL_SECONDS = 0.2
 class OfferedTrial(BaseModel):
     spec: TrialSpec
     label: str
-    #: Those of the search, which a checkup may have changed from the workload's.
+    #: The search's values, which a checkup may have changed from the workload's.
     batch_size: int
     accumulation: int
 
 
 class Taken(NamedTuple):
-    """What became of the trials that helpers took, by their places in the offer."""
+    """The results of the trials that helpers took, by their index in the offer."""
 
-    #: Each is a `TrialCache.record`, as JSON. It is `None` if the helper has not given one.
+    #: Each is a `TrialCache.record` as JSON, or `None` if the helper has not sent one.
     answers: dict[int, str | None]
     is_training: bool = False
-    #: Why some helper has stopped.
+    #: Why a helper has stopped, if one has.
     failure: str = ""
 
 
-class Exchange(Protocol):
+class TrialExchange(Protocol):
     """Carries trials to the helpers, and their results back."""
 
     def offer(self, trials: list[OfferedTrial]) -> int:
-        """In place of the last offer. Gives how many may be taken. With none, the helpers end."""
+        """Replace the last offer, and return how many may be taken. `[]` ends the helpers."""
 
     def collect(self) -> Taken | None:
-        """Withdraws the trials that are not yet taken. `None` if there was no answer."""
+        """Withdraw the untaken trials, and return the results so far, or `None` on no reply."""
 
 
 @dataclass(frozen=True)
 class Helpers:
-    exchange: Exchange
-    #: A search that is expected to end sooner is not worth their start.
+    exchange: TrialExchange
+    #: A search that is expected to end sooner than this is not worth starting helpers for.
     min_seconds: float = 0
 
     def wait(
         self, offered: int, should_wait: Callable[[], bool]
     ) -> tuple[dict[int, dict[str, Any] | None], str]:
-        """The record of each trial that was taken, or may have been; and any helper's failure."""
+        """Return the record of each trial that may have been taken, and any helper's failure."""
         known = Taken(dict.fromkeys(range(offered)), is_training=True)
         while (known := self.exchange.collect() or known).is_training and should_wait():
             time.sleep(POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""Running trials for real, in this process."""
+"""Running trials by training them."""
 
 import math
 import statistics
@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.data.loaders import split
 from trainprobe.engine.schedules import named_shape
-from trainprobe.engine.trainer import StepCallback
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.budget import Budget
 from trainprobe.trials.cache import Record
@@ -22,30 +22,30 @@ from trainprobe.trials.helpers import Helpers, OfferedTrial
 from trainprobe.trials.trial import TrialResult, TrialSpec
 
 # Under a budget, `score` may read this many times the examples that a trial asks to be scored on.
-_DEAREST_SCORE = 12
+_MAX_SCORE_MULTIPLE = 12
 _TRIAL = "a trial"
-# A helper gets this many times the time that its trial would take here, and so long to compile.
+# A helper gets this multiple of the time that its trial would take here, plus time to compile.
 _PATIENCE, _COMPILING_SECONDS = 3, 60
 
 
 class Observer:
-    """Measures something along one trial. Override what you need."""
+    """Measures something during one trial. Override what you need."""
 
-    #: It looks on at each step, beside the model.
+    #: Called during each step, in the process that holds the model.
     callback: StepCallback | None = None
     #: The steps, counted from 1, after which the trial waits for `on_pause`.
     pauses: Collection[int] = ()
 
     def on_pause(self, context: ProbeContext, losses: list[float], seconds: list[float]) -> None:
-        """The model is as the last of these steps left it."""
+        """Called with the steps so far, while the model is as the last of them left it."""
 
     def measured(self) -> Any:
-        """JSON data for the trial's result, which the cache keeps with it."""
+        """Return JSON data to be stored, and cached, with the trial's result."""
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Where trials' losses are drawn: a series, its column of labels, and points for a trial."""
+    """Where trials' losses are logged: the series, its label column, and the points per trial."""
 
     series: str = "trials"
     label: str = "trial"
@@ -55,15 +55,16 @@ class Curves:
 _TRIALS = Curves()
 
 
-class _Stopped(Exception):
-    """Carries a trial that time cut short past the cache."""
+class _OutOfTime(Exception):
+    """Raised when time runs out, so that the unfinished trial is not cached."""
 
 
 class LiveRunner:
-    """A budget of `examples` and `seconds`. After a trial, the model is as that trial left it.
+    """Trains trials, or takes them from the cache, within a budget of `examples` and `seconds`.
 
-    `observer` makes one for each trial that is given none. A loss is taken on at most
-    `most_scored` held-out examples, which stay in memory.
+    After a trial is trained, the model stays as that trial left it. `observer` creates the observer
+    for each trial that is given none. A loss is computed on at most `most_scored` held-out
+    examples, which stay in memory.
     """
 
     def __init__(
@@ -85,10 +86,10 @@ class LiveRunner:
 
     def evaluator(self, examples: int) -> Evaluator:
         if examples not in self._evaluators:
-            most = _DEAREST_SCORE * examples if self.budget.total < math.inf else math.inf
+            limit = _MAX_SCORE_MULTIPLE * examples if self.budget.total < math.inf else math.inf
             self._context.rewind()
             scored = min(examples, self._most_scored)
-            self._evaluators[examples] = Evaluator(self._context, scored, most)
+            self._evaluators[examples] = Evaluator(self._context, scored, limit)
         return self._evaluators[examples]
 
     def cost(self, spec: TrialSpec) -> float:
@@ -99,7 +100,7 @@ class LiveRunner:
         key, work = self._key(spec, label, observer), partial(self._train, spec, label, observer)
         try:
             return TrialResult(**context.cache.remember(_TRIAL, key, context.out, work))
-        except _Stopped as stopped:
+        except _OutOfTime as stopped:
             self.budget.was_short_of_time = True
             return TrialResult(state="stopped", losses=stopped.args[0])
 
@@ -120,7 +121,7 @@ class LiveRunner:
         return result, self._collect(helpers, trials[:count], began) if count else {}
 
     def call_helpers(self, seconds: float) -> None:
-        """Offer trials to free slots from now on, if work of so many seconds is worth it."""
+        """Offer trials to free slots from now on, if `seconds` of work is enough to be worth it."""
         helpers = self._context.helpers
         self._helpers = helpers if helpers and seconds >= helpers.min_seconds else None
 
@@ -131,15 +132,16 @@ class LiveRunner:
 
     def record(self, spec: TrialSpec, label: str) -> Record:
         """Train a trial for another runner."""
-        self.evaluator(spec.score_examples)  # making it is no part of the trial's cost
+        self.evaluator(spec.score_examples)  # creating it is not part of the trial's cost
         work = partial(self._train, spec, label, self._observer())
         return self._context.cache.record(self._context.out, work)
 
     def _collect(
         self, helpers: Helpers, trials: list[OfferedTrial], began: float
     ) -> dict[str, TrialResult]:
+        """Wait for the helpers, and return their results by label."""
         cache, out, budget = self._context.cache, self._context.out, self.budget
-        # This slot's own trial may have diverged in its first steps.
+        # This slot's trial may have diverged early, so its time alone is too short a guide.
         usual = max(time.monotonic() - began, budget.seconds_for(self.cost(trials[0].spec)))
         deadline = began + _PATIENCE * usual + _COMPILING_SECONDS
         records, failure = helpers.wait(
@@ -162,12 +164,12 @@ class LiveRunner:
 
     def _key(self, spec: TrialSpec, label: str, observer: Observer) -> list[object]:
         basis = self.evaluator(spec.score_examples).basis
-        return [spec, self._rates(spec), basis, label, repr(self._curves), type(observer).__name__]
+        return [spec, self._lrs(spec), basis, label, repr(self._curves), type(observer).__name__]
 
     def _is_cached(self, spec: TrialSpec, label: str) -> bool:
         return bool(self._context.cache.find(_TRIAL, self._key(spec, label, self._observer())))
 
-    def _rates(self, spec: TrialSpec) -> list[float]:
+    def _lrs(self, spec: TrialSpec) -> list[float]:
         context, shape = self._context, spec.schedule
         steps = max(1, round(spec.examples / math.prod(self._split(spec))))
         if shape is None:
@@ -195,20 +197,20 @@ class LiveRunner:
     def _train(
         self, spec: TrialSpec, label: str, observer: Observer, out: Reporter
     ) -> dict[str, Any]:
-        rates, before, scores = self._rates(spec), self.budget.spent, []
+        lrs, before, scores = self._lrs(spec), self.budget.spent, []
         losses: list[float] = []
         seconds: list[float] = []
         with self._set_up(spec, out) as context, ExitStack() as phases:
-            for multiple, steps in spec.growth or [(1, len(rates))]:
+            for multiple, steps in spec.growth or [(1, len(lrs))]:
                 context = phases.enter_context(context.resized(*self._split(spec, multiple)))
-                for loss, taken in self._steps(context, rates[len(losses) :][:steps], observer):
+                for loss, taken in self._steps(context, lrs[len(losses) :][:steps], observer):
                     losses.append(loss)
                     seconds.append(taken)
-                    self._show(out, label, losses, rates, spec.examples)
+                    self._report_step(out, label, losses, lrs, spec.examples)
                     if len(losses) in observer.pauses or not math.isfinite(loss):
                         observer.on_pause(context, losses, seconds)
-                    if len(losses) < len(rates) and self.budget.is_overdue:
-                        raise _Stopped(losses)
+                    if len(losses) < len(lrs) and self.budget.is_overdue:
+                        raise _OutOfTime(losses)
                 if not math.isfinite(losses[-1]):
                     break
             else:
@@ -224,33 +226,33 @@ class LiveRunner:
         return vars(result)
 
     def _steps(
-        self, context: ProbeContext, rates: list[float], observer: Observer
+        self, context: ProbeContext, lrs: list[float], observer: Observer
     ) -> Iterator[tuple[float, float]]:
-        """Each step's loss and seconds, up to the first loss that is not finite."""
+        """Yield each step's loss and seconds, up to the first loss that is not finite."""
         examples = context.step_examples
-        for index, rate in enumerate(rates):
+        for index, lr in enumerate(lrs):
             began = time.perf_counter()
-            loss = context.trainer.step(rate, observer.callback)
+            loss = context.trainer.step(lr, observer.callback)
             seconds = time.perf_counter() - began
             if index:  # the first step also pays for compiling, and for starting the loader
-                self.budget.record_pace(examples, seconds)
+                self.budget.record_speed(examples, seconds)
             yield loss, seconds
             if not math.isfinite(loss):
                 return
 
-    def _show(
-        self, out: Reporter, label: str, losses: list[float], rates: list[float], examples: int
+    def _report_step(
+        self, out: Reporter, label: str, losses: list[float], lrs: list[float], examples: int
     ) -> None:
-        step, steps, budget = len(losses), len(rates), self.budget
+        step, steps, budget = len(losses), len(lrs), self.budget
         if budget.total < math.inf:
             done = round(budget.spent)
             out.progress(done, max(1, done, round(budget.total)), f"Training {label}")
         else:
             out.progress(step, steps, f"Training {label}")
         if curves := self._curves:
-            # Each point is a mean over as many examples, so that small batches look no noisier.
+            # Each point averages equally many examples, so that small batches look no noisier.
             stride = math.ceil(steps / curves.points)
             if step % stride == 0 or step == steps or not math.isfinite(losses[-1]):
                 loss = sum(losses[-stride:]) / len(losses[-stride:])
                 seen, name = examples * step / steps, {curves.label: label}
-                out.row(curves.series, **name, step=step, examples=seen, loss=loss, lr=max(rates))
+                out.row(curves.series, **name, step=step, examples=seen, loss=loss, lr=max(lrs))

@@ -1,4 +1,4 @@
-"""How much of the host's memory training takes, how much is left, and when any has run out."""
+"""Measuring the host's used and free memory, and recognising out-of-memory errors."""
 
 import threading
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Self
 import psutil
 import torch
 
-# cuDNN, cuBLAS, MPS and the host's allocator raise plain RuntimeErrors that say one of these.
+# cuDNN, cuBLAS, MPS and the host's allocator raise a plain RuntimeError with one of these.
 _PHRASES = (
     "out of memory",
     "can't allocate memory",
@@ -20,13 +20,13 @@ _PHRASES = (
     "memoryerror",
     "cudnn_status_internal_error_device_allocation_failed",
     "cudnn_status_internal_error_host_allocation_failed",
-    # What cuDNN says when none of its algorithms finds room for its workspace.
+    # cuDNN's messages when none of its algorithms has room for its workspace.
     "cudnn_status_not_supported",
     "unable to find a valid cudnn algorithm",
     "unable to find an engine to execute this computation",
 )
 _CGROUP = Path("/sys/fs/cgroup")
-# The limit, the use, and the statistic for file pages that can be dropped: versions 2 and 1.
+# For cgroups v2 and v1: the limit's file, the usage's file, and the key for reclaimable pages.
 _CGROUP_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
@@ -35,7 +35,8 @@ _SAMPLE_SECONDS = 0.005
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """
+    """Return whether an error means that the host or a device ran out of memory.
+
     >>> is_out_of_memory(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")), is_out_of_memory(KeyError())
     (True, False)
     """
@@ -50,7 +51,7 @@ def host_in_use(processes: Sequence[int]) -> int:
 
 
 def host_free() -> int:
-    """Bytes that can be had without swapping, or passing a container's limit."""
+    """Return the bytes that can be allocated without swapping or exceeding a container's limit."""
     free = int(psutil.virtual_memory().available)
     for limit, use, droppable in _CGROUP_FILES:
         try:
@@ -63,7 +64,7 @@ def host_free() -> int:
 
 
 class HostPeak:
-    """The most that these processes held inside a `with` block. It may miss a brief peak."""
+    """Samples the peak memory of some processes in a `with` block. It may miss a brief peak."""
 
     def __init__(self, processes: Sequence[int]) -> None:
         self.peak, self._processes = 0, processes
@@ -84,5 +85,5 @@ class HostPeak:
             self._sample()
 
     def _sample(self) -> None:
-        with suppress(psutil.NoSuchProcess):  # the call that is being measured says why
+        with suppress(psutil.NoSuchProcess):  # the call being measured will raise the error
             self.peak = max(self.peak, host_in_use(self._processes))

@@ -9,10 +9,10 @@ from trainprobe.trials.trial import TrialResult, TrialSpec
 
 
 class RecordedRunner:
-    """Charges a budget of `examples` what each result of the `table` cost to train.
+    """Looks trials up in `table`, and charges a budget of `examples` what they cost to train.
 
-    Its trials were scored in whole batches of `score_batch` examples, at most `most_batches`.
-    It stands for so many `slots`.
+    The trials were scored on full batches of `score_batch` examples, at most `max_batches` of them.
+    It simulates `slots` worker slots.
     """
 
     def __init__(
@@ -20,18 +20,18 @@ class RecordedRunner:
         table: Callable[[TrialSpec], TrialResult],
         examples: float,
         score_batch: int = 1,
-        most_batches: float = math.inf,
+        max_batches: float = math.inf,
         slots: int = 1,
     ) -> None:
         self._table, self._score_batch, self._usage = table, score_batch, Usage()
-        self._most_batches, self.slots = most_batches, slots
+        self._max_batches, self.slots = max_batches, slots
         #: The time taken, in examples. Trials that run side by side count as the longest of them.
         self.elapsed = 0.0
         self.budget = Budget(self._usage, examples)
 
     def cost(self, spec: TrialSpec) -> float:
         batches = spec.score_examples and max(1, round(spec.score_examples / self._score_batch))
-        return spec.examples + min(batches, self._most_batches) * self._score_batch / 3
+        return spec.examples + min(batches, self._max_batches) * self._score_batch / 3
 
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
         return self.run_beside(spec, label, {})[0]

@@ -1,4 +1,4 @@
-"""What a step takes, in time and memory, by its batch size."""
+"""The time and the memory of a step, as functions of the batch size."""
 
 import statistics
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainprobe.measure.stepping import measure_pace
+from trainprobe.measure.stepping import measure_steps
 from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.memory import HostPeak
@@ -20,10 +20,10 @@ class Timing:
     batch_size: int
     compute: float
     loading: float
-    #: Both together. Worker processes load while the model computes.
+    #: Compute and loading together. They overlap if the loader has workers.
     seconds: float
     peak_memory: int
-    #: The peak of all ranks, and the batches that their workers keep ready.
+    #: The peak over all ranks, plus the batches that their workers prefetch.
     host_memory: int
 
 
@@ -39,7 +39,7 @@ class StepTime:
 
 
 def fit_step_time(sizes: Sequence[int], seconds: Sequence[float]) -> StepTime | None:
-    """The line with the least relative error and no negative term. It needs two sizes.
+    """Fit the line of smallest relative error with no negative term. It needs two sizes.
 
     >>> line = fit_step_time([10, 20, 40], [3.0, 4.0, 6.0])
     >>> round(line.overhead, 6), round(line.per_example, 6)
@@ -60,6 +60,6 @@ def time_steps(
 ) -> Timing:
     accumulates = context.trainer.workload.accumulation > 1
     with context.resized(batch_size), HostPeak(context.processes) as host:
-        pace = on_ranks(measure_pace)(context.trainer, steps, longest, accumulates=accumulates)
+        pace = on_ranks(measure_steps)(context.trainer, steps, longest, accumulates=accumulates)
     peak = pace.peak_on_device or host.peak // len(context.processes)
     return Timing(batch_size, *pace[:3], peak, host.peak + pace.waiting_bytes)

@@ -1,4 +1,4 @@
-"""A trial: what is asked for, what comes back, and whatever can run one."""
+"""A trial's spec and result, and the interface of a trial runner."""
 
 import math
 import statistics
@@ -11,20 +11,20 @@ from trainprobe.trials.budget import Budget
 
 
 class TrialSpec(BaseModel):
-    """A short training from the probe's starting point. `None` keeps the workload's own setting.
+    """A short training run from the probe's starting point. `None` keeps the baseline setting.
 
-    It is plain JSON: the same value is the cache's key and a row of a recorded table.
+    It is plain JSON, so the same value serves as a cache key and as a row of a recorded table.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    #: Its length. The whole schedule is compressed into it.
+    #: The trial's length. The entire schedule is compressed into it.
     examples: int
-    #: The peak rate.
+    #: The peak learning rate.
     lr: float | None = None
     #: Examples in one step.
     batch_size: int | None = None
-    #: The most in one forward pass. A larger step accumulates.
+    #: The maximum examples in one forward pass. A larger step accumulates gradients.
     largest_batch: int | None = None
     #: A schedule's name, or each step's share of the peak.
     schedule: str | tuple[float, ...] | None = None
@@ -32,11 +32,11 @@ class TrialSpec(BaseModel):
     growth: tuple[tuple[int, int], ...] = ()
     clip: float | None = None
     weight_decay: float | None = None
-    #: Adam's. For an optimizer with `momentum`, the first is that.
+    #: Adam's betas. For an optimizer with `momentum`, the first sets that.
     betas: tuple[float | None, float | None] = (None, None)
     #: Trials of one seed have the same batches and random draws.
     seed: int = 0
-    #: About how many held-out examples score it. With none, its last training losses do.
+    #: About how many held-out examples to score it on. With 0, its last training losses are used.
     score_examples: int = 0
 
 
@@ -52,7 +52,7 @@ class TrialResult:
     cost: float = 0.0
     #: The median time of a step.
     seconds: float = 0.0
-    #: What an observer of the trial noted, as JSON data.
+    #: What the trial's observer measured, as JSON data.
     measured: Any = None
 
     @property
@@ -66,18 +66,21 @@ class TrialRunner(Protocol):
     budget: Budget
 
     def cost(self, spec: TrialSpec) -> float:
-        """What the trial will be charged, if it runs to its end."""
+        """Return what the trial will be charged if it runs to its end."""
 
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
-        """`label` names it in charts and in the progress bar."""
+        """Run a trial. `label` names it in charts and in the progress bar."""
 
     def run_beside(
         self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
     ) -> tuple[TrialResult, dict[str, TrialResult]]:
-        """Run a trial, while each free slot trains one of those `offered`, from the first on.
-        Their results come by label. All that were begun are charged, even if they give none."""
+        """Run a trial while each free slot trains one of the `offered`, in their order.
+
+        Returns its result, and theirs by label. Every trial that was started is charged, even if it
+        gives no result.
+        """
 
 
 def second_half(losses: list[float]) -> list[float]:
-    """The scores of a trial that has no held-out examples."""
+    """Return the losses that score a trial with no held-out examples."""
     return losses[len(losses) // 2 :]

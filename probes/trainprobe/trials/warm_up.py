@@ -17,7 +17,7 @@ from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.cache import TrialCache
 from trainprobe.words import counted, number
 
-# A retried run loses no more than this.
+# A retried run repeats at most this much of its warm-up.
 SAVE_EVERY_SECONDS = 120
 _CHUNK = 2**24
 _CHART = Chart(
@@ -28,50 +28,50 @@ _CHART = Chart(
 )
 
 
-def warm_up(cache: TrialCache, out: Reporter, rates: list[float]) -> TrialCache:
-    """Take a step at each rate. Gives the cache for the state that this leads to."""
-    trainer, states = cache.trainer, _SavedStates(cache, rates)
+def warm_up(cache: TrialCache, out: Reporter, lrs: list[float]) -> TrialCache:
+    """Take a step at each learning rate, and return the cache for the resulting state."""
+    trainer, states = cache.trainer, _SavedStates(cache, lrs)
     out.chart("warm_up", _CHART)
     losses = states.load()
     if losses:
         steps = list(range(1, len(losses) + 1))
-        out.rows("warm_up", step=steps, lr=rates[: len(losses)], loss=losses)
+        out.rows("warm_up", step=steps, lr=lrs[: len(losses)], loss=losses)
         out.reused(f"{counted(len(losses), 'step')} of warm-up")
     saved_at = time.monotonic()
-    for rate in rates[len(losses) :]:
-        losses.append(loss := trainer.step(rate))
-        out.row("warm_up", step=len(losses), lr=rate, loss=loss)
+    for lr in lrs[len(losses) :]:
+        losses.append(loss := trainer.step(lr))
+        out.row("warm_up", step=len(losses), lr=lr, loss=loss)
         if not math.isfinite(loss):
             raise WorkloadError(
-                f"The loss became {loss} at step {len(losses)} of the warm-up, at the rate "
-                f"{number(rate)}. Lower `lr`, or set after_steps=0."
+                f"The loss became {loss} at step {len(losses)} of the warm-up, at the learning "
+                f"rate {number(lr)}. Lower `lr`, or set after_steps=0."
             )
-        out.progress(len(losses), len(rates), "Warming up")
-        if len(losses) == len(rates) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
+        out.progress(len(losses), len(lrs), "Warming up")
+        if len(losses) == len(lrs) or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
             states.save(losses)
             saved_at = time.monotonic()
     trainer.begin(trainer.stream.position)
-    return cache.after(rates)
+    return cache.after(lrs)
 
 
 class _SavedStates:
-    """The cached states along one warm-up. A state is keyed by the rates that led to it."""
+    """The cached states of one warm-up, each keyed by the learning rates that led to it."""
 
-    def __init__(self, cache: TrialCache, rates: list[float]) -> None:
-        self._cache, self._trainer, self._rates = cache.store, cache.trainer, rates
+    def __init__(self, cache: TrialCache, lrs: list[float]) -> None:
+        self._cache, self._trainer, self._lrs = cache.store, cache.trainer, lrs
         self._prefix = f"{cache.fingerprint}_warm-up-"
         self._usage_before = cache.trainer.usage.copy()
         self._diff = on_ranks(StateDiff)(cache.trainer)
 
     def load(self) -> list[float]:
-        """Go to the furthest state on the way, and give the losses up to it."""
+        """Restore the latest cached state of this warm-up, and return the losses up to it."""
         if self._cache is None:
             return []
         if (file := self._furthest()) is None:
             self._diff.mark()
             return []
         with file:
-            return self._diff.load(file, len(self._rates))
+            return self._diff.load(file, len(self._lrs))
 
     def save(self, losses: list[float]) -> None:
         if self._cache is None:
@@ -96,11 +96,11 @@ class _SavedStates:
             entry.key.removeprefix(self._prefix) for entry in self._cache.entries(self._prefix)
         )
         lengths = {int(name.partition("_")[0]) for name in found}
-        for steps in sorted((n for n in lengths if n <= len(self._rates)), reverse=True):
+        for steps in sorted((n for n in lengths if n <= len(self._lrs)), reverse=True):
             if (file := self._cache.get(self._key(steps), self._copy_out)) is not None:
                 return file
         return None
 
     def _key(self, steps: int) -> str:
-        rates = torch.tensor(self._rates[:steps], dtype=torch.float64)
-        return f"{self._prefix}{steps}_{digest(rates)}"
+        lrs = torch.tensor(self._lrs[:steps], dtype=torch.float64)
+        return f"{self._prefix}{steps}_{digest(lrs)}"

@@ -1,1 +1,1 @@
-"""Batches, and the streams and loaders that give them."""
+"""Batches, and the streams and loaders that produce them."""

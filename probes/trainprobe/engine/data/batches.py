@@ -1,4 +1,4 @@
-"""Looking into batches of any shape."""
+"""Copying, measuring and slicing batches of any structure."""
 
 import copy
 import dataclasses
@@ -17,13 +17,13 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from trainprobe.engine.optional import is_array
 
-# The label that torch's losses and Hugging Face's models pass over.
+# The label that torch's losses and Hugging Face's models ignore.
 _MASKED = -100
 _Stage = Callable[[Iterable[Any]], Iterator[Any]]
 
 
-class Axis(NamedTuple):
-    """A place where a batch shows a size: its own word, a tensor's dimension, or a length."""
+class BatchAxis(NamedTuple):
+    """Where a size is found in a batch: in an attribute, a tensor's dimension or a length."""
 
     kind: Literal["batch", "tensor", "list"]
     index_in_batch: int = 0
@@ -31,9 +31,9 @@ class Axis(NamedTuple):
 
 
 def copy_to(batch: Any, device: torch.device | None) -> Any:
-    """A copy on `device` (or where it is, for `None`) in containers of the same types.
+    """Copy a batch to `device`, or on its current device for `None`, keeping its container types.
 
-    It is always a copy, so that a step which changes its batch cannot change the user's data.
+    It always copies, so that a step which changes its batch cannot change the user's data.
     """
     if _is_flat(batch):
         return type(batch)(_copy(tensor, device) for tensor in batch)
@@ -42,7 +42,7 @@ def copy_to(batch: Any, device: torch.device | None) -> Any:
 
 def _copy(leaf: Any, device: torch.device | None) -> Any:
     if isinstance(leaf, Tensor):
-        # A copy towards the host must finish before anything reads it.
+        # A copy to the host must finish before anything reads it.
         non_blocking = device is not None and device.type == "cuda"
         return leaf.to(device or leaf.device, non_blocking=non_blocking, copy=True)
     if is_array(leaf):
@@ -53,7 +53,7 @@ def _copy(leaf: Any, device: torch.device | None) -> Any:
             moved[key] = copy_to(item, device)
         return moved
     if device and callable(getattr(leaf, "to", None)):
-        shallow = copy.copy(leaf)  # many a `to` works in place, and some return nothing
+        shallow = copy.copy(leaf)  # many `to` methods work in place, and some return nothing
         result = shallow.to(device)
         return shallow if result is None else result
     if fields := _fields(leaf):
@@ -65,15 +65,15 @@ def _copy(leaf: Any, device: torch.device | None) -> Any:
 
 
 def moved_to(source: Iterable[Any], device: torch.device) -> Iterable[Any]:
-    return passed_through(source, lambda batches: (copy_to(batch, device) for batch in batches))
+    return map_batches(source, lambda batches: (copy_to(batch, device) for batch in batches))
 
 
-def passed_through(source: Iterable[Any], stage: _Stage) -> Iterable[Any]:
-    """A source whose batches pass through `stage`, and that is otherwise the source itself."""
-    return stage(source) if isinstance(source, Iterator) else _Staged(source, stage)
+def map_batches(source: Iterable[Any], stage: _Stage) -> Iterable[Any]:
+    """Wrap a source so that its batches pass through `stage`. Its other attributes still work."""
+    return stage(source) if isinstance(source, Iterator) else _MappedSource(source, stage)
 
 
-class _Staged:
+class _MappedSource:
     def __init__(self, source: Any, stage: _Stage) -> None:
         self._source, self._stage = source, stage
 
@@ -91,7 +91,7 @@ class _Staged:
 
 
 def _leaves(batch: Any) -> Iterator[Any]:
-    """It also opens the mappings, records and graphs that pytree does not know."""
+    """Yield a batch's leaves, also from the mappings, records and graphs that pytree skips."""
     for leaf in batch if _is_flat(batch) else tree_leaves(batch):
         if isinstance(leaf, Tensor):
             yield leaf
@@ -107,28 +107,28 @@ def tensors_in(batch: Any) -> Iterator[Tensor]:
     return (leaf for leaf in _leaves(batch) if isinstance(leaf, Tensor))
 
 
-def sizes_in(batch: Any) -> Iterator[tuple[Axis, int]]:
-    """Each number in a batch that could be its count of examples, the likeliest first."""
+def sizes_in(batch: Any) -> Iterator[tuple[BatchAxis, int]]:
+    """Yield each size in a batch that could be its number of examples, the likeliest first."""
     parts = [batch]
     if isinstance(batch, Mapping | list | tuple) and not _is_packed(batch):
         parts += batch.values() if isinstance(batch, Mapping) else batch
     for index, part in enumerate(parts):
-        if size := _own_size(part):
-            yield Axis("batch", index), size
+        if size := _declared_size(part):
+            yield BatchAxis("batch", index), size
     tensors = []
     for tensor in (tensor for tensor in tensors_in(batch) if tensor.dim()):
         tensors.append(tensor)
-        yield Axis("tensor", len(tensors) - 1), tensor.size(0)
+        yield BatchAxis("tensor", len(tensors) - 1), tensor.size(0)
     for index, part in reversed(list(enumerate(parts))):  # the batch itself may be a pair
         if type(part) in (list, tuple) or (is_array(part) and part.ndim):
-            yield Axis("list", index), len(part)
+            yield BatchAxis("list", index), len(part)
     for index, tensor in enumerate(tensors):
         if tensor.dim() > 1 and not tensor.is_nested:
-            yield Axis("tensor", index, 1), tensor.size(1)
+            yield BatchAxis("tensor", index, 1), tensor.size(1)
 
 
-def _own_size(part: Any) -> int | None:
-    """Packed sequences know theirs, and so do the graph batches of PyG and DGL."""
+def _declared_size(part: Any) -> int | None:
+    """Return the size that a packed sequence, or a graph batch of PyG or DGL, declares."""
     if isinstance(part, PackedSequence):
         return int(part.batch_sizes[0])
     if isinstance(part, Tensor | dict | list | tuple):
@@ -138,12 +138,12 @@ def _own_size(part: Any) -> int | None:
 
 
 def count_examples(batch: Any) -> int:
-    """By the batch alone: its own word, or else its first tensor's first dimension, or else 1."""
+    """Guess the number of examples: a declared size, or the first tensor's length, or else 1."""
     return next((size for _, size in sizes_in(batch)), 1)
 
 
 def count_labels(batch: Any) -> int | None:
-    """The class labels that are not masked with -100; `None` if the batch shows no labels."""
+    """Count the class labels not masked with -100, or return `None` if there are no labels."""
     if isinstance(batch, Mapping):
         labels = batch.get("labels")
     else:
@@ -162,14 +162,14 @@ def _bytes_of(leaf: Any) -> int:
         return leaf.numel() * leaf.element_size()
     if is_array(leaf) and leaf.dtype != object:
         return int(leaf.nbytes)
-    try:  # an image or a table holds its data out of sight of `getsizeof`
+    try:  # `getsizeof` misses the data inside an image or a table
         return max(sys.getsizeof(leaf), len(pickle.dumps(leaf)))
     except (pickle.PicklingError, TypeError, AttributeError):
         return sys.getsizeof(leaf)
 
 
 def rows_of(batch: Any, rows: slice, count: int) -> Any:
-    """Part of a batch of `count` examples. What has no row for each example is kept whole."""
+    """Slice a batch of `count` examples. Parts without a row for each example are not sliced."""
 
     def part(leaf: Any) -> Any:
         if isinstance(leaf, Mapping):
@@ -189,12 +189,12 @@ def is_finite(batch: Any) -> bool:
 
 
 def _is_flat(batch: Any) -> bool:
-    """The usual batch, for which pytree would take a noticeable share of a small model's step."""
+    """Detect the usual batch, for which pytree would noticeably slow a small model's step."""
     return type(batch) in (list, tuple) and all(type(part) is Tensor for part in batch)
 
 
 def _is_packed(part: object) -> bool:
-    """Its batch sizes must stay on the host, and are not rows."""
+    """Detect a packed sequence, whose `batch_sizes` must stay on the host and not be sliced."""
     return isinstance(part, PackedSequence)
 
 

@@ -1,4 +1,4 @@
-"""How many examples a batch holds, by what its loader, its factory and the batch itself say."""
+"""Counting a batch's examples, from its loader, the factory's arguments and the batch itself."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import torch
 
 from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import (
-    Axis,
+    BatchAxis,
     count_bytes,
     count_examples,
     sizes_in,
@@ -22,8 +22,8 @@ from trainprobe.errors import WorkloadError
 
 # Cutting data into equal chunks gives batches of only about the size that was asked for.
 _ROUNDING = 0.1
-# How many batches are looked at for their mean size: as lists of indices, or loaded.
-_MOST_LISTED, _MOST_LOADED = 10_000, 32
+# How many batches are sampled for their mean size: as lists of indices, or by loading them.
+_MAX_LISTED, _MAX_LOADED = 10_000, 32
 
 
 class WrongBatchSize(WorkloadError):
@@ -32,13 +32,15 @@ class WrongBatchSize(WorkloadError):
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleCounter:
+    """Counts the examples in a batch, along the axis that was found to hold them."""
+
     #: Examples in a full batch.
     size: int
-    #: Where batches show their count, likeliest first. With none, each counts as `size`.
-    axes: tuple[Axis, ...]
-    #: Whether batches have no one size, as under a budget of tokens. `size` is then their mean.
+    #: Where a batch's size is found, likeliest first. With no axis, each batch counts as `size`.
+    axes: tuple[BatchAxis, ...]
+    #: Whether batches vary in size, as under a token budget. `size` is then their mean.
     is_uneven: bool = False
-    #: How the counts disagree, and which one is used.
+    #: A warning that says how the possible counts disagree, and which one is used.
     doubt: str | None = None
     first_bytes: int = 0
 
@@ -52,12 +54,15 @@ class ExampleCounter:
     def of(
         cls, stream: BatchStream, argument: int | None = None, accumulation: int = 1
     ) -> "ExampleCounter":
-        """`argument` is the factory's `batch_size`, which may be that of a whole step."""
-        batches = _first_full(stream)
+        """Infer the counter from the stream's first batches.
+
+        `argument` is the factory's `batch_size`, which may be the size of an accumulated step.
+        """
+        batches = _first_full_batches(stream)
         first, stated = batches[0], loaders.stated_batch_size(stream.source)
         shown, doubt, is_uneven = dict(sizes_in(first)), None, False
         size = stated or argument
-        axes = _axes_showing(size, batches, stream) if size else ()
+        axes = _axes_of_size(size, batches, stream) if size else ()
         if size and not axes and shown and (stated or not _is_batch_first(first)):
             doubt = (
                 f"The {'loader' if stated else 'factory'}'s batch size is {size:,}, but no "
@@ -87,31 +92,34 @@ class ExampleCounter:
         )
 
     def resized(self, stream: BatchStream, size: int) -> "ExampleCounter":
-        """The counter for the same data at another size. Raises unless that size really comes."""
-        batches = _first_full(stream)
-        axes = tuple(axis for axis in _axes_showing(size, batches, stream) if axis in self.axes)
+        """Return the counter for the same data at another size. Raise if its batches differ."""
+        batches = _first_full_batches(stream)
+        axes = tuple(axis for axis in _axes_of_size(size, batches, stream) if axis in self.axes)
         is_all_data = stream.length == 1 and self(batches[0]) <= size
         has_changed = not self.first_bytes or count_bytes(batches[0]) != self.first_bytes
         if not (axes or is_all_data or (not self.axes and has_changed)):
-            raise wrong_size(size, self(batches[0]))
+            raise wrong_size_error(size, self(batches[0]))
         return replace(self, size=size, axes=axes or self.axes)
 
 
-def wrong_size(wanted: int, given: int) -> WrongBatchSize:
+def wrong_size_error(wanted: int, given: int) -> WrongBatchSize:
     return WrongBatchSize(
         f"`train` was asked for batches of {wanted:,}, but gave {given:,} examples. Give the "
         "factory a `batch_size` argument, and build the data with it."
     )
 
 
-def _first_full(stream: BatchStream) -> list[Any]:
-    """Two, since another dimension may equal the size by chance; but not a pass's short last."""
+def _first_full_batches(stream: BatchStream) -> list[Any]:
+    """Return the first two batches, unless the second is the last of a pass and may be short.
+
+    In a single batch, another dimension may equal the batch size by chance.
+    """
     batches = list(stream.peek(2, 0))
     return batches[:1] if stream.length == 2 else batches
 
 
-def _uneven_sizes(stream: BatchStream, axis: Axis, first: list[Any]) -> list[int]:
-    """The sizes of a pass's batches but for its last, which may be short; none if all are alike."""
+def _uneven_sizes(stream: BatchStream, axis: BatchAxis, first: list[Any]) -> list[int]:
+    """Return the sizes of a pass's batches, except its last, or [] if they are all alike."""
 
     def sizes_of(batches: Iterable[Any]) -> list[int]:
         return [dict(sizes_in(batch)).get(axis, 1) for batch in batches]
@@ -119,23 +127,24 @@ def _uneven_sizes(stream: BatchStream, axis: Axis, first: list[Any]) -> list[int
     source, sizes = stream.source, sizes_of(first)
     if loaders.is_indexed(source):
         with seeded(0):
-            sizes = [len(rows) for rows in islice(source.batch_sampler or (), _MOST_LISTED)][:-1]
+            sizes = [len(rows) for rows in islice(source.batch_sampler or (), _MAX_LISTED)][:-1]
     elif isinstance(source, list | tuple):
-        sizes = sizes_of(source[: -1 : 1 + len(source) // _MOST_LOADED])
+        sizes = sizes_of(source[: -1 : 1 + len(source) // _MAX_LOADED])
     elif len(set(sizes)) > 1:
-        sizes = sizes_of(stream.peek(_MOST_LOADED, 0))[:-1]
+        sizes = sizes_of(stream.peek(_MAX_LOADED, 0))[:-1]
     return sizes if sizes and max(sizes) > (1 + _ROUNDING) * min(sizes) + 1 else []
 
 
-def _axes_showing(size: int, batches: Sequence[Any], stream: BatchStream) -> tuple[Axis, ...]:
+def _axes_of_size(size: int, batches: Sequence[Any], stream: BatchStream) -> tuple[BatchAxis, ...]:
+    """Return the axes whose length most often equals `size`."""
     size = min(size, loaders.rows_per_pass(stream.source) or size)
-    hits: dict[Axis, int] = {}
+    hits: dict[BatchAxis, int] = {}
     for batch in batches:
         for rank, (axis, shown) in enumerate(sizes_in(batch)):
             is_near = not rank and abs(shown - size) <= _ROUNDING * size
             hits[axis] = hits.get(axis, 0) + (shown == size or is_near)
-    most = max(hits.values(), default=0)
-    return tuple(axis for axis, count in hits.items() if count == most > 0)
+    max_hits = max(hits.values(), default=0)
+    return tuple(axis for axis, count in hits.items() if count == max_hits > 0)
 
 
 def _is_batch_first(batch: Any) -> bool:
@@ -143,15 +152,15 @@ def _is_batch_first(batch: Any) -> bool:
     return len(lengths) > 1 and len(set(lengths)) == 1
 
 
-def _guess_axis(batch: Any) -> tuple[Axis, str | None]:
-    """For a batch that nothing else speaks for; and what is odd about it."""
-    likeliest, size = next(sizes_in(batch), (Axis("batch"), 1))
+def _guess_axis(batch: Any) -> tuple[BatchAxis, str | None]:
+    """Guess the batch axis when nothing states the size, with a warning if the guess is unsure."""
+    likeliest, size = next(sizes_in(batch), (BatchAxis("batch"), 1))
     tensors = [tensor for tensor in tensors_in(batch) if tensor.dim()]
     if likeliest.kind != "tensor" or len(tensors) < 2 or tensors[0].is_nested:
         return likeliest, None
     inputs, targets = tensors[:2]
     if is_time_first(tensors) or (size != len(targets) and inputs.shape[1:2] == targets.shape):
-        return Axis("tensor", 0, 1), None
+        return BatchAxis("tensor", 0, 1), None
     if not size or len(targets) % size == 0:  # a target for each token
         return likeliest, None
     return likeliest, (
@@ -161,7 +170,7 @@ def _guess_axis(batch: Any) -> tuple[Axis, str | None]:
 
 
 def is_time_first(tensors: list[torch.Tensor]) -> bool:
-    """Targets that are the inputs one row on, as in a language model fed (time, batch)."""
+    """Return whether the targets are the inputs shifted by a row, as in (time, batch) text."""
     if len(tensors) < 2 or tensors[0].dim() < 2 or tensors[0].numel() != tensors[1].numel():
         return False
     inputs, targets = tensors[0], tensors[1].reshape(tensors[0].shape)

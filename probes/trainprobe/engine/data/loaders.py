@@ -12,14 +12,14 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from trainprobe.errors import WorkloadError
 
 
-def plain(source: Any) -> Any:
-    """Accelerate's wrapper only moves batches to the device, and hides the loader that it asks."""
+def unwrap(source: Any) -> Any:
+    """Remove Accelerate's wrapper, which hides the loader and only moves batches to the device."""
     inner = getattr(source, "__dict__", {}).get("base_dataloader")
     return source if inner is None else inner
 
 
 def is_indexed(loader: object) -> TypeGuard[DataLoader[Any]]:
-    """Whether this is a plain DataLoader over a map-style data set, with passes of known length."""
+    """Return whether this is a plain DataLoader of known length, over a map-style data set."""
     return (
         isinstance(loader, DataLoader)
         and type(loader).__iter__ is DataLoader.__iter__
@@ -35,31 +35,31 @@ def open_pass(source: Iterable[Any], seed: int, epoch: int, skip: int = 0) -> It
         return iter(source)
     for generator in generators_of(source):
         generator.manual_seed(seed)
-    # Persistent workers may be serving the user's own pass right now.
+    # Persistent workers may be in the middle of the user's pass.
     changes: dict[str, Any] = {"_iterator": None, "persistent_workers": False}
     sampler = source.batch_sampler
     if type(sampler) is BatchSampler and hasattr(sampler.sampler, "set_epoch"):
-        # Such a sampler shuffles by its epoch, which it is told or counts up by itself.
+        # Such a sampler shuffles by its epoch, so set that on a copy.
         rows = copy.copy(sampler.sampler)
         rows.set_epoch(epoch)
         sampler = changes["batch_sampler"] = BatchSampler(
             rows, sampler.batch_size, sampler.drop_last
         )
     if skip:
-        changes["batch_sampler"] = _Skipping(sampler or (), skip)
+        changes["batch_sampler"] = _SkippingSampler(sampler or (), skip)
     return iter(_changed(source, changes))
 
 
 def generators_of(source: object) -> list[torch.Generator]:
-    """The generators that a loader or its samplers bring themselves."""
+    """Return the random generators of a loader and of its samplers."""
     batch_sampler = getattr(source, "batch_sampler", None)
     samplers = [getattr(holder, "sampler", None) for holder in (source, batch_sampler)]
     found = (getattr(holder, "generator", None) for holder in (source, batch_sampler, *samplers))
     return [generator for generator in found if isinstance(generator, torch.Generator)]
 
 
-def is_divided(source: object) -> bool:
-    """Whether each rank takes its share of one order, which all must then draw alike."""
+def is_split_across_ranks(source: object) -> bool:
+    """Return whether the ranks split one shuffled order, and so must all use the same seed."""
     batch_sampler = getattr(source, "batch_sampler", None)
     parts = (
         batch_sampler,
@@ -80,7 +80,7 @@ def is_resizable(source: object) -> TypeGuard[DataLoader[Any]]:
 
 
 def resized(source: object, batch_size: int) -> DataLoader[Any]:
-    """The loader at another batch size, with its sampler, collate function and workers."""
+    """Copy the loader at another batch size, keeping its sampler, collate function and workers."""
     if not is_resizable(source):
         raise WorkloadError(
             getattr(source, "why_fixed", None)
@@ -105,19 +105,19 @@ def length_of(data: object) -> int | None:
 
 
 def rows_per_pass(source: object) -> int | None:
-    """The examples that a loader draws its batches from, where it can say."""
+    """Return the number of examples that a loader draws its batches from, if that is known."""
     if is_indexed(source) and type(source.batch_sampler) is BatchSampler:
         return len(cast("Sized", source.batch_sampler.sampler))
     return None
 
 
-def split(size: int, most: int, replicas: int = 1) -> tuple[int, int]:
-    """A batch of at most `most` and the accumulation that together come nearest to `size`.
+def split(size: int, limit: int, replicas: int = 1) -> tuple[int, int]:
+    """Return the batch size, at most `limit`, and the accumulation that come closest to `size`.
 
     >>> split(100, 128), split(300, 128), split(300, 128, replicas=8)
     ((100, 1), (100, 3), (96, 3))
     """
-    accumulation = math.ceil(size / most)
+    accumulation = math.ceil(size / limit)
     return max(1, round(size / accumulation / replicas)) * replicas, accumulation
 
 
@@ -126,12 +126,12 @@ def workers_of(source: object) -> int:
 
 
 def fetch(loader: DataLoader[Any], batches: list[list[Any]]) -> Iterator[Any]:
-    """The batches with these indices, collated as the loader would."""
+    """Load the batches with these indices, collated as the loader would."""
     changes = {"batch_sampler": batches, "_iterator": None, "persistent_workers": False}
     return iter(_changed(loader, changes))
 
 
-def why_empty(source: object, key: str) -> str:
+def empty_data_message(source: object, key: str) -> str:
     message = f"`{key}` gave no batches."
     if isinstance(source, DataLoader) and source.drop_last and isinstance(source.dataset, Sized):
         return (
@@ -148,7 +148,7 @@ def _changed(loader: DataLoader[Any], changes: dict[str, Any]) -> DataLoader[Any
     return clone
 
 
-class _Skipping:
+class _SkippingSampler:
     def __init__(self, batch_sampler: Iterable[Any], skip: int) -> None:
         self._batch_sampler, self._skip = batch_sampler, skip
 

@@ -1,4 +1,4 @@
-"""Any source of batches as one endless sequence that can be wound to any position."""
+"""Any source of batches, as an endless sequence that can seek to any position."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,18 +6,18 @@ from typing import Any, cast
 
 from trainprobe.engine.data import loaders
 from trainprobe.engine.data.batches import copy_to, count_bytes
-from trainprobe.engine.randomness import SecondGenerators, derive, for_replica, seed_all
+from trainprobe.engine.randomness import SeparateGenerators, derive, for_replica, seed_all
 from trainprobe.errors import WorkloadError
 
 TAPE_BYTES = 2**30
 
 
 class BatchStream:
-    """The batches are the same after each `seek` to the same place.
+    """An endless iterator that gives the same batches after each `seek` to the same position.
 
-    Loading draws from generators of its own, so shuffling and augmentation neither disturb the
-    model's dropout nor depend on it. A stream cannot be trusted to start again, so its first
-    gigabyte is kept on a tape; past the tape's end it simply goes on.
+    Loading uses separate random generators, so shuffling and augmentation are independent of the
+    model's dropout. A source without random access (a "stream") may not restart in the same way, so
+    its first gigabyte is recorded on a "tape" and replayed. Beyond the tape, it gives new batches.
     """
 
     def __init__(self, source: Iterable[Any], seed: int, key: str = "train") -> None:
@@ -26,7 +26,7 @@ class BatchStream:
         self.order = 0
         self._seed, self._key = seed, key
         self._batches: Iterator[Any] | None = None
-        self._random = SecondGenerators()
+        self._random = SeparateGenerators()
         self._tape: list[Any] = []
         self._tape_bytes = 0
         self._broken: Exception | None = None
@@ -34,30 +34,30 @@ class BatchStream:
         self._is_stream = not isinstance(source, Sequence) and not loaders.is_indexed(source)
         #: Batches in one pass. For a stream it is known once the first pass has ended.
         self.length = None if self._is_stream else len(cast("Sequence[Any]", source))
-        #: Whether a stream ended for good, so that its tape is being cycled.
+        #: Whether a stream could not be restarted, so that its tape is being repeated.
         self.ran_out = False
-        #: Positions in one pass that are kept for scoring. That pass is then repeated without
-        #: them, since a new shuffle would mix their rows back in.
+        #: Positions in one pass that are held out for scoring. That same pass is then repeated
+        #: without them, since a new shuffle would mix their rows back in.
         self.reserved = range(0)
         if self.length == 0:
-            raise WorkloadError(loaders.why_empty(source, key))
+            raise WorkloadError(loaders.empty_data_message(source, key))
 
     def seek(self, position: int, order: int = 0) -> None:
-        """Go to a batch. Each `order` shuffles anew, where the source shuffles at all."""
+        """Go to a batch. Each `order` is a different shuffle, if the source shuffles at all."""
         self.position, self.order, self._batches = position, order, None
 
     def close(self) -> None:
-        """Let the loader's worker processes go."""
+        """Release the loader's worker processes."""
         self._batches, self._live = None, iter(())
 
     def peek(self, count: int, position: int | None = None) -> Iterator[Any]:
-        """The batches from here, or from `position`, and none twice. The stream stays put."""
+        """Yield up to one pass of batches from here or from `position`, and then seek back."""
         before, reserved = (self.position, self.order), self.reserved
         self.seek(self.position if position is None else position, self.order)
         self.reserved = range(0)
         try:
             for index in range(count):
-                batch = next(self)  # a stream shows its length only by ending
+                batch = next(self)  # a stream's length is known only once it ends
                 if self.length and index >= self.length:
                     return
                 yield batch
@@ -74,13 +74,13 @@ class BatchStream:
             batch = self.source[self.position % len(self.source)]
         else:
             batch = self._load()
-        if self._avoid_reserved():  # that load showed where the pass ends
+        if self._avoid_reserved():  # that load revealed where the pass ends
             return next(self)
         self.position += 1
         return batch
 
     def _avoid_reserved(self) -> bool:
-        """Whether it had to move. A reserve that leaves nothing to train on is ignored."""
+        """Seek past the reserved batches, unless they are all the data. Return whether it moved."""
         reserved, length, position = self.reserved, self.length, self.position
         if not reserved or (length and len(reserved) >= length):
             return False
@@ -100,7 +100,7 @@ class BatchStream:
                 self._batches = self._from_tape() if self._is_stream else self._from_loader()
             return next(self._batches)
         except Exception as error:
-            # A generator that has raised looks like one that has ended.
+            # Keep the error, since a generator that has raised looks like one that has ended.
             self._batches, self._broken = None, error if self._is_stream else None
             raise
         finally:
@@ -108,7 +108,7 @@ class BatchStream:
 
     def _open(self, *identity: int, skip: int = 0) -> Iterator[Any]:
         seed = derive(self._seed, self._key, *identity)
-        seed = seed if loaders.is_divided(self.source) else for_replica(seed)
+        seed = seed if loaders.is_split_across_ranks(self.source) else for_replica(seed)
         seed_all(seed, host_only=True)
         return loaders.open_pass(self.source, seed, sum(identity), skip)
 
@@ -119,7 +119,7 @@ class BatchStream:
             before = self.position
             yield from self._open(0 if self.reserved else self.order, epoch, skip=skip)
             if self.position == before and not skip:
-                raise WorkloadError(loaders.why_empty(self.source, self._key))
+                raise WorkloadError(loaders.empty_data_message(self.source, self._key))
             skip = 0
 
     def _from_tape(self) -> Iterator[Any]:
@@ -148,6 +148,6 @@ class BatchStream:
                 yield batch
             if not count:
                 if not epoch:
-                    raise WorkloadError(loaders.why_empty(self.source, self._key))
+                    raise WorkloadError(loaders.empty_data_message(self.source, self._key))
                 return
             self.length = self.length or count

@@ -1,1 +1,1 @@
-"""Saving live objects, and putting them back."""
+"""Saving live objects, and restoring them in place."""

@@ -1,4 +1,4 @@
-"""Copies of tensors' values: in host memory, in a file, or beside the tensors."""
+"""Copies of tensors' values: in host memory, in a file, or on the tensors' device."""
 
 import shutil
 import tempfile
@@ -12,15 +12,15 @@ from trainprobe.engine.ranks import RANKS, shard_of
 from trainprobe.errors import ProbeError
 from trainprobe.words import size
 
-#: "auto" prefers memory. "aside", for what is read back only once, prefers the disk.
-#: "device", for what is small and copied often, spares a GPU the trip to the host.
+#: Where a copy is kept. "auto" prefers memory. "aside" prefers the disk, for what is read back only
+#: once. "device" saves a GPU the transfer to the host, for what is small and copied often.
 Place = Literal["auto", "aside", "memory", "disk", "device"]
 _ALWAYS_FITS = 64 * 2**20
 _SHARE_OF_FREE_ROOM = 0.25
 
 
 class TensorBackup:
-    """The file has no name, so not even a killed process can leave it behind."""
+    """A copy of some tensors. Its file has no name, so even a killed process leaves nothing."""
 
     def __init__(self, tensors: list[Tensor], place: Place) -> None:
         self._tensors = tensors = list(map(shard_of, tensors))
@@ -45,13 +45,13 @@ class TensorBackup:
             ) from error
 
     @torch.no_grad()
-    def put_back(self) -> None:
+    def restore(self) -> None:
         for tensor, device, saved in zip(self._tensors, self._devices, self._read(), strict=True):
             if tensor.layout is not torch.strided and tensor.device == device:
                 tensor.copy_(saved)
             elif (tensor.device, tensor.shape, tensor.dtype) != (device, saved.shape, saved.dtype):
                 tensor.data = saved.to(device, copy=True)
-            elif not _is_expanded(tensor):  # which cannot have been written to
+            elif not _is_expanded(tensor):  # an expanded tensor cannot have been written to
                 tensor.data.copy_(saved)
 
     def close(self) -> None:
@@ -86,7 +86,7 @@ def _goes_in_memory(total: int, place: Place) -> bool:
     if place == "aside" and total < _SHARE_OF_FREE_ROOM * disk:
         return False
     if (free := RANKS.free_memory) is None:
-        import psutil  # which a command's environment may lack
+        import psutil  # imported late, since a command's environment may lack it
 
         free = psutil.virtual_memory().available
     return total < _SHARE_OF_FREE_ROOM * free

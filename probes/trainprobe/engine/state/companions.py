@@ -1,4 +1,4 @@
-"""State beside the model that training reaches: a loss, a teacher, a critic, an EMA."""
+"""Finding the state outside the model that training uses: a loss, a teacher, a critic, an EMA."""
 
 import contextlib
 import inspect
@@ -20,8 +20,8 @@ from trainprobe.engine.state.snapshot import holds_state, is_users_module
 from trainprobe.workloads.workload import Workload
 
 _CONTAINERS = (dict, list, tuple, deque)
-# A longer container is data, and so is whatever lies further away.
-_LONGEST, _DEEPEST = 10_000, 8
+# The search treats a longer container, or anything nested more deeply, as data.
+_MAX_LENGTH, _MAX_DEPTH = 10_000, 8
 _HOOK_TABLES = (
     *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
     *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
@@ -31,13 +31,16 @@ _HOOK_TABLES = (
 
 @dataclass
 class Companions:
-    """Found through the closures, globals, defaults and attributes of the workload's functions,
-    and of the hooks on its model and optimizers. Data and logs are left out."""
+    """The stateful objects, other than the model and its optimizers, that training can reach.
+
+    They are found through the closures, globals, defaults and attributes of the workload's
+    functions, and of the hooks on its model and optimizers. Data and logs are left out.
+    """
 
     modules: list[nn.Module] = field(default_factory=list)
-    #: Those of `modules` that only a hook leads to.
+    #: The `modules` that are reached only through a hook.
     hooked: list[nn.Module] = field(default_factory=list)
-    #: Tensors of the shape of a weight, or of all in one row, as an average of them is.
+    #: Tensors shaped like one weight, or like all weights flattened, such as an EMA's.
     shadows: list[Tensor] = field(default_factory=list)
     #: Other optimizers, schedulers and scalers.
     steppers: list[object] = field(default_factory=list)
@@ -50,7 +53,7 @@ class Companions:
 
 
 def companions_of(workload: Workload, optimizers: list[Optimizer]) -> Companions:
-    search = _Search(workload, optimizers)
+    search = _CompanionSearch(workload, optimizers)
     search.visit_all([workload.loss, workload.step, workload.update, workload.score], 0)
     called = len(search.found.modules)
     search.visit_all(_hooks(workload.model, optimizers), 0)
@@ -61,7 +64,7 @@ def companions_of(workload: Workload, optimizers: list[Optimizer]) -> Companions
 def _hooks(model: nn.Module, optimizers: list[Optimizer]) -> Iterator[object]:
     owners: list[Any] = [*model.modules(), *model.parameters(), sys.modules[Optimizer.__module__]]
     for optimizer in optimizers:
-        while optimizer is not None:  # a shell's hooks are on the optimizer inside it
+        while optimizer is not None:  # a wrapper's hooks are on the optimizer inside it
             owners.append(optimizer)
             yield vars(optimizer).get("step")
             optimizer = vars(optimizer).get("optimizer")  # type: ignore[assignment]
@@ -74,7 +77,7 @@ def _hooks(model: nn.Module, optimizers: list[Optimizer]) -> Iterator[object]:
             yield from table.values()
 
 
-class _Search:
+class _CompanionSearch:
     def __init__(self, workload: Workload, optimizers: list[Optimizer]) -> None:
         self.found = Companions()
         weights = [p for p in workload.model.parameters() if not nn.parameter.is_lazy(p)]
@@ -82,14 +85,15 @@ class _Search:
         self._shapes.add(torch.Size([sum(weight.numel() for weight in weights)]))
         self._buffers = [name for name, _ in workload.model.named_buffers()]
         known = [workload.train, workload.val, *optimizers, *workload.model.modules(), *weights]
-        # By id: the object, so that the id stays its own, and whether it leads to any state.
+        # By id: the object, kept so that its id is not reused, and whether it leads to state.
         self._seen = {id(item): (item, False) for item in known}
 
     def visit_all(self, items: Iterable[object], depth: int) -> bool:
         return sum(self._visit(item, depth) for item in items) > 0
 
     def _visit(self, item: Any, depth: int) -> bool:
-        if isinstance(item, str | int | float | None) or depth > _DEEPEST:
+        """Search from one object, and return whether it is or holds a companion."""
+        if isinstance(item, str | int | float | None) or depth > _MAX_DEPTH:
             return False
         if id(item) not in self._seen:
             self._seen[id(item)] = (item, False)
@@ -107,7 +111,7 @@ class _Search:
             self.found.shadows.append(item)
         elif isinstance(item, _CONTAINERS):
             values = item.values() if isinstance(item, dict) else item
-            if len(item) > _LONGEST or not self.visit_all(list(values), depth):
+            if len(item) > _MAX_LENGTH or not self.visit_all(list(values), depth):
                 return False
             self.found.holders += [] if isinstance(item, tuple) else [item]
             if isinstance(item, dict):  # a copy of the state dict has the buffers too
@@ -121,12 +125,13 @@ class _Search:
         return True
 
     def _open_holder(self, item: Any, depth: int) -> bool:
-        own = list(vars(item).values())
+        attributes = list(vars(item).values())
         self.visit_all([inspect.getattr_static(item, "__call__", None)], depth)
-        if not (self.visit_all(own, depth) or hasattr(type(item), "state_dict")):
+        if not (self.visit_all(attributes, depth) or hasattr(type(item), "state_dict")):
             return False
-        # Its counters too, and containers that are filled on the first step.
-        self.found.holders += [vars(item), *(v for v in own if isinstance(v, dict | list | deque))]
+        # Restore its counters too, and the containers that are filled on the first step.
+        containers = [value for value in attributes if isinstance(value, dict | list | deque)]
+        self.found.holders += [vars(item), *containers]
         return True
 
     def _is_shadow(self, tensor: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Putting live objects back exactly as they were, any number of times."""
+"""Restoring live objects exactly as they were, any number of times."""
 
 import copy
 import inspect
@@ -34,13 +34,13 @@ _ATOMS = (type(None), bool, int, float, str)
 class Snapshot:
     """Records everything that can be reached from some objects, and the global generators.
 
-    It knows no attribute by name. It follows modules, optimizers, containers and objects of the
-    user's own classes, and notes each container's contents and each tensor's value, gradient
-    and device. That covers modes, hooks, hidden states and optimizer state alike. Everything is
-    restored in place, so references that the user holds stay valid.
+    It relies on no attribute's name. It follows modules, optimizers, containers and instances of
+    the user's classes, and records each container's contents and each tensor's value, gradient and
+    device. That covers modes, hooks, hidden states and optimizer state alike. Everything is
+    restored in place, so the user's references stay valid.
 
-    With `parameters=False`, parameters and their gradients are neither copied nor restored.
-    The contents of the `shallow` containers are noted, but not followed.
+    With `parameters=False`, parameters and their gradients are neither copied nor restored. The
+    contents of the `shallow` containers are recorded, but not followed.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Snapshot:
     def restore(self) -> None:
         try:
             self._restore()
-        except KeyboardInterrupt:  # half a model is worse than a late Ctrl-C
+        except KeyboardInterrupt:  # a half-restored model is worse than a late Ctrl-C
             self._restore()
             raise
 
@@ -94,7 +94,7 @@ class Snapshot:
             self.close()
 
     def _record(self, item: Any) -> Iterable[object]:
-        """Note one object's state, and give the objects that it leads to."""
+        """Record one object's state, and return the objects that it refers to."""
         if isinstance(item, Tensor):
             return self._record_tensor(item)
         if isinstance(item, _CONTAINERS):
@@ -144,7 +144,7 @@ class Snapshot:
         for item, kind in self._classes:
             if type(item) is not kind:
                 item.__class__ = kind
-        self._backup.put_back()
+        self._backup.restore()
         for tensor, gradient, required in self._gradients:
             tensor.grad, tensor.requires_grad = gradient, required
         for set_state, state in self._generators:
@@ -153,8 +153,11 @@ class Snapshot:
 
 
 def holds_state(item: object) -> bool:
-    """Whether to look inside. Data sets are too large, and libraries' objects lead everywhere,
-    except for those that have a state to save, as an EMA does."""
+    """Return whether a snapshot should look inside this object.
+
+    It skips data sets, which are too large, and objects from libraries, which refer to too much
+    else, unless they have a `state_dict` as an EMA does.
+    """
     if isinstance(item, Dataset | DataLoader | type) or inspect.isroutine(item):
         return False
     if isinstance(item, _STATEFUL):
@@ -168,9 +171,8 @@ def holds_state(item: object) -> bool:
 def is_users_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
     if file is None:
-        return name.partition(".")[0] not in sys.stdlib_module_names and not name.startswith(
-            "torch"
-        )
+        is_stdlib = name.partition(".")[0] in sys.stdlib_module_names
+        return not is_stdlib and not name.startswith("torch")
     return not is_library(file) and not is_ours(file)
 
 
@@ -180,7 +182,7 @@ def _refill(container: Any, contents: Any) -> None:
         return
     now = container.items() if isinstance(container, dict) else enumerate(container)
     then = contents.items() if isinstance(contents, dict) else enumerate(contents)
-    # Untouched containers are left alone: some refuse to be changed at all.
+    # Unchanged containers are left alone, since some are immutable.
     if len(container) == len(contents) and all(
         new is old and (new_key is old_key or not isinstance(container, dict))
         for (new_key, new), (old_key, old) in zip(now, then, strict=True)

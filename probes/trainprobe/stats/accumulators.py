@@ -1,4 +1,4 @@
-"""Keeping statistics up to date, each at its own scope."""
+"""Accumulating running statistics, each over its scope."""
 
 from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from torch import Tensor
 from trainprobe.errors import OptionError, suggest
 from trainprobe.hook.tensors import dense, local, precise_dtype
 from trainprobe.rates import Group
-from trainprobe.stats.vocabulary import Quantity, Statistic, check_decay
+from trainprobe.stats.reductions import Quantity, Statistic, check_decay
 
 
 @dataclass
 class _Pool:
-    """One step's contributions to a statistic that spans several layers."""
+    """One step's running total for a statistic that spans several layers."""
 
     group: Group
     total: Tensor
@@ -33,11 +33,12 @@ def check_statistics(stats: Mapping[str, Statistic]) -> dict[str, Statistic]:
     return dict(stats)
 
 
-class Ledger:
-    """A view of `state`, which has the layout of an optimizer's and holds only raw values.
+class Accumulators:
+    """Updates and reads the statistics in `state`, which is laid out like an optimizer's.
 
-    A group's statistics are filed under its first parameter, and global ones under the first of
-    all. So whatever saves, moves or restores an optimizer's state takes them along.
+    `state` holds raw values, before any bias correction. A group's statistics are stored under its
+    first parameter, and global ones under the very first. So whatever saves, moves or restores an
+    optimizer's state takes them along.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class Ledger:
         return any(statistic.quantity == quantity for statistic in self._stats.values())
 
     def observe(self, quantity: Quantity, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """Take in (parameter, its quantity) pairs. The wide scopes wait for `settle`."""
+        """Add (parameter, value) pairs. Group and global statistics change only in `settle`."""
         wanted = {name: s for name, s in self._stats.items() if s.quantity == quantity}
         for parameter, tensor in pairs if wanted else ():
             if not local(tensor).numel():
@@ -68,12 +69,13 @@ class Ledger:
                     self._fold(name, parameter, group, _narrow(measured, statistic))
 
     def settle(self) -> None:
+        """Update the group and global statistics with everything observed since the last call."""
         for (name, owner), pool in self._pools.items():
             self._fold(name, owner, pool.group, pool.total / pool.elements)
         self._pools.clear()
 
     def read(self, name: str, parameter: Tensor | None = None) -> Tensor:
-        """The value that applies to a parameter, in a shape that broadcasts against it."""
+        """Return the value for a parameter, in a shape that broadcasts against it."""
         if name not in self._stats:
             raise OptionError(f"There is no statistic `{name}`. {suggest(name, self._stats)}")
         statistic = self._stats[name]
@@ -114,7 +116,7 @@ class Ledger:
         decay = _decay(statistic, group)
         raw = entry[name] if name in entry else torch.full_like(measured, statistic.start)
         folded = statistic.fold(raw.to(measured.device), measured, decay)
-        # A subclass may hand back what it was given, and that may be the live gradient.
+        # A subclass may return its argument, which may be the live gradient.
         entry[name] = folded.clone() if folded is measured else folded
         left_of_start, weight = entry.get(f"{name}/weights", (1.0, 0.0))
         added = 1 - decay if statistic.dampen else 1
@@ -122,6 +124,7 @@ class Ledger:
 
 
 def _narrow(measured: Tensor, statistic: Statistic) -> Tensor:
+    """Average over the statistic's scope, within one layer."""
     measured = measured.to(precise_dtype(measured))
     if statistic.scope == "layer":
         return measured.mean()
