@@ -13,7 +13,7 @@ from trainprobe_worker.launched.inbox import Inbox
 RUN = "0123456789"
 
 
-def run_with_hook(tmp_path, code, *, is_retry=False, **variables):
+def heard(tmp_path, code, *, is_retry=False, **variables):
     events, socket = [], tmp_path / "s"
     inbox = Inbox(socket, Blocks(RUN, is_retry=is_retry), Mask(["hunter2hunter2"]), events.append)
     job = json.dumps({"run_id": RUN, "socket": str(socket)})
@@ -37,7 +37,7 @@ c.finding("warning", "odd", "It said hunter2hunter2.")
 c.log({"loss": float("inf")}, 7)
 c.log({"counted": 2}), c.log({"counted": 3})
 """
-    events, failure = run_with_hook(tmp_path, code, is_retry=True)
+    events, failure = heard(tmp_path, code, is_retry=True)
     config, finding, *points = events
     assert config.params["size"] == 3 and "abc" not in str(config) and failure is None
     assert finding.code == "odd" and "hunter2" not in str(events)
@@ -60,7 +60,5 @@ c.log({"counted": 2}), c.log({"counted": 3})
 
 
 def test_another_rank_reports_only_its_failure(tmp_path):
-    events, failure = run_with_hook(
-        tmp_path, "c.log({'a': 1}); c.alert('hi'); c.fail('Why.')", RANK="1"
-    )
+    events, failure = heard(tmp_path, "c.log({'a': 1}); c.alert('hi'); c.fail('Why.')", RANK="1")
     assert (events, failure.cause) == ([], "Why.")
