@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import batches, codes, loader, rows, toy
-from trainprobe.measure import stepping as stopwatch
+from trainprobe.measure import stepping
 from trainprobe.probes.batch_fit import search as fit_search
-from trainprobe.trials import memory as headroom
+from trainprobe.trials import memory
 from trainprobe.trials.timing import fit_step_time
 
 OUT_OF_MEMORY = "CUDA out of memory"
@@ -35,19 +35,19 @@ class TestContract(Contract):
 @pytest.fixture(autouse=True)
 def quick_collection(monkeypatch):
     """A full collection takes a tenth of a second for each size that fails."""
-    monkeypatch.setattr(stopwatch, "gc", SimpleNamespace(collect=lambda: gc.collect(1)))
+    monkeypatch.setattr(stepping, "gc", SimpleNamespace(collect=lambda: gc.collect(1)))
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Time passes only when a test says so."""
+    """A fake clock that advances only when a test advances it."""
     clock = SimpleNamespace(now=0.0)
 
     def read():
         clock.now += 1e-9
         return clock.now
 
-    for module in (stopwatch, fit_search):
+    for module in (stepping, fit_search):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=read))
     return clock
 
@@ -60,9 +60,9 @@ def watched(watch, size=4, **keys):
     return toy(loss=loss, **{"train": loader(size)} | keys)
 
 
-def limited(most, error=torch.OutOfMemoryError, message=OUT_OF_MEMORY, **keys):
+def limited(max_size, error=torch.OutOfMemoryError, message=OUT_OF_MEMORY, **keys):
     def watch(count):
-        if count > most:
+        if count > max_size:
             raise error(message)
 
     return watched(watch, **keys)
@@ -77,15 +77,15 @@ def answer(report):
 
 
 @pytest.mark.parametrize("most", [1, 3, 100, 777])
-def test_the_answer_ran_and_keeps_a_margin(most):
-    report = fit(limited(most))
+def test_the_answer_ran_and_keeps_a_margin(max_size):
+    report = fit(limited(max_size))
     size, limit = answer(report)
     assert limit == "memory" and size in report.series["sizes"]["batch_size"]
-    assert int(0.87 * most) <= size <= max(1, 0.9 * most)
-    assert ("batch_too_large" in codes(report)) == (most < 4)
+    assert int(0.87 * max_size) <= size <= max(1, 0.9 * max_size)
+    assert ("batch_too_large" in codes(report)) == (max_size < 4)
 
 
-def test_the_optimizers_state_counts_and_may_fail_half_made():
+def test_running_out_of_memory_inside_the_optimizer_step_is_recovered_from():
     class Greedy(optim.Adam):
         def step(self):
             if seen[-1] > 20:
@@ -168,8 +168,8 @@ def test_the_longest_inputs_decide():
 
 def test_the_host_is_never_asked_for_more_than_it_has(monkeypatch):
     seen = [0]
-    monkeypatch.setattr(headroom, "host_in_use", lambda _: 10**9 + 10**6 * max(seen))
-    monkeypatch.setattr(headroom, "host_free", lambda: 10**6 * (500 - max(seen)))
+    monkeypatch.setattr(memory, "host_in_use", lambda _: 10**9 + 10**6 * max(seen))
+    monkeypatch.setattr(memory, "host_free", lambda: 10**6 * (500 - max(seen)))
     report = fit(watched(seen.append))
     assert 300 < report.values["max_batch_size"] < max(seen) <= 500
     assert report.values["limit"] == "memory" and "host's free" in report.findings[0].message
@@ -179,10 +179,10 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
     files = {"memory.max": "1000", "memory.current": "700", "memory.stat": "inactive_file 50\n"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(headroom, "_CGROUP", tmp_path)
-    assert headroom.host_free() == 350
+    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
+    assert memory.host_free() == 350
     (tmp_path / "memory.max").write_text("max")
-    assert headroom.host_free() > 10**6
+    assert memory.host_free() > 10**6
 
 
 @pytest.mark.parametrize("loading", [0.0, 0.5])

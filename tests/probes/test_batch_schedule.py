@@ -32,7 +32,7 @@ def last(report, column):
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=60), st.integers(2, 5), st.integers(1, 30))
-def test_a_plan_keeps_the_examples_and_the_sum_of_the_rates(shares, factor, largest):
+def test_a_plan_keeps_the_examples_and_the_sum_of_the_lrs(shares, factor, largest):
     plan = plan_growth(shares, factor, largest)
     assert sum(step.multiple for step in plan) == len(shares)
     assert sum(step.share for step in plan) == pytest.approx(sum(shares))
@@ -40,19 +40,19 @@ def test_a_plan_keeps_the_examples_and_the_sum_of_the_rates(shares, factor, larg
     assert all(step.multiple == 1 for step in plan[: shares.index(max(shares)) + 1])
 
 
-def test_each_run_takes_the_steps_that_it_names():
+def test_each_run_follows_its_plan():
     sizes, steps = [], []
 
     def loss(outputs, targets):
         sizes.append(len(targets))
         return F.cross_entropy(outputs, targets)
 
-    class Spy(optim.SGD):
+    class RecordingSGD(optim.SGD):
         def step(self):
             steps.append((sizes[-1], round(self.param_groups[0]["lr"], 5)))
             super().step()
 
-    report = compare(toy(make_optimizer=Spy, loss=loss, train=loader(16)), lr=0.4)
+    report = compare(toy(make_optimizer=RecordingSGD, loss=loss, train=loader(16)), lr=0.4)
     phases = [(*key, len(list(group))) for key, group in itertools.groupby(steps) if key[1]]
     opening = [(16, 0.2, 1), (16, 0.4, 15)]
     assert phases == [
@@ -93,8 +93,8 @@ def test_accumulation_stands_in_where_batches_cannot_be_resized_or_do_not_fit():
     assert whole.values["plan"] == "16 at first, 32 from 50% of the examples, 64 from 75%"
 
 
-def test_growth_falls_behind_where_the_rate_and_not_the_noise_must_fall():
-    def step(model, batch):  # no noise, and a kink that a fixed rate jumps to and fro over
+def test_growth_falls_behind_when_the_step_size_and_not_the_noise_must_fall():
+    def step(model, batch):  # no noise, and a kink that a constant lr keeps overshooting
         return sum(parameter.abs().sum() for parameter in model.parameters())
 
     report = compare(

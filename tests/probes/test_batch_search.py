@@ -10,15 +10,14 @@ import trainprobe as tp
 from tests.support.contract import Contract
 from tests.support.toys import codes, loader, toy, with_own_update
 from trainprobe.engine.data.loaders import split
-from trainprobe.probes import batch_search
 from trainprobe.probes.batch_fit.probe import Fit
-from trainprobe.probes.batch_search.advice import Evidence, advise
+from trainprobe.probes.batch_search.advice import SizeEvidence, advise
 from trainprobe.probes.batch_search.critical_size import (
     examples_needed,
     extrapolate,
+    fastest_size,
     fit_critical,
     run_seconds,
-    soonest,
 )
 from trainprobe.probes.batch_search.size_trials import SizeTrial
 from trainprobe.trials.timing import StepTime
@@ -42,17 +41,17 @@ def search(workload, **options):
     return tp.run(workload, tp.BatchSearch(**options))
 
 
-def evidence(critical=100, line=StepTime(1.0, 0.01), most=10_000, limit="memory"):  # noqa: B008
+def evidence(critical=100, step_time=StepTime(1.0, 0.01), max_size=10_000, limit="memory"):  # noqa: B008
     """Scores that follow the trade-off exactly, halving with each doubling of the data."""
 
     def trial(size, examples, noise=None):
         score = examples_needed(size, critical) / examples
         unused = {"seconds": 0, "examples": examples, "losses": []}
-        return SizeTrial(size=size, rate=0.01 * size**0.5, score=score, noise_scale=noise, **unused)
+        return SizeTrial(size=size, lr=0.01 * size**0.5, score=score, noise_scale=noise, **unused)
 
-    half, whole = trial(4, 4500), trial(4, 9000, noise=critical)
+    half, full = trial(4, 4500), trial(4, 9000, noise=critical)
     tuned = [trial(64, 9000), trial(256, 9000)]
-    return Evidence(9000, half, whole, tuned, line, Fit(most, limit, []), 10**6)
+    return SizeEvidence(9000, half, full, tuned, step_time, Fit(max_size, limit, []), 10**6)
 
 
 @given(st.floats(10, 1000), st.sets(st.sampled_from([32, 64, 256, 1024]), min_size=1))
@@ -63,18 +62,19 @@ def test_the_critical_size_is_recovered_from_any_sizes(critical, sizes):
 
 
 @given(st.floats(1, 1e5), st.floats(1e-4, 1), st.floats(1e-7, 1e-2), st.floats(0.1, 10))
-def test_no_size_finishes_sooner_than_the_soonest(critical, overhead, slope, factor):
-    line = StepTime(overhead, slope)
-    best = soonest(critical, line)
+def test_no_size_finishes_sooner_than_the_fastest(critical, overhead, slope, factor):
+    step_time = StepTime(overhead, slope)
+    best = fastest_size(critical, step_time)
     assert (
-        run_seconds(best, critical, line) <= run_seconds(best * factor, critical, line) * 1.000001
+        run_seconds(best, critical, step_time)
+        <= run_seconds(best * factor, critical, step_time) * 1.000001
     )
 
 
 @given(st.integers(1, 10**6), st.integers(1, 10**4))
-def test_a_split_fits_and_comes_near(size, most):
-    batch, accumulation = split(size, most)
-    assert 1 <= batch <= most and abs(batch * accumulation - size) <= accumulation / 2
+def test_a_split_fits_and_comes_near(size, max_size):
+    batch, accumulation = split(size, max_size)
+    assert 1 <= batch <= max_size and abs(batch * accumulation - size) <= accumulation / 2
 
 
 def test_the_interval_widens_with_distance_and_with_disagreement():
@@ -91,13 +91,13 @@ def test_a_larger_estimate_never_gives_a_smaller_size(estimate, factor, examples
     assert estimate * 0.999 < lower.size < higher.size
 
 
-def test_a_wild_noise_scale_has_a_bounded_say():
+def test_an_outlying_noise_scale_has_a_bounded_effect():
     wild, wilder = extrapolate([50, 1e3], 10_000, 1), extrapolate([50, 1e6], 10_000, 1)
     assert wild.size == wilder.size < 150 and wild.high < wilder.high
 
 
 def test_the_advice_follows_from_the_evidence():
-    advice = advise(evidence(), own_size=64, run_examples=144_000)
+    advice = advise(evidence(), baseline_size=64, run_examples=144_000)
     assert advice.critical.size == pytest.approx(400, rel=0.02)
     assert (advice.batch_size, advice.accumulation) == (192, 1)  # sqrt(400 * 100) is 200
     assert advice.extra_examples == pytest.approx(592 / 464 - 1, rel=0.02)
@@ -108,16 +108,16 @@ def test_the_advice_follows_from_the_evidence():
 
 @pytest.mark.parametrize(("limit", "expected"), [("memory", (64, 3)), ("cap", (80, 1))])
 def test_what_does_not_fit_is_accumulated_and_what_was_not_timed_is_not_advised(limit, expected):
-    advice = advise(evidence(most=80, limit=limit), 64, 144_000)
+    advice = advise(evidence(max_size=80, limit=limit), 64, 144_000)
     assert (advice.micro_batch_size, advice.accumulation) == expected
     assert advice.is_capped == (limit == "cap")
 
 
 def test_a_step_time_that_never_grows_still_gives_a_size():
-    assert advise(evidence(line=StepTime(1.0, 0.0)), 64, 144_000).batch_size == 768
+    assert advise(evidence(step_time=StepTime(1.0, 0.0)), 64, 144_000).batch_size == 768
 
 
-def test_it_keeps_to_its_budget_whatever_the_workloads_own_rate():
+def test_it_keeps_to_its_budget_whatever_the_baseline_lr():
     report, again = search(workload()), search(workload(), lr=1e-7)
     values, cost = report.values, report.cost
     assert 0.3 < (cost.trained_examples + cost.evaluated_examples / 3) / (200 * 64) <= 0.5
@@ -142,7 +142,7 @@ def test_trials_that_do_not_fit_are_accumulated():
     assert values["batch_size"] == values["micro_batch_size"] * values["accumulation"]
 
 
-def test_an_update_of_the_users_own_is_judged_by_trials_alone():
+def test_a_workload_with_an_update_function_is_judged_by_trials_alone():
     report = search(with_own_update(workload()))
     assert report.values["critical_batch_size"] and report.values["trial_noise_scale"] is None
     assert {"no_raw_gradients", "weak_evidence"} <= set(codes(report))
@@ -157,16 +157,6 @@ def test_a_score_that_never_improves_gives_no_size_and_a_reason():
 def test_a_loss_that_is_never_finite_gives_no_size_and_a_reason():
     report = search(workload(val=None, loss=lambda outputs, _: outputs.sum() * math.nan))
     assert report.values["batch_size"] is None and "trials_diverged" in codes(report)
-
-
-def test_a_caller_can_bring_the_fit_and_the_rate(monkeypatch):
-    run, advice = batch_search.run, []
-    given = {"fit": Fit(256, "cap", []), "rate": 0.04}
-    monkeypatch.setattr(batch_search, "run", lambda *rest: advice.append(run(*rest, **given)))
-    report = search(workload())
-    small, first_rate = (report.series["scores"][name][0] for name in ("batch_size", "lr"))
-    assert first_rate == pytest.approx(0.04 * math.sqrt(small / 64))
-    assert advice[0].batch_size == report.values["batch_size"]
 
 
 def test_too_small_a_budget_is_refused():

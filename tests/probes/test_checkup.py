@@ -28,12 +28,14 @@ def changes(report):
     return {each.name: each.value for each in report.recipe.settings if each.confidence}
 
 
-def test_a_poor_rate_is_changed_within_the_budget_and_nothing_else_is():
-    said = []
+def test_a_poor_lr_is_changed_within_the_budget_and_nothing_else_is():
+    summaries = []
     report = tp.run(
         toy(train=loader(count=8192), steps=2000),
         tp.Checkup(lr=1e-5, budget=0.4),
-        on_event=lambda event: event.type == "summary" and said.append((event.stage, event.text)),
+        on_event=lambda event: (
+            event.type == "summary" and summaries.append((event.stage, event.text))
+        ),
     )
     assert list(report.stages) == ["diagnose", "fit", "rate"]
     assert all(report.stages.values()) and "lr_too_low" in codes(report)
@@ -41,12 +43,12 @@ def test_a_poor_rate_is_changed_within_the_budget_and_nothing_else_is():
     assert report.values["verdict"] == "change" and report.values["gain"] > 0.2
     assert report.cost.trained_examples + report.cost.evaluated_examples / 3 < 0.4 * 64_000
     assert report.recipe.seconds > 0 and report.recipe.memory_bytes > 0
-    assert "The plan is" in said[0][1]
-    assert [text[:6] for stage, text in said if not stage][1:] == [*["So far"] * 3, "Use a "]
+    assert "The plan is" in summaries[0][1]
+    assert [text[:6] for stage, text in summaries if not stage][1:] == [*["So far"] * 3, "Use a "]
 
 
 @pytest.mark.parametrize("schedule", SHAPES)
-def test_the_pasted_lines_train_at_the_recipes_rates(schedule):
+def test_the_pasted_code_trains_at_the_recipes_lrs(schedule):
     def make():
         def groups(parameters, lr):
             return optim.Adam(
@@ -59,10 +61,10 @@ def test_the_pasted_lines_train_at_the_recipes_rates(schedule):
     model, optimizer, loss, *_ = make().values()
     exec(report.recipe.code, pasted := {"optimizer": optimizer})
 
-    steps, rates, losses = pasted["steps"], [], []
-    while len(rates) < steps:
-        for x, y in list(loader(pasted["batch_size"]))[: steps - len(rates)]:
-            rates.append([group["lr"] for group in optimizer.param_groups])
+    steps, lrs, losses = pasted["steps"], [], []
+    while len(lrs) < steps:
+        for x, y in list(loader(pasted["batch_size"]))[: steps - len(lrs)]:
+            lrs.append([group["lr"] for group in optimizer.param_groups])
             optimizer.zero_grad()
             losses.append(loss(model(x), y))
             losses[-1].backward()
@@ -75,27 +77,27 @@ def test_the_pasted_lines_train_at_the_recipes_rates(schedule):
     assert settings["schedule"] == schedule.replace("constant", "cosine")
     shape = [named_shape(schedule.replace("constant", "cosine"), s, steps) for s in range(steps)]
     expected = torch.tensor(shape)[:, None] * torch.tensor([0.5, 1]) * peak
-    assert torch.allclose(torch.tensor(rates), expected, rtol=0.01)
+    assert torch.allclose(torch.tensor(lrs), expected, rtol=0.01)
     assert torch.stack(losses[-20:]).mean() < 0.2
 
 
-def test_good_settings_are_called_as_good():
+def test_good_settings_are_kept():
     best = checkup(keep_batch_size=True).values["lr"]
     report = checkup(keep_batch_size=True, lr=best)
     assert report.summary.startswith("Keep your settings") and report.values["lr"] == best
 
 
-def test_a_decay_is_searched_as_it_is_advised_and_the_plain_rate_is_lower():
-    workload, rates = toy(train=loader(count=8192), steps=1000, schedule="constant"), []
+def test_trials_use_the_advised_decay_and_the_lr_without_it_is_lower():
+    workload, lrs = toy(train=loader(count=8192), steps=1000, schedule="constant"), []
     groups = workload["optimizer"].param_groups
-    workload["optimizer"].register_step_pre_hook(lambda *_: rates.append(groups[0]["lr"]))
+    workload["optimizer"].register_step_pre_hook(lambda *_: lrs.append(groups[0]["lr"]))
     report = checkup(workload)
     values = report.values
     assert changes(report) == {"lr": values["decayed_lr"], "schedule": "cosine", "warmup_steps": 50}
     assert values["lr"] < values["decayed_lr"] and values["schedule"] == "constant"
     steps = values["rate/trial_steps"]
     last_share = named_shape("cosine", steps - 1, steps)
-    assert any(math.log2(rate / last_share).is_integer() for rate in rates if rate)
+    assert any(math.log2(lr / last_share).is_integer() for lr in lrs if lr)
 
 
 @pytest.mark.parametrize("is_noisy", [True, False])
@@ -119,23 +121,23 @@ def test_a_run_is_cut_short_only_where_it_is_seen_to_overfit(is_noisy):
 
 def test_only_a_recipe_that_was_trained_in_full_is_said_to_be_better():
     workload = toy(train=loader(count=8192), steps=400)
-    short, whole = (checkup(workload, lr=1e-5, verify=each) for each in (False, True))
-    assert "From short trials" in short.summary and "compare" not in short.stages
-    assert "Trained in full, its held-out loss ended at" in whole.summary
-    assert whole.values["compare/recipe_loss"] < whole.values["compare/your_loss"]
-    assert max(whole.series["compare/curves"]["examples"]) == 12_800
+    short, verified = (checkup(workload, lr=1e-5, verify=each) for each in (False, True))
+    assert "Short trials predict" in short.summary and "compare" not in short.stages
+    assert "In a full run, the held-out loss ended at" in verified.summary
+    assert verified.values["compare/recipe_loss"] < verified.values["compare/your_loss"]
+    assert max(verified.series["compare/curves"]["examples"]) == 12_800
 
 
-def test_a_cheap_run_is_swept_in_whole_and_checked_on_other_batches(cheap):
+def test_a_cheap_run_is_swept_in_full_and_checked_on_other_batches(cheap):
     report = checkup(toy(train=loader(count=4096), val=batches(), steps=100), lr=1e-3)
     assert report.values["rate/trial_steps"] == 100 and report.values["rate/confidence"] == "high"
     ours, yours = report.values["compare/recipe_loss"], report.values["compare/your_loss"]
     assert report.values["gain"] == pytest.approx(1 - ours / yours) and ours < yours / 2
 
 
-def test_a_recipe_that_loses_over_the_whole_run_is_withdrawn():
+def test_a_recipe_that_loses_in_a_full_run_is_withdrawn():
     def step(model, batch):
-        """Its best weights move away late in the run, where only a low rate stays behind."""
+        """Its best weights move away late in the run, and only a low learning rate does not follow."""
         model.age += torch.is_grad_enabled()
         goal = 30.0 if model.age > 500 and torch.is_grad_enabled() else 1.0
         return (model.weight - goal).pow(2).sum()
@@ -144,14 +146,14 @@ def test_a_recipe_that_loses_over_the_whole_run_is_withdrawn():
     workload["model"].register_buffer("age", torch.tensor(0))
     report = checkup(workload, verify=True, ignore_bugs=True)
     assert report.values["rate/lr"] > 0.02 and report.values["lr"] == 0.01
-    assert report.summary.startswith("Keep your settings: trained in full, they beat")
+    assert report.summary.startswith("Keep your settings: in a full run, they beat")
 
 
 @pytest.mark.parametrize("is_resizable", [True, False])
 def test_a_run_too_long_to_verify_says_so(is_resizable):
     train = loader() if is_resizable else list(loader())
     report = checkup(toy(train=train, steps=10**8), verify=True, max_steps=400, max_seconds=3600)
-    assert "too_long_to_verify" in codes(report) and "Trained in full" not in report.summary
+    assert "too_long_to_verify" in codes(report) and "In a full run" not in report.summary
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_a_run_too_long_to_verify_says_so(is_resizable):
         (StepTime(1e-3, 0), True, None),
     ],
 )
-def test_the_batch_grows_only_if_that_is_plainly_faster_and_ends_no_worse(
+def test_the_batch_grows_only_if_that_is_clearly_faster_and_ends_no_worse(
     step, is_noisy, size, monkeypatch
 ):
     """The last two would save too small a share of the time, and too few seconds."""
@@ -197,7 +199,7 @@ def test_a_stage_that_cannot_run_is_reported_and_the_rest_go_on():
     report = checkup(toy(steps=400))  # a list of batches has only one size
     assert "stage_failed" in codes(report) and report.values["batch_size"] == 32 and report.recipe
     [note] = (finding.message for finding in report.findings if finding.code == "stage_failed")
-    assert note.startswith("No other batch size was tried, so yours stays. The batch size of")
+    assert note.startswith("No other batch size was tried, so yours is kept. The batch size of")
 
 
 def test_a_workload_that_cannot_train_fails_with_its_own_error():

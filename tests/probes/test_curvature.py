@@ -134,7 +134,7 @@ def test_attention_recurrence_and_sparse_embeddings_are_differentiated_twice():
     assert workload["model"].table.sparse
 
 
-def test_what_it_cannot_tell_it_says():
+def test_a_limit_that_cannot_be_measured_is_reported():
     report = tp.run(toy(make_optimizer=optim.Adadelta), tp.Curvature(iterations=2))
     assert report.values["stability_limit"] is None and report.values["one_step_limit"]
     assert {"no_stability_limit", "sharpness_unsettled"} < set(codes(report))

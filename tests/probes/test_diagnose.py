@@ -113,7 +113,7 @@ BUGS = {
 }
 
 
-def alarms(workload):
+def problems(workload):
     return codes(tp.run(workload, QUICK), "error", "warning")
 
 
@@ -126,12 +126,12 @@ def message(workload, code):
 @pytest.mark.parametrize("body", [conv, transformer, recurrent])
 @pytest.mark.parametrize("code", BUGS)
 def test_a_planted_bug_is_named_first_among_few(code, body):
-    found = alarms(BUGS[code](body))
+    found = problems(BUGS[code](body))
     assert found[:1] == [code] and len(found) <= 2
 
 
 @pytest.mark.parametrize("body", [conv, transformer, recurrent])
-def test_the_models_that_they_are_planted_in_are_healthy(body):
+def test_the_models_are_healthy_without_a_planted_bug(body):
     assert tp.run(sequences(body), QUICK).findings == []
 
 
@@ -168,7 +168,7 @@ HEALTHY = {
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_a_healthy_oddity_draws_no_finding(name):
+def test_an_unusual_but_healthy_workload_gets_no_finding(name):
     assert tp.run(HEALTHY[name](), QUICK).findings == []
 
 
@@ -182,7 +182,7 @@ def test_a_finding_names_the_place():
     assert "the gradient of `sqrt` in the loss" in message(root, "non_finite_value")
 
 
-def test_a_late_nan_is_traced_and_not_blamed_on_the_rate():
+def test_a_late_nan_is_traced_and_not_blamed_on_the_lr():
     train = batches()
     train[12][0][0, 0] = -50
     workload = toy(lambda: mlp().insert(0, Apply(lambda x: (x + 10).sqrt() - 3)), train=train)
@@ -203,18 +203,18 @@ def test_a_cause_leads_and_its_symptom_is_a_note():
 
 
 def test_a_workload_that_cannot_train_is_diagnosed_or_refused():
-    assert alarms(toy(lambda: mlp().append(Apply(Tensor.detach)))) == ["no_gradient"]
-    assert alarms(toy(train=[(x * math.nan, y) for x, y in batches()])) == ["non_finite_input"]
+    assert problems(toy(lambda: mlp().append(Apply(Tensor.detach)))) == ["no_gradient"]
+    assert problems(toy(train=[(x * math.nan, y) for x, y in batches()])) == ["non_finite_input"]
     with pytest.raises(tp.WorkloadError, match="Reduce it"):
         tp.run(toy(loss=lambda out, y: out), QUICK)
 
 
-def test_other_spellings_of_a_bug():
+def test_other_forms_of_a_bug_are_found():
     def binary(out, y):
         return F.binary_cross_entropy_with_logits(out.sigmoid()[:, 0], (y == 0).float())
 
-    assert alarms(toy(loss=binary)) == ["double_softmax"]
-    assert alarms(toy(lambda: mlp(Apply(torch.round)))) == ["no_gradient"]
+    assert problems(toy(loss=binary)) == ["double_softmax"]
+    assert problems(toy(lambda: mlp(Apply(torch.round)))) == ["no_gradient"]
     spare = toy(lambda: mlp(Apply(lambda x: x)))
     spare["model"][1].spare = nn.Linear(2, 2)
     spare["optimizer"] = optim.Adam(spare["model"].parameters(), 1e-2)
@@ -227,8 +227,8 @@ def test_a_rule_that_cannot_run_says_so():
     assert any("hides its raw gradients" in finding.message for finding in report.findings)
 
 
-def test_half_precision_weights_that_do_move_draw_no_warning():
-    assert alarms(in_bf16(transformer, lr=3e-3)) == []
+def test_half_precision_weights_that_do_move_get_no_warning():
+    assert problems(in_bf16(transformer, lr=3e-3)) == []
 
 
 def test_every_rule_is_planted_here_and_documented():

@@ -1,4 +1,4 @@
-"""A search whose trials other slots train. Here those are a second copy of the workload."""
+"""A search that shares its trials with other slots, played by a second copy of the workload."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -103,9 +103,9 @@ def test_a_helper_trains_at_the_batch_size_that_the_search_has():
     ):
         runner = search_runner(sized, 1e6)
         runner.call_helpers(1)
-        own, others = runner.run_beside(spec, "own", {"same": spec})
-    assert len(own.losses) == 16
-    assert replace(others["same"], seconds=0) == replace(own, seconds=0)
+        local, others = runner.run_beside(spec, "own", {"same": spec})
+    assert len(local.losses) == 16
+    assert replace(others["same"], seconds=0) == replace(local, seconds=0)
 
 
 def test_jobs_match_only_if_their_first_steps_led_to_the_same_weights(tmp_path):

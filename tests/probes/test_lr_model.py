@@ -1,4 +1,4 @@
-"""The search and its forecast, on trials in closed form."""
+"""The search and its forecast, on trials whose losses come from a formula."""
 
 import math
 from dataclasses import replace
@@ -42,8 +42,8 @@ RUN = PLAIN.steps * PLAIN.step_examples
 READING = Reading(steps=128, centre=-6, progress=0.6)
 
 
-def unrun(best, *, cliff=math.inf, scale=1.0, share=0.25, **facts):
-    """The loss falls most at the power `best`, and is NaN from `cliff`."""
+def new_search(best, *, cliff=math.inf, scale=1.0, share=0.25, **facts):
+    """Build a search whose loss is lowest at the power `best`, and NaN from `cliff` up."""
 
     def table(spec):
         power, cost = math.log2(spec.lr or 1e-99), spec.examples + spec.score_examples / 3
@@ -57,8 +57,8 @@ def unrun(best, *, cliff=math.inf, scale=1.0, share=0.25, **facts):
     return Search(RecordedRunner(table, 2 * share * RUN), replace(PLAIN, **facts), share * RUN)
 
 
-def searched(best, *, own=1e-3, **options):
-    search = unrun(best, own_lr=own, **options)
+def searched(best, *, baseline=1e-3, **options):
+    search = new_search(best, own_lr=baseline, **options)
     search.run()
     return search
 
@@ -78,34 +78,34 @@ def measured_facts(workload):
 
 
 @given(st.floats(-20, 2), st.integers(-14, -4))
-def test_the_valley_is_found_from_any_start(best, own):
-    reading = searched(best, cliff=best + 5, own=2.0**own).reading()
+def test_the_valley_is_found_from_any_start(best, baseline):
+    reading = searched(best, cliff=best + 5, baseline=2.0**baseline).reading()
     assert abs(reading.centre - best) < 0.5 and not reading.is_coarse
 
 
 @given(st.floats(-14, 0), st.integers(-40, 40))
-def test_the_losss_scale_changes_nothing(best, power):
+def test_scaling_the_loss_changes_nothing(best, power):
     assert verdict(best, scale=2.0**power).lr == pytest.approx(verdict(best).lr, rel=1e-2)
 
 
 @given(st.integers(-14, 0), st.integers(-2, 2), st.integers(-14, 0))
-def test_the_answer_keeps_its_distance_from_a_blow_up(best, gap, own):
-    assert verdict(best, cliff=best + gap, own=2.0**own).lr <= 2.0 ** (best + gap - 1)
+def test_the_answer_stays_well_below_divergence(best, gap, baseline):
+    assert verdict(best, cliff=best + gap, baseline=2.0**baseline).lr <= 2.0 ** (best + gap - 1)
 
 
 @given(st.floats(-14, 0), st.floats(0.01, 1))
-def test_the_budget_holds_and_the_band_holds_the_answer(best, share):
+def test_the_budget_is_kept_and_the_range_contains_the_answer(best, share):
     search = searched(best, share=share)
     found = decide(shipped_model(), search)
     assert search.spent <= 2 * share * RUN and found.lr_low < found.lr < found.lr_high
 
 
 @given(st.floats(-14, 0))
-def test_the_users_rate_changes_only_if_a_gain_is_likely(own):
-    found = verdict(-7, own=2.0**own)
-    assert found.lr == 2.0**own if found.is_kept else found.chance_to_beat_own > 0.5
-    assert found.is_kept or abs(own - found.forecast.answer) > 0.25
-    assert not found.is_kept or abs(own - found.forecast.answer) < 3
+def test_the_baseline_changes_only_if_a_gain_is_likely(baseline):
+    found = verdict(-7, baseline=2.0**baseline)
+    assert found.lr == 2.0**baseline if found.is_kept else found.chance_to_beat_own > 0.5
+    assert found.is_kept or abs(baseline - found.forecast.answer) > 0.25
+    assert not found.is_kept or abs(baseline - found.forecast.answer) < 3
 
 
 @pytest.mark.parametrize(
@@ -128,9 +128,9 @@ def test_what_the_trials_cannot_show_widens_the_forecast():
 
 
 @pytest.mark.parametrize(("at_own", "is_kept"), [(1.01, False), (0.999, True)])
-def test_with_no_clear_gain_a_rate_that_raised_the_loss_is_not_kept(at_own, is_kept):
+def test_with_no_clear_gain_an_lr_that_raised_the_loss_is_not_kept(at_baseline, is_kept):
     def table(spec):
-        score = {2**-12: 0.99, 2**-10: at_own}.get(spec.lr, 2 if spec.lr > 2**-10 else 1)
+        score = {2**-12: 0.99, 2**-10: at_baseline}.get(spec.lr, 2 if spec.lr > 2**-10 else 1)
         scores = [score - 0.1, score + 0.1] if spec.lr else [1, 1]
         return TrialResult(state="complete", losses=[1], scores=scores, cost=spec.examples)
 
@@ -141,12 +141,12 @@ def test_with_no_clear_gain_a_rate_that_raised_the_loss_is_not_kept(at_own, is_k
     assert found.lr == 1e-3 if is_kept else found.lr < 2**-12
 
 
-def test_the_answer_leans_low_and_towards_the_users_rate():
+def test_the_answer_leans_low_and_towards_the_baseline():
     plain = forecast()
     assert plain.answer <= plain.location and plain.chances.sum() == pytest.approx(1)
-    low, high = (plain.given_own(2 ** (plain.location + side)) for side in (-1.5, 1.5))
+    low, high = (plain.given_baseline(2 ** (plain.location + side)) for side in (-1.5, 1.5))
     assert low.answer < high.answer
-    assert plain.given_own(1e-30).answer == plain.answer
+    assert plain.given_baseline(1e-30).answer == plain.answer
 
 
 def test_large_first_steps_raise_the_answer_and_small_ones_lower_it():
@@ -177,14 +177,14 @@ def test_the_facts_are_read_from_the_workload(kind, options, decay, is_adaptive)
     assert (facts.passes, facts.mean_share, facts.last_share) == pytest.approx((20, 0.55, 0.1))
 
 
-def test_trials_far_shorter_than_the_run_vouch_for_no_rate():
-    assert (verdict(-7, own=2**-7.5).action, verdict(-7).confidence) == ("keep", "medium")
-    short = verdict(-7, own=2**-7.5, share=0.06)
+def test_trials_far_shorter_than_the_run_confirm_no_lr():
+    assert (verdict(-7, baseline=2**-7.5).action, verdict(-7).confidence) == ("keep", "medium")
+    short = verdict(-7, baseline=2**-7.5, share=0.06)
     assert (short.action, short.confidence, short.lr) == ("unsure", "low", 2**-7.5)
 
 
 @pytest.mark.parametrize(("is_lucky", "power"), [(False, -7), (True, -8)])
-def test_a_whole_run_next_to_a_blow_up_must_survive_twice(is_lucky, power):
+def test_a_full_run_next_to_divergence_must_survive_twice(is_lucky, power):
     def table(spec):
         asked = math.log2(spec.lr or 1e-99)
         if asked > -7 or (asked == -7 and spec.seed and is_lucky):
@@ -198,22 +198,24 @@ def test_a_whole_run_next_to_a_blow_up_must_survive_twice(is_lucky, power):
 
 
 def test_an_unsure_guess_is_followed_only_as_far_as_a_gain_is_likely():
-    found = [verdict(-7, own=2 ** (power / 4)) for power in range(-48, -28)]
+    found = [verdict(-7, baseline=2 ** (power / 4)) for power in range(-48, -28)]
     partial = [each for each in found if 1.1 * each.lr < 2**each.forecast.answer]
     changes = [each for each in partial if not each.is_kept]
     assert changes and all(each.chance_to_beat_own >= WORTH_CHANGING for each in changes)
 
 
-def test_trials_far_shorter_than_the_run_raise_the_rate_at_most_fourfold():
-    assert verdict(-4, own=1e-4, share=0.06).lr == pytest.approx(4e-4)
-    assert verdict(-4, own=1e-4).lr > 1e-2
+def test_trials_far_shorter_than_the_run_raise_the_lr_at_most_fourfold():
+    assert verdict(-4, baseline=1e-4, share=0.06).lr == pytest.approx(4e-4)
+    assert verdict(-4, baseline=1e-4).lr > 1e-2
     proven = orderings([(1e-4, 2.0), (2e-3, 1.0)])
-    assert verdict(-4, own=1e-4, share=0.06, orderings=proven).lr == pytest.approx(8e-3, rel=0.01)
+    assert verdict(-4, baseline=1e-4, share=0.06, orderings=proven).lr == pytest.approx(
+        8e-3, rel=0.01
+    )
 
 
-def test_a_settled_search_spares_its_longest_trials_and_an_unsure_one_does_not():
+def test_a_settled_search_skips_its_longest_trials_and_an_unsure_one_does_not():
     def longest(**facts):
-        search = unrun(-7, share=0.4, **facts)
+        search = new_search(-7, share=0.4, **facts)
         find_rate(shipped_model(), search, may_end_early=True)
         return search.rungs[-1].steps
 
@@ -222,7 +224,7 @@ def test_a_settled_search_spares_its_longest_trials_and_an_unsure_one_does_not()
 
 def test_finished_runs_outweigh_short_trials():
     def advised(*runs):
-        search = unrun(-7, own_lr=2**-7.5, orderings=orderings(runs))
+        search = new_search(-7, own_lr=2**-7.5, orderings=orderings(runs))
         return find_rate(shipped_model(), search).lr
 
     assert advised() == advised((2**-7.5, 1.0), (2**-9.5, 1.005)) == 2**-7.5
@@ -230,6 +232,6 @@ def test_finished_runs_outweigh_short_trials():
 
 
 @given(st.integers(-14, 0), st.integers(1, 3))
-def test_the_band_ends_at_a_rate_that_blew_up(best, gap):
+def test_the_range_ends_at_an_lr_that_diverged(best, gap):
     found = verdict(best, cliff=best + gap)
     assert found.lr_high <= 1.01 * (found.diverged_at or math.inf)

@@ -16,7 +16,7 @@ from trainprobe.measure.temperature import thermometer_for
 from trainprobe.probes.lr_range.rules import DivergenceWatch, familiar_picks, find_valley
 from trainprobe.workloads.workload import as_workload
 
-RATES = np.geomspace(1e-7, 10, 100).tolist()
+LRS = np.geomspace(1e-7, 10, 100).tolist()
 
 
 class TestContract(Contract):
@@ -24,8 +24,8 @@ class TestContract(Contract):
 
 
 def synthetic(seed):
-    """Flat, a fall around 1e-3, and a blow-up past 0.1."""
-    decades = np.log10(RATES)
+    """Flat, a fall around 1e-3, and divergence above 0.1."""
+    decades = np.log10(LRS)
     shape = 1 / (1 + np.exp(4 * (decades + 3))) + np.exp(4 * (decades + 0.5))
     return shape + np.random.default_rng(seed).normal(0, 0.03, 100)
 
@@ -36,31 +36,31 @@ def stop_of(losses):
 
 
 @given(st.integers(0, 99), st.integers(-60, 60), st.integers(-100, 100))
-def test_the_reading_ignores_the_losss_scale_and_offset(seed, power, offset):
+def test_scaling_or_shifting_the_loss_changes_nothing(seed, power, offset):
     losses = synthetic(seed)
     changed = (losses + offset) * 2.0**power
-    assert find_valley(RATES, changed) == find_valley(RATES, losses)
-    assert 0.3 < RATES[stop_of(changed)] < 2 and stop_of(changed) == stop_of(losses)
+    assert find_valley(LRS, changed) == find_valley(LRS, losses)
+    assert 0.3 < LRS[stop_of(changed)] < 2 and stop_of(changed) == stop_of(losses)
 
 
 @given(st.integers(0, 99), st.integers(0, 70), st.sampled_from([-5, 50]))
 def test_one_outlier_decides_nothing(seed, position, size):
     losses = synthetic(seed)
     losses[position] += size
-    assert 2e-3 < find_valley(RATES, losses).suggestion < 3e-2 and RATES[stop_of(losses)] > 0.3
+    assert 2e-3 < find_valley(LRS, losses).suggestion < 3e-2 and LRS[stop_of(losses)] > 0.3
 
 
 def test_noise_is_rarely_read_as_a_fall_or_as_divergence():
     curves = np.random.default_rng(0).normal(size=(200, 100))
-    assert sum(find_valley(RATES, losses) is not None for losses in curves) <= 4
+    assert sum(find_valley(LRS, losses) is not None for losses in curves) <= 4
     assert sum(stop_of(losses) is not None for losses in curves) <= 2
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=100))
 def test_any_curve_can_be_read(losses):
-    if valley := find_valley(RATES[: len(losses)], losses):
-        assert 0 < valley.suggestion <= RATES[len(losses) - 1]
-        assert len(familiar_picks(RATES, losses)) == 4
+    if valley := find_valley(LRS[: len(losses)], losses):
+        assert 0 < valley.suggestion <= LRS[len(losses) - 1]
+        assert len(familiar_picks(LRS, losses)) == 4
 
 
 def test_the_picks_are_reported_and_marked():
@@ -111,17 +111,17 @@ def test_a_sweep_too_coarse_to_read_is_not_said_to_have_stayed_flat():
     workload = toy(lambda: nn.Linear(8, 1), optim.SGD, loss=None, step=step)
     report = tp.run(workload, tp.LrRange(steps=20, end_lr=10))
     [message] = [each.message for each in report.findings if each.code == "loss_never_fell"]
-    assert "raise `steps`" in message and "Nor did it diverge" not in message
+    assert "raise `steps`" in message and "did not diverge" not in message
 
 
-def test_the_point_that_blew_up_is_kept():
+def test_the_point_that_diverged_is_kept():
     workload = toy(mlp, optim.SGD, loss=lambda out, y: (out - y[:, None]).pow(4).mean())
     report = tp.run(workload, tp.LrRange(start_lr=1e3, end_lr=1e9))
     assert not math.isfinite(report.series["range"]["loss"][-1])
     assert report.values["lr"] is None and "loss_never_fell" in codes(report)
 
 
-def test_a_start_for_each_group():
+def test_each_group_can_have_its_start_lr():
     workload = toy(mlp, lambda p, lr: optim.Adam([{"params": p[:2]}, {"params": p[2:]}], lr))
     report = tp.run(workload, tp.LrRange(start_lr=[1e-6, 1e-4], end_lr=1, steps=2))
     assert report.series["groups"]["group_lr"] == pytest.approx([1e-6, 1e-4, 1e-2, 1])
@@ -134,10 +134,10 @@ def test_repeats_give_a_spread():
     values, markers = report.values, report.charts["range"].markers
     assert values["lr_low"] <= values["lr"] <= values["lr_high"] != values["lr_low"]
     [label] = [marker.label for marker in markers if marker.role == "danger"]
-    assert label.endswith(" of 5 repeats blew up")
+    assert label.endswith(" of 5 repeats diverged")
 
 
-def test_a_spike_that_passes_is_not_marked_as_a_blow_up():
+def test_a_spike_that_passes_is_not_marked_as_divergence():
     train = batches(count=4096)
     train[70:73] = [(1000 * x, (y + 1) % 3) for x, y in train[70:73]]
     options = {"start_lr": 1e-3, "end_lr": 2e-2}
@@ -155,7 +155,7 @@ class Functional(nn.Module):
         return F.gelu(self.body(x))
 
 
-def test_the_temperature_is_zero_at_rate_zero_and_leaves_training_alone():
+def test_the_temperature_is_zero_at_lr_zero_and_leaves_training_alone():
     trainer = Trainer(as_workload(toy(Functional)), torch.device("cpu"), 0, "auto")
     trainer.step(0.0, thermometer := thermometer_for(trainer))
     assert thermometer.layers == {"body.3": 0, "body.5": 0, "model": 0}
@@ -176,7 +176,7 @@ def test_the_temperature_is_the_share_of_flipped_signs():
 def test_a_models_own_temperature_is_read_in_its_order():
     calls = []
 
-    class Own(nn.Sequential):
+    class WithTemperature(nn.Sequential):
         temperature = property(lambda self: calls.append("read") or 0.25)
 
         def reset_APT(self):
@@ -189,6 +189,8 @@ def test_a_models_own_temperature_is_read_in_its_order():
             calls.append("forward")
             return super().forward(x)
 
-    report = tp.run(toy(lambda: Own(*mlp()), accumulation=2), tp.LrRange(apt=True, steps=2))
+    report = tp.run(
+        toy(lambda: WithTemperature(*mlp()), accumulation=2), tp.LrRange(apt=True, steps=2)
+    )
     assert calls == ["forward", "reset", "forward", "forward", "read", "disable"] * 2
     assert report.series["range"]["apt"] == [0.25] * 2 and report.values["apt_source"] == "model"

@@ -22,7 +22,7 @@ def search(workload, **options):
 
 
 def quadratic(curvature, **keys):
-    """Plain SGD on this loss blows up above the rate 2 / curvature, and only there."""
+    """Plain SGD on this loss diverges above a learning rate of 2 / curvature, and only there."""
 
     def step(model, batch):
         return curvature / 2 * (model.weight - 1).pow(2).sum()
@@ -30,7 +30,7 @@ def quadratic(curvature, **keys):
     return toy(lambda: nn.Linear(8, 1), optim.SGD, loss=None, step=step, steps=800, **keys)
 
 
-def test_the_answer_is_reported_with_its_band_and_marked():
+def test_the_answer_is_reported_with_its_range_and_marked():
     report = search(toy(steps=1000))
     values, chart = report.values, report.charts["scores"]
     assert 0.02 < values["lr"] < 0.5 and values["lr_low"] < values["lr"] < values["lr_high"]
@@ -60,24 +60,24 @@ class Drifting(nn.Module):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_batch_norms_statistics_are_not_taken_for_harm_done_by_the_rate(seed):
+def test_batch_norms_statistics_are_not_blamed_on_the_lr(seed):
     keys = {"steps": 320, "train": loader(count=256), "val": batches()}
     workload = toy(lambda: mlp(nn.BatchNorm1d(32)), **keys)
     assert 1e-3 < tp.run(workload, tp.LrSearch(lr=1e-5), seed=seed).values["lr"] < 1
 
 
-def test_harm_that_no_rate_avoids_gives_no_rate():
+def test_harm_at_every_lr_gives_no_answer():
     keys = {"steps": 1000, "train": loader(count=64), "val": batches()}
     assert search(toy(lambda: nn.Sequential(mlp(), Drifting()), **keys)).values["lr"] is None
 
 
-def test_a_good_rate_is_kept_exactly():
+def test_a_good_lr_is_kept_exactly():
     best = search(toy(steps=1000)).values["lr"] * 1.0123
     report = search(toy(steps=1000), lr=best)
     assert report.summary.startswith("Keep your") and report.values["lr"] == best
 
 
-def test_a_run_with_no_decay_gets_a_rate_for_each_schedule():
+def test_a_run_with_no_decay_gets_an_lr_for_each_schedule():
     def values(schedule):
         report = search(toy(steps=2000, train=loader(count=65536), schedule=schedule))
         assert ("no_decay" in codes(report)) == (schedule == "constant")
@@ -118,19 +118,19 @@ def slow(monkeypatch):
 
 
 def test_a_week_long_run_gets_a_share_of_itself_and_an_answer_within_minutes(slow):
-    report, said = tp.Report(), []
+    report, summaries = tp.Report(), []
 
     def stop_at_the_first_answer(event):
         report.add(event)
         if event.type == "summary":
-            said.append(event.text)
-            if len(said) == 2:
+            summaries.append(event.text)
+            if len(summaries) == 2:
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         tp.run(toy(steps=300_000, loss=slow), tp.LrSearch(), on_event=stop_at_the_first_answer)
-    assert "cost about 0.4 of a run, in about 2.8 days" in said[0]
-    assert said[1].startswith("So far, from trials of 5 steps") and slow.now < 300
+    assert "cost about 40% of the real run, in about 2.8 days" in summaries[0]
+    assert summaries[1].startswith("So far, from trials of 5 steps") and slow.now < 300
     assert report.values["lr_low"] < report.values["lr"] < report.values["lr_high"]
 
 
@@ -159,7 +159,7 @@ def test_with_no_time_or_no_budget_it_cannot_tell_and_names_the_flag(options, fl
 
 def test_a_cheap_run_is_measured_unless_a_budget_forbids_it(cheap):
     def valley(model, batch):
-        """Noise in the gradient punishes a high rate, and the distance to go a low one."""
+        """Noise in the gradient penalises a high learning rate, and the distance a low one."""
         noise = torch.randn(8) * model.training
         return (model.weight - 1 + noise).pow(2).sum() / 2
 
@@ -173,13 +173,15 @@ def test_a_cheap_run_is_measured_unless_a_budget_forbids_it(cheap):
     assert search(workload, max_steps=120).values["spent"] <= 2
 
 
-def test_a_model_that_cannot_learn_gets_no_rate():
-    deaf = toy(loss=lambda out, y: F.cross_entropy(out.detach(), y) + 0 * out.sum(), steps=400)
-    report = search(deaf)
+def test_a_model_that_cannot_learn_gets_no_lr():
+    unlearnable = toy(
+        loss=lambda out, y: F.cross_entropy(out.detach(), y) + 0 * out.sum(), steps=400
+    )
+    report = search(unlearnable)
     assert report.values["lr"] is None and "nothing_learned" in codes(report, "warning")
 
 
-def test_random_labels_get_no_confident_rate():
+def test_random_labels_get_no_confident_answer():
     x, y = rows()
     train = list(zip(x.split(32), y.flip(0).split(32), strict=True))
     report = search(toy(train=train, steps=400))
@@ -240,13 +242,13 @@ def test_groups_keep_their_ratio():
             [{"params": parameters[:2], "lr": lr / 10}, {"params": parameters[2:]}], lr
         )
 
-    workload, rates = toy(mlp, grouped, steps=400), []
+    workload, lrs = toy(mlp, grouped, steps=400), []
     groups = workload["optimizer"].param_groups
     workload["optimizer"].register_step_pre_hook(
-        lambda *_: rates.append((groups[0]["lr"], groups[1]["lr"]))
+        lambda *_: lrs.append((groups[0]["lr"], groups[1]["lr"]))
     )
     assert search(workload).values["lr"]
-    assert [high for _, high in rates] == pytest.approx([10 * low for low, _ in rates])
+    assert [high for _, high in lrs] == pytest.approx([10 * low for low, _ in lrs])
 
 
 def test_a_checkpoint_is_judged_on_val(tmp_path):

@@ -62,7 +62,7 @@ def test_the_running_sums_are_the_textbooks(seed, count, size):
 
 
 @given(st.integers(0, 999), st.integers(-100, 100))
-def test_the_gradients_scale_changes_nothing(seed, power):
+def test_scaling_the_gradients_changes_nothing(seed, power):
     gradients = np.random.default_rng(seed).normal(1, 1, (40, 5))
     plain, scaled = (folded(g, [8] * 40).estimate() for g in (gradients, gradients * 2.0**power))
     assert plain == scaled and plain.low < plain.scale < plain.high
@@ -181,7 +181,7 @@ def test_what_cannot_be_measured_is_named():
         measure(toy(loss=lambda outputs, _: outputs.mean() * math.nan))
 
 
-class Ledger(TorchDispatchMode):
+class PeakMemory(TorchDispatchMode):
     """The peak of the bytes in all tensors that were made while it is active."""
 
     def __init__(self):
@@ -198,15 +198,15 @@ class Ledger(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(("width", "count", "most"), [(256, 12, 3), (256, 36, 3), (1024, 12, 1.5)])
-def test_it_holds_at_most_three_extra_copies_of_the_gradient(width, count, most):
+def test_it_holds_at_most_three_extra_copies_of_the_gradient(width, count, max_copies):
     inputs, targets = torch.randn(2, width), torch.arange(2)
     workload = toy(lambda: nn.Linear(width, width), train=[(inputs, targets)] * count)
     F.cross_entropy(workload["model"](inputs), targets).backward()
     workload["optimizer"].step()
-    with Ledger() as ledger:
+    with PeakMemory() as memory:
         report = measure(workload, snapshot="disk", tolerance=1e-30)
-    extra_copies = ledger.peak / (4 * width * (width + 1)) - 1
-    assert report.values["batches"] == count and 1 <= round(extra_copies, 1) <= most
+    extra_copies = memory.peak / (4 * width * (width + 1)) - 1
+    assert report.values["batches"] == count and 1 <= round(extra_copies, 1) <= max_copies
 
 
 def test_the_trace_keeps_both_parts_of_the_ratio():
@@ -218,13 +218,13 @@ def test_the_trace_keeps_both_parts_of_the_ratio():
 
 
 @pytest.mark.parametrize(
-    ("size", "words"), [(16, "under that; one twice"), (256, "over that; one half")]
+    ("size", "words"), [(16, "below that. Doubling"), (256, "above that. Halving")]
 )
-def test_the_answer_says_what_it_means_for_the_own_batch(size, words):
+def test_the_summary_says_what_it_means_for_the_baseline_batch_size(size, words):
     report = measure(least_squares(2, [size] * 200))
     scale = report.values["noise_scale"]
     assert report.values["steps_multiple"] == pytest.approx(1 + scale / size)
     assert report.values["examples_multiple"] == pytest.approx(1 + size / scale)
-    assert f"Your batch of {size} is {words}" in report.summary
+    assert f"Your batch size of {size} is {words}" in report.summary
     smaller, larger = sorted([size, scale])
     assert f"about {larger / 2 / (smaller + larger):.0%} fewer" in report.summary

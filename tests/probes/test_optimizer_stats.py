@@ -90,7 +90,7 @@ def test_five_hundred_layers_take_one_heatmap_with_the_matrices_together():
     assert len(report.charts["gradient_norm"].traces) == 1
 
 
-def test_it_goes_on_with_the_real_runs_schedule():
+def test_it_continues_the_real_runs_schedule():
     steps = tp.run(toy(steps=200), tp.OptimizerStats(steps=2, after_steps=4)).series["steps"]
     assert steps["step"] == [4, 5] and steps["lr"] == pytest.approx([5e-3, 6e-3])
 
@@ -102,7 +102,7 @@ def test_the_ratio_is_judged_at_the_peak_even_in_a_warm_up_or_after_a_decay(lr, 
         assert f"which is {place} the usual range" in report.summary
 
 
-def test_what_it_cannot_do_it_explains():
+def test_an_unknown_layer_and_hidden_gradients_are_refused_with_a_reason():
     with pytest.raises(tp.OptionError, match=r"Did you mean `2\.weight`"):
         tp.run(toy(mlp), tp.OptimizerStats(channels=["2.wieght"]))
     with pytest.raises(tp.WorkloadError, match="raw gradients"):

@@ -1,4 +1,4 @@
-"""What the probes say can be acted on with the options at hand."""
+"""A probe's messages name only options that the probe has."""
 
 import ast
 import dataclasses
@@ -15,11 +15,11 @@ from trainprobe.workloads.workload import Workload
 FOLDER = Path(trainprobe.probes.__file__).parent
 OPTIONS = {name for probe in PROBES.values() for name in probe.model_fields}
 KEYS = {field.name for field in dataclasses.fields(Workload)}
-STAGES = {"checkup": ["diagnose", "batch-fit", "batch-search", "lr-search"]}
+STAGES = {"checkup": ["diagnose", "batch-fit", "lr-search"]}
 
 
 def names_in_messages(kind):
-    """Those in backticks, in every string of the probe's source but its docstrings."""
+    """Yield the names in backticks in the probe's strings, other than its docstrings."""
     stem = FOLDER.with_name("tuning") if kind == "tune" else FOLDER / kind.replace("-", "_")
     for file in stem.rglob("*.py") if stem.is_dir() else [stem.with_suffix(".py")]:
         nodes = list(ast.walk(ast.parse(file.read_text())))

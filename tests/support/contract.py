@@ -1,6 +1,7 @@
-"""What every probe promises. Each probe's test module has a subclass of `Contract`.
+"""The guarantees of every probe. Each probe's test module has a subclass of `Contract`.
 
-One of its tests holds the probe to CUDA's rules on placement. With PRETEND_CUDA=1 all do, slowly.
+One test checks the probe against CUDA's rules on device placement. With PRETEND_CUDA=1 all of them
+do, slowly.
 """
 
 import contextlib
@@ -51,11 +52,11 @@ class Contract:
             yield
 
     def repeatable(self, report):
-        """The part of a report that no clock decides. A probe that times things overrides it."""
+        """Return the part of a report that does not depend on timing."""
         return timeless(report)
 
     def test_the_seed_decides_the_report_with_no_cache_on_a_miss_and_on_a_hit(self, tmp_path):
-        # Every probe keeps at least its warm-up.
+        # Every probe caches at least the steps before its starting point.
         probe = self.probe.model_copy(update={"after_steps": self.probe.after_steps or 2})
         caches = False, tmp_path, tmp_path
         without, miss, hit = (tp.run(noisy, probe, seed=1, cache=cache) for cache in caches)

@@ -1,4 +1,4 @@
-"""Each probe's options. A class here gives the CLI's flags, the REST body and the reference."""
+"""The options of each probe. One class defines its CLI flags, its REST body and its form."""
 
 import importlib
 import operator
@@ -13,6 +13,7 @@ from trainprobe.options.base import Probe
 MAX_SEED = 2**32 - 1
 DEFAULT_KIND = "checkup"
 
+# Import every module, so that each probe's class is a known subclass of `Probe`.
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 

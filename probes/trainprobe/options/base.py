@@ -9,36 +9,49 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from trainprobe.errors import OptionError, suggest
 from trainprobe.reporting.labels import Labels
 
-Rate = Annotated[float, Field(gt=0, le=1e30)]
+LearningRate = Annotated[float, Field(gt=0, le=1e30)]
 PathText = Annotated[
     str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
 ]
 
 
 class Probe(BaseModel):
-    """The probe of kind `a-b` is the function `run` in `trainprobe.probes.a_b`."""
+    """The base class of every probe's options, with the options that all probes share.
+
+    Pass an instance of a subclass, such as `Checkup`, to `trainprobe.run`. Instances are immutable.
+    An unknown option or an invalid value raises `OptionError`.
+
+    Example:
+        probe = tp.LrSearch(batch_size=64, checkpoint="start.pt")
+        report = tp.run("train.py", probe)
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     kind: str
-    lr: Rate | None = Field(None, description="Use this in place of the workload's own rate.")
+    lr: LearningRate | None = Field(None, description="Override the workload's learning rate.")
     batch_size: int | None = Field(
-        None, ge=1, le=2**31, description="Use this in place of the workload's own batch size."
+        None, ge=1, le=2**31, description="Override the workload's batch size."
     )
     weight_decay: float | None = Field(
-        None, ge=0, description="Use this in place of the workload's own weight decay."
+        None, ge=0, description="Override the workload's weight decay."
     )
     checkpoint: PathText | None = Field(
-        None, description="A state dict or safetensors file to start from, on the probing machine."
+        None,
+        description="A state dict or safetensors file to start from, on the machine that runs "
+        "the probe.",
     )
     after_steps: int | None = Field(
-        None, ge=0, le=10_000_000, description="Train this many steps of the real run first."
+        None,
+        ge=0,
+        le=10_000_000,
+        description="Train this many steps of the real run before probing.",
     )
     snapshot: Literal["auto", "memory", "disk"] = Field(
         "auto", description="Where to keep copies of the model's state; auto picks by size."
     )
 
-    #: Of the values that it reports.
+    #: The title and help text of each value that the probe reports.
     labels: ClassVar[Labels] = {}
 
     def __init__(self, /, **options: Any) -> None:
@@ -52,7 +65,10 @@ class Probe(BaseModel):
 
 
 def most_telling(problems: Sequence[Any]) -> Any:
-    """Of one option's problems. Each of its forms objects, but most only to the value's type."""
+    """Return the most specific of one option's validation errors.
+
+    Each member of a union gives an error, but most of them only say that the type is wrong.
+    """
     return min(problems, key=lambda problem: problem["type"].endswith("_type"))
 
 

@@ -8,50 +8,54 @@ from trainprobe.reporting.labels import Label, Labels
 
 
 class BatchSearch(Probe):
-    """The batch size that finishes soonest, from the critical size and the time of a step."""
+    """Find the batch size that reaches the real run's loss in the least time.
+
+    Example:
+        report = tp.run("train.py", tp.BatchSearch())
+        print(report.values["batch_size"], report.values["critical_batch_size"])
+    """
 
     kind: Literal["batch-search"] = "batch-search"
     budget: float = Field(
-        0.5, gt=0, le=100, description="The work to spend, as a share of the real run's examples."
+        0.5, gt=0, le=100, description="The compute to spend, as a fraction of the real run's."
     )
 
     labels: ClassVar[Labels] = {
         "batch_size": Label(
-            "Batch size", "The examples in each step that should reach your run's loss soonest."
+            "Batch size", "The batch size that should reach your run's loss in the least time."
         ),
         "micro_batch_size": Label(
-            "Batch in each pass", "What one forward and backward pass takes."
+            "Micro-batch size", "The examples in one forward and backward pass."
         ),
-        "accumulation": Label("Passes per step", "The passes whose gradients add up to one step."),
+        "accumulation": Label("Gradient accumulation", "The micro-batches in each optimizer step."),
         "lr": Label(
-            "Peak learning rate", "A rough rate for the advised size, carried over from the trials."
+            "Peak learning rate",
+            "A rough learning rate for the advised batch size, from the trials.",
         ),
         "steps": Label("Steps", "The steps that the advised size needs to reach your run's loss."),
         "extra_examples": Label(
-            "Extra examples", "How much more data than your run that takes; less if negative."
+            "Extra examples",
+            "How many more examples than your run that needs. Negative means fewer.",
         ),
-        "speedup": Label("Speed-up", "How many times sooner than your run it should end."),
+        "speedup": Label("Speed-up", "How many times faster than your run it should be."),
         "critical_batch_size": Label(
-            "Critical size",
-            "The batch that needs twice as many examples as a small one, in the real run.",
+            "Critical batch size",
+            "The batch size at which the real run needs twice as many examples as with a small "
+            "batch.",
         ),
-        "critical_low": Label(
-            "Critical size, at least", "The low end of the critical size's likely range."
-        ),
-        "critical_high": Label(
-            "Critical size, at most", "The high end of the critical size's likely range."
-        ),
+        "critical_low": Label("Critical batch size, at least", "The low end of its likely range."),
+        "critical_high": Label("Critical batch size, at most", "The high end of its likely range."),
         "confidence": Label("Confidence", "How narrow that range is."),
         "trial_critical_batch_size": Label(
-            "Critical size in the trials",
-            "What the trials' losses give for a run as short as they are.",
+            "Critical batch size in the trials",
+            "The estimate from the trials' losses, for a run as short as a trial.",
         ),
         "trial_noise_scale": Label(
             "Noise scale in the trials",
             "A second estimate for that short run, from the noise in its gradients.",
         ),
         "extrapolation": Label(
-            "Real run, in trials", "How many times longer the real run is than a trial."
+            "Extrapolation", "How many times longer the real run is than a trial."
         ),
         **{name: BatchFit.labels[name] for name in ("step_overhead", "example_time")},
     }

@@ -7,19 +7,29 @@ from trainprobe.reporting.labels import Label, Labels
 
 
 class Curvature(Probe):
-    """The loss's sharpness, and the learning rates at which training turns unstable."""
+    """Measure the sharpness of the loss, and the learning rate at which training is unstable.
+
+    Example:
+        report = tp.run("train.py", tp.Curvature(after_steps=500))
+        print(report.values["sharpness"], report.values["stability_limit"])
+    """
 
     kind: Literal["curvature"] = "curvature"
-    batches: int = Field(4, ge=1, le=10_000, description="Batches whose mean loss is examined.")
-    iterations: int = Field(30, ge=1, le=1000, description="Most Hessian-vector products to take.")
+    batches: int = Field(4, ge=1, le=10_000, description="Batches over which the loss is averaged.")
+    iterations: int = Field(
+        30, ge=1, le=1000, description="The maximum number of Hessian-vector products."
+    )
     tolerance: float = Field(
-        0.01, gt=0, lt=1, description="Stop once the residual is this share of the sharpness."
+        0.01,
+        gt=0,
+        lt=1,
+        description="Stop when the residual falls below this fraction of the sharpness.",
     )
 
     labels: ClassVar[Labels] = {
         "sharpness": Label(
             "Sharpness",
-            "The loss's greatest curvature in any direction: the top eigenvalue of its Hessian.",
+            "The loss's highest curvature in any direction: the top eigenvalue of its Hessian.",
         ),
         "hessian": Label(
             "Hessian",
@@ -27,10 +37,10 @@ class Curvature(Probe):
         ),
         "stability_limit": Label(
             "Unstable above",
-            "The learning rate above which that curvature makes the optimizer oscillate and grow.",
+            "The learning rate above which that curvature makes the optimizer diverge.",
         ),
         "one_step_limit": Label(
-            "One step hurts above",
-            "The learning rate above which a single step raises the loss on its own batches.",
+            "One step raises the loss above",
+            "The learning rate above which one step raises the loss on the batches that it used.",
         ),
     }

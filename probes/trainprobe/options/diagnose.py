@@ -7,10 +7,15 @@ from trainprobe.reporting.labels import Label, Labels
 
 
 class Diagnose(Probe):
-    """What is broken: each bug by name, with its evidence and its remedy."""
+    """Look for common training bugs, and report each with its evidence and its fix.
+
+    Example:
+        for finding in tp.run("train.py", tp.Diagnose()).findings:
+            print(finding.severity, finding.code, finding.message)
+    """
 
     kind: Literal["diagnose"] = "diagnose"
-    steps: int = Field(150, ge=20, le=100_000, description="Optimizer steps in each short run.")
+    steps: int = Field(150, ge=20, le=100_000, description="Optimizer steps in each trial.")
 
     labels: ClassVar[Labels] = {
         "problems": Label(

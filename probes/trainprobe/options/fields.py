@@ -1,4 +1,4 @@
-"""A probe's options, flattened for whatever makes flags, forms or a reference of them."""
+"""A probe's options as a flat list, from which the CLI builds flags and the dashboard a form."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ class OptionField(BaseModel):
     name: str
     #: The JSON type of one value: `number`, `integer`, `string` or `boolean`.
     type: str
-    #: Whether it takes one value, a list of them, or either.
+    #: Whether it accepts one value, and whether it accepts a list. Both may be true.
     single: bool
     many: bool
     choices: list[str]
@@ -22,17 +22,17 @@ class OptionField(BaseModel):
 
 
 def fields_of(probe: type[Probe]) -> list[OptionField]:
-    """The probe's own options, and then those that all share."""
+    """Return the options specific to this probe, followed by those that all probes share."""
     fields = []
     for name, schema in probe.model_json_schema()["properties"].items():
         forms = [form for form in schema.get("anyOf", [schema]) if form["type"] != "null"]
-        one = forms[0].get("items", forms[0])
+        item = forms[0].get("items", forms[0])
         field = OptionField(
             name=name,
-            type=one["type"],
+            type=item["type"],
             single=any(form["type"] != "array" for form in forms),
             many=any(form["type"] == "array" for form in forms),
-            choices=one.get("enum", []),
+            choices=item.get("enum", []),
             default=schema.get("default"),
             help=schema.get("description", ""),
             common=name in Probe.model_fields,

@@ -2,20 +2,27 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from trainprobe.options.base import Probe, Rate
+from trainprobe.options.base import LearningRate, Probe
 from trainprobe.reporting.labels import Label, Labels
 
 
 class LrRange(Probe):
-    """Loss against a rising learning rate, and the rate that the curve suggests."""
+    """Run a range test: plot the loss against a rising learning rate, and suggest one.
+
+    Example:
+        report = tp.run("train.py", tp.LrRange(end_lr=1.0))
+        print(report.values["lr"], report.values["diverged_at"])
+    """
 
     kind: Literal["lr-range"] = "lr-range"
-    start_lr: Rate | Annotated[list[Rate], Field(min_length=1, max_length=10_000)] = Field(
-        1e-7, description="The first rate, or one for each parameter group."
-    )
-    end_lr: Rate = Field(10.0, validate_default=True, description="The last rate.")
+    start_lr: (
+        LearningRate | Annotated[list[LearningRate], Field(min_length=1, max_length=10_000)]
+    ) = Field(1e-7, description="The first learning rate, or one for each parameter group.")
+    end_lr: LearningRate = Field(10.0, validate_default=True, description="The last learning rate.")
     steps: int = Field(100, ge=2, le=1_000_000, description="Optimizer steps in the test.")
-    mode: Literal["exponential", "linear"] = Field("exponential", description="How the rate rises.")
+    mode: Literal["exponential", "linear"] = Field(
+        "exponential", description="How the learning rate rises."
+    )
     loss: Literal["train", "val"] = Field(
         "train", description="Record each step's training loss, or the validation loss after it."
     )
@@ -26,21 +33,22 @@ class LrRange(Probe):
     stop_factor: float = Field(
         4.0,
         gt=0,
-        description="Stop when the loss stays above its best by this many times its whole fall.",
+        description="Stop when the loss stays above its minimum by this many times its total "
+        "decrease.",
     )
     early_stop: bool = Field(True, description="Stop once the loss diverges.")
-    skip_start: int = Field(0, ge=0, description="First points to leave out of the reading.")
-    skip_end: int = Field(0, ge=0, description="Last points to leave out of the reading.")
+    skip_start: int = Field(0, ge=0, description="Points to ignore at the start of the curve.")
+    skip_end: int = Field(0, ge=0, description="Points to ignore at the end of the curve.")
     repeats: int = Field(1, ge=1, le=100, description="Curves to draw, each with its own seed.")
     apt: bool = Field(False, description="Also measure the activation-pattern temperature.")
 
     labels: ClassVar[Labels] = {
         "lr": Label("Peak learning rate", "A first guess for the real run, read off the curve."),
-        "lr_low": Label("Lowest guess", "The lowest answer among the repeats."),
-        "lr_high": Label("Highest guess", "The highest answer among the repeats."),
+        "lr_low": Label("Lowest guess", "The lowest suggestion among the repeats."),
+        "lr_high": Label("Highest guess", "The highest suggestion among the repeats."),
         "steepest": Label(
-            "Steepest fall",
-            "The rate at which the loss fell fastest, which some other finders suggest.",
+            "Steepest descent",
+            "The learning rate at which the loss fell fastest, which some other finders suggest.",
         ),
         "valley": Label(
             "Valley rule", "The middle of the longest descent, which some other finders suggest."
@@ -52,19 +60,21 @@ class LrRange(Probe):
         ),
         "minimum": Label(
             "Minimum / 10",
-            "A tenth of the rate with the lowest loss, which some other finders suggest.",
+            "A tenth of the learning rate with the lowest loss, which some other finders suggest.",
         ),
-        "diverged_at": Label("Blew up at", "The first rate at which the loss rose for good."),
+        "diverged_at": Label(
+            "Diverged at", "The first learning rate at which the loss rose and stayed high."
+        ),
         "apt_source": Label(
-            "Flips counted by",
-            "Who counted the units whose sign a step flipped: hooks on the activations, or the "
+            "Source of the temperature",
+            "What counted the units whose sign a step flipped: hooks on the activations, or the "
             "model itself.",
         ),
     }
 
     @field_validator("end_lr")
     @classmethod
-    def _rises(cls, end_lr: float, info: ValidationInfo) -> float:
+    def _is_above_start(cls, end_lr: float, info: ValidationInfo) -> float:
         start = info.data.get("start_lr", 0)
         highest = max(start) if isinstance(start, list) else start
         if end_lr <= highest:

@@ -7,69 +7,77 @@ from trainprobe.reporting.labels import Label, Labels
 
 
 class LrSearch(Probe):
-    """The peak learning rate for the real run, from trial trainings, and how sure that is."""
+    """Find the best peak learning rate for the real run, and how likely it is to beat yours.
+
+    Example:
+        report = tp.run("train.py", tp.LrSearch(budget=0.25))
+        print(report.values["verdict"], report.values["lr"])
+    """
 
     kind: Literal["lr-search"] = "lr-search"
     budget: float | None = Field(
         None,
         gt=0,
         le=100,
-        description="The most to spend, in real runs. Left out, a costly run gets under half "
-        "of itself, and one of a few seconds is trained in whole.",
+        description="The most compute to spend, in multiples of the real run. By default a long "
+        "run gets at most 0.5, and a run of a few seconds is trained in full several times.",
     )
     max_steps: int | None = Field(
-        None, ge=16, le=100_000_000, description="The most optimizer steps, over all trials."
+        None,
+        ge=16,
+        le=100_000_000,
+        description="Cap the budget at this many optimizer steps, over all trials.",
     )
     max_seconds: float | None = Field(
-        None, gt=0, description="Stop after about this long, with the best answer so far."
+        None, gt=0, description="Stop after about this many seconds, with the best answer so far."
     )
 
     labels: ClassVar[Labels] = {
         "verdict": Label(
-            "Verdict", "Whether to change your rate or to keep it; unsure if it cannot tell yet."
+            "Verdict",
+            "Whether to change your learning rate or keep it, or unsure if the trials cannot tell.",
         ),
-        "lr": Label(
-            "Peak learning rate", "The rate to train with, at the top of the workload's schedule."
-        ),
+        "lr": Label("Peak learning rate", "The learning rate to use at the peak of your schedule."),
         "lr_low": Label(
-            "Best rate, at least", "The low end of the range in which the best rate probably lies."
+            "Best learning rate, at least", "The low end of the best learning rate's likely range."
         ),
         "lr_high": Label(
-            "Best rate, at most", "The high end of the range in which the best rate probably lies."
+            "Best learning rate, at most", "The high end of the best learning rate's likely range."
         ),
         "diverged_at": Label(
-            "Too high from", "The lowest rate at which a trial ended worse than no training."
+            "Diverged at", "The lowest learning rate at which a trial ended worse than no training."
         ),
         "confidence": Label(
-            "Confidence", "How likely the answer is to be within 2x of the best rate."
+            "Confidence", "How likely the answer is to be within 2x of the best learning rate."
         ),
         "chance_to_beat_own": Label(
             "Chance to beat yours",
-            "How likely the advised rate, or else the best guess, is to end lower than yours.",
+            "The chance that the advised learning rate gives a lower final loss than yours. If "
+            "yours is kept, the chance for the best guess.",
         ),
-        "gain": Label(
-            "Gain", "How much lower the final loss should be than with your own settings."
-        ),
+        "gain": Label("Gain", "How much lower the final loss should be than with your settings."),
         "decayed_lr": Label(
-            "Peak with a decay", "The peak rate to use if you add a warm-up and a cosine decay."
+            "Peak learning rate with a decay",
+            "The learning rate to use if you add a warm-up and a cosine decay.",
         ),
         "decay_gain": Label(
             "Gain from a decay",
             "How much a decay typically lowered the final loss in recorded runs.",
         ),
         "overfits_at": Label(
-            "Overfits after", "Where the validation loss of runs like this one turned up."
+            "Overfits after", "The step at which the validation loss of similar runs began to rise."
         ),
         "warm_up": Label(
             "Warm-up",
-            "Needed if a start at the full rate threw the loss up, and optional if it did not.",
+            "Needed if starting at the peak learning rate made the loss spike, and optional if "
+            "not.",
         ),
-        "clip": Label("Clip at", "A threshold for the gradient's norm, given only if that spiked."),
+        "clip": Label("Clip at", "A max gradient norm. It is given only if the norm spiked."),
         "trial_steps": Label(
-            "Deciding trials", "The length of the trials that the answer was read from."
+            "Trial length", "The length of the trials on which the answer is based."
         ),
         "extrapolation": Label(
-            "Real run, in trials", "How many times longer the real run is than those trials."
+            "Extrapolation", "How many times longer the real run is than those trials."
         ),
-        "spent": Label("Spent", "The search's cost, in examples, as a share of the real run's."),
+        "spent": Label("Spent", "The search's cost in examples, as a multiple of the real run's."),
     }

@@ -7,7 +7,12 @@ from trainprobe.reporting.labels import Label, Labels
 
 
 class NoiseScale(Probe):
-    """The gradient noise scale: the batch size at which a gradient is half noise."""
+    """Measure the gradient noise scale: the batch size at which a gradient is half noise.
+
+    Example:
+        report = tp.run("train.py", tp.NoiseScale())
+        print(report.values["noise_scale"])
+    """
 
     kind: Literal["noise-scale"] = "noise-scale"
     trace_steps: int | None = Field(
@@ -18,10 +23,14 @@ class NoiseScale(Probe):
         "run and at most 5,000, or none if after_steps is given.",
     )
     tolerance: float = Field(
-        0.1, gt=0, le=1, description="Stop once the 95% interval is within this share each way."
+        0.1,
+        gt=0,
+        le=1,
+        description="Stop when the 95% interval is within this fraction of the estimate on "
+        "each side.",
     )
     max_batches: int = Field(
-        500, ge=12, le=1_000_000, description="The most batches to sample at frozen weights."
+        500, ge=12, le=1_000_000, description="The maximum number of batches to sample."
     )
 
     labels: ClassVar[Labels] = {
@@ -31,23 +40,23 @@ class NoiseScale(Probe):
         "noise_scale_low": Label("At least", "The low end of the noise scale's 95% interval."),
         "noise_scale_high": Label("At most", "The high end of the noise scale's 95% interval."),
         "preconditioned_noise_scale": Label(
-            "As the optimizer sees it",
+            "Preconditioned noise scale",
             "The noise scale of gradients scaled as an optimizer such as Adam scales them.",
         ),
         "gradient_norm_squared": Label(
-            "Signal", "The squared length of the mean gradient over all data."
+            "Signal", "The squared norm of the mean gradient over all data."
         ),
         "gradient_variance": Label(
             "Noise", "The variance of one example's gradient, summed over the weights."
         ),
         "steps_multiple": Label(
-            "Your steps, against the fewest",
-            "The steps that your batch size needs, over the fewest that any size needs.",
+            "Your steps over the minimum",
+            "The steps that your batch size needs, divided by the fewest that any size needs.",
         ),
         "examples_multiple": Label(
-            "Your examples, against the fewest",
-            "The examples that your batch size needs, over the fewest that any size needs.",
+            "Your examples over the minimum",
+            "The examples that your batch size needs, divided by the fewest that any size needs.",
         ),
         "batches": Label("Batches sampled", "The batches whose gradients gave the estimate."),
-        "trained_steps": Label("Measured at step", "How far the model had trained by then."),
+        "trained_steps": Label("Measured at step", "The steps trained before the measurement."),
     }

@@ -10,18 +10,25 @@ Entries = Annotated[tuple[str, ...], BeforeValidator(as_entries)]
 
 
 class Tune(Probe):
-    """The best of any settings, from short trials and then long ones, checked on another seed."""
+    """Tune any hyperparameters with short trials, then long ones, and check on another seed.
+
+    Example:
+        probe = tp.Tune(space=["lr=log:1e-5..1e-2", "weight_decay=log:1e-3..1"], budget=8)
+        print(tp.run("train.py", probe).summary)
+    """
 
     kind: Literal["tune"] = "tune"
     space: Entries = Field(
         (),
         description="A setting and its values, as in dropout=0..0.3, lr=log:1e-5..1e-2 or "
-        "activation=relu,gelu. Left out: the rate, weight decay and warm-up.",
+        "activation=relu,gelu. By default the learning rate, weight decay and warm-up.",
     )
-    budget: float = Field(5.0, ge=1, le=MOST_RUNS, description="How much to spend, in real runs.")
+    budget: float = Field(
+        5.0, ge=1, le=MOST_RUNS, description="The compute to spend, in multiples of the real run."
+    )
 
     @field_validator("space")
     @classmethod
-    def _is_possible(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+    def _is_valid_space(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
         check_built_in(parse_space(entries))
         return entries

@@ -1,4 +1,4 @@
-"""The probes. That of kind `a-b` is the function `run` in the module or folder `a_b`."""
+"""The probes. The probe of kind `a-b` is the function `run` in the module or package `a_b`."""
 
 import importlib
 

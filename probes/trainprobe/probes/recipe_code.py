@@ -1,4 +1,4 @@
-"""Lines of PyTorch that apply a recipe."""
+"""Generate the lines of PyTorch code that apply a recipe."""
 
 from trainprobe.engine.trainer import Trainer
 
@@ -16,6 +16,7 @@ def imports(schedule: str) -> list[str]:
 
 
 def groups_of(trainer: Trainer) -> str:
+    """Return the expression for all parameter groups."""
     several = len(trainer.optimizers) > 1
     return (
         "[g for o in optimizers for g in o.param_groups]" if several else "optimizer.param_groups"
@@ -27,23 +28,23 @@ def clip_line(clip: float) -> str:
 
 
 def rate_lines(trainer: Trainer, peak: float) -> list[str]:
-    rates = ", ".join(f"{rate:.3g}" for rate in trainer.rates.per_group(peak))
+    lrs = ", ".join(f"{lr:.3g}" for lr in trainer.rates.per_group(peak))
     return [
-        f"for group, lr in zip({groups_of(trainer)}, [{rates}]):",
+        f"for group, lr in zip({groups_of(trainer)}, [{lrs}]):",
         '    group["lr"] = group["initial_lr"] = lr',
     ]
 
 
-def schedule_lines(trainer: Trainer, schedule: str, steps: int, rising: int) -> list[str]:
-    """`rising` is the warm-up's steps."""
+def schedule_lines(trainer: Trainer, schedule: str, steps: int, warmup_steps: int) -> list[str]:
+    """Return the lines that create the scheduler."""
     if schedule not in DECAYS:
-        return ["# Then make your own scheduler, with this rate as its peak."]
+        return ["# Then create your scheduler, with this learning rate as its peak."]
     scheduler = "torch.optim.lr_scheduler.LambdaLR"
     return [
         "",
         "def shape(step):",
-        f"    done = (step - {rising}) / {max(1, steps - rising)}",
-        f"    return (step + 1) / {rising} if step < {rising} else {DECAYS[schedule]}",
+        f"    done = (step - {warmup_steps}) / {max(1, steps - warmup_steps)}",
+        f"    return (step + 1) / {warmup_steps} if step < {warmup_steps} else {DECAYS[schedule]}",
         "",
         f"schedulers = [{scheduler}(o, shape) for o in optimizers]  # step them after each step"
         if len(trainer.optimizers) > 1

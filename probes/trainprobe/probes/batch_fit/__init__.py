@@ -1,4 +1,4 @@
-"""The largest batch that fits in memory, and the fastest."""
+"""Find the largest batch size that fits in memory, and the fastest."""
 
 from trainprobe.probes.batch_fit.probe import run
 

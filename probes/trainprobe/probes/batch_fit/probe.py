@@ -1,4 +1,4 @@
-"""The largest batch that runs, and the time and memory that each size takes."""
+"""Find the largest batch size that runs, and report the time and memory of each size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,16 @@ from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.timing import StepTime, Timing, fit_step_time
 from trainprobe.words import number
 
-# Speeds this close to the best are a tie, which the smaller batch wins.
-_NEARLY = 0.9
-_BECAUSE: dict[Limit, str] = {
+# The saturation size is the smallest that reaches this fraction of the best speed.
+_SATURATION = 0.9
+_LIMIT_PHRASES: dict[Limit, str] = {
     "memory": "fit in memory, with a margin",
-    "dataset": "fit, and that is all of the data",
+    "dataset": "fit, which is the whole dataset",
     "cap": "fit, and larger ones were not tried",
     "time": "fit, and there was no time to try larger ones",
     "error": "fit, and larger ones raise an error",
 }
-_FAILURES = {"memory": "out of memory", "error": "fails"}
+_FAILURE_LABELS = {"memory": "out of memory", "error": "fails"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Fit:
 
     @property
     def step_time(self) -> StepTime | None:
-        """`None` if only one size ran."""
+        """A line fitted to the timings, or `None` if only one size ran."""
         sizes = [timing.batch_size for timing in self.timings]
         return fit_step_time(sizes, [timing.seconds for timing in self.timings])
 
@@ -58,7 +58,7 @@ def run(options: BatchFit, context: ProbeContext) -> Fit:
     fit = Fit(largest, stop.limit, search.timings)
     for timing in fit.timings:  # bisection tries them out of order
         _record(out, "sizes", timing)
-    _conclude(options, context, fit, stop)
+    _report(options, context, fit, stop)
     return fit
 
 
@@ -73,30 +73,32 @@ def _record(out: Reporter, series: str, timing: Timing) -> None:
     )
 
 
-def _conclude(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) -> None:
-    out, line = context.out, fit.step_time
+def _report(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) -> None:
+    out, step_time = context.out, fit.step_time
     usable = [timing for timing in fit.timings if timing.batch_size <= fit.max_batch_size]
     speeds = {timing.batch_size: timing.batch_size / timing.seconds for timing in usable}
-    saturated = min(size for size in speeds if speeds[size] >= _NEARLY * max(speeds.values()))
+    saturated = min(size for size in speeds if speeds[size] >= _SATURATION * max(speeds.values()))
     out.value("max_batch_size", fit.max_batch_size, "examples")
     out.value("limit", fit.limit)
     out.value("peak_memory", fit.peak_memory, "bytes")
     out.value("saturation_batch_size", saturated, "examples")
     out.value("examples_per_second", max(speeds.values()), "examples a second")
-    out.value("step_overhead", line.overhead if line else None, "seconds")
-    out.value("example_time", line.per_example if line else None, "seconds")
+    out.value("step_overhead", step_time.overhead if step_time else None, "seconds")
+    out.value("example_time", step_time.per_example if step_time else None, "seconds")
     _explain_limit(options, context, fit, stop)
     _check_loader(out, min(usable, key=lambda timing: abs(timing.batch_size - context.batch_size)))
     markers = [
         Marker(label=f"largest {fit.max_batch_size:,}", x=fit.max_batch_size, role="answer"),
         Marker(label=f"yours {context.batch_size:,}", x=context.batch_size),
     ]
-    if fit.limit in _FAILURES:
-        markers.append(Marker(label=_FAILURES[fit.limit], x=stop.size, role="danger"))
+    if fit.limit in _FAILURE_LABELS:
+        markers.append(Marker(label=_FAILURE_LABELS[fit.limit], x=stop.size, role="danger"))
     _draw(out, "sizes", markers)
-    speed = f"Batches of {saturated:,} already train at 90% of the best speed or more."
-    speed = speed if saturated < fit.max_batch_size else "The largest was the fastest."
-    out.summary(f"Batches of up to {fit.max_batch_size:,} examples {_BECAUSE[fit.limit]}. {speed}")
+    speed = f"Batches of {saturated:,} already reach 90% of the best speed."
+    speed = speed if saturated < fit.max_batch_size else "The largest size was the fastest."
+    out.summary(
+        f"Batches of up to {fit.max_batch_size:,} examples {_LIMIT_PHRASES[fit.limit]}. {speed}"
+    )
 
 
 def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Stop) -> None:
@@ -105,8 +107,8 @@ def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Sto
         out.finding(
             "warning",
             "batch_error",
-            f"A batch of {stop.size:,} failed, and not for want of memory: {stop.reason}. "
-            f"Stay at or under {largest:,}, or mend that error.",
+            f"A batch of {stop.size:,} failed with an error that is not about memory: "
+            f"{stop.reason}. Use at most {largest:,}, or fix that error.",
         )
     elif stop.limit == "time":
         out.finding(
@@ -119,7 +121,7 @@ def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Sto
         out.finding(
             "warning",
             "batch_too_large",
-            f"The workload's batches of {context.batch_size:,} leave no margin of memory: "
+            f"Your batch size of {context.batch_size:,} leaves no memory to spare: a batch of "
             f"{stop.size:,} does not fit ({stop.reason}). Use at most {largest:,}, and make up "
             "the rest with `accumulation`.",
         )
@@ -127,8 +129,8 @@ def _explain_limit(options: BatchFit, context: ProbeContext, fit: Fit, stop: Sto
         out.finding(
             "note",
             "memory_limit",
-            f"A batch of {stop.size:,} does not fit ({stop.reason}). The largest batch is rarely "
-            "the best one: the batch-search probe finds that.",
+            f"A batch of {stop.size:,} does not fit ({stop.reason}). The largest batch size is "
+            "rarely the best one. To find the best, use the batch-search probe.",
         )
 
 
@@ -160,10 +162,10 @@ def _draw(out: Reporter, series: str, markers: Sequence[Marker] = ()) -> None:
         markers=list(markers),
     )
     parts = Chart(
-        title="Loading and compute",
+        title="Data loading and compute time",
         caption="Where loading is the higher line, the model waits for its data.",
         x=sizes,
-        y=Axis(title="seconds a step", log=True),
+        y=Axis(title="seconds per step", log=True),
         traces=[trace("compute_seconds", "compute"), trace("loading_seconds", "loading")],
     )
     out.chart("speed", speed)

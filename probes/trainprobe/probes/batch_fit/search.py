@@ -1,4 +1,4 @@
-"""Finding the largest batch that runs: double until something stops it, then bisect."""
+"""Find the largest batch size that runs: double it until something fails, then bisect."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from trainprobe.words import size as in_bytes
 Limit = Literal["memory", "dataset", "cap", "time", "error"]
 
 _RESOLUTION = 0.03
-# The rest is for the forecast's error, and for other processes.
+# The rest is left for the estimate's error, and for other processes.
 _SHARE_OF_FREE_MEMORY = 0.7
 _SHARE_OF_TIME_FOR_SCAN = 0.25
 
@@ -33,7 +33,7 @@ class Stop(NamedTuple):
 
 @dataclass
 class FitSearch:
-    """Ends at the starting point. `on_timing` hears of each size that runs."""
+    """Tries batch sizes, then restores the starting point. `on_timing` gets each that runs."""
 
     context: ProbeContext
     on_timing: Callable[[Timing], None]
@@ -48,16 +48,16 @@ class FitSearch:
         return [self.ran[size] for size in sorted(self.ran)]
 
     def largest(self, cap: int) -> tuple[int, Stop]:
-        """A size that ran, and what stood in the way of a larger one."""
+        """Return the largest usable size up to `cap`, and why no larger one is."""
         self._deadline, trainer = time.perf_counter() + self.max_seconds, self.context.trainer
         seconds = _SHARE_OF_TIME_FOR_SCAN * self.max_seconds
         self._longest = on_ranks(longest_rows)(trainer, self.scan_batches, seconds)
         self._attempts, self._seconds_per_example = 0, 0.0
         self.context.rewind()
-        self._host_at_rest = memory.host_in_use(self.context.processes)
+        self._idle_host_memory = memory.host_in_use(self.context.processes)
         rows = trainer.rows_per_pass
         ceiling = Stop("dataset", rows + 1) if rows and rows <= cap else Stop("cap", cap + 1)
-        stop = self._descend(self._even(min(self.context.batch_size, ceiling.size - 1)))
+        stop = self._halve(self._round_to_ranks(min(self.context.batch_size, ceiling.size - 1)))
         stop = stop or self._double(ceiling)
         if stop.limit in ("memory", "error"):
             stop = self._bisect(stop)
@@ -65,8 +65,8 @@ class FitSearch:
         self.context.rewind()
         return largest, stop
 
-    def _descend(self, size: int) -> Stop | None:
-        """Halve until a size runs. Gives the last that did not."""
+    def _halve(self, size: int) -> Stop | None:
+        """Halve the size until it runs. Return the last failure, if there was one."""
         stop = None
         while failure := self._try(size):
             if size == self.context.replicas:
@@ -74,16 +74,18 @@ class FitSearch:
                     f"Not even one example fits in memory ({failure.reason}). Use a smaller model "
                     "or shorter inputs, lower `precision`, or checkpoint the activations."
                 )
-            stop, size = failure, self._even(size // 2)
+            stop, size = failure, self._round_to_ranks(size // 2)
         return stop
 
-    def _even(self, size: int) -> int:
-        """Rounded down, to divide among the ranks."""
+    def _round_to_ranks(self, size: int) -> int:
+        """Round a size down, so that it divides evenly among the ranks."""
         return max(self.context.replicas, size - size % self.context.replicas)
 
     def _double(self, ceiling: Stop) -> Stop:
-        while (size := self._even(min(2 * max(self.ran), ceiling.size - 1))) > max(self.ran):
-            if self._is_late(size):
+        while (size := self._round_to_ranks(min(2 * max(self.ran), ceiling.size - 1))) > max(
+            self.ran
+        ):
+            if self._would_miss_deadline(size):
                 return Stop("time", size)
             if stop := self._try(size):
                 if stop.limit != "dataset":
@@ -93,30 +95,33 @@ class FitSearch:
 
     def _bisect(self, stop: Stop) -> Stop:
         while stop.size - (good := max(self.ran)) > max(1, _RESOLUTION * good):
-            if self._is_late(size := self._even((good + stop.size) // 2)) or size == good:
+            if (
+                self._would_miss_deadline(size := self._round_to_ranks((good + stop.size) // 2))
+                or size == good
+            ):
                 break
             stop = self._try(size) or stop
         return stop
 
     def _keep_margin(self) -> int:
-        """Fragmentation, and inputs longer than any seen, need room. This size too must run."""
-        size = self._even(int(max(self.ran) * (1 - self.margin)))
+        """Return a size that ran, with room for fragmentation and for longer inputs."""
+        size = self._round_to_ranks(int(max(self.ran) * (1 - self.margin)))
         if size not in self.ran:
-            self._descend(size)
+            self._halve(size)
         return max(ran for ran in self.ran if ran <= size)
 
-    def _is_late(self, size: int) -> bool:
+    def _would_miss_deadline(self, size: int) -> bool:
         return time.perf_counter() + size * self._seconds_per_example > self._deadline
 
     def _try(self, size: int) -> Stop | None:
         self._attempts += 1
         self.context.out.progress(self._attempts, self._attempts + 1, f"Trying batches of {size:,}")
-        if stop := self._would_swap(size) or self._would_strand_ranks(size):
+        if stop := self._would_swap(size) or self._would_exhaust_gpus(size):
             return stop
         began = time.perf_counter()
         outcome = self._measure(size)
         if isinstance(outcome, Stop):
-            # A step that failed half-way may have left half of the optimizer's state.
+            # A failed step may have left the optimizer's state half updated.
             self.context.rewind()
             on_ranks(release)(self.context.trainer.device)
             return outcome
@@ -141,8 +146,8 @@ class FitSearch:
                 raise
             return Stop("error", size, explain(error).cause)
 
-    def _would_strand_ranks(self, size: int) -> Stop | None:
-        """A rank that runs out of memory leaves the others waiting for ever. So this forecasts."""
+    def _would_exhaust_gpus(self, size: int) -> Stop | None:
+        """Predict running out of GPU memory, since one rank that does so hangs the others."""
         if len(self.context.processes) == 1 or not self.ran:
             return None
         last, capacity = self.timings[-1], on_ranks(capacity_of)(self.context.trainer.device)
@@ -152,11 +157,11 @@ class FitSearch:
         return Stop("memory", size, f"it could take {in_bytes(needed)} on each GPU")
 
     def _would_swap(self, size: int) -> Stop | None:
-        """A host gives no error when it runs out: it swaps, or kills. So this forecasts."""
+        """Predict running out of host memory, which raises no error: the host swaps or kills."""
         if not self.ran or size <= max(self.ran):
             return None
         *smaller, last = self.timings
-        growth = max(0, last.host_memory - self._host_at_rest) / last.batch_size
+        growth = max(0, last.host_memory - self._idle_host_memory) / last.batch_size
         for earlier in smaller:  # what the first step allocated once does not grow with the batch
             if 2 * earlier.batch_size <= last.batch_size:
                 added = max(0, last.host_memory - earlier.host_memory)

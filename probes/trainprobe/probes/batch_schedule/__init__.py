@@ -1,4 +1,4 @@
-"""Growing the batch beside decaying the rate."""
+"""Compare growing the batch size with decaying the learning rate."""
 
 from trainprobe.probes.batch_schedule.probe import run
 

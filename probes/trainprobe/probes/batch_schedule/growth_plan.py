@@ -1,4 +1,4 @@
-"""A rate schedule as steps whose batches grow in place of its decay."""
+"""Convert a learning-rate schedule into steps whose batch size grows instead of the decay."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,14 @@ from trainprobe.engine.schedules import named_shape
 
 
 class PlannedStep(NamedTuple):
-    #: How many of the original steps it stands for, which is its batch's size in theirs.
+    #: How many original steps it replaces, and so how many times larger its batch is.
     multiple: int
+    #: Its learning rate, as a fraction of the peak.
     share: float
 
 
 def stepwise(steps: int, milestones: Sequence[float], factor: int) -> list[float]:
-    """A warm-up, and then a rate that falls by `factor` at each share of the run.
+    """Return a schedule that warms up, then drops by `factor` at each milestone.
 
     >>> stepwise(4, [0.5, 0.75], factor=2)
     [1.0, 1.0, 0.5, 0.25]
@@ -23,7 +24,7 @@ def stepwise(steps: int, milestones: Sequence[float], factor: int) -> list[float
 
 
 def in_words(plan: Sequence[PlannedStep], batch_size: int) -> str:
-    """Where each larger batch is first reached.
+    """Describe where in the run each larger batch size begins.
 
     >>> in_words(plan_growth([1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5], 2, largest=2), 16)
     '16 at first, 32 from 50% of the examples'
@@ -40,9 +41,10 @@ def in_words(plan: Sequence[PlannedStep], batch_size: int) -> str:
 
 
 def plan_growth(shares: Sequence[float], factor: int, largest: int) -> list[PlannedStep]:
-    """Merge steps, in powers of `factor` up to `largest`, wherever the rate has decayed as much.
+    """Merge steps, in powers of `factor` up to `largest`, where the schedule has decayed as far.
 
-    A merged step's rate is the sum of its parts', so the ratio of rate to batch size is kept.
+    A merged step's learning rate is the sum of its parts', which keeps the ratio of learning rate
+    to batch size.
 
     >>> [tuple(step) for step in plan_growth([0.5, 1, 0.5, 0.5, 0.25, 0.25], 2, largest=2)]
     [(1, 0.5), (1, 1), (2, 1.0), (2, 0.5)]

@@ -1,8 +1,9 @@
-"""Growing the batch against decaying the rate (Smith et al. 2017, "Don't decay the learning rate,
-increase the batch size").
+"""Compare growing the batch size with decaying the learning rate.
 
-Three trainings share a starting point and a number of examples, and at each example the same ratio
-of rate to batch size. One decays the rate, one grows the batch, and the hybrid does some of each.
+This follows Smith et al. (2017), "Don't decay the learning rate, increase the batch size". Three
+runs have the same starting point and number of examples, and at each example the same ratio of
+learning rate to batch size. One decays the learning rate, one grows the batch, and the hybrid does
+some of each.
 """
 
 import itertools
@@ -29,13 +30,13 @@ from trainprobe.trials.live import LiveRunner, Observer
 from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
-_LONGEST_BY_DEFAULT, _SCORES_IN_A_RUN, _FIT_SECONDS = 2000, 20, 120.0
+_MAX_DEFAULT_STEPS, _SCORES_IN_A_RUN, _FIT_SECONDS = 2000, 20, 120.0
 _POINTS_IN_A_PLAN = 200
-# The two are twins only while a batch is a small part of the data, and of the run.
+# Growth is equivalent to decay only while a batch is a small part of the data and of the run.
 _SHARE_OF_DATA, _SHARE_OF_RUN = 0.1, 0.02
 
 
-class Outcome(NamedTuple):
+class GrowthRun(NamedTuple):
     score: float
     updates: int
     seconds: float
@@ -43,19 +44,20 @@ class Outcome(NamedTuple):
 
 
 def run(options: BatchSchedule, context: ProbeContext) -> None:
-    steps = options.steps or min(context.schedule.steps, _LONGEST_BY_DEFAULT)
+    steps = options.steps or min(context.schedule.steps, _MAX_DEFAULT_STEPS)
     shares = context.schedule.compressed(steps)
     if options.shape == "stepwise":
         shares = stepwise(steps, options.milestones, options.factor)
     largest = _largest_multiple(options, context, shares)
-    most_in_batch = _most_in_batch(context, largest)
+    max_micro_batch = _max_micro_batch(context, largest)
     if not context.trainer.can.accumulation:
-        largest = min(largest, (most_in_batch or 0) // context.batch_size)
+        largest = min(largest, (max_micro_batch or 0) // context.batch_size)
     levels = int(math.log(max(1, largest), options.factor) + 1e-9)
     if not levels:
         raise WorkloadError(
-            f"No batch of {options.factor * context.batch_size:,} can be had, and training that "
-            "takes its own step cannot accumulate. Lower `batch_size`, or let a factory take one."
+            f"The workload cannot give a batch of {options.factor * context.batch_size:,}, and it "
+            "cannot accumulate gradients because it takes the optimizer step itself. Lower "
+            "`batch_size`, or give the factory a `batch_size` parameter."
         )
     caps = {"decay": 0, "hybrid": max(1, levels // 2), "growth": levels}
     _draw(context.out)
@@ -71,20 +73,20 @@ def run(options: BatchSchedule, context: ProbeContext) -> None:
         phases = itertools.groupby(step.multiple for step in plan)
         spec = TrialSpec(
             examples=steps * context.step_examples,
-            largest_batch=most_in_batch,
+            largest_batch=max_micro_batch,
             schedule=tuple(step.share for step in plan),
             growth=tuple((multiple, len(list(phase))) for multiple, phase in phases),
             score_examples=options.score_examples,
         )
         scorer = _Scorer(name, plan, evaluator, context.step_examples)
         result = runner.run(spec, f"with {name}", scorer)
-        outcomes[name] = Outcome(result.score, len(result.losses), result.measured, plan)
+        outcomes[name] = GrowthRun(result.score, len(result.losses), result.measured, plan)
     context.out.value("max_batch_size", context.step_examples * options.factor**levels, "examples")
-    _conclude(options, context, untrained, outcomes)
+    _report(options, context, untrained, outcomes)
 
 
 def _record_plan(context: ProbeContext, name: str, plan: list[PlannedStep]) -> None:
-    """Both ends of a step, so that each change is drawn as a jump. A long plan is thinned."""
+    """Record both ends of each step, so that a change is drawn as a jump. Thin a long plan."""
     sizes = [step.multiple * context.step_examples for step in plan]
     ends, stride = list(itertools.accumulate(sizes)), math.ceil(len(plan) / _POINTS_IN_A_PLAN)
     kept = [i for i in range(len(plan)) if i % stride == 0 or len({*sizes[i - 1 : i + 2]}) > 1]
@@ -99,14 +101,16 @@ def _record_plan(context: ProbeContext, name: str, plan: list[PlannedStep]) -> N
 
 
 def _largest_multiple(options: BatchSchedule, context: ProbeContext, shares: list[float]) -> int:
-    own, factor = context.step_examples, options.factor
+    baseline_size, factor = context.step_examples, options.factor
     if options.max_batch_size is None:
         rows = context.trainer.rows_per_pass or math.inf
-        allowed = max(factor, int(min(_SHARE_OF_DATA * rows / own, _SHARE_OF_RUN * len(shares))))
-    elif (allowed := options.max_batch_size // own) < factor:
+        allowed = max(
+            factor, int(min(_SHARE_OF_DATA * rows / baseline_size, _SHARE_OF_RUN * len(shares)))
+        )
+    elif (allowed := options.max_batch_size // baseline_size) < factor:
         raise OptionError(
-            f"`max_batch_size` is {options.max_batch_size:,}, which leaves steps of {own:,} no "
-            f"room to grow. Raise it to {own * factor:,} or more."
+            f"`max_batch_size` is {options.max_batch_size:,}, which leaves batches of "
+            f"{baseline_size:,} no room to grow. Raise it to {baseline_size * factor:,} or more."
         )
     largest = max(step.multiple for step in plan_growth(shares, factor, allowed))
     if largest == 1:
@@ -117,8 +121,8 @@ def _largest_multiple(options: BatchSchedule, context: ProbeContext, shares: lis
     return largest
 
 
-def _most_in_batch(context: ProbeContext, multiple: int) -> int | None:
-    """The largest batch that runs. `None` if the workload has only batches of its own size."""
+def _max_micro_batch(context: ProbeContext, multiple: int) -> int | None:
+    """Return the largest batch size that runs, or `None` if batches cannot be resized."""
     try:
         context.train_at(context.batch_size)
     except WorkloadError as error:
@@ -133,7 +137,7 @@ def _most_in_batch(context: ProbeContext, multiple: int) -> int | None:
 
 
 class _Scorer(Observer):
-    """Scores a run after equal stretches of examples, and notes its time."""
+    """Scores a run at equal intervals of examples, and records its time."""
 
     def __init__(
         self, name: str, plan: list[PlannedStep], evaluator: Evaluator, step_examples: int
@@ -164,8 +168,8 @@ class _Scorer(Observer):
         return self._seconds
 
 
-def _conclude(
-    options: BatchSchedule, context: ProbeContext, untrained: float, outcomes: dict[str, Outcome]
+def _report(
+    options: BatchSchedule, context: ProbeContext, untrained: float, outcomes: dict[str, GrowthRun]
 ) -> None:
     out, decay = context.out, outcomes["decay"]
     for name, outcome in outcomes.items():
@@ -177,14 +181,14 @@ def _conclude(
         out.finding(
             "warning",
             "decay_did_not_train",
-            f"At the peak rate {number(context.trainer.rates.own)}, even the usual run did not "
-            "improve the score, so there is nothing to match. Set `lr` to what the lr-search probe "
-            "finds.",
+            f"At a peak learning rate of {number(context.trainer.rates.own)}, even the usual run "
+            "did not improve the score, so there is nothing to compare with. Set `lr` to what the "
+            "lr-search probe finds.",
         )
-        out.summary("Cannot tell: the run that decays its rate did not learn.")
+        out.summary("Cannot tell: the run with the usual decay did not learn.")
         return
-    fall = untrained - decay.score if math.isfinite(untrained) else abs(decay.score)
-    allowed = decay.score + options.tolerance * fall
+    improvement = untrained - decay.score if math.isfinite(untrained) else abs(decay.score)
+    allowed = decay.score + options.tolerance * improvement
     best = next(name for name in ("growth", "hybrid", "decay") if outcomes[name].score <= allowed)
     out.value("schedule", best)
     if best != "growth":
@@ -192,11 +196,12 @@ def _conclude(
             "note",
             "growth_fell_behind",
             f"Growing the batch scored {number(outcomes['growth'].score)}, against "
-            f"{number(decay.score)} for decay. Its batches may be past the critical size, or the "
-            "rate too low for noise to matter. Lower `max_batch_size`, or tune `lr`.",
+            f"{number(decay.score)} for the decay. The batches may be above the critical batch "
+            "size, or the learning rate too low for noise to matter. Lower `max_batch_size`, or "
+            "tune `lr`.",
         )
     if best == "decay":
-        out.summary("Keep decaying the rate: growing the batch ended with a worse score.")
+        out.summary("Keep decaying the learning rate: growing the batch ended with a worse score.")
         return
     chosen, how = outcomes[best], "" if best == "growth" else " part of the way"
     out.value("plan", in_words(chosen.plan, context.step_examples))
@@ -210,16 +215,16 @@ def _conclude(
         * (options.shape == "stepwise"),
     )
     out.summary(
-        f"Growing the batch{how} matched decaying the rate (a final loss of "
-        f"{number(chosen.score)} against {number(decay.score)}), with "
-        f"{1 - chosen.updates / decay.updates:.0%} fewer optimizer steps."
+        f"Growing the batch{how} matched decaying the learning rate, in "
+        f"{1 - chosen.updates / decay.updates:.0%} fewer optimizer steps. The final loss was "
+        f"{number(chosen.score)}, against {number(decay.score)}."
     )
 
 
 def _draw(out: Reporter) -> None:
     for y, title in {"batch_size": "batch size", "lr": "learning rate"}.items():
         chart = Chart(
-            title=f"The plans: {title}",
+            title=f"Planned {title} of each run",
             caption="The last batches shrink to fit the examples that are left." * (y != "lr"),
             x=Axis(title="examples"),
             y=Axis(title=title),
@@ -227,8 +232,8 @@ def _draw(out: Reporter) -> None:
         )
         out.chart(f"plan_{y}", chart)
     captions = {
-        "examples": "Decay lowers the rate, growth raises the batch size instead, and hybrid does "
-        "some of each. If the curves coincide, the larger batches have cost nothing in data.",
+        "examples": "Decay lowers the learning rate, growth raises the batch size instead, and "
+        "hybrid does some of each. If the curves coincide, larger batches need no extra data.",
         "updates": "A curve that ends further left needs fewer optimizer steps.",
         "seconds": "Fewer steps save time only where a larger batch is faster for each example.",
     }

@@ -1,4 +1,4 @@
-"""The batch size past which a larger one stops saving steps."""
+"""Find the critical batch size, and the batch size that finishes soonest."""
 
 from trainprobe.probes.batch_search.probe import run
 

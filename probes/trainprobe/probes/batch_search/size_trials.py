@@ -1,4 +1,4 @@
-"""Short trainings from one starting point, which differ in batch size, length and rate."""
+"""Short trials from one starting point that differ in batch size, length and learning rate."""
 
 import math
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
 RANGE_STEPS = 80
-# The noise is sampled in this part of a trial: after the first rush, and before the rate has
-# decayed, which inflates it. The samples cost this share of the trial's examples.
+# The noise is sampled in this part of a trial: after the first steep descent, and before the decay
+# of the learning rate inflates it. The samples cost this fraction of the trial's examples.
 _PAUSES, _NOISE_SHARE = np.linspace(1 / 8, 5 / 8, 12), 0.5
 
 
@@ -27,7 +27,7 @@ class SizeTrial:
     """`score` is infinite if it diverged, and `seconds` is a step's median time."""
 
     size: int
-    rate: float
+    lr: float
     score: float
     seconds: float
     examples: int
@@ -36,7 +36,7 @@ class SizeTrial:
 
 
 class SizeTrials:
-    """Chooses the rates to try at each size."""
+    """Runs the trials, and chooses the learning rates to try at each size."""
 
     def __init__(
         self, context: ProbeContext, runner: LiveRunner, largest_batch: int, score_examples: int
@@ -52,21 +52,21 @@ class SizeTrials:
     def can_afford(self, examples: int) -> bool:
         return self._runner.budget.affords(examples + self._runner.cost(self._spec))
 
-    def first_rate(self, size: int) -> float | None:
-        """What a quick range test suggests. `None` if the loss never fell."""
-        rates = np.geomspace(1e-7, 10, RANGE_STEPS).tolist()
+    def first_lr(self, size: int) -> float | None:
+        """Return a quick range test's suggestion, or `None` if the loss never fell."""
+        lrs = np.geomspace(1e-7, 10, RANGE_STEPS).tolist()
 
         def sweep(_: Reporter) -> list[float]:
             watch, losses = DivergenceWatch(4), []
-            for loss in map(sized.rewind().step, rates):
+            for loss in map(sized.rewind().step, lrs):
                 losses.append(loss)
                 if watch.diverged(loss):
                     break
             return losses
 
         with self.context.resized(*self._split(size)) as sized:
-            losses = sized.cache.remember("a first rate", rates, sized.out, sweep)
-        valley = find_valley(rates[: len(losses)], losses)
+            losses = sized.cache.remember("a first rate", lrs, sized.out, sweep)
+        valley = find_valley(lrs[: len(losses)], losses)
         return valley.suggestion if valley else None
 
     def tune(
@@ -78,28 +78,31 @@ class SizeTrials:
         reserve: float = 0,
         hopeless: float = math.inf,
     ) -> SizeTrial:
-        """Climb from `guess` in doublings, downwards first, until the best rate has a worse one
-        on each side or only `reserve` is left of the budget. It gives up if two rates score above
-        `hopeless`, and nearer to each other than to that."""
+        """Return the best trial at this size, trying learning rates 2x apart from `guess`.
+
+        It tries lower ones first, and stops when the best is bracketed or only `reserve` is left of
+        the budget. It gives up if the two best scores are above `hopeless`, and nearer to each
+        other than to it.
+        """
         tried: dict[int, SizeTrial] = {}
         power: int | None = 0
         while power is not None and (not tried or self.can_afford(examples + round(reserve))):
             tried[power] = self.run(size, examples, guess * 2.0**power)
             scores = {power: trial.score for power, trial in tried.items()}
-            power = None if _is_past_hope(scores, hopeless) else _next_power(scores)
+            power = None if _is_hopeless(scores, hopeless) else _next_power(scores)
         return min(tried.values(), key=lambda trial: trial.score)
 
-    def run(self, size: int, examples: int, rate: float, *, noise: bool = False) -> SizeTrial:
-        """With `noise`, it pauses to measure the noise scale, where raw gradients can be had."""
+    def run(self, size: int, examples: int, lr: float, *, noise: bool = False) -> SizeTrial:
+        """Run one trial. With `noise`, also measure the noise scale if gradients are readable."""
         size = math.prod(self._split(size))
         steps = max(1, round(examples / size))
-        spec = self._spec.model_copy(update={"examples": examples, "batch_size": size, "lr": rate})
+        spec = self._spec.model_copy(update={"examples": examples, "batch_size": size, "lr": lr})
         sampler = _NoiseSampler(steps) if noise and self._runner.can.raw_gradients else None
-        result = self._runner.run(spec, f"{steps:,} steps of {size:,} at {number(rate)}", sampler)
+        result = self._runner.run(spec, f"{steps:,} steps of {size:,} at {number(lr)}", sampler)
         self.done.append(
             SizeTrial(
                 size=size,
-                rate=rate,
+                lr=lr,
                 score=result.score,
                 seconds=result.seconds,
                 examples=examples,
@@ -108,7 +111,7 @@ class SizeTrials:
             )
         )
         self.context.out.row(
-            "scores", batch_size=size, examples=steps * size, lr=rate, score=result.score
+            "scores", batch_size=size, examples=steps * size, lr=lr, score=result.score
         )
         return self.done[-1]
 
@@ -116,13 +119,14 @@ class SizeTrials:
         return split(size, self._largest_batch, self.context.replicas)
 
 
-def _is_past_hope(scores: dict[int, float], hopeless: float) -> bool:
+def _is_hopeless(scores: dict[int, float], hopeless: float) -> bool:
     best, second, *_ = sorted([*scores.values(), math.inf])
     return second - best < best - hopeless
 
 
 def _next_power(scores: dict[int, float]) -> int | None:
-    """
+    """Return an untried neighbour of the best power, or `None` if it has none.
+
     >>> _next_power({0: 1.0}), _next_power({0: 1.0, -1: 2.0}), _next_power({0: math.inf})
     (-1, 1, -2)
     """
@@ -133,7 +137,7 @@ def _next_power(scores: dict[int, float]) -> int | None:
 
 
 class _NoiseSampler(Observer):
-    """Sums |G|^2 and tr(Sigma). The latter is for an example, whatever the workload counts."""
+    """Sums |G|^2 and tr(Sigma) over a trial's pauses, per example whatever `count` counts."""
 
     def __init__(self, steps: int) -> None:
         self.pauses = {int(share * steps) for share in _PAUSES}

@@ -1,4 +1,4 @@
-"""Every stage that can change the recipe, and the recipe."""
+"""The checkup: run the main probes as stages, and combine their answers into one recipe."""
 
 from trainprobe.probes.checkup.probe import run
 

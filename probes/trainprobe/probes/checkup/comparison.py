@@ -1,7 +1,7 @@
-"""Training the recipe and the user's own settings in full, on another seed."""
+"""Train the recipe and the baseline in full, on a seed that the search did not use."""
 
-from trainprobe.probes.checkup.recipe import Comparison, Plan
-from trainprobe.probes.lr_search.probe import MOST_SCORED
+from trainprobe.probes.checkup.plan import AdvisedRun, FullRunComparison
+from trainprobe.probes.lr_search.probe import MAX_SCORED_EXAMPLES
 from trainprobe.probes.lr_search.search import DECAY
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.trials.comparison import is_better
@@ -10,7 +10,7 @@ from trainprobe.trials.live import Curves, LiveRunner
 from trainprobe.trials.trial import TrialSpec
 
 _CHART = Chart(
-    title="The recipe against your settings, over the whole run",
+    title="The recipe against your settings, over the full run",
     caption="Both start from the same weights, and see the same batches.",
     x=Axis(title="examples"),
     y=Axis(title="training loss", clip_divergence=True),
@@ -18,16 +18,16 @@ _CHART = Chart(
 )
 
 
-def compare(plan: Plan, seconds: float, context: ProbeContext) -> Comparison | None:
-    """`None` if there is nothing to compare, or the time ran out."""
+def compare(plan: AdvisedRun, seconds: float, context: ProbeContext) -> FullRunComparison | None:
+    """Return the comparison, or `None` if the recipe changes nothing or the time ran out."""
     out, examples = context.out, context.run_examples
     out.chart("curves", _CHART)
     curves = Curves("curves", "settings")
-    runner = LiveRunner(context, seconds=seconds, curves=curves, most_scored=MOST_SCORED)
-    own = TrialSpec(examples=examples, score_examples=max(1, examples // 2), seed=1)
-    one_pass = plan.batch.as_probed(context)[0]
-    fitting = {"largest_batch": min(one_pass, context.batch_size)}
-    recipe = yours = runner.run(own.model_copy(update=fitting), "your settings")
+    runner = LiveRunner(context, seconds=seconds, curves=curves, most_scored=MAX_SCORED_EXAMPLES)
+    spec = TrialSpec(examples=examples, score_examples=max(1, examples // 2), seed=1)
+    micro_batch_size = plan.batch.as_probed(context)[0]
+    fitting = {"largest_batch": min(micro_batch_size, context.batch_size)}
+    recipe = baseline = runner.run(spec.model_copy(update=fitting), "your settings")
     if not plan.is_unchanged(context):
         changes = {
             "examples": plan.steps * plan.batch.total,
@@ -35,24 +35,24 @@ def compare(plan: Plan, seconds: float, context: ProbeContext) -> Comparison | N
             "schedule": DECAY if plan.adds_decay else None,
             "clip": plan.clip,
             "batch_size": plan.batch.total,
-            "largest_batch": one_pass,
+            "largest_batch": micro_batch_size,
         }
-        recipe = runner.run(own.model_copy(update=changes), "the recipe")
-    if "stopped" in (recipe.state, yours.state):
-        out.summary("The time ran out before the runs ended.")
+        recipe = runner.run(spec.model_copy(update=changes), "the recipe")
+    if "stopped" in (recipe.state, baseline.state):
+        out.summary("Reached the time limit before the runs finished.")
         return None
     out.value("recipe_loss", recipe.score)
-    out.value("your_loss", yours.score)
-    if recipe is yours:
+    out.value("your_loss", baseline.score)
+    if recipe is baseline:
         out.summary("Trained your settings in full, on another seed.")
         return None
     out.summary("Trained the recipe and your settings in full, on another seed.")
-    # A recipe that has won a whole run already needs only to win again, by any margin.
-    has_won = bool(plan.search.verdict.measured) and recipe.score < yours.score
-    return Comparison(
+    # A recipe that has already won a full run only needs to win again, by any margin.
+    has_won = bool(plan.search.verdict.measured) and recipe.score < baseline.score
+    return FullRunComparison(
         recipe=recipe.score,
-        yours=yours.score,
-        is_won=has_won or is_better(recipe, yours),
-        is_lost=is_better(yours, recipe) or not recipe.scores,
-        basis=runner.evaluator(own.score_examples).basis,
+        baseline=baseline.score,
+        is_won=has_won or is_better(recipe, baseline),
+        is_lost=is_better(baseline, recipe) or not recipe.scores,
+        basis=runner.evaluator(spec.score_examples).basis,
     )

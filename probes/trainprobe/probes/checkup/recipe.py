@@ -1,90 +1,18 @@
-"""The checkup's conclusions as settings with reasons, and as lines of PyTorch."""
-
-from dataclasses import dataclass, replace
-from typing import Self
+"""Present the advised run as settings with reasons, and as lines of PyTorch."""
 
 from trainprobe.engine.schedules import warmup_steps
 from trainprobe.probes import recipe_code
 from trainprobe.probes.batch_fit.probe import Fit
-from trainprobe.probes.checkup.batch_size import BatchChoice
-from trainprobe.probes.lr_search.probe import Result
+from trainprobe.probes.checkup.plan import AdvisedRun
 from trainprobe.probes.lr_search.report import decay_gain
 from trainprobe.probes.lr_search.search import DECAY
 from trainprobe.reporting.events import Confidence, Recipe, Setting
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
-_RAMP = "A ramp up to the peak, as the trials had."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """The final scores of two whole runs. A tie is neither won nor lost."""
-
-    recipe: float
-    yours: float
-    is_won: bool
-    is_lost: bool
-    basis: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """The run that the stages have settled on."""
-
-    lr: float
-    adds_decay: bool
-    steps: int
-    batch: BatchChoice
-    clip: float | None
-    #: For a user who keeps the workload's schedule, and all of its examples.
-    plain_lr: float
-    plain_steps: int
-    plain_schedule: str
-    world_size: int
-    search: Result
-    comparison: Comparison | None = None
-
-    @classmethod
-    def of(cls, result: Result, batch: BatchChoice, context: ProbeContext, world_size: int) -> Self:
-        verdict, steps = result.verdict, result.search.facts.steps
-        assert verdict.lr
-        spiking = result.clip.threshold if result.clip and not verdict.is_kept else None
-        return cls(
-            lr=verdict.lr,
-            adds_decay=verdict.adds_decay,
-            steps=verdict.steps or steps,
-            batch=batch,
-            clip=context.trainer.workload.clip or spiking,
-            plain_lr=verdict.plain_lr or verdict.lr,
-            plain_steps=steps,
-            plain_schedule=context.schedule.name,
-            world_size=world_size,
-            search=result,
-        )
-
-    def at(self, batch: BatchChoice, rate_factor: float) -> Self:
-        """The same examples in larger batches."""
-        lr, plain_lr = (float(f"{rate_factor * rate:.3g}") for rate in (self.lr, self.plain_lr))
-        steps = round(self.steps * self.batch.total / batch.total)
-        return replace(self, batch=batch, lr=lr, plain_lr=plain_lr, steps=steps, plain_steps=steps)
-
-    @property
-    def schedule(self) -> str:
-        return DECAY if self.adds_decay else self.plain_schedule
-
-    @property
-    def plain_warmup_steps(self) -> int | None:
-        has_one = self.plain_schedule in recipe_code.DECAYS
-        return warmup_steps(self.plain_steps) if has_one else None
-
-    def is_unchanged(self, context: ProbeContext) -> bool:
-        own = (context.trainer.rates.own, False, context.step_examples)
-        return (self.lr, self.adds_decay, self.batch.total) == own
-
 
 def recipe_of(
-    plan: Plan, context: ProbeContext, fit: Fit | None, weight_decay: float | None
+    plan: AdvisedRun, context: ProbeContext, fit: Fit | None, weight_decay: float | None
 ) -> Recipe:
     per_device, passes = plan.batch.split(plan.world_size)
     seconds = memory = None
@@ -97,10 +25,10 @@ def recipe_of(
     return Recipe(
         stage=context.out.stage,
         settings=[
-            _rate(plan, context),
-            *_batch(plan, context),
-            *_schedule(plan),
-            _clip(plan, context),
+            _lr_setting(plan, context),
+            *_batch_settings(plan, context),
+            *_schedule_settings(plan),
+            _clip_setting(plan, context),
         ],
         code=_code(plan, context, weight_decay),
         seconds=seconds,
@@ -108,84 +36,85 @@ def recipe_of(
     )
 
 
-def _confidence(plan: Plan) -> Confidence:
-    """In a change other than the rate's, for which `confidence` speaks of being near the best."""
+def _confidence(plan: AdvisedRun) -> Confidence:
+    """Return the confidence in a change to any setting other than the learning rate."""
     return "high" if plan.comparison or plan.search.verdict.measured else "medium"
 
 
-def _rate(plan: Plan, context: ProbeContext) -> Setting:
-    own, verdict = context.trainer.rates.own, plan.search.verdict
-    if plan.lr == own:
-        return Setting(name="lr", value=own, reason="Yours.")
-    reason = f"Yours peaks at {number(own)}."
+def _lr_setting(plan: AdvisedRun, context: ProbeContext) -> Setting:
+    baseline_lr, verdict = context.trainer.rates.own, plan.search.verdict
+    if plan.lr == baseline_lr:
+        return Setting(name="lr", value=baseline_lr, reason="Unchanged.")
+    reason = f"Your peak learning rate is {number(baseline_lr)}."
     if verdict.diverged_at and plan.batch.speedup == 1:
         reason += f" A trial at {number(verdict.diverged_at)} ended worse than no training."
     if plan.adds_decay:
-        reason += f" With your own schedule and length, a guess is {number(plan.plain_lr)}."
+        reason += f" To keep your schedule and length, try {number(plan.plain_lr)}."
     return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
 
 
-def _batch(plan: Plan, context: ProbeContext) -> list[Setting]:
+def _batch_settings(plan: AdvisedRun, context: ProbeContext) -> list[Setting]:
     batch, (per_device, passes) = plan.batch, plan.batch.split(plan.world_size)
     confidence = None if batch.total == context.step_examples else _confidence(plan)
     settings = [
         Setting(name="batch_size", value=batch.total, reason=batch.reason, confidence=confidence)
     ]
-    is_own_pass = per_device * context.replicas == context.batch_size
-    split: Confidence | None = None if is_own_pass else "high"
+    is_baseline_micro_batch = per_device * context.replicas == context.batch_size
+    split: Confidence | None = None if is_baseline_micro_batch else "high"
     if plan.world_size > 1 or passes > 1:
         reason = (
-            f"The global batch, over {plan.world_size} GPUs."
+            f"The global batch, divided among {plan.world_size} GPUs."
             if plan.world_size > 1
-            else "What one pass takes."
+            else "The examples in one forward pass."
         )
         settings.append(
             Setting(name="per_gpu_batch_size", value=per_device, reason=reason, confidence=split)
         )
     if passes > 1:
-        reason = "Passes in each step, to make up the batch."
+        reason = "Micro-batches in each optimizer step."
         settings.append(Setting(name="accumulation", value=passes, reason=reason, confidence=split))
-    reason = f"For the run's {context.run_examples:,} examples"
-    reason += "." if context.is_length_known else ", which were assumed."
+    reason = f"Covers the run's {context.run_examples:,} examples"
+    reason += "." if context.is_length_known else ", a length that was assumed."
     confidence = confidence if context.is_length_known else "low"
     if plan.steps < plan.plain_steps:
-        reason, confidence = f"Your {plan.plain_steps:,} steps overfit.", _confidence(plan)
+        reason, confidence = f"Your run of {plan.plain_steps:,} steps overfits.", _confidence(plan)
     return [
         *settings,
         Setting(name="steps", value=plan.steps, reason=reason, confidence=confidence),
     ]
 
 
-def _schedule(plan: Plan) -> list[Setting]:
-    rising = warmup_steps(plan.steps)
+def _schedule_settings(plan: AdvisedRun) -> list[Setting]:
+    warmup = warmup_steps(plan.steps)
     if plan.adds_decay:
-        sure, reason = _confidence(plan), "A decay to 0 at the last step."
+        confidence, reason = _confidence(plan), "Decays to 0 at the last step."
         if not (plan.search.verdict.measured or plan.search.verdict.steps):
             reason += f" {decay_gain()}"
+        why_warm_up = "The trials also used a warm-up."
         return [
-            Setting(name="schedule", value=DECAY, reason=reason, confidence=sure),
-            Setting(name="warmup_steps", value=rising, reason=_RAMP, confidence=sure),
+            Setting(name="schedule", value=DECAY, reason=reason, confidence=confidence),
+            Setting(name="warmup_steps", value=warmup, reason=why_warm_up, confidence=confidence),
         ]
-    whose = "Yours, or else the default" if plan.schedule == "cosine" else "Yours"
-    settings = [Setting(name="schedule", value=plan.schedule, reason=f"{whose}.")]
+    reason = "Yours, or the default if you set none." if plan.schedule == "cosine" else "Unchanged."
+    settings = [Setting(name="schedule", value=plan.schedule, reason=reason)]
     if plan.plain_warmup_steps:
         reason = {
-            "needed": "Needed: starting at the peak rate threw the loss up.",
-            "optional": "A start at the peak rate did no harm, but the rate was found with this.",
-            None: "The rate was found with this. Going without was not tested.",
+            "needed": "Needed: without it, the loss spiked.",
+            "optional": "The trials used it, though starting without it did no harm.",
+            None: "The trials used it. Training without it was not tested.",
         }[plan.search.warm_up]
-        settings.append(Setting(name="warmup_steps", value=rising, reason=reason))
+        settings.append(Setting(name="warmup_steps", value=warmup, reason=reason))
     return settings
 
 
-def _clip(plan: Plan, context: ProbeContext) -> Setting:
+def _clip_setting(plan: AdvisedRun, context: ProbeContext) -> Setting:
     if plan.clip == context.trainer.workload.clip:
-        return Setting(name="clip", value=plan.clip, reason="Yours.")
-    reason = "The gradient spiked in the best trial. This leaves most steps alone."
+        return Setting(name="clip", value=plan.clip, reason="Unchanged.")
+    reason = "The gradient norm spiked in the best trial. Most steps are below this threshold."
     return Setting(name="clip", value=plan.clip, reason=reason, confidence="medium")
 
 
-def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
+def _code(plan: AdvisedRun, context: ProbeContext, weight_decay: float | None) -> str:
     per_device, passes = plan.batch.split(plan.world_size)
     schedule, peak = plan.schedule, plan.lr
     lines = recipe_code.imports(schedule)
@@ -199,7 +128,7 @@ def _code(plan: Plan, context: ProbeContext, weight_decay: float | None) -> str:
         lines.append(recipe_code.clip_line(plan.clip))
     lines += recipe_code.rate_lines(context.trainer, peak)
     if weight_decay is not None:
-        lines.append(f"# The rate was found with weight_decay={weight_decay:g}.")
-    rising = warmup_steps(plan.steps)
-    lines += recipe_code.schedule_lines(context.trainer, schedule, plan.steps, rising)
+        lines.append(f"# The learning rate was found with weight_decay={weight_decay:g}.")
+    warmup = warmup_steps(plan.steps)
+    lines += recipe_code.schedule_lines(context.trainer, schedule, plan.steps, warmup)
     return "\n".join(lines)

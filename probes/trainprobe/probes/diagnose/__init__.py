@@ -1,4 +1,4 @@
-"""Common bugs in a training set-up."""
+"""Find common bugs in a training set-up."""
 
 from trainprobe.probes.diagnose.probe import run
 

@@ -1,4 +1,4 @@
-"""Rules about the size of the gradients, and what is left of them in the step."""
+"""Rules about the size of the gradients, and how much of them reaches the weights."""
 
 import numpy as np
 
@@ -6,56 +6,58 @@ from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.probes.diagnose.trial import Array
 from trainprobe.words import number
 
-FAINTEST = 1e-4
-STEEPEST = 1e3
-MOST_DAMPED = MOST_UNMOVED = 0.5
-#: An adaptive optimizer undoes a steady scaling of its gradients, so it stands more.
-HARDEST_CLIP, HARDEST_ADAPTIVE_CLIP = 20, 100
+MIN_GRADIENT_RATIO = 1e-4
+MAX_GRADIENT_RATIO = 1e3
+MAX_DAMPED = MAX_UNMOVED = 0.5
+#: An adaptive optimizer undoes a steady scaling of its gradients, so it tolerates more clipping.
+MAX_CLIP_FACTOR, MAX_ADAPTIVE_CLIP_FACTOR = 20, 100
 _FIRST_STEPS = 5
-# In the names of the state in which an optimizer keeps what rounding would lose.
+# An optimizer whose state has one of these in a key keeps what rounding would lose.
 _KEEPS_REMAINDER = ("kahan", "compensation", "master")
 
 
 def vanishing_gradient(evidence: Evidence) -> str | None:
-    """At both ends of the run: a zero-initialised layer blocks the gradient only at first."""
+    """Check both ends of the run, since a zero-initialised layer blocks the gradient at first."""
     layers = _matrices(evidence)
     if len(layers) < 2:
         return None
     names, table = list(layers), np.array(list(layers.values()))
     early, late = table[:, :_FIRST_STEPS].max(1), np.median(table[:, table.shape[1] // 2 :], 1)
-    if not (early[0] < FAINTEST * early.max() and late[0] < FAINTEST * late.max()):
+    if not (
+        early[0] < MIN_GRADIENT_RATIO * early.max() and late[0] < MIN_GRADIENT_RATIO * late.max()
+    ):
         return None
     return (
-        f"The gradient's norm fades from {number(early.max())} at {names[early.argmax()]} to "
+        f"The gradient norm shrinks from {number(early.max())} at {names[early.argmax()]} to "
         f"{number(early[0])} at {names[0]}, and does not recover. Use ReLU-like units, an "
         "initialisation that keeps the scale, normalisation or residual connections."
     )
 
 
 def exploding_gradient(evidence: Evidence) -> str | None:
-    """At the first step, so that the rate has no part in it."""
+    """Check only the first step, so that the learning rate cannot be the cause."""
     first = {name: float(norms[0]) for name, norms in _matrices(evidence).items()}
     if not first or max(first.values()) < 100:
         return None
     largest, last = max(first, key=first.__getitem__), list(first)[-1]
-    if first[largest] > STEEPEST * first[last] > 0:
+    if first[largest] > MAX_GRADIENT_RATIO * first[last] > 0:
         growth = f"against {number(first[last])} at {last}"
     else:
         scales = evidence.wiring.scales
         given = max(1.0, scales[0][1] or 1.0) if scales else 1.0
         layer, _, scale = max(scales, key=lambda each: each[2], default=("", None, 0.0))
-        if scale < STEEPEST / 10 * given:
+        if scale < MAX_GRADIENT_RATIO / 10 * given:
             return None
         growth = f"and activations grow to a root mean square of {number(scale)} in {layer}"
     return (
-        f"Before any training, the gradient's norm is {number(first[largest])} at {largest}, "
+        f"Before any training, the gradient norm is {number(first[largest])} at {largest}, "
         f"{growth}. Start from smaller weights or add normalisation, and set `clip`."
     )
 
 
 def epsilon_damping(evidence: Evidence) -> str | None:
     damped, touched = np.sum([(0, 0), *evidence.damped.values()], axis=0)
-    if damped <= MOST_DAMPED * touched:
+    if damped <= MAX_DAMPED * touched:
         return None
     worst = max(evidence.damped, key=lambda layer: evidence.damped[layer][0])
     return (
@@ -67,44 +69,46 @@ def epsilon_damping(evidence: Evidence) -> str | None:
 
 def updates_rounded_away(evidence: Evidence) -> str | None:
     trainer = evidence.trainer
-    layers = evidence.trial_at(trainer.rates.own).unmoved if not evidence.refusal else {}
-    unmoved, pushed = np.sum([(0, 0), *layers.values()], axis=0)
-    if unmoved <= MOST_UNMOVED * pushed or not trainer.rates.own:
+    layers = evidence.trial_at(trainer.rates.own).unmoved if not evidence.training_error else {}
+    unmoved, with_gradient = np.sum([(0, 0), *layers.values()], axis=0)
+    if unmoved <= MAX_UNMOVED * with_gradient or not trainer.rates.own:
         return None
     if any(word in name for name in evidence.optimizer_state for word in _KEEPS_REMAINDER):
         return None
     worst = max(layers, key=lambda layer: layers[layer][0])
     return (
-        f"The weights are in {worst.dtype}, and {unmoved / pushed:.0%} "
-        f"of those with a gradient never changed in {len(evidence.own.losses)} steps, most of them "
-        f"in {worst.name}: at the rate {number(trainer.rates.own)} their updates round "
-        'away. Keep the weights in float32 and set precision="bf16", or use an optimizer with '
-        "Kahan summation or stochastic rounding."
+        f"The weights are in {worst.dtype}, and {unmoved / with_gradient:.0%} of those with a "
+        f"gradient never changed in {len(evidence.baseline.losses)} steps, most of them in "
+        f"{worst.name}. At a learning rate of {number(trainer.rates.own)}, their updates are lost "
+        'to rounding. Keep the weights in float32 and set precision="bf16", or use an optimizer '
+        "with Kahan summation or stochastic rounding."
     )
 
 
 def clipping_too_hard(evidence: Evidence) -> str | None:
     if (clip := evidence.trainer.workload.clip) is None:
         return None
-    strays = set(evidence.strays)
-    table = np.array([norms for p, norms in evidence.gradients.items() if p not in strays])
+    unoptimized = set(evidence.unoptimized)
+    table = np.array(
+        [norms for layer, norms in evidence.gradients.items() if layer not in unoptimized]
+    )
     totals = np.linalg.norm(table.clip(min=0), axis=0)
-    # A rate that is too high raises the later norms, and that is no fault of the clipping.
+    # Too high a learning rate raises the later norms, which is not the clipping's fault.
     typical = float(min(np.median(totals), np.median(totals[:_FIRST_STEPS])))
-    if typical < clip * (HARDEST_ADAPTIVE_CLIP if evidence.damped else HARDEST_CLIP):
+    if typical < clip * (MAX_ADAPTIVE_CLIP_FACTOR if evidence.damped else MAX_CLIP_FACTOR):
         return None
     return (
-        f"`clip` is {number(clip)}, but the gradient's norm is typically {number(typical)}: "
+        f"`clip` is {number(clip)}, but the gradient norm is typically {number(typical)}: "
         f"{(totals > clip).mean():.0%} of steps were clipped, by a factor of about "
         f"{number(typical / clip)}. Raise `clip` to near that norm, so that it cuts only outliers."
     )
 
 
 def _matrices(evidence: Evidence) -> dict[str, Array]:
-    """The gradient norms of the weight matrices that get any, from input to loss."""
+    """Return the gradient norms of each weight matrix that has any, from input to loss."""
     gradients = evidence.gradients
     return {
-        p.name: gradients[p].clip(min=0)
-        for p in evidence.in_order_of_use
-        if p.is_matrix and gradients[p].max() > 0
+        layer.name: gradients[layer].clip(min=0)
+        for layer in evidence.in_order_of_use
+        if layer.is_matrix and gradients[layer].max() > 0
     }

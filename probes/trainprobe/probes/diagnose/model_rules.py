@@ -7,11 +7,11 @@ from trainprobe.measure.layer_trace import Layer
 from trainprobe.measure.mixing import find_mixing
 from trainprobe.measure.tracing import place
 from trainprobe.probes.diagnose.evidence import Evidence
-from trainprobe.probes.diagnose.trial import rate_at
+from trainprobe.probes.diagnose.trial import lr_at
 from trainprobe.remote import on_ranks
 from trainprobe.words import counted, number, some_of
 
-MOST_DEAD = 0.75
+MAX_DEAD = 0.75
 
 
 def non_finite_at_once(evidence: Evidence) -> str | None:
@@ -21,12 +21,12 @@ def non_finite_at_once(evidence: Evidence) -> str | None:
 
 def non_finite_value(evidence: Evidence) -> str | None:
     run = evidence.trial_at(evidence.trainer.rates.own)
-    if not run.broke:
+    if not run.diverged:
         return None
     step, origin = len(run.losses) - 1, None
-    rates = [rate_at(earlier, evidence.steps, run.rate) for earlier in range(step)]
-    with suppress(Exception):  # the fact matters even if the place cannot be found
-        origin = on_ranks(origin_of_non_finite)(evidence.rewound(), rates)
+    lrs = [lr_at(earlier, evidence.steps, run.lr) for earlier in range(step)]
+    with suppress(Exception):  # report it even if its origin cannot be found
+        origin = on_ranks(origin_of_non_finite)(evidence.rewind(), lrs)
     fact = f"Training met NaN or infinity at step {step} (batch {run.batches[step]})"
     if origin == UPDATE and (epsilon := on_ranks(epsilon_lost_in_float16)(evidence.trainer)):
         return (
@@ -64,7 +64,7 @@ def double_softmax(evidence: Evidence) -> str | None:
 
 def examples_mixed(evidence: Evidence) -> str | None:
     batch = evidence.sample[0]
-    if not (mixing := on_ranks(find_mixing)(evidence.rewound(), batch)):
+    if not (mixing := on_ranks(find_mixing)(evidence.rewind(), batch)):
         return None
     return (
         f"{mixing.share:.0%} of the model's outputs changed when only other examples in the batch "
@@ -74,28 +74,29 @@ def examples_mixed(evidence: Evidence) -> str | None:
 
 
 def not_in_optimizer(evidence: Evidence) -> str | None:
-    if not evidence.strays:
+    if not evidence.unoptimized:
         return None
-    strays = [p.name for p in evidence.strays if (evidence.gradients[p] >= 0).any()]
-    if not strays:
+    unoptimized = [p.name for p in evidence.unoptimized if (evidence.gradients[p] >= 0).any()]
+    if not unoptimized:
         return None
     return (
-        f"No optimizer holds {some_of(strays)}, so the gradients that arrive there change nothing. "
-        "Build the optimizer after the model's last change; or, to freeze a layer on purpose, call "
-        "requires_grad_(False) on it."
+        f"No optimizer holds {some_of(unoptimized)}, so those weights get gradients but never "
+        "change. Build the optimizer after the model's last change. To freeze a layer on purpose, "
+        "call requires_grad_(False) on it."
     )
 
 
 def no_gradient(evidence: Evidence) -> str | None:
-    if evidence.refusal and "no trainable parameter" in str(evidence.refusal):
-        return str(evidence.refusal)
+    if evidence.training_error and "no trainable parameter" in str(evidence.training_error):
+        return str(evidence.training_error)
     order = set(evidence.in_order_of_use)
     if not (cut_off := [p.name for p in _unreached(evidence) if p in order]):
         return None
     return (
-        f"In {counted(len(evidence.own.losses), 'step')}, no gradient reached {some_of(cut_off)}. "
-        f"Look after {cut_off[-1]} for .detach(), .data, no_grad(), a trip through NumPy, or a "
-        "result that is dropped; or, to freeze a layer on purpose, call requires_grad_(False)."
+        f"In {counted(len(evidence.baseline.losses), 'step')}, no gradient reached "
+        f"{some_of(cut_off)}. Check the code that follows {cut_off[-1]} for .detach(), .data, "
+        "no_grad(), a conversion to NumPy, or an unused result. To freeze a layer on purpose, "
+        "call requires_grad_(False) on it."
     )
 
 
@@ -114,7 +115,7 @@ def _unreached(evidence: Evidence) -> list[Layer]:
 
 
 def zero_gradient(evidence: Evidence) -> str | None:
-    """Matrices only: a bias before BatchNorm has no gradient, and needs none."""
+    """Check only matrices: a bias before BatchNorm has no gradient, and needs none."""
     gradients = evidence.gradients.items()
     stuck = [p.name for p, norms in gradients if p.is_matrix and norms.max() == 0]
     if not stuck:
@@ -129,21 +130,26 @@ def dead_from_the_start(evidence: Evidence) -> str | None:
     start, end = evidence.dead_at_start, evidence.dead_at_end
     shares = {layer: min(share, end.get(layer, share)) for layer, share in start.items()}
     remedy = "Check the bias and the initialisation of the layer before it."
-    return _dead(evidence, shares, "both before and after training", remedy)
+    return _describe_dead_units(evidence, shares, "both before and after training", remedy)
 
 
 def dead_after_training(evidence: Evidence) -> str | None:
     remedy = (
-        "Lower the rate or warm up for longer, normalise the layer's input, or use a leaky unit."
+        "Lower the learning rate, warm up for longer, normalise the layer's input, or use a leaky "
+        "unit."
     )
-    return _dead(evidence, evidence.dead_at_end, f"after {len(evidence.own.losses)} steps", remedy)
+    return _describe_dead_units(
+        evidence, evidence.dead_at_end, f"after {len(evidence.baseline.losses)} steps", remedy
+    )
 
 
-def _dead(evidence: Evidence, shares: dict[str, float], when: str, remedy: str) -> str | None:
-    dead = [f"`{layer}` ({share:.0%})" for layer, share in shares.items() if share >= MOST_DEAD]
+def _describe_dead_units(
+    evidence: Evidence, shares: dict[str, float], when: str, remedy: str
+) -> str | None:
+    dead = [f"`{layer}` ({share:.0%})" for layer, share in shares.items() if share >= MAX_DEAD]
     if not dead:
         return None
     return (
-        f"Most units of {some_of(dead)} were off for every example in {len(evidence.sample)} "
+        f"Most units of {some_of(dead)} were inactive for every example in {len(evidence.sample)} "
         f"batches, {when}, so they pass no gradient. {remedy}"
     )

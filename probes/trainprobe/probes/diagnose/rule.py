@@ -1,4 +1,4 @@
-"""What a rule is, and how the rules' verdicts become an ordered list of findings."""
+"""What a rule is, and how the rules' results become an ordered list of diagnoses."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -8,24 +8,24 @@ from trainprobe.errors import ScriptError
 from trainprobe.probes.diagnose.evidence import Evidence
 from trainprobe.reporting.events import Severity
 
-#: A `bug` makes tuning pointless, and `tuning` is cured by another learning rate.
+#: A `bug` makes tuning pointless. A `tuning` problem is fixed by another learning rate.
 Kind = Literal["bug", "tuning", "warning", "note"]
 _SEVERITY: dict[Kind, Severity] = {"bug": "error", "tuning": "warning", "warning": "warning"}
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`check` gives the evidence and the remedy, or `None` if all is well. It may raise."""
+    """`check` returns a message with the evidence and the fix, or `None`. It may raise."""
 
     code: str
     kind: Kind
     check: Callable[[Evidence], str | None]
-    #: The codes of later rules that this fault can set off.
+    #: The codes of later rules whose symptoms this fault can cause.
     explains: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     code: str
     kind: Kind
     message: str
@@ -35,34 +35,37 @@ class Verdict:
         return _SEVERITY.get(self.kind, "note")
 
 
-def judge(rules: Iterable[Rule], evidence: Evidence) -> list[Verdict]:
-    """Worst first. A symptom of an earlier finding is kept, as a note that names its cause."""
-    verdicts: list[Verdict] = []
+def apply_rules(rules: Iterable[Rule], evidence: Evidence) -> list[Diagnosis]:
+    """Apply the rules, and return their diagnoses, worst first.
+
+    A symptom of an earlier diagnosis becomes a note that names its cause.
+    """
+    diagnoses: list[Diagnosis] = []
     causes: dict[str, str] = {}
     skipped: dict[str, dict[str, None]] = {}
     for rule in rules:
         try:
             message = rule.check(evidence)
-        except Exception as error:  # whatever a strange model does, the other rules still count
+        except Exception as error:  # an unusual model must not stop the other rules
             skipped.setdefault(_reason(error), {})[rule.code] = None
             continue
-        if message is None or any(v.code == rule.code for v in verdicts):
+        if message is None or any(each.code == rule.code for each in diagnoses):
             continue
-        verdict = Verdict(rule.code, rule.kind, message)
+        diagnosis = Diagnosis(rule.code, rule.kind, message)
         if cause := causes.get(rule.code):
-            verdict = replace(verdict, kind="note", message=f"Likely due to {cause}. {message}")
-        verdicts.append(verdict)
+            diagnosis = replace(diagnosis, kind="note", message=f"Likely due to {cause}. {message}")
+        diagnoses.append(diagnosis)
         causes = dict.fromkeys(rule.explains, cause or rule.code) | causes
     for reason, codes in skipped.items():
-        verdicts.append(
-            Verdict("rule_skipped", "note", f"Not checked: {', '.join(codes)}. {reason}")
+        diagnoses.append(
+            Diagnosis("rule_skipped", "note", f"Not checked: {', '.join(codes)}. {reason}")
         )
-    return sorted(verdicts, key=lambda v: ("error", "warning", "note").index(v.severity))
+    return sorted(diagnoses, key=lambda each: ("error", "warning", "note").index(each.severity))
 
 
 def _reason(error: Exception) -> str:
     text = str(error).strip().partition("\n")[0][:300]
     is_ours = type(error).__module__.startswith("trainprobe")
     if isinstance(error, ScriptError):
-        return f"The check met a {text}"
-    return text if is_ours else f"The check met a {type(error).__name__}: {text}"
+        return f"The check raised {text}"
+    return text if is_ours else f"The check raised {type(error).__name__}: {text}"

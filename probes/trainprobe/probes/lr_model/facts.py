@@ -1,4 +1,4 @@
-"""What is known of the real run before any trial."""
+"""The facts about the real run that are known before any trial."""
 
 import math
 import statistics
@@ -18,26 +18,30 @@ _SHAPE_POINTS = 200
 
 @dataclass(frozen=True, kw_only=True)
 class RunFacts:
+    """The benchmarks' recordings store these fields by name."""
+
+    #: The baseline's peak learning rate.
     own_lr: float
     steps: int
     step_examples: int
-    #: Over the training data. A stream that has not ended counts as one.
+    #: Epochs over the training data. A stream of unknown length counts as one.
     passes: float
     #: Trained weights for each example of the training data.
     weights_per_example: float
     #: The root mean square of a typical trained matrix.
     weight_size: float
-    #: The schedule's share of its peak: on average, and at the end.
+    #: The schedule's learning rate as a fraction of its peak: on average, and at the end.
     mean_share: float
     last_share: float
-    #: The share of a weight that one step decays away, for each unit of rate.
+    #: The fraction of a weight that one step decays away, per unit of learning rate.
     weight_decay: float
     #: Whether the optimizer's steps ignore the gradient's scale, as Adam's do.
     is_adaptive: bool
     has_batch_norm: bool
-    #: The optimizer's mean step at the rate 1 over its first 1, 2, 4 ... steps, as powers of two.
+    #: The log2 of the optimizer's mean step size at learning rate 1, over its first 1, 2, 4 ...
+    #: steps.
     gains: tuple[float, ...]
-    #: What the user's finished runs of the same command show.
+    #: How the user's finished runs of the same command rank their learning rates.
     orderings: Sequence[Ordering] = ()
 
     @property
@@ -45,7 +49,7 @@ class RunFacts:
         return self.last_share < 0.9
 
     def gain(self, steps: float) -> float:
-        """Past the last that was rehearsed, it goes on as it ended."""
+        """Interpolate `gains` at this many steps, and extrapolate linearly past the last."""
         if len(self.gains) < 2:
             return 0.0
         beyond = max(0, math.log2(steps) - len(self.gains) + 1)
@@ -54,7 +58,7 @@ class RunFacts:
 
 
 def with_decay(facts: RunFacts) -> RunFacts:
-    """The same run under a cosine decay, whose mean rate is half its peak."""
+    """Return the same run under a cosine decay, whose mean learning rate is half its peak."""
     return replace(facts, mean_share=0.5, last_share=0.0)
 
 
@@ -62,7 +66,7 @@ def facts_of(context: ProbeContext) -> RunFacts:
     trainer, steps = context.trainer, context.schedule.steps
     try:
         shape = context.schedule.compressed(_SHAPE_POINTS)
-    except WorkloadError:  # a range test follows no schedule, so it takes one that has no shape
+    except WorkloadError:  # a range test needs no schedule, so treat it as constant
         shape = [1.0]
     rows = (trainer.stream.length or 0) * context.batch_size or context.run_examples
     model = on_ranks(model_facts)(trainer, steps)

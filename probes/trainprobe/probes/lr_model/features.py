@@ -1,6 +1,6 @@
-"""The quantities that move a run's best rate away from a short training's, or make it less sure.
+"""The regression's features, which shift the predicted best learning rate or widen its range.
 
-Rates are powers of two throughout, so a shift of -1 halves the rate.
+Learning rates are in log2 throughout, so a shift of -1 halves the learning rate.
 """
 
 import math
@@ -11,19 +11,20 @@ from trainprobe.probes.lr_model.facts import RunFacts
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """What short trainings show of the valley of loss against rate."""
+    """What the trials of one length show about the valley of loss against learning rate."""
 
     steps: float
+    #: The log2 of the learning rate at the valley's centre.
     centre: float
-    #: The share of the first loss that the best training took away.
+    #: The fraction of the untrained loss that the best trial removed.
     progress: float
-    #: From 0 to 1: how little was lost at a third of the centre's rate.
+    #: From 0 to 1. It is 1 if a third of the centre's learning rate does as well as the best.
     flatness: float = 0.5
-    #: 1 if the best rate was the highest that was tried, and -1 if it was the lowest.
+    #: 1 if the best learning rate was the highest tried, -1 if it was the lowest, else 0.
     open_side: int = 0
-    #: The lowest rate above the centre that ended worse than no training.
-    ruinous: float = math.inf
-    #: Whether only a few rates far apart were tried.
+    #: The lowest power above the centre that ended worse than no training.
+    diverged_power: float = math.inf
+    #: Whether only a few widely spaced learning rates were tried.
     is_coarse: bool = False
 
 
@@ -35,18 +36,19 @@ def features(facts: RunFacts, reading: Reading) -> dict[str, float]:
     return known | {
         # Doublings of length from the trial to the run.
         "longer": longer,
-        # A rate that never decays leaves noise, which a longer run has more to lose by.
+        # Without a decay, the final weights stay noisy, and that costs a longer run more.
         "longer_without_decay": longer * facts.last_share,
-        # Weight decay acts over 1 / (rate x decay) steps: a run that outlasts those feels it.
+        # Weight decay acts over 1 / (lr * decay) steps, so it matters only in runs longer than
+        # that.
         "weight_decay": math.log2((4 + decay * facts.steps) / (4 + decay * reading.steps)),
-        # The optimizer's own steps are larger or smaller early on, as with Adagrad and RAdam.
+        # Some optimizers, such as Adagrad and RAdam, take larger or smaller steps early on.
         "gain": facts.gain(reading.steps) - facts.gain(facts.steps),
-        # A trial may gain by steps as large as the weights themselves, and a long run does not.
-        # But where they took most of the loss away, the weights did have to grow.
+        # Steps as large as the weights can help a short trial, but not a long run. The exception is
+        # a trial that removed most of the loss: there the weights did have to grow.
         "large_steps": min(max(step + 2, -1.5), 4) * facts.is_adaptive * (1 - reading.progress),
-        # Where lower rates do nearly as well already, the run has time to learn the data by heart.
+        # If lower learning rates already do nearly as well, the run has time to memorise.
         "memorising_easily": known["memorising"] * reading.flatness,
-        # A small batch's noise counts against a high rate more, the longer the run.
+        # The longer the run, the more a small batch's noise penalises a high learning rate.
         "longer_batch": longer * min(max(math.log2(facts.step_examples) - 6, -2), 2),
         "no_decay": facts.last_share,
         "flatness": reading.flatness,
@@ -57,13 +59,15 @@ def features(facts: RunFacts, reading: Reading) -> dict[str, float]:
 
 
 def about_the_run(facts: RunFacts) -> dict[str, float]:
+    """Return the features that do not depend on any trial."""
     capacity = facts.weights_per_example / (1 + facts.weights_per_example)
     return {
         "constant": 1.0,
-        # Passes over data that the model is large enough to learn by heart.
+        # Epochs over data that the model is large enough to memorise.
         "memorising": math.log2(1 + facts.passes / 4) * capacity,
-        # The same with no ceiling, for how little a short trial can say of such a run.
+        # The same with a far higher cap on capacity. Short trials say little about such a run.
         "overtraining": math.log2(1 + facts.passes * min(facts.weights_per_example, 32) / 32),
-        # It makes the loss blind to the weights' scale, so a short trial bears any rate.
+        # Batch norm makes the loss independent of the weights' scale, so short trials tolerate
+        # almost any learning rate.
         "batch_norm": float(facts.has_batch_norm),
     }

@@ -1,4 +1,4 @@
-"""Whole runs that the user has trained already, as evidence of the best learning rate."""
+"""Use the user's finished runs as evidence about the best learning rate."""
 
 import itertools
 import math
@@ -6,14 +6,14 @@ import statistics
 from collections.abc import Iterable
 from typing import NamedTuple
 
-# Runs with other seeds differ by about this share of the loss anyway.
+# Runs that differ only in their seed differ by about this fraction of the loss.
 _NOISE = 0.01
 # However wide the gap, one of the two runs may have been edited or unlucky.
-_MOST_LOG_ODDS = 8.0
+_MAX_LOG_ODDS = 8.0
 
 
 class Ordering(NamedTuple):
-    """Two rates as powers of two, and the log of the odds that they would rank so again."""
+    """The log2 of two learning rates, and the log odds that a repeat would rank them alike."""
 
     better: float
     worse: float
@@ -21,15 +21,17 @@ class Ordering(NamedTuple):
 
 
 def orderings(runs: Iterable[tuple[float, float]]) -> list[Ordering]:
-    """Of neighbouring rates that ended plainly apart. `runs` are pairs of a rate and a final loss.
+    """Rank each pair of neighbouring learning rates whose final losses clearly differ.
+
+    `runs` are pairs of a learning rate and a final loss.
 
     >>> [tuple(each) for each in orderings([(0.25, 102), (1, 100), (2, 100.1), (4, math.inf)])]
     [(0.0, -2.0, 2.0), (1.0, 2.0, 8.0)]
     """
-    by_rate = itertools.groupby(sorted(runs), key=lambda run: round(math.log2(run[0]), 2))
-    means = [(statistics.fmean(loss for _, loss in same), power) for power, same in by_rate]
+    by_power = itertools.groupby(sorted(runs), key=lambda run: round(math.log2(run[0]), 2))
+    means = [(statistics.fmean(loss for _, loss in same), power) for power, same in by_power]
     return [
-        Ordering(better, worse, min(gap, _MOST_LOG_ODDS))
+        Ordering(better, worse, min(gap, _MAX_LOG_ODDS))
         for (low, better), (high, worse) in map(sorted, itertools.pairwise(means))
         if (gap := (high - low) / (_NOISE * abs(low or 1))) > 1
     ]

@@ -1,4 +1,4 @@
-"""The fitted numbers, which ship as `model.json`. `python -m benchmarks.lr.fit` writes it."""
+"""The fitted weights, which ship as `model.json`. `python -m benchmarks.lr.fit` writes it."""
 
 import math
 from functools import cache
@@ -14,9 +14,10 @@ Weights = dict[str, float]
 
 
 class Regression(BaseModel):
-    """The real run's best rate less a reading's centre, in doublings, follows Student's t.
+    """Predicts how many doublings the best learning rate lies above a reading's centre.
 
-    Its location and the logarithm of its scale are each a weighted sum of the features.
+    That distance follows Student's t. Its location and the log of its scale are each a weighted sum
+    of the features.
     """
 
     shift: Weights
@@ -24,30 +25,30 @@ class Regression(BaseModel):
 
 
 class ValleyShape(BaseModel):
-    """Of the real run's loss against its rate: see `lost_share`."""
+    """The shape of the real run's final loss against its learning rate. See `lost_share`."""
 
     log_width: Weights
     log_skew: Weights
-    #: From a difference in `lost_share` to one in the final loss, as a share of the lower loss.
+    #: Converts a difference in `lost_share` to a relative difference in the final loss.
     gain_scale: float = 1
 
 
 class Decay(BaseModel):
-    """What a cosine decay changed, in recorded runs that had none."""
+    """The effect of adding a cosine decay to recorded runs that had none."""
 
-    #: Doublings of the best rate, beyond what the features explain.
+    #: How many doublings the best learning rate moved, beyond what the features explain.
     shift: float
-    #: The standard deviation of the best rate's move about the predicted one, in doublings.
+    #: The standard deviation of that move, in doublings.
     spread: float = 1
-    #: The quartiles of the share of the final loss that it took away.
+    #: The quartiles of the fraction of the final loss that the decay removed.
     gains: tuple[float, float, float]
 
 
 class Overfitting(BaseModel):
-    """Whether the validation loss turns up before the end, at twice the best rate."""
+    """Predicts whether the validation loss starts to rise, at twice the best learning rate."""
 
     log_odds: Weights
-    #: The median share of such a run after which that loss was lowest.
+    #: The median fraction of such a run at which the validation loss was lowest.
     turning_point: float
 
     def chance(self, facts: RunFacts) -> float:
@@ -55,7 +56,7 @@ class Overfitting(BaseModel):
 
 
 class Calibration(BaseModel):
-    """Platt scaling, from a forecast's mass near its answer to the hits in families left out."""
+    """Platt scaling from a forecast's mass near its answer to its held-out accuracy."""
 
     intercept: float = 0
     slope: float = 1

@@ -1,6 +1,6 @@
 """The range test (Smith 2017, "Cyclical learning rates for training neural networks").
 
-Train for a few steps while the rate rises, and read a rate off the loss.
+It trains for a few steps while the learning rate rises, and reads a suggestion off the loss curve.
 """
 
 import statistics
@@ -25,46 +25,48 @@ from trainprobe.words import number
 _PICKS = ("steepest", "valley", "slide", "minimum")
 
 
-class Sweep(NamedTuple):
+class RangeCurve(NamedTuple):
     losses: list[float]
     diverged_at: float | None
 
 
 def run(options: LrRange, context: ProbeContext) -> None:
-    rates = _rates(options, context)
+    lrs = _lrs_to_try(options, context)
     facts = facts_of(context)
-    context.out.chart("range", _chart(options, span=(rates[0], rates[-1])))
+    context.out.chart("range", _chart(options, span=(lrs[0], lrs[-1])))
     if options.apt:
         context.out.chart("apt", _layer_chart())
     sweeps = []
     for repeat in range(options.repeats):
         context.rewind(repeat, skip=repeat * options.steps * context.trainer.workload.accumulation)
-        sweep = partial(_sweep, options, context, rates, repeat)
+        sweep = partial(_sweep, options, context, lrs, repeat)
         sweeps.append(
-            Sweep(*context.cache.remember("a range test", [options, repeat], context.out, sweep))
+            RangeCurve(
+                *context.cache.remember("a range test", [options, repeat], context.out, sweep)
+            )
         )
-    _conclude(options, context.out, facts, rates, sweeps)
+    _report(options, context.out, facts, lrs, sweeps)
     if options.apt:
         context.out.value("apt_source", on_ranks(thermometer_for)(context.trainer).source)
 
 
-def _rates(options: LrRange, context: ProbeContext) -> list[float]:
+def _lrs_to_try(options: LrRange, context: ProbeContext) -> list[float]:
     start, groups = options.start_lr, context.trainer.rates
     if isinstance(start, list):
         if len(start) != len(groups.ratios):
             raise OptionError(
-                f"`start_lr` has {len(start)} rates, but there are {len(groups.ratios)} "
-                "parameter groups. Give one rate, or one for each group."
+                f"`start_lr` has {len(start)} values, but there are {len(groups.ratios)} "
+                "parameter groups. Give one learning rate, or one for each group."
             )
         groups.rebase(start)
         start = max(start)
     space = np.geomspace if options.mode == "exponential" else np.linspace
-    return [float(rate) for rate in space(start, options.end_lr, options.steps)]
+    return [float(lr) for lr in space(start, options.end_lr, options.steps)]
 
 
 def _sweep(
-    options: LrRange, context: ProbeContext, rates: list[float], repeat: int, out: Reporter
-) -> Sweep:
+    options: LrRange, context: ProbeContext, lrs: list[float], repeat: int, out: Reporter
+) -> RangeCurve:
     trainer = context.trainer
     if options.loss == "val" and trainer.workload.val is None:
         raise WorkloadError("A `loss` of val needs validation data. Add `val` to the workload.")
@@ -74,52 +76,52 @@ def _sweep(
     average, decay = 0.0, options.smoothing
     thermometer = on_ranks(thermometer_for)(trainer) if options.apt and not repeat else None
     ratios = trainer.rates.ratios
-    for step, rate in enumerate(rates, start=1):
-        loss = trainer.step(rate, thermometer)
+    for step, lr in enumerate(lrs, start=1):
+        loss = trainer.step(lr, thermometer)
         losses.append(context.evaluation.mean_loss(held_out) if held_out else loss)
         average = decay * average + (1 - decay) * losses[-1]
-        row = {"step": step, "lr": rate, "loss": losses[-1]}
+        row = {"step": step, "lr": lr, "loss": losses[-1]}
         row["smoothed"] = average / (1 - decay**step)
         if repeat:
             out.row("repeats", seed=f"repeat {repeat}", **row)
         else:
             out.row("range", **row, **({"apt": thermometer.overall} if thermometer else {}))
-            _record_details(out, rate, [rate * ratio for ratio in ratios], thermometer)
-        out.progress(repeat * len(rates) + step, options.repeats * len(rates), "Raising the rate")
+            _record_details(out, lr, [lr * ratio for ratio in ratios], thermometer)
+        out.progress(
+            repeat * len(lrs) + step, options.repeats * len(lrs), "Raising the learning rate"
+        )
         if watch.diverged(losses[-1]):
-            diverged_at = diverged_at or rate
+            diverged_at = diverged_at or lr
             if options.early_stop:
                 break
         elif watch.is_near_best:
             diverged_at = None
-    return Sweep(losses, diverged_at)
+    return RangeCurve(losses, diverged_at)
 
 
 def _record_details(
-    out: Reporter, rate: float, group_rates: list[float], thermometer: Thermometer | None
+    out: Reporter, lr: float, group_lrs: list[float], thermometer: Thermometer | None
 ) -> None:
-    if (count := len(group_rates)) > 1:
-        out.rows(
-            "groups", lr=[rate] * count, group=list(map(str, range(count))), group_lr=group_rates
-        )
+    if (count := len(group_lrs)) > 1:
+        out.rows("groups", lr=[lr] * count, group=list(map(str, range(count))), group_lr=group_lrs)
     if layers := thermometer and thermometer.layers:
-        out.rows("apt", lr=[rate] * len(layers), layer=list(layers), apt=list(layers.values()))
+        out.rows("apt", lr=[lr] * len(layers), layer=list(layers), apt=list(layers.values()))
 
 
-def _conclude(
-    options: LrRange, out: Reporter, facts: RunFacts, rates: list[float], sweeps: list[Sweep]
+def _report(
+    options: LrRange, out: Reporter, facts: RunFacts, lrs: list[float], sweeps: list[RangeCurve]
 ) -> None:
-    def trimmed(sweep: Sweep) -> tuple[list[float], list[float]]:
+    def trimmed(sweep: RangeCurve) -> tuple[list[float], list[float]]:
         kept = slice(options.skip_start, max(0, len(sweep.losses) - options.skip_end))
-        return rates[kept], sweep.losses[kept]
+        return lrs[kept], sweep.losses[kept]
 
     valleys = [find_valley(*trimmed(sweep)) for sweep in sweeps]
-    found = sorted(first_guess(facts, valley, rates) for valley in valleys if valley)
+    found = sorted(first_guess(facts, valley, lrs) for valley in valleys if valley)
     lr = statistics.median_low(found) if 2 * len(found) >= len(sweeps) else None
     picks = familiar_picks(*trimmed(sweeps[0])) if lr and valleys[0] else {}
     diverged_at = min((s.diverged_at for s in sweeps if s.diverged_at), default=None)
 
-    markers = [Marker(label=options.labels[n].title.lower(), x=rate) for n, rate in picks.items()]
+    markers = [Marker(label=options.labels[n].title.lower(), x=lr) for n, lr in picks.items()]
     out.value("lr", lr)
     if len(sweeps) > 1:
         out.value("lr_low", lr and found[0])
@@ -130,65 +132,72 @@ def _conclude(
     if diverged_at:
         count = sum(sweep.diverged_at == diverged_at for sweep in sweeps)
         which = f"{count} of {len(sweeps)} repeats " if count < len(sweeps) else ""
-        markers.append(Marker(label=f"{which}blew up", x=diverged_at, role="danger"))
+        markers.append(Marker(label=f"{which}diverged", x=diverged_at, role="danger"))
     if lr:
         markers.insert(0, Marker(label=f"suggested {number(lr)}", x=lr, role="answer"))
         if found[0] < found[-1]:
             markers.append(Marker(label="", x=found[0], until=found[-1], role="answer"))
-        _explain_answer(out, lr, next(filter(None, valleys)), rates)
+        _explain_answer(out, lr, next(filter(None, valleys)), lrs)
     else:
-        _explain_no_answer(options, out, rates, sweeps[0])
+        _explain_no_answer(options, out, lrs, sweeps[0])
     out.chart("range", _chart(options, markers=markers))
 
 
-def _explain_answer(out: Reporter, lr: float, valley: Valley, rates: list[float]) -> None:
+def _explain_answer(out: Reporter, lr: float, valley: Valley, lrs: list[float]) -> None:
     if valley.edge is None:
         out.finding(
             "warning",
             "range_too_narrow",
-            f"The loss had not begun to climb by {number(valley.last)}, the last rate read, so a "
-            "higher rate may be better. Raise `end_lr` a hundredfold.",
+            f"The loss had not begun to rise by {number(valley.last)}, the last learning rate "
+            "that was used, so a higher one may be better. Raise `end_lr` a hundredfold.",
         )
-    if valley.halfway <= rates[len(rates) // 10]:
+    if valley.halfway <= lrs[len(lrs) // 10]:
         out.finding(
             "warning",
             "range_too_narrow",
-            f"The loss was falling fast from the first rate, {number(rates[0])}, so a lower rate "
-            "may be better. Lower `start_lr` a hundredfold.",
+            f"The loss was already falling fast at the first learning rate, {number(lrs[0])}, "
+            "so a lower one may be better. Lower `start_lr` a hundredfold.",
         )
     out.finding(
         "note",
         "unchecked_rate",
-        "This is a first guess: it is read off one curve, and adjusted for the real run's length, "
-        "schedule and optimizer. The lr-search probe is right more often, and says "
-        "how sure it is.",
+        "This is a first guess. It is read off one curve, and adjusted for the real run's length, "
+        "schedule and optimizer. The lr-search probe is right more often, and reports its "
+        "confidence.",
     )
     out.summary(f"Try a peak learning rate of {number(lr)}, as a first guess.")
 
 
-def _explain_no_answer(options: LrRange, out: Reporter, rates: list[float], sweep: Sweep) -> None:
+def _explain_no_answer(
+    options: LrRange, out: Reporter, lrs: list[float], sweep: RangeCurve
+) -> None:
     skipped = options.skip_start + options.skip_end
     if len(sweep.losses) - skipped < 10 and (skipped or not sweep.diverged_at):
-        remedy = "Too few points were left to read: raise `steps`, or skip fewer."
+        remedy = "Too few points were left to analyse: raise `steps`, or skip fewer."
     elif sweep.diverged_at is None and _has_moved(sweep.losses):
-        remedy = "It moved only in the last few steps, which are too few to read: raise `steps`."
+        remedy = (
+            "It changed only in the last few steps, which are too few to analyse: raise `steps`."
+        )
     elif sweep.diverged_at is None:
-        remedy = "Nor did it diverge, so raise `end_lr`; and check that gradients reach the model."
-    elif sweep.diverged_at <= rates[len(rates) // 10]:
+        remedy = (
+            "It did not diverge either, so raise `end_lr`, and check that gradients reach the "
+            "model."
+        )
+    elif sweep.diverged_at <= lrs[len(lrs) // 10]:
         remedy = "It diverged at once: lower `start_lr`, and check that the first loss is finite."
     else:
         remedy = (
             "The model may be trained already, the labels may carry no signal, or the batches may "
             "be too noisy. Raise `steps`, set `loss` to val, or try the lr-search probe."
         )
-    span = f"{number(rates[0])} to {number(rates[len(sweep.losses) - 1])}"
-    seen = f"From {span}, the loss never fell clearly below its noise."
-    out.finding("warning", "loss_never_fell", f"{seen} {remedy}")
-    out.summary("Cannot tell: the loss fell clearly at none of the rates that were tried.")
+    span = f"{number(lrs[0])} to {number(lrs[len(sweep.losses) - 1])}"
+    problem = f"At learning rates from {span}, the loss never fell by more than its noise."
+    out.finding("warning", "loss_never_fell", f"{problem} {remedy}")
+    out.summary("Cannot tell: the loss did not clearly fall at any learning rate that was tried.")
 
 
 def _has_moved(losses: list[float]) -> bool:
-    """Whether the last loss lies far above all of the first half."""
+    """Return whether the last loss is far above every loss of the first half."""
     early = losses[: len(losses) // 2]
     return losses[-1] > max(early) + (max(early) - min(early))
 
@@ -208,8 +217,8 @@ def _chart(
         )
     return Chart(
         title="Loss against learning rate",
-        caption="Good rates lie where the loss has fallen, and well before it climbs again. Grey "
-        "lines mark what other finders would pick.",
+        caption="Good learning rates lie where the loss has fallen, well before it rises again. "
+        "Grey lines mark what other finders would pick.",
         x=Axis(title="learning rate", log=options.mode == "exponential", span=span),
         y=Axis(title="validation loss" if options.loss == "val" else "loss", clip_divergence=True),
         second_y=Axis(title="share of units flipped") if options.apt else None,
@@ -221,7 +230,7 @@ def _chart(
 def _layer_chart() -> Chart:
     return Chart(
         title="Activation-pattern temperature by layer",
-        caption="The share of ReLU-like units whose sign on the same batch the step flipped.",
+        caption="The share of ReLU-like units whose sign one step flipped, on the same batch.",
         x=Axis(title="learning rate", log=True),
         y=Axis(title="share of units flipped"),
         traces=[Trace(series="apt", x="lr", y="apt", label="layer", split="layer")],

@@ -1,4 +1,4 @@
-"""The real run's best learning rate, from short trials."""
+"""Find the real run's best learning rate from short trials."""
 
 from trainprobe.probes.lr_search.probe import run
 

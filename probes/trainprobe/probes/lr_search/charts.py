@@ -1,4 +1,4 @@
-"""The search's charts."""
+"""The learning-rate search's charts."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,10 @@ from trainprobe.trials.context import WholeRun
 from trainprobe.trials.trial import TrialResult
 from trainprobe.words import counted, number
 
-_TRIALS = Chart(
-    title="Each trial's training loss",
-    caption="Every trial runs the whole schedule, compressed, from the same weights and batches.",
+_TRIALS_CHART = Chart(
+    title="Training loss of each trial",
+    caption="Each trial compresses the full schedule into fewer steps. All have the same initial "
+    "weights and batches.",
     x=Axis(title="step"),
     y=Axis(title="loss", clip_divergence=True),
     traces=[Trace(series="trials", x="step", y="loss", split="trial", shade="lr")],
@@ -23,8 +24,9 @@ _TRIALS = Chart(
 
 
 def draw_live(out: Reporter) -> None:
-    out.chart("scores", _scores("attempts"))
-    out.chart("trials", _TRIALS)
+    """Create the charts that fill in while the search runs."""
+    out.chart("scores", _scores_chart("attempts"))
+    out.chart("trials", _TRIALS_CHART)
 
 
 def draw_trial(out: Reporter, series: str, steps: int, power: int, trial: TrialResult) -> None:
@@ -32,7 +34,7 @@ def draw_trial(out: Reporter, series: str, steps: int, power: int, trial: TrialR
 
 
 def draw_conclusion(out: Reporter, verdict: Verdict, search: Search, basis: str) -> None:
-    """The live chart joins trials in the order that they ran. This one has them by rate."""
+    """Replace the live charts, whose trials are in run order, with ones sorted by learning rate."""
     deciding = search.deciding
     rungs = sorted(search.rungs, key=lambda rung: (rung is not deciding, -rung.steps))
     for rung in search.rungs:
@@ -42,23 +44,23 @@ def draw_conclusion(out: Reporter, verdict: Verdict, search: Search, basis: str)
                 draw_trial(out, "deciding", rung.steps, power, trial)
     markers = _markers(verdict, search)
     if rungs:
-        out.chart("scores", _deciding(rungs[0], basis, markers, search))
+        out.chart("scores", _deciding_chart(rungs[0], basis, markers, search))
     if forecast := verdict.forecast:
         low, high = forecast.interval(0.98)
         shown = (forecast.powers >= low) & (forecast.powers <= high)
         powers = forecast.powers[shown].tolist()
         chances = [round(100 * forecast.chance_of_hit(power), 1) for power in powers]
         out.rows("forecast", lr=[2**power for power in powers], percent=chances)
-        out.chart("forecast", _forecast(markers))
+        out.chart("forecast", _forecast_chart(markers))
     groups = {
         f"Trials of {counted(rung.steps, 'step')}": [
             TrialCurve(2.0**power, trial.losses) for power, trial in rung.trials.items()
         ]
         for rung in rungs
     }
-    draw_curves(out, "trials", groups, _TRIALS.caption)
+    draw_curves(out, "trials", groups, _TRIALS_CHART.caption)
     if len(rungs) > 1:
-        out.chart("all_scores", _scores("scores", basis))
+        out.chart("all_scores", _scores_chart("scores", basis))
 
 
 def draw_finished(out: Reporter, runs: Sequence[WholeRun]) -> None:
@@ -73,31 +75,31 @@ def draw_finished(out: Reporter, runs: Sequence[WholeRun]) -> None:
     out.chart("finished", chart)
 
 
-def _scores(series: str, basis: str = "loss") -> Chart:
+def _scores_chart(series: str, basis: str = "loss") -> Chart:
     return Chart(
-        title="The final loss of every trial",
-        caption="The shortest trials find the valley, and longer ones locate its bottom.",
+        title="Final loss of the trials of every length",
+        caption="The shortest trials find the right range, and longer ones narrow it down.",
         x=Axis(title="peak learning rate", log=True),
         y=Axis(title=basis, clip_divergence=True),
         traces=[Trace(series=series, x="lr", y="score", split="length", style="points")],
     )
 
 
-def _deciding(rung: Rung, basis: str, markers: list[Marker], search: Search) -> Chart:
-    """On a scale of its own, which neither the coarse trials nor a wrecked one may flatten."""
+def _deciding_chart(rung: Rung, basis: str, markers: list[Marker], search: Search) -> Chart:
+    """Chart the deciding trials on a y-axis that coarse or diverged trials cannot flatten."""
     scores = [t.score for t in rung.trials.values() if t.score < rung.untrained.score]
     margin = 0.15 * (max(scores, default=0) - min(scores, default=0))
     is_cut = margin > 0 and len(scores) < len(rung.trials)
-    is_whole = rung.steps == search.facts.steps
-    trials = "whole runs" if is_whole else f"the trials of {counted(rung.steps, 'step')}"
+    is_full_length = rung.steps == search.facts.steps
+    trials = "full runs" if is_full_length else f"trials of {counted(rung.steps, 'step')}"
     notes = {
-        f"Each follows a {DECAY} decay.": search.adds_decay,
-        "A long run usually wants a lower rate than these do, so the answer may lie to their "
-        "left.": not is_whole,
-        "Trials that ended worse than no training may be off the top.": is_cut,
+        f"Each uses a {DECAY} decay.": search.adds_decay,
+        "A longer run usually needs a lower learning rate, so the advice may lie to the left of "
+        "the lowest point.": not is_full_length,
+        "Trials that diverged may be off the top of the chart.": is_cut,
     }
     return Chart(
-        title=f"Measured: the final loss of {trials}",
+        title=f"Measured: final loss of {trials}",
         caption=" ".join(note for note, applies in notes.items() if applies),
         x=Axis(title="peak learning rate", log=True),
         y=Axis(
@@ -109,13 +111,13 @@ def _deciding(rung: Rung, basis: str, markers: list[Marker], search: Search) -> 
     )
 
 
-def _forecast(markers: list[Marker]) -> Chart:
+def _forecast_chart(markers: list[Marker]) -> Chart:
     return Chart(
-        title="Predicted: the best rate for the real run",
-        caption="From the trials, and from how the best rate moved with length in recorded runs. "
-        "The band is where it probably lies.",
+        title="Predicted: the best learning rate for the real run",
+        caption="Based on the trials, and on how the best learning rate changed with length in "
+        "recorded runs. The shaded band is its likely range.",
         x=Axis(title="peak learning rate", log=True),
-        y=Axis(title="% chance: within 2x of the best"),
+        y=Axis(title="% chance of being within 2x of the best"),
         traces=[Trace(series="forecast", x="lr", y="percent", label="chance")],
         markers=markers,
         leads=True,
@@ -123,14 +125,14 @@ def _forecast(markers: list[Marker]) -> Chart:
 
 
 def _markers(verdict: Verdict, search: Search) -> list[Marker]:
-    markers, own = [], search.facts.own_lr
+    markers, baseline_lr = [], search.facts.own_lr
     if verdict.lr and verdict.action != "unsure":
         label = f"{'keep' if verdict.is_kept else 'use'} {number(verdict.lr)}"
         markers.append(Marker(label=label, x=verdict.lr, role="answer"))
     if verdict.lr_low:
         markers.append(Marker(label="", x=verdict.lr_low, until=verdict.lr_high, role="answer"))
-    if own and verdict.lr and verdict.action != "keep":
-        markers.append(Marker(label=f"yours {number(own)}", x=own))
+    if baseline_lr and verdict.lr and verdict.action != "keep":
+        markers.append(Marker(label=f"yours {number(baseline_lr)}", x=baseline_lr))
     if verdict.diverged_at:
-        markers.append(Marker(label="too high", x=verdict.diverged_at, role="danger"))
+        markers.append(Marker(label="diverged", x=verdict.diverged_at, role="danger"))
     return markers

@@ -1,4 +1,4 @@
-"""A free slot's part in a search: it trains the trials that it is given, until it is stopped."""
+"""Run on a free worker slot that helps a search: train the trials that it offers."""
 
 import itertools
 import json
@@ -13,24 +13,26 @@ from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.helpers import OfferedTrial
 
-# In examples. The search enforces its own, and a runner with none would score trials differently.
+# In examples. The search enforces the real budget. This one must be finite, since a runner with no
+# budget scores trials differently.
 _NO_LIMIT = 2**52
 
 
 def start_fingerprint(options: Probe, context: ProbeContext) -> str:
-    """Equal in two jobs only if their trials begin from the same weights and batches."""
+    """Return a digest that two jobs share only if their trials have the same start and batches."""
     set_up = context.cache.fingerprint or fingerprint(context.trainer, {}, None)
-    # The same first steps need not lead to the same weights on a GPU.
+    # On a GPU, the same first steps may lead to different weights.
     return digest([set_up, on_ranks(of_weights)(context.trainer) if options.after_steps else None])
 
 
 def train_offered(
     context: ProbeContext, trials: Iterable[OfferedTrial], answer: Callable[[str], None]
 ) -> None:
-    own = context.batch_size, context.trainer.workload.accumulation
-    for split, alike in itertools.groupby(trials, lambda t: (t.batch_size, t.accumulation)):
+    """Train each trial at its batch size, and pass its result to `answer` as JSON."""
+    baseline_split = context.batch_size, context.trainer.workload.accumulation
+    for split, same_split in itertools.groupby(trials, lambda t: (t.batch_size, t.accumulation)):
         context.rewind()
-        with nullcontext(context) if split == own else context.resized(*split) as sized:
+        with nullcontext(context) if split == baseline_split else context.resized(*split) as sized:
             runner = search_runner(sized, _NO_LIMIT)
-            for trial in alike:
+            for trial in same_split:
                 answer(json.dumps(runner.record(trial.spec, trial.label)))

@@ -1,4 +1,4 @@
-"""One long trial that shows whether the run would overfit, and is then the run to advise."""
+"""Train one long trial to test for overfitting. If it overfits, advise a run of that length."""
 
 import math
 import statistics
@@ -13,22 +13,23 @@ from trainprobe.trials.comparison import is_better
 from trainprobe.trials.trial import TrialResult
 from trainprobe.words import counted, number
 
+# The trial is this many times shorter than the real run.
 _SHORTER = 8
-#: What the trial costs with its scoring, in real runs.
+#: The trial's cost, with its evaluation, in real runs.
 COST = 7 / 6 / _SHORTER
-# The fitted chance of overfitting from which the trial is worth that.
-_SUSPECT = 0.2
+# The predicted chance of overfitting from which the trial is worth its cost.
+_MIN_CHANCE = 0.2
 # The training loss must have fallen this many times as far as the held-out loss. A gap between
 # the two is not enough, since `val` may simply be harder.
-_OUTPACED = 1.5
+_MIN_DECREASE_RATIO = 1.5
 
 
 def is_suspect(model: RateModel, facts: RunFacts) -> bool:
-    return model.overfitting.chance(facts) >= _SUSPECT
+    return model.overfitting.chance(facts) >= _MIN_CHANCE
 
 
 def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
-    """The verdict, or a run of an eighth of the length if that is the better one."""
+    """Return a verdict for a run an eighth as long if that is better, and otherwise `verdict`."""
     steps = round(search.facts.steps / _SHORTER)
     earlier = [rung for rung in search.rungs if rung.has_learned and 3 * rung.steps <= steps]
     reading = search.reading()
@@ -43,7 +44,7 @@ def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
         power = round(Forecast.of(model, model.search, facts, reading).answer)
     else:
         power = round(decayed(model, facts, reading))
-    # Beside whole runs, it is scored on the same batches as they were.
+    # To compare it with full runs, evaluate it on the same batches.
     scored = search.spec(search.facts.steps if verdict.measured else steps).score_examples
     changes = {"schedule": DECAY, "score_examples": scored}
     spec = search.spec(steps, power).model_copy(update=changes)
@@ -52,11 +53,11 @@ def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
         return verdict
 
     measured = None
-    if verdict.measured and (whole := search.deciding):
+    if verdict.measured and (full_runs := search.deciding):
         measured = trial.score, verdict.measured[1]
-        is_best = is_better(trial, whole.trials[whole.best]) and trial.score < measured[1]
+        is_best = is_better(trial, full_runs.trials[full_runs.best]) and trial.score < measured[1]
     else:
-        # At a far lower rate, the whole run would get no further than this trial did.
+        # At a far lower learning rate, the full run would get no further than this trial did.
         goes_further = verdict.lr * _SHORTER > 2.0**power
         is_best = goes_further and _overfits(rung.trials[rung.best], trial)
     if not is_best:
@@ -75,7 +76,7 @@ def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
 
 
 def _overfits(short: TrialResult, long: TrialResult) -> bool:
-    """Whether the held-out loss lies further above the training loss than the length gained it."""
+    """Return whether the longer trial's extra steps mostly improved only the training loss."""
     gained = short.score - statistics.fmean(long.scores[: len(short.scores)])
     before, after = (statistics.fmean(t.losses[len(t.losses) * 3 // 4 :]) for t in (short, long))
-    return long.score - after > max(gained, 0) and before - after > _OUTPACED * gained
+    return long.score - after > max(gained, 0) and before - after > _MIN_DECREASE_RATIO * gained

@@ -1,7 +1,7 @@
-"""The peak rate for the real run, from trainings that each hold its whole schedule.
+"""Find the real run's peak learning rate from trials that each compress its full schedule.
 
-`allowance` says how much to spend, `search` picks the trials, `verdict` carries what they show to
-the real run, and `report` words it.
+`allowance` sets the budget, `search` picks the trials, `verdict` extrapolates them to the real run,
+and `report`, `summaries` and `charts` present the result.
 """
 
 import math
@@ -14,27 +14,33 @@ from trainprobe.options.lr_search import LrSearch
 from trainprobe.probes.lr_model.facts import facts_of
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.model import shipped_model
-from trainprobe.probes.lr_search import charts, overfitting, report, wording
-from trainprobe.probes.lr_search.advice import Clip, NormObserver, WarmUp, check_warm_up, clip_for
+from trainprobe.probes.lr_search import charts, overfitting, report, summaries
 from trainprobe.probes.lr_search.allowance import Allowance
 from trainprobe.probes.lr_search.procedure import find_rate, wants_decay, wants_long_trial
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.warm_up_and_clip import (
+    Clip,
+    NormObserver,
+    WarmUp,
+    check_warm_up,
+    clip_for,
+)
 from trainprobe.trials.budget import Budget
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.evaluator import Basis
 from trainprobe.trials.live import LiveRunner
 from trainprobe.trials.trial import TrialSpec
 
-#: Held-out examples for one trial, however long it is.
-MOST_SCORED = 4096
-# A budget of fewer steps than this has no room for timing them.
-_WORTH_TIMING = 100
+#: The max held-out examples on which one trial is scored.
+MAX_SCORED_EXAMPLES = 4096
+# Below this budget, in steps, none are spent on timing the run.
+_MIN_STEPS_FOR_TIMING = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """For a probe that builds on this one."""
+class LrSearchResult:
+    """The search's result, for the checkup and for studies."""
 
     verdict: Verdict
     search: Search
@@ -49,28 +55,28 @@ class Result:
 
     @property
     def headline(self) -> str:
-        return wording.headline(self.verdict, self.search, self.allowance, self.basis or "loss")
+        return summaries.headline(self.verdict, self.search, self.allowance, self.basis or "loss")
 
 
-def run(options: LrSearch, context: ProbeContext) -> Result:
+def run(options: LrSearch, context: ProbeContext) -> LrSearchResult:
     out, meter = context.out, meter_for(options, context)
     allowance = allowance_for(options, context)
-    out.summary(wording.plan(allowance))
+    out.summary(summaries.plan(allowance))
 
-    def say_so_far(verdict: Verdict) -> None:
+    def report_interim(verdict: Verdict) -> None:
         for name in ("lr", "lr_low", "lr_high", "confidence"):
             out.value(name, getattr(verdict, name))
-        out.summary(wording.so_far(verdict, context))
+        out.summary(summaries.so_far(verdict, context))
 
     allowance = allowance.after(meter.spent / context.run_examples, meter.seconds_left)
-    result = search_rate(options, context, allowance, say_so_far)
+    result = search_lr(options, context, allowance, report_interim)
     out.value("spent", meter.spent / context.run_examples, "runs")
     out.summary(result.headline)
     return result
 
 
 def meter_for(options: LrSearch | Checkup, context: ProbeContext) -> Budget:
-    """It counts the work and the time from now on."""
+    """Return a `Budget` that only counts the work and the time from now on."""
     seconds = options.max_seconds or math.inf
     return Budget(context.trainer.usage, math.inf, seconds, context.example_count)
 
@@ -78,40 +84,47 @@ def meter_for(options: LrSearch | Checkup, context: ProbeContext) -> Budget:
 def allowance_for(
     options: LrSearch | Checkup, context: ProbeContext, *, timed: bool = True
 ) -> Allowance:
+    """Return the search's allowance. With `timed`, first time a few steps of the run."""
     steps, seconds = context.schedule.steps, options.max_seconds or math.inf
-    most, run_seconds = (options.max_steps or math.inf) / steps, 0.0
-    if timed and min(options.budget or math.inf, most) * steps >= _WORTH_TIMING:
+    max_runs, run_seconds = (options.max_steps or math.inf) / steps, 0.0
+    if timed and min(options.budget or math.inf, max_runs) * steps >= _MIN_STEPS_FOR_TIMING:
         spec = TrialSpec(examples=min(max(steps // 200, 3), 10) * context.step_examples, lr=0.0)
         runner = LiveRunner(context, seconds=seconds, curves=None)
         run_seconds = steps * runner.run(spec, "a few steps, to time them").seconds
     return Allowance.of(
         options.budget,
-        most=most,
+        max_runs=max_runs,
         seconds=seconds,
         run_seconds=run_seconds,
-        may_be_whole=context.is_length_known and not context.trains_more_later,
+        allows_full_runs=context.is_length_known and not context.trains_more_later,
     )
 
 
 def search_runner(context: ProbeContext, examples: float, seconds: float = math.inf) -> LiveRunner:
-    """The same for a search and for the free slots that help it."""
+    """Build the runner. A search and the slots that help it must use the same settings."""
     observer = partial(NormObserver, context.trainer)
-    return LiveRunner(context, examples, seconds, observer=observer, most_scored=MOST_SCORED)
+    return LiveRunner(
+        context, examples, seconds, observer=observer, most_scored=MAX_SCORED_EXAMPLES
+    )
 
 
-def search_rate(
+def search_lr(
     options: LrSearch | Checkup,
     context: ProbeContext,
     allowance: Allowance,
     on_verdict: Callable[[Verdict], None],
-    own_lr: float | None = None,
-) -> Result:
-    """`on_verdict` hears each answer on the way. `own_lr` stands in for the workload's rate, where
-    that was meant for another batch size. For a checkup, it may add a decay or shorten the run."""
+    baseline_lr: float | None = None,
+) -> LrSearchResult:
+    """Run the search, and report its values, findings and charts.
+
+    `on_verdict` receives each interim answer. `baseline_lr` replaces the workload's learning rate
+    if that was meant for another batch size. In a checkup, the search may also add a decay or
+    shorten the run.
+    """
     out, workload, model = context.out, context.trainer.workload, shipped_model()
     context.note_assumed_length()
     charts.draw_live(out)
-    facts = replace(facts_of(context), own_lr=own_lr or context.trainer.rates.own)
+    facts = replace(facts_of(context), own_lr=baseline_lr or context.trainer.rates.own)
     runner = search_runner(context, allowance.total * context.run_examples, allowance.seconds)
     runner.budget.is_strict = bool(options.budget or options.max_steps)
     runner.call_helpers(min(allowance.expected * allowance.run_seconds, allowance.seconds))
@@ -125,29 +138,29 @@ def search_rate(
         facts,
         short.planned * context.run_examples,
         short.short * context.run_examples,
-        # A checkpoint has seen the training data, and the user's own score outranks any loss.
+        # A checkpoint has seen the training data, and the user's `score` overrides any loss.
         always_held_out=options.checkpoint is not None or workload.score is not None,
         adds_decay=is_checkup and workload.hooks.has_known_end and wants_decay(model, facts),
         on_trial=partial(charts.draw_trial, out, "attempts"),
     )
 
-    def pass_on(verdict: Verdict) -> None:
+    def forward_verdict(verdict: Verdict) -> None:
         if verdict.lr_low and not context.trains_more_later:
             on_verdict(verdict)
 
-    # A whole run's training loss would favour the rate that overfits most.
-    is_blind = not (context.trainer.can.evaluation or workload.score)
-    is_whole = allowance.is_whole and not (is_blind and is_suspect)
+    # A full run's training loss would favour the learning rate that overfits most.
+    has_only_training_loss = not (context.trainer.can.evaluation or workload.score)
+    is_whole = allowance.is_whole and not (has_only_training_loss and is_suspect)
     verdict = find_rate(
         model,
         search,
         is_whole=is_whole,
         may_end_early=not allowance.budget,
         may_shorten=may_shorten,
-        on_verdict=pass_on,
+        on_verdict=forward_verdict,
     )
     runner.dismiss_helpers()
-    if not search.spent:  # no trial fitted, but a workload that cannot train should still say so
+    if not search.spent:  # no trial fitted, but a broken workload should still raise
         runner.run(TrialSpec(examples=context.step_examples, lr=0.0), "one step")
 
     warm_up = clip = basis = None
@@ -157,13 +170,13 @@ def search_rate(
         clip = clip_for(best.measured) if workload.clip is None else None
         basis = runner.evaluator(search.spec(rung.steps).score_examples).basis
         if not verdict.measured and (basis == "score" or best.score <= 0):
-            verdict = replace(verdict, gain=None)  # it is predicted as a share of a positive loss
+            verdict = replace(verdict, gain=None)  # a predicted gain needs a positive loss
     if context.trains_more_later and verdict.confidence:
         verdict = replace(verdict, confidence="low")
-    elif is_blind and facts.passes > 1 and verdict.confidence == "high":
+    elif has_only_training_loss and facts.passes > 1 and verdict.confidence == "high":
         verdict = replace(verdict, confidence="medium")
 
-    remedy = wording.remedy(search, allowance)
+    remedy = summaries.remedy(search, allowance)
     report.explain(out, verdict, search, remedy)
     report.advise(context, verdict, warm_up, clip)
     if facts.orderings and not verdict.measured:
@@ -174,6 +187,6 @@ def search_rate(
     report.publish(context, verdict, warm_up, clip)
     out.value("spent", (search.spent + runner.budget.excused) / context.run_examples, "runs")
     charts.draw_conclusion(out, verdict, search, basis or "loss")
-    return Result(
+    return LrSearchResult(
         verdict=verdict, search=search, allowance=allowance, warm_up=warm_up, clip=clip, basis=basis
     )

@@ -1,4 +1,4 @@
-"""A search from its first trial to its verdict, the same on a live workload and on a recording."""
+"""Run a search from its first trial to its verdict, on a live workload or on a recording."""
 
 import math
 from collections.abc import Callable
@@ -12,11 +12,12 @@ from trainprobe.probes.lr_search.verdict import Verdict, decide, measure
 
 
 def wants_decay(model: RateModel, facts: RunFacts) -> bool:
+    """Return whether to try adding a decay: the run has none, and is unlikely to overfit."""
     return not facts.decays and model.overfitting.chance(facts) <= 0.5
 
 
 def wants_long_trial(model: RateModel, facts: RunFacts, allowance: Allowance) -> bool:
-    """Where the run may overfit, and the trial leaves the others at least as much as it takes."""
+    """Return whether the run may overfit, and testing that takes at most half of the budget."""
     return overfitting.is_suspect(model, facts) and allowance.total >= 2 * overfitting.COST
 
 
@@ -29,7 +30,10 @@ def find_rate(
     may_shorten: bool = False,
     on_verdict: Callable[[Verdict], None] = lambda verdict: None,
 ) -> Verdict:
-    """`on_verdict` hears each answer on the way."""
+    """Run the short trials, then any full runs, then any test for overfitting.
+
+    `on_verdict` receives each interim answer.
+    """
 
     def is_settled() -> bool:
         on_verdict(so_far := decide(model, search))
@@ -38,20 +42,22 @@ def find_rate(
     search.run(is_settled)
     verdict = decide(model, search)
     if is_whole and any(rung.has_survivor for rung in search.rungs):
-        verdict = _in_whole_runs(search, verdict)
+        verdict = _check_with_full_runs(search, verdict)
         on_verdict(verdict)
     return overfitting.shorten(model, search, verdict) if may_shorten else verdict
 
 
-def _in_whole_runs(search: Search, predicted: Verdict) -> Verdict:
+def _check_with_full_runs(search: Search, predicted: Verdict) -> Verdict:
     steps = search.facts.steps
     if not search.runner.budget.affords(4 * search.cost(steps)):
         return predicted
-    yours = search.spec(steps).model_copy(update={"lr": search.facts.own_lr, "schedule": None})
-    own = search.runner.run(yours, "your settings")
+    baseline_spec = search.spec(steps).model_copy(
+        update={"lr": search.facts.own_lr, "schedule": None}
+    )
+    baseline = search.runner.run(baseline_spec, "your settings")
     if predicted.forecast:
         start = predicted.forecast.answer
     else:
         start = math.log2(predicted.lr) if predicted.lr else search.first_guess()
-    rung = search.sweep(start) if own.state != "stopped" else None
-    return measure(search, rung, own, predicted) if rung else predicted
+    rung = search.sweep(start) if baseline.state != "stopped" else None
+    return measure(search, rung, baseline, predicted) if rung else predicted

@@ -1,19 +1,19 @@
-"""The search's values and findings."""
+"""Report the learning-rate search's values and findings."""
 
 from collections.abc import Sequence
 
 from trainprobe.engine.schedules import warmup_steps
 from trainprobe.probes.lr_model.model import shipped_model
-from trainprobe.probes.lr_search.advice import Clip, WarmUp
 from trainprobe.probes.lr_search.search import Search
 from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.warm_up_and_clip import Clip, WarmUp
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext, WholeRun
 from trainprobe.words import counted, number
 
 # A real run that is this many times as long as the trials gets a note.
-_FAR = 128
-_MOST_NAMED = 8
+_LONG_EXTRAPOLATION = 128
+_MAX_NAMED = 8
 
 
 def publish(
@@ -37,7 +37,7 @@ def publish(
 
 
 def explain(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
-    """What held the search back. `remedy` names the flag for that."""
+    """Report what limited the search. `remedy` names the flag that would help."""
     if not ((reading := search.reading()) and verdict.trial_steps):
         _explain_no_reading(out, verdict, search, remedy)
         return
@@ -47,37 +47,41 @@ def explain(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> Non
         out.finding(
             "warning" if verdict.confidence == "low" else "note",
             "budget_too_small",
-            f"The trials ended before the best rate had a close one on each side. {remedy}".strip(),
+            "The budget ran out before trials were run close to both sides of the best learning "
+            f"rate. {remedy}".strip(),
         )
-    if (times := round(search.facts.steps / verdict.trial_steps)) > _FAR:
+    if (times := round(search.facts.steps / verdict.trial_steps)) > _LONG_EXTRAPOLATION:
         out.finding(
             "note",
             "long_extrapolation",
             f"The real run is {number(times)} times as long as the longest trial, so the answer "
-            f"rests more on prediction than usual. {remedy}".strip(),
+            f"relies more on extrapolation than usual. {remedy}".strip(),
         )
 
 
 def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
     powers = [power for rung in search.rungs for power in rung.trials]
     if not powers:
-        out.finding("warning", "budget_too_small", f"There was no room for one trial. {remedy}")
+        out.finding(
+            "warning", "budget_too_small", f"The budget is too small for even one trial. {remedy}"
+        )
         return
     span = f"{number(2.0 ** min(powers))} to {number(2.0 ** max(powers))}"
     if not any(rung.has_survivor for rung in search.rungs):
         out.finding(
             "error",
             "every_trial_diverged",
-            f"At every rate from {span}, the loss or the score was not finite. Check that both "
-            "are finite before any training; if they are, start lower with `--lr`.",
+            f"The loss or the score was NaN or infinite at every learning rate from {span}. Check "
+            "that both are finite before any training. If they are, start lower with `--lr`.",
         )
         return
     out.finding(
         "warning",
         "nothing_learned",
-        f"At rates from {span}, no trial of up to {counted(verdict.trial_steps or 0, 'step')} "
-        "lowered the loss by more than its noise. The model may be trained already, the labels may "
-        f"carry no signal, gradients may not reach the weights, or it is slow to start. {remedy}",
+        f"At learning rates from {span}, no trial of up to "
+        f"{counted(verdict.trial_steps or 0, 'step')} lowered the loss by more than its noise. "
+        "The model may be trained already or slow to start, the labels may carry no signal, or "
+        f"gradients may not reach the weights. {remedy}",
     )
 
 
@@ -96,35 +100,37 @@ def advise(
         out.finding(
             "note",
             "no_decay",
-            f"The rate never decays. Consider a warm-up and a cosine decay to 0, from a peak of "
-            f"{number(verdict.decayed_lr)}. {decay_gain()} Without it, use {number(verdict.lr)}.",
+            "Your learning rate never decays. Consider a warm-up and a cosine decay to 0, from a "
+            f"peak of {number(verdict.decayed_lr)}. {decay_gain()} Without a decay, use "
+            f"{number(verdict.lr)}.",
         )
     if verdict.overfits_at:
         passes = context.run_examples / ((context.trainer.stream.length or 1) * context.batch_size)
         out.finding(
             "note",
             "will_overfit",
-            f"The run makes {passes:,.0f} passes over data that the model could learn by heart, so "
-            "it is likely to overfit unless the rate is kept low, as this answer is. In recorded "
-            "runs like it, a higher rate had its lowest validation loss near step "
-            f"{verdict.overfits_at:,}. Watch that loss, and stop when it turns up.",
+            f"The run trains for {passes:,.0f} epochs on data that the model could memorise, so "
+            "it is likely to overfit. This answer keeps the learning rate low for that reason. In "
+            "similar recorded runs at a higher learning rate, the validation loss was lowest near "
+            f"step {verdict.overfits_at:,}. Watch the validation loss, and stop when it starts to "
+            "rise.",
         )
     if warm_up == "needed":
-        has_one = context.schedule.opening(1)[0] < 0.5
+        has_warm_up = context.schedule.opening(1)[0] < 0.5
         out.finding(
-            "note" if has_one else "warning",
+            "note" if has_warm_up else "warning",
             "warm_up_needed",
-            f"Starting at the rate {number(verdict.lr)} at once threw the loss up, and a ramp to "
-            "it did so far less. "
-            + ("Keep the schedule's warm-up." if has_one else _add_warm_up(context)),
+            f"The loss spiked when training started at a learning rate of {number(verdict.lr)}, "
+            "and far less with a warm-up. "
+            + ("Keep the schedule's warm-up." if has_warm_up else _add_warm_up(context)),
         )
     if clip:
         out.finding(
             "note",
             "gradient_spikes",
-            f"In the best trial, the gradient's norm leapt to {number(round(clip.spike))} times "
-            f"its recent level. Clip that norm at {number(clip.threshold)}, which leaves nine "
-            "steps in ten alone.",
+            f"In the best trial, the gradient norm spiked to {number(round(clip.spike))} times "
+            f"its recent level. Clip it at {number(clip.threshold)}, which affects only one step "
+            "in ten.",
         )
 
 
@@ -134,14 +140,14 @@ def _add_warm_up(context: ProbeContext) -> str:
 
 
 def note_finished_runs(out: Reporter, runs: Sequence[WholeRun], *, is_used: bool) -> None:
-    start = "The answer also rests on" if is_used else "With no trial to go by, you still have"
-    ends = ", ".join(f"{run.loss:.4g} at {number(run.lr)}" for run in sorted(runs)[:_MOST_NAMED])
+    start = "The answer also uses" if is_used else "No trial gave an answer, but you have"
+    ends = ", ".join(f"{run.loss:.4g} at {number(run.lr)}" for run in sorted(runs)[:_MAX_NAMED])
     out.finding(
         "note",
         "finished_runs_used",
-        f"{start} {counted(len(runs), 'finished run')} of this command. By "
-        f"learning rate, their `{runs[0].metric}` ended at: {ends}"
-        + (" and so on." if len(runs) > _MOST_NAMED else "."),
+        f"{start} {counted(len(runs), 'finished run')} of this command. Their final "
+        f"`{runs[0].metric}` at each learning rate was: {ends}"
+        + (" and so on." if len(runs) > _MAX_NAMED else "."),
     )
 
 
@@ -149,6 +155,6 @@ def note_costly_score(out: Reporter, basis: str, remedy: str) -> None:
     out.finding(
         "warning",
         "score_too_costly",
-        f"`score` on all of `val` costs far more than a trial, so the {basis} ranked them "
-        f"instead. Pass a smaller `val`. {remedy}",
+        "Running `score` on all of `val` costs far more than a trial, so the trials were ranked "
+        f"by their {basis} instead. Pass a smaller `val`. {remedy}",
     )

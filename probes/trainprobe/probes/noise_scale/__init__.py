@@ -1,4 +1,4 @@
-"""The gradient noise scale."""
+"""Measure the gradient noise scale."""
 
 from trainprobe.probes.noise_scale.probe import run
 

@@ -11,14 +11,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-#: Fewer batches say too little about their own scatter for an interval.
-FEWEST_BATCHES = 12
+#: Fewer batches than this are too few to estimate an interval.
+MIN_BATCHES = 12
 _Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`scale` is `None`, and `high` infinite, while |G|^2 cannot be told from zero."""
+    """`scale` is `None`, and `high` infinite, while |G|^2 is indistinguishable from zero."""
 
     scale: float | None
     low: float
@@ -30,7 +30,8 @@ class Estimate:
 
 @dataclass
 class NoiseSums:
-    """
+    """Running sums over batches, from which tr(Sigma) and |G|^2 are estimated.
+
     >>> sums = NoiseSums()  # the gradients 1 and 3, each from 10 examples
     >>> sums.add(10, distance=1, overlap=0, mean_square=0)
     >>> sums.add(10, distance=4, overlap=3, mean_square=1)
@@ -45,8 +46,11 @@ class NoiseSums:
     _terms: list[tuple[float, float, float]] = field(default_factory=list)
 
     def add(self, count: int, distance: float, overlap: float, mean_square: float) -> None:
-        """With g this batch's gradient and u the mean of those before it: `distance` is
-        |g - u|^2, `overlap` is g.u, and `mean_square` is |u|^2."""
+        """Add a batch of `count` examples.
+
+        With g its gradient and u the mean of the earlier ones, `distance` is |g - u|^2, `overlap`
+        is g.u, and `mean_square` is |u|^2.
+        """
         if not count:
             return
         before, self.examples = self.examples, self.examples + count
@@ -69,8 +73,8 @@ class NoiseSums:
         return self._square_of_mean - self.noise / max(1, self.examples)
 
     def estimate(self) -> Estimate:
-        """Fieller's 95% interval: every B at which noise - B * signal could be zero."""
-        if len(self._terms) + 1 < FEWEST_BATCHES:
+        """Return the scale with Fieller's 95% interval: all B where noise - B * signal may be 0."""
+        if len(self._terms) + 1 < MIN_BATCHES:
             return Estimate(None, 0.0, math.inf)
         unit = max(self.noise, abs(self.signal))  # so that no square overflows
         if not 0 < unit < math.inf:
@@ -92,7 +96,7 @@ class NoiseSums:
 
 @dataclass
 class RunningScale:
-    """Running averages of both parts, corrected for their start at zero."""
+    """Exponential moving averages of the noise and the signal, with bias correction."""
 
     decay: float = 0.8
     _noise: float = 0.0
@@ -108,7 +112,7 @@ class RunningScale:
         return self._signal / self._weight
 
     def add(self, sums: NoiseSums) -> float:
-        """The noise scale so far, or NaN while the signal is lost in the noise."""
+        """Add a sample, and return the noise scale so far, or NaN if the signal is not positive."""
         self._noise += (1 - self.decay) * (sums.noise - self._noise)
         self._signal += (1 - self.decay) * (sums.signal - self._signal)
         self._weight += (1 - self.decay) * (1 - self._weight)
@@ -116,7 +120,7 @@ class RunningScale:
 
 
 def _student(freedom: float) -> float:
-    """The 97.5% point of Student's t, by its series in 1 / freedom.
+    """Return the 97.5% quantile of Student's t, from its series in 1 / freedom.
 
     >>> round(_student(10), 2)
     2.23
@@ -126,10 +130,10 @@ def _student(freedom: float) -> float:
 
 
 def steps_needed(size: float, critical: float) -> float:
-    """To reach a given loss, as a multiple of the fewest that any batch size needs."""
+    """Return the steps to reach a given loss, as a multiple of the minimum for any size."""
     return 1 + critical / size
 
 
 def examples_needed(size: float, critical: float) -> float:
-    """To reach a given loss, as a multiple of the fewest that any batch size needs."""
+    """Return the examples to reach a given loss, as a multiple of the minimum for any size."""
     return 1 + size / critical

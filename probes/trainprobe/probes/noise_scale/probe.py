@@ -15,29 +15,28 @@ from trainprobe.errors import WorkloadError
 from trainprobe.measure.gradient_moments import GradientMoments, frozen, is_summed
 from trainprobe.options.noise_scale import NoiseScale
 from trainprobe.probes.noise_scale import report
-from trainprobe.probes.noise_scale.estimate import FEWEST_BATCHES, Estimate, NoiseSums, RunningScale
+from trainprobe.probes.noise_scale.estimate import MIN_BATCHES, NoiseSums, RunningScale
 from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
-_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.15, 5000
+_TRACE_SHARE, _MAX_TRACE_STEPS = 0.15, 5000
 _TRACE_POINTS, _TRACE_BATCHES = 40, 4
-# The interval is looked at only when the sample has grown this much, and never for fewer batches:
-# each look is a chance to stop on an interval that is narrow by luck.
-_GROWTH_BETWEEN_LOOKS, _FIRST_STOP = 1.3, 32
+# The interval is checked each time the sample has grown by this factor, and sampling never stops
+# before this many batches. Each check is a chance to stop on an interval that is narrow by luck.
+_GROWTH_BETWEEN_CHECKS, _FIRST_STOP = 1.3, 32
 
 
-def run(options: NoiseScale, context: ProbeContext) -> Estimate:
+def run(options: NoiseScale, context: ProbeContext) -> None:
     context.require_gradients("The noise scale")
     steps = options.trace_steps
     if steps is None and options.after_steps is None:
         context.note_assumed_length()
-        steps = min(_LONGEST_WARM_UP, math.ceil(_WARM_UP_SHARE * context.schedule.steps))
+        steps = min(_MAX_TRACE_STEPS, math.ceil(_TRACE_SHARE * context.schedule.steps))
     work = partial(_trace_and_measure, options, context, steps or 0)
     key = [options, steps, context.schedule.opening((options.after_steps or 0) + (steps or 0))]
-    found = context.cache.remember("a noise measurement", key, context.out, work)
-    return Estimate(**found)
+    context.cache.remember("a noise measurement", key, context.out, work)
 
 
 def _trace_and_measure(
@@ -53,32 +52,32 @@ def _trace_and_measure(
     report.draw_convergence(out, unit)
     with on_ranks(frozen)(trainer):
         measured = _measure(options, context, out, summed)
-    setting = report.Setting(
+    conditions = report.Conditions(
         unit=unit,
-        own_size=context.step_examples * context.example_count,
+        baseline_size=context.step_examples * context.example_count,
         trained_steps=(options.after_steps or 0) + steps,
         lr=trainer.rates.own,
         summed=summed,
         tolerance=options.tolerance,
     )
-    report.conclude(out, setting, measured)
+    report.conclude(out, conditions, measured)
     return asdict(measured.plain.estimate())
 
 
 def _trace(
     context: ProbeContext, out: Reporter, done: int, steps: int, summed: bool, unit: str
 ) -> None:
-    """Train on, and pause now and then for a few batches at frozen weights."""
+    """Train for `steps`, and pause at intervals to sample a few batches with frozen weights."""
     trainer, running = context.trainer, (RunningScale(), RunningScale())
-    rates = [trainer.rates.own * share for share in context.schedule.opening(done + steps)[done:]]
+    lrs = [trainer.rates.own * share for share in context.schedule.opening(done + steps)[done:]]
     pauses = set(np.linspace(0, steps, min(_TRACE_POINTS, math.ceil(steps / 5)) + 1, dtype=int)[1:])
-    for step, loss in enumerate(map(trainer.step, rates), start=1):
+    for step, loss in enumerate(map(trainer.step, lrs), start=1):
         if not math.isfinite(loss):
             raise WorkloadError(
-                f"The loss became {loss} at step {done + step}, at the rate "
-                f"{number(rates[step - 1])}. Lower `lr`, or set after_steps=0."
+                f"The loss became {loss} at step {done + step}, at a learning rate of "
+                f"{number(lrs[step - 1])}. Lower `lr`, or set after_steps=0."
             )
-        out.progress(step, steps, "Tracing the noise along training")
+        out.progress(step, steps, "Tracing the noise scale during training")
         if step in pauses:
             row = {"step": done + step, "loss": loss}
             for name, average, sums in zip(
@@ -107,18 +106,19 @@ def _sample(context: ProbeContext, summed: bool) -> list[NoiseSums]:
 
 def _measure(
     options: NoiseScale, context: ProbeContext, out: Reporter, summed: bool
-) -> report.Measured:
+) -> report.GradientSample:
     trainer, stream = context.trainer, context.trainer.stream
     if on_ranks(loaders.is_indexed)(stream.source) and stream.length:
-        # Two passes' shuffles share examples, whose gradients would agree and pass for signal.
+        # Sample within one epoch. Two epochs share examples, whose gradients would look like
+        # signal.
         left = -stream.position % stream.length
         trainer.begin(stream.position + left * (left < options.max_batches))
     moments = on_ranks(GradientMoments)(trainer, summed=summed, precondition=True)
-    measured = report.Measured(
+    measured = report.GradientSample(
         preconditioned=NoiseSums() if moments.is_preconditioned else None,
         layers={layer: NoiseSums() for layer in moments.layers},
     )
-    began, look_at = stream.position, FEWEST_BATCHES
+    began, check_at = stream.position, MIN_BATCHES
     while measured.batches < options.max_batches:
         batch = trainer.next_batch()
         if stream.length and stream.position - began > stream.length:
@@ -132,10 +132,10 @@ def _measure(
                 "division by zero or a log of zero, or lower `lr`."
             )
         out.progress(measured.batches, options.max_batches, "Sampling gradients")
-        if measured.batches >= look_at:
-            estimate = report.record_look(out, measured)
-            if look_at >= _FIRST_STOP and estimate.is_within(options.tolerance):
+        if measured.batches >= check_at:
+            estimate = report.record_estimate(out, measured)
+            if check_at >= _FIRST_STOP and estimate.is_within(options.tolerance):
                 return measured
-            look_at = math.ceil(look_at * _GROWTH_BETWEEN_LOOKS)
-    report.record_look(out, measured)
+            check_at = math.ceil(check_at * _GROWTH_BETWEEN_CHECKS)
+    report.record_estimate(out, measured)
     return measured

@@ -1,4 +1,4 @@
-"""Statistics of each layer's gradients and updates."""
+"""Chart statistics of each layer's gradients and updates."""
 
 from trainprobe.probes.optimizer_stats.probe import run
 

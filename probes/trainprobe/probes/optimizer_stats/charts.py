@@ -7,7 +7,7 @@ _SIZE = "gradient size, as a power of ten"
 _LAYER_CHARTS = NORM_CHARTS | {
     "signal_to_noise": (
         "Gradient signal-to-noise",
-        "A dark layer's gradient is mostly noise, which a larger batch would cut.",
+        "A dark layer's gradient is mostly noise, which a larger batch would reduce.",
     ),
     "distance": ("Distance from the start", "A layer that stays dark has hardly been trained."),
 }
@@ -24,12 +24,14 @@ _MOMENT_CHARTS = {
 }
 
 
-def opening_charts(*, clips: bool, groups: int) -> dict[str, Chart]:
+def initial_charts(*, clips: bool, groups: int) -> dict[str, Chart]:
     norm = Trace(series="steps", x="step", y="gradient_norm", label="norm")
     share = Trace(series="steps", x="step", y="clipped_share", label="clipped", second_axis=True)
     charts = {
         "loss": _lines("Loss", Axis(title="loss"), Trace(series="steps", x="step", y="loss")),
-        "gradient": _lines("Whole gradient, before clipping", Axis(title="norm", log=True), norm),
+        "gradient": _lines(
+            "Total gradient norm, before clipping", Axis(title="norm", log=True), norm
+        ),
     }
     if clips:
         charts["gradient"].traces.append(share)
@@ -42,7 +44,7 @@ def opening_charts(*, clips: bool, groups: int) -> dict[str, Chart]:
     charts["cosine"] = layer_heatmap(
         "cosine",
         "Cosine of successive gradients",
-        "Near 1, longer steps would do; below 0, the steps overshoot.",
+        "Near 1, steps could be larger. Below 0, they overshoot.",
         Axis(title="cosine", span=(-1, 1)),
     )
     return charts | {"histogram": histogram_chart("histogram", "all layers")}

@@ -11,20 +11,20 @@ from numpy.typing import NDArray
 from trainprobe.errors import OptionError, suggest
 from trainprobe.measure.step_details import BINS, Details, Recorder, named_layers
 from trainprobe.options.optimizer_stats import OptimizerStats
-from trainprobe.probes.diagnose.rate_rules import RECKLESS, SLUGGISH
-from trainprobe.probes.optimizer_stats import charts as drawings
+from trainprobe.probes.diagnose.lr_rules import EXTREME_RATIO, LOW_RATIO
+from trainprobe.probes.optimizer_stats import charts
 from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number, some_of
 
 _NEAR_PEAK = 0.9
-_MOST_CHOSEN = 16
-_MOST_CHANNELS = 1024
+_MAX_CHOSEN = 16
+_MAX_CHANNELS = 1024
 _IDLE = {
-    "frozen": ("frozen_layers", "Frozen"),
-    "no gradient": ("layers_without_gradient", "Trainable, but reached by no gradient"),
-    "zero gradient": ("layers_with_zero_gradient", "Reached by a gradient of exactly 0"),
+    "frozen": ("frozen_layers", "These layers are frozen"),
+    "no gradient": ("layers_without_gradient", "These layers are trainable but got no gradient"),
+    "zero gradient": ("layers_with_zero_gradient", "These layers got a gradient of exactly 0"),
 }
 
 
@@ -33,22 +33,22 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
     clip = trainer.workload.clip
     context.require_whole_weights("The optimizer-stats probe")
     names = list(on_ranks(named_layers)(trainer).values())
-    recorder = on_ranks(Recorder)(trainer, _chosen(options.channels, names), options.decay)
-    details = _Details(context, names)
+    recorder = on_ranks(Recorder)(trainer, _matching_layers(options.channels, names), options.decay)
+    details = _LayerReporter(context, names)
 
     first = options.after_steps or 0
     shares = context.schedule.opening(first + options.steps)[first:]
     detailed = set(np.linspace(first + options.steps - 1, first, options.points).round())
     clipped, non_finite = 0, {}
     for done, share in enumerate(shares, start=1):
-        step, rate = first + done - 1, trainer.rates.own * share
+        step, lr = first + done - 1, trainer.rates.own * share
         recorder.detailed = step in detailed
-        loss = trainer.step(rate, recorder)
+        loss = trainer.step(lr, recorder)
         clipped += recorder.gradient_norm > (clip or math.inf)
         if recorder.non_finite:
             non_finite[step] = recorder.non_finite
-        whole = {"gradient_norm": recorder.gradient_norm, "non_finite": recorder.non_finite}
-        out.row("steps", step=step, lr=rate, loss=loss, clipped_share=clipped / done, **whole)
+        totals = {"gradient_norm": recorder.gradient_norm, "non_finite": recorder.non_finite}
+        out.row("steps", step=step, lr=lr, loss=loss, clipped_share=clipped / done, **totals)
         if found := recorder.details():
             details.add(step, share, found)
         out.progress(done, options.steps, "Training")
@@ -67,7 +67,7 @@ def run(options: OptimizerStats, context: ProbeContext) -> None:
     context.note_assumed_length()
 
 
-def _chosen(patterns: list[str], names: list[str]) -> list[str]:
+def _matching_layers(patterns: list[str], names: list[str]) -> list[str]:
     chosen: dict[str, None] = {}
     for pattern in patterns:
         forms = (pattern, f"{pattern}.weight")
@@ -76,24 +76,23 @@ def _chosen(patterns: list[str], names: list[str]) -> list[str]:
             hint = suggest(pattern, names)
             raise OptionError(f"`channels` has {pattern!r}, which matches no layer. {hint}")
         chosen |= dict.fromkeys(found)
-    if len(chosen) > _MOST_CHOSEN:
-        raise OptionError(
-            f"`channels` matches {len(chosen)} layers. Choose {_MOST_CHOSEN} at most."
-        )
+    if len(chosen) > _MAX_CHOSEN:
+        raise OptionError(f"`channels` matches {len(chosen)} layers. Choose {_MAX_CHOSEN} at most.")
     return list(chosen)
 
 
-class _Details:
-    """Reports the steps that were measured in full, and sums them up at the end."""
+class _LayerReporter:
+    """Reports the steps at which every layer was measured, and summarises them at the end."""
 
     def __init__(self, context: ProbeContext, names: list[str]) -> None:
         self._out, self._names = context.out, names
         self._states: dict[str, set[str]] = defaultdict(set)
         self._counts: dict[str, NDArray[np.int64]] = {}
         self._ratios: list[float] = []
-        #: Of the latest step that was nearest to the peak: its share of the peak, and its ratio.
+        #: The latest measured step near the peak learning rate: its fraction of the peak, and its
+        #: update ratio.
         self._nearest_peak = 0.0, 0.0
-        self._charts = drawings.opening_charts(
+        self._charts = charts.initial_charts(
             clips=context.trainer.workload.clip is not None,
             groups=len(context.trainer.rates.groups),
         )
@@ -116,7 +115,7 @@ class _Details:
         if self._ratios and min(share, _NEAR_PEAK) >= min(self._nearest_peak[0], _NEAR_PEAK):
             self._nearest_peak = share, statistics.median(self._ratios)
         if any(map(math.isfinite, columns["moment_over_epsilon"])):
-            self._charts |= drawings.moment_charts()
+            self._charts |= charts.moment_charts()
         for name in (name for name in self._charts if name not in self._drawn):
             out.chart(name, self._charts[name])
             self._drawn.add(name)
@@ -131,10 +130,12 @@ class _Details:
                 log10_size=BINS * len(shares),
                 share=np.concatenate(shares).tolist(),
             )
-            out.chart("layer_histogram", drawings.layer_histogram_chart())
+            out.chart("layer_histogram", charts.layer_histogram_chart())
         for state, (code, words) in _IDLE.items():
             if idle := [name for name, states in self._states.items() if states == {state}]:
-                out.finding("note", code, f"{words}, so blank in the charts: {some_of(idle)}.")
+                out.finding(
+                    "note", code, f"{words}, so they are blank in the charts: {some_of(idle)}."
+                )
         typical = statistics.median(self._ratios) if self._ratios else None
         out.value("update_ratio", typical)
         if typical is None:
@@ -147,36 +148,42 @@ class _Details:
         else:
             span = f"{number(min(self._ratios))} to {number(max(self._ratios))}"
             out.summary(
-                f"The last step changed the median layer by {number(typical)} of its size "
+                f"The last step changed the median layer by {number(typical)} of its norm "
                 f"({span} over {counted(len(self._ratios), 'layer')}). "
-                + _judge(*self._nearest_peak)
+                + _assess_ratio(*self._nearest_peak)
             )
 
     def _add_channels(
         self, step: int, name: str, columns: dict[str, list[float]], counts: list[int]
     ) -> None:
         count = len(columns["gradient_rms"])
-        kept = slice(0, count, math.ceil(count / _MOST_CHANNELS))
+        kept = slice(0, count, math.ceil(count / _MAX_CHANNELS))
         channels = list(range(count))[kept]
         columns = {column: cells[kept] for column, cells in columns.items()}
         self._out.rows(f"channels:{name}", step=[step] * len(channels), channel=channels, **columns)
         _histogram_rows(self._out, f"histogram:{name}", step, counts)
-        self._charts[f"channels:{name}"] = drawings.channel_chart(f"channels:{name}", name)
-        self._charts[f"histogram:{name}"] = drawings.histogram_chart(f"histogram:{name}", name)
+        self._charts[f"channels:{name}"] = charts.channel_chart(f"channels:{name}", name)
+        self._charts[f"histogram:{name}"] = charts.histogram_chart(f"histogram:{name}", name)
 
 
-def _judge(share: float, ratio: float) -> str:
-    """A warm-up or a decay makes every step small, so the ratio is scaled to the peak.
+def _assess_ratio(share: float, ratio: float) -> str:
+    """Compare an update ratio with the usual range.
 
-    >>> _judge(0.01, 1e-5)
+    A warm-up or a decay makes every step small, so the ratio is first scaled to the peak learning
+    rate.
+
+    >>> _assess_ratio(0.01, 1e-5)
     'At the peak learning rate it would be about 1e-3, which is in the usual range, 1e-4 to 0.03.'
     """
-    at_peak, usual = ratio / (share or 1), f"the usual range, {number(SLUGGISH)} to {RECKLESS}"
+    at_peak, usual = (
+        ratio / (share or 1),
+        f"the usual range, {number(LOW_RATIO)} to {EXTREME_RATIO}",
+    )
     verb = "is" if share >= _NEAR_PEAK else "would be"
     start = f"At the peak learning rate it {verb} about {number(at_peak)}, which is"
-    if at_peak > RECKLESS:
+    if at_peak > EXTREME_RATIO:
         return f"{start} above {usual}. The learning rate may be too high: try lr-search."
-    if at_peak < SLUGGISH:
+    if at_peak < LOW_RATIO:
         return (
             f"{start} below {usual}. Unless this is a fine-tune, the learning rate may be too "
             "low: try lr-search."
