@@ -76,7 +76,7 @@ def answer(report):
     return report.values["max_batch_size"], report.values["limit"]
 
 
-@pytest.mark.parametrize("most", [1, 3, 100, 777])
+@pytest.mark.parametrize("max_size", [1, 3, 100, 777])
 def test_the_answer_ran_and_keeps_a_margin(max_size):
     report = fit(limited(max_size))
     size, limit = answer(report)

@@ -137,7 +137,7 @@ def test_a_cheap_run_is_swept_in_full_and_checked_on_other_batches(cheap):
 
 def test_a_recipe_that_loses_in_a_full_run_is_withdrawn():
     def step(model, batch):
-        """Its best weights move away late in the run, and only a low learning rate does not follow."""
+        """The optimum moves away late in the run, and only a low learning rate stays put."""
         model.age += torch.is_grad_enabled()
         goal = 30.0 if model.age > 500 and torch.is_grad_enabled() else 1.0
         return (model.weight - goal).pow(2).sum()

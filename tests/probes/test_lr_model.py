@@ -127,7 +127,7 @@ def test_what_the_trials_cannot_show_widens_the_forecast():
         assert unsure.chance_of_hit(unsure.answer) < forecast().chance_of_hit(forecast().answer)
 
 
-@pytest.mark.parametrize(("at_own", "is_kept"), [(1.01, False), (0.999, True)])
+@pytest.mark.parametrize(("at_baseline", "is_kept"), [(1.01, False), (0.999, True)])
 def test_with_no_clear_gain_an_lr_that_raised_the_loss_is_not_kept(at_baseline, is_kept):
     def table(spec):
         score = {2**-12: 0.99, 2**-10: at_baseline}.get(spec.lr, 2 if spec.lr > 2**-10 else 1)

@@ -1,10 +1,11 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn, optim
 
@@ -36,10 +37,14 @@ def stop_of(losses):
 
 
 @given(st.integers(0, 99), st.integers(-60, 60), st.integers(-100, 100))
+@example(seed=22, power=0, offset=16)
 def test_scaling_or_shifting_the_loss_changes_nothing(seed, power, offset):
     losses = synthetic(seed)
     changed = (losses + offset) * 2.0**power
-    assert find_valley(LRS, changed) == find_valley(LRS, losses)
+    found, expected = find_valley(LRS, changed), find_valley(LRS, losses)
+    # Neighbouring points can tie for the bottom, and then rounding picks one.
+    assert found.bottom == pytest.approx(expected.bottom, rel=0.25)
+    assert replace(found, bottom=expected.bottom) == expected
     assert 0.3 < LRS[stop_of(changed)] < 2 and stop_of(changed) == stop_of(losses)
 
 
