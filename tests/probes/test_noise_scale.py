@@ -197,7 +197,9 @@ class PeakMemory(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize(("width", "count", "max_copies"), [(256, 12, 3), (256, 36, 3), (1024, 12, 1.5)])
+@pytest.mark.parametrize(
+    ("width", "count", "max_copies"), [(256, 12, 3), (256, 36, 3), (1024, 12, 1.5)]
+)
 def test_it_holds_at_most_three_extra_copies_of_the_gradient(width, count, max_copies):
     inputs, targets = torch.randn(2, width), torch.arange(2)
     workload = toy(lambda: nn.Linear(width, width), train=[(inputs, targets)] * count)
