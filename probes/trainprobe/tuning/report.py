@@ -53,10 +53,8 @@ def show_progress(out: Reporter, study: Study, label: str, in_progress: float = 
 
 def conclude_cancelled(out: Reporter, study: Study) -> None:
     if (winner := study.winner) and (start := study.start):
-        out.summary(
-            f"The study was cancelled. Its best trial so far ({start.in_words(winner.settings)}) "
-            "has not been checked."
-        )
+        best = start.in_words(winner.settings)
+        out.summary(f"The study was cancelled. Its best trial ({best}) has not been checked.")
 
 
 def conclude(out: Reporter, study: Study, seconds: float) -> Failure | None:
