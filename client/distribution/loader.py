@@ -1,7 +1,7 @@
 """Installed as `trainprobe_client.py`: load the real package from the folder beside this file.
 
 That folder goes last on the path, so a full install of trainprobe is used wherever there is one.
-A `.pth` file would not do: a running notebook never reads it, nor does `pip install --target`.
+A `.pth` file would not work: it is not read in a running notebook, or after `pip install --target`.
 """
 
 import sys

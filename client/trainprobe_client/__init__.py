@@ -1,4 +1,4 @@
-"""Talk to a trainprobe server from Python."""
+"""The Python client of a trainprobe server: `track` records a run, and `Client` calls the API."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Gathering a workload file's project for upload."""
+"""Collect the files of a workload's project, and pack them for upload."""
 
 import hashlib
 import itertools
@@ -28,15 +28,17 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class Bundle:
+    """The files of a project to upload. `sizes` has the size of each, by its path from `root`."""
+
     root: Path
     file: str
     sizes: dict[str, int]
-    #: Whether a worker on this machine is to use the shell's Python, and not its own.
+    #: Whether a worker on this machine should use the shell's Python instead of its own.
     uses_shell: bool = True
 
     @classmethod
     def around(cls, file: Path | None, root: Path | None = None) -> "Bundle":
-        """The project that holds this file, or else the working folder. Nothing is read yet."""
+        """List the project that contains `file`, or else the working folder. No file is read."""
         root = root or project_root(file or Path.cwd().resolve() / "any")
         paths = {
             *filter(None, [file]),
@@ -50,6 +52,7 @@ class Bundle:
         return f"{counted(len(self.sizes), 'file')} ({total}) from {self.root}"
 
     def check(self) -> None:
+        """Raise `BundleError` if the project has too many files or bytes to upload."""
         if len(self.sizes) > limits.BUNDLE_FILES:
             raise BundleError(f"{self.root} holds over {limits.BUNDLE_FILES:,} files. {_REMEDY}")
         if sum(self.sizes.values()) > limits.BUNDLE_BYTES:
@@ -89,17 +92,17 @@ class Bundle:
 
 
 def gather(target: str | os.PathLike[str] | Script) -> tuple[Bundle, Code]:
-    """The project of a factory or a script, and how a job is to run it."""
+    """Return the project of a factory or a script, and the description of how a job runs it."""
     script = as_script(target)
     if script is None:
         file, factory = locate(cast("str", target))
         return Bundle.around(file), Code(factory=factory)
     hints = {"lr_flag": script.lr_flag, "steps": script.steps}
     if script.launcher is not None:
-        own, root = script.file(), script.project()
-        is_own = own and own.is_relative_to(root) and not is_library(str(own))
+        main, root = script.file(), script.project()
+        is_in_project = main and main.is_relative_to(root) and not is_library(str(main))
         call = checked(ScriptCall, {"command": script.words} | hints)
-        return Bundle.around(own if is_own else None, root), Code(script=call)
+        return Bundle.around(main if is_in_project else None, root), Code(script=call)
     if script.module and is_library(str(script.find())):
         raise BundleError(
             f"{script.module} is an installed module, so it has no project to upload. Probe it "
@@ -111,6 +114,7 @@ def gather(target: str | os.PathLike[str] | Script) -> tuple[Bundle, Code]:
 
 
 def git_state(folder: Path) -> Git | None:
+    """Return the folder's commit and whether it has changes, or `None` if git cannot tell."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
     try:
         status = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=10)
@@ -124,7 +128,7 @@ def git_state(folder: Path) -> Git | None:
 
 @cache
 def machine_id() -> str:
-    """Tells this machine from others. Containers of one image differ by their host names."""
+    """Return an id for this machine. Containers of one image differ by their host names."""
     file = Path("/etc/machine-id")
     identity = socket.gethostname() + (file.read_text() if file.is_file() else "")
     return hashlib.sha256(identity.encode()).hexdigest()[:32]

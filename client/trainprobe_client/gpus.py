@@ -1,4 +1,4 @@
-"""This machine's NVIDIA GPUs as NVML shows them. With no driver there are none."""
+"""Read this machine's NVIDIA GPUs through NVML. A machine with no driver has none."""
 
 import contextlib
 import os
@@ -15,20 +15,21 @@ class Gpu(NamedTuple):
     number: int
     uuid: str
     name: str
-    #: Both are 0 where NVML cannot tell, as with unified memory or MIG.
+    #: The total and used memory are both 0 where NVML cannot read them, as with unified memory or
+    #: MIG.
     total_gb: float
     used_gb: float
-    #: How much of the last moment a kernel was running.
+    #: Utilization: the share of NVML's last sample period in which a kernel was running.
     percent: float
 
 
 def read_gpus() -> list[Gpu]:
-    """Those that `CUDA_VISIBLE_DEVICES` leaves visible."""
+    """Return the GPUs that `CUDA_VISIBLE_DEVICES` leaves visible."""
     return survey_gpus()[0]
 
 
 def survey_gpus() -> tuple[list[Gpu], list[str]]:
-    """The visible GPUs, and what NVML failed at. To have no driver at all is no failure."""
+    """Return the visible GPUs and a message for each NVML error. A missing driver is no error."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -42,36 +43,40 @@ def survey_gpus() -> tuple[list[Gpu], list[str]]:
         ]
     gpus: list[Gpu] = []
     problems: list[str] = []
-    with _noting(problems, "count the GPUs"):
+    with _collect_error(problems, "count the GPUs"):
         for number in range(pynvml.nvmlDeviceGetCount()):
-            with _noting(problems, f"read GPU {number}"):  # one lost GPU must not hide the others
-                gpus.append(_read(number, problems))
+            with _collect_error(
+                problems, f"read GPU {number}"
+            ):  # one lost GPU must not hide the others
+                gpus.append(_read_gpu(number, problems))
     pynvml.nvmlShutdown()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [gpu for gpu in gpus if visible is None or is_among(gpu, visible)], problems
 
 
 def is_among(gpu: Gpu, names: str) -> bool:
-    """By number, or by the start of its UUID, in a list with commas."""
+    """Return whether a comma-separated list names this GPU, by its number or a UUID prefix."""
     return any(
         name == str(gpu.number) or (name.startswith("GPU-") and gpu.uuid.startswith(name))
         for name in map(str.strip, names.split(","))
     )
 
 
-def _read(number: int, problems: list[str]) -> Gpu:
+def _read_gpu(number: int, problems: list[str]) -> Gpu:
     handle, total, used, percent = pynvml.nvmlDeviceGetHandleByIndex(number), 0, 0, 0
-    with _noting(problems, f"read the memory of GPU {number}, so other users of it go unseen"):
+    with _collect_error(
+        problems, f"read the memory of GPU {number}, so other users of it go unseen"
+    ):
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         total, used = memory.total, memory.used
-    with contextlib.suppress(pynvml.NVMLError):  # not every GPU tells
+    with contextlib.suppress(pynvml.NVMLError):  # not every GPU reports its utilization
         percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
     return Gpu(number, uuid, name, total / 1e9, used / 1e9, percent)
 
 
 @contextlib.contextmanager
-def _noting(problems: list[str], task: str) -> Iterator[None]:
+def _collect_error(problems: list[str], task: str) -> Iterator[None]:
     try:
         yield
     except pynvml.NVMLError as error:

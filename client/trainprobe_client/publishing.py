@@ -1,4 +1,4 @@
-"""Putting a finished report on the server, as the events that would have made it."""
+"""Store a finished report on the server, by sending the events that would have produced it."""
 
 import uuid
 from collections import deque
@@ -21,7 +21,7 @@ _CELLS_PER_EVENT = 20_000
 
 
 def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str:
-    """Gives the new run's id."""
+    """Send the report as a new run, and return the run's id."""
     report = report.masked()
     fields = {
         "name": report.workload.get("model"),
@@ -30,8 +30,8 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
     }
     identity = {"run_id": new_run_id(), "id": uuid.uuid4().hex, "environment": provenance()}
     start = checked(SegmentStart, fields | identity | labels)
-    spool = Spool(Header(url=transport.url, start=start))  # in memory: the caller has the report
-    pending, sequence = deque(_events_of(report)), 0
+    spool = Spool(Header(url=transport.url, start=start))  # no file: the caller has the report
+    pending, sequence = deque(_report_events(report)), 0
     while pending:
         sequence += 1
         batch = EventBatch(sequence=sequence, events=take_batch(pending))
@@ -45,7 +45,7 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
     return start.run_id
 
 
-def _events_of(report: Report) -> Iterator[BatchEvent]:
+def _report_events(report: Report) -> Iterator[BatchEvent]:
     setup = {name: getattr(report, name) for name in events.Setup.model_fields}
     setup |= {"params": as_settings(report.params)}
     yield events.Started(**setup)

@@ -1,4 +1,4 @@
-"""HTTP with time-outs, retries and errors in plain words."""
+"""HTTP requests to the server, with timeouts, retries and readable errors."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def run_path(run_id: str, rest: str = "") -> str:
 
 
 class Transport:
-    """Every request of the API is safe to repeat, so any of them is retried."""
+    """A connection to the API. Every route is idempotent, so any request may be retried."""
 
     def __init__(self, credentials: Credentials, timeout: float = 30, retries: int = 3) -> None:
         import httpx  # slow to import, and a launched job or a data loader's worker never needs it
@@ -40,7 +40,7 @@ class Transport:
             base_url=f"{self.url}/api/v1",
             headers={"Authorization": f"Bearer {credentials.token}"},
             timeout=httpx.Timeout(timeout, connect=min(timeout, 5)),
-            verify=address.scheme == "https",  # loading certificates is slow, and unused otherwise
+            verify=address.scheme == "https",  # certificates are slow to load
             trust_env=address.host not in _LOOPBACK,  # a proxy cannot reach this machine's server
         )
 
@@ -53,7 +53,7 @@ class Transport:
         token: str | None = None,
         **options: Any,
     ) -> httpx.Response:
-        """`body` is JSON. `token` takes the place of the connection's own for this request."""
+        """Send a request, with `body` as JSON. `token` overrides the connection's token."""
         headers = options.setdefault("headers", {})
         if body is not None:
             options["content"] = body if isinstance(body, bytes) else body.model_dump_json()
@@ -62,15 +62,15 @@ class Transport:
             headers["Authorization"] = f"Bearer {token}"
         for pause in (0.1 * 3**tries for tries in range(self._retries)):
             try:
-                return self._request(method, path, options)
+                return self._request_once(method, path, options)
             except Unreachable:
                 time.sleep(pause)
-        return self._request(method, path, options)
+        return self._request_once(method, path, options)
 
     @contextmanager
     def stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
-        with self._translating(), self._http.stream("GET", path, **options) as response:
-            self._check(response)
+        with self._translate_errors(), self._http.stream("GET", path, **options) as response:
+            self._raise_for_status(response)
             yield response
 
     def download(self, path: str, file: BinaryIO, **options: Any) -> None:
@@ -80,14 +80,14 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def _request(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
-        with self._translating():
+    def _request_once(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
+        with self._translate_errors():
             response = self._http.request(method, path, **options)
-        self._check(response)
+        self._raise_for_status(response)
         return response
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         import httpx
 
         try:
@@ -98,25 +98,25 @@ class Transport:
                 "Is it running? `trainprobe up` starts one on this machine."
             ) from None
 
-    def _check(self, response: httpx.Response) -> None:
+    def _raise_for_status(self, response: httpx.Response) -> None:
         if response.is_success:
             return
         response.read()
-        # A proxy may answer anything while the server restarts, but not in JSON.
-        is_ours = "json" in response.headers.get("content-type", "")
-        may_pass = response.is_server_error or response.status_code == HTTPStatus.TOO_EARLY
-        if may_pass or not (is_ours or response.status_code == 413):
-            message = f"The server at {self.url} cannot answer now: {_reason(response)}"
-            raise Unreachable(message, has_answered=is_ours)
-        raise Refused(response.status_code, _reason(response))
+        # While the server restarts, a proxy may answer with any status, but not in JSON.
+        is_from_server = "json" in response.headers.get("content-type", "")
+        is_temporary = response.is_server_error or response.status_code == HTTPStatus.TOO_EARLY
+        if is_temporary or not (is_from_server or response.status_code == 413):
+            message = f"The server at {self.url} cannot answer now: {_error_message(response)}"
+            raise Unreachable(message, has_answered=is_from_server)
+        raise Refused(response.status_code, _error_message(response))
 
 
-def _reason(response: httpx.Response) -> str:
+def _error_message(response: httpx.Response) -> str:
     try:
         detail = response.json()["detail"]
         if isinstance(detail, str):
             return detail
-        said = (f"`{problem['field']}`: {problem['msg']}" for problem in detail)
-        return " ".join(text if text.endswith("?") else f"{text}." for text in said)
+        problems = (f"`{problem['field']}`: {problem['msg']}" for problem in detail)
+        return " ".join(text if text.endswith("?") else f"{text}." for text in problems)
     except (ValueError, KeyError, TypeError):
         return f"{response.url} answered {response.status_code} {response.reason_phrase}."

@@ -1,4 +1,4 @@
-"""What a script gives to TensorBoard, MLflow, a Trainer or its parser reaches its run, once."""
+"""What a script passes to TensorBoard, MLflow, a Trainer or its parser reaches its run once."""
 
 import io
 
@@ -64,7 +64,7 @@ def stored_by_tensorboard(folder, tag):
 
 
 @pytest.mark.full
-def test_tensorboards_writer(tmp_path):
+def test_everything_logged_to_a_summary_writer_is_captured(tmp_path):
     captured = Captured(tmp_path, BOARD)
     assert captured.series == {
         "loss": stored_by_tensorboard(tmp_path / "logs", "loss"),
@@ -81,7 +81,7 @@ def test_tensorboards_writer(tmp_path):
 
 
 @pytest.mark.full
-def test_a_trainer_adds_only_what_its_loggers_have_not(tmp_path):
+def test_a_trainer_adds_only_what_its_loggers_did_not_log(tmp_path):
     captured = Captured(tmp_path, TRAINERS)
     stored = stored_by_tensorboard(tmp_path / "lightning_logs/version_0", "board")
     assert captured.series["board"] == stored and len(stored) == 2
@@ -108,8 +108,8 @@ with mlflow.start_run():
     assert captured.series == {"loss": [(1, 2), (2, 1)]}
     assert captured.params == {"lr": 0.1, "version": "1.10", "amp": True}
     assert set(captured.files) == {"notes/a.txt", "logged/sample.png"}
-    [own] = api.client.list().runs
-    assert api.client.report(own.id).series["loss"]["value"] == [2, 1]
+    [logged] = api.client.list().runs
+    assert api.client.report(logged.id).series["loss"]["value"] == [2, 1]
 
 
 def test_a_name_that_two_libraries_share_is_recorded_once_unless_they_differ(tmp_path):

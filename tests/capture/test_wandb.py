@@ -1,4 +1,4 @@
-"""The same calls, of the real wandb, of `trainprobe_client.wandb`, and with no wandb at all."""
+"""The same calls give the same run with the real wandb, with the stand-in, and with no wandb."""
 
 import copy
 import importlib
@@ -72,7 +72,7 @@ FILES = {
 
 @pytest.fixture(autouse=True)
 def signed_out(tmp_path, monkeypatch):
-    """The real client finds no key, and would find no server but on this machine."""
+    """Leave the real client with no API key, and point it at an unused local port."""
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
     for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR", "WANDB_CACHE_DIR"):
@@ -91,7 +91,7 @@ def wandb(server):
 
 
 def stored_by_wandb(folder):
-    """The numbers in an offline run's history."""
+    """Return the numbers in an offline run's history."""
     from wandb.proto.wandb_internal_pb2 import Record
 
     [file], series = folder.glob("wandb/offline-run-*/*.wandb"), defaultdict(list)
@@ -104,7 +104,7 @@ def stored_by_wandb(folder):
     return series
 
 
-def assert_whole(captured):
+def assert_everything_captured(captured):
     assert captured.series == SERIES | SUMMARY and captured.params == PARAMS
     assert {path: versions[-1][1] for path, versions in captured.files.items()} == FILES
     assert [(each.key, each.step, each.counts) for each in captured.histograms] == [
@@ -121,7 +121,7 @@ def test_the_real_client_stores_what_is_captured_and_asks_for_no_key(tmp_path):
     captured = Captured(tmp_path, source + CALLS, stdin=terminal, TERM="xterm", WANDB_SILENT="true")
     os.close(keyboard)
     os.close(terminal)
-    assert_whole(captured)
+    assert_everything_captured(captured)
     assert stored_by_wandb(tmp_path) == SERIES
 
 
@@ -144,7 +144,7 @@ def test_a_script_runs_where_wandb_is_not_installed(tmp_path):
     (tmp_path / "wandb").mkdir()  # of earlier runs
     source = "import sitecustomize, wandb\nfrom wandb.sdk.wandb_run import Run\n"
     source += "from importlib.metadata import version\nassert version('wandb') == wandb.__version__"
-    assert_whole(Captured(tmp_path, source + CALLS, python=["-S"]))
+    assert_everything_captured(Captured(tmp_path, source + CALLS, python=["-S"]))
 
 
 def test_a_second_run_gets_names_of_its_own_and_an_open_step_is_kept(tmp_path):

@@ -13,11 +13,11 @@ from trainprobe_common.errors import Unreachable
 from trainprobe_common.schemas import new_run_id
 from trainprobe_server.store.runs import compaction
 
-ACTIONS = {"start": 3, "log": 8, "send": 3, "lose an answer": 1, "die": 2, "end": 2, "sync": 1}
+ACTIONS = {"start": 3, "log": 8, "send": 3, "lose a response": 1, "die": 2, "end": 2, "sync": 1}
 
 
 class History:
-    """One run on several machines, and what really happened in it."""
+    """Plays random actions for one run on several machines, and records what should result."""
 
     def __init__(self, nodes, seed):
         self.run_id, self.states, self.points = new_run_id(), {}, []
@@ -39,8 +39,9 @@ class History:
         return self.states[max(self.states, key=lambda process: process.active_at)]
 
     def drawn(self):
-        """All points, but for those that a process that began afterwards went back on."""
-        resumed = {process for process, step, _ in self.points if step}  # 0 alone is no resume
+        """Return the points to draw: all but those that a later process went back and replaced."""
+        # Step 0 alone is not a resume.
+        resumed = {process for process, step, _ in self.points if step}
         return [
             (step, value)
             for process, step, value in self.points
@@ -55,7 +56,7 @@ class History:
     def _start(self):
         node = self._random.choice(self._nodes)
         process = node.start(self.run_id, resumed=bool(self.states))
-        process.step = self._random.randrange(12)  # its checkpoint's
+        process.step = self._random.randrange(12)  # the step of its checkpoint
         self._alive[process], self.states[process] = node, "lost"
 
     def _act(self, action, process, node):
@@ -65,11 +66,11 @@ class History:
                 process.step, value = steps.stop, next(self._values)
                 process.log(steps, value)
                 self.points += [(process, step, value) for step in steps]
-            case "send" | "lose an answer":
-                node.line.loses_answer = action != "send"
+            case "send" | "lose a response":
+                node.line.loses_response = action != "send"
                 with contextlib.suppress(Unreachable):
                     process.send()
-                node.line.loses_answer = False
+                node.line.loses_response = False
             case "sync":
                 node.sync()
             case "end" | "die":
@@ -108,6 +109,6 @@ def test_the_run_ends_with_every_point_and_the_true_state(make_api, make_node, m
         [listed] = api.client.list(q=run.id, columns=["min.loss"]).runs
         assert listed.cells["min.loss"] == min(value for _, value in drawn), seed
         assert run.findings == [], seed
-        if run.state != "lost":  # or the stream would wait for more
+        if run.state != "lost":  # a lost run's stream would wait for more
             streamed = [e.numbers for e in api.client.stream(run.id) if e.type == "rows"]
             assert Counter(itertools.chain(*map(pairs, streamed))) == logged, seed

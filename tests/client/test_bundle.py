@@ -23,7 +23,7 @@ def zipped(name, content=b"", mode=stat.S_IFREG):
     return buffer.getvalue()
 
 
-def test_what_goes_into_a_bundle(tmp_path):
+def test_a_bundle_excludes_ignored_files_secrets_and_outside_links(tmp_path):
     kept = {
         ".gitignore": "*.log\n/build\n!.env\n[\n",
         ".trainprobeignore": "notes/\r\n".encode("utf-16"),
@@ -32,9 +32,17 @@ def test_what_goes_into_a_bundle(tmp_path):
         "src/keep.log": "",
         "src/build/code.py": "",
     }
-    left = [".git/HEAD", ".env", "src/.env.local", "a.log", "build/x", "notes/x", "src/local.py"]
-    left += ["any name/pyvenv.cfg", "any name/lib/x.py", "src/__pycache__/x.pyc"]
-    root = write_tree(tmp_path / "project", kept | dict.fromkeys(left, ""))
+    excluded = [
+        ".git/HEAD",
+        ".env",
+        "src/.env.local",
+        "a.log",
+        "build/x",
+        "notes/x",
+        "src/local.py",
+    ]
+    excluded += ["any name/pyvenv.cfg", "any name/lib/x.py", "src/__pycache__/x.pyc"]
+    root = write_tree(tmp_path / "project", kept | dict.fromkeys(excluded, ""))
     write_tree(tmp_path, {"outside.txt": "secret"})
     (root / "out").symlink_to(tmp_path / "outside.txt")
     (root / "secrets").symlink_to(root / ".env")
@@ -106,7 +114,7 @@ def test_only_regular_files_inside_the_target_are_unpacked(bundle, tmp_path):
 
 
 @pytest.mark.parametrize("limit", ["BUNDLE_FILES", "UNPACKED_BYTES"])
-def test_limits_hold_before_anything_is_written(limit, tmp_path, monkeypatch):
+def test_limits_are_checked_before_anything_is_written(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(BundleError, match="over 2"):
         archive.unpack(archive.pack([archive.Member(name, b"x") for name in "abc"]), tmp_path)

@@ -71,7 +71,7 @@ def test_training_that_cannot_be_watched_is_still_tracked(server, fit, caplog):
 
     fit(callback := LightningCallback(exit_seconds=60), Wrapped())
     assert server.state(callback.run.id) == "succeeded"
-    assert "records no layers' statistics" in caplog.text
+    assert "cannot record layer statistics" in caplog.text
 
 
 def test_each_fold_is_a_run_with_its_own_settings(server, fit):
@@ -125,7 +125,7 @@ def test_hugging_face_resumes_from_a_checkpoint_and_evaluates_in_one_run(server,
     assert pickle.loads(pickle.dumps(trainer.pop_callback(HuggingFaceCallback))).run.id == run.id
 
 
-def test_a_retry_with_a_smaller_batch_stays_in_its_run(server, make_trainer):
+def test_a_retry_with_a_smaller_batch_size_stays_in_its_run(server, make_trainer):
     def run_out_of_memory(_module, _arguments, inputs):
         if len(inputs["input_ids"]) == 8:
             raise RuntimeError("CUDA out of memory.")

@@ -56,23 +56,23 @@ def test_a_dataclass_keeps_what_was_added_to_it():
     assert as_settings(config) == {"lr": 0.1, "width": 5}
 
 
-def test_values_that_json_lacks_are_kept_as_they_read():
+def test_values_that_json_lacks_become_text_or_lists():
     shaped = dataclasses.make_dataclass("Net", [("shape", tuple, (2, 3))])()
-    config = {"day": date(2026, 1, 2), "rate": Decimal("0.1"), "mean": np.ones(2), "net": shaped}
+    config = {"day": date(2026, 1, 2), "lr": Decimal("0.1"), "mean": np.ones(2), "net": shaped}
     assert as_settings(config) == {
         "day": "2026-01-02",
-        "rate": "0.1",
+        "lr": "0.1",
         "mean": [1, 1],
         "net": {"shape": [2, 3]},
     }
 
 
-def test_what_hydra_cannot_resolve_costs_only_itself():
+def test_a_value_that_hydra_cannot_resolve_does_not_affect_the_others():
     config = OmegaConf.create({"lr": 0.1, "same": "${lr}", "path": "???", "odd": ["${nowhere}"]})
     assert as_settings(config) == {"lr": 0.1, "same": 0.1, "path": "???", "odd": ["???"]}
 
 
-def test_too_large_a_config_loses_only_its_bulk(caplog):
+def test_an_oversized_config_loses_only_its_largest_parts(caplog):
     names = {number: f"class number {number}" for number in range(5000)}
     assert as_settings({"lr": 0.1, "model": {"id2label": names, "depth": 2}}) == {
         "lr": 0.1,
@@ -81,7 +81,7 @@ def test_too_large_a_config_loses_only_its_bulk(caplog):
     assert "leaves out the config's largest parts" in caplog.text
 
 
-def test_a_config_that_holds_itself():
+def test_a_cycle_in_a_config_is_cut():
     config = {"lr": 0.1}
     config["all"] = config
     assert as_settings(config) == {"lr": 0.1, "all": "[a dict, left out]"}
@@ -96,7 +96,7 @@ ANY_CONFIG = st.recursive(
 
 
 @given(ANY_CONFIG)
-def test_the_server_takes_whatever_a_config_becomes(config):
+def test_the_server_accepts_any_converted_config(config):
     settings = as_settings(config)
     start = SegmentStart(run_id="abcdef", id="1", params=settings)
     assert json.loads(start.model_dump_json())["params"] == settings
@@ -105,7 +105,7 @@ def test_the_server_takes_whatever_a_config_becomes(config):
 @pytest.mark.parametrize(
     "name", ["apikey", "api-key", "passwd", "db.password", "HF_TOKEN", "authToken", "client_secret"]
 )
-def test_one_rule_holds_in_configs_flags_urls_and_output(name):
+def test_a_secret_is_masked_in_configs_flags_urls_and_output(name):
     found = [
         as_settings({name: "hush", "url": f"https://example.org/?{name}=hush&page=2"}),
         as_settings({"command": ["train.py", f"--{name}", "hush"]}),
@@ -134,7 +134,7 @@ def test_a_secret_under_a_harmless_name_is_masked(given, stored):
     assert json.loads(settings.replace("[masked]", "#")) == stored
 
 
-def test_ordinary_settings_are_no_secrets():
+def test_ordinary_settings_are_not_masked():
     config = {"tokenizer": "gpt2", "pad_token": "<p>", "max_tokens": 512, "sort_key": "length"}
     config |= {"author": "me", "use_auth_token": True, "data": "s3://bucket/a@1", "keys": ["x"]}
     config |= {"lora": ["key", "value"], "first_stage_key": "jpg", "fill_token": "<|fim|>"}

@@ -25,7 +25,7 @@ def test_endless_output_keeps_its_start_and_its_end():
     assert len(kept) <= limits.CONSOLE_CHARACTERS
 
 
-def test_ordinary_output_passes_whole():
+def test_short_output_is_unchanged():
     cap = ConsoleCap()
     assert (text_of(cap.admit("hello")), cap.ending()) == ("hello", [])
 

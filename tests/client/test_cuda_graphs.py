@@ -9,7 +9,7 @@ from tests.worker.test_channel import heard
 from trainprobe.hook import cuda_graphs
 from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.redaction import Mask
-from trainprobe_client.capture.recorder import Recorder
+from trainprobe_client.capture.recorder import RunRecorder
 
 
 @pytest.fixture
@@ -22,7 +22,9 @@ def graph(monkeypatch):
 
 
 def test_a_tracked_runs_points_wait_for_the_end_of_a_capture(graph, tmp_path):
-    recorder = Recorder(Mask([]), MediaLog(tmp_path), is_resumed=False, console=False, gpus=False)
+    recorder = RunRecorder(
+        Mask([]), MediaLog(tmp_path), is_resumed=False, console=False, gpus=False
+    )
     recorder.metrics.add({"loss": torch.tensor(2.0)})
     graph.capture_begin()
     assert recorder.collect(everything=False) == []
@@ -39,7 +41,7 @@ def test_a_capture_waits_for_a_read_that_has_begun(graph):
     graph.capture_end()
 
 
-def test_the_hooks_points_wait_too(tmp_path):
+def test_the_hooks_points_wait_for_the_end_of_a_capture(tmp_path):
     code = """
 import sys, time, types
 class Graph:

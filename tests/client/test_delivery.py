@@ -1,4 +1,4 @@
-"""From the spool to the server: each point once, or word of what was lost."""
+"""Each point reaches the server from the spool exactly once, or its loss is reported."""
 
 import contextlib
 import resource
@@ -32,29 +32,29 @@ def test_a_backlog_goes_in_one_request(api, node):
     assert series(api, RUN)["step"] == list(range(300))
 
 
-def test_a_lost_answer_doubles_nothing_though_the_backlog_has_grown(api, node):
+def test_a_lost_response_duplicates_nothing_even_if_the_backlog_has_grown(api, node):
     process = log_each(node.start(), [1, 2, 3])
-    node.line.loses_answer = True
+    node.line.loses_response = True
     with pytest.raises(Unreachable):
         process.send()
     log_each(process, [4, 5]).send()
     assert series(api, RUN)["step"] == [1, 2, 3, 4, 5]
 
 
-def test_a_refused_batch_costs_only_itself(api, node, caplog):
+def test_a_refused_batch_does_not_block_later_ones(api, node, caplog):
     node.start().log([1]).write(Rows(series="loss", text={"step": ["no number"]})).log([3]).send()
     assert series(api, RUN)["step"] == [1, 3]
     assert codes(api.client.report(RUN)) == ["points_lost"]
     assert "refused some points" in caplog.text
 
 
-def test_batches_too_large_to_join_arrive_whole(api, node):
+def test_batches_too_large_to_join_are_sent_separately(api, node):
     node.start().log(range(10_000)).log(range(10_000, 20_000)).send()
     assert node.line.batches == 2
     assert series(api, RUN)["step"] == list(range(20_000))
 
 
-def test_a_batch_that_a_crash_cut_short_costs_only_itself(api, node):
+def test_only_the_batch_that_a_crash_cut_short_is_lost(api, node):
     node.start().log([1]).log([2]).die()
     [file] = node.folder.glob("*.jsonl")
     file.write_bytes(file.read_bytes()[:-20])
@@ -63,8 +63,8 @@ def test_a_batch_that_a_crash_cut_short_costs_only_itself(api, node):
 
 
 @contextlib.contextmanager
-def gone_back(api, file):
-    """The server at the same address, restored from this backup."""
+def restored_from(api, file):
+    """Restart the server at the same address, restored from this backup."""
     api.stop()
     url = f"sqlite:///{file.parent}/restored.db"
     backup.restore(Database(url), file)
@@ -73,26 +73,26 @@ def gone_back(api, file):
 
 
 @pytest.mark.parametrize("had_begun", [True, False])
-def test_a_live_run_sends_again_what_a_restore_took_away(api, node, tmp_path, had_begun):
+def test_a_live_run_resends_points_after_the_server_is_restored(api, node, tmp_path, had_begun):
     process = node.start().log([0])
     if had_begun:
         process.send()
     backup.backup(api.database, tmp_path / "backup.zip")
     process.log([1]).send()
-    with gone_back(api, tmp_path / "backup.zip") as restored:
+    with restored_from(api, tmp_path / "backup.zip") as restored:
         process.log([2]).end().send()
         assert series(restored, RUN)["step"] == [0, 1, 2]
         assert restored.state(RUN) == "succeeded"
 
 
-def test_what_neither_a_backup_nor_the_spool_holds_is_owned_up_to(
+def test_points_in_neither_the_backup_nor_the_spool_are_reported_lost(
     api, node, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(spool, "_KEPT_BYTES", 0)
     process = node.start().log([0]).send()
     backup.backup(api.database, tmp_path / "backup.zip")
     process.log([1]).send()
-    with gone_back(api, tmp_path / "backup.zip") as restored:
+    with restored_from(api, tmp_path / "backup.zip") as restored:
         process.log([2]).end().send()
         assert series(restored, RUN)["step"] == [0, 2]
         assert codes(restored.client.report(RUN)) == ["points_lost"]
@@ -100,7 +100,7 @@ def test_what_neither_a_backup_nor_the_spool_holds_is_owned_up_to(
 
 
 def fill_the_disk(api, **options):
-    """Logs 300 points that fit, and 700 that do not."""
+    """Log 300 points that fit on the disk and 700 that do not. Return the run's id."""
     body = f"""
 import resource
 from trainprobe_client.tracking import spool_folder
@@ -118,7 +118,7 @@ def test_a_full_disk_loses_nothing_while_the_server_answers(api):
     assert series(api, fill_the_disk(api))["step"] == list(range(1000))
 
 
-def test_sync_says_how_much_a_full_disk_lost(api):
+def test_sync_reports_how_many_points_a_full_disk_lost(api):
     api.stop()
     run_id = fill_the_disk(api, exit_seconds=0)
     api.start()

@@ -1,4 +1,4 @@
-"""What ends a process, as an exit handler sees it. `PYTHONS` names more interpreters to try."""
+"""How an exit handler learns why a process ends. `PYTHONS` lists more interpreters to test."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ def show(error):
     print(type(error).__name__, getattr(error, "code", ""), flush=True)
 def track():
     program = MainProgram()
-    multiprocessing.util.Finalize(None, lambda: show(program.ending()), exitpriority=0)
+    multiprocessing.util.Finalize(None, lambda: show(program.exit_error()), exitpriority=0)
     return program
 def main(status):
     track()
@@ -34,14 +34,14 @@ CAUGHT = "try: sys.exit({})\nexcept SystemExit: "
 ENDINGS = {
     "track()": "NoneType",
     "track(); 1 / 0": "ZeroDivisionError",
-    "track(); exit(3)": "NotedExit 3",
-    "sys.exit(main(1))": "NotedExit 1",
-    "sys.exit(main(0))": "NotedExit 0",
+    "track(); exit(3)": "RecordedExit 3",
+    "sys.exit(main(1))": "RecordedExit 1",
+    "sys.exit(main(0))": "RecordedExit 0",
     "track(); raise SystemExit(1)": "UnknownExit None",
     "track(); imported_exit(1)": "UnknownExit None",
     f"track()\n{CAUGHT.format(1)}pass": "NoneType",
     f"track()\n{CAUGHT.format(0)}raise SystemExit(1)": "UnknownExit None",
-    "track()\ntry: sys.exit(2)\nfinally: in_thread(sys.exit)": "NotedExit 2",
+    "track()\ntry: sys.exit(2)\nfinally: in_thread(sys.exit)": "RecordedExit 2",
     "track(); in_thread(lambda: 1 / 0)": "NoneType",
     "in_thread(lambda: (track(), 1 / 0))": "ZeroDivisionError",
     "in_thread(track); raise SystemExit(1)": "UnknownExit None",
@@ -54,27 +54,27 @@ FINISHES = {
 }
 
 
-def shown(python, body):
+def run_program(python, body):
     variables = os.environ | {"PYTHONPATH": str(Path(exit_status.__file__).parent)}
     done = subprocess.run([python, "-c", START + body], env=variables, capture_output=True)
     return done.stdout.decode().strip()
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_only_a_program_that_ran_to_its_end_or_exited_with_0_passes_for_a_success(python):
-    assert {body: shown(python, body) for body in ENDINGS} == ENDINGS
+def test_only_a_normal_end_or_exit_status_0_counts_as_success(python):
+    assert {body: run_program(python, body) for body in ENDINGS} == ENDINGS
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_a_forked_child_has_its_own_ending(python):
-    assert shown(python, "forked(track); sys.exit(1)") in ("SystemExit 0", "NoneType")
-    assert shown(python, "forked(lambda: (track(), 1 / 0))") in (
+def test_a_forked_child_has_its_own_exit_status(python):
+    assert run_program(python, "forked(track); sys.exit(1)") in ("SystemExit 0", "NoneType")
+    assert run_program(python, "forked(lambda: (track(), 1 / 0))") in (
         "SystemExit 1",
         "ZeroDivisionError",
     )
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_an_exception_that_passes_through_is_told_from_one_that_is_caught(python):
-    start = "program = MainProgram()\nfinish = lambda: show(program.escaping())\n"
-    assert {body: shown(python, start + body) for body in FINISHES} == FINISHES
+def test_a_propagating_exception_is_distinguished_from_a_caught_one(python):
+    start = "program = MainProgram()\nfinish = lambda: show(program.propagating_error())\n"
+    assert {body: run_program(python, start + body) for body in FINISHES} == FINISHES

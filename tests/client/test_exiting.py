@@ -1,4 +1,4 @@
-"""However a process ends, its run keeps its last points and says why."""
+"""However a process ends, its run keeps its last points and records the cause."""
 
 import signal
 
@@ -28,7 +28,7 @@ SAVE = HANDLER.format("(print('saved'), sys.exit(0))")
         (type("Terminated", (SystemExit,), {})(), "cancelled"),
     ],
 )
-def test_the_state_is_true(server, error, state):
+def test_the_state_follows_the_exception(server, error, state):
     with pytest.raises(type(error)), track(exit_seconds=60) as run:
         raise error
     stored = server.client.get(run.id)
@@ -40,7 +40,7 @@ def test_the_state_is_true(server, error, state):
     ("ending", "state", "cause"),
     [("sys.exit(3)", "failed", "sys.exit(3)"), ("raise SystemExit(1)", "lost", "Python hides")],
 )
-def test_an_exit_without_a_with_block_is_no_success(server, ending, state, cause):
+def test_an_error_exit_without_a_with_block_is_not_a_success(server, ending, state, cause):
     run = server.client.get(script(server, f"print(run.id); {ending}").communicate()[0].strip())
     assert (run.state, cause in run.failure.cause) == (state, True)
 
@@ -60,7 +60,7 @@ def test_finish_in_a_finally_block_sees_the_exception(server):
     [(TRACK, -signal.SIGTERM, []), (SAVE + TRACK, 0, ["saved"]), (TRACK + SAVE, 0, ["saved"])],
     ids=["no handler", "an earlier handler", "a later handler"],
 )
-def test_sigterm_keeps_the_points_and_does_what_it_would_have(server, before, status, printed):
+def test_sigterm_keeps_the_points_and_has_its_usual_effect(server, before, status, printed):
     process = script(server, f"{before}{LOG}{TERMINATE}time.sleep(100)")
     run_id, *rest = process.communicate()[0].split()
     run = server.client.get(run_id)
@@ -95,7 +95,7 @@ def test_a_pool_that_terminates_its_workers_does_not_end_the_run(server):
     assert server.state(run_id) == "succeeded"
 
 
-def test_a_frozen_process_is_lost_until_it_speaks_again(make_api):
+def test_a_frozen_process_is_lost_until_it_sends_data_again(make_api):
     api = make_api(lease_seconds=2)
     process = script(api, "print(run.id)\nwhile True: run.log({'loss': 1}); time.sleep(0.05)")
     try:

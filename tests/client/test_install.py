@@ -38,7 +38,7 @@ def output(*command, **options):
 
 
 def oldest_python():
-    """Python 3.10 where it is on the PATH or in pyenv, and otherwise this one."""
+    """Return Python 3.10 if it is on the PATH or in pyenv, and otherwise this interpreter."""
     found = subprocess.run(
         ["env", "python3.10", "-c", "import sys; print(sys.executable)"],
         env=os.environ | {"PYENV_VERSION": "3.10"},

@@ -71,7 +71,7 @@ def test_a_table_takes_rows_or_columns(rows):
         (lambda: Histogram(counts=[1], edges=[0]), "one more of `edges`"),
     ],
 )
-def test_what_is_no_media_says_why(make, cause):
+def test_invalid_media_raise_an_error_with_the_cause(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
 
@@ -149,8 +149,8 @@ def test_past_the_limit_the_most_logged_key_is_thinned(api, monkeypatch):
     assert files["often"][-1].step == 8
 
 
-def test_a_backlog_costs_media_and_not_the_memory(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(media_log, "MOST_WAITING_BYTES", 10)
+def test_a_backlog_drops_media_instead_of_filling_the_memory(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(media_log, "MAX_WAITING_BYTES", 10)
     log = MediaLog(tmp_path)
     for step in range(4):
         log.add("w", [Histogram(np.zeros(1))], step, relative=False)

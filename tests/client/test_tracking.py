@@ -120,7 +120,7 @@ def test_watch_adds_each_layers_statistics(server):
 
 
 @sqlite_only
-def test_a_run_resumed_while_the_server_is_away_keeps_its_segments_in_order(server):
+def test_a_run_resumed_while_the_server_is_down_keeps_its_segments_in_order(server):
     server.stop()
     run_id = (
         script(server, "print(run.id); run.log({'loss': 1}); raise OSError", exit_seconds=0)
@@ -140,7 +140,7 @@ class EmptyMeter:
 
 
 @sqlite_only
-def test_log_copies_flattens_and_outlives_any_value(server, caplog):
+def test_log_copies_and_flattens_values_and_skips_unusable_ones(server, caplog):
     counter, array, nested = torch.tensor(0), np.zeros(1), {"dice": 0}
     with track(exit_seconds=60) as run:
         for _ in range(3):
@@ -157,7 +157,7 @@ def test_log_copies_flattens_and_outlives_any_value(server, caplog):
 
 
 @sqlite_only
-def test_a_wrong_call_says_how_to_write_it(server):
+def test_a_wrong_call_raises_an_error_that_shows_the_right_one(server):
     with pytest.raises(OptionError, match="`resume` takes a run's id"):
         track(resume="checkpoints/last.pt")
     with track() as run, pytest.raises(OptionError, match="names and values"):
@@ -184,7 +184,7 @@ def test_a_resumed_run_keeps_what_watch_and_the_gpus_recorded(server, monkeypatc
 
 
 @sqlite_only
-def test_a_mistyped_resume_is_pointed_out(server, caplog):
+def test_resuming_an_unknown_run_gives_a_warning(server, caplog):
     with track(resume="mistyped", exit_seconds=60) as run:
         run.log({"loss": 1})
     assert "has no run mistyped to resume" in caplog.text

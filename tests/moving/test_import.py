@@ -1,4 +1,4 @@
-"""`trainprobe import`, on what the real libraries wrote."""
+"""`trainprobe import`, tested on logs that the real libraries wrote."""
 
 import math
 import os
@@ -31,13 +31,13 @@ THEN = 1_700_000_000
 
 
 @pytest.fixture(autouse=True)
-def small_batches_and_own_variables(monkeypatch):
+def small_batches_and_isolated_environment(monkeypatch):
     monkeypatch.setattr(sending, "_POINTS_PER_BATCH", 7)
     with patch.dict(os.environ, MLFLOW_ALLOW_FILE_STORE="true"):
         yield
 
 
-def imported(*arguments, status=0):
+def run_import(*arguments, status=0):
     done = CliRunner().invoke(app, ["import", *map(str, arguments)], catch_exceptions=False)
     assert done.exit_code == status, done.output
     return done.output
@@ -57,7 +57,7 @@ def write(folder, steps, value=1.0):
 def test_a_purge_withdraws_later_steps_even_with_no_new_point(server, tmp_path):
     write(tmp_path / "logs/a", range(10))
     SummaryWriter(tmp_path / "logs/a", purge_step=4, filename_suffix="~").close()
-    imported(tmp_path / "logs")
+    run_import(tmp_path / "logs")
     assert series(server, by_name(server)["a"].id)["step"] == [0, 1, 2, 3]
 
 
@@ -75,10 +75,10 @@ def test_event_files_keep_their_steps_times_params_and_names(server, tmp_path):
         writer.add_pr_curve("pr", torch.ones(3), torch.ones(3))
         writer.add_hparams({"lr": 0.01, "width": 64, "net": "small", "amp": True}, {"best": 2})
     SummaryWriter(tmp_path / "logs/never began").close()
-    said = imported(tmp_path / "logs")
-    assert "Added 23 points and 2 media items to 1 of 1 run." in said
+    output = run_import(tmp_path / "logs")
+    assert "Added 23 points and 2 media items to 1 of 1 run." in output
     for kind in ("pr_curves summary", "folder with no summaries"):
-        assert f"Left out: {kind} (1)" in said
+        assert f"Left out: {kind} (1)" in output
 
     run = by_name(server, project="logs")["mes essais/[1]"]
     assert (run.state, run.created_at.timestamp()) == ("succeeded", THEN)
@@ -97,28 +97,30 @@ def test_event_files_keep_their_steps_times_params_and_names(server, tmp_path):
 def test_a_live_folder_is_followed_past_a_cut_off_record_a_move_and_a_resume(server, tmp_path):
     write(tmp_path / "logs/a", range(20))
     [file] = (tmp_path / "logs/a").iterdir()
-    whole = file.read_bytes()
-    file.write_bytes(whole[:-9])
-    assert "is cut off" in (said := imported(tmp_path / "logs"))
-    assert "Added 19 points" in said
-    file.write_bytes(whole)
-    assert imported(tmp_path / "logs") == "Added 1 point to 1 of 1 run.\n"
+    content = file.read_bytes()
+    file.write_bytes(content[:-9])
+    assert "is cut off" in (output := run_import(tmp_path / "logs"))
+    assert "Added 19 points" in output
+    file.write_bytes(content)
+    assert run_import(tmp_path / "logs") == "Added 1 point to 1 of 1 run.\n"
     moved = shutil.move(tmp_path / "logs", tmp_path / "moved")
-    assert imported(moved / "a") == "Added 0 points to 0 of 1 run.\n"
+    assert run_import(moved / "a") == "Added 0 points to 0 of 1 run.\n"
 
     with SummaryWriter(moved / "a") as writer:
         for step in (18, 19, 20):
             writer.add_scalar("loss", 2, step, walltime=THEN + 1000 + step)
-    imported(moved)
+    run_import(moved)
     [run] = server.client.list().runs
     assert series(server, run.id)["value"] == [1] * 18 + [2] * 3
     assert run.ended_at.timestamp() == THEN + 1020
 
-    assert "Added 0 points to 0 of 1 run" in imported(moved, "--project", "another")
+    assert "Added 0 points to 0 of 1 run" in run_import(moved, "--project", "another")
     server.client.delete(run.id)
-    assert "deleted here, which --deleted brings back (1)" in imported(moved, "--project", "again")
-    assert "Added 23 points" in imported(moved, "--deleted")
-    assert "Added 0 points to 0 of 1 run" in imported(moved, "--deleted")
+    assert "deleted here, which --deleted brings back (1)" in run_import(
+        moved, "--project", "again"
+    )
+    assert "Added 23 points" in run_import(moved, "--deleted")
+    assert "Added 0 points to 0 of 1 run" in run_import(moved, "--deleted")
 
 
 @sqlite_only
@@ -137,7 +139,7 @@ def test_a_run_that_was_imported_under_its_projects_id_is_found_and_gains_its_me
     batch |= {"labels": {}, "began_at": THEN, "active_at": THEN, "state": "succeeded"}
     run_id = sending.digest("mine", "a", file.name)
     assert server.http.post(f"/imports/{run_id}", json=batch).is_success
-    assert "Added 0 points and 1 media item" in imported(tmp_path, "--project", "mine")
+    assert "Added 0 points and 1 media item" in run_import(tmp_path, "--project", "mine")
     assert [run.id for run in server.client.list().runs] == [run_id]
 
 
@@ -155,8 +157,8 @@ def test_all_that_one_writer_logged_is_one_run(server, tmp_path):
     with SummaryWriter(tmp_path / "sweep") as writer:
         for width in (1, 2):
             writer.add_hparams({"width": width}, {"acc": width}, run_name=f"w{width}")
-    imported(tmp_path)
-    assert imported(tmp_path) == "Added 0 points to 0 of 5 runs.\n"
+    run_import(tmp_path)
+    assert run_import(tmp_path) == "Added 0 points to 0 of 5 runs.\n"
     runs = by_name(server)
     run = runs["exp"]
     values = {name: c["value"] for name, c in server.client.report(run.id).series.items()}
@@ -188,13 +190,13 @@ def test_an_import_that_was_cut_short_or_repeated_a_request_adds_each_point_once
         return request(self, method, *rest, **options)
 
     with patch.object(sending.Transport, "request", unreliable):
-        imported(tmp_path, status=130)
-    assert "Added 16 points" in imported(tmp_path)
+        run_import(tmp_path, status=130)
+    assert "Added 16 points" in run_import(tmp_path)
     [run] = server.client.list().runs
     assert series(server, run.id)["step"] == list(range(30))
 
     with patch.object(sending.Import, "bookmarks", return_value={}):  # as if they ran side by side
-        assert "Another import of it is under way" in imported(tmp_path, status=1)
+        assert "Another import of it is under way" in run_import(tmp_path, status=1)
 
 
 @sqlite_only
@@ -210,17 +212,19 @@ def test_mlflows_stores_import_once(server, mlflow, tmp_path, monkeypatch, store
     source.log_param(outer, "lr", 0.01)
     source.log_text(outer, "hello", "notes/é.txt")
     source.log_metric(inner, "loss", math.nan)
-    assert "--files brings them.\nAdded 11 points to 2 of 2 runs." in imported(path)
+    assert "--files brings them.\nAdded 11 points to 2 of 2 runs." in run_import(path)
     runs = by_name(server, project="old")
     assert (runs["outer"].id, runs["outer"].state) == (outer, "lost")
     assert (runs["outer"].params, runs["outer"].tags) == ({"lr": 0.01}, ["team=vision"])
     assert (runs["inner"].parent, runs["inner"].state) == (outer, "running")
-    assert "Added 0 points to 0 of 2 runs" in imported(path)
+    assert "Added 0 points to 0 of 2 runs" in run_import(path)
 
     source.log_metric(outer, "loss", 7, 1000 * THEN - 1, 10)  # first in time, and last to come
     source.set_terminated(outer, "FAILED", 1000 * (THEN + 60))
-    assert "Added 1 point and 1 file to 1 of 2" in imported(path, "--files", "--experiment", "old")
-    assert "Added 0 points and 0 files to 0 of 2" in imported(path, "--files")
+    assert "Added 1 point and 1 file to 1 of 2" in run_import(
+        path, "--files", "--experiment", "old"
+    )
+    assert "Added 0 points and 0 files to 0 of 2" in run_import(path, "--files")
     run = server.client.get(outer)
     assert run.state == "failed"
     assert (run.created_at.timestamp(), run.ended_at.timestamp()) == (THEN, THEN + 60)
@@ -245,14 +249,14 @@ def test_a_store_that_was_moved_brings_its_artifacts_and_models(server, mlflow, 
     source.log_text(run_id, "hello", "note.txt")
     model_id = source.create_logged_model(experiment, "net", run_id).model_id
     source.log_model_artifact(model_id, __file__)
-    imported(path := before.rename(tmp_path / "after") / store, "--project", "p")
-    imported(path, "--files")
+    run_import(path := before.rename(tmp_path / "after") / store, "--project", "p")
+    run_import(path, "--files")
     for address in (f"runs:/{run_id}/net", f"models:/{model_id}"):
         [listed] = mlflow.artifacts.list_artifacts(address)
         assert listed.path.endswith("test_import.py")
     [note] = tmp_path.rglob("after/**/note.txt")
     note.write_text("later")  # of the same size, as a checkpoint is
-    assert "Added 0 points and 1 file to 1 of 1" in imported(path, "--files")
+    assert "Added 0 points and 1 file to 1 of 1" in run_import(path, "--files")
     assert server.client.download(run_id, "note.txt", tmp_path).read_text() == "later"
     names = [file.path for file in server.client.files(run_id)]
     assert names == [f"models/net/{model_id}/test_import.py", "note.txt"]
@@ -260,7 +264,7 @@ def test_a_store_that_was_moved_brings_its_artifacts_and_models(server, mlflow, 
 
 
 @sqlite_only
-def test_damage_in_mlruns_costs_only_what_is_damaged(server, tmp_path):
+def test_only_the_damaged_parts_of_mlruns_are_skipped(server, tmp_path):
     source = MlflowClient((tmp_path / "mlruns").as_uri())
     folders = {}
     for name in ("through git", "cut line", "empty metric", "empty meta", "deleted"):
@@ -276,15 +280,17 @@ def test_damage_in_mlruns_costs_only_what_is_damaged(server, tmp_path):
     (folders["empty metric"] / "metrics/val/acc").write_text("")
     (folders["empty meta"] / "meta.yaml").write_text("")
     (tmp_path / "mlruns/0/models/m-1").mkdir(parents=True)
-    said = " ".join(imported(tmp_path / "mlruns", "--files").split())
-    assert "The model m-1 is left out" in said
-    assert "cut line: `loss` has lines that are cut off" in said and "meta.yaml is damaged" in said
+    output = " ".join(run_import(tmp_path / "mlruns", "--files").split())
+    assert "The model m-1 is left out" in output
+    assert (
+        "cut line: `loss` has lines that are cut off" in output and "meta.yaml is damaged" in output
+    )
     found = {name: series(server, run.id)["value"] for name, run in by_name(server).items()}
     assert found == {name: [3, 2, 1] for name in folders if name != "deleted"}
     with pytest.raises(ProbeError, match=r"name .*mlruns"):
-        imported(tmp_path)
+        run_import(tmp_path)
     write(tmp_path / "logs", [0])
-    assert "mlruns was not read" in " ".join(imported(tmp_path).split())
+    assert "mlruns was not read" in " ".join(run_import(tmp_path).split())
 
 
 LOGS_TO_WANDB = """
@@ -312,20 +318,20 @@ run.finish(3)
 
 @pytest.mark.full
 @sqlite_only
-def test_wandbs_offline_folders(server, tmp_path):
+def test_wandbs_offline_folders_import_once(server, tmp_path):
     need(find_spec("wandb"), "needs wandb")
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
     subprocess.run(
         [sys.executable, "-c", LOGS_TO_WANDB], cwd=tmp_path, env=os.environ | offline, check=True
     )
     [log] = tmp_path.glob("wandb/offline-*/*.wandb")
-    whole = log.read_bytes()
-    log.write_bytes(whole[: len(whole) // 2])
-    assert "is cut off" in " ".join(imported(tmp_path / "wandb").split())
+    content = log.read_bytes()
+    log.write_bytes(content[: len(content) // 2])
+    assert "is cut off" in " ".join(run_import(tmp_path / "wandb").split())
     assert by_name(server)["one"].state in ("running", "lost")
-    log.write_bytes(whole)
-    imported(tmp_path, "--files", "--project", "another")
-    assert "Added 0 points and 0 files to 0 of 1 run" in imported(log.parent, "--files")
+    log.write_bytes(content)
+    run_import(tmp_path, "--files", "--project", "another")
+    assert "Added 0 points and 0 files to 0 of 1 run" in run_import(log.parent, "--files")
     [run] = server.client.list().runs
     assert (run.project, run.group, run.tags, run.note) == ("demo", "g", ["a"], "why")
     assert (run.state, run.params) == ("failed", {"net": {"width": 8}, "api_key": "[masked]"})
@@ -349,19 +355,19 @@ def test_wandbs_offline_folders(server, tmp_path):
 
 
 @sqlite_only
-def test_a_server_that_speaks_mlflow_is_a_source_too(server, mlflow):
+def test_runs_import_from_an_mlflow_server(server, mlflow):
     with mlflow.start_run(run_name="there"):
         mlflow.log_metric("loss", 2)
-    assert "that was not imported" in imported(server.url, status=1)
-    imported(server.url, "--project", "copy", "--experiment", "Default")
+    assert "that was not imported" in run_import(server.url, status=1)
+    run_import(server.url, "--project", "copy", "--experiment", "Default")
     assert by_name(server, project="copy")["there"].values == {"loss": 2}
     os.environ["MLFLOW_TRACKING_TOKEN"] = TOKEN[::-1]
     with pytest.raises(ProbeError, match=r"MLflow cannot read .* MLFLOW_TRACKING_TOKEN"):
-        imported(server.url)
+        run_import(server.url)
 
 
 @sqlite_only
-def test_a_wrong_source_is_named_and_left_as_it_was(server, tmp_path):
+def test_a_wrong_source_raises_an_error_and_is_not_modified(server, tmp_path):
     (tmp_path / "other.db").touch()
     for source, words in (
         (tmp_path, "holds no TensorBoard event files"),
@@ -370,7 +376,7 @@ def test_a_wrong_source_is_named_and_left_as_it_was(server, tmp_path):
         (f"sqlite:///{tmp_path}/mlflow.db", "There is no"),
     ):
         with pytest.raises(ProbeError, match=words):
-            imported(source)
+            run_import(source)
     assert [(file.name, file.stat().st_size) for file in tmp_path.iterdir()] == [("other.db", 0)]
 
 

@@ -86,7 +86,7 @@ def test_nested_failed_killed_and_resumed_runs(server, mlflow):
     assert [run.state for run in server.client.list(q="min.test=0.5").runs] == ["cancelled"]
 
 
-def test_a_repeated_request_doubles_nothing(server):
+def test_a_repeated_request_duplicates_nothing(server):
     new = {"experiment_id": "0", "start_time": 1_700_000_000_000}
     [run_id] = {post(server, "runs/create", **new).json()["run"]["info"]["run_id"] for _ in "12"}
     first, second = ([{"key": "loss", "value": "NaN", "timestamp": 5, "step": n}] for n in (0, 1))
@@ -113,7 +113,7 @@ def test_a_silent_run_is_lost_only_after_a_day(server, mlflow):
     server.start()  # a new server renews every lease
     with server.database.write() as session:
         session.execute(update(Run).values(heard_at=time.time() - 1200))
-    eventually(lambda: server.client.list(q="min.loss=1").runs)  # the sweeper has been
+    eventually(lambda: server.client.list(q="min.loss=1").runs)  # the sweeper has run
     with server.database.write() as session:
         assert session.get(Attempt, (run_id, 1)).lease_expires_at > time.time() + 23 * 3600
     if server.database.is_sqlite:
@@ -152,7 +152,7 @@ def test_a_long_history_comes_in_pages(server, mlflow):
     assert client.get_metric_history(run_id, "nonesuch") == []
 
 
-def test_searches(server, mlflow):
+def test_runs_and_experiments_can_be_filtered_and_sorted(server, mlflow):
     client, experiment = mlflow.MlflowClient(), mlflow.set_experiment("sweep").experiment_id
     mlflow.create_experiment("Sweep 2")
     for name, width, loss in (("a", 128, 0.3), ("b", 16, 0.1), ("Ab", 9, 0.2)):
@@ -183,7 +183,7 @@ def test_searches(server, mlflow):
 
 
 @sqlite_only
-def test_files_of_any_size_go_up_and_come_back(server, mlflow, tmp_path):
+def test_files_of_any_size_upload_and_download(server, mlflow, tmp_path):
     weights = random.Random(0).randbytes(limits.PIECE_BYTES + 5)
     (tmp_path / "model.pt").write_bytes(weights)
     with mlflow.start_run() as run:
@@ -243,7 +243,7 @@ def test_models_and_datasets_are_kept_with_their_run(server, mlflow, tmp_path):
 
 
 @sqlite_only
-def test_what_cannot_be_done_is_said_in_mlflows_format(server, mlflow):
+def test_errors_are_returned_in_mlflows_format(server, mlflow):
     client, run_id = mlflow.MlflowClient(), mlflow.start_run().info.run_id
     long_params = {f"param{number}": "x" * 5000 for number in range(30)}
     for call, words in (
@@ -277,11 +277,11 @@ def test_each_route_admits_the_same_roles_as_the_rest_of_the_api(server):
         allowed = {"viewer", "member"} if reads else {"member"} if "/create" in path else set()
         for role in (*tokens, "nobody"):
             headers = bearer(tokens.get(role, "x"))
-            answer = server.http.request(verb, server.url + path, json=fields, headers=headers)
-            code = answer.json().get("error_code")
+            response = server.http.request(verb, server.url + path, json=fields, headers=headers)
+            code = response.json().get("error_code")
             is_admitted = code not in ("UNAUTHENTICATED", "PERMISSION_DENIED")
             assert is_admitted == (role in allowed), (path, role)
-            assert answer.is_success or code
+            assert response.is_success or code
 
 
 @given(st.text() | st.floats().map(str) | st.integers().map(str) | st.text("0123456789-+._e²"))
@@ -290,7 +290,7 @@ def test_a_param_reads_back_as_the_same_text(text):
 
 
 @given(st.lists(st.sampled_from([*"`'\".<=!a1 ", " and ", "metrics.", " like "])).map("".join))
-def test_a_filter_is_read_whole_or_refused(text):
+def test_a_filter_is_parsed_completely_or_refused(text):
     try:
         assert bool(searching.parse(text)) == bool(text.strip())
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""The frameworks' own MLflow loggers, told nothing but the two variables."""
+"""The frameworks' own MLflow loggers work with only the tracking URI and the token set."""
 
 import accelerate
 import lightning

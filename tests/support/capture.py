@@ -1,4 +1,4 @@
-"""Running a script under the hook, and reading what it would have sent to its run."""
+"""Run a script under the hook, and collect what it would have sent to its run."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ class Captured:
                 text=True,
             )
         assert self.process.returncode == 0, self.process.stderr
-        #: By name, each point's step and value; and by path, each version's step and content.
+        #: `series` has (step, value) pairs by name, and `files` has (step, content) pairs by path.
         self.series, self.files = defaultdict(list), defaultdict(list)
         for event in self.of(Metrics):
             names = (

@@ -11,7 +11,7 @@ from trainprobe.workloads.project import project_files
 
 
 def build_wheel(project, folder):
-    """By way of a source distribution, so that both are tested."""
+    """Build a wheel from a source distribution, so that both are tested."""
     out = Path(tempfile.mkdtemp(dir=folder))
     subprocess.run([sys.executable, "-m", "build", "-o", out, project], check=True)
     [wheel] = out.glob("*.whl")
@@ -19,7 +19,7 @@ def build_wheel(project, folder):
 
 
 def git_url(repository):
-    """A new repository with the checkout's files, committed or not."""
+    """Return the URL of a new repository that has the checkout's files, committed or not."""
     for file in project_files(ROOT):
         copy = repository / file.relative_to(ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)

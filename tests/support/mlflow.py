@@ -10,7 +10,7 @@ from tests.support.service import TOKEN
 
 @pytest.fixture
 def mlflow(server):
-    """The module. What it remembers between calls is put back afterwards."""
+    """The `mlflow` module. Its global state is restored after the test."""
     import mlflow
 
     settings = {

@@ -1,4 +1,4 @@
-"""Tracked processes: real ones, and ones that a test moves by hand, with no threads."""
+"""Tracked processes for tests: real ones, and simulated ones with no threads."""
 
 import contextlib
 import subprocess
@@ -23,7 +23,7 @@ RUN = "abcdef1234"
 
 @pytest.fixture
 def server(make_api, monkeypatch):
-    """An `api` that `track` finds by itself."""
+    """An `api` that `track` finds through the environment."""
     api = make_api()
     monkeypatch.setenv("TRAINPROBE_URL", api.url)
     monkeypatch.setenv("TRAINPROBE_TOKEN", TOKEN)
@@ -35,7 +35,7 @@ def series(api, run_id, name="loss"):
 
 
 def script(api, body, *arguments, exit_seconds=60, **variables):
-    """A process that tracks `run`, unless `body` calls `track` itself."""
+    """Start a process that runs `body`, with a tracked `run` unless `body` calls `track` itself."""
     # A shell's background jobs start with SIGINT ignored.
     source = "import os, signal, sys, time\nfrom trainprobe_client import track\n"
     source += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
@@ -45,31 +45,31 @@ def script(api, body, *arguments, exit_seconds=60, **variables):
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
 
 
-class Line(Transport):
-    """Counts the batches that it carries, and can lose the answer to one."""
+class FlakyTransport(Transport):
+    """Counts the batches that it sends, and can simulate the loss of a response."""
 
-    batches, loses_answer = 0, False
+    batches, loses_response = 0, False
 
     def request(self, method, path, *rest, **options):
-        answer = super().request(method, path, *rest, **options)
+        response = super().request(method, path, *rest, **options)
         if path.endswith("/events"):
             self.batches += 1
-            if self.loses_answer:
-                self.loses_answer = False
+            if self.loses_response:
+                self.loses_response = False
                 raise Unreachable("The answer was lost.")
-        return answer
+        return response
 
 
 class Node:
     """A machine, with a spool folder of its own."""
 
     def __init__(self, api, folder):
-        self.folder, self.line = folder, Line(Credentials(api.url, TOKEN))
+        self.folder, self.line = folder, FlakyTransport(Credentials(api.url, TOKEN))
         self.processes = []
 
     def start(self, run_id=RUN, **fields):
         start = SegmentStart(run_id=run_id, id=uuid.uuid4().hex, began_at=time.time(), **fields)
-        self.processes.append(Process(self, start))
+        self.processes.append(SimulatedProcess(self, start))
         return self.processes[-1]
 
     def sync(self):
@@ -81,8 +81,8 @@ class Node:
         self.line.close()
 
 
-class Process:
-    """It sends only when it is told to."""
+class SimulatedProcess:
+    """A simulated tracked process, which sends only when `send` is called."""
 
     def __init__(self, node, start):
         self.began_at = self.active_at = start.began_at
@@ -98,7 +98,7 @@ class Process:
         return self
 
     def log(self, steps, value=1.0, name="loss"):
-        """One batch. A step may be `None`."""
+        """Write one batch with a point at each step. A step may be `None`."""
         for step in steps:
             self._metrics.add({name: value}, step)
         return self.write(*self._metrics.take())

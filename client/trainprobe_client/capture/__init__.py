@@ -1,1 +1,1 @@
-"""What a tracked run takes from its process: metrics, config, output, rank, and how it ends."""
+"""What a tracked run records from its process: metrics, config, console output and exit status."""

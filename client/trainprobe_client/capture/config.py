@@ -1,4 +1,4 @@
-"""Any config as JSON within the limits. No config may stop a training run."""
+"""Convert any config to JSON within the server's limits. No config may stop a training run."""
 
 import dataclasses
 import enum
@@ -17,44 +17,47 @@ from trainprobe.reporting.wire import storable
 from trainprobe_common import limits
 
 log = logging.getLogger(__name__)
-_DEEPEST = limits.JSON_DEPTH - 4
-# More could not fit in the limit on characters.
-_MOST_VALUES = limits.SETTINGS_CHARACTERS // 2
-_LONGEST_DESCRIPTION = 1000
-# Where the whole is too large, a collection as long as this is data, and no setting.
+_MAX_DEPTH = limits.JSON_DEPTH - 4
+# More values than this cannot fit within the limit on characters.
+_MAX_VALUES = limits.SETTINGS_CHARACTERS // 2
+_MAX_TEXT_CHARACTERS = 1000
+# In a config that is too large, a collection of this length is treated as data and dropped.
 _LONG_COLLECTION = 1000
 _UNREADABLE = "???"
 
 
 def as_settings(config: Any, secrets: set[str] | None = None) -> dict[str, Any]:
-    """With secrets masked. Their values are added to `secrets`."""
-    value = {} if config is None else _Reader().read(config, ())
+    """Convert a config to JSON with its secrets masked, and add the secret values to `secrets`."""
+    value = {} if config is None else _ConfigConverter().convert(config, ())
     settings = redact(value if isinstance(value, dict) else {"config": value}, secrets)
-    if _size(settings) <= limits.SETTINGS_CHARACTERS:
+    if _json_length(settings) <= limits.SETTINGS_CHARACTERS:
         return settings
     log.warning(
         "trainprobe leaves out the config's largest parts: it may have %s characters.",
         f"{limits.SETTINGS_CHARACTERS:,}",
     )
-    return _fitted_items(settings, limits.SETTINGS_CHARACTERS - 1000)
+    return _shrink_dict(settings, limits.SETTINGS_CHARACTERS - 1000)
 
 
-class _Reader:
-    """What JSON cannot hold is kept as text."""
+class _ConfigConverter:
+    """Converts values recursively. A value that JSON cannot represent becomes text.
+
+    `parents` holds the ids of the enclosing objects, to detect cycles and limit the depth.
+    """
 
     def __init__(self) -> None:
-        self._values_left = 4 * _MOST_VALUES
+        self._values_left = 4 * _MAX_VALUES
 
-    def read(self, value: Any, within: tuple[int, ...]) -> Any:
-        return self._guarded(lambda: value, within)
+    def convert(self, value: Any, parents: tuple[int, ...]) -> Any:
+        return self._try_convert(lambda: value, parents)
 
-    def _guarded(self, get: Callable[[], Any], within: tuple[int, ...]) -> Any:
+    def _try_convert(self, get: Callable[[], Any], parents: tuple[int, ...]) -> Any:
         try:
-            return self._read(get(), within)
-        except Exception:  # a config's own code: Hydra raises for a value that is `???`
+            return self._convert(get(), parents)
+        except Exception:  # the config's code may raise, as Hydra does for `???`
             return _UNREADABLE
 
-    def _read(self, value: Any, within: tuple[int, ...]) -> Any:
+    def _convert(self, value: Any, parents: tuple[int, ...]) -> Any:
         self._values_left -= 1
         if isinstance(value, enum.Enum):
             value = value.value if isinstance(value.value, str) else str(value)
@@ -71,29 +74,31 @@ class _Reader:
                 return storable(str(value))
             case SecretStr() | SecretBytes():
                 return MASKED
-        if id(value) in within or len(within) >= _DEEPEST or self._values_left < 0:
+        if id(value) in parents or len(parents) >= _MAX_DEPTH or self._values_left < 0:
             return f"[a {type(value).__name__}, left out]"
-        within = (*within, id(value))
-        if isinstance(value, Mapping | Sequence | Set) and len(value) > _MOST_VALUES:
-            return _left_out(len(value))
+        parents = (*parents, id(value))
+        if isinstance(value, Mapping | Sequence | Set) and len(value) > _MAX_VALUES:
+            return _placeholder(len(value))
         if (fields := _fields(value)) is not None:
-            return {storable(str(key)): self._guarded(get, within) for key, get in fields}
+            return {storable(str(key)): self._try_convert(get, parents) for key, get in fields}
         if isinstance(value, Set):
             value = sorted(value, key=str)
         if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray):
-            return [self._guarded(partial(value.__getitem__, n), within) for n in range(len(value))]
-        return storable(str(value))[:_LONGEST_DESCRIPTION]
+            return [
+                self._try_convert(partial(value.__getitem__, n), parents) for n in range(len(value))
+            ]
+        return storable(str(value))[:_MAX_TEXT_CHARACTERS]
 
 
 def _fields(value: Any) -> Iterable[tuple[Any, Callable[[], Any]]] | None:
-    """Each field's name, and a way to read it that may raise. `None` for what has no fields."""
+    """Return each field's name and a getter that may raise, or `None` if there are no fields."""
     kind = type(value)
     if _is_array(value):
         return None
     if isinstance(value, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__")):
         return [(key, partial(value.__getitem__, key)) for key in value.keys()]  # noqa: SIM118
     if inspect.isclass(value) or inspect.ismodule(value):
-        return _public(value) if _is_plain_namespace(value) else None
+        return _public_attributes(value) if _is_plain_namespace(value) else None
     if dataclasses.is_dataclass(value):
         added = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
         names = [*(field.name for field in dataclasses.fields(value)), *added]
@@ -106,11 +111,11 @@ def _fields(value: Any) -> Iterable[tuple[Any, Callable[[], Any]]] | None:
     elif hasattr(kind, "to_dict"):
         return _fields(value.to_dict())
     elif callable(value) or isinstance(value, Sequence | Set):
-        return None  # a model, a function or data, whose insides are no settings
+        return None  # a model, a function or data: its attributes are not settings
     elif not hasattr(value, "__dict__") and " object at 0x" not in str(value):
-        return None  # a date, a path or the like, which its text says best
+        return None  # a date, a path or the like, which is best stored as text
     else:
-        return _public(value) or None
+        return _public_attributes(value) or None
     return [(name, partial(getattr, value, name)) for name in names]
 
 
@@ -119,13 +124,13 @@ def _is_array(value: Any) -> bool:
 
 
 def _is_plain_namespace(value: Any) -> bool:
-    """A class or a module that only holds settings, such as `class CFG: lr = 0.1`."""
+    """Return whether a class or a module holds only settings, as `class CFG: lr = 0.1` does."""
     public = [item for name, item in vars(value).items() if not name.startswith("_")]
     return bool(public) and not any(map(inspect.isroutine, public))
 
 
-def _public(value: Any) -> list[tuple[str, Callable[[], Any]]]:
-    """An object's attributes, with the defaults that its class gives."""
+def _public_attributes(value: Any) -> list[tuple[str, Callable[[], Any]]]:
+    """Return getters for an object's public attributes, including the defaults of its class."""
     found = {}
     for holder in (*type(value).__mro__[::-1], value):
         for name, item in getattr(holder, "__dict__", {}).items():
@@ -137,32 +142,33 @@ def _public(value: Any) -> list[tuple[str, Callable[[], Any]]]:
     return list(found.items())
 
 
-def _size(value: Any) -> int:
+def _json_length(value: Any) -> int:
     return len(json.dumps(value, ensure_ascii=False))
 
 
-def _left_out(count: int) -> str:
+def _placeholder(count: int) -> str:
     return f"[{count:,} items, left out]"
 
 
-def _fitted(value: Any, room: int) -> Any:
-    if _size(value) <= room or not isinstance(value, str | list | dict):
+def _shrink(value: Any, room: int) -> Any:
+    """Shorten a value so that its JSON takes about `room` characters or fewer."""
+    if _json_length(value) <= room or not isinstance(value, str | list | dict):
         return value
     if isinstance(value, str):
-        return value[: min(_LONGEST_DESCRIPTION, room // 6)] + "…"
+        return value[: min(_MAX_TEXT_CHARACTERS, room // 6)] + "…"
     if isinstance(value, list) or len(value) > _LONG_COLLECTION:
-        return _left_out(len(value))
-    return _fitted_items(value, room)
+        return _placeholder(len(value))
+    return _shrink_dict(value, room)
 
 
-def _fitted_items(settings: dict[str, Any], room: int) -> dict[str, Any]:
-    """The smallest stay whole, and the others share what room is left."""
+def _shrink_dict(settings: dict[str, Any], room: int) -> dict[str, Any]:
+    """Shorten a dict. Its smallest items stay intact, and the others share the remaining room."""
     kept = {}
-    by_size = sorted(settings, key=lambda key: _size([key, settings[key]]))
+    by_size = sorted(settings, key=lambda key: _json_length([key, settings[key]]))
     for index, key in enumerate(by_size):
-        value = _fitted(settings[key], max(100, room // (len(by_size) - index)) - _size(key))
-        if (room := room - _size([key, value])) < 0:
+        value = _shrink(settings[key], max(100, room // (len(by_size) - index)) - _json_length(key))
+        if (room := room - _json_length([key, value])) < 0:
             break
         kept[key] = value
-    rest = {"…": _left_out(len(settings) - len(kept))} if len(kept) < len(settings) else {}
+    rest = {"…": _placeholder(len(settings) - len(kept))} if len(kept) < len(settings) else {}
     return {key: kept[key] for key in settings if key in kept} | rest

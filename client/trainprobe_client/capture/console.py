@@ -1,4 +1,4 @@
-"""Console output on its way to the server: copied, masked, and kept within the limit."""
+"""Copy a process's console output, mask its secrets, and keep it within the size limit."""
 
 import contextlib
 import os
@@ -14,56 +14,63 @@ from trainprobe_common.schemas import Console
 _TAIL_CHARACTERS = 50_000
 _HEAD_CHARACTERS = limits.CONSOLE_CHARACTERS - 2 * _TAIL_CHARACTERS
 _EVENT_CHARACTERS = 10_000
-# A progress bar is recorded this often, so that a week of it stays within the limit.
+# An unfinished line, such as a progress bar, is recorded this often. A week of it fits in the
+# limit.
 _UNFINISHED_LINE_SECONDS = 30
 _UP_AND_DOWN = "\x1b[A\n"
 
 
 class ConsoleCap:
-    """Keeps the start and the end of output that is too long."""
+    """Limits the size of a run's output by keeping only its start and its end."""
 
     def __init__(self) -> None:
         self._seen = self._admitted = 0
         self._tail = ""
 
     def admit(self, text: str) -> list[Console]:
-        """The part of this text to pass on now."""
+        """Return the part of `text` to send now. Past the limit, keep only the tail for later."""
         room = _HEAD_CHARACTERS - self._admitted
         self._seen += len(text)
         self._admitted += min(room, len(text))
         self._tail = (self._tail + text[room:])[-_TAIL_CHARACTERS:]
-        return _events(text[:room])
+        return _console_events(text[:room])
 
     def ending(self) -> list[Console]:
-        """What to pass on once the process is over."""
+        """Return the tail to send after the process ends, with a note of how much was dropped."""
         lost = self._seen - self._admitted - len(self._tail)
         gap = f"\n[trainprobe left out {lost:,} characters of output]\n" if lost else ""
-        return _events(gap + self._tail)
+        return _console_events(gap + self._tail)
 
 
 class Lines:
-    """Gives text back in whole lines, so that no secret is cut in two, and with only the last
-    state of a line that a progress bar redraws. One thread may add while another takes."""
+    """Buffers text and returns complete lines, so that no secret is split before it is masked.
+
+    Of a line that a progress bar redraws, only the last state is kept. One thread may call `add`
+    while another calls `take`.
+    """
 
     def __init__(self) -> None:
         self._written: deque[str] = deque()
-        self._unfinished, self._since = "", 0.0
+        self._unfinished, self._unfinished_since = "", 0.0
         self.add = self._written.append
 
     def take(self, everything: bool) -> str:
+        """Remove and return the complete lines, and with `everything` the unfinished one too."""
         fresh = "".join([self._written.popleft() for _ in range(len(self._written))])
         if not self._unfinished:
-            self._since = time.monotonic()
+            self._unfinished_since = time.monotonic()
         *lines, self._unfinished = _last_drawn_lines(self._unfinished + fresh)
         text = "".join(f"{line}\n" for line in lines)
-        is_overdue = not lines and time.monotonic() - self._since > _UNFINISHED_LINE_SECONDS
+        is_overdue = (
+            not lines and time.monotonic() - self._unfinished_since > _UNFINISHED_LINE_SECONDS
+        )
         if everything or is_overdue or len(self._unfinished) > _EVENT_CHARACTERS:
             text, self._unfinished = text + self._unfinished, ""
         return text
 
 
 class ConsoleCapture:
-    """What this process writes to `sys.stdout` and `sys.stderr`, which still gets there."""
+    """Records a copy of what this process writes to `sys.stdout` and `sys.stderr`."""
 
     def __init__(self, mask: Mask) -> None:
         streams = {id(stream): stream for stream in (sys.stdout, sys.stderr) if stream}
@@ -85,7 +92,7 @@ class ConsoleCapture:
 
 
 class _Tee:
-    """Wraps the stream's `write`, and not the stream: logging and tqdm may already hold that."""
+    """Replaces a stream's `write` method, since logging and tqdm may already hold the stream."""
 
     def __init__(self, stream: Any) -> None:
         self._stream, self._write = stream, stream.write
@@ -101,12 +108,12 @@ class _Tee:
 
     def close(self) -> None:
         self._pid = None
-        if self._stream.write is self:  # if not, another tee stands in front, and calls this one
+        if self._stream.write is self:  # otherwise a later tee has wrapped this one
             self._stream.write = self._write
 
 
 def without_redraws(text: str) -> str:
-    r"""Each line as it was last drawn.
+    r"""Reduce each line to the state in which it was last drawn.
 
     >>> without_redraws("\r0/2\n\r1/9\x1b[A\n\r9/9\x1b[A\r2/2\r\ndone\n")
     '0/2\n2/2\ndone\n'
@@ -115,17 +122,17 @@ def without_redraws(text: str) -> str:
 
 
 def _last_drawn_lines(text: str) -> list[str]:
-    """A nested bar goes down to its line and up again for each redraw, which makes no new line."""
+    """Split text into lines. A nested progress bar's moves down and up again add no line."""
     while _UP_AND_DOWN in text:
         text = text.replace(_UP_AND_DOWN, "")
-    return [_last_drawn(line) for line in text.split("\n")]
+    return [_last_drawn_state(line) for line in text.split("\n")]
 
 
-def _last_drawn(line: str) -> str:
-    """A progress bar redraws its line after each carriage return."""
+def _last_drawn_state(line: str) -> str:
+    """Drop what a progress bar has overwritten after a carriage return."""
     return line[max(0, line.rfind("\r", 0, len(line.rstrip("\r")))) :]
 
 
-def _events(text: str) -> list[Console]:
+def _console_events(text: str) -> list[Console]:
     starts = range(0, len(text), _EVENT_CHARACTERS)
     return [Console(text=text[start : start + _EVENT_CHARACTERS]) for start in starts]

@@ -1,6 +1,7 @@
-"""What is ending this process. Python tells an exit handler neither the exception nor the status.
+"""Find out why the process is exiting.
 
-But the main program's frame shows whether it ran to its end, and only then is that assumed.
+Python gives an exit handler neither the exception nor the exit status. The main program's frame
+does show whether it ran to its end, and only then is the exit taken for a success.
 """
 
 import _sitebuiltins
@@ -18,14 +19,14 @@ _CHILD_MAIN = multiprocessing.process.BaseProcess._bootstrap.__code__  # type: i
 
 
 class UnknownExit(SystemExit):
-    """A `SystemExit` that Python has discarded, and its status with it."""
+    """Stands for a `SystemExit` that Python has discarded, along with its status."""
 
 
-class NotedExit(SystemExit):
+class RecordedExit(SystemExit):
     """Raised in place of `SystemExit` by `sys.exit` and `exit`, while a run is open."""
 
     def __getattribute__(self, name: str) -> Any:
-        # With no caller, it is the interpreter that asks: nothing has caught this exit.
+        # With no calling frame, the interpreter itself is reading the code: the exit is uncaught.
         if name == "code" and sys._getframe().f_back is None:
             for program in _watched:
                 program.error = self
@@ -33,12 +34,12 @@ class NotedExit(SystemExit):
 
 
 class MainProgram:
-    """Watches the program from now until `close`."""
+    """Watches how the main program ends, from its creation until `close`."""
 
     def __init__(self) -> None:
-        #: What has ended the program, or the thread that made this, if that was seen.
+        #: The exception that ended the program or the creating thread, if one was seen.
         self.error: BaseException | None = None
-        self._frame, self._thread = _main_frame(), threading.current_thread()
+        self._frame, self._thread = _outermost_frame(), threading.current_thread()
         self._handled_before = sys.exc_info()[1]
         self._thread_hook = threading.excepthook
         if self._thread is not threading.main_thread():
@@ -52,24 +53,28 @@ class MainProgram:
             threading.excepthook = self._thread_hook
         self._frame = self._handled_before = None
 
-    def ending(self) -> BaseException | None:
-        """For an exit handler. `None` if the program ran to its end."""
+    def exit_error(self) -> BaseException | None:
+        """Return the exception that is ending the process, or `None` if it ran to its end.
+
+        Call this from an exit handler.
+        """
         frame = self._frame
-        if self.error or hasattr(sys, "ps1"):  # a prompt survives its exceptions
+        if self.error or hasattr(sys, "ps1"):  # an interactive prompt survives its exceptions
             return self.error
-        if frame and frame.f_code is _CHILD_MAIN:  # multiprocessing catches them all
+        if frame and frame.f_code is _CHILD_MAIN:  # multiprocessing catches every exception
             status = frame.f_locals.get("exitcode")  # set before exit handlers from Python 3.12.4
             return sys.exc_info()[1] if status is None else SystemExit(status)
         if frame and dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_"):
             return None
         return getattr(sys, "last_value", None) or UnknownExit()
 
-    def escaping(self) -> BaseException | None:
-        """The exception that is on its way out, as in a `finally` block. A caught one is not."""
+    def propagating_error(self) -> BaseException | None:
+        """Return the exception that is propagating, as in `finally`, but not a caught one."""
         error = sys.exc_info()[1]
         if error is None or error is self._handled_before or error.__traceback__ is None:
             return None
         frame = error.__traceback__.tb_frame
+        # A handler that swallows the exception reaches POP_EXCEPT before it raises again.
         ahead = (i.opname for i in dis.get_instructions(frame.f_code) if i.offset > frame.f_lasti)
         endings = (name for name in ahead if name in ("POP_EXCEPT", "RERAISE", "RAISE_VARARGS"))
         return None if next(endings, None) == "POP_EXCEPT" else error
@@ -80,8 +85,8 @@ class MainProgram:
         self._thread_hook(details)
 
 
-def _main_frame() -> FrameType | None:
-    """The main thread's outermost. A forked child's stack begins with its parent's."""
+def _outermost_frame() -> FrameType | None:
+    """Return the main thread's outermost frame. In a forked child, skip the parent's frames."""
     main = threading.main_thread()
     if not (main.is_alive() and (frame := sys._current_frames().get(main.ident or 0))):
         return None
@@ -89,23 +94,25 @@ def _main_frame() -> FrameType | None:
     return next((each for each in stack if each.f_code is _CHILD_MAIN), stack[-1])
 
 
-def _noting(plain_exit: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(plain_exit)
-    def noting_exit(*args: Any, **kwargs: Any) -> None:
+def _wrap_exit(real_exit: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap an exit function so that it raises `RecordedExit` while a program is watched."""
+
+    @functools.wraps(real_exit)
+    def recording_exit(*args: Any, **kwargs: Any) -> None:
         try:
-            plain_exit(*args, **kwargs)
-        except SystemExit as plain:
+            real_exit(*args, **kwargs)
+        except SystemExit as original:
             if not _watched or threading.current_thread() is not threading.main_thread():
                 raise
-            noted = NotedExit(*plain.args)
+            recorded = RecordedExit(*original.args)
         else:
             return
-        raise noted
+        raise recorded
 
-    return noting_exit
+    return recording_exit
 
 
 _watched: list[MainProgram] = []
-# On import, because `sys.exit(main())` looks the function up before `main` calls `track`.
-sys.exit = _noting(sys.exit)
-_sitebuiltins.Quitter.__call__ = _noting(_sitebuiltins.Quitter.__call__)  # type: ignore[method-assign]
+# Patch on import, because `sys.exit(main())` looks up `sys.exit` before `main` calls `track`.
+sys.exit = _wrap_exit(sys.exit)
+_sitebuiltins.Quitter.__call__ = _wrap_exit(_sitebuiltins.Quitter.__call__)  # type: ignore[method-assign]

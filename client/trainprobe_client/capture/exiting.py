@@ -1,4 +1,4 @@
-"""How a process ends, and what that means for its run."""
+"""Finish a run when its process exits or receives a signal, and decide its final state."""
 
 import atexit
 import multiprocessing.util
@@ -11,25 +11,26 @@ from types import FrameType
 from trainprobe.failure import Failure, explain
 from trainprobe.tracebacks import is_ours
 from trainprobe_client.capture import signals
-from trainprobe_client.capture.exit_status import MainProgram, NotedExit, UnknownExit
+from trainprobe_client.capture.exit_status import MainProgram, RecordedExit, UnknownExit
 from trainprobe_common.protocol import Outcome
 
-# Schedulers allow a few minutes to save a checkpoint. A run that lasts longer was not stopped.
+# Schedulers allow a few minutes to save a checkpoint. A run that lasts longer than this after a
+# signal was not stopped by it.
 _GRACE_SECONDS = 600
-_SENDERS = {
+_SIGNAL_CAUSES = {
     "SIGTERM": "as a scheduler does at a time limit or a pre-emption",
     "SIGHUP": "as when its terminal is closed",
 }
-_UNKNOWN = (
+_UNKNOWN_STATUS = (
     "The process exited by `raise SystemExit` or an imported `exit`, whose status Python hides. "
     "Use `with track() as run:`, or call `sys.exit`."
 )
 
 
 class ExitWatch:
-    """Calls `finish` at exit, with the exception or the `sys.exit` that caused it.
+    """Calls `finish` at exit, with the exception or the `sys.exit` that caused the exit.
 
-    On a signal it calls `finish` if that will kill the process, and otherwise `flush`.
+    On a signal, it calls `finish` if the signal will kill the process, and `flush` otherwise.
     """
 
     def __init__(
@@ -41,21 +42,22 @@ class ExitWatch:
         atexit.register(self._at_exit)
         # A forked multiprocessing child runs no atexit handler.
         self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
-        signals.listen(self._on_signal)
+        signals.add_listener(self._on_signal)
 
     def outcome(self, error: BaseException | None) -> Outcome:
-        error = error or self._program.escaping()
-        signals.catch_up()
+        """Return how the run ended, taking a recent signal into account."""
+        error = error or self._program.propagating_error()
+        signals.dispatch_pending()
         if self._signal and time.monotonic() - self._signal[0] < _GRACE_SECONDS:
             if error is None or isinstance(error, SystemExit | KeyboardInterrupt):
                 return Outcome(state="cancelled", failure=self._signal[1].model_copy())
             failure = explain(error)
             failure.cause = f"{self._signal[1].cause} Then: {failure.cause}"
             return Outcome(state="failed", failure=failure)
-        return outcome_of(error)
+        return _outcome_from_error(error)
 
     def close(self) -> None:
-        signals.forget(self._on_signal)
+        signals.remove_listener(self._on_signal)
         atexit.unregister(self._at_exit)
         self._finalizer.cancel()
         self._program.close()
@@ -63,8 +65,8 @@ class ExitWatch:
     def _on_signal(self, number: signal.Signals, frame: FrameType | None, is_fatal: bool) -> None:
         stack = [each for each in traceback.extract_stack(frame) if not is_ours(each.filename)]
         failure = Failure(
-            cause=f"The process was sent {number.name}, {_SENDERS[number.name]}.",
-            traceback="".join(["Where it stood:\n", *traceback.format_list(stack)]),
+            cause=f"The process was sent {number.name}, {_SIGNAL_CAUSES[number.name]}.",
+            traceback="".join(["Stack when the signal arrived:\n", *traceback.format_list(stack)]),
         )
         self._signal = time.monotonic(), failure
         if is_fatal:
@@ -73,15 +75,15 @@ class ExitWatch:
             self._flush(failure)
 
     def _at_exit(self) -> None:
-        self._finish(self._program.ending())
+        self._finish(self._program.exit_error())
 
 
-def outcome_of(error: BaseException | None) -> Outcome:
+def _outcome_from_error(error: BaseException | None) -> Outcome:
     is_clean = isinstance(error, SystemExit) and not error.code
-    if error is None or (is_clean and type(error) in (SystemExit, NotedExit)):
+    if error is None or (is_clean and type(error) in (SystemExit, RecordedExit)):
         return Outcome(state="succeeded")
     if isinstance(error, UnknownExit):
-        return Outcome(state="released", failure=Failure(cause=_UNKNOWN))
+        return Outcome(state="released", failure=Failure(cause=_UNKNOWN_STATUS))
     # Lightning turns SIGTERM into a subclass of SystemExit with no code.
     if isinstance(error, KeyboardInterrupt) or is_clean:
         return Outcome(state="cancelled")

@@ -1,4 +1,4 @@
-"""From what `log` is given to `metrics` events."""
+"""Turn the values that `log` receives into `metrics` events."""
 
 import contextlib
 import hashlib
@@ -11,26 +11,26 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from trainprobe import OptionError
-from trainprobe.hook.capture.complaints import Complaints
-from trainprobe.hook.capture.media import Media, as_media
+from trainprobe.hook.capture.media import MediaItem, as_media
 from trainprobe.hook.capture.media_log import MediaLog
+from trainprobe.hook.capture.warn_once import WarnOnce
 from trainprobe.reporting.wire import storable
 from trainprobe_common import limits
 from trainprobe_common.schemas import Metrics
 
-_PLAIN = (float, int)
-# The rest are for the monitor and the GPUs.
-MOST_METRICS = limits.SERIES_PER_RUN - 100
+_NUMBER_TYPES = (float, int)
+# The other 100 series are reserved for the monitor and the GPUs.
+MAX_METRICS = limits.SERIES_PER_RUN - 100
 _POINTS_PER_EVENT = 20_000
-_DEEPEST = 8
-# In the year 5138. A later time is most likely in milliseconds.
-_LATEST_TIME = 1e11
-#: By metric, each point's step, time and value.
+_MAX_DEPTH = 8
+# This is in the year 5138. A larger timestamp is most likely in milliseconds.
+MAX_TIMESTAMP = 1e11
+#: The step, time and value of each point, by the metric's name.
 Tables = dict[str, list[tuple[float, float, float]]]
 
 
 def metric_name(key: object) -> str:
-    """One that the server takes."""
+    """Return a name that the server accepts. A long one is cut, and ends in a hash."""
     name = storable(str(key)) or "(no name)"
     if len(name) > limits.NAME_CHARACTERS:
         digest = hashlib.sha256(name.encode()).hexdigest()[:8]
@@ -50,8 +50,8 @@ def as_event(tables: Tables, *, relative: bool = False) -> Metrics:
     )
 
 
-class _Logged(NamedTuple):
-    #: A number, or a copy of a tensor. So are the values.
+class _LoggedMetrics(NamedTuple):
+    #: The step and each value are numbers, or copies of tensors.
     step: Any
     is_relative: bool
     at: float
@@ -59,29 +59,30 @@ class _Logged(NamedTuple):
 
 
 class MetricLog:
-    """`add` copies, in the training thread; `take` reads the copies, which may wait for a device.
+    """Buffers logged values between the training thread and the writer thread.
 
-    A value that cannot be used draws one warning. It never stops a training run.
+    `add` only copies the values. `take` reads the copies, which may wait for the GPU. An unusable
+    value causes one warning, and never stops training.
     """
 
     def __init__(self, *, is_resumed: bool, media: MediaLog | None = None) -> None:
         self._media = media
-        #: Whether steps count from where the run had got to, which only the server knows.
+        #: Whether steps are offsets from the resumed run's last step, which only the server knows.
         self.is_relative = is_resumed
         self._next_step: Any = 0
-        #: The last step that was taken, and whether it is relative.
+        #: The last step that `take` has read, and whether it is relative.
         self.last_step = (0.0, is_resumed)
-        self._logged: deque[_Logged] = deque()
+        self._logged: deque[_LoggedMetrics] = deque()
         self._names: dict[Any, str] = {}
-        self._complain = Complaints()
+        self._warn_once = WarnOnce()
 
     @property
     def next_step(self) -> int:
         return max(0, int(self._next_step))
 
     @property
-    def present_step(self) -> tuple[float, bool]:
-        """The last that was logged, and whether it is relative."""
+    def current_step(self) -> tuple[float, bool]:
+        """The last logged step, and whether it is relative."""
         return max(0, self.next_step - 1), self.is_relative
 
     def add(
@@ -105,9 +106,9 @@ class MetricLog:
             self.is_relative &= relative
         self._next_step = step + 1
         values: dict[Any, Any] = {}
-        self._flatten(metrics, None, values, _DEEPEST, step)
-        at = time.time() if at is None else self._seconds(at)
-        self._logged.append(_Logged(step, self.is_relative, at, values))
+        self._flatten(metrics, None, values, _MAX_DEPTH, step)
+        at = time.time() if at is None else self._to_timestamp(at)
+        self._logged.append(_LoggedMetrics(step, self.is_relative, at, values))
 
     def take(self) -> Iterator[Metrics]:
         logged = [self._logged.popleft() for _ in range(len(self._logged))]
@@ -122,13 +123,13 @@ class MetricLog:
             if tables:
                 yield as_event(tables, relative=is_relative)
 
-    def _seconds(self, at: Any) -> float:
+    def _to_timestamp(self, at: Any) -> float:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             seconds = at.timestamp() if isinstance(at, datetime) else float(at)
-            if 0 <= seconds <= _LATEST_TIME:
+            if 0 <= seconds <= MAX_TIMESTAMP:
                 return seconds
-        self._complain(
-            "a time is no datetime or seconds since 1970, so the present takes its place"
+        self._warn_once(
+            "`time` is neither a datetime nor seconds since 1970, so the current time is used"
         )
         return time.time()
 
@@ -137,7 +138,7 @@ class MetricLog:
     ) -> None:
         for key, value in metrics.items():
             name = key if prefix is None else f"{prefix}/{key}"
-            if type(value) in _PLAIN:
+            if type(value) in _NUMBER_TYPES:
                 into[name] = value
             elif depth and isinstance(value, Mapping):
                 self._flatten(value, str(name), into, depth - 1, step)
@@ -146,15 +147,15 @@ class MetricLog:
             elif (copy := self._copy(name, value)) is not None:
                 into[name] = copy
 
-    def _as_media(self, name: object, value: Any) -> list[Media]:
+    def _as_media(self, name: object, value: Any) -> list[MediaItem]:
         try:
             return [] if hasattr(value, "detach") else as_media(value)
         except Exception as error:  # a figure may fail to draw
-            self._complain(f"`{name}` cannot be read: {error}")
+            self._warn_once(f"`{name}` cannot be read: {error}")
             return []
 
     def _copy(self, name: object, value: Any) -> Any:
-        """The caller may change a value before it is read. A tensor is copied on its device."""
+        """Copy a value, since the caller may change it. A tensor is copied on its device."""
         try:
             if hasattr(value, "detach") and value.numel() == 1:
                 return value.detach().clone()
@@ -162,34 +163,35 @@ class MetricLog:
                 return self._copy(name, value[0])
             return float(value.item() if hasattr(value, "item") else value)
         except Exception:  # the value's own code may raise anything
-            self._complain(
+            self._warn_once(
                 f"`{name}` is left out: a {type(value).__name__} is not one number. "
                 "Wrap it in Image, Histogram, Table, Text or Audio"
             )
             return None
 
-    def _tabulate(self, logged: _Logged, tables: Tables) -> int:
-        step = self._read("step", logged.step)
+    def _tabulate(self, logged: _LoggedMetrics, tables: Tables) -> int:
+        """Add one call's values to `tables`, and return how many it had."""
+        step = self._to_float("step", logged.step)
         if step is None or not math.isfinite(step):
-            self._complain("a step is no finite number, so the one after the last takes its place")
+            self._warn_once("a step is not a finite number, so the last step plus one is used")
             step = self.last_step[0] + 1
         self.last_step = step, logged.is_relative
         for key, value in logged.values.items():
-            number = value if type(value) is float else self._read(key, value)
-            if number is not None and (name := self._names.get(key) or self._new_name(key)):
+            number = value if type(value) is float else self._to_float(key, value)
+            if number is not None and (name := self._names.get(key) or self._register_name(key)):
                 tables.setdefault(name, []).append((step, logged.at, number))
         return len(logged.values)
 
-    def _read(self, name: object, value: Any) -> float | None:
+    def _to_float(self, name: object, value: Any) -> float | None:
         try:
             return float(value)
         except Exception as error:
-            self._complain(f"`{name}` is left out: {str(error).partition(chr(10))[0]}")
+            self._warn_once(f"`{name}` is left out: {str(error).partition(chr(10))[0]}")
             return None
 
-    def _new_name(self, key: object) -> str | None:
-        if len(self._names) >= MOST_METRICS:
-            self._complain(f"a run may have {MOST_METRICS:,} metrics, so new ones are left out")
+    def _register_name(self, key: object) -> str | None:
+        if len(self._names) >= MAX_METRICS:
+            self._warn_once(f"a run may have {MAX_METRICS:,} metrics, so new ones are left out")
             return None
         self._names[key] = metric_name(key)
         return self._names[key]

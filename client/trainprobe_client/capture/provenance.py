@@ -1,4 +1,4 @@
-"""Where and how this process runs."""
+"""Describe where and how this process runs."""
 
 import platform
 import shlex
@@ -16,13 +16,13 @@ _LIBRARIES = ("torch", "numpy", "lightning", "transformers")
 
 
 def provenance(secrets: set[str] | None = None) -> dict[str, Any]:
-    """The values of the command's secret flags are added to `secrets`."""
+    """Return the host, command, versions and git commit. Add secret flags' values to `secrets`."""
     arguments = redact_arguments(sys.orig_argv)
     if secrets is not None:
         secrets |= secrets_in(sys.orig_argv)
-    # The mask is no part of the command, so it needs no quotes.
+    # Leave masked arguments unquoted, since the mask is not part of the real command.
     command = " ".join(each if MASKED in each else shlex.quote(each) for each in arguments)
-    found = {
+    facts = {
         "host": socket.gethostname(),
         "command": storable(command[:5000]),
         "python": platform.python_version(),
@@ -30,8 +30,8 @@ def provenance(secrets: set[str] | None = None) -> dict[str, Any]:
     }
     for name in _LIBRARIES:
         if version := getattr(sys.modules.get(name), "__version__", None):
-            found[name] = str(version)
+            facts[name] = str(version)
     script = Path(sys.argv[0]) if sys.argv else Path()
     if git := git_state(script.absolute().parent if script.suffix == ".py" else Path.cwd()):
-        return found | {"commit": git.commit, "dirty": git.dirty}
-    return found
+        return facts | {"commit": git.commit, "dirty": git.dirty}
+    return facts

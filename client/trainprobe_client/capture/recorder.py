@@ -1,4 +1,4 @@
-"""All that one tracked process gathers, for its sender to collect."""
+"""Gather a tracked process's metrics, media, console output and GPU use for its sender."""
 
 import math
 import time
@@ -13,7 +13,7 @@ from trainprobe_common.schemas import Histogram, JobEvent, Metrics
 _SAMPLE_SECONDS = 10
 
 
-class Recorder:
+class RunRecorder:
     def __init__(
         self, mask: Mask, media: MediaLog, *, is_resumed: bool, console: bool, gpus: bool
     ) -> None:
@@ -26,6 +26,7 @@ class Recorder:
         self._sampled_at = 0.0 if gpus else math.inf
 
     def collect(self, everything: bool) -> list[JobEvent]:
+        """Return the new events. `everything` holds nothing back, for a process that may end."""
         events: list[JobEvent] = []
         with cuda_graphs.between_captures() as may_read:
             if may_read or everything:
@@ -35,14 +36,14 @@ class Recorder:
             events += self._console.take(everything)
         if time.time() - self._sampled_at > _SAMPLE_SECONDS:
             self._sampled_at = time.time()
-            events += self._gpu_use()
+            events += self._sample_gpus()
         return events
 
     def close(self) -> None:
         if self._console:
             self._console.close()
 
-    def _gpu_use(self) -> list[Metrics]:
+    def _sample_gpus(self) -> list[Metrics]:
         use = {}
         for gpu in self._read_gpus():
             use[f"gpu{gpu.number} use (%)"] = float(gpu.percent)

@@ -1,1 +1,1 @@
-"""A run's files on their way to the server, and back."""
+"""Upload and download a run's files."""

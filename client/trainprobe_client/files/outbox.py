@@ -1,4 +1,4 @@
-"""Copies of saved files that wait to be sent, so that training may overwrite the originals."""
+"""The outbox holds copies of saved files until they are sent, so the originals may change."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ class Outbox:
         return sorted(self.folder.glob("[0-9]*"))
 
     def put(self, source: Path, name: str, step: float | None, *, relative: bool) -> None:
-        """A file or a folder. It takes the place of an unsent copy, unless it is an image."""
+        """Copy in a file or a folder. Unless it is an image, it replaces an unsent copy."""
         if not source.exists():
             raise OptionError(f"There is no {source} to save. Write it first.")
         parts = (
@@ -37,34 +37,35 @@ class Outbox:
             raise OptionError(
                 f"A run may keep {limits.FILES_PER_RUN:,} files. Pack {source} first."
             )
-        about: dict[str, object] = {"pieces": [], "step": step}
-        files = {checked(NewFile, about | {"path": name + k}).path: v for k, v in parts.items()}
+        fields: dict[str, object] = {"pieces": [], "step": step}
+        files = {checked(NewFile, fields | {"path": name + k}).path: v for k, v in parts.items()}
         add_saved(self.folder, name, files, None if step is None else float(step), relative)
 
     def send(
         self, uploader: Uploader, on_sent: Callable[[list[str]], None] = lambda _: None
     ) -> None:
-        """In order, unless another process is at it. On an error, the rest stays."""
+        """Upload the entries in order, unless another process is doing so. Unsent ones stay."""
         if not self.entries:
             return
         from filelock import FileLock, Timeout
 
         with contextlib.suppress(Timeout), FileLock(self.folder / ".lock", timeout=0):
-            for entries in _in_commits(self.entries):
-                with contextlib.suppress(FileNotFoundError):  # a newer copy has taken its place
-                    on_sent(_send(entries, uploader))
+            for entries in _group_by_commit(self.entries):
+                with contextlib.suppress(FileNotFoundError):  # a newer copy has replaced it
+                    on_sent(_upload(entries, uploader))
                 for entry in entries:
                     remove_entry(entry)
 
 
-def _in_commits(entries: list[Path]) -> Iterator[list[Path]]:
-    """Logged media come ten times a second, and share their requests."""
+def _group_by_commit(entries: list[Path]) -> Iterator[list[Path]]:
+    """Group the entries by request. Logged media can come ten times a second, so they share one."""
     for is_logged, group in itertools.groupby(entries, lambda entry: entry.name.endswith(FOLDER)):
         alike, size = list(group), _LOGGED_PER_COMMIT if is_logged else 1
         yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
-def _send(entries: list[Path], uploader: Uploader) -> list[str]:
+def _upload(entries: list[Path], uploader: Uploader) -> list[str]:
+    """Upload and commit the entries. Return the paths of the saved files, without logged media."""
     added = []
     for entry in entries:
         files = FileChanges.model_validate_json((entry / ABOUT).read_bytes()).add

@@ -1,4 +1,4 @@
-"""What `run.save` does in a tracked process."""
+"""Implement `run.save`: copy files to the outbox, and upload them in the background."""
 
 import logging
 import shutil
@@ -9,9 +9,10 @@ from http import HTTPStatus
 from pathlib import Path
 
 from trainprobe import ProbeError
+from trainprobe.hook.capture.outbox import saved_name
 from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Signature, Uploader, files_in
-from trainprobe_client.sending.delivery import Synced
+from trainprobe_client.sending.delivery import SyncResult
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import SYNC_ADVICE, ClientError, Refused, Unreachable
 
@@ -25,11 +26,11 @@ def outbox_of(spool_folder: Path, run_id: str) -> Outbox:
 
 def send_left_behind(
     transport: Transport, spool_folder: Path, run_id: str = "*"
-) -> Iterator[tuple[str, Synced]]:
-    """Each run whose files were waiting, and what became of them."""
+) -> Iterator[tuple[str, SyncResult]]:
+    """Upload the files that ended processes left in their outboxes. Yield each run's result."""
     for outbox in map(Outbox, sorted(spool_folder.glob(f"files/{run_id}"))):
         if outbox.entries:
-            result = Synced()
+            result = SyncResult()
             try:
                 outbox.send(Uploader(transport, outbox.folder.name))
             except ClientError as error:
@@ -42,32 +43,31 @@ def send_left_behind(
 
 
 class SavedFiles:
-    """Remembers what was saved, so that what has changed since is saved again at the end."""
+    """Remembers what was saved, so that files that have changed can be saved again at the end."""
 
     def __init__(self, outbox: Outbox, step: Callable[[], tuple[float, bool]], prefix: str) -> None:
         self._outbox, self._step, self._prefix = outbox, step, prefix
         self._saved: dict[str, tuple[Path, object]] = {}
 
     def save(self, path: Path, name: str | None = None, step: float | None = None) -> None:
-        path, here = Path(path).resolve(), Path.cwd().resolve()
-        is_below = path != here and path.is_relative_to(here)
-        name = name or (path.relative_to(here).as_posix() if is_below else path.name)
+        path = path.resolve()
+        name = name or saved_name(path, path.name)
         at, is_relative = self._step() if step is None else (step, False)
-        state = _state(path)
+        signature = _signature(path)
         self._outbox.put(path, self._prefix + name, at, relative=is_relative)
-        self._saved[name] = path, state
+        self._saved[name] = path, signature
 
     def save_changed(self) -> None:
-        for name, (path, state) in list(self._saved.items()):
+        for name, (path, signature) in list(self._saved.items()):
             try:
-                if _state(path) not in (None, state):
+                if _signature(path) not in (None, signature):
                     self.save(path, name)
-            except (OSError, ProbeError) as error:  # the run must end all the same
+            except (OSError, ProbeError) as error:  # the run must still end
                 log.warning("trainprobe could not save %s again: %s", name, error)
 
 
 class FileSender:
-    """A thread that empties the outbox. `run_id` is `None` until the server knows the run."""
+    """Uploads the outbox in a thread. `run_id` returns `None` until the server knows the run."""
 
     def __init__(
         self,
@@ -78,34 +78,36 @@ class FileSender:
     ) -> None:
         self._outbox, self._transport = outbox, transport
         self._run_id, self._on_refusal = run_id, on_refusal
-        self._closed, self._moved_at = threading.Event(), 0.0
+        self._closed, self._progress_at = threading.Event(), 0.0
         threading.Thread(target=self._send, name="trainprobe_files", daemon=True).start()
 
-    def close(self, patience: float) -> None:
-        """Wait for as long as pieces keep going out."""
-        self._note_piece()
-        while self._outbox.entries and time.monotonic() - self._moved_at < patience:
+    def close(self, stall_seconds: float) -> None:
+        """Wait for the outbox to empty, and give up after `stall_seconds` without progress."""
+        self._mark_progress()
+        while self._outbox.entries and time.monotonic() - self._progress_at < stall_seconds:
             time.sleep(0.02)
         self._closed.set()
         if self._outbox.entries:
             log.warning("trainprobe could not send every file. %s", SYNC_ADVICE)
 
-    def _note_piece(self) -> None:
-        self._moved_at = time.monotonic()
+    def _mark_progress(self) -> None:
+        self._progress_at = time.monotonic()
 
     def _send(self) -> None:
-        pause, has_complained = 0.0, False
+        pause, has_warned = 0.0, False
         while not self._closed.wait(pause):
             pause = _RETRY_SECONDS
             try:
                 if run_id := self._run_id():
-                    self._outbox.send(Uploader(self._transport, run_id, on_piece=self._note_piece))
+                    self._outbox.send(
+                        Uploader(self._transport, run_id, on_piece=self._mark_progress)
+                    )
             except Unreachable:
                 continue
             except (ClientError, OSError) as error:
-                if not has_complained:
+                if not has_warned:
                     self._on_refusal(f"Saved files wait on their machine's disk. {error}")
-                pause, has_complained = _RETRY_REFUSED_SECONDS, True
+                pause, has_warned = _RETRY_REFUSED_SECONDS, True
         self._transport.close()
 
 
@@ -113,7 +115,8 @@ def _is_deleted(error: Exception) -> bool:
     return isinstance(error, Refused) and error.status == HTTPStatus.GONE
 
 
-def _state(path: Path) -> object:
+def _signature(path: Path) -> object:
+    """Return a value that changes when the file or folder does, or `None` if it is gone."""
     if path.is_dir():
         return files_in(path)
     return Signature.of(path.stat()) if path.exists() else None

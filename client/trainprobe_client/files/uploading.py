@@ -1,4 +1,4 @@
-"""Sending files piece by piece. A piece that the server has, from any try, is not sent again."""
+"""Upload files piece by piece, skipping the pieces that the server already has."""
 
 import hashlib
 import os
@@ -14,11 +14,11 @@ from trainprobe_common.stored_files import SMALL_BYTES, FileChanges, is_a_full_r
 
 #: Applies a function to each piece's offset, in order: `map`, or a thread pool's.
 Mapper = Callable[[Callable[[int], str], Iterable[int]], Iterator[str]]
-_PIECE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class Signature(NamedTuple):
-    """It changes when the file does."""
+    """The file metadata that shows whether a file has changed."""
 
     inode: int
     size: int
@@ -30,7 +30,7 @@ class Signature(NamedTuple):
 
 
 def files_in(folder: Path) -> dict[str, Signature]:
-    """By relative name. A link counts only if it leads to a file inside the folder."""
+    """List a folder's files by relative path. Skip links that lead outside the folder."""
     found, root = {}, folder.resolve()
     for parent, _, names in os.walk(root):
         for file in (Path(parent, name) for name in names):
@@ -45,7 +45,7 @@ def files_in(folder: Path) -> dict[str, Signature]:
 
 
 class Uploader:
-    """For one round of files. With an `owner`, it reads no file of another user's."""
+    """Uploads one set of files. With an `owner` (a user id), it refuses other users' files."""
 
     def __init__(
         self,
@@ -62,22 +62,22 @@ class Uploader:
         self._small_bytes = 0
 
     def send(self, file: Path, *, is_new: bool = False) -> list[str]:
-        """Gives the file's pieces. Small ones may wait for `commit`, to travel together."""
+        """Upload a file and return its pieces' digests. Small files may be held until `commit`."""
         with self.open(file) as opened:
             return self.send_opened(opened, is_new=is_new)
 
     def send_own(self, file: Path) -> list[str]:
-        """A file that this process has made, whoever the `owner` is."""
+        """Upload a file that this process wrote, without checking its owner."""
         with file.open("rb") as opened:
             return self.send_opened(opened)
 
     def send_opened(self, opened: IO[bytes], *, is_new: bool = False) -> list[str]:
-        """`is_new` spares the request for the pieces that the server has, which may be many."""
-        length, turn = opened.seek(0, os.SEEK_END), threading.Lock()
-        known = set() if is_new else self._known
+        """Upload an open file. `is_new` skips fetching the list of the server's pieces."""
+        length, lock = opened.seek(0, os.SEEK_END), threading.Lock()
+        known = set() if is_new else self._stored_pieces
 
         def send_piece(offset: int) -> str:
-            with turn:
+            with lock:
                 opened.seek(offset)
                 content = opened.read(min(limits.PIECE_BYTES, length - offset))
             digest = hashlib.sha256(content).hexdigest()
@@ -94,8 +94,8 @@ class Uploader:
         return list(mapper(send_piece, range(0, length, limits.PIECE_BYTES)))
 
     def check_access(self) -> None:
-        """Raise `ClientError` now if the server would take nothing."""
-        self._known  # noqa: B018
+        """Raise `ClientError` now if the server would refuse the upload."""
+        self._stored_pieces  # noqa: B018
 
     def open(self, file: Path) -> BinaryIO:
         opened = file.open("rb")
@@ -105,9 +105,10 @@ class Uploader:
         return opened
 
     def commit(self, changes: FileChanges) -> None:
+        """Send the small files that were held back, and then apply the changes to the run."""
         self._put_small()
         path = run_path(self._run_id, "/files")
-        self._transport.request("PATCH", path, changes, timeout=_PIECE_SECONDS)
+        self._transport.request("PATCH", path, changes, timeout=_TIMEOUT_SECONDS)
 
     def _add_small(self, digest: str, content: bytes) -> None:
         self._small[digest] = content
@@ -122,8 +123,8 @@ class Uploader:
 
     def _put(self, route: str, content: bytes) -> None:
         path = run_path(self._run_id, route)
-        self._transport.request("PUT", path, content=content, timeout=_PIECE_SECONDS)
+        self._transport.request("PUT", path, content=content, timeout=_TIMEOUT_SECONDS)
 
     @cached_property
-    def _known(self) -> set[str]:
+    def _stored_pieces(self) -> set[str]:
         return set(self._transport.request("GET", run_path(self._run_id, "/pieces")).json())

@@ -1,1 +1,1 @@
-"""Bringing in the runs of other trackers."""
+"""Import runs from TensorBoard, MLflow and W&B."""

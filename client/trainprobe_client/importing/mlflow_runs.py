@@ -1,4 +1,4 @@
-"""An MLflow run, wherever it is read from, and where its files lie now."""
+"""One form for an MLflow run from any kind of store, and a way to find its artifacts."""
 
 import re
 import tempfile
@@ -23,7 +23,7 @@ class LoggedModel(NamedTuple):
     name: str
     #: In milliseconds.
     created: int
-    #: Takes a prefix for their names.
+    #: Lists the model's files, with the given prefix on their names.
     files: Callable[[str], Iterable[SourceFile]]
 
 
@@ -37,7 +37,7 @@ class MlflowRun:
     end_time: int | None
     params: dict[str, str]
     tags: dict[str, str]
-    #: For each metric, something that changes when it does.
+    #: For each metric, a number that changes when it gains points.
     metrics: dict[str, float]
     history: Callable[[str], Iterable[Point]]
     files: Callable[[], Iterable[SourceFile]]
@@ -46,22 +46,22 @@ class MlflowRun:
 
 
 @dataclass(frozen=True)
-class Artifacts:
-    """Finds files by the address that MLflow recorded, which is out of date once a store moves."""
+class ArtifactFinder:
+    """Finds artifacts from the URI that MLflow recorded, even if the store has moved since."""
 
     tracking_uri: str
-    #: The folder that holds the store, if that is no server.
-    beside: Path | None
+    #: The folder that contains the store, or `None` for a server.
+    store_parent: Path | None
     on_missing: Callable[[], None]
 
-    def at(self, uri: str, prefix: str = "") -> Iterator[SourceFile]:
+    def list_files(self, uri: str, prefix: str = "") -> Iterator[SourceFile]:
         is_local = uri.startswith("file:") or not re.match(r"[\w+-]{2,}:", uri)
-        if folder := self._moved(uri):
+        if folder := self._find_moved(uri):
             yield from local_files(folder, prefix)
-        elif is_local or (self.beside and uri.startswith("mlflow-artifacts:")):
-            # A server's path is not this machine's.
+        elif is_local or (self.store_parent and uri.startswith("mlflow-artifacts:")):
+            # A path that a server recorded is not a path on this machine.
             folder = Path(unquote(uri.removeprefix("file:")))
-            if self.beside and is_local and folder.is_dir():
+            if self.store_parent and is_local and folder.is_dir():
                 yield from local_files(folder, prefix)
             else:
                 self.on_missing()
@@ -69,12 +69,19 @@ class Artifacts:
             repository = get_artifact_repository(uri, tracking_uri=self.tracking_uri)
             yield from _remote_files(repository, None, prefix)
 
-    def _moved(self, uri: str) -> Path | None:
-        """By the longest end of the address that is beside the store, and has the owner's id."""
+    def _find_moved(self, uri: str) -> Path | None:
+        """Find the folder beside the store that matches the longest suffix of the URI.
+
+        A suffix has at least two parts, so that it includes the id of the run or model.
+        """
         parts = [part for part in re.split(r"[/\\]", unquote(uri)) if part not in ("", ".", "..")]
-        tops = [self.beside / top for top in ("", "mlartifacts", "mlruns")] if self.beside else []
-        ends = (top.joinpath(*parts[at:]) for at in range(len(parts) - 1) for top in tops)
-        return next(filter(Path.is_dir, ends), None)
+        roots = (
+            [self.store_parent / root for root in ("", "mlartifacts", "mlruns")]
+            if self.store_parent
+            else []
+        )
+        candidates = (root.joinpath(*parts[at:]) for at in range(len(parts) - 1) for root in roots)
+        return next(filter(Path.is_dir, candidates), None)
 
 
 def _remote_files(repository: Any, folder: str | None, prefix: str) -> Iterator[SourceFile]:

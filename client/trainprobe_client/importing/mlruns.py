@@ -1,5 +1,8 @@
-"""An `mlruns` folder. MLflow's own reader skips a run that git has left without an empty folder,
-and gives up on a whole experiment at one damaged file."""
+"""Read an `mlruns` folder.
+
+MLflow's own reader is too strict for this. It skips a run whose empty folders git has dropped, and
+gives up on a whole experiment if one file is damaged.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,7 +13,7 @@ from typing import Any
 import yaml
 
 from trainprobe_client.files.uploading import files_in
-from trainprobe_client.importing.mlflow_runs import Artifacts, LoggedModel, MlflowRun, Point
+from trainprobe_client.importing.mlflow_runs import ArtifactFinder, LoggedModel, MlflowRun, Point
 from trainprobe_client.importing.sending import Import, SourceFile, local_files
 from trainprobe_common import mlflow
 from trainprobe_common.mlflow import runs_in_experiment
@@ -18,10 +21,10 @@ from trainprobe_common.mlflow import runs_in_experiment
 _STATUSES = {"2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 
 
-def experiments_in(root: Path, job: Import, artifacts: Artifacts) -> "list[Experiment]":
-    """`root` is the store, or one experiment's folder."""
+def experiments_in(root: Path, job: Import, artifacts: ArtifactFinder) -> "list[FolderExperiment]":
+    """List the experiments under `root`, which is the store or one experiment's folder."""
     folders = [root] if any(runs_in_experiment(root)) else sorted(root.glob("[!.]*"))
-    found = [Experiment(each, job, artifacts) for each in folders if each.is_dir()]
+    found = [FolderExperiment(each, job, artifacts) for each in folders if each.is_dir()]
     return [
         each
         for each in found
@@ -30,10 +33,10 @@ def experiments_in(root: Path, job: Import, artifacts: Artifacts) -> "list[Exper
     ]
 
 
-class Experiment:
-    def __init__(self, folder: Path, job: Import, artifacts: Artifacts) -> None:
+class FolderExperiment:
+    def __init__(self, folder: Path, job: Import, artifacts: ArtifactFinder) -> None:
         self.folder, self._job, self._artifacts = folder, job, artifacts
-        self.meta = _meta(folder)
+        self.meta = _read_meta(folder)
         unnamed = mlflow.DEFAULT_EXPERIMENT if folder.name == "0" else folder.name
         self.name: str = self.meta.get("name") or unnamed
 
@@ -42,7 +45,7 @@ class Experiment:
             yield folder.name, partial(self._read, folder)
 
     def _read(self, folder: Path) -> MlflowRun | None:
-        meta, tags = _meta(folder), _texts(folder / "tags")
+        meta, tags = _read_meta(folder), _read_texts(folder / "tags")
         if meta.get("lifecycle_stage") == "deleted":
             return None
         name = meta.get("run_name") or tags.get("mlflow.runName") or meta.get("name") or ""
@@ -51,7 +54,7 @@ class Experiment:
         history = partial(self._history, folder / "metrics", title)
         if not meta:
             self._job.notes.append(f"{title}: its meta.yaml is damaged, so its state is not known.")
-        if (start := _whole(meta.get("start_time"))) is None:
+        if (start := _parse_int(meta.get("start_time"))) is None:
             times = (at for key in sizes for _, at, _ in history(key))
             start = min(times, default=round(1000 * folder.stat().st_mtime))
         return MlflowRun(
@@ -59,8 +62,8 @@ class Experiment:
             name=name,
             status=_STATUSES.get(meta.get("status", ""), "RUNNING"),
             start_time=start,
-            end_time=_whole(meta.get("end_time")),
-            params=_texts(folder / "params"),
+            end_time=_parse_int(meta.get("end_time")),
+            params=_read_texts(folder / "params"),
             tags=tags,
             metrics=sizes,
             history=history,
@@ -70,7 +73,7 @@ class Experiment:
         )
 
     def _history(self, folder: Path, title: str, key: str) -> Iterator[Point]:
-        """A line has a time, a value and a step. One with no end may have lost some digits."""
+        """Parse lines of a time, a value and a step. Skip one that may have been cut off."""
         unreadable = 0
         with (folder / key).open("rb") as lines:
             for line in filter(bytes.strip, lines):
@@ -88,30 +91,34 @@ class Experiment:
             self._job.notes.append(note)
 
     def _files(self, folder: Path, uri: str | None, prefix: str = "") -> Iterator[SourceFile]:
-        own = list(local_files(folder / "artifacts", prefix))
-        is_own = f"/{self.folder.name}/" in (uri or "") and "mlruns" in (uri or "")
-        yield from own if own or is_own or not uri else self._artifacts.at(uri, prefix)
+        inside = list(local_files(folder / "artifacts", prefix))
+        points_inside = f"/{self.folder.name}/" in (uri or "") and "mlruns" in (uri or "")
+        yield from (
+            inside
+            if inside or points_inside or not uri
+            else self._artifacts.list_files(uri, prefix)
+        )
 
     @cached_property
     def _models(self) -> defaultdict[str, list[LoggedModel]]:
-        """By the run that logged them."""
+        """The experiment's logged models, by the id of the run that logged them."""
         found = defaultdict(list)
         for folder in sorted(self.folder.glob("models/m-*")):
-            if not (meta := _meta(folder)).get("source_run_id"):
+            if not (meta := _read_meta(folder)).get("source_run_id"):
                 cause = "its meta.yaml is damaged, or names no run"
                 self._job.notes.append(f"The model {folder.name} is left out: {cause}.")
             model = LoggedModel(
                 id=folder.name,
                 name=meta.get("name") or "model",
-                created=_whole(meta.get("creation_timestamp")) or 0,
+                created=_parse_int(meta.get("creation_timestamp")) or 0,
                 files=partial(self._files, folder, meta.get("artifact_location")),
             )
             found[meta.get("source_run_id", "")].append(model)
         return found
 
 
-def _meta(folder: Path) -> dict[str, Any]:
-    """Every value as text. Empty if the file is missing or damaged."""
+def _read_meta(folder: Path) -> dict[str, Any]:
+    """Read `meta.yaml` with every value as text. A missing or damaged file gives an empty dict."""
     try:
         meta = yaml.load((folder / "meta.yaml").read_bytes(), yaml.BaseLoader)
     except (FileNotFoundError, yaml.YAMLError):
@@ -120,7 +127,7 @@ def _meta(folder: Path) -> dict[str, Any]:
     return {key: value for key, value in items if isinstance(value, str) and value != "null"}
 
 
-def _texts(folder: Path) -> dict[str, str]:
+def _read_texts(folder: Path) -> dict[str, str]:
     return {
         name: (folder / name).read_text("utf-8", errors="replace")
         for name in sorted(files_in(folder))
@@ -128,5 +135,5 @@ def _texts(folder: Path) -> dict[str, str]:
     }
 
 
-def _whole(text: str | None) -> int | None:
+def _parse_int(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None

@@ -1,4 +1,8 @@
-"""What every importer shares: sending what is new, and keeping count."""
+"""What every importer shares: sending only what is new, and counting what was sent.
+
+A run is imported in parts, such as one for each event file. For each part the server stores a
+bookmark, which records how far the importer has read.
+"""
 
 import hashlib
 import io
@@ -11,10 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainprobe import OptionError
-from trainprobe.hook.capture.media import Histogram, Media
+from trainprobe.hook.capture.media import Histogram, MediaItem
 from trainprobe.hook.capture.media_log import describe
 from trainprobe.reporting.events import Progress
-from trainprobe_client.capture.metrics import MOST_METRICS, Tables, as_event, metric_name
+from trainprobe_client.capture.metrics import MAX_METRICS, Tables, as_event, metric_name
 from trainprobe_client.files.downloading import latest_files
 from trainprobe_client.files.uploading import Uploader, files_in
 from trainprobe_client.transport import Transport
@@ -27,20 +31,21 @@ from trainprobe_common.stored_files import FileChanges, NewFile, StoredFile, che
 _POINTS_PER_BATCH = 50_000
 _FILES_PER_BATCH, _BYTES_PER_BATCH = 500, 32_000_000
 _STATUSES = {409: "taken", 410: "deleted"}
-# Allows for a long upload, and for clocks that differ.
+# A file written this long before its import is taken as unchanged. The margin allows for a long
+# upload and for clocks that differ.
 _SETTLED_SECONDS = 3600
 
 
 class SourceFile(NamedTuple):
     name: str
     size: int | None
-    #: Gives a path at which it can be read meanwhile.
+    #: Returns a context manager that provides a local path to read.
     fetch: Callable[[], AbstractContextManager[Path]]
-    #: When it was last written, if that is known.
+    #: The modification time, or 0 if it is unknown.
     modified: float = 0
 
     def may_differ_from(self, stored: StoredFile) -> bool:
-        """A checkpoint that is written again keeps its size."""
+        """Compare times as well as sizes, since a rewritten checkpoint keeps its size."""
         is_recent = self.modified > stored.saved_at.timestamp() - _SETTLED_SECONDS
         return is_recent or self.size not in (None, stored.size)
 
@@ -55,18 +60,18 @@ def local_file(path: Path, name: str) -> SourceFile:
 
 
 def digest(*facts: object) -> str:
-    """Also the id of a run that has none of its own."""
+    """Hash the values. The result also serves as the id of a run that has no usable id."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 @dataclass(kw_only=True)
 class Import:
-    """One import: where it goes, and what has come of it."""
+    """One run of `trainprobe import`: its options, and the counts of what it has imported."""
 
     transport: Transport
     project: str | None
     with_files: bool = False
-    #: Whether to bring back runs that were deleted here.
+    #: Whether to import again the runs that were deleted on this server.
     with_deleted: bool = False
     on_progress: Callable[[Progress], None] = lambda _: None
 
@@ -76,16 +81,20 @@ class Import:
     files: int = 0
     #: Images, histograms and the like.
     media: int = 0
-    #: How many of each kind of thing that has no place here.
+    #: The number of skipped items of each kind.
     left_out: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
-    #: A sentence for each run that is not whole.
+    #: A message for each run that could not be imported completely.
     failures: list[str] = field(default_factory=list)
     _ids: dict[str, str] = field(default_factory=dict)
 
-    def id_here(self, run_id: str, *, in_project: str | None = None) -> str:
-        """Under which id a run is imported. It is the same whatever the project, so none comes
-        twice. `in_project` is for one that is here under that id, or whose own is taken."""
+    def target_id(self, run_id: str, *, in_project: str | None = None) -> str:
+        """Return the id that a run has on this server.
+
+        The id does not depend on the project, so no run is imported twice. The exception is
+        `in_project`, which is used if the run was imported under that id, or if `run_id` belongs to
+        a run that was not imported.
+        """
         if run_id not in self._ids:
             chosen = run_id
             if in_project and (
@@ -98,25 +107,26 @@ class Import:
         return self._ids[run_id]
 
     def bookmarks(self, run_id: str) -> dict[str, dict[str, Any]]:
-        found = self._ask(run_id)
+        """Count the run as seen, and return the bookmark of each part that is already imported."""
+        found = self._fetch_bookmarks(run_id)
         self.runs.add(run_id)
         return found
 
-    def _ask(self, run_id: str) -> dict[str, dict[str, Any]]:
-        answer = self.transport.request("GET", f"/imports/{run_id}")
-        return Imported.model_validate_json(answer.content).bookmarks
+    def _fetch_bookmarks(self, run_id: str) -> dict[str, dict[str, Any]]:
+        response = self.transport.request("GET", f"/imports/{run_id}")
+        return Imported.model_validate_json(response.content).bookmarks
 
     def _status(self, run_id: str) -> str:
         try:
-            return "here" if self._ask(run_id) else "absent"
+            return "imported" if self._fetch_bookmarks(run_id) else "absent"
         except Refused as refusal:
             if refusal.status not in _STATUSES:
                 raise
             return _STATUSES[refusal.status]
 
     def add_files(self, run_id: str, files: Iterable[SourceFile]) -> None:
-        """Those that are new, or have changed."""
-        here = {file.path: file for file in latest_files(self.transport, run_id, pieces=True)}
+        """Upload the files that are new or have changed."""
+        existing = {file.path: file for file in latest_files(self.transport, run_id, pieces=True)}
         uploader, new = Uploader(self.transport, run_id), list[NewFile]()
 
         def commit() -> None:
@@ -126,7 +136,7 @@ class Import:
             new.clear()
 
         for file in files:
-            if (stored := here.get(file.name)) and not file.may_differ_from(stored):
+            if (stored := existing.get(file.name)) and not file.may_differ_from(stored):
                 continue
             try:
                 check_name(file.name)
@@ -143,17 +153,17 @@ class Import:
         if new:
             commit()
 
-    def show(self, share: float, name: str) -> None:
-        self.on_progress(Progress(done=round(1000 * min(share, 1)), total=1000, label=name))
+    def show_progress(self, fraction: float, name: str) -> None:
+        self.on_progress(Progress(done=round(1000 * min(fraction, 1)), total=1000, label=name))
 
     @contextmanager
-    def one_run(self, name: str, unreadable: type[Exception] = OSError) -> Iterator[None]:
-        """A run that cannot be read, or that the server refuses, does not hold up the others."""
+    def isolating_errors(self, name: str, unreadable: type[Exception] = OSError) -> Iterator[None]:
+        """Record an error in one run as a failure, so that the other runs are still imported."""
         try:
             yield
         except Refused as refusal:
             if refusal.status == 401 or (refusal.status in (403, 404) and not self.runs):
-                raise  # so it would go with every run
+                raise  # every other run would fail in the same way
             if refusal.status == 410:
                 self.left_out["run that was deleted here, which --deleted brings back"] += 1
             else:
@@ -163,7 +173,7 @@ class Import:
 
 
 class PartWriter:
-    """Gathers the new points and media of one part of a run, and sends them a batch at a time."""
+    """Buffers the new points and media of one part of a run, and sends them in batches."""
 
     def __init__(self, job: Import, run_id: str, part: str, bookmark: dict[str, Any]) -> None:
         self._job, self._run_id, self._part, self._bookmark = job, run_id, part, bookmark
@@ -175,35 +185,35 @@ class PartWriter:
         has_files = len(self._files) >= _FILES_PER_BATCH or self._bytes >= _BYTES_PER_BATCH
         return has_files or self._count + self._numbers >= _POINTS_PER_BATCH
 
-    def admits(self, key: str) -> bool:
-        """Whether the run has room for this metric."""
-        if key not in self._names and len(self._names) < MOST_METRICS:
+    def register(self, key: str) -> bool:
+        """Register the metric if the run has room for it, and return whether it does."""
+        if key not in self._names and len(self._names) < MAX_METRICS:
             self._names[key] = metric_name(key)
         return key in self._names
 
     def add(self, key: str, step: float, at: float, value: float) -> None:
-        if name := self._names.get(key) or (self.admits(key) and self._names[key]):
+        if name := self._names.get(key) or (self.register(key) and self._names[key]):
             self._tables.setdefault(name, []).append((step, at, value))
             self._count += 1
         else:
-            self._job.left_out[f"point past a run's first {MOST_METRICS:,} metrics"] += 1
+            self._job.left_out[f"point past a run's first {MAX_METRICS:,} metrics"] += 1
 
-    def add_media(self, key: str, step: float, media: Media, place: int = 0) -> None:
-        """`place` is its index in a list that was logged as one value."""
-        about = describe(key, media, step, place)
+    def add_media(self, key: str, step: float, media: MediaItem, index: int = 0) -> None:
+        """Buffer one media item. `index` is its position in a list that was logged as one value."""
+        description = describe(key, media, step, index)
         if isinstance(media, Histogram):
-            self._histograms.append(about)
-            self._numbers += len(about["counts"])
+            self._histograms.append(description)
+            self._numbers += len(description["counts"])
         else:
-            self._files.append((about, content := media.encode()))
+            self._files.append((description, content := media.encode()))
             self._bytes += len(content)
 
     def send(self, bookmark: dict[str, Any], **fields: Any) -> None:
-        """`fields` are those of `ImportBatch`."""
+        """Send the buffer together with the new bookmark. `fields` are those of `ImportBatch`."""
         if self._files:
-            if not self._bookmark:  # files need their run
+            if not self._bookmark:  # the run must exist before its files
                 self._post({"begun": True}, fields)
-            self._send_files()  # before the bookmark passes them. A repeat is stored once
+            self._send_files()  # before the bookmark moves; a repeated file is stored once
         metrics = as_event(self._tables) if self._tables else None
         self._post(bookmark, fields | {"metrics": metrics, "histograms": self._histograms})
         self._job.points += self._count
@@ -218,15 +228,15 @@ class PartWriter:
         self._count = self._numbers = self._bytes = 0
 
     def _post(self, bookmark: dict[str, Any], fields: dict[str, Any]) -> None:
-        place = {"part": self._part, "before": self._bookmark, "after": bookmark}
-        batch = checked(ImportBatch, fields | place)
+        position = {"part": self._part, "before": self._bookmark, "after": bookmark}
+        batch = checked(ImportBatch, fields | position)
         self._job.transport.request("POST", f"/imports/{self._run_id}", batch, timeout=120)
         self._bookmark = bookmark
 
     def _send_files(self) -> None:
         uploader = Uploader(self._job.transport, self._run_id)
         files = [
-            NewFile(**about, pieces=uploader.send_opened(io.BytesIO(content), is_new=True))
-            for about, content in self._files
+            NewFile(**description, pieces=uploader.send_opened(io.BytesIO(content), is_new=True))
+            for description, content in self._files
         ]
         uploader.commit(FileChanges(add=files))

@@ -1,4 +1,4 @@
-"""Telling what a source is, and loading the library that reads it."""
+"""Detect the kind of a source, and load the importer that reads it."""
 
 import os
 import sqlite3
@@ -15,9 +15,9 @@ from trainprobe_common.mlflow import runs_in_experiment
 _MLFLOW_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    # Or it warns that it upgrades the database in place, which is only a copy.
+    # Otherwise MLflow warns that it is upgrading the database, which is only a copy.
     "MLFLOW_LOGGING_LEVEL": "ERROR",
-    # By default it takes minutes to say that an address is wrong.
+    # With the default, MLflow takes minutes to report a wrong address.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }
 
@@ -30,27 +30,27 @@ def import_runs(job: Import, source: str, experiments: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             _copy_database(path, copy := Path(folder, "mlflow.db"))
             return _import_mlflow(job, f"sqlite:///{copy}", path, experiments)
-    kind = _kind_of(path)
-    job.notes += (others := _other_sources(path, kind))
+    kind = _detect_tracker(path)
+    job.notes += (others := _skipped_source_notes(path, kind))
     if kind == "mlflow":
         return _import_mlflow(job, path.as_uri(), path, experiments)
     if experiments:
         raise OptionError(f"--experiment is for MLflow, and {source} is not its store.")
     if kind == "wandb":
         os.environ["WANDB_ERROR_REPORTING"] = "false"
-        with _needing("wandb"):
+        with _requiring_extra("wandb"):
             from trainprobe_client.importing.wandb import import_logs
         return import_logs(job, path)
     if job.with_files:
         cause = f"--files is for MLflow and W&B, and {source} is taken for TensorBoard's."
         raise OptionError(" ".join([cause, *others]))
-    with _needing("tensorboard"):
+    with _requiring_extra("tensorboard"):
         from trainprobe_client.importing.tensorboard import import_folder
     return import_folder(job, path)
 
 
-def _kind_of(folder: Path) -> str:
-    """Where a project has logged to two trackers, a folder above both stands for TensorBoard."""
+def _detect_tracker(folder: Path) -> str:
+    """Detect which tracker wrote a folder. In a project that has several, TensorBoard wins."""
     experiments = [folder, *folder.glob("[!.]*")]
     if any(any(runs_in_experiment(each)) for each in experiments):
         return "mlflow"
@@ -64,11 +64,11 @@ def _kind_of(folder: Path) -> str:
     store = next(filter(Path.exists, stores), None)
     if store and (store.parent == folder or folder.name in ("mlruns", "mlartifacts")):
         raise OptionError(f"{folder} holds no runs itself. For MLflow's, name {store}.")
-    return "tensorboard"  # it follows links, and says so if it finds nothing
+    return "tensorboard"  # that importer follows links, and reports if it finds nothing
 
 
-def _other_sources(folder: Path, kind: str) -> list[str]:
-    """A script that logs to two trackers would come twice, so only one is taken."""
+def _skipped_source_notes(folder: Path, kind: str) -> list[str]:
+    """Return a note for each other tracker's logs, which are skipped to avoid duplicate runs."""
     others = {"mlflow.db": "MLflow", "mlruns": "MLflow"}
     others |= {} if kind == "wandb" else {"wandb": "W&B"}
     return [
@@ -80,7 +80,7 @@ def _other_sources(folder: Path, kind: str) -> list[str]:
 
 def _import_mlflow(job: Import, uri: str, source: Path | str, experiments: list[str]) -> None:
     os.environ.update(_MLFLOW_SETTINGS | dict(os.environ))
-    with _needing("mlflow"):
+    with _requiring_extra("mlflow"):
         from trainprobe_client.importing.mlflow import import_store
     import_store(job, uri, source, experiments)
 
@@ -111,7 +111,7 @@ def _copy_database(path: Path, copy: Path) -> None:
 
 
 @contextmanager
-def _needing(extra: str) -> Iterator[None]:
+def _requiring_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:

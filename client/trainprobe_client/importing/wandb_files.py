@@ -1,4 +1,4 @@
-"""The files of a W&B run: those in its folder, and those of the artifacts that it logged."""
+"""Find a W&B run's files: those in its folder, and those of the artifacts that it logged."""
 
 import base64
 import hashlib
@@ -12,17 +12,20 @@ from wandb.env import get_cache_dir
 from trainprobe.workloads.project import holds_secrets
 from trainprobe_client.importing.sending import Import, SourceFile, local_file
 
-# The run has what these hold, and they may show its secrets unmasked.
-_ITS_OWN = ("config.yaml", "wandb-metadata.json", "wandb-summary.json")
-_SHOWN = tuple(f"media/{kind}/" for kind in ("images", "audio", "table", "plotly", "html"))
+# These are skipped: the imported run has their content, and they may hold unmasked secrets.
+_METADATA_FILES = ("config.yaml", "wandb-metadata.json", "wandb-summary.json")
+# These are imported as media instead.
+_MEDIA_FOLDERS = tuple(f"media/{kind}/" for kind in ("images", "audio", "table", "plotly", "html"))
 _CHUNK_BYTES = 1 << 20
 
 
 def saved_files(job: Import, folder: Path) -> Iterator[SourceFile]:
-    """`wandb.save` makes links. They are followed as far as the project that holds `wandb`."""
+    """Yield the run's saved files. Follow the links of `wandb.save` only within the project."""
     files, project = folder / "files", folder.parent.parent
     for path in sorted(Path(top, name) for top, _, names in os.walk(files) for name in names):
-        if (name := path.relative_to(files).as_posix()).startswith(_ITS_OWN + _SHOWN):
+        if (name := path.relative_to(files).as_posix()).startswith(
+            _METADATA_FILES + _MEDIA_FOLDERS
+        ):
             continue
         real = path.resolve()
         if real.is_file() and real.is_relative_to(project) and not holds_secrets(str(real)):
@@ -32,18 +35,18 @@ def saved_files(job: Import, folder: Path) -> Iterator[SourceFile]:
 
 
 def artifact_files(job: Import, artifacts: Iterable[Any]) -> Iterator[SourceFile]:
-    """Those of each artifact's last version."""
+    """Yield the files of each artifact's last version."""
     last = {each.name: each for each in artifacts if each.type not in ("run_table", "job")}
     for name, artifact in last.items():
         for entry in artifact.manifest.contents:
-            if not (entry.ref or holds_secrets(entry.path)) and (path := _copy_of(entry)):
+            if not (entry.ref or holds_secrets(entry.path)) and (path := _find_local_copy(entry)):
                 yield local_file(path, f"artifacts/{name}/{entry.path}")
             else:
                 job.left_out["artifact's file that is secret or cannot be found here"] += 1
 
 
-def _copy_of(entry: Any) -> Path | None:
-    """W&B stages a file outside the run's folder, and moves it to its cache once it is uploaded."""
+def _find_local_copy(entry: Any) -> Path | None:
+    """Find an artifact's file in W&B's staging folder, or in its cache if it was uploaded."""
     md5 = base64.b64decode(entry.digest).hex()
     cached = Path(get_cache_dir(), "artifacts/obj/md5", md5[:2], md5[2:])
     for path in Path(entry.local_path), cached:

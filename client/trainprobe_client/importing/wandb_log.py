@@ -1,4 +1,4 @@
-"""The records of a `run-*.wandb` file. It is a LevelDB log, and W&B's package has no reader."""
+"""Read a `run-*.wandb` file. It is a LevelDB log, for which W&B's package has no reader."""
 
 import struct
 import zlib
@@ -8,11 +8,11 @@ from pathlib import Path
 _MAGIC, _BLOCK_BYTES = b":W&B\xe1\xbe\x00", 32768
 #: A checksum, a length, and whether it is a whole record or its first, a middle or its last piece.
 _HEADER = struct.Struct("<IHB")
-_WHOLE, _LAST = 1, 4
+_FULL, _LAST = 1, 4
 
 
 def records(file: Path) -> Iterator[tuple[bytes, int]]:
-    """Each with where it ends. It stops at one that is cut off or damaged."""
+    """Yield each record with the offset of its end. Stop at one that is cut off or damaged."""
     with file.open("rb") as log:
         if log.read(len(_MAGIC)) != _MAGIC:
             return
@@ -26,6 +26,6 @@ def records(file: Path) -> Iterator[tuple[bytes, int]]:
             pieces.append(log.read(length))
             if zlib.crc32(pieces[-1], zlib.crc32(bytes([kind]))) != checksum:
                 return
-            if kind in (_WHOLE, _LAST):
+            if kind in (_FULL, _LAST):
                 yield b"".join(pieces), log.tell()
                 pieces = []

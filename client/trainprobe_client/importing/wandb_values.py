@@ -1,13 +1,13 @@
-"""The values in W&B's records, and the media that they stand for."""
+"""Decode the values in W&B's records, and load the media that they refer to."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trainprobe.hook.capture.media import Histogram, Media, Table, Text
+from trainprobe.hook.capture.media import Histogram, MediaItem, Table, Text
 
-#: By type, the suffix of a file that is shown as it is. `None` keeps the file's own.
+#: The types whose files are imported unchanged, with the suffix to use. `None` keeps the file's.
 _SUFFIXES = {
     "image-file": None,
     "audio-file": None,
@@ -15,27 +15,27 @@ _SUFFIXES = {
     "html-file": ".txt",
 }
 #: Each of these types has a list of files under its own name.
-_LISTS = ("audio", "html", "videos")
+_LIST_TYPES = ("audio", "html", "videos")
 
 
-def update(settings: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
-    """Sets the items of a config, a summary or a row of the history."""
+def apply_items(settings: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
+    """Apply the items of a config, summary or history record to `settings`, and return it."""
     for item in items:
         *outer, last = item.nested_key or [item.key]
-        place = settings
+        parent = settings
         for key in outer:
-            if not isinstance(place.get(key), dict):
-                place[key] = {}
-            place = place[key]
+            if not isinstance(parent.get(key), dict):
+                parent[key] = {}
+            parent = parent[key]
         try:
-            place[last] = json.loads(item.value_json)
+            parent[last] = json.loads(item.value_json)
         except ValueError:
-            place[last] = None
+            parent[last] = None
     return settings
 
 
 def flattened(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Floats, texts and descriptions of media, without W&B's own keys.
+    """Flatten a row into floats, texts and descriptions of media, without W&B's own keys.
 
     >>> flattened({"_step": 1, "val": {"acc": "NaN", "sizes": [1, 2]}})
     {'val.acc': nan, 'val.sizes': '[1, 2]'}
@@ -53,33 +53,35 @@ def flattened(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return values
 
 
-def media_of(about: str | dict[str, Any], folder: Path) -> list[Media]:
-    """Empty for a kind that cannot be shown. `folder` is the run's `files`."""
-    if isinstance(about, str):
-        return [Text(about)]
-    kind = about["_type"]
-    if kind in _LISTS:
-        return [media for each in about[kind] for media in media_of(each, folder)]
+def media_of(value: str | dict[str, Any], folder: Path) -> list[MediaItem]:
+    """Load a value's media from the run's `files` folder. An unsupported type gives none."""
+    if isinstance(value, str):
+        return [Text(value)]
+    kind = value["_type"]
+    if kind in _LIST_TYPES:
+        return [media for each in value[kind] for media in media_of(each, folder)]
     if kind == "histogram":
-        if packed := about.get("packedBins"):
-            about["bins"] = [packed["min"] + n * packed["size"] for n in range(packed["count"] + 1)]
-        return [Histogram(counts=about["values"], edges=about["bins"])]
+        if packed := value.get("packedBins"):
+            value["bins"] = [packed["min"] + n * packed["size"] for n in range(packed["count"] + 1)]
+        return [Histogram(counts=value["values"], edges=value["bins"])]
     if kind == "table-file":
-        table = json.loads(_read(folder, about["path"]))
+        table = json.loads(_read(folder, value["path"]))
         return [Table(table["data"], table["columns"])]
     if kind == "images/separated":
-        captions = dict(enumerate(about.get("captions") or ()))
-        return [_file(folder, name, captions.get(n)) for n, name in enumerate(about["filenames"])]
-    if kind in _SUFFIXES or (kind == "video-file" and about["path"].endswith(".gif")):
-        return [_file(folder, about["path"], about.get("caption"), _SUFFIXES.get(kind))]
+        captions = dict(enumerate(value.get("captions") or ()))
+        return [
+            _load_file(folder, name, captions.get(n)) for n, name in enumerate(value["filenames"])
+        ]
+    if kind in _SUFFIXES or (kind == "video-file" and value["path"].endswith(".gif")):
+        return [_load_file(folder, value["path"], value.get("caption"), _SUFFIXES.get(kind))]
     return []
 
 
-def _file(folder: Path, name: str, caption: object, suffix: str | None = None) -> Media:
-    return Media(_read(folder, name), suffix or Path(name).suffix.lower(), caption)
+def _load_file(folder: Path, name: str, caption: object, suffix: str | None = None) -> MediaItem:
+    return MediaItem(_read(folder, name), suffix or Path(name).suffix.lower(), caption)
 
 
 def _read(folder: Path, name: str) -> bytes:
     file = (folder / name.replace("\\", "/")).resolve()
-    file.relative_to(folder.resolve())  # raises for one that leads elsewhere
+    file.relative_to(folder.resolve())  # raises if the path leads outside the folder
     return file.read_bytes()

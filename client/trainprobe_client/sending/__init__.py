@@ -1,1 +1,1 @@
-"""Getting each event to the server exactly once, through a spool on disk."""
+"""Deliver each event to the server exactly once, through a spool file on disk."""

@@ -1,4 +1,4 @@
-"""Making many small events into few large ones before they travel."""
+"""Merge many small events into a few large ones before they are sent."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -8,23 +8,23 @@ from trainprobe_common import limits
 from trainprobe_common.protocol import BatchEvent, Restart
 from trainprobe_common.schemas import Console
 
-_LONGEST_CONSOLE_EVENT = 20_000
+_MAX_CONSOLE_CHARACTERS = 20_000
 
 
 def take_batch(events: deque[BatchEvent]) -> list[BatchEvent]:
     """Remove as many events from the front as fit into one request with room to spare."""
     batch: list[BatchEvent] = []
-    weight = 0
-    while events and len(batch) < limits.EVENTS_PER_BATCH and weight < limits.BODY_BYTES / 4:
+    size = 0
+    while events and len(batch) < limits.EVENTS_PER_BATCH and size < limits.BODY_BYTES / 4:
         batch.append(events.popleft())
-        weight += len(batch[-1].model_dump_json())
+        size += len(batch[-1].model_dump_json())
     return batch
 
 
 def coalesce(events: Iterable[BatchEvent]) -> list[BatchEvent]:
-    """Join rows of the same series and pieces of console text, and keep only the last progress.
+    """Merge rows of the same series, merge console text, and keep only the last progress event.
 
-    Folding the result gives the same report as folding the events.
+    The result produces the same report as the original events.
     """
     joined: list[BatchEvent] = []
     open_rows: dict[str, Rows] = {}
@@ -45,7 +45,7 @@ def coalesce(events: Iterable[BatchEvent]) -> list[BatchEvent]:
                 open_rows[name] = event.model_copy(deep=True)
                 joined.append(open_rows[name])
         elif isinstance(event, Console):
-            if console and len(console.text) < _LONGEST_CONSOLE_EVENT:
+            if console and len(console.text) < _MAX_CONSOLE_CHARACTERS:
                 console.text += event.text
             else:
                 joined.append(console := event.model_copy())

@@ -1,4 +1,4 @@
-"""Reporting from inside a launched job: to the worker that runs it, so the job needs no token."""
+"""Report from inside a launched job. Events go to the job's worker, so the job needs no token."""
 
 import contextlib
 import logging
@@ -22,7 +22,7 @@ _FLUSH_SECONDS, _WAIT_SECONDS = 0.25, 10
 
 
 class Job(BaseModel):
-    """What a worker tells a command about its run."""
+    """What a worker passes to a launched command, in an environment variable."""
 
     run_id: str
     link: str
@@ -32,47 +32,50 @@ class Job(BaseModel):
 
     @staticmethod
     def present() -> "Job | None":
-        told = os.environ.get(JOB_VARIABLE)
-        return Job.model_validate_json(told) if told else None
+        """Return the job that this process belongs to, or `None` outside a launched job."""
+        value = os.environ.get(JOB_VARIABLE)
+        return Job.model_validate_json(value) if value else None
 
 
 class Opening(BaseModel):
-    """A `track` block's first line to the worker, which answers with its `Place`."""
+    """The first line that `track` sends to the worker, which replies with the run to use."""
 
     start: SegmentStart
-    #: How often torchrun has started the script again.
+    #: How many times torchrun has restarted the script.
     restarts: int
-    #: The hook's own messages follow, and it reads no answer.
+    #: Whether the sender is the hook, which has its own message format and reads no reply.
     is_hook: bool = False
 
 
 class Place(BaseModel):
+    """The worker's reply: the run that this call of `track` reports to."""
+
     run_id: str
     resumed: bool
-    #: Whether it follows another block of this attempt in the job's own run.
+    #: Whether an earlier `track` block of this attempt has already reported to the job's run.
     takes_over: bool = False
 
 
 class JobSender:
-    """Stands in for an `EventSender`. The worker has the spool, and settles how the job ends."""
+    """Replaces `EventSender` in a job. The worker keeps the spool and decides the final state."""
 
     def __init__(self, job: Job, start: SegmentStart) -> None:
-        #: Called before each write, for more events.
+        #: Called before each write to get more events.
         self.collect: Callable[[bool], Iterable[JobEvent]] = lambda _: ()
         self.place = Place(run_id=job.run_id, resumed=False)
         self._events = deque[BatchEvent]()
-        # A signal's handler may flush in the middle of the main thread's own write.
-        self._turn, self._closed = threading.RLock(), threading.Event()
+        # The lock is reentrant, since a signal handler may flush during the main thread's write.
+        self._lock, self._closed = threading.RLock(), threading.Event()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(_WAIT_SECONDS)
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
         opening = Opening(start=start, restarts=int(restarts) if restarts.isdigit() else 0)
-        with self._giving_up_on_error():
+        with self._close_on_error():
             self._socket.connect(job.socket)
             self._socket.sendall(opening.model_dump_json().encode() + b"\n")
-            with self._socket.makefile("rb") as answers:
-                self.place = Place.model_validate_json(answers.readline())
-        threading.Thread(target=self._serve, name="trainprobe_send", daemon=True).start()
+            with self._socket.makefile("rb") as replies:
+                self.place = Place.model_validate_json(replies.readline())
+        threading.Thread(target=self._write_loop, name="trainprobe_send", daemon=True).start()
 
     def send(self, event: JobEvent) -> None:
         if not self._closed.is_set():
@@ -85,7 +88,7 @@ class JobSender:
         self._write(outcome)
 
     def wait(self, _timeout: float) -> None:
-        """The worker hangs up once it has read everything."""
+        """Wait for the worker to close the socket, which it does after reading everything."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.recv(1)
@@ -94,12 +97,12 @@ class JobSender:
         self._closed.set()
         self._socket.close()
 
-    def _serve(self) -> None:
+    def _write_loop(self) -> None:
         while not self._closed.wait(_FLUSH_SECONDS):
             self._write()
 
     def _write(self, end: Outcome | None = None) -> None:
-        with self._turn, self._giving_up_on_error():
+        with self._lock, self._close_on_error():
             events = deque(self._events.popleft() for _ in range(len(self._events)))
             events += self.collect(end is not None)
             while not self._closed.is_set() and (events or end):
@@ -109,7 +112,7 @@ class JobSender:
                 self._socket.sendall(batch.model_dump_json().encode() + b"\n")
 
     @contextlib.contextmanager
-    def _giving_up_on_error(self) -> Iterator[None]:
+    def _close_on_error(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValidationError) as error:

@@ -1,4 +1,4 @@
-"""Bringing a spool file that an earlier release left up to today's format."""
+"""Upgrade a spool file from an earlier release to the current format."""
 
 import contextlib
 import json
@@ -9,21 +9,21 @@ from trainprobe_common.files import draft_of
 
 
 def add_times(path: Path) -> None:
-    """Format 1 does not say when a segment began or a batch was written, but its points do.
+    """Add the times of the segment and its batches, which format 1 lacks, from those of its points.
 
-    Raises `filelock.Timeout` while the file's process lives.
+    Raises `filelock.Timeout` if the process that owns the file is still alive.
     """
     from filelock import FileLock
 
     with FileLock(path.with_suffix(".lock"), timeout=0):
         first, *lines = path.read_bytes().splitlines()
         header, batches = json.loads(first), []
-        if header["start"].get("began_at") is not None:  # another process was first
+        if header["start"].get("began_at") is not None:  # another process has upgraded it
             return
         for line in lines:
             with contextlib.suppress(ValueError):  # a crash cut it short
                 batches.append(json.loads(line))
-        times = [_times(batch) for batch in batches]
+        times = [_point_times(batch) for batch in batches]
         at = min((min(each) for each in times if each), default=path.stat().st_mtime)
         header["start"]["began_at"] = at
         for batch, logged in zip(batches, times, strict=True):
@@ -32,6 +32,6 @@ def add_times(path: Path) -> None:
             draft.write_text("".join(f"{json.dumps(each)}\n" for each in (header, *batches)))
 
 
-def _times(batch: dict[str, Any]) -> list[float]:
+def _point_times(batch: dict[str, Any]) -> list[float]:
     columns = (event.get("numbers", {}).get("time", []) for event in batch["events"])
     return [at for column in columns for at in column if isinstance(at, float) and at > 0]

@@ -1,6 +1,6 @@
-"""The threads behind a run: one writes its events to the spool, the other sends from there.
+"""A run's two background threads: one writes events to the spool, and the other sends them.
 
-They are two so that events reach the disk even while the network hangs.
+They are separate so that events reach the disk even while the network hangs.
 """
 
 import logging
@@ -21,18 +21,18 @@ from trainprobe_common.errors import SYNC_ADVICE, ClientError, Unreachable
 from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
 
 log = logging.getLogger(__name__)
-_LONGEST_FLUSH_SECONDS = 0.9
+_MAX_FLUSH_SECONDS = 0.9
 _RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 0.5, 10
-# Writing waits for no network, and its points must be kept.
-_WRITING_SECONDS = 30
+# A long timeout is safe here: writing never waits for the network, and points must not be lost.
+_WRITE_TIMEOUT_SECONDS = 30
 
 
 class EventSender:
-    """No method raises for a fault of the network, the server or the disk.
+    """Spools and sends a run's events. Network, server and disk errors never reach the caller.
 
-    `collect` is called before each write, in the writing thread, for more events. Its argument
-    says whether the process may be about to end. The methods wait by polling, and hold no lock
-    meanwhile, since a signal's handler may call one in the middle of another.
+    The writer thread calls `collect` before each write to get more events. Its argument is true if
+    the process may be about to end. The methods wait by polling and hold no lock meanwhile, since a
+    signal handler may call one in the middle of another.
     """
 
     def __init__(
@@ -47,7 +47,8 @@ class EventSender:
         self.transport, self._folder = transport, folder
         self._spool = Spool.create(header, folder)
         self.delivery = Delivery(transport, self._spool)
-        #: Whether the server wants no more: the run is deleted or cancelled, or the attempt over.
+        #: Whether the server accepts no more: the run was deleted or cancelled, or the attempt
+        #: ended.
         self.is_dismissed = False
         self._flush_seconds, self._collect = flush_seconds, collect
         self._events: deque[BatchEvent] = deque()
@@ -56,10 +57,10 @@ class EventSender:
         self._began_at = time.time()
         self._ended_at: float | None = None
         self._error: ClientError | None = None
-        self._sequence = self._flushes_asked = self._flushes_done = 0
+        self._sequence = self._flushes_requested = self._flushes_done = 0
         self._has_written_end = False
-        self._hurry, self._written = threading.Event(), threading.Event()
-        # With no server known yet, the spool waits for whichever `sync` is run with.
+        self._flush_now, self._written = threading.Event(), threading.Event()
+        # With no server configured, the spool stays on disk until `sync` is run with one.
         for task in (self._write, self._send) if header.url else (self._write,):
             threading.Thread(target=task, name=f"trainprobe{task.__name__}", daemon=True).start()
 
@@ -67,34 +68,39 @@ class EventSender:
         self._events.append(event)
 
     def flush(self, signal: Failure, timeout: float) -> None:
-        """Write everything now, with why the process may vanish, and give the server a moment."""
+        """Write all events and the signal to disk now, then wait up to `timeout` for the server."""
         self._signal = signal
-        asked = self._flushes_asked = self._flushes_asked + 1
-        self._hurry.set()
-        _until(lambda: self._flushes_done >= asked or self._has_written_end, _WRITING_SECONDS)
-        _until(lambda: not self._spool.has_unsent or self._error is not None, timeout)
+        requested = self._flushes_requested = self._flushes_requested + 1
+        self._flush_now.set()
+        _wait_until(
+            lambda: self._flushes_done >= requested or self._has_written_end, _WRITE_TIMEOUT_SECONDS
+        )
+        _wait_until(lambda: not self._spool.has_unsent or self._error is not None, timeout)
 
     def end(self, outcome: Outcome) -> None:
-        """Only the first outcome counts. It is on the disk when this returns."""
+        """Write the run's outcome to disk before returning. Only the first outcome counts."""
         if failure := outcome.failure:
             failure.cause = failure.cause[: limits.CAUSE_CHARACTERS]
             failure.traceback = failure.traceback[-limits.TRACEBACK_CHARACTERS :]
         self._ended_at = self._ended_at or time.time()
         self._outcome = self._outcome or outcome
-        self._hurry.set()
-        _until(lambda: self._has_written_end, _WRITING_SECONDS)
+        self._flush_now.set()
+        _wait_until(lambda: self._has_written_end, _WRITE_TIMEOUT_SECONDS)
 
     def wait(self, timeout: float) -> bool:
-        """After `end`: whether the server has everything now, or has refused the rest."""
+        """Wait, after `end`, until the server has received or refused everything.
+
+        Return `False` if `timeout` passes first.
+        """
 
         def is_settled() -> bool:
             is_refused = self._error is not None and not isinstance(self._error, Unreachable)
             return self.delivery.ended or self._spool.is_closed or is_refused
 
-        return _until(is_settled, timeout)
+        return _wait_until(is_settled, timeout)
 
     def close(self) -> None:
-        """Stop sending. What the server lacks stays on the disk."""
+        """Stop sending. Whatever the server has not received stays on disk."""
         if self._spool.is_closed:
             return
         self._spool.close(delete=self.delivery.ended)
@@ -108,22 +114,22 @@ class EventSender:
             log.warning("trainprobe could not send everything. %s", SYNC_ADVICE)
 
     def _write(self) -> None:
-        began = wrote = time.monotonic()
+        began = written_at = time.monotonic()
         while not self._has_written_end:
-            # Someone is waiting for the first points, so the pause starts short.
-            self._hurry.wait(min(self._flush_seconds, 0.01 + (time.monotonic() - began) / 10))
-            self._hurry.clear()
-            # Read first: every event was sent before these were set.
-            outcome, asked = self._outcome, self._flushes_asked
-            is_urgent = outcome is not None or asked > self._flushes_done
-            # A busy server gets fewer, larger batches; the disk gets one each second at least.
-            is_busy = self._spool.has_unsent and time.monotonic() - wrote < _LONGEST_FLUSH_SECONDS
+            # The pause starts short, so that a new run's first points show quickly.
+            self._flush_now.wait(min(self._flush_seconds, 0.01 + (time.monotonic() - began) / 10))
+            self._flush_now.clear()
+            # Read these before the events, so that no event queued before them is missed.
+            outcome, requested = self._outcome, self._flushes_requested
+            is_urgent = outcome is not None or requested > self._flushes_done
+            # A busy server gets fewer, larger batches, but one is written at least every second.
+            is_busy = self._spool.has_unsent and time.monotonic() - written_at < _MAX_FLUSH_SECONDS
             if is_busy and not is_urgent:
                 continue
             self._write_events(is_urgent)
-            if asked > self._flushes_done or outcome:
+            if requested > self._flushes_done or outcome:
                 self._append([], outcome, self._signal)
-            wrote, self._flushes_done = time.monotonic(), asked
+            written_at, self._flushes_done = time.monotonic(), requested
             self._has_written_end = outcome is not None
 
     def _write_events(self, is_urgent: bool) -> None:
@@ -157,14 +163,14 @@ class EventSender:
                     has_earlier = False
                 self.delivery.deliver()
             except ClientError as error:
-                self._meet(error)
+                self._handle_error(error)
             else:
                 self._error = None
                 self._written.wait(0.25)
         self.transport.close()
 
     def _send_earlier_segments(self) -> None:
-        """They go first, so that this one's steps can carry on from theirs."""
+        """Send the run's earlier spools first, so that this segment's steps follow theirs."""
         run_id = self._spool.header.attempt.run_id
         for result in send_abandoned(self.transport, self._folder, run_id).values():
             for loss in result.losses:
@@ -172,7 +178,7 @@ class EventSender:
             if isinstance(result.error, Unreachable):
                 raise result.error
 
-    def _meet(self, error: ClientError) -> None:
+    def _handle_error(self, error: ClientError) -> None:
         if self.delivery.is_final(error):
             log.warning("trainprobe no longer records this run. %s", error)
             self.is_dismissed = True
@@ -182,10 +188,10 @@ class EventSender:
             log.warning("trainprobe keeps this run's points on disk for now. %s", error)
         self._error = error
         pause = _RETRY_SECONDS if isinstance(error, Unreachable) else _RETRY_REFUSED_SECONDS
-        _until(lambda: self._spool.is_closed, pause, every=0.1)
+        _wait_until(lambda: self._spool.is_closed, pause, every=0.1)
 
 
-def _until(is_done: Callable[[], bool], timeout: float, every: float = 0.005) -> bool:
+def _wait_until(is_done: Callable[[], bool], timeout: float, every: float = 0.005) -> bool:
     deadline = time.monotonic() + timeout
     while not is_done() and time.monotonic() < deadline:
         time.sleep(every)

@@ -1,4 +1,4 @@
-"""An attempt's batches on disk, from before they are sent until the server has them."""
+"""The spool: a file that holds an attempt's batches until the server has received them."""
 
 import contextlib
 import io
@@ -20,25 +20,25 @@ from trainprobe_common.schemas import Metrics
 
 log = logging.getLogger(__name__)
 FORMAT = 2
-# What has been sent is kept up to this size, for a server that goes back to a backup.
+# Sent batches are kept up to this size, to send again if the server is restored from a backup.
 _KEPT_BYTES = 16_000_000
-# The file begins with this, so that it can be overwritten where there is no room to append.
+# The file starts with this fixed-width count, which can be overwritten even on a full disk.
 _UNSAVED = b'{"unsaved":%15d,'
 
 
 class Header(BaseModel):
     format: int = Field(FORMAT, le=FORMAT)
     url: str
-    #: A segment to open; or an attempt that a worker was assigned, with its token.
+    #: Either a segment to open, or an attempt that a worker was assigned, with its token.
     attempt: SegmentStart | Segment = Field(alias="start")
-    #: Points that found no room on the disk, and had not been sent.
+    #: The number of unsent points that could not be written to disk.
     unsaved: int = Field(0, exclude=True)
 
 
 class Spool:
-    """A file of lines of JSON: a header, then batches. Its lock says that its process lives.
+    """A JSON Lines file of a header and then batches, locked while its process is alive.
 
-    Batches that the disk does not take wait in memory, and are written when it does.
+    Batches that cannot be written wait in memory until the disk has room again.
     """
 
     def __init__(self, header: Header, path: Path | None = None) -> None:
@@ -46,11 +46,11 @@ class Spool:
 
         self.header, self.is_closed = header, False
         self._path = path
-        self._owner = path and FileLock(path.with_suffix(".lock"), thread_local=False)
+        self._file_lock = path and FileLock(path.with_suffix(".lock"), thread_local=False)
         self._file: IO[bytes] | None = None
         self._overflow: deque[tuple[bytes, int]] = deque()
-        self._turn = threading.RLock()
-        # Offsets in the file: of the first batch, of the first that is not done with, of the end.
+        self._mutex = threading.RLock()
+        # File offsets of the first batch, the first unacknowledged batch, and the end.
         self._first = self._next = self._end = 0
         self._has_warned = False
 
@@ -61,7 +61,7 @@ class Spool:
         line = _UNSAVED % 0 + header.model_dump_json(by_alias=True).encode()[1:] + b"\n"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            spool._lock()
+            spool._acquire()
             path.touch(0o600)
             path.write_bytes(line)
             spool._open(len(line))
@@ -73,28 +73,28 @@ class Spool:
 
     @classmethod
     def abandoned(cls, folder: Path, run_id: str = "*") -> Iterator[Self]:
-        """What dead processes left, in the order in which they began. Other ranks come last."""
+        """Yield the spools of dead processes, oldest first. Ranks other than 0 come last."""
         from filelock import Timeout
 
         found = []
         for path in folder.glob(f"{run_id}-*.jsonl"):
             try:
                 header, first = _read_header(path)
-                place = False, path.stat().st_mtime
+                sort_key = False, path.stat().st_mtime
                 if isinstance(start := header.attempt, SegmentStart):
-                    place = start.rank > 0, start.began_at or place[1]
-                found.append((place, cls(header, path), first))
-            except (Timeout, FileNotFoundError):  # alive, or sent just now
+                    sort_key = start.rank > 0, start.began_at or sort_key[1]
+                found.append((sort_key, cls(header, path), first))
+            except (Timeout, FileNotFoundError):  # its process is alive, or it was just sent
                 continue
             except OSError as error:
                 log.warning("trainprobe cannot read %s, and leaves it for later: %s", path, error)
             except ValidationError:
-                log.warning("%s is no spool file that this trainprobe can read", path)
+                log.warning("%s is not a spool file that this trainprobe can read", path)
         for _, spool, first in sorted(found, key=lambda each: each[0]):
             try:
-                spool._lock()
+                spool._acquire()
                 spool._open(first)
-            except (Timeout, FileNotFoundError):  # alive, or sent just now
+            except (Timeout, FileNotFoundError):  # its process is alive, or it was just sent
                 spool.close(delete=False)
             else:
                 yield spool
@@ -106,27 +106,28 @@ class Spool:
     def append(self, batch: EventBatch) -> None:
         points = sum(event.count for event in batch.events if isinstance(event, Rows | Metrics))
         line = batch.model_dump_json().encode() + b"\n"
-        with self._turn:
+        with self._mutex:
             if not self.is_closed:
                 self._overflow.append((line, points))
                 self._save_overflow(self.header.unsaved + points)
 
     def peek(self, size: int) -> list[bytes]:
-        """The oldest batches that are not done with: those in `size` bytes, or else one."""
-        with self._turn:
+        """Return the oldest unacknowledged batches that fit in `size` bytes, and at least one."""
+        with self._mutex:
             if not self.has_unsent:
                 return []
             if self._file is None or self._next == self._end:
-                return _some(iter(line for line, _ in self._overflow), size)
+                return _take_lines(iter(line for line, _ in self._overflow), size)
             self._file.seek(self._next)
             reader = io.BufferedReader(self._file)  # type: ignore[type-var]
             try:
-                return _some(iter(reader), size)
+                return _take_lines(iter(reader), size)
             finally:
                 reader.detach()
 
-    def done_with(self, lines: list[bytes]) -> None:
-        with self._turn:
+    def acknowledge(self, lines: list[bytes]) -> None:
+        """Mark lines from `peek` as received by the server."""
+        with self._mutex:
             unsaved = self.header.unsaved
             for line in lines if not self.is_closed else ():
                 if self._next < self._end:
@@ -140,12 +141,12 @@ class Spool:
             self._save_overflow(unsaved)
 
     def rewind(self) -> None:
-        """Offer every batch that is still in the file again."""
-        with self._turn:
+        """Mark every batch that is still in the file as unsent."""
+        with self._mutex:
             self._next = self._first
 
     def close(self, *, delete: bool) -> None:
-        with self._turn:
+        with self._mutex:
             if self.is_closed:
                 return
             if not delete:
@@ -154,15 +155,15 @@ class Spool:
             if self._file:
                 self._file.close()
             self._file = None
-            if self._path and self._owner and self._owner.is_locked:
+            if self._path and self._file_lock and self._file_lock.is_locked:
                 if delete or not self._path.exists():
                     self._path.unlink(missing_ok=True)
-                    Path(self._owner.lock_file).unlink(missing_ok=True)
-                self._owner.release()
+                    Path(self._file_lock.lock_file).unlink(missing_ok=True)
+                self._file_lock.release()
 
-    def _lock(self) -> None:
-        assert self._owner
-        self._owner.acquire(blocking=False)
+    def _acquire(self) -> None:
+        assert self._file_lock
+        self._file_lock.acquire(blocking=False)
 
     def _open(self, first: int) -> None:
         assert self._path
@@ -199,7 +200,7 @@ class Spool:
 
 
 def _read_header(path: Path) -> tuple[Header, int]:
-    """With its length in bytes."""
+    """Return the header and its length in bytes. An older format is upgraded first."""
     with path.open("rb") as file:
         header = Header.model_validate_json(line := file.readline())
     if isinstance(header.attempt, SegmentStart) and header.attempt.began_at is None:
@@ -208,7 +209,8 @@ def _read_header(path: Path) -> tuple[Header, int]:
     return header, len(line)
 
 
-def _some(lines: Iterator[bytes], size: int) -> list[bytes]:
+def _take_lines(lines: Iterator[bytes], size: int) -> list[bytes]:
+    """Take the lines that fit in `size` bytes, and at least one."""
     taken: list[bytes] = []
     for line in lines:
         if (size := size - len(line)) < 0 and taken:

@@ -1,4 +1,4 @@
-"""Recording what a script gives to its own loggers.
+"""Record what a script passes to its own loggers.
 
-The client uses the media classes and the stand-in for wandb too, so that both are written once.
+The client shares this package's media classes and its stand-in for wandb.
 """

@@ -1,6 +1,6 @@
-"""From arrays to PNG, WAV and the bins of a histogram.
+"""Encode arrays as PNG, as WAV, or as the bins of a histogram.
 
-numpy is imported only for a value that is an array or a tensor, and so is no dependency.
+numpy is imported only when a value is an array or a tensor, so it is not a dependency.
 """
 
 import io
@@ -10,7 +10,7 @@ import wave
 import zlib
 from typing import Any
 
-_CHANNELS = {1: 0, 2: 4, 3: 2, 4: 6}  # to PNG's colour type
+_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # PNG's colour type for each number of channels
 _FILTER_UP = 2
 
 
@@ -20,13 +20,13 @@ def as_array(data: Any) -> Any:
     if hasattr(data, "detach"):
         data = data.detach().cpu()
         # numpy has no bfloat16, and sums badly in float16.
-        is_short = data.is_floating_point() and data.element_size() < 4
-        return (data.float() if is_short else data).numpy()
+        is_low_precision = data.is_floating_point() and data.element_size() < 4
+        return (data.float() if is_low_precision else data).numpy()
     return np.asarray(data)
 
 
 def image_layout(shape: tuple[int, ...], *, is_tensor: bool) -> str:
-    """Where it could be either, a tensor has its channels first and an array has them last.
+    """Guess the layout. If it is ambiguous, a tensor is channels-first and an array channels-last.
 
     >>> image_layout((3, 8, 4), is_tensor=True), image_layout((3, 8, 4), is_tensor=False)
     ('CHW', 'HWC')
@@ -36,7 +36,7 @@ def image_layout(shape: tuple[int, ...], *, is_tensor: bool) -> str:
     if len(shape) in (3, 4) and 0 not in shape:
         sizes = {"CHW": shape[-3], "HWC": shape[-1]}
         for layout in ("CHW", "HWC") if is_tensor else ("HWC", "CHW"):
-            if sizes[layout] in _CHANNELS:
+            if sizes[layout] in _COLOR_TYPES:
                 return layout
     raise ValueError(
         f"an image has a height, a width and up to 4 channels, and this has the shape {shape}"
@@ -44,10 +44,10 @@ def image_layout(shape: tuple[int, ...], *, is_tensor: bool) -> str:
 
 
 def png(data: Any, layout: str) -> bytes:
-    """A batch becomes a grid."""
+    """Encode an image as PNG. A batch of images becomes a grid."""
     import numpy as np
 
-    pixels = _as_bytes(as_array(data))
+    pixels = _to_uint8(as_array(data))
     if layout == "HW":
         pixels = pixels[..., None]
     elif layout == "CHW":
@@ -59,11 +59,11 @@ def png(data: Any, layout: str) -> bytes:
     filtered = np.empty((height, 1 + width * channels), np.uint8)
     filtered[:, 0], filtered[:, 1:] = _FILTER_UP, rows
     filtered[1:, 1:] -= rows[:-1]
-    # On filtered rows, run lengths alone pack nearly as well as a search, in a third of the time.
-    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    # On filtered rows, run-length encoding compresses nearly as well as deflate, and much faster.
+    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
     chunks = [
-        b"IHDR" + struct.pack("!IIBBxxx", width, height, 8, _CHANNELS[channels]),
-        b"IDAT" + packer.compress(filtered.data) + packer.flush(),
+        b"IHDR" + struct.pack("!IIBBxxx", width, height, 8, _COLOR_TYPES[channels]),
+        b"IDAT" + compressor.compress(filtered.data) + compressor.flush(),
         b"IEND",
     ]
     framed = (struct.pack("!I", len(c) - 4) + c + struct.pack("!I", zlib.crc32(c)) for c in chunks)
@@ -88,7 +88,7 @@ def wav(data: Any, sample_rate: int) -> bytes:
 
 
 def bins(data: Any, count: int) -> tuple[list[float], list[float]]:
-    """The counts and the edges, of the finite values."""
+    """Return the counts and the edges of a histogram of the finite values."""
     import numpy as np
 
     values = as_array(data).astype(float).ravel()
@@ -98,19 +98,23 @@ def bins(data: Any, count: int) -> tuple[list[float], list[float]]:
     return counts.tolist(), edges.tolist()
 
 
-def _as_bytes(pixels: Any) -> Any:
-    """Fractions from 0 or from -1 up to 1, and whole numbers up to 255, keep their brightness."""
+def _to_uint8(pixels: Any) -> Any:
+    """Scale pixels to uint8.
+
+    Floats in [0, 1] or [-1, 1], and integers in [0, 255], keep their brightness. Any other range is
+    stretched from its minimum to its maximum.
+    """
     import numpy as np
 
     if pixels.dtype == np.uint8:
         return pixels
-    is_whole = pixels.dtype.kind in "iu"
+    is_integer = pixels.dtype.kind in "iu"
     pixels = pixels.astype(np.float32)
     low, high = float(pixels.min()), float(pixels.max())
     if not math.isfinite(low + high):
-        return _as_bytes(np.nan_to_num(pixels, posinf=0, neginf=0))
-    usual = [(0, 255)] if is_whole else [(0, 1), (-1, 1)]
-    low, high = next(((a, b) for a, b in usual if a <= low and high <= b), (low, high))
+        return _to_uint8(np.nan_to_num(pixels, posinf=0, neginf=0))
+    standard_ranges = [(0, 255)] if is_integer else [(0, 1), (-1, 1)]
+    low, high = next(((a, b) for a, b in standard_ranges if a <= low and high <= b), (low, high))
     pixels -= low
     pixels *= 255 / (high - low or 1)
     pixels += 0.5

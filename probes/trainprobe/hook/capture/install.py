@@ -1,4 +1,4 @@
-"""Listening to each library once the script imports it. Every process of a command runs this."""
+"""Patch each logging library when the script imports it. Every process of a command runs this."""
 
 import importlib
 import sys
@@ -7,8 +7,8 @@ from typing import Any
 from ..patching import on_import, wrap
 from .wandb.missing import Finder
 
-#: By a library's module, the function of this folder that listens to it, with its arguments.
-_LISTENERS = {
+#: For each library's module, the function in this package that patches it, and its arguments.
+_INSTALLERS = {
     "argparse": ("arguments:install_argparse",),
     "click.core": ("arguments:install_click", "click.core"),
     "typer._click.core": ("arguments:install_click", "typer._click.core"),
@@ -27,13 +27,14 @@ _LISTENERS = {
 
 def install() -> None:
     sys.meta_path.insert(0, Finder())
-    for module, listener in _LISTENERS.items():
-        on_import(module, lambda _, listener=listener: _call(*listener))  # type: ignore[misc]
-    wrap("trainprobe_client.sending.launched:JobSender.__init__", _track)
+    for module, installer in _INSTALLERS.items():
+        on_import(module, lambda _, installer=installer: _call(*installer))  # type: ignore[misc]
+    wrap("trainprobe_client.sending.launched:JobSender.__init__", _on_track)
 
 
-def _track(real: Any, /, *args: Any, **kwargs: Any) -> None:
-    _call("recording:stand_down")
+def _on_track(real: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Stop capturing when the script calls `track`, which then reports for the process."""
+    _call("recording:stop_recording")
     real(*args, **kwargs)
 
 

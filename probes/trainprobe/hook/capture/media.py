@@ -1,7 +1,7 @@
-"""What can be logged besides numbers.
+"""Images, audio, text, tables and histograms, for `run.log`.
 
-Each class copies its data, since training may change it. `encode` does the slow work later, in
-another thread. Only that waits for a tensor's device.
+Each class copies its data, since training may change the original. The slow work is left to
+`encode`, which runs in another thread and is the only step that waits for the GPU.
 """
 
 import base64
@@ -18,12 +18,12 @@ from typing import Any
 from . import encoding
 from .outbox import IMAGE_SUFFIXES
 
-MOST_BINS, MOST_ROWS = 512, 100_000
+MAX_BINS, MAX_ROWS = 512, 100_000
 _AUDIO_SUFFIXES = (".wav", ".mp3", ".ogg", ".flac")
 
 
-class Media:
-    """A file's content. Its suffix tells the dashboard how to show it."""
+class MediaItem:
+    """The content of one logged file. Its suffix determines how the dashboard shows it."""
 
     def __init__(self, data: Any, suffix: str, caption: object = None) -> None:
         self._data, self.suffix = data, suffix
@@ -31,7 +31,7 @@ class Media:
 
     @property
     def size(self) -> int:
-        """Roughly, the bytes that it holds until it is encoded."""
+        """The approximate number of bytes that it holds in memory before it is encoded."""
         if hasattr(self._data, "nbytes"):
             return int(self._data.nbytes)
         if hasattr(self._data, "getbands"):
@@ -39,14 +39,26 @@ class Media:
         return len(self._data) * (1 if isinstance(self._data, bytes) else 32)
 
     def encode(self) -> bytes:
+        """Return the content of the file to store."""
         return bytes(self._data)
 
 
-class Image(Media):
-    """A tensor, an array, a PIL image, a Matplotlib figure or the path of an image.
+class Image(MediaItem):
+    """An image to log.
 
-    Channels come first or last, and a batch becomes a grid. Whole numbers go from 0 to 255, and
-    others from 0 or -1 to 1. Any other range is stretched from its minimum to its maximum.
+    Integer pixels range from 0 to 255, and floats from 0 to 1, or from -1 to 1 if any is negative.
+    Any other range is stretched from its minimum to its maximum.
+
+    Args:
+        data: A tensor or an array with its channels first or last, a batch of those (shown as a
+            grid), a PIL image, a Matplotlib figure, or the path of a PNG, JPEG, GIF or WebP file.
+        caption: Text to show with the image.
+
+    Raises:
+        ValueError: If the shape or the file's suffix is not that of an image.
+
+    Example:
+        run.log({"sample": Image(torch.rand(3, 32, 32), caption="noise")})
     """
 
     def __init__(self, data: Any, caption: object = None) -> None:
@@ -54,9 +66,9 @@ class Image(Media):
         if isinstance(data, Image):
             suffix, self._layout, data = data.suffix, data._layout, data._data
         elif isinstance(data, str | os.PathLike):
-            data, suffix = _read(data, IMAGE_SUFFIXES)
+            data, suffix = _read_file(data, IMAGE_SUFFIXES)
         elif figure := _matplotlib_figure(data):
-            data = _drawn(figure)
+            data = _render(figure)
         elif hasattr(data, "getbands"):
             data = data.copy()
         else:
@@ -78,17 +90,30 @@ class Image(Media):
         return content.getvalue()
 
 
-class Audio(Media):
-    """Samples from -1 to 1, or of 16 bits, in one or more channels; or the path of a recording."""
+class Audio(MediaItem):
+    """An audio clip to log.
+
+    Args:
+        data: Samples in one or more channels, as floats from -1 to 1 or as 16-bit integers, or the
+            path of a WAV, MP3, Ogg or FLAC file.
+        sample_rate: The samples per second. It is required unless `data` is a path.
+        caption: Text to show with the clip.
+
+    Raises:
+        ValueError: If `sample_rate` is missing, or the shape or the file's suffix is not valid.
+
+    Example:
+        run.log({"speech": Audio(waveform, sample_rate=16_000)})
+    """
 
     def __init__(self, data: Any, sample_rate: int | None = None, caption: object = None) -> None:
         suffix, self._sample_rate = ".wav", int(sample_rate or 0)
         if isinstance(data, str | os.PathLike):
-            data, suffix = _read(data, _AUDIO_SUFFIXES)
+            data, suffix = _read_file(data, _AUDIO_SUFFIXES)
         elif self._sample_rate <= 0:
-            raise ValueError("samples need their rate, as in Audio(samples, sample_rate=16_000)")
+            raise ValueError("samples need a sample rate, as in Audio(samples, sample_rate=16_000)")
         elif (data := _copy_array(data)).ndim not in (1, 2):
-            raise ValueError(f"audio has samples and channels, and this has the shape {data.shape}")
+            raise ValueError(f"audio needs 1 or 2 dimensions, but this has the shape {data.shape}")
         super().__init__(data, suffix, caption)
 
     def encode(self) -> bytes:
@@ -96,17 +121,34 @@ class Audio(Media):
         return self._data if is_file else encoding.wav(self._data, self._sample_rate)
 
 
-class Text(Media):
-    """It is shown as it is, and never as HTML or Markdown."""
+class Text(MediaItem):
+    """A text to log. It is shown verbatim, never as HTML or Markdown.
+
+    Args:
+        text: The text. Any other object is converted with `str`.
+        caption: A caption to show with it.
+
+    Example:
+        run.log({"completion": Text(tokenizer.decode(tokens))})
+    """
 
     def __init__(self, text: object, caption: object = None) -> None:
         super().__init__(str(text).encode(errors="backslashreplace"), ".txt", caption)
 
 
-class Table(Media):
-    """A data frame, a mapping of columns, or rows: mappings, lists, an array or a tensor.
+class Table(MediaItem):
+    """A table to log. Only its first 100,000 rows are kept.
 
-    A cell holds a number, text or an `Image`. Anything else is shown as text.
+    A cell may hold a number, text or an `Image`. Anything else is shown as text.
+
+    Args:
+        rows: A pandas or Polars data frame, a mapping of columns, a list of mappings or of lists,
+            or a 2-D tensor or array.
+        columns: The column names, for rows that have none.
+        caption: Text to show with the table.
+
+    Example:
+        run.log({"errors": Table([["cat", 0.7], ["dog", 2.1]], columns=["word", "loss"])})
     """
 
     def __init__(
@@ -122,9 +164,9 @@ class Table(Media):
             rows = list(zip(*(_copy(column) for column in rows.values()), strict=True))
         else:
             rows = [copy.copy(row) for row in rows]
-        if len(rows) > MOST_ROWS:
-            note = f"The first {MOST_ROWS:,} of {len(rows):,} rows."
-            rows, caption = rows[:MOST_ROWS], f"{caption} {note}" if caption else note
+        if len(rows) > MAX_ROWS:
+            note = f"The first {MAX_ROWS:,} of {len(rows):,} rows."
+            rows, caption = rows[:MAX_ROWS], f"{caption} {note}" if caption else note
         super().__init__(rows, ".table.json", caption)
 
     def encode(self) -> bytes:
@@ -143,10 +185,22 @@ class Table(Media):
         return json.dumps({"columns": names, "rows": cells}).encode()
 
 
-class Histogram(Media):
-    """Values, to be counted in `bins` equal bins; or `counts`, with `edges`, which has one more.
+class Histogram(MediaItem):
+    """A histogram to log, from raw values or from counts that you already have.
 
-    NaN and infinite values are left out.
+    Args:
+        values: A tensor, an array or a list. NaN and infinite values are ignored.
+        bins: The number of equal-width bins for `values`, from 1 to 512.
+        counts: The count in each bin. Give it with `edges`, in place of `values`.
+        edges: The bins' edges in ascending order, one more than there are counts.
+
+    Raises:
+        ValueError: If `bins` is out of range, or there are no `values` and `counts` and `edges` are
+            missing or do not match.
+
+    Example:
+        run.log({"weights": Histogram(model.head.weight)})
+        run.log({"lengths": Histogram(counts=[5, 2], edges=[0, 100, 200])})
     """
 
     def __init__(
@@ -159,27 +213,27 @@ class Histogram(Media):
     ) -> None:
         if values is None and (counts is None or edges is None or len(edges) != len(counts) + 1):
             raise ValueError("a histogram takes values, or `counts` and one more of `edges`")
-        if not 1 <= bins <= MOST_BINS:
-            raise ValueError(f"a histogram has from 1 to {MOST_BINS} bins, and not {bins}")
+        if not 1 <= bins <= MAX_BINS:
+            raise ValueError(f"a histogram has from 1 to {MAX_BINS} bins, not {bins}")
         self._bins, self._edges = bins, _copy(edges) if values is None else None
         super().__init__(_copy(counts if values is None else values), "")
 
     def binned(self) -> tuple[list[float], list[float]]:
-        """The counts and the edges. Too many bins are joined with their neighbours."""
+        """Return the counts and the edges. Beyond 512 bins, neighbouring bins are merged."""
         if self._edges is None:
             return encoding.bins(self._data, self._bins)
         counts, edges = [*map(float, self._data)], [*map(float, self._edges)]
         is_usable = all(map(math.isfinite, counts + edges)) and min(counts, default=-1) >= 0
         if not is_usable or edges != sorted(edges):
             raise ValueError("its counts must be finite and not negative, and its edges must rise")
-        width = math.ceil(len(counts) / MOST_BINS)
+        width = math.ceil(len(counts) / MAX_BINS)
         joined = [sum(counts[at : at + width]) for at in range(0, len(counts), width)]
         return joined, [*edges[:-1:width], edges[-1]]
 
 
-class _PlotlyFigure(Media):
+class _PlotlyFigure(MediaItem):
     def __init__(self, figure: Any) -> None:
-        # As bytes, it has a size to count against the limit on what may wait.
+        # Pickling copies the figure, and gives it a size to count against the memory limit.
         super().__init__(pickle.dumps(figure.to_plotly_json()), ".plotly.json")
 
     def encode(self) -> bytes:
@@ -188,9 +242,9 @@ class _PlotlyFigure(Media):
         return str(to_json_plotly(pickle.loads(self._data))).encode()
 
 
-def as_media(value: Any) -> list[Media]:
-    """What a logged value stands for. It is empty for a value that is no media."""
-    if isinstance(value, Media):
+def as_media(value: Any) -> list[MediaItem]:
+    """Convert a logged value to a list of media items, which is empty if it is not media."""
+    if isinstance(value, MediaItem):
         return [value]
     if isinstance(value, list | tuple):
         found = as_media(value[0]) if value else []
@@ -203,7 +257,7 @@ def as_media(value: Any) -> list[Media]:
 
 
 def _copy(data: Any) -> Any:
-    """A tensor is copied on its device."""
+    """Copy a tensor on its device, an array as an array, and anything else as a list."""
     if hasattr(data, "detach"):
         return data.detach().clone()
     return data.copy() if hasattr(data, "shape") and hasattr(data, "copy") else list(data)
@@ -213,20 +267,20 @@ def _copy_array(data: Any) -> Any:
     return _copy(data if hasattr(data, "detach") else encoding.as_array(data))
 
 
-def _read(path: str | os.PathLike[str], suffixes: Sequence[str]) -> tuple[bytes, str]:
+def _read_file(path: str | os.PathLike[str], suffixes: Sequence[str]) -> tuple[bytes, str]:
     if (suffix := Path(path).suffix.lower()) not in suffixes:
         raise ValueError(f"{path} should end with one of {', '.join(suffixes)}")
     return Path(path).read_bytes(), suffix
 
 
 def _matplotlib_figure(value: Any) -> Any:
-    """A figure or pyplot itself; or the figure that holds these axes."""
+    """Return the figure for a Matplotlib figure, its axes or pyplot itself, or else `None`."""
     figure = value if hasattr(value, "savefig") else getattr(value, "figure", None)
     return figure if hasattr(figure, "savefig") else None
 
 
-def _drawn(figure: Any) -> Any:
-    """As a PIL image. Matplotlib is not thread-safe, so only compression is left for later."""
+def _render(figure: Any) -> Any:
+    """Render a figure to a PIL image now, since Matplotlib is not thread-safe."""
     import PIL.Image
 
     figure.savefig(uncompressed := io.BytesIO(), format="tiff")
@@ -234,7 +288,7 @@ def _drawn(figure: Any) -> Any:
 
 
 def _is_frame(value: Any) -> bool:
-    """Of pandas or Polars."""
+    """Return whether the value is a pandas or Polars data frame."""
     return hasattr(value, "columns") and hasattr(value, "dtypes")
 
 

@@ -1,4 +1,4 @@
-"""What a script gives to MLflow. Its plain functions all call `MlflowClient`."""
+"""Record what a script logs to MLflow. Its top-level functions all go through `MlflowClient`."""
 
 import posixpath
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Any
 
 from . import recording
 from .media import Image
+from .outbox import saved_name
 from .tapping import tap
-from .wandb.files import name_for
 
 
 def install() -> None:
@@ -15,7 +15,7 @@ def install() -> None:
         tap(f"mlflow.tracking.client:MlflowClient.{listener.__name__}", listener)
 
 
-# These have the names and the arguments of the client's methods.
+# Each listener has the name and the arguments of the client's method that it records.
 
 
 def log_metric(
@@ -33,27 +33,29 @@ def log_metric(
 
 
 def log_param(_client: Any, run_id: str, key: str, value: Any, *_: Any, **__: Any) -> None:
-    recording.source("mlflow", run_id).configure({key: _typed(value)})
+    recording.source("mlflow", run_id).configure({key: _parse_param(value)})
 
 
 def log_batch(
     client: Any, run_id: str, metrics: Any = (), params: Any = (), *_: Any, **__: Any
 ) -> None:
-    # A point is given once for each model that it is linked to.
+    # MLflow repeats a point for each model that it is linked to.
     for key, step, value in dict.fromkeys((m.key, m.step, m.value) for m in metrics):
         log_metric(client, run_id, key, value, step=step)
-    recording.source("mlflow", run_id).configure({each.key: _typed(each.value) for each in params})
+    recording.source("mlflow", run_id).configure(
+        {each.key: _parse_param(each.value) for each in params}
+    )
 
 
 def log_artifact(_client: Any, run_id: str, local_path: Any, artifact_path: Any = None) -> None:
     path = Path(local_path)
-    name = name_for(path, posixpath.join(artifact_path or "", path.name))
+    name = saved_name(path, posixpath.join(artifact_path or "", path.name))
     recording.source("mlflow", run_id).save(path, name)
 
 
 def log_artifacts(_client: Any, run_id: str, local_dir: Any, artifact_path: Any = None) -> None:
     path = Path(local_dir)
-    recording.source("mlflow", run_id).save(path, name_for(path, artifact_path or "artifacts"))
+    recording.source("mlflow", run_id).save(path, saved_name(path, artifact_path or "artifacts"))
 
 
 def log_image(
@@ -70,8 +72,8 @@ def log_image(
     recording.source("mlflow", run_id).log({key or artifact_file: [picture]}, int(step or 0))
 
 
-def _typed(value: Any) -> Any:
-    """MLflow makes text of every param. What was a number or a switch becomes one again."""
+def _parse_param(value: Any) -> Any:
+    """Restore a number, a boolean or `None` from the text that MLflow makes of every param."""
     for kind in (int, float, {"True": True, "False": False, "None": None}.__getitem__):
         try:
             if str(typed := kind(value)) == value:

@@ -1,4 +1,4 @@
-"""Adding to a run's outbox: the folder from which the client, or a worker, sends its files."""
+"""Add files to a run's outbox: the folder from which the client or a worker uploads them."""
 
 import contextlib
 import hashlib
@@ -12,12 +12,12 @@ from typing import Any
 ABOUT, CONTENT = "about.json", "content"
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 NAME_CHARACTERS = 500
-#: The fields of a `NewFile` but for its pieces, and the content or where it is.
+#: The fields of a `NewFile` except for its pieces, and the file's content or path.
 Item = tuple[dict[str, Any], bytes | Path]
 
 
 def check_name(name: str) -> str:
-    """A file's name never leads out of the folder that it is written to, on any system."""
+    """Return the name, or raise `ValueError` if it could escape its folder on any system."""
     is_inside = not {"", ".", ".."} & set(name.split("/")) and name[1:2] != ":"
     if not is_inside or "\\" in name or not name.isprintable():
         raise ValueError("it should be a relative path of printable characters, with no `..`")
@@ -26,20 +26,32 @@ def check_name(name: str) -> str:
     return name
 
 
+def saved_name(path: Path, fallback: str) -> str:
+    """Name a saved file by its path from the working folder, or `fallback` if it is outside.
+
+    A launched run stores its outputs under the same names, so no file is stored twice.
+    """
+    path, cwd = path.resolve(), Path.cwd().resolve()
+    is_inside = path != cwd and path.is_relative_to(cwd)
+    return path.relative_to(cwd).as_posix() if is_inside else fallback
+
+
 def add_saved(
     outbox: Path, name: str, files: Mapping[str, Path], step: float | None, is_relative: bool
 ) -> None:
-    """The `files` that are saved as `name`. They replace an unsent copy, unless it is an image."""
+    """Add the files that are saved as `name`. They replace an unsent copy, except of an image."""
     label = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
     outdated = [] if name.lower().endswith(IMAGE_SUFFIXES) else [*outbox.glob(f"[0-9]*-{label}")]
-    place = {"step": step, "relative": is_relative}
-    add_entry(outbox, label, [(place | {"path": check_name(n)}, file) for n, file in files.items()])
+    fields = {"step": step, "relative": is_relative}
+    add_entry(
+        outbox, label, [(fields | {"path": check_name(n)}, file) for n, file in files.items()]
+    )
     for entry in outdated:
         remove_entry(entry)
 
 
 def add_entry(outbox: Path, label: str, items: Sequence[Item]) -> None:
-    """An entry is a folder, named by its time and this label, that appears whole."""
+    """Add an entry atomically. It is a folder that is named by the time and `label`."""
     entry = outbox / f"{time.time_ns()}-{label}"
     draft = entry.with_name(f".{entry.name}")
     (draft / CONTENT).mkdir(parents=True)
@@ -49,7 +61,7 @@ def add_entry(outbox: Path, label: str, items: Sequence[Item]) -> None:
                 (draft / CONTENT / str(number)).write_bytes(content)
             else:
                 shutil.copyfile(content, draft / CONTENT / str(number))
-        files: list[object] = [about | {"pieces": []} for about, _ in items]
+        files: list[object] = [description | {"pieces": []} for description, _ in items]
         (draft / ABOUT).write_text(json.dumps({"add": files}), "utf-8")
         draft.rename(entry)
     finally:
@@ -57,5 +69,6 @@ def add_entry(outbox: Path, label: str, items: Sequence[Item]) -> None:
 
 
 def remove_entry(entry: Path) -> None:
+    """Hide the entry before deleting it, so that no reader sees only a part of it."""
     with contextlib.suppress(OSError):
         shutil.rmtree(entry.rename(entry.with_name(f".{entry.name}")))

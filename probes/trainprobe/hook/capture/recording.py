@@ -1,4 +1,4 @@
-"""From what the script's loggers were given to its run, each point once."""
+"""Send what the script's loggers receive to its run, and drop points that two of them share."""
 
 import atexit
 import json
@@ -16,34 +16,35 @@ from .. import channel, cuda_graphs
 from .media_log import MediaLog
 from .outbox import add_saved
 
-# A logger that holds a row back is a few points behind the others.
+# How many points to compare. A logger that buffers a row lags a few points behind the others.
 _RECENT_POINTS = 64
 _WRITING_SECONDS = 0.25
-_MOST_FILES_AT_ONCE = 1000
+_MAX_FILES_PER_FOLDER = 1000
 
 
-class Source:
+class LoggerSource:
     """One of the script's loggers: a wandb or MLflow run, a TensorBoard folder, or a Trainer.
 
     A name belongs to the first source that logs it. Another library's points under that name are
-    left out for as long as they repeat it. All others go under their source's label: `wandb2/loss`.
+    dropped for as long as they repeat the same values. Any other points under that name are
+    prefixed with their source's label, as in `wandb2/loss`.
     """
 
     def __init__(self, library: str, label: str) -> None:
         self.library, self._label = library, label
         self.next_step, self._is_relative = 0, False
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _KeyStream] = {}
 
     def log(self, values: Mapping[str, Any], step: Any, *, relative: bool = False) -> None:
-        """Each value is a number, a tensor that nothing will change, or a list of media."""
+        """Record values: numbers, tensors that will not be modified, or lists of media."""
         if not _is_recording():
             return
         numbers, self.next_step, self._is_relative = {}, step + 1, relative
         for key, value in values.items():
-            if (name := self._name(key, value)) is None:
+            if (name := self._resolve_name(key, value)) is None:
                 continue
             if type(value) is list:
-                _media(os.getpid()).add(name, value, step, relative=relative)
+                _media_log(os.getpid()).add(name, value, step, relative=relative)
             else:
                 numbers[name] = value
         if numbers:
@@ -56,12 +57,12 @@ class Source:
             channel.send({"type": "config", **fields})
 
     def save(self, path: Path, name: str) -> None:
-        """A file or a folder."""
+        """Save a file or a folder with the run."""
         if _is_recording():
             inside = (each for each in path.rglob("*") if each.is_file() and not each.is_symlink())
             files = {f"{name}/{each.relative_to(path)}": each for each in inside}
-            if len(files) > _MOST_FILES_AT_ONCE:
-                raise ValueError(f"it has over {_MOST_FILES_AT_ONCE:,} files")
+            if len(files) > _MAX_FILES_PER_FOLDER:
+                raise ValueError(f"it has over {_MAX_FILES_PER_FOLDER:,} files")
             step, is_relative = max(0, self.next_step - 1), self._is_relative
             add_saved(_outbox(), name, files if path.is_dir() else {name: path}, step, is_relative)
 
@@ -70,30 +71,34 @@ class Source:
             channel.alert(message)
 
     def finish(self, error: BaseException | None) -> None:
-        """The command's own end settles the run's state."""
+        """Do nothing, since the command's exit status decides the run's state."""
 
-    def _name(self, key: str, value: Any) -> str | None:
+    def _resolve_name(self, key: str, value: Any) -> str | None:
+        """Return the name to record this value under, or `None` if it is a duplicate."""
         if (stream := self._streams.get(key)) is None:
-            stream = self._streams[key] = _Stream(self.library, None if _streams[key] else key)
+            stream = self._streams[key] = _KeyStream(self.library, None if _streams[key] else key)
             _streams[key].append(stream)
         if stream.name is None:
             others = (each for each in _streams[key] if each.name and each.library != self.library)
-            if any(other.has(value) for other in others):
+            if any(other.has_recent(value) for other in others):
                 return None
             stream.name = f"{self._label}/{key}"
         stream.recent.append(None if type(value) is list else value)
         return stream.name
 
 
-class _Stream:
-    """What one source logs under one key. It has no name while it only repeats another."""
+class _KeyStream:
+    """What one source logs under one key. Its name is `None` while it only repeats another."""
 
     def __init__(self, library: str, name: str | None) -> None:
         self.library, self.name = library, name
         self.recent: deque[Any] = deque(maxlen=_RECENT_POINTS)
 
-    def has(self, value: Any) -> bool:
-        """Any media count as the same. TensorBoard rounds a number to 32 bits."""
+    def has_recent(self, value: Any) -> bool:
+        """Return whether this value was logged recently, allowing for rounding to float32.
+
+        Media are not compared, and always count as a repeat.
+        """
         if type(value) is list:
             return True
         number = float(value)
@@ -103,36 +108,38 @@ class _Stream:
         )
 
 
-_streams: defaultdict[str, list[_Stream]] = defaultdict(list)
-_sources: dict[tuple[str, Hashable], Source] = {}
+_streams: defaultdict[str, list[_KeyStream]] = defaultdict(list)
+_sources: dict[tuple[str, Hashable], LoggerSource] = {}
 _counts = Counter[str]()
 _is_tracked = False
 
 
-def source(library: str, key: Hashable = None) -> Source:
+def source(library: str, key: Hashable = None) -> LoggerSource:
     if (library, key) not in _sources:
         _counts[library] += 1
         number = _counts[library] if _counts[library] > 1 else ""
-        _sources[library, key] = Source(library, f"{library}{number}")
+        _sources[library, key] = LoggerSource(library, f"{library}{number}")
     return _sources[library, key]
 
 
-def stand_down() -> None:
-    """For a process that calls `track`, and so reports for itself."""
+def stop_recording() -> None:
+    """Stop capturing in this process, because it has called `track` and reports for itself."""
     global _is_tracked
     _is_tracked = True
 
 
 def at_exit(action: Callable[[], object]) -> None:
-    def act() -> None:
+    """Run `action` when this process exits, and then write the remaining media."""
+
+    def run_action() -> None:
         if os.getpid() == pid:
             action()
             _write_media(everything=True)
 
     pid = os.getpid()
-    atexit.register(act)
+    atexit.register(run_action)
     if util := sys.modules.get("multiprocessing.util"):  # its forked child skips `atexit`
-        util.Finalize(None, act, exitpriority=1)
+        util.Finalize(None, run_action, exitpriority=1)
 
 
 def _is_recording() -> bool:
@@ -144,20 +151,20 @@ def _outbox() -> Path:
 
 
 #: By process id, since a forked child has none of its parent's threads.
-_logs: dict[int, tuple[MediaLog, threading.Lock]] = {}
+_media_logs: dict[int, tuple[MediaLog, threading.Lock]] = {}
 
 
-def _media(pid: int) -> MediaLog:
-    if pid not in _logs:
-        _logs[pid] = MediaLog(_outbox()), threading.Lock()
+def _media_log(pid: int) -> MediaLog:
+    if pid not in _media_logs:
+        _media_logs[pid] = MediaLog(_outbox()), threading.Lock()
         cuda_graphs.watch()
         at_exit(lambda: None)
         if threading.main_thread().is_alive():
-            threading.Thread(target=_keep_writing, name="trainprobe_media", daemon=True).start()
-    return _logs[pid][0]
+            threading.Thread(target=_write_loop, name="trainprobe_media", daemon=True).start()
+    return _media_logs[pid][0]
 
 
-def _keep_writing() -> None:
+def _write_loop() -> None:
     while True:
         with cuda_graphs.between_captures() as may_read:
             is_behind = may_read and _write_media(everything=False)
@@ -166,11 +173,11 @@ def _keep_writing() -> None:
 
 
 def _write_media(*, everything: bool) -> bool:
-    """Gives whether more is waiting."""
-    if os.getpid() not in _logs:
+    """Encode and send waiting media, and return whether more are waiting."""
+    if os.getpid() not in _media_logs:
         return False
-    log, turn = _logs[os.getpid()]
-    with turn:
+    log, lock = _media_logs[os.getpid()]
+    with lock:
         for event in log.write(everything):
             channel.send(event)
     return log.is_behind

@@ -1,22 +1,23 @@
-"""The images, histograms, sounds and texts of TensorBoard, in its old and its new format."""
+"""Decode TensorBoard's image, histogram, audio and text summaries, in the old and new formats."""
 
 from typing import Any
 
-from .media import Histogram, Media, Text
+from .media import Histogram, MediaItem, Text
 
 _IMAGE_SUFFIXES = {b"\x89PN": ".png", b"GIF": ".gif", b"\xff\xd8\xff": ".jpg"}
 
 
-def media_of(kind: str, value: Any) -> list[Media]:
-    """Empty for a summary of any other kind, or one that is malformed."""
+def media_of(kind: str, value: Any) -> list[MediaItem]:
+    """Return a summary's media, or an empty list if it is malformed or of another kind."""
     strings = list(value.tensor.string_val)
     if kind in ("image", "images"):
-        images = [value.image.encoded_image_string, *strings]  # two of those are its size
+        # Two of the strings are the image's size.
+        images = [value.image.encoded_image_string, *strings]
         known = (each for each in images if each[:3] in _IMAGE_SUFFIXES)
-        return [Media(each, _IMAGE_SUFFIXES[each[:3]]) for each in known]
+        return [MediaItem(each, _IMAGE_SUFFIXES[each[:3]]) for each in known]
     if kind == "audio":
-        sounds = [value.audio.encoded_audio_string, *strings]  # every other one is a label
-        return [Media(each, ".wav") for each in sounds if each.startswith(b"RIFF")]
+        sounds = [value.audio.encoded_audio_string, *strings]  # every other string is a label
+        return [MediaItem(each, ".wav") for each in sounds if each.startswith(b"RIFF")]
     if kind == "text":
         return [Text(b"\n".join(strings).decode(errors="replace"))]
     try:

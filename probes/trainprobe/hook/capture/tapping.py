@@ -1,32 +1,35 @@
-"""Hearing the calls that a script makes to a library. A listener's error stops no training."""
+"""Observe a script's calls to a library. An error in a listener never stops training."""
 
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from ..patching import wrap
-from .complaints import Complaints
+from .warn_once import WarnOnce
 
-_complain = Complaints()
+_warn_once = WarnOnce()
 
 
-class _Inside(threading.local):
+class _ActiveCalls(threading.local):
     def __init__(self) -> None:
-        #: The libraries whose calls are under way. What they call in themselves is no news.
+        #: The libraries with a call in progress. Their calls to themselves are not recorded.
         self.libraries: set[str] = set()
 
 
-_inside = _Inside()
+_active = _ActiveCalls()
 
 
 def tap(name: str, listener: Callable[..., object], *, before: bool = False) -> None:
-    """`listener` gets the arguments of each call of `module:function`, once that has succeeded."""
+    """Call `listener` with the arguments of each call of `name`, which is `module:function`.
+
+    It runs after the call has succeeded, or with `before`, ahead of the call.
+    """
 
     def wrapper(real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        def hear(_result: object) -> None:
+        def notify(_result: object) -> None:
             listener(*args, **kwargs)
 
-        return listen(library, lambda: real(*args, **kwargs), hear, before=before)
+        return listen(library, lambda: real(*args, **kwargs), notify, before=before)
 
     library = name.partition(":")[0].partition(".")[0]
     wrap(name, wrapper)
@@ -39,20 +42,21 @@ def listen(
     *,
     before: bool = False,
 ) -> Any:
-    """Make the call, and give its result to the listener."""
-    if library in _inside.libraries:
+    """Make the call and pass its result to `listener`, unless the library is calling itself."""
+    if library in _active.libraries:
         return call()
-    _inside.libraries.add(library)
+    _active.libraries.add(library)
     try:
         result = None if before else call()
         guarded(library, listener, result)
         return call() if before else result
     finally:
-        _inside.libraries.discard(library)
+        _active.libraries.discard(library)
 
 
 def guarded(library: str, listener: Callable[..., object], *args: Any) -> None:
+    """Call the listener, and turn any exception into a warning."""
     try:
         listener(*args)
     except Exception as error:
-        _complain(f"a call of {library} is not recorded: {error!r}")
+        _warn_once(f"a call of {library} is not recorded: {error!r}")

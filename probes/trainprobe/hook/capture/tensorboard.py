@@ -1,4 +1,4 @@
-"""What a script gives to the `SummaryWriter` of torch or of tensorboardX."""
+"""Record what a script logs to the `SummaryWriter` of torch or tensorboardX."""
 
 import os
 from typing import Any
@@ -7,13 +7,13 @@ from . import recording
 from .summaries import media_of
 from .tapping import tap
 
-# Writers in folders of these names usually share their tags.
+# Writers in folders with these names usually share their tags, so the name becomes a prefix.
 _SPLITS = {"train", "training", "val", "valid", "validation", "eval", "test"}
 
 
 def install(module: str) -> None:
     tap(f"{module}:FileWriter.add_event", _add_event)
-    # Each of these two writes to folders of its own.
+    # These two write to subfolders, which must not count as separate writers.
     tap(f"{module}:SummaryWriter.add_scalars", _add_scalars)
     tap(f"{module}:SummaryWriter.add_hparams", _add_hparams)
 

@@ -1,6 +1,6 @@
-"""The logs and the settings of Lightning and of the Hugging Face Trainer, whatever their loggers.
+"""Record the metrics and settings of Lightning and the Hugging Face Trainer, with any logger.
 
-Those loggers come first, so a Trainer adds only what none of them has recorded.
+Their loggers are recorded first, so a Trainer adds only what none of them has logged.
 """
 
 import uuid
@@ -16,7 +16,7 @@ _CONNECTOR = "trainer.connectors.logger_connector.logger_connector:_LoggerConnec
 
 def install_lightning(package: str) -> None:
     tap(f"{package}.{_CONNECTOR}.log_metrics", _log_lightning)
-    tap(f"{package}.trainer.trainer:_log_hyperparams", _note_hyperparameters)
+    tap(f"{package}.trainer.trainer:_log_hyperparams", _record_hyperparameters)
 
 
 def install_fabric(module: str) -> None:
@@ -36,7 +36,7 @@ def _log_lightning(connector: Any, metrics: Mapping[str, Any], step: Any = None)
     _source(trainer).log(values, int(step or 0))
 
 
-def _note_hyperparameters(trainer: Any) -> None:
+def _record_hyperparameters(trainer: Any) -> None:
     for holder in filter(None, (trainer.lightning_module, trainer.datamodule)):
         _source(trainer).configure({k: v for k, v in holder.hparams.items() if k[:1] != "_"})
 
@@ -47,11 +47,11 @@ def _log_fabric(fabric: Any, metrics: Mapping[str, Any], step: Any = None) -> No
 
 
 def _log_hugging_face(trainer: Any, *_: Any, **__: Any) -> None:
-    """Under the names that its own integrations give. MLflow's keeps them as they are."""
+    """Use the names that the Trainer's integrations use. Only MLflow's leaves them unchanged."""
     values = _numbers(trainer.state.log_history[-1])
     step = int(values.pop("step"))
     if "mlflow" not in trainer.args.report_to:
-        values = {_in_its_split(name): value for name, value in values.items()}
+        values = {_add_split_prefix(name): value for name, value in values.items()}
     _source(trainer).log(values, step)
 
 
@@ -60,7 +60,7 @@ def _train(real: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) ->
     return real(trainer, *args, **kwargs)
 
 
-def _in_its_split(name: str) -> str:
+def _add_split_prefix(name: str) -> str:
     split, _, rest = name.partition("_")
     return f"{split}/{rest}" if split in ("eval", "test") and rest else f"train/{name}"
 
@@ -73,6 +73,6 @@ def _numbers(metrics: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _source(trainer: Any) -> recording.Source:
-    """The key travels with the Trainer: its `id` could be that of an earlier fold's."""
+def _source(trainer: Any) -> recording.LoggerSource:
+    """Return the Trainer's source. Its key is stored on it, as a later fold may reuse its `id`."""
     return recording.source("trainer", vars(trainer).setdefault("_trainprobe", uuid.uuid4().hex))

@@ -1,1 +1,1 @@
-"""A stand-in for wandb. The real one, where it is installed, hands its calls to the same `Run`."""
+"""A stand-in for wandb. Calls to the real wandb are mirrored to the same `Run` class."""

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def as_mapping(given: Any) -> dict[str, Any]:
-    """A mapping, an object that holds settings, or the path of a YAML file."""
+    """Convert a mapping, an object that holds settings, or the path of a YAML file to a dict."""
     if isinstance(given, str):
         import yaml  # type: ignore[import-untyped,unused-ignore]
 
@@ -22,8 +22,8 @@ def as_mapping(given: Any) -> dict[str, Any]:
     return {k: v for k, v in getattr(given, "__dict__", {}).items() if not k.startswith("_")}
 
 
-class Settings(dict[str, Any]):
-    """It calls `on_change` with what is set."""
+class AttributeDict(dict[str, Any]):
+    """A dict whose keys are also attributes. It calls `on_change` with the values that are set."""
 
     def __init__(
         self, values: Any = (), on_change: Callable[[Mapping[str, Any]], None] | None = None
@@ -54,12 +54,15 @@ class Settings(dict[str, Any]):
             raise AttributeError(f"`{name}` has not been set")
         return self[name]
 
-    def __copy__(self) -> "Settings":
-        return Settings(self)
+    def __copy__(self) -> "AttributeDict":
+        return AttributeDict(self)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Settings":
-        return Settings(copy.deepcopy(dict(self), memo))
+    def __deepcopy__(self, memo: dict[int, Any]) -> "AttributeDict":
+        return AttributeDict(copy.deepcopy(dict(self), memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A checkpoint gets a plain dict, so that it loads where trainprobe is absent."""
-        return Settings if get_spawning_popen() else dict, (dict(self),)
+        """Pickle as a plain dict, so that a checkpoint loads where trainprobe is not installed.
+
+        A spawned child process is the exception: it still needs the attributes.
+        """
+        return AttributeDict if get_spawning_popen() else dict, (dict(self),)

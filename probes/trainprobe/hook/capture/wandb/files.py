@@ -1,4 +1,4 @@
-"""The files that a script gives to wandb."""
+"""Save the files that a script passes to `wandb.save` or adds to an artifact."""
 
 import contextlib
 import glob
@@ -8,30 +8,26 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from .unsupported import complain, unsupported
+from ..outbox import saved_name
+from .unsupported import unsupported, warn_once
 
 Save = Callable[[Path, str], None]
 PathName = str | os.PathLike[str]
-_WANDBS_OWN = {"config.yaml", "output.log", "requirements.txt", "conda-environment.yaml"}
-_WANDBS_OWN |= {"wandb-metadata.json", "wandb-summary.json"}
+_WANDB_FILES = {"config.yaml", "output.log", "requirements.txt", "conda-environment.yaml"}
+_WANDB_FILES |= {"wandb-metadata.json", "wandb-summary.json"}
 
 
-def name_for(path: Path, elsewhere: str) -> str:
-    """Its path from the working folder, under which a launched run keeps it in any case."""
-    path, here = path.resolve(), Path.cwd().resolve()
-    is_below = path != here and path.is_relative_to(here)
-    return path.relative_to(here).as_posix() if is_below else elsewhere
-
-
-def _is_the_scripts(name: str) -> bool:
-    """In a run's folder, wandb has files of its own, and links to those that were saved."""
+def _is_user_file(name: str) -> bool:
+    """Return whether this is the script's file, not a file or link that wandb keeps for itself."""
     path = Path(name)
-    is_wandbs = path.match("*run-*/files/*") and (path.is_symlink() or path.name in _WANDBS_OWN)
-    return path.is_file() and not is_wandbs
+    belongs_to_wandb = path.match("*run-*/files/*") and (
+        path.is_symlink() or path.name in _WANDB_FILES
+    )
+    return path.is_file() and not belongs_to_wandb
 
 
 class SavedPatterns:
-    """What matches is saved at once, and again at the end if it is new or has changed."""
+    """Saves the files that match a glob now, and again at the end if they are new or changed."""
 
     def __init__(self, save: Save) -> None:
         self._save = save
@@ -48,16 +44,16 @@ class SavedPatterns:
 
     def _save_changed(self, pattern: str) -> list[str]:
         found = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
-        for name in filter(_is_the_scripts, found):
+        for name in filter(_is_user_file, found):
             status, path = os.stat(name), Path(name)
             if self._states.get(name) != (state := (status.st_size, status.st_mtime_ns)):
                 self._states[name] = state
-                self._save(path, name_for(path, f"{path.parent.name}/{path.name}".lstrip("/")))
+                self._save(path, saved_name(path, f"{path.parent.name}/{path.name}".lstrip("/")))
         return found
 
 
 class Artifact:
-    """Its files become files of the run when they are added, since they may then be deleted."""
+    """Saves each file with the run as soon as it is added, since the script may then delete it."""
 
     def __init__(self, save: Save, name: str, type: str = "", **more: Any) -> None:
         self.name, self.type, self._save = name, type, save
@@ -65,11 +61,11 @@ class Artifact:
 
     def add_file(self, local_path: PathName, name: str | None = None, **_: Any) -> None:
         path = Path(local_path)
-        self._save(path, name_for(path, f"artifacts/{self.name}/{name or path.name}"))
+        self._save(path, saved_name(path, f"artifacts/{self.name}/{name or path.name}"))
 
     def add_dir(self, local_path: PathName, name: str | None = None, **_: Any) -> None:
         path = Path(local_path)
-        self._save(path, name_for(path, f"artifacts/{self.name}/{name or ''}".rstrip("/")))
+        self._save(path, saved_name(path, f"artifacts/{self.name}/{name or ''}".rstrip("/")))
 
     @contextlib.contextmanager
     def new_file(
@@ -86,7 +82,7 @@ class Artifact:
     save = wait
 
     def __setitem__(self, name: str, value: object) -> None:
-        complain("an artifact keeps only files. Give tables and images to `log`")
+        warn_once("an artifact keeps only files. Give tables and images to `log`")
 
     def __getattr__(self, name: str) -> Any:
         return unsupported("wandb.Artifact", name)

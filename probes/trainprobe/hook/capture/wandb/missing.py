@@ -1,4 +1,4 @@
-"""Giving the stand-in to a script whose environment has no wandb."""
+"""Make `import wandb` return the stand-in where wandb is not installed."""
 
 import sys
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from typing import Any
 
 
 class Finder:
-    """It goes first, since a folder of old runs named `wandb` would pass for the package."""
+    """An import hook. It must come first, or a `wandb` folder of old runs would be imported."""
 
     _stand_in: ModuleType | None = None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        is_part = name.startswith("wandb.") and sys.modules.get("wandb") is self._stand_in
-        if is_part or (name == "wandb" and not self._is_installed()):
+        is_submodule = name.startswith("wandb.") and sys.modules.get("wandb") is self._stand_in
+        if is_submodule or (name == "wandb" and not self._is_installed()):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -25,16 +25,16 @@ class Finder:
         if spec.name == "wandb":
             self._stand_in = self._stand_in or Wandb("wandb", start)
             return self._stand_in
-        # `wandb.sdk.wandb_run.Run` and the like are the names at the top.
-        part = ModuleType(spec.name)
-        vars(part).update(__getattr__=self._attribute, generate_id=generate_id)
-        return part
+        # A name in a submodule, such as `wandb.sdk.wandb_run.Run`, resolves to the top-level name.
+        submodule = ModuleType(spec.name)
+        vars(submodule).update(__getattr__=self._attribute, generate_id=generate_id)
+        return submodule
 
     def exec_module(self, module: ModuleType) -> None:
         pass
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
-        """Lightning asks for the installed version before it imports."""
+        """Provide package metadata, since Lightning checks wandb's version before importing it."""
         if getattr(context, "name", None) == "wandb" and not self._is_installed():
             from importlib.metadata import Distribution
 

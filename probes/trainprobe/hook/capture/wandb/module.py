@@ -1,4 +1,4 @@
-"""The object that a script knows as `wandb`."""
+"""The module object that replaces `wandb`."""
 
 import os
 import secrets
@@ -9,13 +9,13 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from . import values
-from .config import Settings, as_mapping
+from .config import AttributeDict, as_mapping
 from .files import Artifact
 from .run import Run
-from .unsupported import Inert, complain, unsupported
+from .unsupported import Inert, unsupported, warn_once
 
-_OF_THE_RUN = {"log", "save", "watch", "unwatch", "define_metric", "alert"}
-_OF_THE_RUN |= {"log_artifact", "log_model"}
+_RUN_METHODS = {"log", "save", "watch", "unwatch", "define_metric", "alert"}
+_RUN_METHODS |= {"log_artifact", "log_model"}
 # These only concern wandb's own server and output.
 _IGNORED = {"setup", "teardown", "require", "termlog", "termwarn", "termerror", "tensorboard"}
 _IGNORED |= {"Settings", "AlertLevel"}
@@ -25,7 +25,7 @@ _VARIABLES = {"id": "RUN_ID", "group": "RUN_GROUP"} | {
 
 
 class Wandb(ModuleType):
-    """`start` makes a run from a dict of `init`'s arguments."""
+    """The stand-in for the `wandb` module. `start` creates a run from `init`'s arguments."""
 
     __version__ = "0.32.0"  # the release that it is tested against
     Image, Audio, Histogram = values.Image, values.Audio, values.Histogram
@@ -35,10 +35,10 @@ class Wandb(ModuleType):
         super().__init__(name)
         self._start = start
         self._latest: Run | None = None
-        self._early_files: list[tuple[Path, str]] = []
-        self.config, self.summary = Settings(), Settings()
+        self._pending_files: list[tuple[Path, str]] = []
+        self.config, self.summary = AttributeDict(), AttributeDict()
         self.Run = self.RunDisabled = Run
-        self.Artifact = partial(Artifact, self._keep)
+        self.Artifact = partial(Artifact, self._save_file)
         self.util = SimpleNamespace(generate_id=generate_id)
 
     @property
@@ -62,8 +62,8 @@ class Wandb(ModuleType):
         vars(run).update({name: options.get(name) for name in ("project", "group", "job_type")})
         vars(run).update(notes=options["notes"], tags=tuple(options["tags"] or ()))
         vars(self).update(_latest=run, config=run.config, summary=run.summary)
-        while self._early_files:
-            run.keep(*self._early_files.pop(0))
+        while self._pending_files:
+            run.save_file(*self._pending_files.pop(0))
         return run
 
     def finish(self, exit_code: int | None = None, quiet: object = None) -> None:
@@ -75,21 +75,21 @@ class Wandb(ModuleType):
     def login(self, *_: object, **__: object) -> bool:
         return True
 
-    def _keep(self, path: Path, name: str) -> None:
+    def _save_file(self, path: Path, name: str) -> None:
         if self.run:
-            self.run.keep(path, name)
+            self.run.save_file(path, name)
         else:
-            self._early_files.append((path, name))
+            self._pending_files.append((path, name))
 
-    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if self.run:
             return getattr(self.run, name)(*args, **kwargs)
-        complain(f"`wandb.{name}` does nothing outside a run. Call `wandb.init` first")
+        warn_once(f"`wandb.{name}` does nothing outside a run. Call `wandb.init` first")
         return Inert()
 
     def __getattr__(self, name: str) -> Any:
-        if name in _OF_THE_RUN:
-            return partial(self._call, name)
+        if name in _RUN_METHODS:
+            return partial(self._call_run, name)
         return Inert() if name in _IGNORED else unsupported("wandb", name)
 
 

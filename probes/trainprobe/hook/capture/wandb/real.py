@@ -1,4 +1,4 @@
-"""Listening to the real wandb, which goes on as the script has set it up."""
+"""Mirror a script's calls to the real wandb, which keeps working as the script configured it."""
 
 import contextlib
 import glob
@@ -10,15 +10,15 @@ from typing import Any
 
 from ...patching import wrap
 from ..tapping import listen, tap
-from .config import Settings
+from .config import AttributeDict
 from .files import Artifact
 from .module import Wandb
 from .recorded import start
 from .run import Run
-from .unsupported import complain
+from .unsupported import warn_once
 
 _RUNS = "wandb.sdk.wandb_run:Run", "wandb.sdk.lib.noop_run:NoopRun"
-#: By the real run's id.
+#: The stand-in run that mirrors each real run, by the real run's id.
 _mirrors: dict[str, Run] = {}
 
 
@@ -28,37 +28,37 @@ def install() -> None:
     wrap("wandb:init", _init)
     wrap("wandb:login", _login)
     for kind in _RUNS:
-        # `watch` calls `_log`. Logging and finishing change or delete what they are given.
+        # `watch` calls `_log`. These are tapped first, since they change or delete their inputs.
         for name in ("log", "_log", "finish", "_finish"):
-            tap(f"{kind}.{name}", _forwarding(name.lstrip("_")), before=True)
+            tap(f"{kind}.{name}", _run_listener(name.lstrip("_")), before=True)
         for name in ("define_metric", "save", "alert"):
-            tap(f"{kind}.{name}", _forwarding(name))
+            tap(f"{kind}.{name}", _run_listener(name))
     for name in ("update", "setdefaults", "__setitem__", "__setattr__"):
-        tap(f"wandb.sdk.wandb_config:Config.{name}", _note_config)
-    tap("wandb.sdk.wandb_summary:SummaryDict.update", _note_summary)
+        tap(f"wandb.sdk.wandb_config:Config.{name}", _record_config)
+    tap("wandb.sdk.wandb_summary:SummaryDict.update", _record_summary)
     for name in ("add_file", "add_dir"):
-        tap(f"wandb.sdk.artifacts.artifact:Artifact.{name}", _adding(name))
+        tap(f"wandb.sdk.artifacts.artifact:Artifact.{name}", _artifact_listener(name))
 
 
 def _init(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     def signed_in_or_offline() -> Any:
-        with _unless_signed_out():
+        with _suppress_login_error():
             return real(*args, **kwargs)
-        complain("wandb is not signed in, so it runs offline")
+        warn_once("wandb is not signed in, so it runs offline")
         return real(*args, **kwargs | {"mode": "offline"})
 
-    return listen("wandb", signed_in_or_offline, _mirror)
+    return listen("wandb", signed_in_or_offline, _start_mirror)
 
 
 def _login(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with _unless_signed_out():
+    with _suppress_login_error():
         return real(*args, **kwargs)
     return False
 
 
 @contextlib.contextmanager
-def _unless_signed_out() -> Iterator[None]:
-    """With no terminal to ask at, wandb raises an error. That one ends only this block."""
+def _suppress_login_error() -> Iterator[None]:
+    """Suppress wandb's error about a missing API key, and keep it from prompting for one."""
     stdin, sys.stdin = sys.stdin, io.StringIO()
     try:
         yield
@@ -69,7 +69,7 @@ def _unless_signed_out() -> Iterator[None]:
         sys.stdin = stdin
 
 
-def _mirror(run: Any) -> None:
+def _start_mirror(run: Any) -> None:
     if run.id in _mirrors and not _mirrors[run.id].is_finished:
         return
     project = None if run.disabled else run.project
@@ -77,12 +77,12 @@ def _mirror(run: Any) -> None:
     _mirrors.pop(run.id, None)
     _mirrors[run.id] = start(options | {"starting_step": run.resumed and run.step})
     if run.disabled:  # its summary is a plain dict
-        run.summary = sys.modules["wandb"].summary = Settings((), _on_disabled_summary)  # type: ignore[attr-defined]
+        run.summary = sys.modules["wandb"].summary = AttributeDict((), _on_disabled_summary)  # type: ignore[attr-defined]
     else:  # wandb uploads what the script writes there
         _mirrors[run.id].save(f"{glob.escape(run.dir)}/*")
 
 
-def _forwarding(name: str) -> Callable[..., None]:
+def _run_listener(name: str) -> Callable[..., None]:
     def forward(run: Any, /, *args: Any, **kwargs: Any) -> None:
         if mirror := _mirrors.get(run.id):
             getattr(mirror, name)(*args, **kwargs)
@@ -90,27 +90,27 @@ def _forwarding(name: str) -> Callable[..., None]:
     return forward
 
 
-def _adding(name: str) -> Callable[..., None]:
+def _artifact_listener(name: str) -> Callable[..., None]:
     def add(artifact: Any, /, *args: Any, **kwargs: Any) -> None:
-        if mirror := _latest():
-            getattr(Artifact(mirror.keep, artifact.name), name)(*args[:2], **kwargs)
+        if mirror := _latest_mirror():
+            getattr(Artifact(mirror.save_file, artifact.name), name)(*args[:2], **kwargs)
 
     return add
 
 
-def _note_config(config: Any, *_: Any, **__: Any) -> None:
-    if mirror := _latest():
+def _record_config(config: Any, *_: Any, **__: Any) -> None:
+    if mirror := _latest_mirror():
         mirror.config.update(dict(config))
 
 
-def _note_summary(_summary: Any, d: Any) -> None:
-    if mirror := _latest():
+def _record_summary(_summary: Any, d: Any) -> None:
+    if mirror := _latest_mirror():
         mirror.summary.update(d)
 
 
 def _on_disabled_summary(values: Any) -> None:
-    listen("wandb", lambda: None, lambda _: _note_summary(None, values))
+    listen("wandb", lambda: None, lambda _: _record_summary(None, values))
 
 
-def _latest() -> Run | None:
+def _latest_mirror() -> Run | None:
     return next((run for run in reversed(_mirrors.values()) if not run.is_finished), None)

@@ -1,4 +1,4 @@
-"""A wandb run inside a command that trainprobe has started."""
+"""Start a wandb run inside a command that trainprobe has started."""
 
 import sys
 from typing import Any
@@ -8,7 +8,7 @@ from .run import Run
 
 
 def start(options: dict[str, Any]) -> Run:
-    """A run that this process has had before carries on."""
+    """Create the run. If this process has used its id before, its steps continue from there."""
     source = recording.source("wandb", options["id"])
     step = options.get("starting_step") or source.next_step or None
     run = Run(source, step=step, id=options["id"])

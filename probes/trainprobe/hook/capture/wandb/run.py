@@ -1,4 +1,4 @@
-"""A run as wandb's client has it: rows that are committed step by step, a config and a summary."""
+"""The stand-in for wandb's `Run`: rows that are committed step by step, a config and a summary."""
 
 import functools
 import itertools
@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..media import Histogram, Text
-from .config import Settings
+from .config import AttributeDict
 from .files import Artifact, PathName, SavedPatterns
-from .unsupported import Inert, complain, unsupported
+from .unsupported import Inert, unsupported, warn_once
 from .values import snapshot
 
 _BINS = 64
 
 
 class Sink(Protocol):
-    """Where a run's data goes. A `relative` step counts from where the run had got to."""
+    """Receives a run's data. A `relative` step is an offset from the resumed run's last step."""
 
     def log(self, values: Mapping[str, Any], step: int, *, relative: bool) -> None: ...
     def configure(self, **fields: Any) -> None:
-        """The fields are those of a `config` event."""
+        """Update the run with the fields of a `config` event."""
 
     def save(self, path: Path, name: str) -> None: ...
     def alert(self, message: str) -> None: ...
@@ -30,32 +30,32 @@ class Sink(Protocol):
 
 
 class Run:
-    def __init__(self, sink: Sink, *, step: int | None = None, **about: Any) -> None:
-        """`about` has its `id`, `name` and the like. With no `step`, steps are relative."""
-        self._sink, self._saved = sink, SavedPatterns(self.keep)
+    def __init__(self, sink: Sink, *, step: int | None = None, **attributes: Any) -> None:
+        """Set `attributes` such as `id` on the run. With no `step`, steps are relative."""
+        self._sink, self._saved = sink, SavedPatterns(self.save_file)
         self.id = self.name = self.project = self.entity = self.url = self.notes = ""
         self.group = self.job_type = self.sweep_id = None
         self.tags, self.resumed, self.disabled, self.offline = (), False, False, False
-        vars(self).update(about)
+        vars(self).update(attributes)
         self.step = self.starting_step = step or 0
-        self.config = Settings((), lambda values: sink.configure(params=values))
-        self.summary = Settings((), self._log_summary)
+        self.config = AttributeDict((), lambda values: sink.configure(params=values))
+        self.summary = AttributeDict((), self._log_summary)
         self.is_finished, self._is_relative = False, step is None
         self._row: dict[str, Any] = {}
         self._first_open_step = self._last_step = 0
         self._texts: dict[str, str] = {}
         self._axes: dict[str, str] = {}
-        self._watches: list[Any] = []
+        self._hooks: list[Any] = []
 
     def log(
         self, data: Mapping[Any, Any], step: Any = None, commit: bool | None = None, **_: Any
     ) -> None:
-        """A key's last value at a step counts, so a row waits until its step is over."""
+        """Add to this step's row, which is sent when the step ends. A key's last value wins."""
         if self.is_finished:
-            return complain("what is logged after `wandb.finish` is left out")
+            return warn_once("values logged after `wandb.finish` are left out")
         if step is not None:
             if (step := int(step)) < self._first_open_step:
-                return complain("as in wandb, what is logged at a step that is over is left out")
+                return warn_once("as in wandb, values logged at an earlier step are left out")
             if step != self.step:
                 self._send_row()
             self.step, self._first_open_step, self._is_relative = step, step, False
@@ -66,12 +66,12 @@ class Run:
         return None
 
     def define_metric(self, name: str, step_metric: Any = None, *_: Any, **__: Any) -> Any:
-        """Only the x axis matters: every metric has its minimum, maximum and last value."""
+        """Record the x axis, and ignore the rest: every metric gets its min, max and last value."""
         axis = getattr(step_metric, "name", step_metric)
         if axis and self._axes.get(name) != axis:
             self._axes[name] = str(axis)
             self._sink.configure(environment={"x_axes": dict(self._axes)})
-        return Settings({"name": name})
+        return AttributeDict({"name": name})
 
     def watch(
         self,
@@ -81,27 +81,29 @@ class Run:
         log_freq: int = 1000,
         **_: Any,
     ) -> None:
-        """Histograms of each weight's gradient, of the weight, or of both."""
+        """Log histograms of each parameter's gradient, of its values, or of both."""
         for model in models if isinstance(models, list | tuple) else [models]:
             for name, weight in model.named_parameters():
                 if weight.requires_grad and log:
                     calls = itertools.count(1)
                     hook = functools.partial(self._on_gradient, name, weight, log, log_freq, calls)
-                    vars(hook)["__torch_unserializable__"] = True  # or saving the model warns
-                    self._watches.append(weight.register_hook(hook))
+                    # Otherwise saving the model warns.
+                    vars(hook)["__torch_unserializable__"] = True
+                    self._hooks.append(weight.register_hook(hook))
 
     def unwatch(self, *_: object) -> None:
-        while self._watches:
-            self._watches.pop().remove()
+        while self._hooks:
+            self._hooks.pop().remove()
 
     def save(self, glob_str: PathName = "", *_: Any, **__: Any) -> list[str]:
         return self._saved.add(glob_str)
 
-    def keep(self, path: Path, name: str) -> None:
+    def save_file(self, path: Path, name: str) -> None:
+        """Save one file or folder with the run. An error becomes a warning."""
         try:
             self._sink.save(path, name)
         except Exception as error:  # a full disk, or a name that cannot be stored
-            complain(f"{name} is not saved: {str(error).removesuffix('.')}")
+            warn_once(f"{name} is not saved: {str(error).removesuffix('.')}")
 
     def log_artifact(
         self, artifact_or_path: Any, name: str | None = None, *_: Any, **__: Any
@@ -109,7 +111,7 @@ class Run:
         if not isinstance(artifact_or_path, str | os.PathLike):
             return artifact_or_path
         path = Path(artifact_or_path)
-        artifact = Artifact(self.keep, name or path.name)
+        artifact = Artifact(self.save_file, name or path.name)
         (artifact.add_dir if path.is_dir() else artifact.add_file)(path)
         return artifact
 
@@ -121,7 +123,7 @@ class Run:
 
     @functools.cached_property
     def dir(self) -> str:
-        """What the script writes here is saved at the end."""
+        """The run's folder. Whatever the script writes there is saved at the end."""
         folder = Path("wandb", f"run-{self.id}", "files").resolve()
         folder.mkdir(parents=True, exist_ok=True)
         self._saved.add(folder / "**")
@@ -131,7 +133,7 @@ class Run:
         return self.url
 
     def flush(self, *, files: bool = True) -> None:
-        """For the end, of the run or of the process."""
+        """Send the open row, and with `files` the changed files, before the run or process ends."""
         self._send_row()
         if files:
             self._saved.save_again()
@@ -157,7 +159,7 @@ class Run:
         self._send(snapshot(values, "summary/"))
 
     def _send(self, row: dict[str, Any]) -> None:
-        """Text is kept only when it changes."""
+        """Send a row. A text is sent only when it changes."""
         texts = {name: value for name, value in row.items() if type(value) is str}
         values = {name: value for name, value in row.items() if name not in texts} if texts else row
         values |= {name: [Text(text)] for name, text in texts.items() - self._texts.items()}
@@ -169,13 +171,13 @@ class Run:
     ) -> None:
         if every and next(calls) % every == 0:
             for kind, tensor in ("gradients", gradient), ("parameters", weight):
-                if kinds in (kind, "all") and (histogram := _binned(tensor)):
+                if kinds in (kind, "all") and (histogram := _histogram(tensor)):
                     self._row[f"{kind}/{name}"] = [histogram]
 
     def _ignore(self, *_: object, **__: object) -> None:
         pass
 
-    # Frameworks call these, which only tell wandb's server about the run.
+    # Frameworks call these, but they matter only to wandb's server.
     _label = mark_preempting = _ignore
 
     def __getattr__(self, name: str) -> Any:
@@ -191,8 +193,8 @@ class Run:
         return Inert, ()
 
 
-def _binned(tensor: Any) -> Histogram | None:
-    """On its device, since copies of all of a model's weights might not fit there."""
+def _histogram(tensor: Any) -> Histogram | None:
+    """Compute a histogram on the tensor's device. Copies of every weight might not fit there."""
     try:
         values = tensor.detach().float()
         low, high = map(float, values.aminmax())
@@ -202,5 +204,5 @@ def _binned(tensor: Any) -> Histogram | None:
         edges = [low + (high - low) * n / _BINS for n in range(_BINS + 1)]
         return Histogram(counts=values.histc(_BINS, low, high).tolist(), edges=edges)
     except RuntimeError as error:  # a sparse or a sharded tensor
-        complain(f"`wandb.watch` leaves out a tensor: {str(error).partition(chr(10))[0]}")
+        warn_once(f"`wandb.watch` leaves out a tensor: {str(error).partition(chr(10))[0]}")
         return None

@@ -1,15 +1,15 @@
-"""What the stand-in gives for any part of wandb that it lacks."""
+"""Placeholders for the parts of wandb that the stand-in does not support."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from ..complaints import Complaints
+from ..warn_once import WarnOnce
 
-complain = Complaints()
+warn_once = WarnOnce()
 
 
 class Inert:
-    """Whatever is done with it, nothing happens."""
+    """An object that accepts any attribute, call or index, and does nothing."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -36,12 +36,12 @@ class _Unsupported(type):
         return unsupported(cls.__name__, name)
 
     def __call__(cls, *_: object, **__: object) -> Inert:
-        complain(f"`{cls.__name__}` is not supported, and does nothing")
+        warn_once(f"`{cls.__name__}` is not supported, and does nothing")
         return Inert()
 
 
 def unsupported(owner: str, name: str) -> type:
-    """It warns when it is called. It is a class, so that `isinstance` and `except` take it."""
+    """Return a placeholder that warns when called. It is a class, for `isinstance` and `except`."""
     if name.startswith("__"):
         raise AttributeError(name)
     if name.endswith("Error"):

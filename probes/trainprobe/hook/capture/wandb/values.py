@@ -1,4 +1,4 @@
-"""wandb's media classes, and what a value that is logged to wandb stands for."""
+"""Stand-ins for wandb's media classes, and the conversion of values that are logged to wandb."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import media
-from .unsupported import Inert, complain, unsupported
+from .unsupported import Inert, unsupported, warn_once
 
 
 class Image(media.Image):
@@ -15,7 +15,7 @@ class Image(media.Image):
         self, data_or_path: Any, mode: object = None, caption: object = None, **more: Any
     ) -> None:
         if more.get("masks") or more.get("boxes"):
-            complain("an image's masks and boxes are left out")
+            warn_once("an image's masks and boxes are left out")
         super().__init__(data_or_path, caption)
 
 
@@ -44,7 +44,7 @@ def Plotly(val: Any) -> Any:  # a class in wandb
 
 
 class Table:
-    """It may grow until it is logged."""
+    """wandb's table, which can gain rows and columns until it is logged."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Table:
 
 
 def snapshot(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Numbers, copies of tensors, text and lists of media. Nested names are joined with dots."""
+    """Copy values as numbers, tensors, text or lists of media. Join nested names with dots."""
     values = {}
     for key, value in data.items():
         name = f"{prefix}{key}"
@@ -89,7 +89,7 @@ def snapshot(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
             try:
                 values[name] = _copy(value)
             except Exception as error:  # the value's own code may raise anything
-                complain(f"`{name}` is left out: {error}")
+                warn_once(f"`{name}` is left out: {error}")
     return values
 
 
@@ -97,7 +97,7 @@ def _copy(value: Any) -> Any:
     if hasattr(value, "detach") and value.numel() == 1:
         return value.detach().clone()
     items = value if isinstance(value, list | tuple) else [value]
-    if found := media.as_media([_as_ours(each) for each in items]):
+    if found := media.as_media([_convert_media(each) for each in items]):
         return found
     if items is value:
         return [media.Text(json.dumps(value, default=str))]
@@ -108,13 +108,15 @@ def _copy(value: Any) -> Any:
     return float(value.item() if hasattr(value, "item") else value)
 
 
-def _as_ours(value: Any) -> Any:
-    """A table, or an object of the real wandb, which has encoded it into a file already."""
+def _convert_media(value: Any) -> Any:
+    """Convert a stand-in table or a media object of the real wandb. Other values pass unchanged."""
     kinds = {kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith("wandb.")}
     if isinstance(value, Table) or "Table" in kinds:
-        return media.Table([[_as_ours(cell) for cell in row] for row in value.data], value.columns)
+        return media.Table(
+            [[_convert_media(cell) for cell in row] for row in value.data], value.columns
+        )
     if "CustomChart" in kinds:
-        return _as_ours(value.table)
+        return _convert_media(value.table)
     if "Histogram" in kinds:
         return media.Histogram(counts=value.histogram, edges=value.bins)
     if "Image" in kinds or ("Video" in kinds and value._path.endswith(".gif")):
@@ -124,5 +126,5 @@ def _as_ours(value: Any) -> Any:
     if "Html" in kinds:
         return media.Text(value.html)
     if "Plotly" in kinds:
-        return media.Media(Path(value._path).read_bytes(), ".plotly.json")
+        return media.MediaItem(Path(value._path).read_bytes(), ".plotly.json")
     return value
