@@ -56,11 +56,12 @@ class Client:
     examples, `client` is a `Client`, `run` is a `Run`, and `tp` is `trainprobe`.
 
     Args:
-        url: The server's address. The default is the one that the CLI uses: `TRAINPROBE_URL`, or
-            else the saved login.
-        token: An API token. The default is `TRAINPROBE_TOKEN`, or else the saved login's.
+        url: The server's address. The default is `TRAINPROBE_URL`, or else the address that
+            `trainprobe up` saved.
+        token: An API token. The default is `TRAINPROBE_TOKEN`, or else the token that is saved for
+            that server.
         timeout: The seconds to wait for each response.
-        retries: How often to repeat a request that gets no answer.
+        retries: How many times to repeat a request that gets no answer.
 
     Raises:
         ClientError: If no server or no token is given or configured.

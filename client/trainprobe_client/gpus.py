@@ -45,9 +45,8 @@ def survey_gpus() -> tuple[list[Gpu], list[str]]:
     problems: list[str] = []
     with _collect_error(problems, "count the GPUs"):
         for number in range(pynvml.nvmlDeviceGetCount()):
-            with _collect_error(
-                problems, f"read GPU {number}"
-            ):  # one lost GPU must not hide the others
+            # One lost GPU must not hide the others.
+            with _collect_error(problems, f"read GPU {number}"):
                 gpus.append(_read_gpu(number, problems))
     pynvml.nvmlShutdown()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -55,9 +55,14 @@ class _TrackingSetup:
     start: SegmentStart
     #: The server to report to, or the job whose worker launched this process.
     destination: Credentials | Job
-    mask: Mask
+    #: The values to mask. It grows when a secret is added to the config.
+    secrets: set[str]
     console: bool
     exit_seconds: float
+
+    def mask(self, text: str) -> str:
+        # Copy the set, since the writer thread calls this while training may add to it.
+        return Mask(self.secrets.copy()).whole(text)
 
     def make_sender(self, **options: Any) -> EventSender | JobSender:
         if isinstance(self.destination, Job):
@@ -166,8 +171,9 @@ class TrackedRun:
 
     def _configure(self, params: Any = None, environment: Any = None) -> None:
         """Add to the config after the start, as `wandb.config.update` does."""
-        if self._sender and not self._has_finished:
-            self._sender.send(Config(params=as_settings(params), environment=environment or {}))
+        if self._sender and self._setup and not self._has_finished:
+            settings = as_settings(params, self._setup.secrets)
+            self._sender.send(Config(params=settings, environment=environment or {}))
 
     def save(
         self, path: str | os.PathLike[str], name: str | None = None, *, step: float | None = None
@@ -219,7 +225,7 @@ class TrackedRun:
         """
         self._check_open()
         if self._sender and self._setup:
-            text = self._setup.mask.whole(storable(str(message)))[: limits.CAUSE_CHARACTERS]
+            text = self._setup.mask(storable(str(message)))[: limits.CAUSE_CHARACTERS]
             self._sender.send(Finding(code=ALERT, severity="note", message=text))
 
     def watch(self, model: Any, optimizer: Any, **options: Any) -> None:
@@ -294,8 +300,8 @@ class TrackedRun:
         outcome = exit_watch.outcome(error)
         if failure := outcome.failure:
             rank = f"Rank {setup.start.rank}: " if setup.start.rank else ""
-            failure.cause = rank + setup.mask.whole(failure.cause)
-            failure.traceback = setup.mask.whole(failure.traceback)
+            failure.cause = rank + setup.mask(failure.cause)
+            failure.traceback = setup.mask(failure.traceback)
         if self._recorder:
             self._recorder.close()
         elif outcome.state == "failed":
@@ -317,7 +323,7 @@ class TrackedRun:
 
     def _flush(self, signal: Failure) -> None:
         if self._sender and self._setup:
-            signal.traceback = self._setup.mask.whole(signal.traceback)
+            signal.traceback = self._setup.mask(signal.traceback)
             self._sender.flush(signal, _SIGNAL_SECONDS)
 
     def __enter__(self) -> Self:
@@ -406,7 +412,7 @@ def track(
     setup = _TrackingSetup(
         start=checked(SegmentStart, fields | process | recorded),
         destination=destination,
-        mask=Mask(secrets),
+        secrets=secrets,
         console=console,
         exit_seconds=exit_seconds,
     )

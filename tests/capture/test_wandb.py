@@ -173,6 +173,14 @@ def test_the_stand_in_makes_a_tracked_run(server, wandb, tmp_path):
 
 
 @sqlite_only
+def test_a_secret_added_to_the_config_later_is_masked_in_the_output(server, wandb):
+    with wandb.init() as run:
+        run.config.update({"api_key": "added-after-init"})
+        print("using added-after-init")
+    assert server.client.logs(run.id) == "using [masked]\n"
+
+
+@sqlite_only
 def test_a_run_is_resumed_by_its_project_and_id(server, wandb):
     with pytest.raises(OptionError, match="no run `a-1` to resume"):
         wandb.init(project="p", id="a-1", resume="must")

@@ -8,7 +8,6 @@ import torch
 from tests.worker.test_channel import heard
 from trainprobe.hook import cuda_graphs
 from trainprobe.hook.capture.media_log import MediaLog
-from trainprobe.redaction import Mask
 from trainprobe_client.capture.recorder import RunRecorder
 
 
@@ -22,9 +21,7 @@ def graph(monkeypatch):
 
 
 def test_a_tracked_runs_points_wait_for_the_end_of_a_capture(graph, tmp_path):
-    recorder = RunRecorder(
-        Mask([]), MediaLog(tmp_path), is_resumed=False, console=False, gpus=False
-    )
+    recorder = RunRecorder(str, MediaLog(tmp_path), is_resumed=False, console=False, gpus=False)
     recorder.metrics.add({"loss": torch.tensor(2.0)})
     graph.capture_begin()
     assert recorder.collect(everything=False) == []

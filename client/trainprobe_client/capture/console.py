@@ -5,9 +5,9 @@ import os
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
-from trainprobe.redaction import Mask
 from trainprobe_common import limits
 from trainprobe_common.schemas import Console
 
@@ -61,9 +61,8 @@ class Lines:
             self._unfinished_since = time.monotonic()
         *lines, self._unfinished = _last_drawn_lines(self._unfinished + fresh)
         text = "".join(f"{line}\n" for line in lines)
-        is_overdue = (
-            not lines and time.monotonic() - self._unfinished_since > _UNFINISHED_LINE_SECONDS
-        )
+        waited = time.monotonic() - self._unfinished_since
+        is_overdue = not lines and waited > _UNFINISHED_LINE_SECONDS
         if everything or is_overdue or len(self._unfinished) > _EVENT_CHARACTERS:
             text, self._unfinished = text + self._unfinished, ""
         return text
@@ -72,7 +71,7 @@ class Lines:
 class ConsoleCapture:
     """Records a copy of what this process writes to `sys.stdout` and `sys.stderr`."""
 
-    def __init__(self, mask: Mask) -> None:
+    def __init__(self, mask: Callable[[str], str]) -> None:
         streams = {id(stream): stream for stream in (sys.stdout, sys.stderr) if stream}
         self._tees = [_Tee(stream) for stream in streams.values()]
         self._mask, self._cap = mask, ConsoleCap()
@@ -81,7 +80,7 @@ class ConsoleCapture:
     def take(self, everything: bool) -> list[Console]:
         is_last = self._is_closed and not self._has_ended
         text = "".join(tee.lines.take(everything) for tee in self._tees)
-        events = self._cap.admit(self._mask.whole(text)) if text else []
+        events = self._cap.admit(self._mask(text)) if text else []
         self._has_ended |= is_last
         return events + self._cap.ending() if is_last else events
 

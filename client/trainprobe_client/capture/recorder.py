@@ -2,10 +2,10 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from trainprobe.hook import cuda_graphs
 from trainprobe.hook.capture.media_log import MediaLog
-from trainprobe.redaction import Mask
 from trainprobe_client.capture.console import ConsoleCapture
 from trainprobe_client.capture.metrics import MetricLog
 from trainprobe_common.schemas import Histogram, JobEvent, Metrics
@@ -15,7 +15,13 @@ _SAMPLE_SECONDS = 10
 
 class RunRecorder:
     def __init__(
-        self, mask: Mask, media: MediaLog, *, is_resumed: bool, console: bool, gpus: bool
+        self,
+        mask: Callable[[str], str],
+        media: MediaLog,
+        *,
+        is_resumed: bool,
+        console: bool,
+        gpus: bool,
     ) -> None:
         from trainprobe_client.gpus import read_gpus  # slow to import, and only rank 0 gets here
 

@@ -74,12 +74,10 @@ class ArtifactFinder:
 
         A suffix has at least two parts, so that it includes the id of the run or model.
         """
+        if not self.store_parent:
+            return None
         parts = [part for part in re.split(r"[/\\]", unquote(uri)) if part not in ("", ".", "..")]
-        roots = (
-            [self.store_parent / root for root in ("", "mlartifacts", "mlruns")]
-            if self.store_parent
-            else []
-        )
+        roots = [self.store_parent / root for root in ("", "mlartifacts", "mlruns")]
         candidates = (root.joinpath(*parts[at:]) for at in range(len(parts) - 1) for root in roots)
         return next(filter(Path.is_dir, candidates), None)
 

@@ -93,11 +93,10 @@ class FolderExperiment:
     def _files(self, folder: Path, uri: str | None, prefix: str = "") -> Iterator[SourceFile]:
         inside = list(local_files(folder / "artifacts", prefix))
         points_inside = f"/{self.folder.name}/" in (uri or "") and "mlruns" in (uri or "")
-        yield from (
-            inside
-            if inside or points_inside or not uri
-            else self._artifacts.list_files(uri, prefix)
-        )
+        if inside or points_inside or not uri:
+            yield from inside
+        else:
+            yield from self._artifacts.list_files(uri, prefix)
 
     @cached_property
     def _models(self) -> defaultdict[str, list[LoggedModel]]:
