@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 
-from tests.worker.test_channel import heard
+from tests.worker.test_channel import run_with_hook
 from trainprobe.hook import cuda_graphs
 from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe_client.capture.recorder import RunRecorder
@@ -54,5 +54,5 @@ c.log({"loss": Loss()})
 time.sleep(0.1)
 graph.capture_end()
 """
-    events, _ = heard(tmp_path, code)
+    events, _ = run_with_hook(tmp_path, code)
     assert events[-1].values == [1]
