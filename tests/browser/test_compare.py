@@ -1,4 +1,4 @@
-"""Several runs on one page."""
+"""The Compare page."""
 
 import re
 import statistics
@@ -55,7 +55,19 @@ def test_a_comparison_overlays_curves_sorts_what_differs_and_can_be_saved(page, 
     expect(page.locator("#differences a")).to_have_text(["w8", "w512", "w64"])
 
 
-def test_a_run_can_be_found_and_follows_a_rename_and_a_resume(page, api, node, grid):
+def test_the_chart_filter_keeps_the_param_chart_and_says_when_nothing_matches(page, api, grid):
+    page.goto(f"{api.url}/compare?group=grid&charts=accuracy")
+    expect(page.locator(".charts h3")).to_have_text([re.compile("loss against net")])
+    no_match = page.get_by_text("No chart matches the filter.")
+    expect(no_match).to_be_visible()
+    page.get_by_label("Filter charts").fill("loss")
+    expect(page.locator(".charts h3")).to_have_count(2)
+    expect(no_match).to_be_hidden()
+
+
+def test_a_run_can_be_added_by_search_and_updates_after_a_rename_and_a_resume(
+    page, api, node, grid
+):
     study = begin(api)
     eventually(lambda: api.client.list(parent=study).total)
     page.goto(f"{api.url}/compare?runs=width8")
@@ -71,17 +83,17 @@ def test_a_run_can_be_found_and_follows_a_rename_and_a_resume(page, api, node, g
     eventually(lambda: drawn(page, "loss", "y") == [9, 3, 0.5])
 
 
-def test_runs_that_are_left_out_are_owned_up_to(page, api, grid):
+def test_the_page_says_when_runs_are_left_out(page, api, grid):
     page.goto(f"{api.url}/compare?runs=width8,{','.join(map(str, range(250)))}")
     expect(page.locator("#notes p")).to_have_text(
-        [re.compile("Only the first 200 of 251"), re.compile("do not exist any more")]
+        [re.compile("Only the first 200 of 251"), re.compile("no longer exist")]
     )
 
 
 @pytest.mark.parametrize("path", ["/runs/spiky1", "/compare?runs=spiky1"])
 def test_smoothing_gives_the_mean_of_the_real_points_at_any_zoom(page, api, node, path):
     steps = list(range(30_000))
-    values = [5 * (step % 10 == 0) for step in steps]  # a mean of 0.5, and of its extremes 2.5
+    values = [5 * (step % 10 == 0) for step in steps]  # mean 0.5; mean of min and max 2.5
     points = Metrics(names=["loss"], counts=[len(steps)], steps=steps, times=steps, values=values)
     node.start("spiky1").write(points).end().send()
     sign_in(page, api.url, path)
@@ -101,7 +113,7 @@ def test_smoothing_gives_the_mean_of_the_real_points_at_any_zoom(page, api, node
 def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     steps = list(range(5000))
     for seed, (lr, peak) in enumerate([(0.1, 4), (0.1, 6), (0.2, 20), (0.2, 20)]):
-        values = [peak * (step % 10 == 0) for step in steps]  # a mean of a tenth of the peak
+        values = [peak * (step % 10 == 0) for step in steps]  # the mean is peak / 10
         times = [2 * step for step in steps]
         points = Metrics(names=["loss"], counts=[5000], steps=steps, times=times, values=values)
         params = {"lr": lr, "seed": seed}
@@ -117,7 +129,7 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     assert drawn(page, "loss", "y")[1:200] == pytest.approx([0.5] * 199)
     band = {round(value, 3) for value in drawn(page, "loss", "y", trace=2)[1:200]}
     assert band == {round(0.5 - statistics.stdev([0.4, 0.6]), 3)}
-    assert drawn(page, "loss", trace=4)[-1] == 5001  # a cross, even after the run with the NaN
+    assert drawn(page, "loss", trace=4)[-1] == 5001  # still NaN after that run has ended
     assert_accessible(page)
 
     page.get_by_label("X axis").select_option("seconds")
@@ -125,7 +137,7 @@ def test_groups_are_the_mean_of_the_real_points_with_a_band(page, api, node):
     assert drawn(page, "loss", "name") == "lr=0.1 (2)"
 
 
-def test_a_live_comparison_shows_all_that_differs_and_keeps_its_place(page, api, node):
+def test_a_live_comparison_shows_all_differences_and_keeps_its_scroll_and_focus(page, api, node):
     def start(name, value, params):
         names = [f"layer{number:02}" for number in range(50)]
         ones = [1] * len(names)
@@ -142,7 +154,7 @@ def test_a_live_comparison_shows_all_that_differs_and_keeps_its_place(page, api,
     expect(page.locator("#differences tr:last-child td").nth(3)).to_have_text(str(2**62 + 1))
     page.locator("[data-chart=loss]").scroll_into_view_if_needed()
     expect(page.locator(".chart figcaption p").last).to_have_text(
-        "Not drawn, with no tokens at these steps: second."
+        "Runs with no tokens at these steps are not drawn: second."
     )
 
     header = page.get_by_role("button", name="last layer39")

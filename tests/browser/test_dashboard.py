@@ -1,4 +1,4 @@
-"""The pages, against a real server on which the tests play the worker."""
+"""The dashboard's pages, on a real server. The tests act as the worker."""
 
 import json
 import re
@@ -71,7 +71,7 @@ def test_a_long_series_shows_its_spike_and_nan_and_zooming_fetches_the_detail(pa
     eventually(lambda: drawn(page, "loss")[0] == 0 and drawn(page, "loss")[-1] < 60)
 
 
-def test_the_list_searches_sorts_and_pages_in_its_address(page, api):
+def test_the_runs_table_keeps_its_search_and_order_in_the_url(page, api):
     for number in range(52):
         api.submit(name=f"run {number:02}", params={"n": number})
     sign_in(page, api.url)
@@ -83,10 +83,10 @@ def test_the_list_searches_sorts_and_pages_in_its_address(page, api):
     page.reload()
     expect(names).to_have_text(["run 50", "run 51"])
     page.get_by_label("Filter by state").select_option("failed")
-    expect(page.get_by_text("No run matches.")).to_be_visible()
+    expect(page.get_by_text("No runs match.")).to_be_visible()
 
 
-def test_users_text_stays_text_everywhere(page, api):
+def test_user_input_is_never_rendered_as_html(page, api):
     with tracked(api, MARKUP, project=MARKUP, tags=[MARKUP], config={MARKUP: MARKUP}) as one:
         for _ in range(2):
             one.log({MARKUP: 1, "__proto__": 1, "constructor": 1})
@@ -146,17 +146,17 @@ def test_editing_exporting_and_deleting(page, api):
             page.get_by_text(kind, exact=True).click()
         assert download.value.path().read_bytes().startswith(start)
     button(page, "Delete").click()
-    button(page, "Delete for good").click()
+    button(page, "Delete permanently").click()
     expect(page.get_by_text("No runs yet")).to_be_visible()
 
 
-def test_an_admin_steers_slots_and_adds_a_user_who_sees_less(page, api):
+def test_an_admin_controls_the_queue_and_adds_a_viewer_with_fewer_actions(page, api):
     api.claim(kind="cuda", device="A GPU", memory_gb=80)
     _, second = api.submit(queue="q"), api.submit(queue="q")
     sign_in(page, api.url, "/workers")
     button(page, "Pause").click()
     expect(page.locator("#slots")).to_contain_text("It is paused.")
-    button(page, "Put first").click()
+    button(page, "Move to front").click()
     eventually(lambda: api.client.get(second).waiting.place == 1)
 
     page.get_by_role("link", name="Account").click()
@@ -215,7 +215,7 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
             assert control.evaluate("(b) => b.getBoundingClientRect().right") <= width, path
 
 
-def test_a_saved_report_and_a_notebooks_draw_with_no_server(new_page, tmp_path):
+def test_a_report_draws_without_a_server_as_a_file_and_in_a_notebook(new_page, tmp_path):
     page, report = new_page, tp.run(toy(), tp.LrRange())
     report.summary = "</script><b>x</b>"
     report.save(tmp_path / "report.html")
@@ -231,7 +231,7 @@ def test_a_saved_report_and_a_notebooks_draw_with_no_server(new_page, tmp_path):
     expect(page.frame_locator("iframe").locator(".scatterlayer path").first).to_be_attached()
 
 
-def test_editing_leaves_alone_what_was_not_touched(page, api):
+def test_editing_sends_only_the_fields_that_changed(page, api):
     run_id = api.submit(tags=["one, whole", "old"])
     api.client.cancel(run_id)
     sign_in(page, api.url, f"/runs/{run_id}")
@@ -251,12 +251,12 @@ def test_a_cancel_that_fails_says_so_and_can_be_tried_again(page, api):
     expect(page.locator("#state")).to_have_text("cancelled")
 
 
-def test_an_admin_makes_one_token_for_another_and_sees_whose_it_is(page, api):
+def test_an_admin_creates_one_token_for_a_user_and_sees_its_owner(page, api):
     api.add_user("guest")
     sign_in(page, api.url, "/account")
     button(page, "New token for guest").click()
-    page.get_by_label("What it is for").fill("laptop")
-    button(page, "Make it").evaluate("(button) => { button.click(); button.click(); }")
+    page.get_by_label("Purpose").fill("laptop")
+    button(page, "Create").evaluate("(button) => { button.click(); button.click(); }")
     expect(page.locator("dialog pre")).to_be_visible()
     made = [token for token in api.http.get("/tokens").json() if token["label"] == "laptop"]
     assert [token["user"] for token in made] == ["guest"]

@@ -1,4 +1,4 @@
-"""An export holds what the page showed."""
+"""A run's exports contain what its page shows."""
 
 import csv
 
@@ -9,10 +9,10 @@ from tests.support.api import rows
 from tests.support.browser import button, sign_in
 
 CAUSE = "Out of <b>memory</b>."
-NOTE_WRITING = """() => {
-  const pen = CanvasRenderingContext2D.prototype, plain = pen.fillText;
+RECORD_CANVAS_TEXT = """() => {
+  const context = CanvasRenderingContext2D.prototype, plain = context.fillText;
   window.written = [];
-  pen.fillText = function (...given) { written.push(given[0]); plain.apply(this, given); };
+  context.fillText = function (...given) { written.push(given[0]); plain.apply(this, given); };
 }"""
 
 
@@ -35,7 +35,7 @@ def failed(api):
     return run_id
 
 
-def test_the_page_and_its_html_tell_how_far_a_run_got(page, api, failed, tmp_path):
+def test_the_page_and_the_html_export_show_how_far_a_failed_run_got(page, api, failed, tmp_path):
     sign_in(page, api.url)
     api.client.export(failed, tmp_path / "run.html")
     for address in (api.client.link(failed), (tmp_path / "run.html").as_uri()):
@@ -44,13 +44,13 @@ def test_the_page_and_its_html_tell_how_far_a_run_got(page, api, failed, tmp_pat
         expect(page.locator(".summary")).to_have_text([CAUSE, "Use 0.25."])
         expect(page.locator(".snippet pre")).to_have_text("train --lr 0.25")
         expect(page.locator("#console")).to_have_text("100%\n</script>Killed")
-        stages = ["It fits.", "Cut short before its answer.", "Not run."]
+        stages = ["It fits.", "Stopped before it finished.", "Not run."]
         expect(page.locator(".stages span")).to_have_text(stages)
 
 
-def test_the_picture_has_the_state_the_cause_and_the_recipe(page, api, failed):
+def test_the_png_export_has_the_state_the_cause_and_the_recipe(page, api, failed):
     sign_in(page, api.url, f"/runs/{failed}")
-    page.evaluate(NOTE_WRITING)
+    page.evaluate(RECORD_CANVAS_TEXT)
     page.get_by_text("Export", exact=True).click()
     with page.expect_download() as download:
         button(page, "PNG").click()
@@ -59,7 +59,7 @@ def test_the_picture_has_the_state_the_cause_and_the_recipe(page, api, failed):
     assert page.evaluate("written") == [*written, "done: It fits.", "100%", "</script>Killed"]
 
 
-def test_a_csv_has_them_on_its_first_line_even_with_no_points(api, failed):
+def test_the_first_csv_row_describes_the_run_even_if_it_has_no_points(api, failed):
     def lines(run_id):
         text = api.http.get(f"/runs/{run_id}/export?format=csv").text
         return list(csv.DictReader(text.splitlines(keepends=True)))

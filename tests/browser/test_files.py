@@ -1,4 +1,4 @@
-"""A run's files, and where its alerts go."""
+"""A run's files, and the destinations of alerts."""
 
 from PIL import Image
 from playwright.sync_api import expect
@@ -9,7 +9,9 @@ from tests.support.service import TOKEN
 from trainprobe_client import track
 
 
-def test_images_are_stepped_through_and_html_stays_text(page, api, tmp_path, monkeypatch):
+def test_a_slider_steps_through_images_and_html_files_are_shown_as_text(
+    page, api, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     html = "<script>document.title = 'ran'</script>"
     with track(url=api.url, token=TOKEN, exit_seconds=60, console=False) as run:
@@ -50,11 +52,11 @@ def test_images_are_stepped_through_and_html_stays_text(page, api, tmp_path, mon
     expect(page.locator("dialog pre")).to_contain_text("first line")
 
 
-def test_a_destination_is_added_tried_and_never_shown(page, api, webhook):
+def test_a_destination_is_added_and_tested_and_its_url_is_never_shown(page, api, webhook):
     sign_in(page, api.url, "/account")
     page.locator("#new-destination").click()
     page.get_by_role("dialog").get_by_label("Label").fill("chat")
-    page.get_by_role("dialog").get_by_label("Address").fill(webhook.url)
+    page.get_by_role("dialog").get_by_label("URL").fill(webhook.url)
     button(page, "Add").click()
     button(page, "Test").click()
     assert len(eventually(webhook.titles)) == 1

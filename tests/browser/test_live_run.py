@@ -1,3 +1,5 @@
+"""Signing in, and following a run while it is live."""
+
 import time
 
 import pytest
@@ -44,7 +46,7 @@ def test_a_reload_and_a_dropped_connection_lose_and_repeat_no_point(page, laptop
     expect(page.locator("#notice")).to_be_hidden()
 
 
-def test_a_wrong_token_is_refused_in_words_and_the_right_one_opens_the_apis_docs(page, api):
+def test_a_wrong_token_shows_an_error_and_a_valid_link_opens_the_requested_page(page, api):
     page.goto(f"{api.url}/login?next=/docs#token=wrong")
     expect(page.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
     page.get_by_label("Token").fill(f" {api.url}{api.http.post('/links').json()['path']}&next=/ ")

@@ -1,4 +1,4 @@
-"""What a run logs besides numbers, and one metric against another."""
+"""Logged media, and plotting one metric against another."""
 
 import numpy as np
 import plotly.graph_objects as go
@@ -22,7 +22,7 @@ def card(page, key):
     return found
 
 
-def test_each_kind_has_a_slider_and_text_stays_text(page, api):
+def test_each_kind_of_media_is_drawn_and_text_is_never_rendered_as_html(page, api):
     rows = [[MARKUP, 10.5], ["cat", 9], ["dog", -1]]
     with tracked(api, "one", config={"applied": {"lr": 0.01, "guard": True}}) as run:
         for step in (10, 20):

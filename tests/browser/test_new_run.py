@@ -61,7 +61,7 @@ def test_a_form_keeps_what_was_typed_and_submits_and_cancels(page, api, tmp_path
     )
 
 
-def test_params_are_read_as_on_the_command_line_and_problems_stand_at_their_fields(page, api):
+def test_params_are_read_as_on_the_command_line_and_errors_appear_at_their_fields(page, api):
     sign_in(page, api.url, "/new")
     page.get_by_label("Kind").select_option("lr-range")
     params, start = page.get_by_label("Params"), page.get_by_label("Start learning rate")
@@ -76,7 +76,7 @@ def test_params_are_read_as_on_the_command_line_and_problems_stand_at_their_fiel
     assert submitted(page, api).params == typed
 
 
-def test_a_rerun_brings_back_pasted_code_to_be_mended(page, api):
+def test_a_rerun_brings_back_pasted_code_for_editing(page, api):
     tags = ["one, whole", "two"]
     broken = api.submit(example=None, source="def mine(:\n", factory="mine", tags=tags)
     sign_in(page, api.url, f"/new?rerun={broken}")
@@ -89,7 +89,7 @@ def test_a_rerun_brings_back_pasted_code_to_be_mended(page, api):
     assert stored.text == "def mine(): ...\n"
 
 
-def test_a_rerun_keeps_its_title_only_with_its_code(page, api):
+def test_a_rerun_keeps_its_name_only_with_its_code(page, api):
     first = api.submit(example=None, source=SOURCE, file_name="first.py")
     sign_in(page, api.url, f"/new?rerun={first}")
     code, name = page.get_by_label("Code", exact=True), page.get_by_label("Name", exact=True)
@@ -119,7 +119,7 @@ def test_a_rerun_keeps_a_scripts_arguments(page, api):
         assert submitted(page, api).code == first.code
 
 
-def test_typed_code_outlives_a_reload_a_sign_in_and_back(page, api):
+def test_typed_code_survives_a_reload_a_sign_in_and_back(page, api):
     sign_in(page, api.url, "/new")
     page.get_by_label("Kind").select_option("lr-range")
     page.get_by_label("Paste code").check()

@@ -1,4 +1,4 @@
-"""A probe's result can be read without the docs, on its page and in its export."""
+"""A probe's page and its HTML export can be understood without the docs."""
 
 import pytest
 from playwright.sync_api import expect
@@ -13,18 +13,18 @@ from trainprobe.reporting.trial_curves import TrialCurve, draw_curves
 STROKES = "(lines) => lines.map((line) => line.style.stroke)"
 
 
-#: One function draws the charts of both, so most of its tests need only the page.
-in_both = pytest.mark.parametrize("shown", ["page", "export"], indirect=True)
+#: Pages and exports share their drawing code, so only some tests run on both.
+on_page_and_export = pytest.mark.parametrize("open_run", ["page", "export"], indirect=True)
 
 
 @pytest.fixture
-def shown(request, page, api, tmp_path):
-    """Opens a finished run that has said what `speak` says."""
+def open_run(request, page, api, tmp_path):
+    """Return a function that opens a finished run, whose events `emit` reports."""
 
-    def show(speak, labels=()):
-        run_id, attempt, said = api.submit(), api.claim(), []
-        speak(Reporter(with_labels(said.append, dict(labels))))
-        attempt.write(*(event.model_dump(mode="json") for event in said))
+    def show(emit, labels=()):
+        run_id, attempt, events = api.submit(), api.claim(), []
+        emit(Reporter(with_labels(events.append, dict(labels))))
+        attempt.write(*(event.model_dump(mode="json") for event in events))
         attempt.end("succeeded")
         if getattr(request, "param", "page") == "page":
             sign_in(page, api.url, f"/runs/{run_id}")
@@ -35,17 +35,17 @@ def shown(request, page, api, tmp_path):
     return show
 
 
-@in_both
-def test_values_have_labels_units_and_help(page, shown):
-    def speak(out):
+@on_page_and_export
+def test_values_have_labels_units_and_help(page, open_run):
+    def emit(out):
         out.value("extra_examples", 0.258, "share")
         out.value("step_overhead", 0.00042, "seconds")
         out.value("memory", 2_500_000, "bytes")
         out.within("fit").value("limit", "memory")
         out.within("fit").summary("It fits.")
 
-    own = {"memory": Label("<b>Memory</b>", "The most.")}
-    shown(speak, {**tp.BatchSearch.labels, **own, **of_stage("fit", tp.BatchFit.labels)})
+    extra = {"memory": Label("<b>Memory</b>", "The most.")}
+    open_run(emit, {**tp.BatchSearch.labels, **extra, **of_stage("fit", tp.BatchFit.labels)})
     facts = page.locator(".answer .facts")
     expect(facts.locator("dt")).to_have_text(
         ["Extra examples", "Fixed time per step", "<b>Memory</b>"]
@@ -57,13 +57,13 @@ def test_values_have_labels_units_and_help(page, shown):
     assert_accessible(page)
 
 
-@in_both
-def test_trials_are_coloured_by_rate_and_lengths_stand_apart(page, shown):
+@on_page_and_export
+def test_trials_are_coloured_by_lr_with_a_chart_for_each_length(page, open_run):
     def curves(steps, powers):
         return [TrialCurve(2.0**power, [2 - s / steps for s in range(steps)]) for power in powers]
 
     groups = {"Long": curves(200, [-8, -4]), "Short": curves(8, range(-16, -3))}
-    shown(lambda out: draw_curves(out, "trials", groups, ""))
+    open_run(lambda out: draw_curves(out, "trials", groups, ""))
     expect(page.locator(".chart h3")).to_have_text(["Long", "Short"])
     long, short = (plot.locator(".scatterlayer .js-line") for plot in page.locator(".plot").all())
     expect(short).to_have_count(13)
@@ -75,8 +75,8 @@ def test_trials_are_coloured_by_rate_and_lengths_stand_apart(page, shown):
     expect(page.locator(".colorbar").last).to_contain_text("1.5e-5")
 
 
-def test_many_lines_keep_their_legend_layers_have_names_and_bytes_have_units(page, shown):
-    def speak(out):
+def test_many_lines_keep_their_legend_layers_have_names_and_bytes_have_units(page, open_run):
+    def emit(out):
         names = [f"block{number}" for number in range(14)]
         out.rows("all", layer=names, x=[*range(14)], y=[2e8 * number for number in range(14)])
         lines = Trace(series="all", x="x", y="y", split="layer")
@@ -85,7 +85,7 @@ def test_many_lines_keep_their_legend_layers_have_names_and_bytes_have_units(pag
         out.chart("lines", Chart(title="Lines", x=x, y=y, traces=[lines]))
         out.chart("dots", Chart(title="Dots", x=x, y=Axis(title="layer"), traces=[dots]))
 
-    shown(speak)
+    open_run(emit)
     lines, dots = (page.locator(f"[data-chart={name}]") for name in ("lines", "dots"))
     expect(lines.locator(".legendtext")).to_have_count(14)
     expect(lines.locator(".ytick").filter(has_text="1.5GB")).to_have_count(1)
@@ -93,15 +93,15 @@ def test_many_lines_keep_their_legend_layers_have_names_and_bytes_have_units(pag
     expect(dots.locator(".scatterlayer .point")).to_have_count(14)
 
 
-def test_a_chart_makes_up_neither_a_rate_nor_an_axis(page, shown):
-    def speak(out):
+def test_a_zero_lr_is_grey_and_an_empty_chart_has_no_axes(page, open_run):
+    def emit(out):
         draw_curves(out, "trials", {"One": [TrialCurve(0, [2, 2]), TrialCurve(0.017, [2, 1])]}, "")
         trace = Trace(series="none", x="x", y="y")
         out.chart(
             "empty", Chart(title="Empty", x=Axis(title="x"), y=Axis(title="y"), traces=[trace])
         )
 
-    shown(speak)
+    open_run(emit)
     expect(page.locator(".colorbar .cbaxis text")).to_have_text(["0.017"])
     untrained, _ = page.locator(".scatterlayer .js-line").evaluate_all(STROKES)
     assert untrained == "rgb(136, 136, 136)"

@@ -1,4 +1,4 @@
-"""A run's page says what can be done in the browser, and shows nothing that misleads."""
+"""A run's page: its advice, its values and the ranges of its charts."""
 
 import pytest
 from playwright.sync_api import expect

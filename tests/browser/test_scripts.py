@@ -1,4 +1,4 @@
-"""A script from the New run page to its command."""
+"""Uploading a script on the New run page, and getting its advised command."""
 
 import pytest
 from playwright.sync_api import expect
@@ -16,7 +16,7 @@ def upload(page, url, name):
     page.get_by_label("File", exact=True).set_input_files(file)
 
 
-def test_an_uploaded_script_gets_its_own_command_back(page, laptop):
+def test_an_uploaded_script_gets_an_advised_command(page, laptop):
     upload(page, laptop.url, "fit.py")
     arguments, submit = page.get_by_label("Script's arguments"), page.locator("#submit")
     arguments.fill("--epochs '40")

@@ -1,4 +1,4 @@
-"""From a study to its launched answer. The test plays the worker."""
+"""Following a study, and launching its best settings. The test acts as the worker."""
 
 import pytest
 from playwright.sync_api import expect
@@ -29,7 +29,7 @@ def test_a_study_is_followed_continued_and_launched(page, api, tmp_path):
     more = work(api, study)
     expect(page.locator("#trials tbody tr")).to_have_count(6 + len(more))
     button(page, "Launch").click()
-    button(page, "Queue it").click()
+    button(page, "Add to the queue").click()
     expect(page.locator("h1")).to_have_text("fit #2")
     expect(page.locator("#command")).to_have_text(api.client.report(study).recipe.command)
     page.get_by_role("link", name="its recipe").click()

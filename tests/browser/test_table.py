@@ -1,4 +1,4 @@
-"""The runs table, as someone who looks for the best run uses it."""
+"""The runs table: sorting, searching, grouping and bulk actions."""
 
 import csv
 import math
@@ -8,25 +8,25 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.api import bearer
-from tests.support.browser import assert_accessible, sign_in
+from tests.support.browser import assert_accessible, button, sign_in
 from tests.support.service import TOKEN
 from trainprobe_server.store.series.metric_names import is_loss, is_main
 
 
 @pytest.fixture
 def sweep(api, node, page):
-    """Two rates by two seeds. The least loss is `run 2`'s, and the last `run 3`'s."""
+    """Two learning rates by two seeds. `run 2` has the best min loss, and `run 3` the best last."""
     losses = [(0.6, 0.7), (0.8, 0.9), (0.1, 0.5), (0.3, 0.4)]
-    for number, (least, last) in enumerate(losses):
+    for number, (lowest, last) in enumerate(losses):
         params = {"optimizer": {"lr": [0.1, 0.01][number // 2]}, "seed": number % 2, "depth": 2}
         process = node.start(f"sweep{number}", name=f"run {number}", params=params, project="p")
-        process.log([0], least, "val/loss").log([1], last, "val/loss").end().send()
+        process.log([0], lowest, "val/loss").log([1], last, "val/loss").end().send()
     sign_in(page, api.url)
     return page.locator("td.name > a:first-child")
 
 
 def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    button(page, name).click()
 
 
 def exported(page, label):
@@ -36,10 +36,10 @@ def exported(page, label):
 
 
 def test_the_best_run_is_one_click_away_and_the_view_can_be_saved(page, api, sweep):
-    theirs = {"name": "Low rates", "query": "sort=name"}
+    theirs = {"name": "Low lr", "query": "sort=name"}
     api.http.put("/views", json=theirs, headers=bearer(api.add_user("bo")))
-    expect(page.locator("th.cell")).to_have_text(["optimizer.lr", "seed", "least val/loss"])
-    click(page, "least val/loss")
+    expect(page.locator("th.cell")).to_have_text(["optimizer.lr", "seed", "min val/loss"])
+    click(page, "min val/loss")
     expect(sweep).to_have_text(["run 2", "run 3", "run 0", "run 1"])
 
     click(page, "Columns")
@@ -53,25 +53,25 @@ def test_the_best_run_is_one_click_away_and_the_view_can_be_saved(page, api, swe
     expect(sweep).to_have_text(["run 3", "run 2"])
 
     click(page, "Save view")
-    page.get_by_role("dialog").get_by_label("Name").fill("Low rates")
+    page.get_by_role("dialog").get_by_label("Name").fill("Low lr")
     click(page, "Save")
     expect(page.get_by_label("Replace the view?")).to_contain_text("bo has saved a view named")
     assert api.http.get("/views").json()[0]["query"] == "sort=name"
-    click(page, "Replace it")
+    click(page, "Replace")
     expect(page.get_by_role("button", name="Delete view")).to_be_visible()
     page.goto(api.url)
-    page.get_by_label("Saved views").select_option(label="Low rates")
+    page.get_by_label("Saved views").select_option(label="Low lr")
     expect(page.locator("tbody tr:first-child td.cell")).to_have_text(["0.01", "0.3000", "0.4000"])
 
 
-def test_groups_show_the_mean_over_seeds_and_lead_to_their_runs(page, node, sweep):
+def test_groups_show_the_mean_over_seeds_and_link_to_their_runs(page, node, sweep):
     page.get_by_label("Group by").select_option("params.optimizer.lr")
     expect(page.locator("tbody td")).to_have_text(
         ["0.01", "2 runs", "0.2000 ± 0.141", "0.1", "2 runs", "0.7000 ± 0.141"]
     )
     assert_accessible(page)
     node.start("sweep3", resumed=True).log([2], math.nan, "val/loss").end().send()
-    click(page, "least val/loss")
+    click(page, "min val/loss")
     expect(page.locator("tbody td:last-child")).to_have_text(
         ["0.7000 ± 0.141", "0.2000 ± 0.141 (1 of 2 diverged)"]
     )
@@ -84,7 +84,9 @@ def test_groups_show_the_mean_over_seeds_and_lead_to_their_runs(page, node, swee
     expect(sweep).to_have_text(["run 0", "run 1"])
 
 
-def test_a_live_table_keeps_its_place_and_sorts_a_score_best_first(page, api, node, sweep):
+def test_a_live_table_keeps_its_scroll_and_focus_and_sorts_a_score_best_first(
+    page, api, node, sweep
+):
     live = node.start("livelive", name="live").log([0], 0.9, "top1").send()
     node.start("failing").log([0], 0.1, "top1").log([0], math.nan, "val/loss").end().send()
     columns = ["last.top1", "last.val/loss", *(f"params.unused{n}" for n in range(20))]
@@ -113,10 +115,8 @@ def test_a_live_table_keeps_its_place_and_sorts_a_score_best_first(page, api, no
     assert [-1 if is_loss(n) else is_main(n) for n in directions] == list(directions.values())
 
 
-def test_a_link_outlasts_sign_in_and_neither_a_late_page_nor_a_bad_search_is_a_dead_end(
-    page, api, sweep
-):
-    page.goto(f"{api.url}/login")  # or the table's next request would go there by itself
+def test_the_table_recovers_from_a_sign_in_a_page_past_the_end_and_a_bad_search(page, api, sweep):
+    page.goto(f"{api.url}/login")  # stop the table polling, which would redirect too
     page.context.clear_cookies()
     page.goto(f"{api.url}/?q=seed%3D1&page=2")
     expect(page).to_have_url(re.compile("/login.*seed"))
@@ -131,7 +131,7 @@ def test_a_link_outlasts_sign_in_and_neither_a_late_page_nor_a_bad_search_is_a_d
     expect(page.locator("#notes")).to_have_text("No run has lr. Did you mean params.optimizer.lr?")
 
 
-def test_all_that_match_can_be_tagged_exported_cancelled_and_deleted(page, api, node, sweep):
+def test_all_matching_runs_can_be_tagged_exported_cancelled_and_deleted(page, api, node, sweep):
     node.start("running", name="run 4", params={"seed": 1}).send()
     page.get_by_label("Select run 0").check()
     page.get_by_label("Select run 1").check()
@@ -147,15 +147,15 @@ def test_all_that_match_can_be_tagged_exported_cancelled_and_deleted(page, api, 
     expect(page.locator(".chip")).to_have_text(["odd", "team=cv"] * 3)
     click(page, "Untag")
     page.get_by_role("dialog").get_by_label("odd").check()
-    click(page, "Remove the ticked tags")
+    click(page, "Remove the selected tags")
     expect(page.locator(".chip")).to_have_text(["team=cv"] * 3)
     expect(page.get_by_label("Filter by tag").locator("option")).to_have_text(
         ["Any tag", "team=cv"]
     )
     click(page, "Delete")
-    click(page, "Delete for good")
+    click(page, "Delete permanently")
     expect(page.get_by_role("alert")).to_contain_text(
-        "2 done, and 1 not. This run is still running"
+        "2 succeeded and 1 failed. This run is still running"
     )
     click(page, "Close")
     click(page, "Cancel")

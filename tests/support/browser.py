@@ -1,17 +1,17 @@
-"""What the tests do with a page."""
+"""Helpers for the tests that drive a browser."""
 
 from tests.support import ROOT, need
 from tests.support.service import TOKEN
 
 
 def sign_in(page, url, path="/", token=TOKEN):
-    """Without the form, which has tests of its own."""
+    """Sign in through the API and open `path`. The sign-in form has its own tests."""
     assert page.request.post(f"{url}/api/v1/session", data={"token": token}).ok
     page.goto(url + path)
 
 
 def assert_accessible(page):
-    """No serious or critical violation, by axe-core."""
+    """Assert that axe-core finds no serious or critical accessibility violation."""
     script = ROOT / "node_modules/axe-core/axe.min.js"
     need(script.exists(), "needs axe-core: run `npm ci`")
     page.evaluate(script.read_text())
@@ -21,7 +21,7 @@ def assert_accessible(page):
 
 
 def drawn(page, chart, axis="x", trace=0):
-    """The values that Plotly has on screen."""
+    """Return one attribute of a trace that Plotly has drawn: by default, its x values."""
     script = "([c, a, t]) => document.querySelector(`[data-chart='${c}']`)?.data?.[t]?.[a] ?? []"
     return page.evaluate(script, [chart, axis, trace])
 

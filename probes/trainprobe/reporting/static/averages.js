@@ -1,7 +1,10 @@
-// Smoothing, as `trainprobe_server.store.series.smoothing` does it.
+// Smoothing of curves. It must match `trainprobe_server.store.series.smoothing`.
 
-/** It carries on from those that are `known`, for points that have arrived since. */
-export function runningAverage(values, decay, known = []) {
+/**
+ * Returns the bias-corrected exponential moving average of `values`. `known` holds the averages
+ * that the server has computed for the first rows; later rows continue from them.
+ */
+export function movingAverage(values, decay, known = []) {
   let [sum, weight] = [0, 0];
   return values.map((value, row) => {
     if (!Number.isFinite(value)) return value;

@@ -1,8 +1,8 @@
-// Ranges and ticks, which Plotly's own choices get wrong for training curves.
+// Axis ranges and ticks. Plotly's defaults suit training curves badly.
 
 import { formatNumber } from "./format.js";
 
-/** With hundreds of rows, Plotly labels only some; hovering and zooming name the rest. */
+/** A y axis of names, such as layers. Only some get a label; hover or zoom to see the rest. */
 export const NAMED_ROWS = {
   type: "category",
   autorange: "reversed",
@@ -10,7 +10,7 @@ export const NAMED_ROWS = {
   tickfont: { size: 11 },
 };
 
-/** The lowest and highest finite value; on a log axis, of the positive ones. */
+/** Returns the `[min, max]` of the finite values. With `log`, only positive values count. */
 export function extentOf(columns, log) {
   let [low, high] = [Infinity, -Infinity];
   for (const column of columns) {
@@ -22,7 +22,7 @@ export function extentOf(columns, log) {
   return [low, high];
 }
 
-/** Whole labels at round values, such as 2e-4, where Plotly would print a bare small "2". */
+/** Returns log-axis ticks with full labels, such as 2e-4, where Plotly would print only "2". */
 export function logTicks([low, high], narrow) {
   if (!(Math.log10(high / low) > 0.6)) return { nticks: 5 };
   const decades = Math.log10(high / low) * (narrow ? 1.7 : 1);
@@ -40,22 +40,28 @@ export function logTicks([low, high], narrow) {
   return { tickvals, ticktext: tickvals.map(formatNumber) };
 }
 
-/** Room for the whole fall and over half as much above the start; the rest leaves by the top. */
+/**
+ * Returns a y range that shows how the loss fell and cuts off where it diverged, or `null` if
+ * nothing needs cutting off.
+ */
 export function rangeBelowDivergence(columns) {
   const [lowest, highest] = extentOf(columns);
   const starts = columns.map((column) => {
     const finite = column.filter(Number.isFinite);
-    const opening = finite.slice(0, Math.min(10, Math.ceil(finite.length / 10)));
-    return opening.sort((a, b) => a - b)[opening.length >> 1];
+    const firstValues = finite.slice(0, Math.min(10, Math.ceil(finite.length / 10)));
+    return firstValues.sort((a, b) => a - b)[firstValues.length >> 1];
   });
-  // The middle one, because a trial may have blown up within its first steps.
+  // Use the median, because a trial may have diverged within its first steps.
   const start = starts.filter(Number.isFinite).sort((a, b) => a - b)[starts.length >> 1];
-  const fall = start - lowest;
-  if (!(fall > 0) || highest <= start + 2 * fall) return null;
-  return [lowest - 0.06 * fall, start + 0.6 * fall];
+  const drop = start - lowest;
+  if (!(drop > 0) || highest <= start + 2 * drop) return null;
+  return [lowest - 0.06 * drop, start + 0.6 * drop];
 }
 
-/** Dots have no start. One leaves by the top only if it would flatten the better half of them. */
+/**
+ * Returns a y range for a scatter plot that cuts off the outliers that would flatten its lower
+ * half, or `null` if there are none.
+ */
 export function rangeBelowOutliers(columns) {
   const values = [...new Set(columns.flat())].filter(Number.isFinite).sort((a, b) => a - b);
   const [lowest, median] = [values[0], values[(values.length - 1) >> 1]];

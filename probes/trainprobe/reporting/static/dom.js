@@ -1,5 +1,7 @@
-// Building elements. Text goes in as text nodes, so users' words are never read as markup.
+// Helpers that build DOM elements. Strings become text nodes, so user input is never parsed as
+// HTML.
 
+/** Creates an element, as in `h("a", { href, onclick }, "text")`. */
 export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -11,8 +13,8 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 /**
- * Replace an element's children. Absent ones, such as `condition && child`, are left out. Those that
- * it has already are not moved, so they keep their focus.
+ * Replaces an element's children. Falsy ones other than 0, as from `condition && child`, are
+ * skipped. Children that are already in place are not moved, so they keep the focus.
  */
 export function fill(element, ...children) {
   const wanted = children.flat(5).filter((child) => child || child === 0);
@@ -27,33 +29,34 @@ export function fill(element, ...children) {
   return element;
 }
 
-const shown = new WeakMap();
+const renderedKeys = new WeakMap();
 
-/** Fill an element only if `data` has changed, which keeps focus and selections alive. */
+/** Fills an element with `build()` only if `data` has changed, to keep the focus and selection. */
 export function fillIfChanged(element, data, build) {
   const key = JSON.stringify(data);
-  if (shown.get(element) !== key) fill(element, build());
-  shown.set(element, key);
+  if (renderedKeys.get(element) !== key) fill(element, build());
+  renderedKeys.set(element, key);
 }
 
-export function facts(pairs) {
-  const known = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
+/** Returns a definition list of `[name, value]` pairs, skipping those with no value. */
+export function factList(pairs) {
+  const present = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
   return h(
     "dl",
     { class: "facts" },
-    known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+    present.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
   );
 }
 
-/** Names in backticks are code, and neither 2e-4 nor --data is broken at a hyphen. */
+/** Renders text in backticks as code, and keeps 2e-4 or --data from wrapping at a hyphen. */
 export function withCode(text) {
-  const everyOther = (parts, plain, marked) =>
+  const mapAlternately = (parts, plain, marked) =>
     parts.map((part, index) => (index % 2 ? marked : plain)(part));
   const prose = (part) =>
-    everyOther(part.split(/(\d[\d.]*e-\d+|\B--\w[\w-]{0,30})/), String, (word) =>
+    mapAlternately(part.split(/(\d[\d.]*e-\d+|\B--\w[\w-]{0,30})/), String, (word) =>
       h("span", { class: "nowrap" }, word),
     );
-  return everyOther(text.split("`"), prose, (name) => h("code", {}, name));
+  return mapAlternately(text.split("`"), prose, (name) => h("code", {}, name));
 }
 
 export function copyButton(text) {
@@ -61,11 +64,11 @@ export function copyButton(text) {
     try {
       await navigator.clipboard.writeText(text);
     } catch {
-      // A page that is not served over HTTPS has only the older way.
-      const holder = document.body.appendChild(h("textarea", { class: "unseen" }, text));
-      holder.select();
+      // The Clipboard API needs HTTPS, so fall back to `execCommand`.
+      const textarea = document.body.appendChild(h("textarea", { class: "unseen" }, text));
+      textarea.select();
       document.execCommand("copy");
-      holder.remove();
+      textarea.remove();
       target.focus();
     }
     target.textContent = "Copied";

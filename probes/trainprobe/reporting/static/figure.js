@@ -1,6 +1,10 @@
-// From a chart's description and a report's series to a Plotly figure. It knows no probe.
+// Turns a chart's description and a report's series into a Plotly figure.
+//
+// Every metric and probe chart, in the dashboard and in saved reports, is built here. `buildFigure`
+// is the entry point, `linesOf` reads the points from a series, and `lineTraces` makes the Plotly
+// traces that draw them. chart-card.js puts the figure on the page.
 
-import { runningAverage } from "./averages.js";
+import { movingAverage } from "./averages.js";
 import {
   extentOf,
   logTicks,
@@ -9,10 +13,10 @@ import {
   rangeBelowOutliers,
 } from "./axes.js";
 import { escapeForPlotly } from "./format.js";
-import { merged } from "./merging.js";
-import { drawHeatmap, ramped, shadeLines } from "./shades.js";
+import { mergeTraces } from "./merging.js";
+import { gradientColour, heatmapTrace, shadeLines } from "./shades.js";
 
-/** Okabe and Ito's colours, which stay apart in each kind of colour blindness. */
+/** Based on the Okabe-Ito palette, whose colours stay distinct for colour-blind readers. */
 export const PALETTE = [
   "#2b7fd4",
   "#e69f00",
@@ -33,10 +37,15 @@ export const PLOT_CONFIG = {
 };
 
 /**
- * `tableOf(name)` gives a series' columns, and `style` holds the page's colours.
- * `smoothing`, from 0 to 1, puts a running average over each line and leaves the raw one faint.
- * A `narrow` figure has fewer ticks.
- * A trace that `isThinned` has none, unless its table brings one that was taken over every point.
+ * Returns Plotly's `{ data, layout }` for a chart.
+ *
+ * `chart` is a description, as in reporting/charts.py. `tableOf(name)` returns the columns of a
+ * series, and `style` comes from `pageStyle`. The options are:
+ * - `smoothing`, from 0 to 1, draws a moving average over each line and fades the raw line. A
+ *   downsampled trace is smoothed only if its table has the server's average of all its points.
+ * - `zoom` fixes the range of the x or y axis.
+ * - `titled` draws the title inside the figure.
+ * - `narrow` uses fewer ticks.
  */
 export function buildFigure(
   chart,
@@ -52,13 +61,16 @@ export function buildFigure(
   const colourBars = shaded.length ? shadeLines(shaded, chart.colour) : [];
   const named = lines.filter(({ name, trace }) => name && trace.style !== "faint" && !trace.shade);
   const showlegend = named.length > 1 && chart.legend !== false;
-  const main = lines.filter((line) => !line.trace.second_axis).map((line) => line.y);
-  const across = [...lines.map((line) => line.x), chart.markers.map((marker) => marker.x)];
-  const inView = (axis, range, columns) =>
+  const yColumns = lines.filter((line) => !line.trace.second_axis).map((line) => line.y);
+  const xColumns = [...lines.map((line) => line.x), chart.markers.map((marker) => marker.x)];
+  const visibleRange = (axis, range, columns) =>
     range?.map((end) => (axis.log ? 10 ** end : end)) ?? axis.span ?? extentOf(columns, axis.log);
-  const [xExtent, yExtent] = [inView(chart.x, zoom.x, across), inView(chart.y, zoom.y, main)];
+  const [xExtent, yExtent] = [
+    visibleRange(chart.x, zoom.x, xColumns),
+    visibleRange(chart.y, zoom.y, yColumns),
+  ];
   const layout = {
-    // New points leave the reader's zoom, and the lines that they hid, alone.
+    // Keep the user's zoom and hidden lines when new points arrive.
     uirevision: JSON.stringify([chart.x.title, chart.y.log]),
     margin: { l: 8, r: 12, t: showlegend ? 8 : 24, b: 8 },
     paper_bgcolor: style.surface,
@@ -73,7 +85,7 @@ export function buildFigure(
     },
     modebar: { bgcolor: style.surface, color: style.muted, activecolor: style.accent },
     showlegend,
-    // A long legend scrolls.
+    // With `maxheight`, a long legend scrolls.
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.25 },
     xaxis: axisOf(chart.x, style, xExtent, narrow),
     yaxis: axisOf(chart.y, style, yExtent),
@@ -89,17 +101,22 @@ export function buildFigure(
     };
     layout.yaxis2 = { ...axisOf(chart.second_y, style), ...second };
   }
-  const [low, high] = extentOf(main, false);
-  const isPlain = !chart.y.log && !chart.y.span && !chart.y.categories;
-  if (isPlain && low && low === high && !chart.traces.some((trace) => trace.band || trace.z)) {
-    // Plotly would show 1 on either side, where a constant learning rate reads as zero.
+  const [low, high] = extentOf(yColumns, false);
+  const hasAutoLinearY = !chart.y.log && !chart.y.span && !chart.y.categories;
+  if (
+    hasAutoLinearY &&
+    low &&
+    low === high &&
+    !chart.traces.some((trace) => trace.band || trace.z)
+  ) {
+    // Plotly pads a constant by 1 each way, which makes a constant learning rate look like zero.
     const range = [low - Math.abs(low) / 2, low + Math.abs(low) / 2];
     Object.assign(layout.yaxis, { range, autorange: false });
   } else if (chart.y.clip_divergence && !chart.y.log) {
     const range = clippedRange(lines.filter((line) => !line.trace.second_axis));
     if (range) Object.assign(layout.yaxis, { range, autorange: false });
   }
-  if (lines.some((line) => line.hasRows)) Object.assign(layout.yaxis, NAMED_ROWS);
+  if (lines.some((line) => line.hasNamedRows)) Object.assign(layout.yaxis, NAMED_ROWS);
   if (titled) {
     layout.title = {
       text: escapeForPlotly(chart.title),
@@ -109,15 +126,15 @@ export function buildFigure(
     };
     layout.margin.t = 70;
   }
-  const apart = lines.flatMap((line) => drawLine(line, smoothing, lines.length));
-  const data = showlegend || lines.some((line) => line.hasRows) ? apart : merged(apart);
-  data.push(...lines.filter((line) => line.band).map(drawBand));
+  const traces = lines.flatMap((line) => lineTraces(line, smoothing, lines.length));
+  const data = showlegend || lines.some((line) => line.hasNamedRows) ? traces : mergeTraces(traces);
+  data.push(...lines.filter((line) => line.band).map(bandTrace));
   for (const trace of chart.traces) {
     const table = tableOf(trace.series);
-    if (trace.z && table?.[trace.z]) data.unshift(drawHeatmap(trace, table, chart.colour, layout));
+    if (trace.z && table?.[trace.z]) data.unshift(heatmapTrace(trace, table, chart.colour, layout));
   }
   if (!data.length) {
-    // Plotly would make up numbers for the axes.
+    // Hide the axes, on which Plotly would show arbitrary numbers.
     layout.xaxis.visible = layout.yaxis.visible = false;
     const middle = { x: 0.5, y: 0.5, xref: "paper", yref: "paper", showarrow: false };
     Object.assign(layout, { shapes: [], annotations: [{ text: "No points", ...middle }] });
@@ -128,7 +145,10 @@ export function buildFigure(
   return { data: [...data, ...colourBars, ...nonFiniteMarks(lines, layout, style)], layout };
 }
 
-/** Dots on a curve mark events, and all stay in view. Dots with no curve are scores. */
+/**
+ * Returns a y range that cuts off divergence, or `null`. Dots on a curve mark events, so they all
+ * stay in view. Dots with no curve are scores, whose outliers may be cut off.
+ */
 function clippedRange(lines) {
   const columns = (has) => lines.filter(({ trace }) => has(trace.style)).map((line) => line.y);
   const [dots, curves] = [columns((s) => s === "dots"), columns((s) => s !== "dots")];
@@ -136,64 +156,69 @@ function clippedRange(lines) {
     return rangeBelowOutliers([...curves, ...dots]);
   const range = rangeBelowDivergence(curves);
   if (!range) return null;
-  const [[low, high], room] = [extentOf(dots), 0.04 * (range[1] - range[0])];
-  return [Math.min(range[0], low - room), Math.max(range[1], high + room)];
+  const [[low, high], padding] = [extentOf(dots), 0.04 * (range[1] - range[0])];
+  return [Math.min(range[0], low - padding), Math.max(range[1], high + padding)];
 }
 
+/** Reads a trace's points from its table: one line, or one for each value of `trace.split`. */
 function linesOf(trace, table, smoothing) {
   if (!table?.[trace.x] || !table[trace.y]) return [];
   const rows = [...table[trace.x].keys()];
-  const hasRows = typeof table[trace.y][0] === "string";
-  // Trials arrive in any order, and their points are joined from left to right.
-  if (trace.style === "points" && !hasRows)
+  const hasNamedRows = typeof table[trace.y][0] === "string";
+  // Trials finish in any order, so sort their points before joining them.
+  if (trace.style === "points" && !hasNamedRows)
     rows.sort((a, b) => table[trace.x][a] - table[trace.x][b]);
   const lines = new Map();
   const averages = table[`${trace.y}~${smoothing}`];
   for (const row of rows) {
-    const part = trace.split ? table[trace.split][row] : "";
-    if (!lines.has(part)) {
-      const name = [trace.label, part].filter(Boolean).join(" ");
-      lines.set(part, {
+    const splitValue = trace.split ? table[trace.split][row] : "";
+    if (!lines.has(splitValue)) {
+      const name = [trace.label, splitValue].filter(Boolean).join(" ");
+      lines.set(splitValue, {
         trace,
         name,
         x: [],
         y: [],
         averages,
-        hasRows,
+        hasNamedRows,
         shade: table[trace.shade]?.[row],
         band: trace.band?.map((c) => table[c]),
       });
     }
-    lines.get(part).x.push(table[trace.x][row]);
-    lines.get(part).y.push(hasRows ? escapeForPlotly(table[trace.y][row]) : table[trace.y][row]);
+    lines.get(splitValue).x.push(table[trace.x][row]);
+    lines
+      .get(splitValue)
+      .y.push(hasNamedRows ? escapeForPlotly(table[trace.y][row]) : table[trace.y][row]);
   }
   return [...lines.values()];
 }
 
 /**
- * A faint line takes the colour of the next, or of the one of its name. More lines than colours
- * share a ramp, in order.
+ * Sets each line's `colour`. A faint line takes the colour of the solid line with the same name, or
+ * else of the next solid line. If the palette is too short, the lines follow a gradient.
  */
 function assignColours(lines) {
-  const full = lines.filter((line) => line.trace.style !== "faint");
+  const solid = lines.filter((line) => line.trace.style !== "faint");
   const colour = (index) =>
-    full.length > PALETTE.length
-      ? ramped(index / (full.length - 1))
+    solid.length > PALETTE.length
+      ? gradientColour(index / (solid.length - 1))
       : PALETTE[index % PALETTE.length];
   let index = 0;
   for (const line of lines) {
     const isFaint = line.trace.style === "faint";
-    const twin = isFaint && line.trace.split ? full.findIndex((o) => o.name === line.name) : -1;
-    line.colour = line.trace.colour ?? colour(twin < 0 ? index : twin);
+    const sameName =
+      isFaint && line.trace.split ? solid.findIndex((o) => o.name === line.name) : -1;
+    line.colour = line.trace.colour ?? colour(sameName < 0 ? index : sameName);
     if (!isFaint) index++;
   }
 }
 
-function drawLine({ trace, name, x, y, colour, averages, hasRows }, smoothing, among) {
-  const joined = trace.style === "points" || x.length === 1 ? "lines+markers" : "lines";
+/** Returns the Plotly traces that draw one line's points: raw, smoothed, or both. */
+function lineTraces({ trace, name, x, y, colour, averages, hasNamedRows }, smoothing, lineCount) {
+  const mode = trace.style === "points" || x.length === 1 ? "lines+markers" : "lines";
   const draw = (values, faint) => ({
     type: "scatter",
-    mode: hasRows || trace.style === "dots" ? "markers" : joined,
+    mode: hasNamedRows || trace.style === "dots" ? "markers" : mode,
     name: escapeForPlotly(name),
     showlegend: Boolean(name) && !faint,
     x,
@@ -202,17 +227,22 @@ function drawLine({ trace, name, x, y, colour, averages, hasRows }, smoothing, a
     opacity: faint ? 0.42 : 1,
     line: { color: colour, width: faint ? 1 : 2 },
     marker: { color: colour, size: 7 },
-    hovertemplate: hasRows ? "%{y}: %{x:.5~g}" : "%{x:.6~g}, %{y:.5~g}",
+    hovertemplate: hasNamedRows ? "%{y}: %{x:.5~g}" : "%{x:.6~g}, %{y:.5~g}",
   });
-  if (smoothing && trace.style === "line" && !trace.isSmooth && (averages || !trace.isThinned)) {
-    const smooth = draw(runningAverage(y, smoothing, averages), false);
-    // The noise of many raw lines would bury the smooth ones.
-    return among > PALETTE.length ? [smooth] : [draw(y, true), smooth];
+  if (
+    smoothing &&
+    trace.style === "line" &&
+    !trace.isSmooth &&
+    (averages || !trace.isDownsampled)
+  ) {
+    const smooth = draw(movingAverage(y, smoothing, averages), false);
+    // With many lines, the raw ones would hide the smoothed ones.
+    return lineCount > PALETTE.length ? [smooth] : [draw(y, true), smooth];
   }
   return [draw(y, trace.style === "faint")];
 }
 
-function drawBand({ x, band: [low, high], colour }) {
+function bandTrace({ x, band: [low, high], colour }) {
   const rows = [...x.keys()].filter((row) => Number.isFinite(high[row] - low[row]));
   const back = rows.toReversed();
   return {
@@ -249,10 +279,10 @@ function axisOf(axis, style, extent = [], narrow = false) {
   };
 }
 
-/** A line has only a gap where its value is NaN or infinite, so crosses mark those places. */
+/** Returns a trace of crosses at NaN and infinite values, where a line would show only a gap. */
 function nonFiniteMarks(lines, layout, style) {
   const marks = lines
-    .filter((line) => !line.trace.second_axis && !line.hasRows)
+    .filter((line) => !line.trace.second_axis && !line.hasNamedRows)
     .flatMap(({ name, x, y }) =>
       x.filter((_, row) => !Number.isFinite(y[row])).map((at) => [at, escapeForPlotly(name)]),
     );
@@ -275,10 +305,11 @@ function nonFiniteMarks(lines, layout, style) {
   ];
 }
 
+/** Returns the shapes and labels of a chart's vertical markers, such as the advised value. */
 function markersOf(chart, style, extent) {
-  const place = chart.x.log ? Math.log10 : Number;
-  const [left, right] = extent.map(place);
-  const isAtLeft = (marker) => place(marker.x) < left + 0.25 * (right - left);
+  const scale = chart.x.log ? Math.log10 : Number;
+  const [left, right] = extent.map(scale);
+  const isAtLeft = (marker) => scale(marker.x) < left + 0.25 * (right - left);
   const colours = { answer: style.answer, danger: style.danger, reference: style.muted };
   const shapes = chart.markers.map((marker) => ({
     type: marker.until == null ? "line" : "rect",
@@ -295,12 +326,12 @@ function markersOf(chart, style, extent) {
       dash: marker.role === "answer" ? "solid" : "dot",
     },
   }));
-  // Each label has a row of its own, so that close markers stay readable.
+  // Put each label on its own row, so that the labels of nearby markers do not overlap.
   const annotations = chart.markers
     .filter((marker) => marker.label)
     .map((marker, row) => ({
       text: escapeForPlotly(marker.label),
-      x: place(marker.x),
+      x: scale(marker.x),
       xanchor: isAtLeft(marker) ? "left" : "right",
       xshift: isAtLeft(marker) ? 3 : -3,
       yref: "paper",

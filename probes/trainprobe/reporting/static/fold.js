@@ -1,7 +1,7 @@
-// Folding events into a report, as `trainprobe.Report.add` does.
+// Builds a report from a run's events. It must match `trainprobe.Report.add`.
 
 export function emptyReport() {
-  // Users choose these keys, and one may be "constructor".
+  // These objects have no prototype, because a user's metric may be named "constructor".
   const table = () => Object.create(null);
   return {
     summary: "",
@@ -18,7 +18,7 @@ export function emptyReport() {
   };
 }
 
-/** A report from its JSON, in which NaN and the infinities are spelled as text. */
+/** Parses a report's JSON, in which NaN and the infinities are strings. */
 export function readReport(json) {
   const report = { ...emptyReport(), ...json };
   for (const [key, table] of Object.entries(emptyReport())) {
@@ -32,6 +32,7 @@ export function readReport(json) {
   return report;
 }
 
+/** Applies one event to `report`, in place. */
 export function foldEvent(report, event) {
   const qualify = (name) => (event.stage ? `${event.stage}/${name}` : name);
   switch (event.type) {
@@ -81,15 +82,15 @@ export function rowCount(table) {
 function appendRows(report, name, { numbers, text }) {
   report.series[name] ??= Object.create(null);
   const table = report.series[name];
-  const before = rowCount(table);
-  const given = new Map([...Object.entries(numbers), ...Object.entries(text)]);
-  const added = given.values().next().value.length;
+  const oldRowCount = rowCount(table);
+  const newColumns = new Map([...Object.entries(numbers), ...Object.entries(text)]);
+  const newRowCount = newColumns.values().next().value.length;
   const textColumns = new Set([...(report.text_columns[name] ?? []), ...Object.keys(text)]);
   report.text_columns[name] = [...textColumns];
-  for (const column of new Set([...Object.keys(table), ...given.keys()])) {
+  for (const column of new Set([...Object.keys(table), ...newColumns.keys()])) {
     const [read, blank] = textColumns.has(column) ? [String, ""] : [Number, NaN];
-    table[column] ??= Array(before).fill(blank);
-    for (let row = 0; row < added; row++)
-      table[column].push(read(given.get(column)?.[row] ?? blank));
+    table[column] ??= Array(oldRowCount).fill(blank);
+    for (let row = 0; row < newRowCount; row++)
+      table[column].push(read(newColumns.get(column)?.[row] ?? blank));
   }
 }

@@ -1,6 +1,6 @@
-// Numbers and times as people write them.
+// Formats numbers, sizes and times for display.
 
-/** Three significant digits, as `trainprobe.words.number` gives them. */
+/** Formats a number to three significant digits, like `trainprobe.words.number`. */
 export function formatNumber(value) {
   const magnitude = Math.abs(value);
   if (!Number.isFinite(value)) return String(value);
@@ -12,7 +12,7 @@ export function formatNumber(value) {
   return rounded.toExponential().replace("+", "");
 }
 
-/** A setting, with all its digits. */
+/** Formats a param or option without rounding it. */
 export function formatSetting(value) {
   if (typeof value === "number" && value !== 0 && Math.abs(value) < 0.01) {
     return value.toExponential();
@@ -20,12 +20,12 @@ export function formatSetting(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
-/** Settings as `[name, value]`, with nested names joined by dots, as in the runs table. */
-export function flattened(settings, prefix = "") {
+/** Returns `[name, value]` pairs, with nested names joined by dots as in the runs table. */
+export function flattenSettings(settings, prefix = "") {
   const isNested = (value) => value && typeof value === "object" && !Array.isArray(value);
   return Object.entries(settings).flatMap(([name, value]) =>
     isNested(value) && Object.keys(value).length
-      ? flattened(value, `${prefix}${name}.`)
+      ? flattenSettings(value, `${prefix}${name}.`)
       : [[prefix + name, value]],
   );
 }
@@ -36,11 +36,11 @@ export function formatValue(value) {
 }
 
 export function formatBytes(bytes) {
-  const power = [1e3, 1e6, 1e9].filter((least) => bytes >= least).length;
+  const power = [1e3, 1e6, 1e9].filter((threshold) => bytes >= threshold).length;
   return `${formatNumber(bytes / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
-/** As `trainprobe.words.chance` gives it. */
+/** Formats a probability, like `trainprobe.words.chance`. */
 export function formatChance(chance) {
   if (chance < 0.05 || chance > 0.95) return chance > 0.5 ? "over 95%" : "under 5%";
   return `about ${5 * Math.round(20 * chance)}%`;
@@ -64,14 +64,14 @@ export function formatAge(time) {
   return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
 }
 
-/** Without colour codes, and with only the last state of a line that a progress bar redraws. */
-export function asTerminalShowsIt(text) {
+/** Removes ANSI escapes, and keeps only the last state of each line that a progress bar redraws. */
+export function cleanConsoleText(text) {
   // biome-ignore lint/suspicious/noControlCharactersInRegex: it matches terminal escapes
   const lines = text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").split("\n");
   return lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
 }
 
-/** Plotly reads tags and entities in any text that it draws. */
+/** Escapes text for Plotly, which interprets HTML tags and entities in its labels. */
 export function escapeForPlotly(text) {
   return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }

@@ -1,17 +1,23 @@
-// A report on a page: the answer and its recipe, then the findings, then the evidence.
+// Renders a report: its summary and recipe, then its findings, stages and charts.
 
 import { ChartCard } from "./chart-card.js";
-import { copyButton, facts, fillIfChanged, h, withCode } from "./dom.js";
-import { flattened, formatBytes, formatDuration, formatSetting, formatValue } from "./format.js";
-import { valuesOf } from "./values.js";
+import { copyButton, factList, fillIfChanged, h, withCode } from "./dom.js";
+import {
+  flattenSettings,
+  formatBytes,
+  formatDuration,
+  formatSetting,
+  formatValue,
+} from "./format.js";
+import { valueList } from "./values.js";
 
 const SEVERITIES = ["error", "warning", "note"];
 
-/** Draws a report's charts as they are. The dashboard brings one that can also fetch detail. */
-class PlainCharts {
-  element = h("section", { class: "charts", "aria-label": "Evidence" });
+/** Draws the charts of a saved report. The dashboard uses lib/chart-board.js instead. */
+class StaticCharts {
+  element = h("section", { class: "charts", "aria-label": "Charts" });
 
-  /** In the end all are drawn, for a reader who saves the page or takes a picture of it. */
+  /** Off-screen charts are drawn too, one at a time, so that a screenshot includes them. */
   async show(report) {
     const cards = chartsInOrder(report).map(([name, chart]) => {
       const card = new ChartCard(name);
@@ -27,24 +33,25 @@ class PlainCharts {
 }
 
 export class ReportView {
-  #answer = h("section", { class: "answer", "aria-label": "Answer" });
+  #answer = h("section", { class: "answer", "aria-label": "Result" });
   #stages = h("ol", { class: "card stages", "aria-label": "Stages" });
   #findings = h("ul", { class: "findings", "aria-label": "Findings" });
   #loggedOnce = h("section", { class: "card stack", "aria-label": "Logged once" });
 
-  constructor(container, charts = new PlainCharts()) {
+  constructor(container, charts = new StaticCharts()) {
     this.charts = charts;
     container.append(this.#answer, this.#findings, this.#stages, charts.element, this.#loggedOnce);
   }
 
   show(report, { running = false } = {}) {
     const { summary, recipe, values, findings, stages, reused } = report;
-    const own = Object.keys(values).filter((name) => !(name.split("/")[0] in stages));
-    const trials = reused.filter((what) => what === "a trial").length;
-    const counted = (what) => (what === "a trial" && trials > 1 ? `${trials} cached trials` : what);
+    const topLevelValues = Object.keys(values).filter((name) => !(name.split("/")[0] in stages));
+    const cachedTrials = reused.filter((what) => what === "a trial").length;
+    const counted = (what) =>
+      what === "a trial" && cachedTrials > 1 ? `${cachedTrials} cached trials` : what;
     fillIfChanged(this.#answer, [summary, recipe, values, reused.length], () => [
       summary && h("p", { class: "summary" }, withCode(summary)),
-      recipe ? recipeOf(recipe) : valuesOf(report, own),
+      recipe ? recipeOf(recipe) : valueList(report, topLevelValues),
       reused.length > 0 &&
         h("p", { class: "muted" }, `Reused ${[...new Set(reused)].map(counted).join(", ")}.`),
     ]);
@@ -52,38 +59,42 @@ export class ReportView {
     fillIfChanged(this.#findings, findings, () =>
       findings.toSorted((a, b) => rank(a) - rank(b)).map(findingItem),
     );
-    const spoken = [
+    const reportedNames = [
       ...Object.keys({ ...report.charts, ...values }),
       ...findings.map((f) => f.stage),
     ];
-    const begun = Object.keys(stages).filter((stage) =>
-      spoken.some((name) => `${name}/`.startsWith(`${stage}/`)),
+    const startedStages = Object.keys(stages).filter((stage) =>
+      reportedNames.some((name) => `${name}/`.startsWith(`${stage}/`)),
     );
-    fillIfChanged(this.#stages, [stages, begun, running], () => stageItems(stages, begun, running));
-    const once = loggedOnce(report).filter(([name]) => !own.includes(name));
+    fillIfChanged(this.#stages, [stages, startedStages, running], () =>
+      stageItems(stages, startedStages, running),
+    );
+    const once = loggedOnce(report).filter(([name]) => !topLevelValues.includes(name));
     fillIfChanged(
       this.#loggedOnce,
       once,
-      () => once.length > 0 && [h("h2", {}, "Logged once"), facts(once)],
+      () => once.length > 0 && [h("h2", {}, "Logged once"), factList(once)],
     );
     this.charts.show(report);
   }
 }
 
-/** A metric with one point is shown as a number, and gets its chart with the second. */
+/** A metric with only one point is shown as a number instead of a chart. */
 function hasOnePoint({ traces: [trace, ...others] }, series) {
   const isMetric = trace?.x === "step" && trace.y === "value" && others.length === 0;
   return isMetric && series[trace.series]?.value?.length === 1;
 }
 
-/** As `[name, text]`. */
+/** Returns `[name, text]` for each metric that has only one point. */
 export function loggedOnce({ charts, series }) {
   return Object.entries(charts)
     .filter(([, chart]) => hasOnePoint(chart, series))
     .map(([name, chart]) => [name, formatValue(series[chart.traces[0].series].value[0])]);
 }
 
-/** The latest stage first: it is the one under way, and in the end the nearest to the answer. */
+/**
+ * Returns `[name, chart]` pairs with the latest stage first, since it matters most to the result.
+ */
 export function chartsInOrder({ charts, stages, series }) {
   const stage = ([name]) => Object.keys(stages).indexOf(name.split("/")[0]);
   const leads = ([, chart]) => Number(chart.leads ?? false);
@@ -92,8 +103,8 @@ export function chartsInOrder({ charts, stages, series }) {
     .sort((a, b) => stage(b) - stage(a) || leads(b) - leads(a));
 }
 
-/** The options in force, and what they were applied to. */
-export function setupOf(report) {
+/** Returns the sections of a report's details: its stages' values, options, params and cost. */
+export function detailSections(report) {
   const cost = report.cost && {
     steps: report.cost.steps,
     time: formatDuration(report.cost.seconds),
@@ -105,30 +116,30 @@ export function setupOf(report) {
     Environment: { device: report.device, ...report.versions },
     Cost: cost,
   };
-  // The answer shows only those that are no stage's, and none beside a recipe.
-  const ofStages = Object.keys(report.stages).map((stage) => {
+  // The stages' values are not shown at the top of the report, so they are listed here.
+  const stageSections = Object.keys(report.stages).map((stage) => {
     const names = Object.keys(report.values).filter((name) => name.startsWith(`${stage}/`));
     return (
-      names.length > 0 && [h("h2", {}, `Found by the ${stage} stage`), valuesOf(report, names)]
+      names.length > 0 && [h("h2", {}, `Results of the ${stage} stage`), valueList(report, names)]
     );
   });
   const sections = Object.entries(parts).map(([title, all]) => settingsSection(title, all));
-  return [...ofStages, ...sections];
+  return [...stageSections, ...sections];
 }
 
 export function settingsSection(title, settings) {
-  const known = flattened(settings ?? {}).filter(([, value]) => value != null);
+  const entries = flattenSettings(settings ?? {}).filter(([, value]) => value != null);
   return (
-    known.length > 0 && [
+    entries.length > 0 && [
       h("h2", {}, title),
-      facts(known.map(([name, value]) => [name, formatSetting(value)])),
+      factList(entries.map(([name, value]) => [name, formatSetting(value)])),
     ]
   );
 }
 
 function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }) {
   const memory = memory_bytes && `${formatBytes(memory_bytes)} of memory`;
-  const needs = [seconds && formatDuration(seconds), memory].filter(Boolean).join(" and ");
+  const estimate = [seconds && formatDuration(seconds), memory].filter(Boolean).join(" and ");
   const row = ({ name, value, confidence, reason }) =>
     h(
       "li",
@@ -140,32 +151,33 @@ function recipeOf({ settings, code, command, edits = [], seconds, memory_bytes }
         : h("span", { class: "confidence" }, "unchanged"),
       h("span", { class: "muted" }, withCode(reason)),
     );
-  const answer = command ?? (edits.length === 0 && code);
+  const snippet = command ?? (edits.length === 0 && code);
   const edit = (text) => h("li", {}, withCode(text));
   return [
-    answer && h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, answer), copyButton(answer)),
+    snippet &&
+      h("div", { class: "snippet" }, h("pre", { tabindex: 0 }, snippet), copyButton(snippet)),
     h("ul", { class: "recipe" }, settings.map(row)),
-    needs && h("p", { class: "muted" }, `The real run should take about ${needs}.`),
+    estimate && h("p", { class: "muted" }, `The real run should take about ${estimate}.`),
     edits.length > 0 && [
-      !command && h("p", {}, "These need an edit:"),
+      !command && h("p", {}, "To apply these settings, edit your code:"),
       h("ul", {}, edits.map(edit)),
     ],
   ];
 }
 
-/** A stage with no summary yet is to come, and the first of those is under way. */
-function stageItems(stages, begun, running) {
-  const present = running && Object.keys(stages).find((stage) => !stages[stage]);
-  const unanswered = (stage) => {
-    if (running) return stage === present ? "Running…" : "";
-    return begun.includes(stage) ? "Cut short before its answer." : "Not run.";
+/** Lists the stages. In a running probe, the first one with no summary is in progress. */
+function stageItems(stages, startedStages, running) {
+  const current = running && Object.keys(stages).find((stage) => !stages[stage]);
+  const statusOf = (stage) => {
+    if (running) return stage === current ? "Running…" : "";
+    return startedStages.includes(stage) ? "Stopped before it finished." : "Not run.";
   };
   return Object.entries(stages).map(([stage, summary]) =>
     h(
       "li",
-      { class: summary ? "done" : stage === present ? "present" : "" },
+      { class: summary ? "done" : stage === current ? "current" : "" },
       h("strong", {}, stage),
-      h("span", {}, summary ? withCode(summary) : unanswered(stage)),
+      h("span", {}, summary ? withCode(summary) : statusOf(stage)),
     ),
   );
 }

@@ -1,10 +1,10 @@
-// Colours that stand for numbers: heatmaps, shaded lines, and the bar that explains them.
+// Colour scales: heatmaps, lines coloured by a value, and their colour bars.
 
 import { extentOf, NAMED_ROWS } from "./axes.js";
 import { escapeForPlotly, formatNumber } from "./format.js";
 
-/** The middle of viridis, which shows on a light page and on a dark one. */
-const RAMP = [
+/** The middle of viridis, which is visible on both light and dark backgrounds. */
+const GRADIENT = [
   "#6a4c9c",
   "#4c5fa8",
   "#31688e",
@@ -15,37 +15,43 @@ const RAMP = [
   "#b4de2c",
 ];
 
-/** As for a trial at a rate of 0, which the lowest rate's colour would misname. */
+/**
+ * Grey, for a value that has no place on the scale, such as a learning rate of 0 on a log scale.
+ */
 const OFF_THE_SCALE = "#8888888c";
-const MOST_OWN_TICKS = 8;
+const MAX_LINE_TICKS = 8;
 
-/** The ramp's colour at `share`, from 0 to 1. */
-export function ramped(share) {
-  const place = Math.min(1, Math.max(0, share)) * (RAMP.length - 1);
-  const [from, to] = [Math.floor(place), Math.ceil(place)].map((index) => RAMP[index]);
+/** Returns the colour at `share` of the way along the gradient, from 0 to 1. */
+export function gradientColour(share) {
+  const position = Math.min(1, Math.max(0, share)) * (GRADIENT.length - 1);
+  const [from, to] = [Math.floor(position), Math.ceil(position)].map((index) => GRADIENT[index]);
   const channel = (at) => {
     const [a, b] = [from, to].map((colour) => Number.parseInt(colour.slice(at, at + 2), 16));
-    return Math.round(a + (b - a) * (place % 1))
+    return Math.round(a + (b - a) * (position % 1))
       .toString(16)
       .padStart(2, "0");
   };
   return `#${[1, 3, 5].map(channel).join("")}`;
 }
 
-/** Colours the lines by their `shade`, and gives the empty trace, if any, that carries their bar. */
+/** Colours each line by its `shade`. Returns the empty trace, if any, that shows the colour bar. */
 export function shadeLines(lines, scale) {
-  const place = scale?.log ? Math.log10 : Number;
-  const ends = (scale?.span ?? extentOf([lines.map((line) => line.shade)], scale?.log)).map(place);
+  const position = scale?.log ? Math.log10 : Number;
+  const ends = (scale?.span ?? extentOf([lines.map((line) => line.shade)], scale?.log)).map(
+    position,
+  );
   const [low, high] = ends[0] < ends[1] ? ends : [ends[0] - 0.5, ends[0] + 0.5];
   for (const line of lines) {
-    const share = (place(line.shade) - low) / (high - low);
-    line.colour = Number.isFinite(share) ? ramped(share) : OFF_THE_SCALE;
+    const share = (position(line.shade) - low) / (high - low);
+    line.colour = Number.isFinite(share) ? gradientColour(share) : OFF_THE_SCALE;
   }
   if (!Number.isFinite(low)) return [];
-  const own = [...new Set(lines.map((line) => place(line.shade)))].filter(Number.isFinite);
-  const colorscale = RAMP.map((colour, index) => [index / (RAMP.length - 1), colour]);
-  const colorbar = colourBar(scale, low, high, own);
-  const carrier = {
+  const lineValues = [...new Set(lines.map((line) => position(line.shade)))].filter(
+    Number.isFinite,
+  );
+  const colorscale = GRADIENT.map((colour, index) => [index / (GRADIENT.length - 1), colour]);
+  const colorbar = colourBar(scale, low, high, lineValues);
+  const emptyTrace = {
     type: "scatter",
     mode: "markers",
     x: [null],
@@ -54,12 +60,13 @@ export function shadeLines(lines, scale) {
     hoverinfo: "skip",
     marker: { color: [low], cmin: low, cmax: high, colorscale, colorbar },
   };
-  return [carrier];
+  return [emptyTrace];
 }
 
-export function drawHeatmap(trace, table, scale, layout) {
-  const places = (cells) => new Map([...new Set(cells)].map((cell, index) => [cell, index]));
-  const [columns, rows] = [places(table[trace.x]), places(table[trace.y])];
+/** Returns the Plotly trace of a heatmap, and adjusts the axes in `layout` to suit it. */
+export function heatmapTrace(trace, table, scale, layout) {
+  const indexByValue = (cells) => new Map([...new Set(cells)].map((cell, index) => [cell, index]));
+  const [columns, rows] = [indexByValue(table[trace.x]), indexByValue(table[trace.y])];
   const grid = () => Array.from(rows, () => Array(columns.size).fill(null));
   const [z, customdata] = [grid(), grid()];
   table[trace.z].forEach((value, index) => {
@@ -86,11 +93,14 @@ export function drawHeatmap(trace, table, scale, layout) {
   };
 }
 
-/** A few lines, whose places are `own`, have a tick each. */
-function colourBar(scale, low, high, own = []) {
+/** Returns a colour bar. If `lineValues` are few and well spaced, each gets its own tick. */
+function colourBar(scale, low, high, lineValues = []) {
   const even = [0, 0.25, 0.5, 0.75, 1].map((share) => low + share * (high - low));
-  const isApart = (a) => own.every((b) => a === b || Math.abs(a - b) > (high - low) / 12);
-  const ticks = own.length && own.length <= MOST_OWN_TICKS && own.every(isApart) ? own : even;
+  const isApart = (a) => lineValues.every((b) => a === b || Math.abs(a - b) > (high - low) / 12);
+  const ticks =
+    lineValues.length && lineValues.length <= MAX_LINE_TICKS && lineValues.every(isApart)
+      ? lineValues
+      : even;
   return {
     title: { text: escapeForPlotly(scale?.title ?? ""), side: "right" },
     thickness: 10,

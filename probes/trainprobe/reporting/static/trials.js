@@ -1,16 +1,19 @@
-// A study's trials, for its page and its exports.
+// The table of a study's trials, for its page and its exports.
 
 import { h } from "./dom.js";
 
+/** Converts a series of trials from columns to rows. */
 export function rowsOf(columns) {
   const row = (at) => Object.entries(columns).map(([name, cells]) => [name, cells[at]]);
   return columns.number.map((_, at) => Object.fromEntries(row(at)));
 }
 
-/** The latest first. `null` if the report is no study's, or no trial has ended. */
-export function trialsTable({ series: { trials }, charts }) {
+/**
+ * Returns `{ headers, rows }`, latest trial first, or `null` if the report has no finished trials.
+ */
+export function trialsTableData({ series: { trials }, charts }) {
   if (!trials?.settings || !charts.progress) return null;
-  // Close trials differ in the fourth digit.
+  // Show four digits, since the best trials often agree in the first three.
   const line = ({ number, run, kind, state, score, settings }) => ({
     run,
     cells: [
@@ -24,8 +27,8 @@ export function trialsTable({ series: { trials }, charts }) {
   return { headers, rows: rowsOf(trials).map(line).reverse() };
 }
 
-export function plainTrials(report) {
-  const trials = trialsTable(report);
+export function trialsElement(report) {
+  const trials = trialsTableData(report);
   const line = (tag, cells) =>
     h(
       "tr",

@@ -1,9 +1,9 @@
-// A probe's values under their labels, with their units and what each means.
+// Renders a probe's values, with their labels, units and explanations.
 
-import { facts, h, withCode } from "./dom.js";
+import { factList, h, withCode } from "./dom.js";
 import { formatBytes, formatChance, formatDuration, formatNumber, formatValue } from "./format.js";
 
-const IN_UNITS = new Map([
+const UNIT_FORMATTERS = new Map([
   ["bytes", formatBytes],
   ["seconds", formatDuration],
   ["share", (share) => `${Math.round(100 * share)}%`],
@@ -11,7 +11,7 @@ const IN_UNITS = new Map([
   ["x", (times) => `${formatNumber(times)}×`],
 ]);
 
-export function valuesOf({ values, units, labels, help }, names) {
+export function valueList({ values, units, labels, help }, names) {
   const label = (name) => h("span", { title: help[name] }, labels[name] ?? name);
   const meaning = (name) => [
     h("dt", {}, labels[name], " ", h("code", {}, name)),
@@ -19,7 +19,7 @@ export function valuesOf({ values, units, labels, help }, names) {
   ];
   const explained = names.filter((name) => help[name]);
   return [
-    facts(names.map((name) => [label(name), withUnit(values[name], units[name])])),
+    factList(names.map((name) => [label(name), withUnit(values[name], units[name])])),
     explained.length > 0 &&
       h(
         "details",
@@ -32,5 +32,7 @@ export function valuesOf({ values, units, labels, help }, names) {
 
 function withUnit(value, unit) {
   if (typeof value !== "number") return formatValue(value);
-  return IN_UNITS.get(unit)?.(value) ?? [formatValue(value), unit && h("small", {}, ` ${unit}`)];
+  return (
+    UNIT_FORMATTERS.get(unit)?.(value) ?? [formatValue(value), unit && h("small", {}, ` ${unit}`)]
+  );
 }

@@ -1,36 +1,37 @@
-// Tokens, and for an admin the users.
+// The Account page: the user's tokens and, for an admin, all users.
 
-import { api, notify, notifyOf } from "../lib/api.js";
-import { age, ask, enable, field, options, part, table } from "../lib/widgets.js";
+import { api, showError, showNotice } from "../lib/api.js";
+import { field, openDialog } from "../lib/dialog.js";
+import { byId, enableButton, options, table, timeAgo } from "../lib/widgets.js";
 import { copyButton, fill, h } from "../report/dom.js";
 
 const ROLES = ["member", "viewer", "admin", "worker"].map((role) => [role, role]);
 
 async function load() {
   fill(
-    part("tokens"),
-    table(["For", "User", "Made", "Control"], (await api("/tokens")).map(tokenRow)),
+    byId("tokens"),
+    table(["Purpose", "User", "Created", "Actions"], (await api("/tokens")).map(tokenRow)),
   );
-  if (part("users"))
-    fill(part("users"), table(["Name", "Role", "Control"], (await api("/users")).map(userRow)));
+  if (byId("users"))
+    fill(byId("users"), table(["Name", "Role", "Actions"], (await api("/users")).map(userRow)));
 }
 
-const reload = () => load().catch(notifyOf);
+const reload = () => load().catch(showError);
 
 function tokenRow(token) {
   const warning = h(
     "p",
     {},
-    "Whatever uses it stops working, and browsers that signed in with it are signed out.",
+    "Anything that uses it will stop working, and browsers that signed in with it will be signed out.",
   );
   const revoke = () =>
-    ask(`Revoke ${token.user}'s token "${token.label}"?`, warning, "Revoke it", () =>
+    openDialog(`Revoke ${token.user}'s token "${token.label}"?`, warning, "Revoke", () =>
       api(`/tokens/${token.id}`, { method: "DELETE" }).then(reload),
     );
   return [
     token.label,
     token.user,
-    age(token.created_at),
+    timeAgo(token.created_at),
     h("button", { onclick: revoke }, "Revoke"),
   ];
 }
@@ -38,7 +39,7 @@ function tokenRow(token) {
 function userRow(user) {
   const change = (body) =>
     api(`/users/${user.id}`, { method: "PATCH", body })
-      .then(() => notify(), notifyOf)
+      .then(() => showNotice(), showError)
       .then(reload);
   return [
     [user.name, user.disabled && h("span", { class: "chip" }, "disabled")],
@@ -67,29 +68,29 @@ function userRow(user) {
   ];
 }
 
-async function makeSecret(path, body) {
+async function createAndShowToken(path, body) {
   const { token } = await api(path, { method: "POST", body });
-  const shown = h("div", { class: "snippet" }, h("pre", {}, token), copyButton(token));
-  ask("The new token", [h("p", {}, "Copy it now. It is shown only this once."), shown]);
+  const snippet = h("div", { class: "snippet" }, h("pre", {}, token), copyButton(token));
+  openDialog("Your new token", [h("p", {}, "Copy it now. It will not be shown again."), snippet]);
   reload();
 }
 
 function newToken(user) {
-  const label = field("What it is for", h("input", { name: "label", required: true }));
-  ask(user ? `New token for ${user}` : "New token", label, "Make it", (body) =>
-    makeSecret("/tokens", { ...body, user }),
+  const label = field("Purpose", h("input", { name: "label", required: true }));
+  openDialog(user ? `New token for ${user}` : "New token", label, "Create", (body) =>
+    createAndShowToken("/tokens", { ...body, user }),
   );
 }
 
-enable("new-token", () => newToken());
-enable("new-user", () => {
+enableButton("new-token", () => newToken());
+enableButton("new-user", () => {
   const fields = [
     field("Name", h("input", { name: "name", required: true })),
     field("Role", h("select", { name: "role" }, options(ROLES))),
   ];
-  ask("Add a user", fields, "Add", (body) => makeSecret("/users", body));
+  openDialog("Add a user", fields, "Add", (body) => createAndShowToken("/users", body));
 });
-enable("sign-out", () =>
-  api("/session", { method: "DELETE" }).then(() => location.assign("/login"), notifyOf),
+enableButton("sign-out", () =>
+  api("/session", { method: "DELETE" }).then(() => location.assign("/login"), showError),
 );
 reload();

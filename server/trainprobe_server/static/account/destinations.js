@@ -1,59 +1,69 @@
-// Where alerts go, on the Account page.
+// The destinations of alerts, on the Account page.
 
-import { api, keepFresh, notifyOf } from "../lib/api.js";
-import { age, ask, enable, field, options, part, table } from "../lib/widgets.js";
+import { api, poll, showError } from "../lib/api.js";
+import { field, openDialog } from "../lib/dialog.js";
+import { byId, enableButton, options, table, timeAgo } from "../lib/widgets.js";
 import { fillIfChanged, h } from "../report/dom.js";
 
 const EVENTS = ["failed", "lost", "diverged", "finished", "custom"];
 const isAdmin = document.body.dataset.role === "admin";
 
-const refresh = keepFresh(async () => {
+const refresh = poll(async () => {
   const all = await api("/destinations");
-  fillIfChanged(part("destinations"), all, () =>
+  fillIfChanged(byId("destinations"), all, () =>
     all.length
-      ? table(["To", "Runs of", "When", "State", ...(isAdmin ? ["Control"] : [])], all.map(row))
-      : h("p", { class: "card muted" }, "Alerts go nowhere yet. An admin can add a destination."),
+      ? table(
+          ["Destination", "Runs of", "Events", "State", ...(isAdmin ? ["Actions"] : [])],
+          all.map(row),
+        )
+      : h("p", { class: "card muted" }, "Alerts have no destination yet. An admin can add one."),
   );
 }, 3000);
 
 function row({ id, label, service, user, events, waiting, problem, delivered_at }) {
-  const test = () => api(`/destinations/${id}/test`, { method: "POST" }).then(refresh, notifyOf);
+  const test = () => api(`/destinations/${id}/test`, { method: "POST" }).then(refresh, showError);
   const remove = () =>
-    ask(`Remove "${label}"?`, h("p", {}, "Nothing more is sent there."), "Remove it", () =>
-      api(`/destinations/${id}`, { method: "DELETE" }).then(refresh),
+    openDialog(
+      `Remove "${label}"?`,
+      h("p", {}, "No more alerts will be sent to it."),
+      "Remove",
+      () => api(`/destinations/${id}`, { method: "DELETE" }).then(refresh),
     );
   const controls = [
     h("button", { onclick: test }, "Test"),
     h("button", { onclick: remove }, "Remove"),
   ];
-  const lastly = delivered_at ? ["Last delivered ", age(delivered_at)] : "Nothing sent yet";
+  const lastDelivery = delivered_at
+    ? ["Last delivered ", timeAgo(delivered_at)]
+    : "Nothing sent yet";
   return [
     [label, h("small", {}, service)],
     user ?? "everyone",
     events.join(", "),
     problem
       ? [h("span", { class: "state failed" }, "failing"), ` ${waiting} waiting. ${problem}`]
-      : lastly,
+      : lastDelivery,
     ...(isAdmin ? [h("div", { class: "actions" }, controls)] : []),
   ];
 }
 
-enable("new-destination", async () => {
+enableButton("new-destination", async () => {
   const people = (await api("/users")).filter(({ role }) => role !== "worker");
   const users = [["", "everyone"], ...people.map(({ name }) => [name, name])];
-  const box = (name) => h("label", {}, h("input", { type: "checkbox", name, checked: true }), name);
+  const checkbox = (name) =>
+    h("label", {}, h("input", { type: "checkbox", name, checked: true }), name);
   const fields = [
     field("Label", h("input", { name: "label", required: true })),
     field(
-      "Address",
+      "URL",
       h("input", { name: "url", required: true, autocomplete: "off" }),
-      "A webhook's address, or an Apprise URL such as slack://A/B/C. It is never shown again.",
+      "A webhook, or an Apprise URL such as slack://A/B/C. It will not be shown again.",
     ),
     field("Runs of", h("select", { name: "user" }, options(users))),
-    h("div", { class: "choices" }, EVENTS.map(box)),
+    h("div", { class: "choices" }, EVENTS.map(checkbox)),
   ];
-  ask("Add a destination", fields, "Add", ({ label, url, user, ...ticked }) => {
-    const body = { label, url, user: user || null, events: Object.keys(ticked) };
+  openDialog("Add a destination", fields, "Add", ({ label, url, user, ...checked }) => {
+    const body = { label, url, user: user || null, events: Object.keys(checked) };
     return api("/destinations", { method: "POST", body }).then(refresh);
   });
 });

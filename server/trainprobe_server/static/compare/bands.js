@@ -1,25 +1,27 @@
-// Compared runs in groups that share some params, each drawn as a mean with a band.
+// Groups the compared runs by their params, and draws each group as a mean with a band.
 
-import { smoothingQuery } from "../lib/board.js";
+import { smoothingQuery } from "../lib/chart-board.js";
 import { colourOf } from "../lib/colours.js";
 import { columnLabel, formatCell } from "../lib/columns.js";
 import { valuesAt } from "../lib/interpolation.js";
 import { xAxisOf } from "../lib/x-axis.js";
-import { runningAverage } from "../report/averages.js";
+import { movingAverage } from "../report/averages.js";
 import { formatSetting } from "../report/format.js";
 
-const MOST_STEPS = 500;
+const MAX_STEPS = 500;
 
-/** A map from each group's label to its runs' ids. A row is `{ run, cells }`. */
+/** Returns a map from each group's label to its runs' ids. A row is `{ run, cells }`. */
 export function groupsOf(rows, params) {
-  const spelt = (param, cell) => (cell == null ? formatCell(param, cell) : formatSetting(cell));
+  const format = (param, cell) => (cell == null ? formatCell(param, cell) : formatSetting(cell));
   const labelOf = ({ cells }) =>
-    params.map((param) => `${columnLabel(param)}=${spelt(param, cells[param])}`).join(" ");
+    params.map((param) => `${columnLabel(param)}=${format(param, cells[param])}`).join(" ");
   const groups = Map.groupBy(params.length ? rows : [], labelOf);
   return new Map([...groups].map(([label, members]) => [label, members.map(({ run }) => run.id)]));
 }
 
-/** Each metric's overlaid chart with a trace for each group, and the sources of those traces. */
+/**
+ * Replaces the runs' traces with one trace per group. Returns the charts and their data sources.
+ */
 export function bandedCharts(overlaid, groups, sourceOf, axes) {
   const sources = new Map();
   const banded = ([name, chart]) => {
@@ -27,54 +29,65 @@ export function bandedCharts(overlaid, groups, sourceOf, axes) {
     const axis = xAxisOf(name, chart.traces, sourceOf, axes);
     const drawn = chart.traces.filter((trace) => !axis?.leftOut.includes(trace));
     const traces = [...groups].flatMap(([label, ids]) => {
-      const own = drawn.filter(({ series }) => ids.includes(series.split("/")[0]));
-      if (!own.length) return [];
+      const groupTraces = drawn.filter(({ series }) => ids.includes(series.split("/")[0]));
+      if (!groupTraces.length) return [];
       const series = `/${JSON.stringify([name, label])}`;
-      const members = own.map((trace) => sourceOf(trace.series));
+      const members = groupTraces.map((trace) => sourceOf(trace.series));
       sources.set(series, bandSource(members, axis));
-      const look = { label: `${label} (${own.length})`, colour: colourOf(ids[0]), isSmooth: true };
-      return { series, x: "step", y: "mean", band: ["low", "high"], style: "line", ...look };
+      const appearance = {
+        label: `${label} (${groupTraces.length})`,
+        colour: colourOf(ids[0]),
+        isSmooth: true,
+      };
+      return { series, x: "step", y: "mean", band: ["low", "high"], style: "line", ...appearance };
     });
-    const about = "The mean, and one standard deviation each way, of the runs that get that far.";
-    const caption = [about, axis?.note].filter(Boolean).join(" ");
+    const explanation = "Mean ± one standard deviation, over the runs that reach each point.";
+    const caption = [explanation, axis?.note].filter(Boolean).join(" ");
     const x = axis ? { title: axis.title } : chart.x;
     return [name, { ...chart, x, traces, caption, legend: true }];
   };
   return { charts: Object.fromEntries(Object.entries(overlaid).map(banded)), sources };
 }
 
-/** The smoothing can change while the runs' points stay, so the table is made when it is read. */
+/** Returns a group's data source. Its table is computed lazily, for the smoothing then in use. */
 function bandSource(members, axis) {
-  const made = new Map();
+  const tablesBySmoothing = new Map();
   return {
     version: members.map(({ version }) => version),
     get table() {
       const { smoothing } = smoothingQuery();
-      if (!made.has(smoothing))
-        made.set(smoothing, band(members.map((member) => curve(member, axis, smoothing))));
-      return made.get(smoothing);
+      if (!tablesBySmoothing.has(smoothing))
+        tablesBySmoothing.set(
+          smoothing,
+          band(members.map((member) => curve(member, axis, smoothing))),
+        );
+      return tablesBySmoothing.get(smoothing);
     },
   };
 }
 
+/** Returns one run's points as sorted `[x, y]` pairs. */
 function curve(source, axis, smoothing) {
   const table = axis ? axis.place(source, source.table) : source.table;
   const { step = [], value = [], ...more } = table ?? {};
   const smoothed = () =>
-    source.thinned ? more[`value~${smoothing}`] : runningAverage(value, smoothing);
+    source.thinned ? more[`value~${smoothing}`] : movingAverage(value, smoothing);
   const values = (smoothing && smoothed()) || value;
   const points = step.map((x, row) => [x, values[row]]);
   return points.filter(([x]) => Number.isFinite(x)).sort((a, b) => a[0] - b[0]);
 }
 
-/** One run's NaN makes the mean NaN: leaving that run out would flatter its group. */
+/**
+ * Returns the mean and standard deviation of the curves at each step. A NaN in one run makes the
+ * mean NaN, because ignoring that run would make its group look better than it is.
+ */
 function band(curves) {
   const all = [...new Set(curves.flat().map(([x]) => x))].sort((a, b) => a - b);
-  const stride = Math.ceil(all.length / MOST_STEPS);
+  const stride = Math.ceil(all.length / MAX_STEPS);
   const step = all.filter((_, place) => place % stride === 0 || place === all.length - 1);
   const sampled = curves.map((points) => {
     const [end, last] = points.at(-1) ?? [];
-    const afterwards = Number.isFinite(last) ? null : Number.NaN; // it may have quit at its NaN
+    const afterwards = Number.isFinite(last) ? null : Number.NaN; // a final NaN persists
     return valuesAt(points, step).map((value, row) => (step[row] > end ? afterwards : value));
   });
   const table = { step, mean: [], low: [], high: [] };

@@ -1,13 +1,17 @@
-// Several runs as one set of charts. `views` are the answers of /curves, each with its `run`.
+// Combines several runs into one set of charts.
 
 import { colourOf } from "../lib/colours.js";
 import { columnLabel, compareCells } from "../lib/columns.js";
-import { someNames } from "../lib/widgets.js";
+import { listNames } from "../lib/widgets.js";
 import { escapeForPlotly, formatSetting } from "../report/format.js";
 
-const MOST_TICKS = 12;
+const MAX_TICKS = 12;
 
-/** A trace's series is named `RUN/series`. Heatmaps and bundles of lines cannot be overlaid. */
+/**
+ * Merges the runs' charts that have the same name. Each of `views` is a response from /curves, plus
+ * its `run`. Series are renamed to `RUN_ID/series`. Heatmaps and split traces are left out, since
+ * they cannot be overlaid.
+ */
 export function overlaidCharts(views) {
   const charts = new Map();
   for (const { run, report } of views) {
@@ -23,7 +27,7 @@ export function overlaidCharts(views) {
           label: `${run.name} ${trace.label}`.trim(),
         }));
       if (!traces.length) continue;
-      const plain = {
+      const emptyChart = {
         ...chart,
         x: { ...chart.x, span: null },
         second_y: null,
@@ -32,7 +36,7 @@ export function overlaidCharts(views) {
         traces: [],
         markers: [],
       };
-      if (!charts.has(name)) charts.set(name, plain);
+      if (!charts.has(name)) charts.set(name, emptyChart);
       const answers = chart.markers.filter(
         (marker) => marker.role === "answer" && marker.until == null,
       );
@@ -47,8 +51,11 @@ export function overlaidCharts(views) {
   return Object.fromEntries(charts);
 }
 
-/** A metric against a param: a point for each run, and a line through the means at few numbers. */
-export function answerChart(rows, param, value) {
+/**
+ * Returns a chart of a metric against a param, with a point for each run, and its tables. If the
+ * param has only a few numeric values, a line joins the mean at each.
+ */
+export function scatterChart(rows, param, value) {
   const isDrawn = ({ cells }) =>
     (typeof cells[value] === "number" || cells[value] === "NaN") && cells[param] != null;
   const points = rows.filter(isDrawn).sort((a, b) => compareCells(a.cells[param], b.cells[param]));
@@ -58,29 +65,31 @@ export function answerChart(rows, param, value) {
     numeric ? cells[param] : escapeForPlotly(formatSetting(cells[param])),
   );
   const y = points.map(({ cells }) => Number(cells[value]));
-  const isWide = (all) => Math.min(...all) > 0 && Math.max(...all) >= 4 * Math.min(...all);
+  const needsLogScale = (all) => Math.min(...all) > 0 && Math.max(...all) >= 4 * Math.min(...all);
   const trace = { x: "x", y: "y", style: "points" };
-  const alike = Map.groupBy(y, (_, at) => x[at]);
-  const means = [...alike.values()].map(
+  const valuesByX = Map.groupBy(y, (_, at) => x[at]);
+  const means = [...valuesByX.values()].map(
     (all) => all.reduce((sum, each) => sum + each) / all.length,
   );
   return {
     tables: {
-      "/all": numeric && alike.size <= MOST_TICKS ? { x: [...alike.keys()], y: means } : {},
+      "/all": numeric && valuesByX.size <= MAX_TICKS ? { x: [...valuesByX.keys()], y: means } : {},
       ...Object.fromEntries(
         points.map(({ run }, at) => [`/${run.id}`, { x: [x[at]], y: [y[at]] }]),
       ),
     },
     chart: {
       title: `${columnLabel(value)} against ${columnLabel(param)}`,
-      caption: leftOut.length > 0 && `Not drawn, with one of these missing: ${someNames(leftOut)}.`,
+      caption:
+        leftOut.length > 0 &&
+        `Runs that lack this metric or param are not drawn: ${listNames(leftOut)}.`,
       x: {
         title: columnLabel(param),
-        log: numeric && isWide(x),
+        log: numeric && needsLogScale(x),
         categories: !numeric,
-        ticks: numeric && new Set(x).size <= MOST_TICKS ? x : null,
+        ticks: numeric && new Set(x).size <= MAX_TICKS ? x : null,
       },
-      y: { title: columnLabel(value), log: isWide(y.filter(Number.isFinite)) },
+      y: { title: columnLabel(value), log: needsLogScale(y.filter(Number.isFinite)) },
       legend: false,
       markers: [],
       traces: [

@@ -1,10 +1,10 @@
-// Runs that are shown together are coloured by their place, so one address always looks the same.
+// Colours runs by their position in the comparison, so the same URL always looks the same.
 
 import { h } from "../report/dom.js";
 import { PALETTE } from "../report/figure.js";
-import { ramped } from "../report/shades.js";
+import { gradientColour } from "../report/shades.js";
 
-// Past the first eight, not every kind of colour blindness tells them apart.
+// Only the first eight are safe for colour-blind readers.
 const COLOURS = [
   ...PALETTE,
   ...["#d62750", "#6dcd3c", "#8c564b", "#17d0c4", "#b02fc9", "#8a8a8a", "#e6cf1a", "#3b3fd0"],
@@ -13,15 +13,16 @@ const COLOURS = [
 let colours = new Map();
 
 /**
- * Each of `groups` is a list of ids that share a colour. If `areDistinct`, more groups than colours
- * take a ramp, in order. If not, colours repeat, which lets a chart draw many lines as one.
+ * Assigns one colour to each of `groups`, which are lists of run ids. If there are too many groups,
+ * they follow a gradient when `areDistinct` is set. Otherwise the colours repeat, which lets a
+ * chart merge many lines into one trace.
  */
-export function colourTogether(groups, { areDistinct }) {
-  const colourAt = (place) =>
+export function assignRunColours(groups, { areDistinct }) {
+  const colourFor = (index) =>
     areDistinct && groups.length > COLOURS.length
-      ? ramped(place / (groups.length - 1))
-      : COLOURS[place % COLOURS.length];
-  colours = new Map(groups.flatMap((ids, place) => ids.map((id) => [id, colourAt(place)])));
+      ? gradientColour(index / (groups.length - 1))
+      : COLOURS[index % COLOURS.length];
+  colours = new Map(groups.flatMap((ids, index) => ids.map((id) => [id, colourFor(index)])));
 }
 
 export const colourOf = (id) => colours.get(id) ?? COLOURS[0];

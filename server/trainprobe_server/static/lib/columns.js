@@ -1,25 +1,26 @@
-// A column is a param, as `params.lr`, or a summary of a metric, as `min.val/loss`.
+// Names, formats and sorts the columns of the runs table and of Compare. A column is a param, such
+// as `params.lr`, or a summary of a metric, such as `min.val/loss`.
 
 import { h } from "../report/dom.js";
 import { formatSetting, formatValue } from "../report/format.js";
 
-export const SUMMARIES = { last: "last", min: "least", max: "greatest" };
+export const SUMMARIES = ["last", "min", "max"];
 
-/** `[source, name]`, as `["min", "val.loss"]`. */
+/** Splits a column at its first dot: "min.val.loss" becomes `["min", "val.loss"]`. */
 export const splitColumn = (column) => column.match(/^([^.]*)\.?(.*)$/s).slice(1);
 
 export const isParam = (column) => column.startsWith("params.");
 
-export const isMetric = (column) => Object.hasOwn(SUMMARIES, splitColumn(column)[0]);
+export const isMetric = (column) => SUMMARIES.includes(splitColumn(column)[0]);
 
 export function columnLabel(column) {
   const [source, name] = splitColumn(column);
-  return isMetric(column) ? `${SUMMARIES[source]} ${name}` : name;
+  return isMetric(column) ? `${source} ${name}` : name;
 }
 
 export function columnHeading(column) {
   const [source, name] = splitColumn(column);
-  return [isMetric(column) && h("small", {}, `${SUMMARIES[source]} `), name];
+  return [isMetric(column) && h("small", {}, `${source} `), name];
 }
 
 const LOSS =
@@ -29,59 +30,59 @@ const SCORE =
 const NEITHER = /(?<![a-z])(scale|weight|std)(?![a-z])/;
 let goals = {};
 
-/** What a study minimizes or maximizes, by name, which outranks what the name suggests. */
+/** Sets the metrics that studies optimize, as `{ name: "min" | "max" }`, for `directionOf`. */
 export function setGoals(given) {
   goals = given;
 }
 
-/** -1 where less is better, 1 where more is, and 0 where the metric's name does not tell. */
+/** Returns -1 if lower is better, 1 if higher is better, and 0 if the name does not say. */
 export function directionOf(column) {
   const [source, name] = splitColumn(column);
   if (!isMetric(column)) return 0;
   if (Object.hasOwn(goals, name)) return goals[name] === "max" ? 1 : -1;
   const spellings = [name, name.replace(/([a-z])([A-Z])/g, "$1 $2")]; // as in valAcc
-  const says = (pattern) => spellings.some((each) => pattern.test(each.toLowerCase()));
-  if (says(NEITHER)) return 0;
-  if (says(LOSS)) return -1;
-  if (says(SCORE)) return 1;
+  const nameMatches = (pattern) => spellings.some((each) => pattern.test(each.toLowerCase()));
+  if (nameMatches(NEITHER)) return 0;
+  if (nameMatches(LOSS)) return -1;
+  if (nameMatches(SCORE)) return 1;
   return { min: -1, max: 1 }[source] ?? 0;
 }
 
-/** For a stable sort of metrics' names, which puts losses first, and then scores. */
-export function mainFirst(a, b) {
+/** Compares metric names so that losses sort first, then scores, then the rest. */
+export function compareMetricNames(a, b) {
   const rank = (name) => [-1, 1, 0].indexOf(directionOf(`last.${name}`));
   return rank(a) - rank(b);
 }
 
-/** A metric has four digits, since close runs differ in the last. A sampled param has six. */
+/** Formats a metric to four digits, to tell close runs apart, and a numeric param to six. */
 export function formatCell(column, value) {
   if (value == null) return "–";
   if (typeof value !== "number") return formatSetting(value);
   if (!isMetric(column))
     return formatSetting(Number.isInteger(value) ? value : Number(value.toPrecision(6)));
-  const isPlain = Math.abs(value) >= 0.01 && Math.abs(value) < 1000 && !Number.isInteger(value);
-  return isPlain ? value.toPrecision(4) : formatValue(value);
+  const isMidRange = Math.abs(value) >= 0.01 && Math.abs(value) < 1000 && !Number.isInteger(value);
+  return isMidRange ? value.toPrecision(4) : formatValue(value);
 }
 
-/** A cell with all its digits. */
+/** Returns a cell's tooltip, which has the unrounded value. */
 export function cellTitle(column, value) {
   if (isMetric(column) && value === "NaN") return "NaN or infinite";
   return value == null ? "Not logged" : formatSetting(value);
 }
 
-/** Numbers by size, and the rest as text in which 9 comes before 10. */
+/** Compares numbers by value, and anything else as text in natural order (9 before 10). */
 export function compareCells(a, b) {
   if (typeof a === "number" && typeof b === "number") return a - b;
   return `${a}`.localeCompare(`${b}`, "en", { numeric: true });
 }
 
-/** A header that sorts by `key`. A first click puts the likely best on top. */
-export function sortable(key, label, { sort, order }, go) {
+/** Returns a table header that sorts by `key`. The first click puts the best values on top. */
+export function sortableHeader(key, label, { sort, order }, navigate) {
   const onclick = ({ currentTarget }) => {
-    // Scores have more names than losses do, so a metric of unknown kind is taken for one.
+    // Treat an unrecognized metric as a score, since scores have more varied names than losses.
     const first = key === "created" || (isMetric(key) && directionOf(key) >= 0) ? "desc" : "asc";
-    const present = currentTarget.parentElement.getAttribute("aria-sort");
-    go({ sort: key, order: { ascending: "desc", descending: "asc" }[present] ?? first });
+    const current = currentTarget.parentElement.getAttribute("aria-sort");
+    navigate({ sort: key, order: { ascending: "desc", descending: "asc" }[current] ?? first });
   };
   return h(
     "th",

@@ -1,6 +1,6 @@
-// A series' values at steps that it may not have.
+// Interpolates a series at steps where it has no point.
 
-/** On the straight line between two points; `null` before the first and after the last. */
+/** Interpolates sorted `[x, y]` points linearly at sorted `steps`. Outside them it gives `null`. */
 export function valuesAt(points, steps) {
   let next = 0;
   return steps.map((step) => {
@@ -12,8 +12,8 @@ export function valuesAt(points, steps) {
   });
 }
 
-/** The rows of `table`, with the value that the metric `other` had at each step as their `step`. */
-export function against(table, other) {
+/** Returns `table` with each `step` replaced by the value of the metric `other` at that step. */
+export function replaceStepsWith(table, other) {
   const points = other.step.map((step, row) => [step, other.value[row]]);
   const steps = table.step.toSorted((a, b) => a - b);
   const values = valuesAt(

@@ -1,4 +1,4 @@
-// What the forms call the API's fields.
+// Turns the API's field names and validation errors into text for the forms.
 
 const WORDS = {
   apt: "activation-pattern temperature",
@@ -15,24 +15,24 @@ const LABELS = new Map([
   ["param", "Params"],
   ["q", "Search"],
   ["run_steps", "Steps of the real run"],
-  ["url", "Address"],
+  ["url", "URL"],
 ]);
 
-export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** `start_lr` is "Start learning rate". */
+/** Returns a field's label: `start_lr` becomes "Start learning rate". */
 export function labelOf(name) {
   const words = name.split("_").map((word) => (Object.hasOwn(WORDS, word) ? WORDS[word] : word));
   return LABELS.get(name) ?? capitalised(words.join(" "));
 }
 
-/** One of a 422's problems, as a sentence. Beside its own field, it needs no `label`. */
-export function sentenceOf({ field, msg }, { label = true } = {}) {
+/** Formats one problem from a 422 response as a sentence. `label: false` omits the field's name. */
+export function problemText({ field, msg }, { label = true } = {}) {
   const [, path, index] = field.match(/^(.*?)(?:\.(\d+))?$/s);
-  const place = [
+  const prefix = [
     label && path !== "body" && labelOf(path.split(".").at(-1)),
     index && `item ${Number(index) + 1}`,
   ].filter(Boolean);
-  const text = place.length ? `${place.join(", ")}: ${msg}` : msg;
+  const text = prefix.length ? `${prefix.join(", ")}: ${msg}` : msg;
   return capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
 }

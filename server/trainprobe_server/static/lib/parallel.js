@@ -1,28 +1,37 @@
-// Parallel coordinates: a line for each run, through its params to a metric. Plotly's own need
-// WebGL and `eval`, which the pages' security policy forbids.
+// A parallel coordinates chart, with a line for each run through its params to a metric. It is
+// drawn in SVG, because Plotly's version needs WebGL and `eval`, which the pages' content security
+// policy forbids.
 
 import { h } from "../report/dom.js";
-import { ramped } from "../report/shades.js";
+import { gradientColour } from "../report/shades.js";
 import { columnLabel, compareCells, directionOf, formatCell, splitColumn } from "./columns.js";
 
-const [GAP, LEFT, TOP, HEIGHT, FAN] = [150, 10, 34, 220, 12];
-const [MOST_AXES, MOST_TICKS, LONGEST_LABEL] = [12, 8, 17];
+// In pixels.
+const AXIS_GAP = 150;
+const LEFT = 10;
+const TOP = 34;
+const HEIGHT = 220;
+const LINE_SPREAD = 12;
+
+const MAX_AXES = 12;
+const MAX_TICKS = 8;
+const MAX_LABEL_LENGTH = 17;
 
 export function parallelCoordinates(all, params, metric, name = columnLabel(metric)) {
   const rows = all.filter(({ cells }) => Number.isFinite(cells[metric]));
-  const columns = [...params.slice(0, MOST_AXES), metric];
+  const columns = [...params.slice(0, MAX_AXES), metric];
   const axes = columns.map((column) => axisOf(rows.map(({ cells }) => cells[column] ?? null)));
-  const [x, y] = [(index) => LEFT + GAP * index, (share) => TOP + HEIGHT * (1 - share)];
+  const [x, y] = [(index) => LEFT + AXIS_GAP * index, (share) => TOP + HEIGHT * (1 - share)];
   const direction = directionOf(metric) || 1;
-  // By rank, so that one run that blew up does not make the others alike. The best is drawn last.
+  // Colour by rank, so that one diverged run does not make the rest look alike. Draw the best last.
   const ranked = rows.toSorted((a, b) => direction * (a.cells[metric] - b.cells[metric]));
   const line = ({ run, cells }, rank) => {
     const share = rank / Math.max(1, rows.length - 1);
-    // The runs of a grid share their params' values, so their lines fan out a little there.
-    const aside = (column) => (column === metric ? 0 : FAN * (0.5 - share));
-    const height = (column, at) => y(axes[at].place(cells[column] ?? null)) + aside(column);
+    // Runs in a grid share param values, so spread their lines a little to keep them apart.
+    const offset = (column) => (column === metric ? 0 : LINE_SPREAD * (0.5 - share));
+    const height = (column, at) => y(axes[at].place(cells[column] ?? null)) + offset(column);
     const points = columns.map((column, at) => `${x(at)},${height(column, at)}`);
-    const stroke = ramped(share);
+    const stroke = gradientColour(share);
     const title = svg("title", {}, `${run.name}: ${formatCell(metric, cells[metric])}`);
     return svg("polyline", { points: points.join(" "), stroke }, title);
   };
@@ -42,10 +51,11 @@ export function parallelCoordinates(all, params, metric, name = columnLabel(metr
     ...columns.flatMap(axis),
   );
   const caption = [
-    `A line for each run, from purple to green as its ${name}`,
+    `Each line is a run. Colours go from purple to green as ${name}`,
     direction < 0 ? "falls." : "rises.",
-    rows.length < all.length && `${all.length - rows.length} without a finite one are left out.`,
-    params.length > MOST_AXES && `Only the first ${MOST_AXES} params are shown.`,
+    rows.length < all.length &&
+      `Runs with no finite value are left out: ${all.length - rows.length}.`,
+    params.length > MAX_AXES && `Only the first ${MAX_AXES} params are shown.`,
   ];
   return h(
     "figure",
@@ -55,19 +65,22 @@ export function parallelCoordinates(all, params, metric, name = columnLabel(metr
   );
 }
 
-/** `place` gives a value's height from 0 to 1: to scale for numbers, and evenly for the rest. */
+/**
+ * Returns an axis: its `ticks`, and `place(value)`, a height from 0 to 1. Numbers are placed to
+ * scale, and other values are spaced evenly.
+ */
 function axisOf(values) {
   const distinct = [...new Map(values.map((value) => [JSON.stringify(value), value])).values()];
   const isNumeric = distinct.every(Number.isFinite);
   distinct.sort(compareCells);
-  const spellings = distinct.map((value) => JSON.stringify(value));
+  const keys = distinct.map((value) => JSON.stringify(value));
   const numeric = distinct[0] > 0 && distinct.at(-1) >= 8 * distinct[0] ? Math.log : Number;
-  const scale = isNumeric ? numeric : (value) => spellings.indexOf(JSON.stringify(value));
+  const scale = isNumeric ? numeric : (value) => keys.indexOf(JSON.stringify(value));
   const [low, high] = [scale(distinct[0]), scale(distinct.at(-1))];
   const place = (value) => (low < high ? (scale(value) - low) / (high - low) : 0.5);
   const ticks = [];
   for (const value of distinct) {
-    const isClear = (other) => Math.abs(place(value) - place(other)) >= 1 / MOST_TICKS;
+    const isClear = (other) => Math.abs(place(value) - place(other)) >= 1 / MAX_TICKS;
     const isEnd = value === distinct[0] || value === distinct.at(-1);
     if (isEnd || [ticks.at(-1), distinct.at(-1)].every(isClear)) ticks.push(value);
   }
@@ -75,7 +88,7 @@ function axisOf(values) {
 }
 
 function label(attributes, text) {
-  const short = text.length > LONGEST_LABEL ? `…${text.slice(1 - LONGEST_LABEL)}` : text;
+  const short = text.length > MAX_LABEL_LENGTH ? `…${text.slice(1 - MAX_LABEL_LENGTH)}` : text;
   return svg("text", attributes, short, svg("title", {}, text));
 }
 

@@ -1,34 +1,39 @@
-// Redrawing part of a live page in place, so that scrolling, focus and selected text stay.
+// Updates part of a live page in place, so that its scroll position, focus and selection survive.
 
 import { fill, h } from "../report/dom.js";
 
-const shown = new WeakMap();
+const renderedKeys = new WeakMap();
 
 /**
- * As `fillIfChanged`, but it changes only the nodes that differ. A control is kept only if it has
- * an id, and keeps its first handlers: they may depend on nothing that the id does not fix.
+ * Like `fillIfChanged`, but changes only the nodes that differ.
+ *
+ * A button, input or select is reused only if it has an id. It then keeps its original event
+ * handlers, so those must not capture anything that can change while the id stays the same.
  */
 export function patchIfChanged(element, data, build) {
   const key = JSON.stringify(data);
-  if (shown.get(element) === key) return;
+  if (renderedKeys.get(element) === key) return;
   const focused = document.activeElement;
   patchChildren(element, h("div", {}, build()));
   if (document.activeElement !== focused) focused.focus({ preventScroll: true }); // its row moved
-  shown.set(element, key);
+  renderedKeys.set(element, key);
 }
 
-/** A row or a label is known by the first id in it. Other nodes are matched in order. */
-function identityOf(node) {
-  const holder = node.matches?.("tr, th, li, label, figure") && node.querySelector("[id]");
-  return `${node.nodeName} ${node.id || holder?.id || ""}`;
+/**
+ * Returns the key that pairs old nodes with new ones. A row or label uses the first id inside it.
+ * Nodes with the same key are paired in order.
+ */
+function keyOf(node) {
+  const childWithId = node.matches?.("tr, th, li, label, figure") && node.querySelector("[id]");
+  return `${node.nodeName} ${node.id || childWithId?.id || ""}`;
 }
 
 function patchChildren(parent, fresh) {
-  const unused = Map.groupBy(parent.childNodes, identityOf);
+  const unused = Map.groupBy(parent.childNodes, keyOf);
   const children = [...fresh.childNodes].map((node) => {
     const mayKeep = node.id || !node.matches?.("button, input, select");
-    const twin = mayKeep && unused.get(identityOf(node))?.shift();
-    return twin ? patch(twin, node) : node;
+    const existing = mayKeep && unused.get(keyOf(node))?.shift();
+    return existing ? patch(existing, node) : node;
   });
   fill(parent, children);
 }
@@ -44,7 +49,7 @@ function patch(node, fresh) {
   for (const { name, value } of fresh.attributes)
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   patchChildren(node, fresh);
-  // A control that the reader has used no longer follows its attributes.
+  // Once the user has changed a control, its attributes no longer set its state.
   if (node.type === "checkbox") node.checked = checked;
   else if (node.matches("input, select") && node.value !== value) node.value = value;
   return node;

@@ -1,4 +1,4 @@
-// A classic script, so that the chosen theme applies before the first paint.
+// This is not a module, so it runs before the first paint and the wrong theme never flashes.
 
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;

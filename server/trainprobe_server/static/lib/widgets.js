@@ -1,58 +1,29 @@
-// Small parts that several pages show.
+// Small UI helpers that several pages share.
 
 import { h } from "../report/dom.js";
-import {
-  flattened,
-  formatAge,
-  formatDuration,
-  formatSetting,
-  formatValue,
-} from "../report/format.js";
+import { flattenSettings, formatAge, formatSetting, formatValue } from "../report/format.js";
 
-/** Whether it logs metrics, as a probe does not. */
-export const isTraining = (run) => run.kind === "tracked" || run.kind === "command";
-
-/** A tracked run's last files may arrive after its end. */
-export const mayGainFiles = (run) => !run.ended_at || Date.now() - new Date(run.ended_at) < 60_000;
-
-export function stateBadge(run) {
-  const label = run.state === "running" && run.cancel_requested ? "stopping" : run.state;
-  return h("span", { class: `state ${run.state}` }, label);
-}
-
-/** What a run is doing. One that sends no heartbeat may have died, so its silence is shown too. */
-export function activityOf(run) {
-  const isOpen = run.heard_at && (run.state === "running" || run.state === "lost");
-  const seconds = isOpen ? (Date.now() - new Date(run.heard_at)) / 1000 : 0;
-  const silence = seconds > 30 && `silent for ${formatDuration(seconds)}`;
-  return [run.activity, silence].filter(Boolean).join(" · ");
-}
-
-export function progressBar(run) {
-  const value = run.kind === "command" ? null : run.progress;
-  return h("progress", { max: 1, value, "aria-label": "Progress" });
-}
-
-export function age(time) {
+export function timeAgo(time) {
   return h("time", { datetime: time, title: new Date(time).toLocaleString() }, formatAge(time));
 }
 
-/** A word of a command, as a shell needs it. */
-export const quoted = (word) =>
+/** Quotes one argument for a POSIX shell, if it needs quoting. */
+export const shellQuote = (word) =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 export function settingsText(settings) {
-  return flattened(settings)
+  return flattenSettings(settings)
     .map(([name, value]) => `${name}=${formatSetting(value)}`)
     .join(" ");
 }
 
-/** The first few, and how many more. */
-export function someNames(names, most = 5) {
-  const more = names.length > most ? ` and ${formatValue(names.length - most)} more` : "";
-  return names.slice(0, most).join(", ") + more;
+/** Lists the first few names, as in "a, b, c and 7 more". */
+export function listNames(names, limit = 5) {
+  const more = names.length > limit ? ` and ${formatValue(names.length - limit)} more` : "";
+  return names.slice(0, limit).join(", ") + more;
 }
 
+/** Returns a table. A header or cell may be plain content, or a ready-made `th` or `td`. */
 export function table(headers, rows) {
   return h(
     "div",
@@ -84,8 +55,8 @@ export function table(headers, rows) {
   );
 }
 
-/** Call `task` soon, but no more than ten times a second, however often the result is called. */
-export function throttled(task) {
+/** Returns a function that schedules `task`, to run at most ten times a second. */
+export function throttle(task) {
   let [waiting, last] = [false, 0];
   return () => {
     if (waiting) return;
@@ -99,69 +70,15 @@ export function throttled(task) {
   };
 }
 
-export const part = (id) => document.getElementById(id);
+export const byId = (id) => document.getElementById(id);
 
-/** For a button that its page leaves disabled, so that no click is lost while scripts load. */
-export function enable(id, onClick) {
-  part(id)?.addEventListener("click", onClick);
-  part(id)?.removeAttribute("disabled");
+/** Attaches a handler to a button and enables it. Templates disable it until its script loads. */
+export function enableButton(id, onClick) {
+  byId(id)?.addEventListener("click", onClick);
+  byId(id)?.removeAttribute("disabled");
 }
 
-export const runLink = (run) => h("a", { href: `/runs/${run.id}` }, run.name);
-
-export function mayChange(run) {
-  const { user, role } = document.body.dataset;
-  return role === "admin" || (role === "member" && user === run.owner);
-}
-
-/** A list of choices as `[value, label]`. */
+/** Returns an `option` element for each `[value, label]` pair. */
 export function options(choices, chosen) {
   return choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
-}
-
-export function field(label, control, help) {
-  return h(
-    "label",
-    { class: "field" },
-    h("span", {}, label),
-    control,
-    help && h("small", {}, help),
-  );
-}
-
-/** A modal form. `act` gets its fields and the dialog. What it throws is shown in the form. */
-export function ask(title, content, verb, act) {
-  const problem = h("p", { class: "problem", role: "alert" });
-  const confirm = h("button", { class: "primary" }, verb);
-  async function submit(event) {
-    event.preventDefault();
-    confirm.disabled = true; // or a second click would do it twice
-    try {
-      await act(Object.fromEntries(new FormData(event.target)), dialog);
-      dialog.close();
-    } catch (error) {
-      problem.textContent = error.message;
-      confirm.disabled = false;
-    }
-  }
-  const buttons = h(
-    "div",
-    { class: "actions end" },
-    h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
-    verb && confirm,
-  );
-  const form = h(
-    "form",
-    { class: "stack", onsubmit: submit },
-    h("h2", {}, title),
-    content,
-    problem,
-    buttons,
-  );
-  const dialog = h(
-    "dialog",
-    { class: "card", "aria-label": title, onclose: () => dialog.remove() },
-    form,
-  );
-  document.body.appendChild(dialog).showModal();
 }

@@ -1,25 +1,26 @@
-// What runs have logged besides numbers: a card for each key, in which the runs stand side by side.
+// The media that runs have logged. Each key gets a card, which shows the runs side by side.
 
-import { fromAddress, toAddress } from "../lib/address.js";
 import { api } from "../lib/api.js";
+import { fromUrl, updateUrl } from "../lib/url.js";
 import { fill, h } from "../report/dom.js";
 import { MediaCard } from "./card.js";
 import { drawFiles } from "./files.js";
 import { drawHistograms } from "./histograms.js";
 
-const [MOST_CARDS, MOST_WITH_NO_FILTER] = [100, 6];
+const MAX_CARDS = 100;
+const MAX_CARDS_WITHOUT_FILTER = 6;
 
 export class MediaBoard {
   #cards = new Map();
-  #shown = [];
+  #runs = [];
   #filter = h("input", {
     type: "search",
     placeholder: "Filter media",
     "aria-label": "Filter media",
-    value: fromAddress("media"),
+    value: fromUrl("media"),
     oninput: ({ target }) => {
-      toAddress({ media: target.value });
-      this.show(this.#shown);
+      updateUrl({ media: target.value });
+      this.show(this.#runs);
     },
   });
   #grid = h("div", { class: "media" });
@@ -32,26 +33,26 @@ export class MediaBoard {
     this.#more,
   );
 
-  /** Each of `runs` has an `id`, the answer of /media as `media`, and a `label` if they are many. */
+  /** Each of `runs` has an `id`, its response from /media as `media`, and on Compare a `label`. */
   show(runs) {
-    this.#shown = runs;
+    this.#runs = runs;
     const all = [...Map.groupBy(runs.flatMap(sourcesOf), ({ card }) => card)];
-    const wanted = fromAddress("media").toLowerCase();
-    const found = all.filter(([, [{ key }]]) => key.toLowerCase().includes(wanted));
-    const elements = found.slice(0, MOST_CARDS).map(([name, sources]) => {
+    const filterText = fromUrl("media").toLowerCase();
+    const found = all.filter(([, [{ key }]]) => key.toLowerCase().includes(filterText));
+    const elements = found.slice(0, MAX_CARDS).map(([name, sources]) => {
       if (!this.#cards.has(name)) this.#cards.set(name, new MediaCard(sources[0].key));
       this.#cards.get(name).show(sources);
       return this.#cards.get(name).element;
     });
     fill(this.#grid, elements);
-    const more = found.length - MOST_CARDS;
+    const more = found.length - MAX_CARDS;
     fill(this.#more, more > 0 && `And ${more} more. Filter the media to see them.`);
-    this.#filter.hidden = all.length <= MOST_WITH_NO_FILTER && !wanted;
+    this.#filter.hidden = all.length <= MAX_CARDS_WITHOUT_FILTER && !filterText;
     this.element.hidden = all.length === 0;
   }
 }
 
-/** One for each key of a run, as `MediaCard` takes them. */
+/** Returns a source, as `MediaCard.show` takes it, for each of a run's keys. */
 function sourcesOf({ id, label, media }) {
   const path = `/runs/${encodeURIComponent(id)}`;
   const files = Object.entries(media.files).map(([key, all]) => ({
@@ -75,13 +76,17 @@ function sourcesOf({ id, label, media }) {
   return [...files, ...histograms];
 }
 
-/** The files of a list are one frame. A step at which a key was logged twice has two. */
+/**
+ * Groups files into frames. Files logged together as a list make one frame. A key that was logged
+ * twice at one step has two frames there.
+ */
 function framesOf(files) {
   const frames = [];
   for (const file of files) {
     const last = frames.at(-1);
-    const joins = last?.step === file.step && last.files.every(({ path }) => path !== file.path);
-    if (joins) last.files.push(file);
+    const isSameFrame =
+      last?.step === file.step && last.files.every(({ path }) => path !== file.path);
+    if (isSameFrame) last.files.push(file);
     else frames.push({ step: file.step, files: [file] });
   }
   return frames;

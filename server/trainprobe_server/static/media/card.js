@@ -1,6 +1,6 @@
-// One key's media, with one slider for all runs. It loads only while it is in sight.
+// The media logged under one key, with one step slider for all runs. It loads only when visible.
 
-import { notifyOf } from "../lib/api.js";
+import { showError } from "../lib/api.js";
 import { fill, h } from "../report/dom.js";
 
 const stepText = (step) => `step ${(step ?? 0).toLocaleString("en-US")}`;
@@ -8,19 +8,19 @@ const compare = (a, b) => a.step - b.step || a.repeat - b.repeat;
 
 export class MediaCard {
   #sources = [];
-  #loaded = null;
-  #inSight = false;
+  #loadedVersion = null;
+  #isVisible = false;
   #panes = [];
-  #places = [];
-  /** Where the reader has moved to. Elsewhere the latest shows. */
+  #positions = [];
+  /** The position that the user has chosen, or `null` to follow the latest. */
   #chosen = null;
   #slider;
   #step = h("output", { class: "muted nowrap" });
   #body = h("div", { class: "panes" });
 
   constructor(key) {
-    const oninput = ({ target: { valueAsNumber: place } }) => {
-      this.#chosen = place < this.#places.length - 1 ? this.#places[place] : null;
+    const oninput = ({ target: { valueAsNumber: position } }) => {
+      this.#chosen = position < this.#positions.length - 1 ? this.#positions[position] : null;
       this.#draw();
     };
     this.#slider = h("input", { type: "range", "aria-label": `Step of ${key}`, oninput });
@@ -30,33 +30,33 @@ export class MediaCard {
       h("figcaption", {}, h("h3", {}, key), this.#slider, this.#step),
       this.#body,
     );
-    const see = (entries) => {
-      this.#inSight = entries.at(-1).isIntersecting;
-      this.#load().catch(notifyOf);
+    const onIntersection = (entries) => {
+      this.#isVisible = entries.at(-1).isIntersecting;
+      this.#load().catch(showError);
     };
-    new IntersectionObserver(see, { rootMargin: "600px" }).observe(this.element);
-    const redraw = () => this.#draw({ afresh: true });
+    new IntersectionObserver(onIntersection, { rootMargin: "600px" }).observe(this.element);
+    const redraw = () => this.#draw({ force: true });
     document.addEventListener("themechange", redraw);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
   }
 
   /**
-   * A source is one run's: `frames()` gives objects with a `step`, in order, and changes only with
-   * `version`. `draw(element, frame, frames)` shows one of them.
+   * Shows one source per run. `source.frames()` resolves to objects sorted by `step`, and is called
+   * again only when `source.version` changes. `source.draw(element, frame, frames)` draws a frame.
    */
   show(sources) {
     this.#sources = sources;
     this.element.classList.toggle("wide", sources[0].isWide);
-    this.#load().catch(notifyOf);
+    this.#load().catch(showError);
   }
 
   async #load() {
     const sources = this.#sources;
     const versionOf = (all) => JSON.stringify(all.map(({ version }) => version));
-    if (!this.#inSight || versionOf(sources) === this.#loaded) return;
+    if (!this.#isVisible || versionOf(sources) === this.#loadedVersion) return;
     const frames = await Promise.all(sources.map((source) => source.frames()));
     if (versionOf(sources) !== versionOf(this.#sources)) return;
-    this.#loaded = versionOf(sources);
+    this.#loadedVersion = versionOf(sources);
     const before = this.#panes;
     this.#panes = sources.map((source, index) => ({
       ...(before[index]?.version[0] === source.version[0] ? before[index] : newPane()),
@@ -68,29 +68,31 @@ export class MediaCard {
       this.#panes.map(({ box }) => box),
     );
     const all = this.#panes.flatMap((pane) => pane.frames).sort(compare);
-    this.#places = all.filter((frame, index) => !index || compare(frame, all[index - 1]));
+    this.#positions = all.filter((frame, index) => !index || compare(frame, all[index - 1]));
     this.#draw();
   }
 
-  /** A run that logged nothing at the slider's step shows what it had logged last. */
-  #draw({ afresh = false } = {}) {
-    const place = this.#chosen ?? this.#places.at(-1);
-    if (!place) return;
-    const hasCome = (frame) => compare(frame, place) <= 0;
+  /**
+   * Draws the slider's step. A run that logged nothing there shows its most recent earlier frame.
+   */
+  #draw({ force = false } = {}) {
+    const position = this.#chosen ?? this.#positions.at(-1);
+    if (!position) return;
+    const isReached = (frame) => compare(frame, position) <= 0;
     Object.assign(this.#slider, {
-      max: this.#places.length - 1,
-      value: this.#places.findLastIndex(hasCome),
-      hidden: this.#places.length < 2,
+      max: this.#positions.length - 1,
+      value: this.#positions.findLastIndex(isReached),
+      hidden: this.#positions.length < 2,
     });
-    fill(this.#step, stepText(place.step));
+    fill(this.#step, stepText(position.step));
     for (const pane of this.#panes) {
-      const frame = pane.frames.findLast(hasCome);
-      const note = frame ? frame.step !== place.step && stepText(frame.step) : "nothing yet";
+      const frame = pane.frames.findLast(isReached);
+      const note = frame ? frame.step !== position.step && stepText(frame.step) : "nothing yet";
       fill(pane.title, pane.label, pane.label && note && ` · ${note}`);
       pane.content.hidden = !frame;
-      // Files that are shown stay as they are, since a recording may be playing.
+      // Do not redraw unchanged files, since audio may be playing.
       const drawn = JSON.stringify(frame?.files ?? [frame, pane.version]);
-      if (frame && (afresh || drawn !== pane.drawn)) pane.draw(pane.content, frame, pane.frames);
+      if (frame && (force || drawn !== pane.drawn)) pane.draw(pane.content, frame, pane.frames);
       pane.drawn = drawn;
     }
   }
@@ -101,7 +103,7 @@ function newPane() {
   return { title, content, box: h("div", {}, title, content) };
 }
 
-/** `repeat` counts the earlier frames at the same step. */
+/** Adds `repeat` to each frame: the number of earlier frames at the same step. */
 function withRepeats(frames) {
   let repeat = 0;
   return frames.map((frame, index) => {

@@ -1,4 +1,4 @@
-// A key's histograms over time, as a heatmap. Beside it stand the bars of the slider's step.
+// Draws a key's histograms over time as a heatmap, beside a bar chart of the selected step.
 
 import { pageStyle } from "../report/chart-card.js";
 import { PLOT_CONFIG } from "../report/figure.js";
@@ -22,17 +22,17 @@ export function drawHistograms(element, chosen, histograms) {
     shapes: [{ type: "line", x0: chosen.step, x1: chosen.step, yref: "paper", y0: 0, y1: 1, line }],
   };
   element.classList.add("plot");
-  const data = [heatmap(histograms, style), bars(evened(chosen), style)];
+  const data = [heatmap(histograms, style), bars(withEvenBins(chosen), style)];
   Plotly.react(element, { data, layout, config: { ...PLOT_CONFIG, responsive: true } });
 }
 
-/** Each step is shaded by its own peak, so that a distribution stays visible as it widens. */
+/** Each step is scaled to its own peak, so that a distribution stays visible as it widens. */
 function heatmap(histograms, style) {
   const steps = [...new Map(histograms.map((each) => [each.step, each])).values()];
   const low = Math.min(...steps.map(({ edges }) => edges[0]));
   const height = (Math.max(...steps.map(({ edges }) => edges.at(-1))) - low || 1) / ROWS;
   const shades = steps.map((each) => {
-    const counts = rebinned(each, low, height);
+    const counts = rebin(each, low, height);
     const peak = Math.max(...counts) || 1;
     return counts.map((count) => Math.sqrt(count / peak));
   });
@@ -54,8 +54,10 @@ function heatmap(histograms, style) {
   };
 }
 
-/** A bin's count is shared among the rows that it overlaps. */
-function rebinned({ counts, edges }, low, height) {
+/**
+ * Redistributes a histogram over equal rows, splitting each bin among the rows that it overlaps.
+ */
+function rebin({ counts, edges }, low, height) {
   const rows = Array(ROWS).fill(0);
   for (const [bin, count] of counts.entries()) {
     const [from, to] = [edges[bin], edges[bin + 1]].map((edge) => (edge - low) / height);
@@ -68,27 +70,31 @@ function rebinned({ counts, edges }, low, height) {
   return rows;
 }
 
-/** TensorBoard's bins shrink towards zero, where one value would outgrow all the other bars. */
-function evened({ counts, edges }) {
+/**
+ * Makes the bins equal if some are very narrow. TensorBoard's bins shrink towards zero, where a
+ * single value would make a bar that dwarfs the rest.
+ */
+function withEvenBins({ counts, edges }) {
   const height = (edges.at(-1) - edges[0]) / ROWS;
-  const usual = (edges.at(-1) - edges[0]) / counts.length;
-  if (counts.every((_, bin) => edges[bin + 1] - edges[bin] >= usual / 10)) return { counts, edges };
+  const meanWidth = (edges.at(-1) - edges[0]) / counts.length;
+  if (counts.every((_, bin) => edges[bin + 1] - edges[bin] >= meanWidth / 10))
+    return { counts, edges };
   return {
-    counts: rebinned({ counts, edges }, edges[0], height),
+    counts: rebin({ counts, edges }, edges[0], height),
     edges: Array.from({ length: ROWS + 1 }, (_, row) => edges[0] + row * height),
   };
 }
 
-/** Bins may be unequal, so a bar's area is its count. */
+/** Bins may differ in width, so each bar's area, not its length, shows its count. */
 function bars({ counts, edges }, style) {
   const width = counts.map((_, bin) => edges[bin + 1] - edges[bin]);
-  const usual = (edges.at(-1) - edges[0]) / counts.length || 1;
+  const meanWidth = (edges.at(-1) - edges[0]) / counts.length || 1;
   return {
     type: "bar",
     orientation: "h",
     xaxis: "x2",
     y: width.map((each, bin) => edges[bin] + each / 2),
-    x: counts.map((count, bin) => count / (width[bin] || usual)),
+    x: counts.map((count, bin) => count / (width[bin] || meanWidth)),
     width,
     customdata: counts,
     marker: { color: style.accent, line: { width: 0 } },

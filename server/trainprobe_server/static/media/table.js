@@ -1,12 +1,19 @@
-// A logged table, which the reader can sort and filter.
+// A logged table that the user can sort and filter.
 
 import { table } from "../lib/widgets.js";
 import { fill, h } from "../report/dom.js";
 
-const MOST_ROWS = 200;
-const byText = new Intl.Collator("en", { numeric: true }).compare;
-const TEST = /^(.+?)\s*(<=|>=|!=|<|>|=)\s*(.+)$/;
-const PASSES = { "<": [-1], "<=": [-1, 0], "=": [0], "!=": [-1, 1], ">=": [0, 1], ">": [1] };
+const MAX_ROWS = 200;
+const compareText = new Intl.Collator("en", { numeric: true }).compare;
+const CONDITION = /^(.+?)\s*(<=|>=|!=|<|>|=)\s*(.+)$/;
+const ACCEPTED_SIGNS = {
+  "<": [-1],
+  "<=": [-1, 0],
+  "=": [0],
+  "!=": [-1, 1],
+  ">=": [0, 1],
+  ">": [1],
+};
 
 export class DataTable {
   #content;
@@ -26,7 +33,7 @@ export class DataTable {
     this.#rows,
   );
 
-  /** Takes `{ columns, rows }`, and gives its element. */
+  /** Shows `{ columns, rows }`, and returns the table's element. */
   show(content) {
     this.#content = content;
     this.#draw();
@@ -41,7 +48,7 @@ export class DataTable {
       const isAbsent = (row) => row[column] == null || row[column] === "nan";
       found.sort((a, b) => isAbsent(a) - isAbsent(b) || sign * compare(a[column], b[column]));
     }
-    const shown = found.slice(0, MOST_ROWS);
+    const shown = found.slice(0, MAX_ROWS);
     const counts = [...new Set([shown, found, rows].map((each) => each.length))];
     const count = counts.map((each) => each.toLocaleString("en-US")).join(" of ");
     fill(this.#count, `${count} ${rows.length === 1 ? "row" : "rows"}`);
@@ -64,20 +71,22 @@ export class DataTable {
 
 function compare(a, b) {
   const areNumbers = typeof a === "number" && typeof b === "number";
-  return areNumbers ? a - b : byText(textOf(a), textOf(b));
+  return areNumbers ? a - b : compareText(textOf(a), textOf(b));
 }
 
 const textOf = (cell) => (cell == null || cell.image ? "" : String(cell));
 
+/** Returns a row predicate for a condition such as `loss>0.5`, or else for a text search. */
 function filterOf(text, columns) {
-  const [, name, sign, given] = TEST.exec(text) ?? [];
+  const [, name, sign, operand] = CONDITION.exec(text) ?? [];
   const column = columns.indexOf(name);
   if (column < 0)
     return (row) => row.some((cell) => textOf(cell).toLowerCase().includes(text.toLowerCase()));
-  const bound = Number.isNaN(Number(given)) ? given : Number(given);
+  const bound = Number.isNaN(Number(operand)) ? operand : Number(operand);
   const isComparable = (cell) => typeof cell === typeof bound || sign.match(/^!?=$/);
   return (row) =>
-    isComparable(row[column]) && PASSES[sign].includes(Math.sign(compare(row[column], bound)));
+    isComparable(row[column]) &&
+    ACCEPTED_SIGNS[sign].includes(Math.sign(compare(row[column], bound)));
 }
 
 function cellOf(cell) {

@@ -1,22 +1,25 @@
-// What is typed into a form, kept for the tab, so that it outlives a reload, Back and a sign-in.
+// Saves a form's contents in the tab, so that they survive a reload, Back or a sign-in.
 
 const KEY = `draft ${document.body.dataset.user} ${location.pathname}${location.search}`;
 
-/** Puts the last draft back into `controls`, a map by name. Gives a way to say that it was sent. */
-export function keepDraft(form, controls) {
+/**
+ * Restores the saved draft into `controls`, a map by name, and saves later changes. Returns a
+ * function to call once the form has been submitted.
+ */
+export function persistDraft(form, controls) {
   const { typed = {}, sent } = JSON.parse(sessionStorage.getItem(KEY)) ?? {};
-  const presets = new Map([...controls].map(([name, control]) => [name, control.value]));
-  // One that was sent comes back only by going back to it. A new visit starts afresh.
-  const isWanted = !sent || performance.getEntriesByType("navigation")[0].type !== "navigate";
-  for (const [name, value] of isWanted ? Object.entries(typed) : []) {
+  const initialValues = new Map([...controls].map(([name, control]) => [name, control.value]));
+  // Restore a submitted draft only after Back or a reload. A new visit starts with an empty form.
+  const shouldRestore = !sent || performance.getEntriesByType("navigation")[0].type !== "navigate";
+  for (const [name, value] of shouldRestore ? Object.entries(typed) : []) {
     if (controls.has(name)) controls.get(name).value = value;
   }
   const save = (sent) => {
-    const changed = [...controls].filter(([name, { value }]) => value !== presets.get(name));
+    const changed = [...controls].filter(([name, { value }]) => value !== initialValues.get(name));
     const typed = Object.fromEntries(changed.map(([name, { value }]) => [name, value]));
     sessionStorage.setItem(KEY, JSON.stringify({ typed, sent }));
   };
   for (const kind of ["input", "change"]) form.addEventListener(kind, () => save(false));
-  if (!isWanted) save(false);
+  if (!shouldRestore) save(false);
   return () => save(true);
 }

@@ -1,4 +1,4 @@
-// Form fields that read what people type, and say beside themselves what is wrong with it.
+// Form fields that parse their input and show their own validation errors.
 
 import { labelOf } from "../lib/labels.js";
 import { options } from "../lib/widgets.js";
@@ -14,9 +14,7 @@ function readNumber(typed) {
     .replaceAll("−", "-")
     .replace(/(?<=\d)_(?=\d)/g, "");
   if (COMMA_IN_NUMBER.test(text)) {
-    throw new Error(
-      `"${text}" has a comma. Write a decimal with a point, and thousands with nothing.`,
-    );
+    throw new Error(`"${text}" has a comma. Use a point for decimals, and no thousands separator.`);
   }
   if (!NUMBER.test(text) || !Number.isFinite(Number(text))) {
     throw new Error(`"${text}" is not a number. Write it as 0.001 or 1e-3.`);
@@ -25,7 +23,7 @@ function readNumber(typed) {
 }
 
 export class Field {
-  /** `path` is where the value goes in the request. `read` turns the text into that value. */
+  /** `path` is the value's dotted path in the request body. `read` parses the input's text. */
   constructor(path, label, control, help, read = (text) => text) {
     Object.assign(this, { path, control, read });
     const id = `field-${path}`;
@@ -43,51 +41,54 @@ export class Field {
     );
   }
 
-  /** `undefined` where nothing is typed, which leaves the server's default. */
+  /**
+   * Returns the parsed value, or `undefined` for an empty field, so the server's default applies.
+   */
   async value() {
     return this.control.value.trim() ? this.read(this.control.value) : undefined;
   }
 
-  complain(message = "") {
+  setError(message = "") {
     fill(this.problem, message && withCode(message));
     this.control.setAttribute("aria-invalid", Boolean(message));
     if (message) this.element.closest("details")?.setAttribute("open", "");
   }
 }
 
-/** A field from an option's description in the catalog. */
+/** Builds a field from an option's description in the catalog. `given` is its initial value. */
 export function optionField(path, option, given) {
   const field = fieldFor(path, option, given);
-  // Findings and the docs call a probe's options by their names.
-  const isPlain = labelOf(option.name).toLowerCase() === option.name.replaceAll("_", " ");
-  if (path.startsWith("probe.") && !isPlain) field.caption.append(h("code", {}, option.name));
+  // If the label differs from the option's name, show the name too: findings and the docs use it.
+  const labelMatchesName = labelOf(option.name).toLowerCase() === option.name.replaceAll("_", " ");
+  if (path.startsWith("probe.") && !labelMatchesName)
+    field.caption.append(h("code", {}, option.name));
   return field;
 }
 
 function fieldFor(
   path,
-  { name, type, single = true, many, choices = [], default: preset, help },
+  { name, type, single = true, many, choices = [], default: defaultValue, help },
   given,
 ) {
-  const value = JSON.stringify(given) === JSON.stringify(preset) ? null : given;
+  const value = JSON.stringify(given) === JSON.stringify(defaultValue) ? null : given;
   if (type === "boolean" || (choices.length && !many)) {
     const all = (type === "boolean" ? [true, false] : choices).map((choice) => [
-      choice === preset ? "" : String(choice),
+      choice === defaultValue ? "" : String(choice),
       String(choice),
     ]);
     const select = h(
       "select",
       {},
-      options(preset == null ? [["", "any"], ...all] : all, String(value ?? "")),
+      options(defaultValue == null ? [["", "any"], ...all] : all, String(value ?? "")),
     );
     return new Field(path, labelOf(name), select, help, (text) =>
       type === "boolean" ? text === "true" : text,
     );
   }
-  const show = (setting) => [setting ?? []].flat().map(formatSetting).join(" ");
+  const format = (setting) => [setting ?? []].flat().map(formatSetting).join(" ");
   const input = h("input", {
-    value: show(value),
-    placeholder: show(preset),
+    value: format(value),
+    placeholder: format(defaultValue),
     autocomplete: "off",
     spellcheck: "false",
   });
@@ -103,7 +104,7 @@ function fieldFor(
     path,
     labelOf(name),
     input,
-    many ? `${help} Put spaces between several.` : help,
+    many ? `${help} Separate several values with spaces.` : help,
     many ? readMany : readOne,
   );
 }

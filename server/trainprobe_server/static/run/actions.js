@@ -1,64 +1,65 @@
-// What a reader can do to a run.
+// The buttons at the top of a run's page.
 
 import { hasForm } from "../lib/advice.js";
 import { api } from "../lib/api.js";
-import { ask, field, mayChange } from "../lib/widgets.js";
+import { field, openDialog } from "../lib/dialog.js";
+import { mayChange } from "../lib/run-status.js";
 import { h } from "../report/dom.js";
-import { commandOf, launchButton, relaunchButton } from "./launch.js";
+import { launchButton, recipeCommand, relaunchButton } from "./launch.js";
 import { hasEnded } from "./live-run.js";
-import { pictureOf } from "./picture.js";
-import { continueButton, trialsAddress } from "./study.js";
+import { renderPng } from "./png-export.js";
+import { continueButton, trialsQuery } from "./study.js";
 
 export function actionsFor(live, board) {
   const [run, reload] = [live.run, () => live.load()];
-  const mine = mayChange(run);
+  const mayEdit = mayChange(run);
   const maySubmit = document.body.dataset.role !== "viewer";
   const mayRun = run.code && maySubmit;
   const mayContinue = run.kind === "study" && hasEnded(run) && run.state !== "failed";
-  const together = new URLSearchParams(run.group ? { group: run.group } : { runs: run.id });
-  const compared = run.kind === "study" ? trialsAddress(run) : together;
+  const groupQuery = new URLSearchParams(run.group ? { group: run.group } : { runs: run.id });
+  const compareQuery = run.kind === "study" ? trialsQuery(run) : groupQuery;
   return [
-    mine && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
-    mayRun && commandOf(live.report) && launchButton(run, commandOf(live.report)),
+    mayEdit && !hasEnded(run) && h("button", { onclick: () => cancel(run, reload) }, "Cancel"),
+    mayRun && recipeCommand(live.report) && launchButton(run, recipeCommand(live.report)),
     mayRun && run.kind === "command" && relaunchButton(run),
-    mine && mayContinue && continueButton(run, reload),
+    mayEdit && mayContinue && continueButton(run, reload),
     mayRun && hasForm(run) && h("a", { class: "button", href: `/new?rerun=${run.id}` }, "Rerun"),
     maySubmit && h("a", { class: "button", href: "/new" }, "New run"),
-    h("a", { class: "button", href: `/compare?${compared}` }, "Compare"),
-    mine && h("button", { onclick: () => edit(run, reload) }, "Edit"),
+    h("a", { class: "button", href: `/compare?${compareQuery}` }, "Compare"),
+    mayEdit && h("button", { onclick: () => edit(run, reload) }, "Edit"),
     exportMenu(live, board),
-    mine && run.state !== "running" && h("button", { onclick: () => remove(run) }, "Delete"),
+    mayEdit && run.state !== "running" && h("button", { onclick: () => remove(run) }, "Delete"),
   ];
 }
 
-/** A job is cancelled at a click. Only if that fails does it take a dialog. */
+/** Cancels a job at once. A dialog appears only for a tracked run, or if the request fails. */
 function cancel(run, reload) {
   const request = () => api(`/runs/${run.id}/cancel`, { method: "POST" }).then(reload);
   if (run.tracked) {
-    const warning = h("p", {}, "Its process goes on, but nothing more that it logs is recorded.");
-    return ask("Cancel the run?", warning, "Stop recording", request);
+    const warning = h("p", {}, "Its process will keep running, but will no longer be recorded.");
+    return openDialog("Cancel the run?", warning, "Stop recording", request);
   }
   return request().catch((error) =>
-    ask("The run was not cancelled", h("p", {}, error.message), "Try again", request),
+    openDialog("The run was not cancelled", h("p", {}, error.message), "Try again", request),
   );
 }
 
-/** Only what the reader changes is sent, so what someone else saved meanwhile stays. */
+/** Sends only the fields that the user changed, so that it does not undo someone else's edit. */
 function edit(run, reload) {
-  const kept = (tag, index) =>
+  const tagCheckbox = (tag, index) =>
     h("label", {}, h("input", { type: "checkbox", name: `keep${index}`, checked: true }), tag);
   const fields = [
     field("Name", h("input", { name: "name", value: run.name, required: true })),
     field("Project", h("input", { name: "project", value: run.project })),
-    h("div", { class: "choices" }, run.tags.map(kept)),
-    field("New tags", h("input", { name: "tags" }), "With commas between them."),
+    h("div", { class: "choices" }, run.tags.map(tagCheckbox)),
+    field("New tags", h("input", { name: "tags" }), "Separate tags with commas."),
     field("Note", h("textarea", { name: "note", rows: 4 }, run.note)),
   ];
-  ask("Edit the run", fields, "Save", async (typed) => {
-    const given = { name: typed.name, note: typed.note, project: typed.project.trim() || null };
+  openDialog("Edit the run", fields, "Save", async (typed) => {
+    const values = { name: typed.name, note: typed.note, project: typed.project.trim() || null };
     const added = typed.tags.split(",").map((tag) => tag.trim());
     const body = {
-      ...Object.fromEntries(Object.entries(given).filter(([key, value]) => value !== run[key])),
+      ...Object.fromEntries(Object.entries(values).filter(([key, value]) => value !== run[key])),
       add_tags: added.filter(Boolean),
       remove_tags: run.tags.filter((_, index) => !typed[`keep${index}`]),
     };
@@ -69,8 +70,8 @@ function edit(run, reload) {
 
 function remove(run) {
   const parts = run.kind === "study" ? "trials" : "points and files";
-  const warning = h("p", {}, `${run.name} and all its ${parts} will be gone for good.`);
-  ask("Delete the run?", warning, "Delete for good", async () => {
+  const warning = h("p", {}, `${run.name} and all its ${parts} will be deleted permanently.`);
+  openDialog("Delete the run?", warning, "Delete permanently", async () => {
     await api(`/runs/${run.id}`, { method: "DELETE" });
     location.assign("/");
   });
@@ -85,7 +86,7 @@ function exportMenu(live, board) {
       format.toUpperCase(),
     );
   const png = async () => {
-    const href = await pictureOf(live, board.cards);
+    const href = await renderPng(live, board.cards);
     h("a", { href, download: `${run.id}.png` }).click();
   };
   const items = h(

@@ -1,24 +1,25 @@
-// The runs that came from this one: those launched from its recipe, and those begun inside it.
+// A run's child runs: those launched from its recipe, and those that it started itself.
 
-import { api, keepFresh } from "../lib/api.js";
-import { mainFirst } from "../lib/columns.js";
+import { api, poll } from "../lib/api.js";
+import { compareMetricNames } from "../lib/columns.js";
 import { patchIfChanged } from "../lib/patch.js";
-import { activityOf, age, runLink, settingsText, stateBadge, table } from "../lib/widgets.js";
+import { activityOf, runLink, stateBadge } from "../lib/run-status.js";
+import { settingsText, table, timeAgo } from "../lib/widgets.js";
 import { h, withCode } from "../report/dom.js";
 import { formatValue } from "../report/format.js";
 
-// Few enough that the run's own answer stays in sight below them.
-const MOST_ROWS = 5;
+// Keep the table short, so that the run's result stays visible below it.
+const MAX_ROWS = 5;
 const REFRESH_MILLISECONDS = 5000;
 
 function latestOf(run) {
-  const main = Object.entries(run.values).sort(([a], [b]) => mainFirst(a, b));
+  const main = Object.entries(run.values).sort(([a], [b]) => compareMetricNames(a, b));
   const values = main.slice(0, 3).map(([name, value]) => `${name} ${formatValue(value)}`);
   const text = run.failure?.cause || run.summary || values.join(" · ") || activityOf(run);
   return h("span", { class: "clamp" }, withCode(text));
 }
 
-/** A study's trials have a table of their own. */
+/** Shows the child runs and keeps them up to date. A study's trials are in study.js instead. */
 export function followChildren(element, parent) {
   const row = (run) => [
     [
@@ -27,10 +28,10 @@ export function followChildren(element, parent) {
     ],
     stateBadge(run),
     [run.recipe === parent && h("small", {}, "launched from this recipe"), latestOf(run)],
-    age(run.created_at),
+    timeAgo(run.created_at),
   ];
-  keepFresh(async () => {
-    const query = new URLSearchParams({ parent, trials: false, limit: MOST_ROWS });
+  poll(async () => {
+    const query = new URLSearchParams({ parent, trials: false, limit: MAX_ROWS });
     const { runs, total } = await api(`/runs?${query}`);
     const all = h("a", { href: `/?${new URLSearchParams({ parent })}` }, `All ${total}`);
     element.hidden = total === 0;

@@ -1,8 +1,8 @@
-// The code that a job ran.
+// Shows the code that a job ran.
 
-import { api, notifyOf } from "../lib/api.js";
+import { api, showError } from "../lib/api.js";
 import { options } from "../lib/widgets.js";
-import { facts, fill, h } from "../report/dom.js";
+import { factList, fill, h } from "../report/dom.js";
 
 export async function showCode(container, { code: { example, bundle, factory }, script, probe }) {
   if (!bundle) {
@@ -16,15 +16,15 @@ export async function showCode(container, { code: { example, bundle, factory }, 
   };
   try {
     const files = Object.keys(await api(`${path}/files`)).map((name) => [name, name]);
-    const named = files.find(([name]) => probe.command?.includes(name)) ?? files[0];
-    const first = bundle.file || named?.[0];
-    const onchange = ({ target }) => open(target.value).catch(notifyOf);
+    const commandFile = files.find(([name]) => probe.command?.includes(name)) ?? files[0];
+    const first = bundle.file || commandFile?.[0];
+    const onchange = ({ target }) => open(target.value).catch(showError);
     const commit =
       bundle.git?.commit &&
-      bundle.git.commit.slice(0, 12) + (bundle.git.dirty ? ", with changes" : "");
+      bundle.git.commit.slice(0, 12) + (bundle.git.dirty ? ", with uncommitted changes" : "");
     fill(
       container,
-      facts([
+      factList([
         script
           ? [script.command ? "command" : "arguments", (script.command ?? script.args).join(" ")]
           : ["factory", bundle.file && factory],
@@ -41,6 +41,6 @@ export async function showCode(container, { code: { example, bundle, factory }, 
     );
     if (first) await open(first);
   } catch (error) {
-    notifyOf(error);
+    showError(error);
   }
 }

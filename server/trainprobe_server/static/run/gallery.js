@@ -1,43 +1,43 @@
-// The images that a run has written, with a slider for those that belong together.
+// The images that a run has saved, with a slider for each sequence of them.
 
 import { fill, h } from "../report/dom.js";
 
-const byNumbers = new Intl.Collator("en", { numeric: true }).compare;
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
-/** It outlasts each refresh, so that a slider can be dragged while images arrive. */
+/** A gallery is reused across refreshes, so that its slider can be dragged while images arrive. */
 export class Gallery {
   #images = [];
-  /** The place that the reader has moved to. Elsewhere the latest shows. */
+  /** The index that the user has chosen, or `null` to follow the latest. */
   #chosen = null;
-  #picture = h("img");
+  #image = h("img");
   #caption = h("figcaption");
   #slider;
 
   constructor(name) {
-    const oninput = ({ target: { valueAsNumber: place } }) => {
-      this.#chosen = place < this.#images.length - 1 ? place : null;
+    const oninput = ({ target: { valueAsNumber: index } }) => {
+      this.#chosen = index < this.#images.length - 1 ? index : null;
       this.show(this.#images);
     };
     this.#slider = h("input", { type: "range", oninput, "aria-label": name });
-    this.element = h("figure", { class: "card" }, this.#picture, this.#slider, this.#caption);
+    this.element = h("figure", { class: "card" }, this.#image, this.#slider, this.#caption);
   }
 
   /** Each image has a `path`, a `url` and a `step`. */
   show(images) {
     this.#images = images;
     const last = images.length - 1;
-    const place = Math.min(last, this.#chosen ?? last);
-    const { path, url, step } = images[place];
-    Object.assign(this.#slider, { max: last, value: place, hidden: last === 0 });
-    if (this.#picture.getAttribute("src") !== url)
-      Object.assign(this.#picture, { src: url, alt: path });
+    const index = Math.min(last, this.#chosen ?? last);
+    const { path, url, step } = images[index];
+    Object.assign(this.#slider, { max: last, value: index, hidden: last === 0 });
+    if (this.#image.getAttribute("src") !== url)
+      Object.assign(this.#image, { src: url, alt: path });
     fill(this.#caption, path, step != null && ` · step ${step.toLocaleString("en-US")}`);
   }
 }
 
-/** Versions of one image belong together, and so do names that differ only in a number. */
+/** Groups images into sequences: the versions of one file, or names that differ only in digits. */
 export function galleriesOf(images) {
-  const inOrder = images.toSorted((a, b) => byNumbers(a.path, b.path) || a.step - b.step);
+  const inOrder = images.toSorted((a, b) => naturalOrder(a.path, b.path) || a.step - b.step);
   const isRepeated = ({ path }, index) =>
     [index - 1, index + 1].some((i) => inOrder[i]?.path === path);
   return Map.groupBy(inOrder, (image, index) =>

@@ -1,20 +1,21 @@
-// Launching a checkup's recipe, or a launched run again.
+// The buttons that launch a recipe's command, or launch a run again.
 
 import { api } from "../lib/api.js";
-import { ask, field, quoted } from "../lib/widgets.js";
+import { field, openDialog } from "../lib/dialog.js";
+import { shellQuote } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
 
-/** What a launch of this report's recipe would run. */
-export const commandOf = ({ recipe }) => (recipe?.edited_run ?? recipe)?.command;
+/** Returns the command that launching this report's recipe would run. */
+export const recipeCommand = ({ recipe }) => (recipe?.edited_run ?? recipe)?.command;
 
-/** The command that the run itself was started with, if it has one. */
-export function ownCommand({ kind, probe, environment }) {
-  if (Array.isArray(probe.command)) return probe.command.map(quoted).join(" ");
+/** Returns the command that started this run, if it had one. */
+export function runCommand({ kind, probe, environment }) {
+  if (Array.isArray(probe.command)) return probe.command.map(shellQuote).join(" ");
   return kind === "tracked" && environment.command;
 }
 
 export function launchButton(checkup, command) {
-  const box = (name, text, checked) =>
+  const checkbox = (name, text, checked) =>
     h("label", {}, h("input", { type: "checkbox", name, checked }), text);
   const fields = () => [
     field("Command", h("textarea", { name: "command", rows: 3, required: true }, command)),
@@ -27,13 +28,13 @@ export function launchButton(checkup, command) {
         value: checkup.terms?.gpus ?? 1,
         required: true,
       }),
-      "For several, the command must start them, as torchrun does.",
+      "For more than one, the command must start a process on each, as torchrun does.",
     ),
     h(
       "div",
       { class: "choices" },
-      box("watch", "Record its loss, rate and layers", true),
-      box("stop", "Stop it if it diverges", false),
+      checkbox("watch", "Record its loss, learning rate and layer statistics", true),
+      checkbox("stop", "Stop it if it diverges", false),
     ),
   ];
   const request = (typed) => ({
@@ -48,14 +49,14 @@ export function launchButton(checkup, command) {
 }
 
 export function relaunchButton(run) {
-  const note = "A new run gets the same code and command, and none of this run's files.";
+  const note = "The new run gets the same code and command, but none of this run's files.";
   const onclick = () => askToLaunch("Run it again?", h("p", {}, note), () => ({ repeat: run.id }));
   return h("button", { onclick }, "Rerun");
 }
 
 function askToLaunch(title, content, request) {
   const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  ask(title, content, "Queue it", async (typed) => {
+  openDialog(title, content, "Add to the queue", async (typed) => {
     const run = await api("/launches", { method: "POST", body: request(typed), headers });
     location.assign(`/runs/${run.id}`);
   });

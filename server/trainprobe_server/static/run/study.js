@@ -1,16 +1,21 @@
-// What a study's page has beside its report: parallel coordinates, its trials, and a way to go on.
+// The extra parts of a study's page: parallel coordinates, its trials and the Continue button.
 
 import { api } from "../lib/api.js";
+import { field, openDialog } from "../lib/dialog.js";
 import { parallelCoordinates } from "../lib/parallel.js";
-import { ask, field, table } from "../lib/widgets.js";
+import { table } from "../lib/widgets.js";
 import { h } from "../report/dom.js";
-import { rowsOf, trialsTable } from "../report/trials.js";
+import { rowsOf, trialsTableData } from "../report/trials.js";
 
-export const trialsAddress = (study) => `group=study-${study.id}`;
+export const trialsQuery = (study) => `group=study-${study.id}`;
 
 export function trialsOf(study, { series, charts }) {
-  const all = h("a", { href: `/?${trialsAddress(study)}` }, "All trials, with those under way");
-  const trials = trialsTable({ series, charts });
+  const all = h(
+    "a",
+    { href: `/?${trialsQuery(study)}` },
+    "All trials, including those in progress",
+  );
+  const trials = trialsTableData({ series, charts });
   if (!trials) return h("p", {}, all);
   const metric = `${study.probe.maximize ? "max" : "min"}.${charts.progress.y.title}`;
   const line = ({ run, cells: [name, ...rest] }) => [
@@ -39,9 +44,9 @@ export function continueButton(study, reload) {
   const input = () => h("input", { name: "budget", type: "number", step: "any", value });
   const request = (typed) =>
     api(`/runs/${study.id}/continue`, { method: "POST", body: { budget: Number(typed.budget) } });
-  const help = "In real runs, with those that it has spent.";
+  const help = "The total, in full training runs, including what it has already used.";
   const onclick = () =>
-    ask("Continue the study", field("Budget", input(), help), "Continue", (typed) =>
+    openDialog("Continue the study", field("Budget", input(), help), "Continue", (typed) =>
       request(typed).then(reload),
     );
   return h("button", { onclick }, "Continue");

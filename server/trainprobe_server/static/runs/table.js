@@ -1,54 +1,46 @@
 // The runs table, with a row for each run or for each group.
 
-import { addressWith, fromAddress } from "../lib/address.js";
-import { inFormsWords } from "../lib/advice.js";
+import { adviceRewriter } from "../lib/advice.js";
 import {
   cellTitle,
   columnHeading,
   columnLabel,
   formatCell,
   isParam,
-  sortable,
+  sortableHeader,
 } from "../lib/columns.js";
-import {
-  activityOf,
-  age,
-  isTraining,
-  progressBar,
-  runLink,
-  settingsText,
-  stateBadge,
-  table,
-} from "../lib/widgets.js";
+import { activityOf, isTraining, progressBar, runLink, stateBadge } from "../lib/run-status.js";
+import { fromUrl, urlWith } from "../lib/url.js";
+import { settingsText, table, timeAgo } from "../lib/widgets.js";
 import { h, withCode } from "../report/dom.js";
 import { formatValue } from "../report/format.js";
 
-export function runsTable(runs, columns, selection, go) {
+export function runsTable(runs, columns, selection, navigate) {
   const showsMetrics = !columns.every(isParam);
-  const answerOf = (run) => answer(run, showsMetrics);
+  const resultOf = (run) => resultCell(run, showsMetrics);
   const hasProbes = runs.some((run) => !isTraining(run));
-  const tells = (key) =>
-    fromAddress("sort") === key || runs.some((run) => run[key] !== runs[0][key]);
-  const plain = (key, label, draw) => [
-    sortsBy(key, label, go),
+  const isInformative = (key) =>
+    fromUrl("sort") === key || runs.some((run) => run[key] !== runs[0][key]);
+  const basicColumn = (key, label, draw) => [
+    sortHeader(key, label, navigate),
     (run) => h("td", { class: key !== "state" && key }, draw(run)),
   ];
   const parts = [
     [h("th", { class: "tick" }, selection.pageBox()), (run) => selection.cell(run)],
-    plain("name", "Run", (run) => title(run, columns)),
-    plain("state", "State", stateBadge),
+    basicColumn("name", "Run", (run) => nameCell(run, columns)),
+    basicColumn("state", "State", stateBadge),
     ...columns.map((column) => [
-      sortsBy(column, columnHeading(column), go),
+      sortHeader(column, columnHeading(column), navigate),
       (run) => valueCell(column, run.cells[column]),
     ]),
-    hasProbes && plain("probe", "Probe", (run) => run.probe.kind),
-    runs.some(answerOf) && [
-      hasProbes ? "Answer" : "Remarks",
-      (run) => h("td", { class: "said" }, answerOf(run)),
+    hasProbes && basicColumn("probe", "Probe", (run) => run.probe.kind),
+    runs.some(resultOf) && [
+      hasProbes ? "Result" : "Details",
+      (run) => h("td", { class: "result" }, resultOf(run)),
     ],
-    tells("project") && plain("project", "Project", (run) => run.project),
-    tells("owner") && plain("owner", "Owner", (run) => run.owner),
-    plain("created", "Created", (run) => age(run.created_at)),
+    isInformative("project") && basicColumn("project", "Project", (run) => run.project),
+    isInformative("owner") && basicColumn("owner", "Owner", (run) => run.owner),
+    basicColumn("created", "Created", (run) => timeAgo(run.created_at)),
   ].filter(Boolean);
   return table(
     parts.map(([header]) => header),
@@ -56,12 +48,13 @@ export function runsTable(runs, columns, selection, go) {
   );
 }
 
-export function groupsTable(groups, by, columns, go) {
-  const headers = (some) => some.map((column) => sortsBy(column, columnHeading(column), go));
+export function groupsTable(groups, by, columns, navigate) {
+  const headers = (some) =>
+    some.map((column) => sortHeader(column, columnHeading(column), navigate));
   const row = ({ key, runs, cells }) => [
     ...by.map((column) => valueCell(column, key[column])),
     h("td", { class: "members" }, membersLink(key, runs)),
-    ...columns.map((column) => cell(column, spread(column, cells[column], runs))),
+    ...columns.map((column) => cell(column, groupCell(column, cells[column], runs))),
   ];
   return [
     table([...headers(by), "Runs", ...headers(columns)], groups.map(row)),
@@ -75,10 +68,10 @@ export function groupsTable(groups, by, columns, go) {
   ];
 }
 
-function sortsBy(key, label, go) {
-  const sort = fromAddress("sort", "created");
-  const order = fromAddress("order", sort.startsWith("min.") ? "asc" : "desc");
-  return sortable(key, label, { sort, order }, go);
+function sortHeader(key, label, navigate) {
+  const sort = fromUrl("sort", "created");
+  const order = fromUrl("order", sort.startsWith("min.") ? "asc" : "desc");
+  return sortableHeader(key, label, { sort, order }, navigate);
 }
 
 function cell(column, content, attributes) {
@@ -90,7 +83,8 @@ function valueCell(column, value) {
   return cell(column, formatCell(column, value), { class: kind, title: cellTitle(column, value) });
 }
 
-function spread(column, { mean, deviation, count, diverged }, runs) {
+/** Formats a group's cell as mean ± standard deviation, and flags diverged or missing runs. */
+function groupCell(column, { mean, deviation, count, diverged }, runs) {
   const flag = diverged
     ? `${diverged} of ${runs} diverged`
     : count > 0 && count < runs && `${count} of ${runs}`;
@@ -101,19 +95,19 @@ function spread(column, { mean, deviation, count, diverged }, runs) {
   ];
 }
 
-/** To the group's runs, where a search can name them. */
+/** Returns a link that searches for the group's runs, or plain text if no search can express it. */
 function membersLink(key, runs) {
   const label = runs === 1 ? "1 run" : `${formatValue(runs)} runs`;
   const pairs = Object.entries(key);
   if (pairs.some(([name, value]) => value == null || `${name}${value}`.includes('"'))) return label;
   const quoted = (text) => (/^[\w./+-]+$/.test(text) ? text : `"${text}"`);
   const exactly = (value) => (typeof value === "number" ? value : `"${value}"`);
-  const tests = pairs.map(([name, value]) => `${quoted(name)}=${exactly(value)}`);
-  const q = [fromAddress("q"), ...tests].join(" ").trim();
-  return h("a", { href: addressWith({ q, by: [], page: "" }) }, label);
+  const conditions = pairs.map(([name, value]) => `${quoted(name)}=${exactly(value)}`);
+  const q = [fromUrl("q"), ...conditions].join(" ").trim();
+  return h("a", { href: urlWith({ q, by: [], page: "" }) }, label);
 }
 
-function title(run, columns) {
+function nameCell(run, columns) {
   const chip = (name, value) =>
     h("a", { class: "chip", href: `/?${new URLSearchParams({ [name]: value })}` }, value);
   const isDescribed = columns.some((column) => isParam(column) && run.cells[column] != null);
@@ -125,7 +119,8 @@ function title(run, columns) {
   ];
 }
 
-function answer(run, showsMetrics) {
+/** Returns the content of the Result column: a run's progress, main finding, failure or summary. */
+function resultCell(run, showsMetrics) {
   if (run.waiting) {
     const place = `Number ${run.waiting.place} in the queue. `;
     return h("span", { class: "muted" }, place, withCode(run.waiting.reason));
@@ -139,7 +134,7 @@ function answer(run, showsMetrics) {
     .slice(0, showsMetrics && isTraining(run) ? 0 : 3)
     .map(([name, value]) => `${name} ${formatValue(value)}`);
   const text =
-    inFormsWords(run)(run.failure?.cause || run.summary) ||
+    adviceRewriter(run)(run.failure?.cause || run.summary) ||
     [activityOf(run), ...latest].filter(Boolean).join(" · ");
   return text && h("span", { class: "clamp" }, withCode(text));
 }

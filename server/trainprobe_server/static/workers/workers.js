@@ -1,17 +1,18 @@
-// Each slot, and the queue in order.
+// The Workers page: each slot, and the queue.
 
-import { api, keepFresh, notifyOf } from "../lib/api.js";
+import { api, poll, showError } from "../lib/api.js";
 import { patchIfChanged } from "../lib/patch.js";
-import { age, part, progressBar, runLink, table } from "../lib/widgets.js";
+import { progressBar, runLink } from "../lib/run-status.js";
+import { byId, table, timeAgo } from "../lib/widgets.js";
 import { h, withCode } from "../report/dom.js";
 
 const isAdmin = document.body.dataset.role === "admin";
-const refresh = keepFresh(async () => {
+const refresh = poll(async () => {
   const { slots, queue, queued } = await api("/workers");
-  patchIfChanged(part("slots"), slots, () =>
+  patchIfChanged(byId("slots"), slots, () =>
     slots.length
       ? table(
-          ["Slot", "Device", "State", "Doing", ...(isAdmin ? ["Control"] : [])],
+          ["Slot", "Device", "State", "Activity", ...(isAdmin ? ["Actions"] : [])],
           slots.map(slotRow),
         )
       : h(
@@ -20,19 +21,26 @@ const refresh = keepFresh(async () => {
           withCode("No worker has connected. Start one with `trainprobe worker`."),
         ),
   );
-  patchIfChanged(part("queue"), [queue, queued], () => [
+  patchIfChanged(byId("queue"), [queue, queued], () => [
     queue.length
       ? table(
-          ["Place", "Run", "Owner", "Why it waits", "Submitted", ...(isAdmin ? ["Control"] : [])],
+          [
+            "Position",
+            "Run",
+            "Owner",
+            "Why it is waiting",
+            "Submitted",
+            ...(isAdmin ? ["Actions"] : []),
+          ],
           queue.map(queueRow),
         )
-      : h("p", { class: "card muted" }, "No run waits."),
+      : h("p", { class: "card muted" }, "The queue is empty."),
     queued > queue.length && h("p", { class: "muted" }, `And ${queued - queue.length} more.`),
   ]);
 });
 
 function patchButton(label, title, path, body) {
-  const onclick = () => api(path, { method: "PATCH", body }).then(refresh, notifyOf);
+  const onclick = () => api(path, { method: "PATCH", body }).then(refresh, showError);
   return h("button", { id: `${label}-${path}`, title, onclick }, label);
 }
 
@@ -42,12 +50,12 @@ function slotRow(slot) {
   const controls = [
     mode !== "active" && set("Resume", "Take runs again", { mode: "active" }),
     mode === "active" &&
-      set("Drain", "Finish the present run, and take no more", { mode: "draining" }),
+      set("Drain", "Finish the current run, and take no more", { mode: "draining" }),
     mode !== "paused" &&
-      set("Pause", "Hand the present run back, and take no more", { mode: "paused" }),
+      set("Pause", "Return the current run to the queue, and take no more", { mode: "paused" }),
     slot.probes_only
       ? set("Unreserve", "Take launched runs too", { probes_only: false })
-      : set("Reserve", "Keep it for probes", { probes_only: true }),
+      : set("Reserve", "Take only probes", { probes_only: true }),
   ];
   const [tone, state] = !slot.online
     ? ["lost", "offline"]
@@ -59,7 +67,7 @@ function slotRow(slot) {
   return [
     [
       h("strong", {}, `${slot.worker}/${slot.name}`),
-      h("small", {}, `serves ${slot.queues.join(", ")}`, slot.probes_only && ", probes only"),
+      h("small", {}, `queues: ${slot.queues.join(", ")}`, slot.probes_only && ", probes only"),
     ],
     slot.device + (slot.memory_gb ? `, ${Math.round(slot.memory_gb)} GB` : ""),
     h("span", { class: `state ${tone}` }, state),
@@ -76,11 +84,11 @@ function queueRow(run) {
     [runLink(run), h("small", {}, run.probe.kind)],
     run.owner,
     withCode(run.waiting.reason),
-    age(run.created_at),
+    timeAgo(run.created_at),
     ...(isAdmin
       ? [
           run.waiting.place > 1 &&
-            patchButton("Put first", null, `/runs/${run.id}`, { first: true }),
+            patchButton("Move to front", null, `/runs/${run.id}`, { first: true }),
         ]
       : []),
   ];

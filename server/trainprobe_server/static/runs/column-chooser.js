@@ -1,62 +1,66 @@
-// Which params and metrics the runs table shows.
+// Chooses which params and metrics the runs table shows.
 
-import { allFromAddress, fromAddress } from "../lib/address.js";
 import { api } from "../lib/api.js";
 import { SUMMARIES, splitColumn } from "../lib/columns.js";
-import { ask } from "../lib/widgets.js";
+import { openDialog } from "../lib/dialog.js";
+import { allFromUrl, fromUrl } from "../lib/url.js";
 import { fill, h } from "../report/dom.js";
 
-// An address with no column means the usual ones.
+// A URL with no `column` means the default columns, so choosing none needs a value of its own.
 const NONE = "none";
-const FRESH_MILLISECONDS = 5000;
-const MOST_LISTED = 100;
-let known = null;
+const CACHE_MILLISECONDS = 5000;
+const MAX_LISTED = 100;
+let cache = null;
 
-/** What these runs have. A search plays no part, or columns would jump while it is typed. */
+/**
+ * Returns the columns that the filtered runs have. It ignores the search, so that the columns do
+ * not change while the user types.
+ */
 export async function columnChoices(filters) {
   const query = `${new URLSearchParams(filters.filter(([name]) => name !== "q"))}`;
-  if (known?.query !== query || Date.now() - known.at > FRESH_MILLISECONDS) {
-    known = { query, choices: await api(`/columns?${query}`), at: Date.now() };
+  if (cache?.query !== query || Date.now() - cache.at > CACHE_MILLISECONDS) {
+    cache = { query, choices: await api(`/columns?${query}`), at: Date.now() };
   }
-  return known.choices;
+  return cache.choices;
 }
 
-/** The column that the table is sorted by is always among them. */
+/** Returns the chosen or default columns, plus the one that the table is sorted by. */
 export function shownColumns({ usual }) {
-  const [chosen, sort] = [allFromAddress("column"), fromAddress("sort")];
+  const [chosen, sort] = [allFromUrl("column"), fromUrl("sort")];
   return [...new Set([...(chosen.length ? chosen : usual), sort])].filter((c) => c.includes("."));
 }
 
-export function chooseColumns(choices, go) {
+/** Opens the Columns dialog. */
+export function chooseColumns(choices, navigate) {
   const chosen = new Set(shownColumns(choices));
   const list = h("div", { class: "chooser", tabindex: 0 });
-  const box = (column, label, text) => {
+  const checkbox = (column, label, text) => {
     const onchange = ({ target }) => chosen[target.checked ? "add" : "delete"](column);
     const input = { type: "checkbox", "aria-label": label, checked: chosen.has(column), onchange };
     return h("label", {}, h("input", input), text);
   };
-  const param = (name) => box(`params.${name}`, name, name);
+  const param = (name) => checkbox(`params.${name}`, name, name);
   const metric = (name) =>
     h(
       "div",
       {},
       h("span", {}, name),
-      Object.entries(SUMMARIES).map(([key, word]) =>
-        box(`${key}.${name}`, `${word} ${name}`, word),
-      ),
+      SUMMARIES.map((summary) => checkbox(`${summary}.${name}`, `${summary} ${name}`, summary)),
     );
 
   function section(title, offered, draw, text) {
-    const own = [...chosen]
+    const selected = [...chosen]
       .map(splitColumn)
       .filter(([source]) => (source === "params") === (draw === param))
       .map(([, name]) => name);
-    const names = [...new Set([...own, ...offered])].filter((n) => n.toLowerCase().includes(text));
-    const more = names.length - MOST_LISTED;
+    const names = [...new Set([...selected, ...offered])].filter((n) =>
+      n.toLowerCase().includes(text),
+    );
+    const more = names.length - MAX_LISTED;
     return (
       names.length > 0 && [
         h("h3", {}, title),
-        names.slice(0, MOST_LISTED).map(draw),
+        names.slice(0, MAX_LISTED).map(draw),
         more > 0 && h("p", { class: "muted" }, `${more} more. Type to find them.`),
       ]
     );
@@ -67,9 +71,9 @@ export function chooseColumns(choices, go) {
     fill(list, metrics, params, !params && !metrics && h("p", { class: "muted" }, "None found."));
   }
   function apply() {
-    const sort = fromAddress("sort");
+    const sort = fromUrl("sort");
     const unsorted = sort.includes(".") && !chosen.has(sort) && { sort: "", order: "" };
-    go({ column: chosen.size ? [...chosen] : [NONE], ...unsorted });
+    navigate({ column: chosen.size ? [...chosen] : [NONE], ...unsorted });
   }
 
   show("");
@@ -81,8 +85,8 @@ export function chooseColumns(choices, go) {
   });
   const reset = ({ target }) => {
     target.closest("dialog").close();
-    go({ column: [] });
+    navigate({ column: [] });
   };
-  const usual = h("button", { type: "button", onclick: reset }, "Back to the usual ones");
-  ask("Columns", [find, list, usual], "Show", apply);
+  const resetButton = h("button", { type: "button", onclick: reset }, "Reset to the defaults");
+  openDialog("Columns", [find, list, resetButton], "Show", apply);
 }
