@@ -44,7 +44,7 @@ export function continueButton(study, reload) {
   const input = () => h("input", { name: "budget", type: "number", step: "any", value });
   const request = (typed) =>
     api(`/runs/${study.id}/continue`, { method: "POST", body: { budget: Number(typed.budget) } });
-  const help = "The total, in full training runs, including what it has already used.";
+  const help = "The total, in full runs, including what it has already used.";
   const onclick = () =>
     openDialog("Continue the study", field("Budget", input(), help), "Continue", (typed) =>
       request(typed).then(reload),
