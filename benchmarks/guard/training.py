@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.workloads.corpus import Workload, entries
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 
 Batch = tuple[Tensor, Tensor]
 #: Whether a step is hit, counted from the middle of the run; and what becomes of its batch.
@@ -28,7 +28,7 @@ def train(name: str, peak: float, fault: str | None = None) -> tuple[float, floa
     model, optimizers = workload["model"], workload["optimizer"]
     groups = [group for optimizer in optimizers for group in optimizer.param_groups]
     peaks = [group["lr"] * peak / entry.lr for group in groups]
-    shares = Schedule(workload["schedule"], entry.steps, optimizers[0]).compressed(entry.steps)
+    shares = ScheduleShape(workload["schedule"], entry.steps, optimizers[0]).compressed(entry.steps)
     before = _validate(workload)
     batches: Iterator[Batch] = (each for _ in itertools.count() for each in workload["train"])
     for step, (share, (x, y)) in enumerate(zip(shares, batches, strict=False)):

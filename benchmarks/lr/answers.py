@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from benchmarks.lr.grading import band_holds, harms, judge
 from benchmarks.lr.replay import Recording
 from benchmarks.workloads.corpus import SEEDS
-from trainprobe.probes.lr_model.model import RateModel
+from trainprobe.probes.lr_model.model import LrModel
 from trainprobe.probes.lr_search import overfitting
 from trainprobe.probes.lr_search.allowance import Allowance
-from trainprobe.probes.lr_search.procedure import find_rate, wants_decay, wants_long_trial
-from trainprobe.probes.lr_search.search import Search
-from trainprobe.probes.lr_search.verdict import Verdict, decide
+from trainprobe.probes.lr_search.procedure import find_lr, wants_decay, wants_long_trial
+from trainprobe.probes.lr_search.search import RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict, decide
 
 
 @dataclass(frozen=True)
 class Answer:
     recording: Recording
-    verdict: Verdict
+    verdict: LrVerdict
     #: In real runs.
     cost: float = 0.0
 
@@ -51,23 +51,23 @@ class Answer:
         return self.gain > 0
 
 
-def search_answer(model: RateModel, recording: Recording, search: Search) -> Answer:
+def search_answer(model: LrModel, recording: Recording, search: RungSearch) -> Answer:
     return Answer(recording, decide(model, search), search.spent / recording.run_examples)
 
 
 def replay(
-    model: RateModel, recording: Recording, allowance: Allowance, *, as_checkup: bool = False
+    model: LrModel, recording: Recording, allowance: Allowance, *, as_checkup: bool = False
 ) -> list[Answer]:
     """Replay the search with each seed. In a checkup it may also add a decay or shorten the run."""
     adds_decay = as_checkup and wants_decay(model, recording.facts)
     may_shorten = as_checkup and wants_long_trial(model, recording.facts, allowance)
-    allowance, answers = allowance.sparing(overfitting.COST * may_shorten), []
+    allowance, answers = allowance.reserving(overfitting.COST * may_shorten), []
     for seed in SEEDS:
         search = recording.search(seed, allowance, adds_decay=adds_decay)
-        verdict = find_rate(
+        verdict = find_lr(
             model,
             search,
-            is_whole=allowance.is_whole,
+            has_full_runs=allowance.has_full_runs,
             may_end_early=not allowance.budget,
             may_shorten=may_shorten,
         )

@@ -30,14 +30,14 @@ from trainprobe.probes.lr_model.model import (
     MODEL_FILE,
     Calibration,
     Decay,
+    LrModel,
     Overfitting,
-    RateModel,
     Regression,
     ValleyShape,
     Weights,
 )
 from trainprobe.probes.lr_search import verdict
-from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.search import RungSearch
 
 #: `None` is the default.
 BUDGETS = (0.02, 0.06, 0.12, 0.25, None)
@@ -54,7 +54,7 @@ class Case:
     """One workload, with the searches that were replayed on it."""
 
     recording: Recording
-    searches: dict[float | None, list[Search]]
+    searches: dict[float | None, list[RungSearch]]
 
     @cached_property
     def readings(self) -> list[Reading]:
@@ -122,7 +122,7 @@ def fit_valley(corpus: list[Recording]) -> ValleyShape:
     return ValleyShape(log_width=_named(names, found[:2]), log_skew=_named(names, found[2:]))
 
 
-def fit_decay(model: RateModel, cases: list[Case]) -> Decay:
+def fit_decay(model: LrModel, cases: list[Case]) -> Decay:
     shifts, errors, gains = [], [], []
     for case in cases:
         if twin := (flat := case.recording).twin:
@@ -161,11 +161,11 @@ def fit_overfitting(corpus: list[Recording]) -> Overfitting:
     return Overfitting(log_odds=_named(names, weights), turning_point=median)
 
 
-def fit(cases: list[Case]) -> RateModel:
+def fit(cases: list[Case]) -> LrModel:
     """Fit every part of the model but its calibration."""
     corpus = [case.recording for case in cases]
     searched = [(case.recording, case.readings) for case in cases]
-    model = RateModel(
+    model = LrModel(
         search=fit_regression(searched, (*_SHIFT, "open_side", "coarse"), _SPREAD),
         range_test=fit_regression([(r, r.range_readings) for r in corpus], _SHIFT, ["constant"]),
         valley=fit_valley(corpus),
@@ -176,7 +176,7 @@ def fit(cases: list[Case]) -> RateModel:
     return model.model_copy(update={"decay": fit_decay(model, cases)})
 
 
-def left_out(cases: list[Case]) -> Iterator[tuple[RateModel, Case]]:
+def left_out(cases: list[Case]) -> Iterator[tuple[LrModel, Case]]:
     """Each case, with a model that was fitted without its family."""
     for family in dict.fromkeys(case.recording.entry.family for case in cases):
         model = fit([case for case in cases if case.recording.entry.family != family])

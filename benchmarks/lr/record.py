@@ -26,7 +26,7 @@ import trainprobe as tp
 from benchmarks.harness import DATA, choose, parser_for
 from benchmarks.workloads.corpus import SEEDS, Entry, Workload, entries
 from benchmarks.workloads.stacked import Stack, use_one_thread
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 from trainprobe.options import Probe
 from trainprobe.probes.lr_model.facts import facts_of
 from trainprobe.session import open_context
@@ -72,7 +72,7 @@ def _sweep(
 
 def record(entry: Entry) -> Arrays:
     workloads = [entry.build(seed) for seed in SEEDS]
-    schedule = Schedule(workloads[0]["schedule"], entry.steps, workloads[0]["optimizer"][0])
+    schedule = ScheduleShape(workloads[0]["schedule"], entry.steps, workloads[0]["optimizer"][0])
     recording = {"untrained": Stack(workloads, [entry.lr]).validate().numpy()}
     baseline = math.log2(entry.lr)
     best = round(baseline) + 3

@@ -18,7 +18,7 @@ from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_range.first_guess import reading_of
 from trainprobe.probes.lr_range.rules import find_valley
 from trainprobe.probes.lr_search.allowance import Allowance
-from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.search import RungSearch
 from trainprobe.trials.recorded import RecordedRunner
 from trainprobe.trials.trial import TrialResult, TrialSpec, second_half
 
@@ -86,16 +86,16 @@ class Recording:
         valleys = (find_valley(rates[: len(losses)], losses) for losses in self.range_tests)
         return [reading_of(valley, rates) for valley in valleys if valley]
 
-    def search(self, seed: int, allowance: Allowance, *, adds_decay: bool = False) -> Search:
+    def search(self, seed: int, allowance: Allowance, *, adds_decay: bool = False) -> RungSearch:
         """A new search that looks up its trials in this seed's recording."""
         planned, short, total = (
             share * self.run_examples
             for share in (allowance.planned, allowance.short, allowance.total)
         )
         runner = RecordedRunner(partial(self._look_up, seed), total, SCORE_BATCH, _VAL_BATCHES)
-        return Search(runner, self.facts, planned, short, adds_decay=adds_decay)
+        return RungSearch(runner, self.facts, planned, short, adds_decay=adds_decay)
 
-    def searches(self, budget: float | None) -> list[Search]:
+    def searches(self, budget: float | None) -> list[RungSearch]:
         """The short trials, replayed for each seed."""
         searches = [self.search(seed, Allowance.of(budget)) for seed in SEEDS]
         for search in searches:

@@ -22,7 +22,7 @@ from trainprobe.probes.lr_model.finished import orderings
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search.allowance import CHEAP_SECONDS, Allowance
-from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.verdict import LrVerdict
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "confidence.png"
 ALLOWANCES = {
@@ -55,7 +55,7 @@ def swept(corpus: list[Recording]) -> list[Answer]:
             runs = each.truth["loss_by_log2_lr"].items()
             seen = {"loss_by_log2_lr": {power: row[seed : seed + 1] for power, row in runs}}
             _, best = min((loss_at(seen, rate), rate) for rate in rates)
-            answers.append(Answer(each, Verdict(lr=best), cost=len(rates)))
+            answers.append(Answer(each, LrVerdict(lr=best), cost=len(rates)))
     return answers
 
 
@@ -80,25 +80,25 @@ def range_tested(corpus: list[Recording]) -> list[Answer]:
         )
         rates: list[float | None] = [2**forecast.answer for forecast in forecasts]
         rates += [None] * (len(each.range_tests) - len(rates))
-        answers += [Answer(each, Verdict(lr=lr)) for lr in rates]
+        answers += [Answer(each, LrVerdict(lr=lr)) for lr in rates]
     return answers
 
 
 def others(corpus: list[Recording]) -> dict[str, list[Answer]]:
     """The other finders, and two baselines. The constant is the luckiest for these workloads."""
     constants = (
-        [Answer(each, Verdict(lr=2 ** (half / 2))) for each in corpus] for half in range(-30, 4)
+        [Answer(each, LrVerdict(lr=2 ** (half / 2))) for each in corpus] for half in range(-30, 4)
     )
     asked = Results(PEERS_FILE).saved
     return {
         peer: [
-            Answer(r, Verdict(lr=asked[r.entry.name].get(peer)))
+            Answer(r, LrVerdict(lr=asked[r.entry.name].get(peer)))
             for r in corpus
             if r.entry.name in asked
         ]
         for peer in dict.fromkeys(peer for picks in asked.values() for peer in picks)
     } | {
-        "the baseline": [Answer(each, Verdict(lr=each.facts.own_lr)) for each in corpus],
+        "the baseline": [Answer(each, LrVerdict(lr=each.facts.own_lr)) for each in corpus],
         "the best constant": max(constants, key=lambda answers: figures(answers)["hits"]),
     }
 

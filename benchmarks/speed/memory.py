@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import trainprobe as tp
 from benchmarks.speed import Row
 from trainprobe.engine.devices import choose_device
-from trainprobe.measure.stepping import peak_on
+from trainprobe.measure.stepping import device_peak_memory
 from trainprobe.trials.memory import HostPeak, host_in_use
 
 WIDTH, LAYERS = 1024, 48
@@ -53,7 +53,7 @@ def _peak(what: str) -> int:
         else:
             probe = tp.Checkup(snapshot="disk", after_steps=int(what), ignore_bugs=True)
             tp.run(workload, probe)
-    return peak_on(device) or host.peak - before
+    return device_peak_memory(device) or host.peak - before
 
 
 def measure() -> Iterator[Row]:

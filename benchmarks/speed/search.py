@@ -11,7 +11,7 @@ from tests.support import eventually
 from tests.support.toys import SOURCE
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search.allowance import Allowance
-from trainprobe.probes.lr_search.procedure import find_rate
+from trainprobe.probes.lr_search.procedure import find_lr
 from trainprobe.trials.recorded import RecordedRunner
 
 STEPS, PAUSE = 16_384, 0.1
@@ -40,7 +40,7 @@ def _on_the_corpus(budget: float | None) -> Row:
         runner = search.runner
         assert isinstance(runner, RecordedRunner)
         runner.slots, runner.budget.is_strict = slots, bool(budget)
-        verdict = find_rate(shipped_model(), search, may_end_early=not budget)
+        verdict = find_lr(shipped_model(), search, may_end_early=not budget)
         return runner.elapsed, verdict.lr
 
     pairs = [(replay(each, 1), replay(each, 4)) for each in recordings("validation")]

@@ -11,7 +11,7 @@ from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 
 from benchmarks.workloads.corpus import SEEDS, Entry, Workload
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 
 
 class _Group:
@@ -165,7 +165,7 @@ def final_losses(
     """
     workloads = [entry.build(seed, batch_size) | changes for seed in SEEDS]
     first, stack = workloads[0], Stack(workloads, peaks)
-    schedule = Schedule(first["schedule"], entry.steps, first["optimizer"][0])
+    schedule = ScheduleShape(first["schedule"], entry.steps, first["optimizer"][0])
     torch.manual_seed(0)
     for share in schedule.compressed(first["steps"]):
         stack.step(share)

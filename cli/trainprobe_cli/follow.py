@@ -13,7 +13,7 @@ from trainprobe_common.schemas import Console, Run, RunPage, StateChanged
 
 
 def follow_or_detach(client: Client, run: Run, *, detach: bool, as_json: bool) -> None:
-    output.say(f"Run {run.id}: {client.link(run.id)}")
+    output.log(f"Run {run.id}: {client.link(run.id)}")
     if detach:
         print(run.model_dump_json() if as_json else run.id)
     else:
@@ -26,7 +26,7 @@ def follow_group(client: Client, runs: list[Run], *, as_json: bool) -> None:
     with show_progress("Waiting for a worker") as on_event:
         for run in runs:
             ended.append(client.wait(run.id))
-            output.say(f"Run {run.id}, {len(ended)} of {len(runs)}: {ended[-1].state}.", "dim")
+            output.log(f"Run {run.id}, {len(ended)} of {len(runs)}: {ended[-1].state}.", "dim")
             on_event(Progress(done=len(ended), total=len(runs), label="Running the grid"))
     if as_json:
         print(f"[{','.join(client.report(run.id).model_dump_json() for run in ended)}]")
@@ -40,7 +40,7 @@ def follow(client: Client, run_id: str, *, as_json: bool) -> None:
     try:
         _stream_output(client, run_id)
     except KeyboardInterrupt:
-        output.say(f"The run is still going. To stop it: trainprobe cancel {run_id}")
+        output.log(f"The run is still going. To stop it: trainprobe cancel {run_id}")
         raise typer.Exit(130) from None
     run = client.get(run_id)
     show_result(client, run, as_json=as_json)
@@ -64,7 +64,7 @@ def show_result(client: Client, run: Run, *, as_json: bool) -> None:
 def _stream_output(client: Client, run_id: str) -> None:
     waiting = client.get(run_id).waiting
     if waiting and (waiting.place > 1 or "about to" not in waiting.reason):
-        output.say(f"It is number {waiting.place} in the queue. {waiting.reason}")
+        output.log(f"It is number {waiting.place} in the queue. {waiting.reason}")
     line = ""  # the console's last line, until its newline arrives
     with show_progress("Waiting for a worker") as on_event:
         for event in client.stream(run_id):
@@ -72,13 +72,13 @@ def _stream_output(client: Client, run_id: str) -> None:
             if isinstance(event, Console):
                 *lines, line = (line + event.text).split("\n")
                 if lines:
-                    output.say("\n".join(map(_final_text, lines)), "dim")
+                    output.log("\n".join(map(_final_text, lines)), "dim")
             elif isinstance(event, StateChanged) and event.state == "running":
                 on_event(Progress(done=0, total=1, label="Starting"))
             elif isinstance(event, StateChanged) and event.state == "queued" and event.reason:
-                output.say(f"The run is queued again. {event.reason}")
+                output.log(f"The run is queued again. {event.reason}")
     if line:
-        output.say(_final_text(line), "dim")
+        output.log(_final_text(line), "dim")
 
 
 def _final_text(line: str) -> str:

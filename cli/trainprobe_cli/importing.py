@@ -55,9 +55,9 @@ def import_(
         )
         import_runs(job, source, experiment or [])
     for what, count in (+job.left_out).most_common():
-        output.say(f"Left out: {what} ({count:,})", "yellow")
+        output.log(f"Left out: {what} ({count:,})", "yellow")
     for note in job.notes:
-        output.say(note, "yellow")
+        output.log(note, "yellow")
     for failure in job.failures:
         output.fail(failure)
     added = counted(job.points, "point")

@@ -82,11 +82,11 @@ def launch(
     from trainprobe_cli.follow import follow_or_detach
 
     if job.dry_run and recipe:
-        return output.say(f"Run {recipe} has the code, so nothing would be uploaded.")
+        return output.log(f"Run {recipe} has the code, so nothing would be uploaded.")
     if job.dry_run:
         return list_upload(None)
     options = vars(apply) | {"stop_on_divergence": stop_on_divergence}
     with connect() as client:
         words, fields = words_or_text(command or []), drop_unset(options) | job.request_fields
-        run = client.launch(words, recipe=recipe, say=output.say, **fields)
+        run = client.launch(words, recipe=recipe, say=output.log, **fields)
         return follow_or_detach(client, run, detach=job.detach, as_json=job.as_json)

@@ -32,7 +32,7 @@ from trainprobe_cli.script_flags import (
 from trainprobe_client.bundle import git_state
 from trainprobe_common.errors import ClientError
 from trainprobe_common.params import parse_params
-from trainprobe_common.stored_files import stored_at
+from trainprobe_common.stored_files import parse_file_reference
 
 
 def run(
@@ -88,7 +88,7 @@ def run(
             )
     except KeyboardInterrupt:
         again = " Run it again to resume from the finished trials." if cache else ""
-        output.say(f"Interrupted. The report is partial.{again}")
+        output.log(f"Interrupted. The report is partial.{again}")
         status = 130
     except (Exception, SystemExit) as error:
         output.show_failure(explain(error))
@@ -98,7 +98,7 @@ def run(
         report.save(save)
     if client and not status:
         published = client.publish(report, name=name or default_run_name(target), project=project)
-        output.say(f"Published as {client.link(published.id)}")
+        output.log(f"Published as {client.link(published.id)}")
     raise typer.Exit(status)
 
 
@@ -118,7 +118,7 @@ def _with_local_checkpoint(
     probe: Probe, on_progress: Callable[[AnyEvent], None]
 ) -> Iterator[Probe]:
     """If the checkpoint is a run's stored file, download it to a temporary folder."""
-    if not (stored := stored_at(probe.checkpoint)):
+    if not (stored := parse_file_reference(probe.checkpoint)):
         yield probe
         return
     with tempfile.TemporaryDirectory() as folder, connect() as client:

@@ -11,7 +11,7 @@ out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
 
 
-def say(message: str, style: str = "") -> None:
+def log(message: str, style: str = "") -> None:
     err.print(plain(message, style), soft_wrap=True)
 
 
@@ -21,7 +21,7 @@ def fail(message: str) -> None:
 
 def show_failure(failure: Failure) -> None:
     if failure.traceback:
-        say(failure.traceback.rstrip())
+        log(failure.traceback.rstrip())
     fail(failure.cause)
 
 

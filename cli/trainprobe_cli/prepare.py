@@ -53,7 +53,7 @@ def check(
     run_steps: RunSteps = None,
 ) -> None:
     """Run one training step here, and print the shapes, sizes and run length that were found."""
-    from trainprobe.dry_run import dry_run
+    from trainprobe.check import check_target
     from trainprobe.failure import explain
     from trainprobe_cli import output
     from trainprobe_common.params import parse_params
@@ -61,7 +61,7 @@ def check(
     target = parse_target(workload, args, module=module, lr_flag=lr_flag, steps=run_steps)
     sys.argv[1:] = []  # the user's file may call parse_args, and must not see our arguments
     try:
-        facts = dry_run(target, parse_params(param), device)
+        facts = check_target(target, parse_params(param), device)
     except (Exception, SystemExit) as error:
         output.show_failure(explain(error))
         raise typer.Exit(1) from None

@@ -40,7 +40,9 @@ def probe_command(kind: str, action: Callable[..., None]) -> Any:
     action_flags = list(inspect.signature(action).parameters.values())[1:]
     set_parameters(command, action_flags + [_flag(field) for field in fields])
     app = typer.Typer(add_completion=False)
-    app.command(kind, cls=ScriptCommand, help=inspect.getdoc(probe))(command)
+    app.command(
+        kind, cls=ScriptCommand, help=(inspect.getdoc(probe) or "").partition("\n\nExample:")[0]
+    )(command)
     return typer.main.get_command(app)
 
 

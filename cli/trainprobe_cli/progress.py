@@ -34,7 +34,7 @@ def show_progress(label: str, *, log_start: bool = True) -> Iterator[OnEvent]:
                 summary, summary_at = event.text, monotonic()
             is_lasting = summary and monotonic() > summary_at + _MIN_SUMMARY_SECONDS
             if is_lasting and isinstance(event, events.Progress):
-                output.say(summary, "dim")
+                output.log(summary, "dim")
                 summary = ""
             display(event)
 
@@ -68,7 +68,7 @@ def _bar(label: str) -> Iterator[OnEvent]:
 def _lines(label: str, log_start: bool) -> Iterator[OnEvent]:
     """Print a line for each finished stage or trial, and the percentage at intervals between."""
     if log_start:
-        output.say(f"{label}...")
+        output.log(f"{label}...")
     printed_at = -math.inf if log_start else monotonic()
 
     def display(event: events.BaseEvent) -> None:
@@ -82,7 +82,7 @@ def _lines(label: str, log_start: bool) -> Iterator[OnEvent]:
             case events.Rows(series="trials") if "settings" in event.text:  # a study's trials
                 lines = [_describe_trial(event, row) for row in range(event.count)]
         for line in lines:
-            output.say(line)
+            output.log(line)
             printed_at = monotonic()
 
     yield display

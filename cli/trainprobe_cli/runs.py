@@ -85,7 +85,7 @@ def list_runs(
     else:
         print_groups(page)
     for note in page.notes:
-        output.say(note, "yellow")
+        output.log(note, "yellow")
 
 
 @commands.command()
@@ -96,9 +96,9 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
 
     client = connect()
     run = client.get(run_id)
-    output.say(f"{run.name} ({run.probe['kind']}): {run.state}. {client.link(run.id)}")
+    output.log(f"{run.name} ({run.probe['kind']}): {run.state}. {client.link(run.id)}")
     if run.waiting:
-        output.say(f"It is number {run.waiting.place} in the queue. {run.waiting.reason}")
+        output.log(f"It is number {run.waiting.place} in the queue. {run.waiting.reason}")
     show_result(client, run, as_json=as_json)
 
 

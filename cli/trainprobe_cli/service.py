@@ -112,7 +112,7 @@ def worker(
     from trainprobe_worker.settings import WorkerSettings
 
     flags["url"], flags["token"] = find_credentials(url)
-    pool.serve(pool.plan(load_settings(WorkerSettings, **flags)), stopping)
+    pool.serve(pool.plan_slots(load_settings(WorkerSettings, **flags)), stopping)
 
 
 def load_settings(kind: type[Settings], **flags: Any) -> Settings:

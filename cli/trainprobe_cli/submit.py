@@ -52,7 +52,7 @@ def submit(
         list_upload(target)
         return
     with Client() as client:
-        code = client.upload(target, output.say)
+        code = client.upload(target, output.log)
         if not grid:
             run = client.submit(code, probe, params=params, **fields)
             follow_or_detach(client, run, detach=job.detach, as_json=job.as_json)
@@ -61,8 +61,8 @@ def submit(
         runs = client.submit_grid(code, probe, cells, params=params, **fields)
         group = runs[0].group
         server = client.link("").removesuffix("/runs/")
-        output.say(f"{counted(len(runs), 'run')}: {server}/compare?group={group}")
-        output.say(f"To stop them all: trainprobe cancel --group {group}", "dim")
+        output.log(f"{counted(len(runs), 'run')}: {server}/compare?group={group}")
+        output.log(f"To stop them all: trainprobe cancel --group {group}", "dim")
         if not job.detach:
             follow_group(client, runs, as_json=job.as_json)
         else:

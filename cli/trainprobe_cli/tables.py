@@ -27,20 +27,20 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def print_runs(page: RunPage, *, is_filtered: bool = False) -> None:
     if not page.runs and is_filtered:
-        return output.say("No runs match.")
+        return output.log("No runs match.")
     if not page.runs:
-        return output.say("No runs. Try: trainprobe submit fashion")
+        return output.log("No runs. Try: trainprobe submit fashion")
     columns = list(dict.fromkeys(column for run in page.runs for column in run.cells))
     rows = (_row(run, columns) for run in page.runs)
     print_table(["id", "state", "probe", "name", *columns, "result"], rows)
     if page.total > len(page.runs):
-        output.say(f"{len(page.runs)} of {page.total:,} runs. --limit shows more.", "dim")
+        output.log(f"{len(page.runs)} of {page.total:,} runs. --limit shows more.", "dim")
     return None
 
 
 def print_groups(page: GroupPage) -> None:
     if not page.groups:
-        return output.say("No runs match.")
+        return output.log("No runs match.")
     rows = (
         [
             *(_format_cell(column, cell) for column, cell in group.key.items()),
@@ -51,7 +51,7 @@ def print_groups(page: GroupPage) -> None:
     )
     print_table([*page.groups[0].key, "runs", *page.groups[0].cells], rows)
     if page.total > len(page.groups):
-        output.say(f"{len(page.groups)} of {page.total:,} groups. --limit shows more.", "dim")
+        output.log(f"{len(page.groups)} of {page.total:,} groups. --limit shows more.", "dim")
     return None
 
 

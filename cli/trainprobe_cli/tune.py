@@ -121,11 +121,11 @@ def tune(
             run = client.continue_study(study, budget)
         elif has_metric or target is None:
             run = client.tune(
-                target or words_or_text(words or []), space or [], say=output.say, **fields
+                target or words_or_text(words or []), space or [], say=output.log, **fields
             )
         else:
             probe = Tune(**drop_unset({"space": space, "budget": fields.pop("budget", None)}))
-            params, code = parse_params(param), client.upload(target, output.say)
+            params, code = parse_params(param), client.upload(target, output.log)
             run = client.submit(code, probe, params=params, **fields)
         return follow_or_detach(client, run, detach=job.detach, as_json=job.as_json)
 

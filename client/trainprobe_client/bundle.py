@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import cast, get_args
 
-from trainprobe.tracebacks import is_library
+from trainprobe.tracebacks import is_library_file
 from trainprobe.words import counted, size
 from trainprobe.workloads.project import project_files, project_root
 from trainprobe.workloads.script import Script, as_script, shell_has_torch
@@ -100,10 +100,10 @@ def gather(target: str | os.PathLike[str] | Script) -> tuple[Bundle, Code]:
     hints = {"lr_flag": script.lr_flag, "steps": script.steps}
     if script.launcher is not None:
         main, root = script.file(), script.project()
-        is_in_project = main and main.is_relative_to(root) and not is_library(str(main))
+        is_in_project = main and main.is_relative_to(root) and not is_library_file(str(main))
         call = checked(ScriptCall, {"command": script.words} | hints)
         return Bundle.around(main if is_in_project else None, root), Code(script=call)
-    if script.module and is_library(str(script.find())):
+    if script.module and is_library_file(str(script.find())):
         raise BundleError(
             f"{script.module} is an installed module, so it has no project to upload. Probe it "
             f"with `trainprobe run`, or submit the whole command: -- {script.command}"

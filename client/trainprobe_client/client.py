@@ -23,7 +23,7 @@ from trainprobe_client.streaming import stream_events
 from trainprobe_client.transport import Transport, run_path
 from trainprobe_common.credentials import find_credentials
 from trainprobe_common.errors import ClientError, Refused
-from trainprobe_common.files import draft_of
+from trainprobe_common.files import atomic_write
 from trainprobe_common.schemas import (
     BundleRef,
     Code,
@@ -38,7 +38,7 @@ from trainprobe_common.schemas import (
     Submission,
     checked,
 )
-from trainprobe_common.stored_files import FileChanges, LoggedFile, Media, StoredFile
+from trainprobe_common.stored_files import FileChanges, LoggedFile, LoggedMedia, StoredFile
 from trainprobe_common.studies import CommandStudy, Continuation
 
 _LONGEST_PAGE = 1000
@@ -426,7 +426,7 @@ class Client:
         query = {"format": file.suffix.removeprefix(".").lower()}
         if query["format"] not in ("csv", "json", "html"):
             raise OptionError(f"A run is exported as .csv, .json or .html, not as {file.name}.")
-        with draft_of(file) as draft, draft.open("wb") as output:
+        with atomic_write(file) as draft, draft.open("wb") as output:
             self._transport.download(run_path(run_id, "/export"), output, params=query)
 
     def logs(self, run_id: str) -> str:
@@ -598,7 +598,7 @@ class Client:
             raise ClientError(f"Run {run_id} has no file `{min(unknown)}`. Nothing was deleted.")
         Uploader(self._transport, run_id).commit(FileChanges(remove=list(paths)))
 
-    def media(self, run_id: str) -> Media:
+    def media(self, run_id: str) -> LoggedMedia:
         """List the images, tables and other media that a run has logged.
 
         Args:
@@ -611,7 +611,7 @@ class Client:
         Example:
             steps = [file.step for file in client.media(run.id).files["sample"]]
         """
-        return Media.model_validate_json(self._query(run_path(run_id, "/media")))
+        return LoggedMedia.model_validate_json(self._query(run_path(run_id, "/media")))
 
     def read_media(self, run_id: str, file: LoggedFile) -> bytes:
         """Fetch the content of one logged image, table, text or audio clip.

@@ -14,7 +14,7 @@ from trainprobe_client.sending.delivery import Delivery
 from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import Refused
-from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
+from trainprobe_common.protocol import AttemptOutcome, BatchEvent, EventBatch, SegmentStart
 from trainprobe_common.schemas import checked, new_run_id
 
 _CELLS_PER_EVENT = 20_000
@@ -36,7 +36,7 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
         sequence += 1
         batch = EventBatch(sequence=sequence, events=take_batch(pending))
         if not pending:
-            batch.end = Outcome(state="succeeded" if report.cost else "cancelled")
+            batch.end = AttemptOutcome(state="succeeded" if report.cost else "cancelled")
         spool.append(batch)
     delivery = Delivery(transport, spool)
     delivery.deliver()
@@ -46,7 +46,7 @@ def publish(transport: Transport, report: Report, labels: dict[str, Any]) -> str
 
 
 def _report_events(report: Report) -> Iterator[BatchEvent]:
-    setup = {name: getattr(report, name) for name in events.Setup.model_fields}
+    setup = {name: getattr(report, name) for name in events.ProbeSetup.model_fields}
     setup |= {"params": as_settings(report.params)}
     yield events.Started(**setup)
     for name, table in report.series.items():

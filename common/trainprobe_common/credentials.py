@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trainprobe.home import data_folder
 from trainprobe_common.errors import ClientError, NoServer
-from trainprobe_common.files import draft_of
+from trainprobe_common.files import atomic_write
 
 DEFAULT_PORT = 8765
 _FILE = "credentials.json"
@@ -56,5 +56,5 @@ def save_credentials(credentials: Credentials) -> None:
     tokens = read_saved().get("tokens", {}) | {credentials.url: credentials.token}
     folder = data_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with draft_of(folder / _FILE, 0o600) as draft:
+    with atomic_write(folder / _FILE, 0o600) as draft:
         draft.write_text(json.dumps({"default": credentials.url, "tokens": tokens}))

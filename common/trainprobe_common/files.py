@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @contextmanager
-def draft_of(file: Path, mode: int = 0o666) -> Iterator[Path]:
+def atomic_write(file: Path, mode: int = 0o666) -> Iterator[Path]:
     """An empty file to write. It takes the name of `file` if the block ends without an error."""
     draft = file.with_name(f".{secrets.token_hex(4)}.partial")
     try:

@@ -11,7 +11,7 @@ from trainprobe.failure import Failure
 DEFAULT_EXPERIMENT = "Default"
 #: The `claim_id` of an imported run's segment, and what those of MLflow's client begin with.
 IMPORTED_PART, CLIENTS_PART = "history", "mlflow:"
-ENDINGS: dict[str, Literal["succeeded", "failed", "cancelled"]] = {
+FINAL_STATES: dict[str, Literal["succeeded", "failed", "cancelled"]] = {
     "FINISHED": "succeeded",
     "FAILED": "failed",
     "KILLED": "cancelled",
@@ -22,10 +22,10 @@ MODEL_NAME, MODEL_CREATED = "mlflow.model.", "mlflow.modelCreated."
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
-def typed(params: Mapping[str, str]) -> dict[str, Any]:
+def restore_types(params: Mapping[str, str]) -> dict[str, Any]:
     """MLflow keeps `str` of each param. That is undone wherever `str` gives the same text again.
 
-    >>> typed({"lr": "1e-05", "width": "64", "amp": "True", "id": "007", "clip": "inf"})
+    >>> restore_types({"lr": "1e-05", "width": "64", "amp": "True", "id": "007", "clip": "inf"})
     {'lr': 1e-05, 'width': 64, 'amp': True, 'id': '007', 'clip': 'inf'}
     """
     return {key: _CONSTANTS.get(text, _number(text)) for key, text in params.items()}

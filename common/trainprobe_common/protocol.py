@@ -49,7 +49,7 @@ class Claim(BaseModel):
     look_seconds: float = Field(3, gt=0, le=1e6, description="When it will look again by itself.")
 
 
-class Command(BaseModel):
+class LaunchedCommand(BaseModel):
     """What a launched job runs."""
 
     words: list[str]
@@ -60,7 +60,7 @@ class Command(BaseModel):
     children: list[str] = []
 
 
-class TrialOrder(BaseModel):
+class TrialAssignment(BaseModel):
     """Which of a study's trials a job is."""
 
     trial: Trial
@@ -81,8 +81,8 @@ class Assignment(BaseModel):
     terms: Terms
     #: The names of the machine's other slots that it has as well.
     other_slots: list[str] = []
-    command: Command | None = None
-    trial: TrialOrder | None = None
+    command: LaunchedCommand | None = None
+    trial: TrialAssignment | None = None
     finished_runs: list[FinishedRun] = []
     is_helper: bool = Field(False, description="Whether it only trains the probe's offered trials.")
 
@@ -114,7 +114,7 @@ class Segment(BaseModel):
     warning: str | None = Field(None, description="For the process to print.")
 
 
-class Outcome(BaseModel):
+class AttemptOutcome(BaseModel):
     """`released` hands the run back without spending an attempt. A tracked run is then `lost`."""
 
     state: Literal["succeeded", "failed", "cancelled", "released"]
@@ -134,7 +134,7 @@ class ChildBatch(BaseModel):
     at: Time
     start: SegmentStart | None = Field(None, description="With the block's first batch.")
     events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
-    end: Outcome | None = None
+    end: AttemptOutcome | None = None
 
 
 class Restart(BaseModel):
@@ -152,7 +152,7 @@ class EventBatch(BaseModel):
         1, ge=1, lt=2**31, description="How many batches it stands for, ending with `sequence`."
     )
     events: list[BatchEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
-    end: Outcome | None = None
+    end: AttemptOutcome | None = None
     at: Time | None = Field(None, description="When it was written.")
     seconds: Time | None = Field(None, description="With `end`, how long a job's attempt took.")
     signal: Failure | None = Field(None, description="The cause, should the process now vanish.")

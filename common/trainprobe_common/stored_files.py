@@ -36,10 +36,10 @@ def image_type(name: str) -> str | None:
     return IMAGE_TYPES.get(PurePosixPath(name).suffix.lower())
 
 
-def stored_at(reference: object) -> tuple[str, str] | None:
+def parse_file_reference(reference: object) -> tuple[str, str] | None:
     """The run and the file that a `checkpoint` names, if it is not a local path.
 
-    >>> stored_at("run:b7k2m9/last/model.pt"), stored_at("model.pt")
+    >>> parse_file_reference("run:b7k2m9/last/model.pt"), parse_file_reference("model.pt")
     (('b7k2m9', 'last/model.pt'), None)
     """
     if not (isinstance(reference, str) and reference.startswith("run:")):
@@ -50,7 +50,7 @@ def stored_at(reference: object) -> tuple[str, str] | None:
     return run_id, name
 
 
-def is_a_full_request(pieces: int, size: int) -> bool:
+def is_request_full(pieces: int, size: int) -> bool:
     """Whether one more small piece might not fit."""
     return pieces >= limits.PIECES_PER_REQUEST or size > limits.PIECE_BYTES - 2 * SMALL_BYTES
 
@@ -119,6 +119,6 @@ class LoggedFile(BaseModel):
     caption: str
 
 
-class Media(BaseModel):
+class LoggedMedia(BaseModel):
     files: dict[str, list[LoggedFile]] = Field({}, description="By step, and then as they came.")
     histograms: dict[str, int] = {}

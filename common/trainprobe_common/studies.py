@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from typing_extensions import Self
 
 from trainprobe.options import MAX_SEED
-from trainprobe.options.tune import MOST_RUNS, Entries
+from trainprobe.options.tune import MAX_RUNS, Entries
 from trainprobe.reporting.wire import Scalar
 from trainprobe.tuning.command import SEED, stray_placeholders
 from trainprobe.tuning.space import parse_space
@@ -42,7 +42,7 @@ class CommandStudy(Terms, Labels):
     )
     minimize: Name | None = Field(None, description="A metric. Its last value is a trial's score.")
     maximize: Name | None = None
-    budget: float = Field(20, ge=3, le=MOST_RUNS, description="In runs of the command.")
+    budget: float = Field(20, ge=3, le=MAX_RUNS, description="In runs of the command.")
     own: Annotated[dict[str, Scalar] | None, BeforeValidator(_as_words)] = Field(
         None, description="Your own value of each setting, for the winner to beat."
     )
@@ -70,5 +70,5 @@ class CommandStudy(Terms, Labels):
 
 class Continuation(Request):
     budget: float | None = Field(
-        None, ge=1, le=MOST_RUNS, description="The new total. Left out, it stays as it was."
+        None, ge=1, le=MAX_RUNS, description="The new total. Left out, it stays as it was."
     )

@@ -251,7 +251,9 @@ class LRFinder:
             )
             self._trainer, self._evaluation = trainer, Evaluation(trainer)
             self.model.train()
-            starts = trainer.rates.per_group(trainer.rates.own) if start_lr is None else start_lr
+            starts = (
+                trainer.rates.per_group(trainer.rates.baseline) if start_lr is None else start_lr
+            )
             lrs = _rising_lrs(starts, len(trainer.rates.groups), end_lr, num_iter, step_mode)
 
             def measure() -> float:

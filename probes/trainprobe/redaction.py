@@ -217,7 +217,7 @@ class Mask:
         self._secrets = sorted(long_enough, key=len, reverse=True)
         self._held = ""
 
-    def whole(self, text: str) -> str:
+    def apply(self, text: str) -> str:
         """Mask a complete text."""
         for secret in self._secrets:
             text = text.replace(secret, MASKED)
@@ -229,17 +229,17 @@ class Mask:
             return {key: self.json(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(self.json, value))
-        return self.whole(value) if isinstance(value, str) else value
+        return self.apply(value) if isinstance(value, str) else value
 
-    def piece(self, text: str) -> str:
+    def feed(self, text: str) -> str:
         """Mask the next chunk of a stream, holding back an ending that may start a known secret."""
-        text = self.whole(self._held + text)
+        text = self.apply(self._held + text)
         starts = (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n]))
         cut = len(text) - max(starts, default=0)
         self._held = text[cut:]
         return text[:cut]
 
-    def rest(self) -> str:
+    def flush(self) -> str:
         """Return the text that was held back, once the stream has ended."""
         held, self._held = self._held, ""
         return held

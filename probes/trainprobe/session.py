@@ -91,8 +91,8 @@ def open_context(
         trials = TrialCache(trainer, cache, key) if key else TrialCache(trainer)
         example_count = setup.example_count()
         if probe.after_steps:
-            baseline_lr = trainer.rates.own
-            lrs = [baseline_lr * share for share in schedule.opening(probe.after_steps)]
+            baseline_lr = trainer.rates.baseline
+            lrs = [baseline_lr * share for share in schedule.first_steps(probe.after_steps)]
             trials = warm_up(trials, out, lrs)
         with on_ranks(StartingPoint)(trainer) as start:
             yield ProbeContext(

@@ -22,9 +22,9 @@ def describe(error: BaseException) -> tuple[str, str]:
     trace = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = trace
     while link:
-        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
+        link.stack[:] = [frame for frame in link.stack if not is_trainprobe_file(frame.filename)]
         link = link.__cause__ or link.__context__
-    user_frames = [frame for frame in trace.stack if not is_library(frame.filename)]
+    user_frames = [frame for frame in trace.stack if not is_library_file(frame.filename)]
     last = user_frames[-1] if user_frames else None
     place = f" ({Path(last.filename).name}, line {last.lineno})" if last else ""
     cause = " ".join(_cause(error, place).split())
@@ -37,11 +37,13 @@ def describe(error: BaseException) -> tuple[str, str]:
     return cause, "" if cause_is_enough else "".join(trace.format())
 
 
-def is_users(filename: str) -> bool:
-    return not (filename.startswith("<") or is_library(filename) or is_ours(filename))
+def is_user_file(filename: str) -> bool:
+    return not (
+        filename.startswith("<") or is_library_file(filename) or is_trainprobe_file(filename)
+    )
 
 
-def is_ours(filename: str) -> bool:
+def is_trainprobe_file(filename: str) -> bool:
     """Return whether a file is trainprobe's, or is machinery through which it calls user code."""
     path = Path(filename)
     folders = (path.parent.name, path.parent.parent.name)
@@ -54,7 +56,7 @@ def is_ours(filename: str) -> bool:
     )
 
 
-def is_library(filename: str) -> bool:
+def is_library_file(filename: str) -> bool:
     """Return whether a file belongs to Python or to an installed package."""
     return filename.startswith(_LIBRARIES) or "site-packages" in filename
 

@@ -12,7 +12,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 
 from trainprobe.errors import suggest
 from trainprobe.options import PROBES
-from trainprobe.options.base import most_telling
+from trainprobe.options.base import most_specific_error
 from trainprobe_common.schemas.wording import in_plain_words
 from trainprobe_server.errors import Invalid, Refusal, Unauthenticated
 from trainprobe_server.store.db.space import is_disk_full
@@ -58,7 +58,7 @@ async def _database_is_away(_: Request, error: Exception) -> Response:
 
 def _unprocessable(problems: list[dict[str, Any]]) -> Response:
     by_field = itertools.groupby(map(_describe, problems), lambda problem: problem["field"])
-    return JSONResponse({"detail": [most_telling(list(same)) for _, same in by_field]}, 422)
+    return JSONResponse({"detail": [most_specific_error(list(same)) for _, same in by_field]}, 422)
 
 
 def _describe(problem: dict[str, Any]) -> dict[str, Any]:

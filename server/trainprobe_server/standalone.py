@@ -44,7 +44,7 @@ def up(
         # The user's own jobs on their own machine see what their shell would show them.
         worker = WorkerSettings(url=url, token=worker_token)
         worker.pass_env = worker.pass_env or "*"
-        plans = pool.plan(worker)
+        plans = pool.plan_slots(worker)
         with serving.serving(Services(settings, database), listener):
             ready(url + path, own)
             pool.serve(plans, stopping)

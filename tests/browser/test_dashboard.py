@@ -178,7 +178,7 @@ def test_every_page_is_accessible_and_fits(page, api, theme, width):
     page.emulate_media(color_scheme=theme)
     page.set_viewport_size({"width": width, "height": 900})
     report = tp.run(toy(), tp.LrRange(end_lr=0.02))
-    setting = events.Setting(name="lr", value=0.1, reason="Because.", confidence="low")
+    setting = events.RecipeSetting(name="lr", value=0.1, reason="Because.", confidence="low")
     report.add(events.Recipe(settings=[setting], code="lr = 0.1", seconds=90))
     report.add(events.Summary(stage="first", text="Done."))
     probe = api.client.publish(report, tags=["t"]).id

@@ -125,7 +125,7 @@ def test_the_table_recovers_from_a_sign_in_a_page_past_the_end_and_a_bad_search(
     expect(page).not_to_have_url(re.compile("page="))
 
     page.get_by_label("Search").fill("lr<")
-    expect(page.locator("#notes")).to_contain_text("lr< is no whole test")
+    expect(page.locator("#notes")).to_contain_text("lr< is not a comparison")
     expect(sweep).to_have_count(0)
     page.get_by_label("Search").fill("lr<1")
     expect(page.locator("#notes")).to_have_text("No run has lr. Did you mean params.optimizer.lr?")

@@ -92,7 +92,7 @@ def test_the_run_ends_with_every_point_and_the_true_state(make_api, make_node, m
     api = make_api(lease_seconds=3600, heartbeat_seconds=600, sweep_seconds=600)
     nodes = [make_node(api) for _ in range(3)]
     for seed in range(int(os.environ.get("SEEDS", 16))):
-        monkeypatch.setattr(compaction, "_MOST_PENDING_CELLS", 10_000 if seed % 2 else 1)
+        monkeypatch.setattr(compaction, "_MAX_PENDING_CELLS", 10_000 if seed % 2 else 1)
         history = History(nodes, seed)
         history.play(30)
         run = api.client.get(history.run_id)

@@ -34,7 +34,7 @@ def test_short_output_is_unchanged():
 def test_a_secret_is_masked_wherever_the_output_is_cut(cuts):
     text, mask = "key hunter2 and hunt, then hunter2hunte", Mask(["hunter2"])
     edges = [0, *sorted(cuts), len(text)]
-    shown = "".join(mask.piece(text[a:b]) for a, b in itertools.pairwise(edges)) + mask.rest()
+    shown = "".join(mask.feed(text[a:b]) for a, b in itertools.pairwise(edges)) + mask.flush()
     assert shown == "key [masked] and hunt, then [masked]hunte"
 
 

@@ -17,7 +17,7 @@ from tests.support.api import bearer, sqlite_only
 from tests.support.service import cli
 from tests.support.tracking import series
 from trainprobe_common import limits
-from trainprobe_common.mlflow import typed
+from trainprobe_common.mlflow import restore_types
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import artifacts, models, searching, tracking
 from trainprobe_server.store.models import Attempt, Run
@@ -286,7 +286,7 @@ def test_each_route_admits_the_same_roles_as_the_rest_of_the_api(server):
 
 @given(st.text() | st.floats().map(str) | st.integers().map(str) | st.text("0123456789-+._e²"))
 def test_a_param_reads_back_as_the_same_text(text):
-    assert str(typed({"a": text})["a"]) == text
+    assert str(restore_types({"a": text})["a"]) == text
 
 
 @given(st.lists(st.sampled_from([*"`'\".<=!a1 ", " and ", "metrics.", " like "])).map("".join))

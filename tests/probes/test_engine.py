@@ -16,7 +16,7 @@ from tests.support.toys import batches, codes, loader, mlp, rows, toy, with_own_
 from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.data.batches import copy_to, count_examples
 from trainprobe.engine.data.stream import BatchStream
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 from trainprobe.engine.trainer import Trainer
 from trainprobe.workloads.workload import as_workload
 
@@ -211,10 +211,10 @@ def test_a_users_pass_with_persistent_workers_goes_on_undisturbed():
 def test_a_users_scheduler_gives_its_shape_whatever_numbers_it_holds():
     optimizer = toy()["optimizer"]
     before = optimizer.state_dict()
-    schedule = Schedule(lambda o, n: optim.lr_scheduler.OneCycleLR(o, 7.0, n), 1000, optimizer)
+    schedule = ScheduleShape(lambda o, n: optim.lr_scheduler.OneCycleLR(o, 7.0, n), 1000, optimizer)
     shape = schedule.compressed(10)
     assert shape.index(max(shape)) in (2, 3) and 0.9 < max(shape) <= 1 and shape[-1] < 0.05
-    assert schedule.opening(1) == pytest.approx([1 / 25]) and optimizer.state_dict() == before
+    assert schedule.first_steps(1) == pytest.approx([1 / 25]) and optimizer.state_dict() == before
 
 
 def test_losses_that_need_gradients_or_training_mode_are_cached_and_evaluated():

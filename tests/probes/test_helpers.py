@@ -10,11 +10,11 @@ import trainprobe as tp
 from tests.support.toys import codes, loader, toy
 from trainprobe import probes
 from trainprobe.caching.store import Cache
-from trainprobe.probes.lr_search.helping import start_fingerprint, train_offered
+from trainprobe.probes.lr_search.helper_slot import start_fingerprint, train_offered
 from trainprobe.probes.lr_search.probe import search_runner
 from trainprobe.reporting.report import Report
 from trainprobe.session import execute, open_context
-from trainprobe.trials.helpers import Helpers, OfferedTrial, Taken
+from trainprobe.trials.helpers import HelperResults, Helpers, OfferedTrial
 from trainprobe.trials.trial import TrialSpec
 
 
@@ -39,8 +39,8 @@ class ThreeSlots:
         sent = (OfferedTrial.model_validate_json(t.model_dump_json()) for t in self.offers[-1])
         train_offered(self.context, sent, answers.append)
         if self.dies:
-            return Taken(dict.fromkeys(range(len(answers))), failure="Out of memory.")
-        return Taken(dict(enumerate(answers)))
+            return HelperResults(dict.fromkeys(range(len(answers))), failure="Out of memory.")
+        return HelperResults(dict(enumerate(answers)))
 
 
 @contextmanager
@@ -102,8 +102,8 @@ def test_a_helper_trains_at_the_batch_size_that_the_search_has():
         replace(context, helpers=Helpers(slots)).resized(8, 2) as sized,
     ):
         runner = search_runner(sized, 1e6)
-        runner.call_helpers(1)
-        local, others = runner.run_beside(spec, "own", {"same": spec})
+        runner.enable_helpers(1)
+        local, others = runner.run_with_helpers(spec, "own", {"same": spec})
     assert len(local.losses) == 16
     assert replace(others["same"], seconds=0) == replace(local, seconds=0)
 

@@ -10,9 +10,9 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch import optim
 
 import trainprobe as tp
-from tests.support.toys import ToldTheTime, codes, loader, mlp
+from tests.support.toys import TimmStyleScheduler, codes, loader, mlp
 from trainprobe.caching.digest import digest
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 
 STEPS = 8
 
@@ -144,14 +144,14 @@ def test_the_schedule_is_constant_with_no_scheduler_or_a_plateau_scheduler(waits
 def test_the_modules_own_way_to_step_its_scheduler_is_used():
     def configure(self):
         optimizer = optim.SGD(self.parameters(), 0.01)
-        return [optimizer], [ToldTheTime(optimizer, self.trainer.max_epochs)]
+        return [optimizer], [TimmStyleScheduler(optimizer, self.trainer.max_epochs)]
 
     module = module_with(
         configure_optimizers=configure,
         lr_scheduler_step=lambda self, scheduler, _: scheduler.step(self.current_epoch + 1),
     )
     workload = tp.Workload.from_lightning(module, loader(), steps=256)
-    shape = Schedule(workload.schedule, 256, workload.optimizer[0]).compressed(4)
+    shape = ScheduleShape(workload.schedule, 256, workload.optimizer[0]).compressed(4)
     assert shape == pytest.approx([1, 0.75, 0.5, 0.25])
 
 

@@ -17,8 +17,8 @@ from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.finished import orderings
 from trainprobe.probes.lr_model.forecast import Forecast
 from trainprobe.probes.lr_model.model import shipped_model
-from trainprobe.probes.lr_search.procedure import find_rate
-from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.procedure import find_lr
+from trainprobe.probes.lr_search.search import RungSearch
 from trainprobe.probes.lr_search.verdict import WORTH_CHANGING, decide
 from trainprobe.session import open_context
 from trainprobe.trials.recorded import RecordedRunner
@@ -54,7 +54,7 @@ def new_search(best, *, cliff=math.inf, scale=1.0, share=0.25, **facts):
         scores = scale * (3 - 2 * fall + np.random.default_rng(0).normal(0, 0.01, 4))
         return TrialResult(state="complete", losses=[3 * scale], scores=scores.tolist(), cost=cost)
 
-    return Search(RecordedRunner(table, 2 * share * RUN), replace(PLAIN, **facts), share * RUN)
+    return RungSearch(RecordedRunner(table, 2 * share * RUN), replace(PLAIN, **facts), share * RUN)
 
 
 def searched(best, *, baseline=1e-3, **options):
@@ -134,7 +134,7 @@ def test_with_no_clear_gain_an_lr_that_raised_the_loss_is_not_kept(at_baseline, 
         scores = [score - 0.1, score + 0.1] if spec.lr else [1, 1]
         return TrialResult(state="complete", losses=[1], scores=scores, cost=spec.examples)
 
-    search = Search(RecordedRunner(table, RUN / 2), PLAIN, RUN / 4)
+    search = RungSearch(RecordedRunner(table, RUN / 2), PLAIN, RUN / 4)
     search.run()
     found = decide(shipped_model(), search)
     assert found.is_kept == is_kept
@@ -192,8 +192,8 @@ def test_a_full_run_next_to_divergence_must_survive_twice(is_lucky, power):
         scores = [3 - 2 ** (asked + 8)]
         return TrialResult(state="complete", losses=[3], scores=scores, cost=spec.examples)
 
-    search = Search(RecordedRunner(table, 10 * RUN), PLAIN, RUN / 4, RUN / 2)
-    found = find_rate(shipped_model(), search, is_whole=True)
+    search = RungSearch(RecordedRunner(table, 10 * RUN), PLAIN, RUN / 4, RUN / 2)
+    found = find_lr(shipped_model(), search, has_full_runs=True)
     assert found.lr == pytest.approx(2**power, rel=0.01) and found.confidence == "high"
 
 
@@ -216,7 +216,7 @@ def test_trials_far_shorter_than_the_run_raise_the_lr_at_most_fourfold():
 def test_a_settled_search_skips_its_longest_trials_and_an_unsure_one_does_not():
     def longest(**facts):
         search = new_search(-7, share=0.4, **facts)
-        find_rate(shipped_model(), search, may_end_early=True)
+        find_lr(shipped_model(), search, may_end_early=True)
         return search.rungs[-1].steps
 
     assert (longest(own_lr=2**-7.5), longest(passes=50, weights_per_example=10)) == (64, 256)
@@ -225,7 +225,7 @@ def test_a_settled_search_skips_its_longest_trials_and_an_unsure_one_does_not():
 def test_finished_runs_outweigh_short_trials():
     def advised(*runs):
         search = new_search(-7, own_lr=2**-7.5, orderings=orderings(runs))
-        return find_rate(shipped_model(), search).lr
+        return find_lr(shipped_model(), search).lr
 
     assert advised() == advised((2**-7.5, 1.0), (2**-9.5, 1.005)) == 2**-7.5
     assert 2**-10.5 < advised((2**-7.5, 1.2), (2**-8.5, 1.1), (2**-9.5, 1.0)) < 2**-8.5

@@ -17,7 +17,7 @@ from tests.support import ROOT, need
 from tests.support.toys import loader, mlp, toy
 from trainprobe import compat
 from trainprobe.caching.digest import digest
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 
 matplotlib.use("agg")
 
@@ -85,7 +85,7 @@ def test_a_lightning_module_needs_no_glue(data):
     module = Classifier()
     workload = tp.Workload.from_lightning(module, data(), steps=256)
     assert tp.run(workload, tp.LrRange()).series == tp.run(toy(), tp.LrRange()).series
-    shape = Schedule(workload.schedule, 256, workload.optimizer[0]).compressed(4)
+    shape = ScheduleShape(workload.schedule, 256, workload.optimizer[0]).compressed(4)
     assert shape == pytest.approx([1, 1, 0.1, 0.1])
     assert "log" not in vars(module) and module._trainer is None
 

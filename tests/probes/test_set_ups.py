@@ -14,9 +14,9 @@ from torch.optim import lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import trainprobe as tp
-from tests.support.toys import ToldTheTime, batches, codes, mlp, toy
+from tests.support.toys import TimmStyleScheduler, batches, codes, mlp, toy
 from trainprobe.caching.digest import digest
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 
 SHORT = tp.LrRange(start_lr=1e-3, end_lr=1e-1, steps=8, early_stop=False)
 AVERAGE = None
@@ -52,13 +52,13 @@ def by_epoch(share):
 
 
 def dry_run(make, epochs=10):
-    schedule = Schedule(make, 1000, toy()["optimizer"], epochs)
+    schedule = ScheduleShape(make, 1000, toy()["optimizer"], epochs)
     return schedule.compressed(1000), schedule.doubt
 
 
 @pytest.mark.parametrize("t_in_epochs", [True, False])
 def test_a_scheduler_that_takes_the_time_as_an_argument_is_followed(t_in_epochs):
-    shape, doubt = dry_run(functools.partial(ToldTheTime, t_in_epochs=t_in_epochs))
+    shape, doubt = dry_run(functools.partial(TimmStyleScheduler, t_in_epochs=t_in_epochs))
     assert shape == pytest.approx([1 - step / 1000 for step in range(1000)])
     assert doubt is None
 
@@ -72,7 +72,7 @@ def test_a_scheduler_that_takes_the_time_as_an_argument_is_followed(t_in_epochs)
         (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 10), 0.5),
         (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 15), 0.75),
         (lambda o, _: lr_scheduler.OneCycleLR(o, 1, 10, anneal_strategy="linear"), 4 / 7),
-        (lambda o, _: ToldTheTime(o, 10), 0.5),
+        (lambda o, _: TimmStyleScheduler(o, 10), 0.5),
         (by_epoch(lambda epoch: (1 - epoch / 10) ** 0.9), 0.5**0.9),
         (by_epoch(lambda epoch: torch.tensor(1 - epoch / 10).sqrt().item()), 0.5**0.5),
         (by_epoch(lambda epoch: ([1] * 5 + [0.2] * 5)[epoch]), 0.2),
@@ -87,7 +87,7 @@ def test_a_scheduler_meant_for_epochs_is_stepped_by_epoch(make, halfway):
 @pytest.mark.parametrize(
     ("make", "halfway"),
     [
-        (lambda o, _: ToldTheTime(o, 10), 0.5),
+        (lambda o, _: TimmStyleScheduler(o, 10), 0.5),
         (lambda o, _: lr_scheduler.MultiStepLR(o, [30, 80]), 0.1),
         (lambda o, _: lr_scheduler.CosineAnnealingLR(o, 90), 0.5),
         (lambda o, _: lr_scheduler.OneCycleLR(o, 1, 10, anneal_strategy="linear"), 4 / 7),
@@ -103,7 +103,9 @@ def test_a_short_trial_of_a_cyclic_schedule_has_its_mean_lr():
     def cycling(optimizer, _):
         return lr_scheduler.CyclicLR(optimizer, 0, 0.01, 50, cycle_momentum=False)
 
-    assert Schedule(cycling, 1000, toy()["optimizer"]).compressed(5) == pytest.approx([0.5] * 5)
+    assert ScheduleShape(cycling, 1000, toy()["optimizer"]).compressed(5) == pytest.approx(
+        [0.5] * 5
+    )
 
 
 @pytest.mark.parametrize(

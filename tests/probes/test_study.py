@@ -12,14 +12,14 @@ from trainprobe.tuning.check import check_result
 from trainprobe.tuning.hints import hints_about
 from trainprobe.tuning.importance import shares_explained
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Length, Outcome, Start, Trial
+from trainprobe.tuning.trial import Length, Start, Trial, TrialOutcome
 
 LENGTHS = [Length(cost=2**-rung) for rung in range(6)]
 
 
 def new_study(budget, *entries, seed=0, **keys):
     start = Start(**{"entries": entries, "own": None, "metric": "loss"} | keys)
-    outcome = Outcome(state="complete", start=start)
+    outcome = TrialOutcome(state="complete", start=start)
     return Study(budget, seed, [Trial(number=0, role="start", budget=budget, outcome=outcome)])
 
 
@@ -33,9 +33,9 @@ def run_study(study, loss, slots=1, order=None):
         trial = (order or random.Random(0)).choice(study.running)
         score = loss(trial)
         trial.outcome = (
-            Outcome(state="failed", failure=Failure(cause="Out of memory."))
+            TrialOutcome(state="failed", failure=Failure(cause="Out of memory."))
             if score is None
-            else Outcome(state="complete", scores=[score], spent=2**-trial.halvings)
+            else TrialOutcome(state="complete", scores=[score], spent=2**-trial.halvings)
         )
         stored = [Trial.model_validate_json(each.model_dump_json()) for each in study.trials]
         study = Study(study.budget, study.seed, stored)
@@ -137,7 +137,7 @@ def test_failed_trials_are_skipped_unless_all_the_first_ones_fail():
 def test_quick_errors_do_not_stop_a_study_whose_first_trials_still_run():
     study = new_study(12, "x=0..1")
     for trial in [study.ask() for _ in range(8)][1:]:
-        trial.outcome = Outcome(state="failed", failure=Failure(cause="Out of memory."))
+        trial.outcome = TrialOutcome(state="failed", failure=Failure(cause="Out of memory."))
     assert study.failure is None
 
 
@@ -156,7 +156,7 @@ def test_a_check_that_raises_is_run_once_more(errors, is_adopted):
 def test_a_choice_whose_trial_was_cancelled_is_tried_again():
     study = new_study(20, "x=1,2,3")
     for trial in iter(study.ask, None):
-        trial.outcome = Outcome(state="cancelled")
+        trial.outcome = TrialOutcome(state="cancelled")
         if len(study.trials) > 3:
             break
     assert sorted(t.settings["x"] for t in run_study(study, bowl).candidates()) == [1, 2, 3]
@@ -173,7 +173,7 @@ def test_a_likely_mistake_in_the_space_gets_a_hint():
 
 def test_a_larger_budget_builds_on_the_trials_so_far():
     study = run_study(new_study(3, "x=0..1", own={"x": 0.0}, lengths=LENGTHS), bowl)
-    before, study.budget = study.trials[:], study.least_budget_to_continue()
+    before, study.budget = study.trials[:], study.min_budget_to_continue()
     study = run_study(study, bowl)
     assert study.trials[: len(before)] == before
     assert 3 < study.spent <= study.budget
@@ -191,5 +191,5 @@ def test_it_names_the_settings_that_mattered_and_no_others():
 def test_trials_that_were_stopped_early_do_not_hide_an_effect():
     study = run_study(new_study(9, "x=0..1"), lambda trial: trial.settings["x"])
     ranked = sorted(study.candidates(), key=lambda trial: trial.score)
-    ranked[4].outcome = Outcome(state="stopped")
+    ranked[4].outcome = TrialOutcome(state="stopped")
     assert shares_explained(study.start.space, ranked)["x"] > 0.8

@@ -16,7 +16,7 @@ from tests.support import need, write_tree
 from tests.support.workspace import run_in
 from trainprobe.hook.sandbox import kernel
 from trainprobe.workspace.caches import forget_caches
-from trainprobe.workspace.traceless import traceless
+from trainprobe.workspace.traceless import probe_sandbox
 from trainprobe.workspace.workspace import ISOLATION
 
 # `train()` stands for the first backward pass.
@@ -73,12 +73,14 @@ def run(code, *arguments):
     """Start a script in the sandbox once, and return what it prints."""
     pipes, printed = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
     with (
-        traceless([sys.executable, "-c", PRELUDE + dedent(code), *arguments], Path.cwd()) as start,
+        probe_sandbox(
+            [sys.executable, "-c", PRELUDE + dedent(code), *arguments], Path.cwd()
+        ) as start,
         subprocess.Popen(start.words, env=start.variables, cwd=start.cwd, **pipes) as process,
     ):
         for line in process.stdout:
             if line == "loaded\n":
-                start.loaded()
+                start.mark_loaded()
                 print(file=process.stdin, flush=True)
             else:
                 printed.append(line)
@@ -148,8 +150,8 @@ def test_it_works_inside_a_job_and_leaves_its_workspace_alone(users_project):
     script += "; print(sorted(os.listdir()), open('config.yaml').read())"
     (users_project.root / "config.yaml").write_text("edited since")
     code = f"""
-        from trainprobe.workspace.traceless import traceless
-        with traceless([sys.executable, "-c", {script!r}], Path.cwd()) as start:
+        from trainprobe.workspace.traceless import probe_sandbox
+        with probe_sandbox([sys.executable, "-c", {script!r}], Path.cwd()) as start:
             subprocess.run(start.words, env=start.variables, cwd=start.cwd, check=True)
         print(sorted(os.listdir()), os.path.exists("../b"))
         """
@@ -300,7 +302,7 @@ def test_a_tool_runs_unless_its_arguments_upload(disk, monkeypatch, line, runs):
     write_tree(disk / "bin", {line.split()[0]: "#!/bin/sh\necho ran"})
     (disk / "bin" / line.split()[0]).chmod(0o755)
     monkeypatch.setenv("PATH", f"{disk}/bin:{os.environ['PATH']}")
-    with traceless(["sh", "-c", line], Path.cwd()) as start:
+    with probe_sandbox(["sh", "-c", line], Path.cwd()) as start:
         printed = subprocess.check_output(start.words, env=start.variables, cwd=start.cwd)
     assert bool(printed) == runs
 

@@ -112,10 +112,10 @@ def test_sorts_put_what_is_missing_last(found):
 @pytest.mark.parametrize(
     ("query", "told"),
     [
-        ({"q": "lr<"}, "`lr<` is no whole test"),
-        ({"q": "0.1<lr<0.3"}, "is no whole test"),
-        ({"q": "lr=>1"}, "is no whole test"),
-        ({"q": '"open'}, "is no whole test"),
+        ({"q": "lr<"}, "`lr<` is not a comparison"),
+        ({"q": "0.1<lr<0.3"}, "is not a comparison"),
+        ({"q": "lr=>1"}, "is not a comparison"),
+        ({"q": '"open'}, "is not a comparison"),
         ({"q": "lr<small"}, "`small` is none"),
         ({"q": "lr=0,1"}, "decimals with a point"),
         ({"q": "lr=1, seed=2"}, "part tests with spaces"),

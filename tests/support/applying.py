@@ -11,9 +11,9 @@ from pathlib import Path
 from tests.support.warm_python import FORKS
 from trainprobe.hook import startup
 from trainprobe.redaction import Mask
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_common.schemas import Overrides
-from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.inbox import Inbox
 
 _RUN = "0123456789"
@@ -49,8 +49,8 @@ class Trained:
 def trained(code, *, ranks=1, **flags):
     events, overrides = [], Overrides(**flags)
     with tempfile.TemporaryDirectory() as folder:
-        inbox = Inbox(Path(folder, "s"), Blocks(_RUN, is_retry=False), Mask([]), events.append)
-        inbox.applied.needs_step = bool(overrides.changes)
+        inbox = Inbox(Path(folder, "s"), TrackBlocks(_RUN, is_retry=False), Mask([]), events.append)
+        inbox.flag_status.needs_step = bool(overrides.changes)
         job = {"TRAINPROBE_JOB": json.dumps({"run_id": _RUN, "socket": f"{folder}/s"})}
         variables = job | overrides.variables({})
         with contextlib.closing(inbox):
@@ -63,7 +63,7 @@ def trained(code, *, ranks=1, **flags):
             for process in processes:
                 process.join(600)
                 process.kill()
-        failure = inbox.applied.settle(Outcome(state="succeeded")).failure
+        failure = inbox.flag_status.final_outcome(AttemptOutcome(state="succeeded")).failure
         assert failure or not any(process.exitcode for process in processes)
         results = [json.loads(file.read_text()) for file in sorted(Path(folder).glob("*.json"))]
     return Trained(results, events, failure and failure.cause)

@@ -11,7 +11,7 @@ from trainprobe.hook.startup import SITE_FOLDER
 from trainprobe.redaction import Mask
 from trainprobe_common.schemas import Config, Histogram, Metrics
 from trainprobe_common.stored_files import FileChanges
-from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.inbox import Inbox
 
 RUN = "0123456789"
@@ -23,7 +23,7 @@ class Captured:
     ):
         (folder / "train.py").write_text(source)
         self.events, socket, outbox = [], folder / "s", folder / "outbox"
-        inbox = Inbox(socket, Blocks(RUN, is_retry=False), Mask([]), self.events.append)
+        inbox = Inbox(socket, TrackBlocks(RUN, is_retry=False), Mask([]), self.events.append)
         job = {"run_id": RUN, "link": "", "attempt": 1, "socket": socket, "outbox": outbox}
         hook = {"PYTHONPATH": SITE_FOLDER, "TRAINPROBE_JOB": json.dumps(job, default=str)}
         with contextlib.closing(inbox):

@@ -13,7 +13,7 @@ from trainprobe.commands.session import open_script
 from trainprobe.engine.trainer import Trainer
 from trainprobe.loop.real_run import RealRun
 from trainprobe.remote import on_ranks
-from trainprobe.reporting.events import Recipe, Setting
+from trainprobe.reporting.events import Recipe, RecipeSetting
 
 DATA = """
 import argparse, math, os, sys
@@ -126,7 +126,7 @@ def weights_after(workload, lrs):
 
 def advise(target, weight_decay=None, **values):
     settings = [
-        Setting(name=n, value=v, reason="Why.", confidence="low") for n, v in values.items()
+        RecipeSetting(name=n, value=v, reason="Why.", confidence="low") for n, v in values.items()
     ]
     with opened(target) as found:
         adviser = found.adviser(weight_decay=weight_decay)

@@ -77,7 +77,7 @@ def with_own_update(workload, returned=lambda loss: loss):
     return workload | {"loss": None, "update": update}
 
 
-class ToldTheTime:
+class TimmStyleScheduler:
     """A scheduler like timm's: it has no torch base class, and takes the time as an argument."""
 
     def __init__(self, optimizer, length, t_in_epochs=True):

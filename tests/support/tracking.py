@@ -16,7 +16,7 @@ from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import Credentials
 from trainprobe_common.errors import Unreachable
-from trainprobe_common.protocol import EventBatch, Outcome, SegmentStart
+from trainprobe_common.protocol import AttemptOutcome, EventBatch, SegmentStart
 
 RUN = "abcdef1234"
 
@@ -108,7 +108,7 @@ class SimulatedProcess:
         return self
 
     def end(self, state="succeeded"):
-        return self.write(end=Outcome(state=state))
+        return self.write(end=AttemptOutcome(state=state))
 
     def die(self):
         self.spool.close(delete=self.delivery.ended)

@@ -7,15 +7,17 @@ import sys
 
 from trainprobe.hook.startup import SITE_FOLDER
 from trainprobe.redaction import Mask
-from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.inbox import Inbox
 
 RUN = "0123456789"
 
 
-def heard(tmp_path, code, *, is_retry=False, **variables):
+def run_with_hook(tmp_path, code, *, is_retry=False, **variables):
     events, socket = [], tmp_path / "s"
-    inbox = Inbox(socket, Blocks(RUN, is_retry=is_retry), Mask(["hunter2hunter2"]), events.append)
+    inbox = Inbox(
+        socket, TrackBlocks(RUN, is_retry=is_retry), Mask(["hunter2hunter2"]), events.append
+    )
     job = json.dumps({"run_id": RUN, "socket": str(socket)})
     code = f"import sitecustomize, _trainprobe_hook.channel as c\n{code}"
     with contextlib.closing(inbox):
@@ -24,20 +26,20 @@ def heard(tmp_path, code, *, is_retry=False, **variables):
             env={"PYTHONPATH": SITE_FOLDER, "TRAINPROBE_JOB": job} | variables,
             check=True,
         )
-    return events, inbox.applied.failure
+    return events, inbox.flag_status.failure
 
 
 def test_points_params_and_findings_arrive_and_a_bad_message_is_skipped(tmp_path):
     code = """
 import atexit
 atexit.register(c.log, {"late": 1}, 9)
-c.params({"size": 3, "api_key": "abc", "note": "hunter2hunter2"})
+c.log_params({"size": 3, "api_key": "abc", "note": "hunter2hunter2"})
 c.send({"type": "nonsense"})
-c.finding("warning", "odd", "It said hunter2hunter2.")
+c.report_finding("warning", "odd", "It said hunter2hunter2.")
 c.log({"loss": float("inf")}, 7)
 c.log({"counted": 2}), c.log({"counted": 3})
 """
-    events, failure = heard(tmp_path, code, is_retry=True)
+    events, failure = run_with_hook(tmp_path, code, is_retry=True)
     config, finding, *points = events
     assert config.params["size"] == 3 and "abc" not in str(config) and failure is None
     assert finding.code == "odd" and "hunter2" not in str(events)
@@ -60,5 +62,7 @@ c.log({"counted": 2}), c.log({"counted": 3})
 
 
 def test_another_rank_reports_only_its_failure(tmp_path):
-    events, failure = heard(tmp_path, "c.log({'a': 1}); c.alert('hi'); c.fail('Why.')", RANK="1")
+    events, failure = run_with_hook(
+        tmp_path, "c.log({'a': 1}); c.alert('hi'); c.report_failure('Why.')", RANK="1"
+    )
     assert (events, failure.cause) == ([], "Why.")

@@ -33,7 +33,7 @@ def nvml(monkeypatch):
 
 
 def slots(**settings):
-    return [plan.device for plan in pool.plan(WorkerSettings(**settings))]
+    return [plan.device for plan in pool.plan_slots(WorkerSettings(**settings))]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")

@@ -25,7 +25,7 @@ from trainprobe.workloads.script import as_script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe.workspace.workspace import ISOLATION
 from trainprobe_common.offers import SEARCHES
-from trainprobe_common.protocol import TrialOrder
+from trainprobe_common.protocol import TrialAssignment
 from trainprobe_common.schemas import ScriptCall, TrialEnded
 from trainprobe_worker.messages import Action, Done, JobSpec, Ready, ServerRequest
 
@@ -86,7 +86,7 @@ def _run(spec: JobSpec, replies: BinaryIO, messages: BinaryIO) -> Failure | None
     return None
 
 
-def _run_trial(spec: JobSpec, order: TrialOrder, send: Callable[[BaseModel], None]) -> None:
+def _run_trial(spec: JobSpec, order: TrialAssignment, send: Callable[[BaseModel], None]) -> None:
     from trainprobe.caching.store import Cache
     from trainprobe.tuning.training.job import TrialJob
 

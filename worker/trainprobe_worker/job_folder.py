@@ -16,7 +16,7 @@ from trainprobe_client.files.outbox import Outbox
 from trainprobe_client.files.uploading import Uploader
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import Credentials
-from trainprobe_common.files import draft_of
+from trainprobe_common.files import atomic_write
 from trainprobe_worker.outputs.final_upload import ExitRecord, upload_remaining
 from trainprobe_worker.outputs.store import OutputStore
 
@@ -73,7 +73,7 @@ class JobFolder:
         return PendingUpload.model_validate_json(self._record.read_bytes()) if exists else None
 
     def mark_pending(self, record: PendingUpload) -> None:
-        with draft_of(self._record, 0o600) as draft:
+        with atomic_write(self._record, 0o600) as draft:
             draft.write_text(record.model_dump_json())
 
     def mark_stored(self) -> None:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from trainprobe.failure import Failure
 from trainprobe.reporting.events import AnyEvent
 from trainprobe.workloads.finished_run import FinishedRun
-from trainprobe_common.protocol import TrialOrder
+from trainprobe_common.protocol import TrialAssignment
 from trainprobe_common.schemas import ScriptCall, TrialEnded
 
 
@@ -27,7 +27,7 @@ class JobSpec(BaseModel):
     seed: int
     cache: bool
     device: str = "auto"
-    trial: TrialOrder | None = None
+    trial: TrialAssignment | None = None
     finished_runs: list[FinishedRun] = []
     is_helper: bool = False
     #: A search that is expected to take this long offers trials to free slots.

@@ -38,7 +38,7 @@ class SlotPlan(BaseModel):
         return [each.uuid for each in self.devices if each.slot in names and each.uuid]
 
 
-def plan(settings: WorkerSettings) -> list[SlotPlan]:
+def plan_slots(settings: WorkerSettings) -> list[SlotPlan]:
     """Find the devices, and check that jobs can run at all."""
     probes = JobEnvironment(settings, Device(slot="cpu", kind="cpu", description="CPU")).check()
     devices = find_devices(settings, lambda gpu: JobEnvironment(settings, gpu).try_gpu())

@@ -25,8 +25,8 @@ from trainprobe_client.transport import Transport
 from trainprobe_common.broker import slot_key
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError, Refused, Unreachable
-from trainprobe_common.protocol import Assignment, Claim, Outcome, Segment, Slot
-from trainprobe_common.stored_files import stored_at
+from trainprobe_common.protocol import Assignment, AttemptOutcome, Claim, Segment, Slot
+from trainprobe_common.stored_files import parse_file_reference
 from trainprobe_worker import job_code, orphans
 from trainprobe_worker.devices import unavailable_reason
 from trainprobe_worker.environment import JobEnvironment
@@ -141,18 +141,18 @@ class SlotRunner:
             self._clear(folder, assignment)
             outcome = self._execute(assignment, sender, folder, mask)
         except Unreachable:
-            outcome = Outcome(state="released")
+            outcome = AttemptOutcome(state="released")
         except Interrupted as interruption:
             outcome = interruption.outcome
         except BuildFailed as error:
-            outcome = Outcome(state="failed", failure=error.failure)
+            outcome = AttemptOutcome(state="failed", failure=error.failure)
         except Exception as error:  # whatever went wrong, the run must end and the slot go on
             log.exception("Run %s could not be supervised", assignment.run_id)
             cause = f"The worker could not run the job: {error}"
-            outcome = Outcome(state="failed", failure=Failure(cause=cause))
+            outcome = AttemptOutcome(state="failed", failure=Failure(cause=cause))
         if failure := outcome.failure:
-            failure.cause = mask.whole(_shorten_paths(failure.cause, folder, assignment))
-            failure.traceback = mask.whole(_shorten_paths(failure.traceback, folder, assignment))
+            failure.cause = mask.apply(_shorten_paths(failure.cause, folder, assignment))
+            failure.traceback = mask.apply(_shorten_paths(failure.traceback, folder, assignment))
         self._end_job()
         folder.close()
         sender.end(outcome)
@@ -192,7 +192,7 @@ class SlotRunner:
 
     def _execute(
         self, assignment: Assignment, sender: EventSender, folder: JobFolder, mask: Mask
-    ) -> Outcome:
+    ) -> AttemptOutcome:
         reference = assignment.code.bundle
         bundle = None
         if reference:
@@ -226,7 +226,7 @@ class SlotRunner:
         spec = job_code.probe_spec(workspace, assignment, variables)
         spec.device = "auto" if self.slot.kind == "mps" else self.slot.kind
         spec.share_seconds = self._settings.share_seconds
-        if stored := stored_at(spec.probe.get("checkpoint")):
+        if stored := parse_file_reference(spec.probe.get("checkpoint")):
             place = Path(tempfile.mkdtemp(dir=workspace.folder))
             spec.probe["checkpoint"] = str(download(self._transport, *stored, place, sender.send))
         self._environment.grant_to_job_user(workspace.folder)

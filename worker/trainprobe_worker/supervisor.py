@@ -14,7 +14,7 @@ from trainprobe_client.capture.console import ConsoleCap
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.transport import run_path
 from trainprobe_common.errors import ClientError
-from trainprobe_common.protocol import Assignment, Outcome
+from trainprobe_common.protocol import Assignment, AttemptOutcome
 from trainprobe_common.schemas import Console
 from trainprobe_worker.messages import Done, Message, Ready, ServerRequest
 from trainprobe_worker.process import JobProcess
@@ -27,7 +27,7 @@ _TICK_SECONDS = 0.05
 class Interrupted(Exception):
     """A job was stopped while the worker prepared it."""
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: AttemptOutcome) -> None:
         self.outcome = outcome
 
 
@@ -51,13 +51,13 @@ class Supervisor:
         self._began: float | None = None
         self._last_message_at = self._memory_checked_at = 0.0
 
-    def interruption(self) -> Outcome | None:
+    def interruption(self) -> AttemptOutcome | None:
         """Return the outcome if the job has been cancelled or must go back to the queue."""
         delivery = self._sender.delivery
         if delivery.receipt.cancel:
-            return Outcome(state="cancelled")
+            return AttemptOutcome(state="cancelled")
         if self._stopping.is_set() or self._sender.is_dismissed or delivery.receipt.release:
-            return Outcome(state="released")
+            return AttemptOutcome(state="released")
         if delivery.refusal and delivery.must_be_whole:
             return _failed(Failure(cause=delivery.refusal))
         return None
@@ -66,7 +66,7 @@ class Supervisor:
         if outcome := self.interruption():
             raise Interrupted(outcome)
 
-    def run(self, job: JobProcess) -> Outcome:
+    def run(self, job: JobProcess) -> AttemptOutcome:
         self._job = job
         while (outcome := self._outcome()) is None:
             self._forward(self._job.read(_TICK_SECONDS))
@@ -105,27 +105,31 @@ class Supervisor:
             self._job.send_line(reply)
 
     def _print(self, text: str) -> None:
-        for piece in self._console.admit(self.mask.piece(text)):
+        for piece in self._console.admit(self.mask.feed(text)):
             self._sender.send(piece)
 
     def _last_text(self) -> str:
-        return self.mask.rest()
+        return self.mask.flush()
 
-    def _outcome(self) -> Outcome | None:
+    def _outcome(self) -> AttemptOutcome | None:
         """Return the attempt's outcome, or `None` while it should keep running."""
         exit_code = self._job.exit_code
         if exit_code is not None:
             self._forward(self._job.read_rest())
         if self._done:
-            return _failed(self._done.failure) if self._done.failure else Outcome(state="succeeded")
+            return (
+                _failed(self._done.failure)
+                if self._done.failure
+                else AttemptOutcome(state="succeeded")
+            )
         if exit_code is not None:
             return self._outcome_of_exit(exit_code)
         return self.interruption() or self._check_limits() or self._check_silence()
 
-    def _outcome_of_exit(self, code: int) -> Outcome:
+    def _outcome_of_exit(self, code: int) -> AttemptOutcome:
         return self._failure(crashes.cause_of_exit(code))
 
-    def _check_limits(self) -> Outcome | None:
+    def _check_limits(self) -> AttemptOutcome | None:
         if self._began is None:
             return None
         now, time_limit = time.monotonic(), self._assignment.terms.time_limit
@@ -144,7 +148,7 @@ class Supervisor:
             )
         return None
 
-    def _check_silence(self) -> Outcome | None:
+    def _check_silence(self) -> AttemptOutcome | None:
         silence = time.monotonic() - self._last_message_at
         if self._began and silence > self._settings.silence_seconds:
             return self._failure(
@@ -153,10 +157,10 @@ class Supervisor:
             )
         return None
 
-    def _failure(self, cause: str, remedy: str = "") -> Outcome:
+    def _failure(self, cause: str, remedy: str = "") -> AttemptOutcome:
         return _failed(crashes.with_stack(cause, self._job.stack(), remedy))
 
-    def _ask_to_stop(self, outcome: Outcome) -> None:
+    def _ask_to_stop(self, outcome: AttemptOutcome) -> None:
         if outcome.state != "cancelled":
             return
         self._job.signal(signal.SIGTERM)
@@ -170,10 +174,10 @@ class Supervisor:
 def secrets_of(assignment: Assignment) -> set[str]:
     """Return the secrets in a run's params, and in its command's or script's arguments."""
     script, command = assignment.code.script, assignment.command
-    secrets = secrets_in(command.words if command else script.typed if script else [])
+    secrets = secrets_in(command.words if command else script.words if script else [])
     redact(assignment.params, secrets)
     return secrets
 
 
-def _failed(failure: Failure) -> Outcome:
-    return Outcome(state="failed", failure=failure)
+def _failed(failure: Failure) -> AttemptOutcome:
+    return AttemptOutcome(state="failed", failure=failure)

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from trainprobe import probes
 from trainprobe.errors import ProbeError
 from trainprobe.options import Probe
-from trainprobe.probes.lr_search.helping import start_fingerprint, train_offered
+from trainprobe.probes.lr_search.helper_slot import start_fingerprint, train_offered
 from trainprobe.trials.context import ProbeContext
-from trainprobe.trials.helpers import POLL_SECONDS, Helpers, OfferedTrial, Taken
+from trainprobe.trials.helpers import POLL_SECONDS, HelperResults, Helpers, OfferedTrial
 from trainprobe_common import limits
 from trainprobe_common.offers import Accepted, Collected, NumberedText, Offer, Take
 from trainprobe_worker.messages import Action
@@ -46,12 +46,12 @@ class _TrialExchange:
         reply = self._ask("offer", Offer(fingerprint=self._fingerprint, trials=numbered))
         return Accepted.model_validate_json(reply).count if reply else 0
 
-    def collect(self) -> Taken | None:
+    def collect(self) -> HelperResults | None:
         if not (reply := self._ask("collect", None)):
             return None
         found = Collected.model_validate_json(reply)
         answers = {self._numbers.index(number): text for number, text in found.answers.items()}
-        return Taken(answers, found.is_training, found.failure)
+        return HelperResults(answers, found.is_training, found.failure)
 
 
 class _OfferedTrials:

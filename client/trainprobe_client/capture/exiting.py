@@ -9,10 +9,10 @@ from collections.abc import Callable
 from types import FrameType
 
 from trainprobe.failure import Failure, explain
-from trainprobe.tracebacks import is_ours
+from trainprobe.tracebacks import is_trainprobe_file
 from trainprobe_client.capture import signals
 from trainprobe_client.capture.exit_status import MainProgram, RecordedExit, UnknownExit
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 
 # Schedulers allow a few minutes to save a checkpoint. A run that lasts longer than this after a
 # signal was not stopped by it.
@@ -44,16 +44,16 @@ class ExitWatch:
         self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
         signals.add_listener(self._on_signal)
 
-    def outcome(self, error: BaseException | None) -> Outcome:
+    def outcome(self, error: BaseException | None) -> AttemptOutcome:
         """Return how the run ended, taking a recent signal into account."""
         error = error or self._program.propagating_error()
         signals.dispatch_pending()
         if self._signal and time.monotonic() - self._signal[0] < _GRACE_SECONDS:
             if error is None or isinstance(error, SystemExit | KeyboardInterrupt):
-                return Outcome(state="cancelled", failure=self._signal[1].model_copy())
+                return AttemptOutcome(state="cancelled", failure=self._signal[1].model_copy())
             failure = explain(error)
             failure.cause = f"{self._signal[1].cause} Then: {failure.cause}"
-            return Outcome(state="failed", failure=failure)
+            return AttemptOutcome(state="failed", failure=failure)
         return _outcome_from_error(error)
 
     def close(self) -> None:
@@ -63,7 +63,9 @@ class ExitWatch:
         self._program.close()
 
     def _on_signal(self, number: signal.Signals, frame: FrameType | None, is_fatal: bool) -> None:
-        stack = [each for each in traceback.extract_stack(frame) if not is_ours(each.filename)]
+        stack = [
+            each for each in traceback.extract_stack(frame) if not is_trainprobe_file(each.filename)
+        ]
         failure = Failure(
             cause=f"The process was sent {number.name}, {_SIGNAL_CAUSES[number.name]}.",
             traceback="".join(["Stack when the signal arrived:\n", *traceback.format_list(stack)]),
@@ -78,16 +80,16 @@ class ExitWatch:
         self._finish(self._program.exit_error())
 
 
-def _outcome_from_error(error: BaseException | None) -> Outcome:
+def _outcome_from_error(error: BaseException | None) -> AttemptOutcome:
     is_clean = isinstance(error, SystemExit) and not error.code
     if error is None or (is_clean and type(error) in (SystemExit, RecordedExit)):
-        return Outcome(state="succeeded")
+        return AttemptOutcome(state="succeeded")
     if isinstance(error, UnknownExit):
-        return Outcome(state="released", failure=Failure(cause=_UNKNOWN_STATUS))
+        return AttemptOutcome(state="released", failure=Failure(cause=_UNKNOWN_STATUS))
     # Lightning turns SIGTERM into a subclass of SystemExit with no code.
     if isinstance(error, KeyboardInterrupt) or is_clean:
-        return Outcome(state="cancelled")
+        return AttemptOutcome(state="cancelled")
     failure = explain(error)
     if isinstance(error, SystemExit):
         failure.cause = f"The process exited with sys.exit({error.code!r:.200})."
-    return Outcome(state="failed", failure=failure)
+    return AttemptOutcome(state="failed", failure=failure)

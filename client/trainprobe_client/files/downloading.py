@@ -20,7 +20,7 @@ from trainprobe_common.stored_files import (
     SMALL_BYTES,
     PieceList,
     StoredFile,
-    is_a_full_request,
+    is_request_full,
     split_pieces,
 )
 
@@ -94,7 +94,7 @@ def _group_by_request(
     group, size = [], 0
     for file, target in small:
         group.append((file, target))
-        if is_a_full_request(len(group), size := size + file.size):
+        if is_request_full(len(group), size := size + file.size):
             yield group
             group, size = [], 0
     if group:

@@ -10,7 +10,7 @@ from typing import IO, BinaryIO, NamedTuple
 
 from trainprobe_client.transport import Transport, run_path
 from trainprobe_common import limits
-from trainprobe_common.stored_files import SMALL_BYTES, FileChanges, is_a_full_request, join_pieces
+from trainprobe_common.stored_files import SMALL_BYTES, FileChanges, is_request_full, join_pieces
 
 #: Applies a function to each piece's offset, in order: `map`, or a thread pool's.
 Mapper = Callable[[Callable[[int], str], Iterable[int]], Iterator[str]]
@@ -113,7 +113,7 @@ class Uploader:
     def _add_small(self, digest: str, content: bytes) -> None:
         self._small[digest] = content
         self._small_bytes += len(content)
-        if is_a_full_request(len(self._small), self._small_bytes):
+        if is_request_full(len(self._small), self._small_bytes):
             self._put_small()
 
     def _put_small(self) -> None:

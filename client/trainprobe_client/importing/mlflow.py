@@ -146,7 +146,7 @@ def _import_run(job: Import, run: MlflowRun, experiment: str, source_name: str) 
     bookmark = job.bookmarks(run_id).get(mlflow.IMPORTED_PART, {})
     summary = (sorted(each.items()) for each in (run.params, run.tags, run.metrics))
     version = digest(run.status, run.end_time, *summary)
-    state = mlflow.ENDINGS.get(run.status, "running")
+    state = mlflow.FINAL_STATES.get(run.status, "running")
     models = run.models() if job.with_files else []
     has_new_models = len(models) > bookmark.get("models", 0)
     if bookmark.get("version") == version and state != "running" and not has_new_models:
@@ -170,7 +170,7 @@ def _import_run(job: Import, run: MlflowRun, experiment: str, source_name: str) 
         writer.send(
             {"points": count, **more},
             labels=labels,
-            params=as_settings(mlflow.typed(run.params)),
+            params=as_settings(mlflow.restore_types(run.params)),
             environment={"imported from": source_name},
             mlflow_tags=tags,
             began_at=began,

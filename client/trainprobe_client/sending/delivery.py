@@ -15,9 +15,9 @@ from trainprobe_client.sending.spool import Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import ClientError, Refused, Unreachable
 from trainprobe_common.protocol import (
+    AttemptOutcome,
     EventBatch,
     Heartbeat,
-    Outcome,
     Receipt,
     Segment,
     SegmentStart,
@@ -151,7 +151,7 @@ class Delivery:
     def _with_refusal(self, batch: EventBatch) -> EventBatch:
         """Mark the last batch as failed, if a refusal must fail this run."""
         if self.refusal and batch.end and self.must_be_whole:
-            failed = Outcome(state="failed", failure=Failure(cause=self.refusal))
+            failed = AttemptOutcome(state="failed", failure=Failure(cause=self.refusal))
             return batch.model_copy(update={"end": failed})
         return batch
 

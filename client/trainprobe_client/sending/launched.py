@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from trainprobe.failure import Failure
 from trainprobe.hook.channel import JOB_VARIABLE
 from trainprobe_client.sending.batching import coalesce, take_batch
-from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
+from trainprobe_common.protocol import AttemptOutcome, BatchEvent, EventBatch, SegmentStart
 from trainprobe_common.schemas import JobEvent
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class JobSender:
     def flush(self, _signal: Failure, _timeout: float) -> None:
         self._write()
 
-    def end(self, outcome: Outcome) -> None:
+    def end(self, outcome: AttemptOutcome) -> None:
         self._write(outcome)
 
     def wait(self, _timeout: float) -> None:
@@ -101,7 +101,7 @@ class JobSender:
         while not self._closed.wait(_FLUSH_SECONDS):
             self._write()
 
-    def _write(self, end: Outcome | None = None) -> None:
+    def _write(self, end: AttemptOutcome | None = None) -> None:
         with self._lock, self._close_on_error():
             events = deque(self._events.popleft() for _ in range(len(self._events)))
             events += self.collect(end is not None)

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trainprobe_common.files import draft_of
+from trainprobe_common.files import atomic_write
 
 
 def add_times(path: Path) -> None:
@@ -28,7 +28,7 @@ def add_times(path: Path) -> None:
         header["start"]["began_at"] = at
         for batch, logged in zip(batches, times, strict=True):
             batch["at"] = at = max([at, *logged])
-        with draft_of(path, 0o600) as draft:
+        with atomic_write(path, 0o600) as draft:
             draft.write_text("".join(f"{json.dumps(each)}\n" for each in (header, *batches)))
 
 

@@ -18,7 +18,7 @@ from trainprobe_client.sending.spool import Header, Spool
 from trainprobe_client.transport import Transport
 from trainprobe_common import limits
 from trainprobe_common.errors import SYNC_ADVICE, ClientError, Unreachable
-from trainprobe_common.protocol import BatchEvent, EventBatch, Outcome, SegmentStart
+from trainprobe_common.protocol import AttemptOutcome, BatchEvent, EventBatch, SegmentStart
 
 log = logging.getLogger(__name__)
 _MAX_FLUSH_SECONDS = 0.9
@@ -52,7 +52,7 @@ class EventSender:
         self.is_dismissed = False
         self._flush_seconds, self._collect = flush_seconds, collect
         self._events: deque[BatchEvent] = deque()
-        self._outcome: Outcome | None = None
+        self._outcome: AttemptOutcome | None = None
         self._signal: Failure | None = None
         self._began_at = time.time()
         self._ended_at: float | None = None
@@ -77,7 +77,7 @@ class EventSender:
         )
         _wait_until(lambda: not self._spool.has_unsent or self._error is not None, timeout)
 
-    def end(self, outcome: Outcome) -> None:
+    def end(self, outcome: AttemptOutcome) -> None:
         """Write the run's outcome to disk before returning. Only the first outcome counts."""
         if failure := outcome.failure:
             failure.cause = failure.cause[: limits.CAUSE_CHARACTERS]
@@ -142,7 +142,10 @@ class EventSender:
             self._append(coalesce(take_batch(events)))
 
     def _append(
-        self, events: list[BatchEvent], end: Outcome | None = None, signal: Failure | None = None
+        self,
+        events: list[BatchEvent],
+        end: AttemptOutcome | None = None,
+        signal: Failure | None = None,
     ) -> None:
         self._sequence += 1
         at = self._ended_at or time.time()

@@ -7,7 +7,7 @@ from typing_extensions import Self
 
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Numbers, Text
-from trainprobe.tuning.trial import Outcome
+from trainprobe.tuning.trial import TrialOutcome
 from trainprobe_common import limits
 from trainprobe_common.schemas.fields import Name, Settings, State
 
@@ -85,7 +85,7 @@ class TrialEnded(events.BaseEvent):
     """What a trial's job tells its study. It is not streamed."""
 
     type: Literal["trial"] = "trial"
-    outcome: Outcome
+    outcome: TrialOutcome
 
 
 class StateChanged(events.BaseEvent):

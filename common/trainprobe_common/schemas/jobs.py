@@ -7,7 +7,7 @@ from typing_extensions import Self
 
 from trainprobe.errors import OptionError
 from trainprobe.examples import EXAMPLES
-from trainprobe.workloads.script import MOST_STEPS, Script
+from trainprobe.workloads.script import MAX_STEPS, Script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common.schemas.fields import (
     DeviceKind,
@@ -71,7 +71,7 @@ class ScriptCall(Request):
     )
     lr_flag: Name | None = Field(None, description="The flag that sets its rate, if not found.")
     steps: int | None = Field(
-        None, ge=1, le=MOST_STEPS, description="The real run's steps, if not found."
+        None, ge=1, le=MAX_STEPS, description="The real run's steps, if not found."
     )
 
     @field_validator("command")
@@ -85,11 +85,11 @@ class ScriptCall(Request):
             raise ValueError(str(error).removesuffix(".")) from None
 
     @property
-    def typed(self) -> list[str]:
+    def words(self) -> list[str]:
         """The words that the user gave, which may hold a secret."""
         return self.command or self.args
 
-    def with_typed(self, words: list[str]) -> Self:
+    def with_words(self, words: list[str]) -> Self:
         return self.model_copy(update={"command" if self.command else "args": words})
 
 

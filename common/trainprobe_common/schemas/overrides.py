@@ -47,7 +47,7 @@ class Overrides(Request):
         return self
 
     @staticmethod
-    def among(options: Mapping[str, Any]) -> "Overrides":
+    def from_options(options: Mapping[str, Any]) -> "Overrides":
         return Overrides(**{k: v for k, v in options.items() if k in Overrides.model_fields})
 
     @property

@@ -19,7 +19,7 @@ class RowOrder:
         self._shuffle, self.drop_last = shuffle, False
         self._sampler: Any = source if isinstance(source, Sampler) else None
         if isinstance(source, DataLoader):
-            loader = loaders.plain(source)
+            loader = loaders.unwrap(source)
             if loaders.rows_per_pass(loader) is None:
                 raise OptionError(
                     "`dataset` is a DataLoader over a stream, or with a batch sampler of its own. "

@@ -93,7 +93,7 @@ class BatchSizeScheduler(Sampler[list[int]]):
                 "This scheduler was not given a DataLoader. Make one, with "
                 "DataLoader(dataset, batch_sampler=scheduler)."
             )
-        return loaders.with_batches(loaders.plain(self._source), self)
+        return loaders.with_batches(loaders.unwrap(self._source), self)
 
     @property
     def batch_size(self) -> int:

@@ -36,7 +36,7 @@ def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) 
     return digest([files, params, __version__, _files(_LIBRARY), on_ranks(_of_trainer)(trainer)])
 
 
-def of_weights(trainer: Trainer) -> list[str]:
+def weight_digests(trainer: Trainer) -> list[str]:
     """Return a hash of the model's weights on each rank."""
     return RANKS.gather(digest(list(trainer.workload.model.parameters())))
 
@@ -61,9 +61,9 @@ def _of_trainer(trainer: Trainer) -> list[str]:
                 workload.score,
             ],
             "settings": [workload.accumulation, workload.clip, workload.precision],
-            "run": [workload.schedule, workload.steps, trainer.rates.own],
+            "run": [workload.schedule, workload.steps, trainer.rates.baseline],
             "train": [_length(workload.train), first, list(tensors_in(first)), first_loss],
-            "val": [_length(val), trainer.first_of_val(1)],
+            "val": [_length(val), trainer.first_val_batches(1)],
             "data_version": workload.data_version,
             # Cached tensors and generators name their GPU by its number.
             "device": [describe_device(trainer.device), torch.cuda.device_count()],

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 
 from trainprobe.commands import flags
-from trainprobe.commands.inspecting import inspected
+from trainprobe.commands.inspecting import inspect_command
 from trainprobe.errors import ProbeError
 from trainprobe.loop.flags import Flag
 from trainprobe.loop.real_run import RealRun
 from trainprobe.redaction import redact_arguments
-from trainprobe.reporting.events import Finding, Recipe, Setting
+from trainprobe.reporting.events import Finding, Recipe, RecipeSetting
 from trainprobe.words import number
-from trainprobe.workloads.flag_names import RATE
+from trainprobe.workloads.flag_names import LR_NAME
 from trainprobe.workloads.script import Script
 
 DECAYS = ("linear", "cosine")
@@ -52,7 +52,7 @@ class Adviser:
     def advise(self, recipe: Recipe) -> tuple[Recipe, list[Finding]]:
         """Return the recipe with its `command` and `edits` filled in, and any findings."""
         wanted: dict[str, Any] = {setting.name: setting.value for setting in recipe.settings}
-        wanted["lr"] = lr = wanted.get("lr") or self.run.peak
+        wanted["lr"] = lr = wanted.get("lr") or self.run.peak_lr
         recipe = recipe.model_copy(
             update={"settings": list(map(self._with_batch_reason, recipe.settings))}
         )
@@ -79,8 +79,8 @@ class Adviser:
 
     def describe_flag(self) -> str:
         """Say which flags set the learning rate, after trying them at twice the baseline's."""
-        if confirmed := self._find_lr_changes({"lr": float(f"{2 * self.run.peak:.3g}")}, []):
-            names = ", with ".join(flag.flags[0] for flag, _ in confirmed[0])
+        if confirmed := self._find_lr_changes({"lr": float(f"{2 * self.run.peak_lr:.3g}")}, []):
+            names = ", with ".join(flag.spellings[0] for flag, _ in confirmed[0])
             return f"{names} (confirmed by starting the script with it)"
         return f"none, so advice comes as `trainprobe exec --lr`. {self._locate_lr()}"
 
@@ -108,10 +108,10 @@ class Adviser:
 
     def _attempts(self, lr: float) -> Iterator[FlagChanges]:
         """Yield the changes that may set this peak learning rate, the likeliest first."""
-        for main in flags.rate_flags(self.run, self.flags, self.script):
+        for main in flags.lr_flags(self.run, self.flags, self.script):
             tied = [
-                (flag, f"{flag.number * lr / self.run.peak:.3g}")
-                for flag in flags.tied_to(main, self.run, self.flags)
+                (flag, f"{flag.number * lr / self.run.peak_lr:.3g}")
+                for flag in flags.tied_lr_flags(main, self.run, self.flags)
             ]
             alone = [(main, flags.text_for(main, self.run, lr))]
             yield alone + tied
@@ -168,8 +168,8 @@ class Adviser:
         if warmup:
             exec_flags["--warmup"] = warmup
             edits.append(f"Warm the learning rate up from 0 over the first {warmup:,} steps.")
-        if exec_flags and not math.isclose(seen.assumed_peak_lr, seen.peak, rel_tol=0.01):
-            exec_flags["--own-lr"] = f"{seen.peak:.4g}"
+        if exec_flags and not math.isclose(seen.assumed_peak_lr, seen.peak_lr, rel_tol=0.01):
+            exec_flags["--own-lr"] = f"{seen.peak_lr:.4g}"
         if exec_flags and seen.has_resumed:  # the trials began their schedule at its checkpoint
             exec_flags["--start-step"] = 0
         if (clip := wanted.get("clip")) and not math.isclose(clip, seen.clip or 0, rel_tol=0.01):
@@ -210,7 +210,7 @@ class Adviser:
         """
         return 0, run.step_examples or run.replicas * run.accumulation
 
-    def _with_batch_reason(self, setting: Setting) -> Setting:
+    def _with_batch_reason(self, setting: RecipeSetting) -> RecipeSetting:
         is_baseline = setting.name == "batch_size" and setting.value in self._sizes_of(self.run)
         if is_baseline and not flags.batch_flag(self.run, self.flags):
             return setting.model_copy(update={"reason": _FIXED_BATCH})
@@ -228,18 +228,20 @@ class Adviser:
             return self.run
         with (
             suppress(ProbeError),
-            inspected(self._changed_script(changes), self.seed, quiet=True) as found,
+            inspect_command(self._changed_script(changes), self.seed, quiet=True) as found,
         ):
             return found.run
         return None
 
     def _is_baseline(self, lr: float) -> bool:
-        return f"{lr:.3g}" == f"{self.run.peak:.3g}"
+        return f"{lr:.3g}" == f"{self.run.peak_lr:.3g}"
 
     def _peaks_at(self, seen: RealRun, lr: float) -> bool:
         """Return whether the run peaks at `lr`, and is nearer to that than to the baseline's."""
-        has_moved = abs(seen.peak - lr) <= abs(self.run.peak - lr) / 2 or self._is_baseline(lr)
-        return has_moved and math.isclose(seen.peak, lr, rel_tol=flags.TOLERANCE)
+        has_moved = abs(seen.peak_lr - lr) <= abs(self.run.peak_lr - lr) / 2 or self._is_baseline(
+            lr
+        )
+        return has_moved and math.isclose(seen.peak_lr, lr, rel_tol=flags.TOLERANCE)
 
     def _no_flag_finding(self, lr: float) -> Finding:
         flag = self.script.lr_flag or "No flag that was tried"
@@ -258,9 +260,9 @@ class Adviser:
             with suppress(OSError):
                 for line, text in enumerate(file.read_text(errors="replace").splitlines(), start=1):
                     for key, value in _CONFIG_ENTRY.findall(text):
-                        peaks = (self.run.peak, self.run.assumed_peak_lr)
+                        peaks = (self.run.peak_lr, self.run.assumed_peak_lr)
                         is_equal = any(math.isclose(float(value), r, rel_tol=0.01) for r in peaks)
-                        if is_equal and RATE.search(key.rpartition(".")[2].lower()):
+                        if is_equal and LR_NAME.search(key.rpartition(".")[2].lower()):
                             return f"It comes from `{key}` in {file.name}, line {line}. {made}"
         return made
 
@@ -281,7 +283,7 @@ def _other_shape_finding(seen: RealRun) -> Finding:
 def _keeps_ratios(baseline: RealRun, new: RealRun) -> bool:
     """Return whether the parameter groups' learning rates have the same ratios in both runs."""
     return len(baseline.peak_lrs) == len(new.peak_lrs) and all(
-        math.isclose(before * new.peak, after * baseline.peak, rel_tol=_SAME_SHAPE)
+        math.isclose(before * new.peak_lr, after * baseline.peak_lr, rel_tol=_SAME_SHAPE)
         for before, after in zip(baseline.peak_lrs, new.peak_lrs, strict=True)
     )
 
@@ -291,6 +293,6 @@ def _is_same_shape(baseline: RealRun, new: RealRun) -> bool:
 
     def shape(run: RealRun) -> Any:
         tenths = np.array_split(np.repeat(run.lrs, 10 if len(run.lrs) < 1000 else 1), 10)
-        return np.array([tenth.mean() / (run.peak or 1) for tenth in tenths])
+        return np.array([tenth.mean() / (run.peak_lr or 1) for tenth in tenths])
 
     return bool(np.abs(shape(baseline) - shape(new)).max() <= _SAME_SHAPE)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainprobe.commands.crashes import cause_of_exit
 from trainprobe.failure import Failure
-from trainprobe.tracebacks import is_library, is_ours
+from trainprobe.tracebacks import is_library_file, is_trainprobe_file
 
 #: How much of the output to keep: enough for a traceback from each of many ranks.
 TAIL_CHARACTERS = 200_000
@@ -93,7 +93,7 @@ def _tracebacks(lines: list[str]) -> Iterator[tuple[range, Failure]]:
         frame = _FRAME.match(line)
         if _HEADER in line or (frame and start is None):
             start, place = number, ""
-        if frame and not (is_library(frame["file"]) or is_ours(frame["file"])):
+        if frame and not (is_library_file(frame["file"]) or is_trainprobe_file(frame["file"])):
             place = f" ({Path(frame['file']).name}, line {frame['line']})"
         if start is None or not (raised := _EXCEPTION.fullmatch(line)):
             continue

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trainprobe.loop.flags import Flag
 from trainprobe.loop.real_run import RealRun
-from trainprobe.workloads.flag_names import BATCH_SIZE_NAME, RATE
+from trainprobe.workloads.flag_names import BATCH_SIZE_NAME, LR_NAME
 from trainprobe.workloads.script import Script
 
 #: A warm-up or a decay can leave a run's peak this far from the learning rate in its flag.
@@ -24,17 +24,17 @@ _NOT_LR = re.compile(
 )
 
 
-def rate_flags(run: RealRun, flags: list[Flag], script: Script) -> list[Flag]:
+def lr_flags(run: RealRun, flags: list[Flag], script: Script) -> list[Flag]:
     """Return the flags that may set the peak learning rate, the likeliest first.
 
     Only starting the script with one can show that it does.
     """
     if flag := (script.lr_flag or "").rstrip("="):
-        named = (f for f in flags if f.is_declared and {flag, f"--{flag}"} & set(f.flags))
-        return [next(named, Flag(name=flag, value=None, flags=(flag,)))]
+        named = (f for f in flags if f.is_declared and {flag, f"--{flag}"} & set(f.spellings))
+        return [next(named, Flag(name=flag, value=None, spellings=(flag,)))]
 
     def preference(flag: Flag) -> int | None:
-        is_named, is_equal = bool(RATE.search(flag.word)), _is_near(flag.value, run.peak)
+        is_named, is_equal = bool(LR_NAME.search(flag.word)), _is_near(flag.value, run.peak_lr)
         if _NOT_LR.search(flag.word) or _FLOOR.search(flag.word) or type(flag.value) is int:
             return 1 if is_named and is_equal else None
         if is_equal:
@@ -49,7 +49,7 @@ def rate_flags(run: RealRun, flags: list[Flag], script: Script) -> list[Flag]:
     return (declared or guessed)[:_MAX_GUESSES]
 
 
-def tied_to(main: Flag, run: RealRun, flags: list[Flag]) -> Iterator[Flag]:
+def tied_lr_flags(main: Flag, run: RealRun, flags: list[Flag]) -> Iterator[Flag]:
     """Yield the flags that must be scaled along with `main`, as the trials scaled them.
 
     These set the learning rates of other parameter groups, or the schedule's floor.
@@ -62,11 +62,13 @@ def tied_to(main: Flag, run: RealRun, flags: list[Flag]) -> Iterator[Flag]:
         if _FLOOR.search(flag.word):
             ends = (lowest, run.lrs[-1])
             is_tied = any(_is_near(flag.value, end) for end in ends) or (
-                bool(RATE.search(flag.word)) and flag.value <= run.lrs[-1]
+                bool(LR_NAME.search(flag.word)) and flag.value <= run.lrs[-1]
             )
         else:
-            peaks = [p for p in run.peak_lrs if flag.is_declared or p < run.peak]
-            is_tied = bool(RATE.search(flag.word)) and any(_is_near(flag.value, p) for p in peaks)
+            peaks = [p for p in run.peak_lrs if flag.is_declared or p < run.peak_lr]
+            is_tied = bool(LR_NAME.search(flag.word)) and any(
+                _is_near(flag.value, p) for p in peaks
+            )
         if is_tied:
             yield flag
 
@@ -100,5 +102,5 @@ def _is_near(value: float | None, lr: float) -> bool:
 
 def text_for(flag: Flag, run: RealRun, lr: float) -> str:
     """Return the value to give the flag so that the run peaks at `lr`."""
-    is_peak = not flag.value or _is_near(flag.value, run.peak)
-    return f"{lr if is_peak else flag.number * lr / run.peak:.3g}"
+    is_peak = not flag.value or _is_near(flag.value, run.peak_lr)
+    return f"{lr if is_peak else flag.number * lr / run.peak_lr:.3g}"

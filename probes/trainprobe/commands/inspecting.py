@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def inspected(script: Script, seed: int, *, quiet: bool) -> Iterator["Inspection"]:
+def inspect_command(script: Script, seed: int, *, quiet: bool) -> Iterator["Inspection"]:
     """Start the command, and yield its `Inspection` once the dry run has ended.
 
     The cached outputs of a quick dry run may themselves make the script raise. So an exception

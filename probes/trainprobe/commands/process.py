@@ -23,11 +23,11 @@ from trainprobe.failure import Failure
 from trainprobe.hook.startup import PROBE
 from trainprobe.loop.real_run import FIRST_STEPS, NO_OPTIMIZER
 from trainprobe.loop.start_options import DryRunMode, StartOptions
-from trainprobe.tracebacks import is_ours
+from trainprobe.tracebacks import is_trainprobe_file
 from trainprobe.words import counted
 from trainprobe.workloads.script import Script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
-from trainprobe.workspace.traceless import Traceless, traceless
+from trainprobe.workspace.traceless import ProbeSandbox, probe_sandbox
 
 #: The CPU time that a dry run may take.
 DRY_RUN_SECONDS = 20.0
@@ -42,9 +42,9 @@ def start_command(
 ) -> Iterator[RankConnections]:
     """Start the command in a sandbox. However the block ends, all its processes are killed."""
     script.file()  # this raises if the script's file does not exist
-    with traceless(script.resolved(), script.project()) as sandbox:
+    with probe_sandbox(script.resolved(), script.project()) as sandbox:
         for file, text in script.replaced:
-            sandbox.replace(Path(file), text)
+            sandbox.replace_file(Path(file), text)
         command = _CommandProcess(script, sandbox, quiet=quiet)
         address = Path(sandbox.plan.shared, "probe")
         options = StartOptions(
@@ -54,7 +54,7 @@ def start_command(
             yield ranks
 
 
-def spawn(sandbox: Traceless, variables: dict[str, str]) -> "subprocess.Popen[bytes]":
+def spawn(sandbox: ProbeSandbox, variables: dict[str, str]) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         sandbox.words,
         env=variables,
@@ -67,7 +67,7 @@ def spawn(sandbox: Traceless, variables: dict[str, str]) -> "subprocess.Popen[by
 
 
 class _CommandProcess:
-    def __init__(self, script: Script, sandbox: Traceless, *, quiet: bool) -> None:
+    def __init__(self, script: Script, sandbox: ProbeSandbox, *, quiet: bool) -> None:
         self._script, self._sandbox, self._is_quiet = script, sandbox, quiet
         self._output = ""
 
@@ -88,7 +88,7 @@ class _CommandProcess:
 
     def on_training(self) -> None:
         self._is_quiet = True  # what it prints from now on is not from a real run
-        self._sandbox.loaded()
+        self._sandbox.mark_loaded()
 
     def explain_end(self, rank: int | None) -> ProbeError:
         """Return the error for a command, or one of its ranks, that has ended by itself."""
@@ -118,7 +118,9 @@ class _CommandProcess:
                 message += " The script's own arguments go after `--`."
         error = WorkloadError(message)
         shown = failure.traceback if "Traceback" in failure.traceback else ""
-        shown = _FRAME.sub(lambda frame: "" if is_ours(frame["file"]) else frame[0], shown)
+        shown = _FRAME.sub(
+            lambda frame: "" if is_trainprobe_file(frame["file"]) else frame[0], shown
+        )
         error.__cause__ = ScriptError(failure.cause, shown)
         return error
 

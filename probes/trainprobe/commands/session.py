@@ -12,7 +12,7 @@ from trainprobe.caching.store import Cache
 from trainprobe.commands import finished_runs
 from trainprobe.commands.advice import Adviser
 from trainprobe.commands.flags import batch_flag
-from trainprobe.commands.inspecting import inspected
+from trainprobe.commands.inspecting import inspect_command
 from trainprobe.commands.process import start_command
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.loop.flags import Flag
@@ -70,7 +70,7 @@ class OpenScript:
         The last two are left out for a probe that starts from other weights or has another batch
         size, since they would describe a different run.
         """
-        context = replace(context, known=self.findings)
+        context = replace(context, prior_findings=self.findings)
         if probe.checkpoint or probe.after_steps or probe.batch_size:
             return context
         finished = finished_runs.of_same_command(self.script, self.run, self.flags)
@@ -101,13 +101,13 @@ def open_script(
         )
     with ExitStack() as stack:
         try:
-            inspection = stack.enter_context(inspected(script, seed, quiet=False))
+            inspection = stack.enter_context(inspect_command(script, seed, quiet=False))
         except WorkloadError as error:
             if not (_WANTS_A_LAUNCHER.search(str(error)) and script.words[0] == "python"):
                 raise
             launcher = (*_SINGLE_RANK_LAUNCHER, "-m") if script.module else _SINGLE_RANK_LAUNCHER
             script = replace(script, launcher=launcher)
-            inspection = stack.enter_context(inspected(script, seed, quiet=False))
+            inspection = stack.enter_context(inspect_command(script, seed, quiet=False))
         run = inspection.run
         try:
             run = inspection.prepare(run)
@@ -136,7 +136,7 @@ def open_script(
         )
 
 
-class KeptOpen:
+class ScriptCache:
     """Keeps the script of a study's last trial running, so that the next trial can reuse it."""
 
     def __init__(self) -> None:
@@ -199,7 +199,7 @@ def execute_script(
             seed=seed,
             device="auto",
             cache=cache,
-            emit=relayed(opened, hold_back),
+            emit=with_script_details(opened, hold_back),
             project=script.project(),
             work=lambda probe, context: work(probe, opened.extend_context(context, probe)),
         )
@@ -215,7 +215,7 @@ def execute_script(
             emit(events.Finished(cost=cost))
 
 
-def relayed(
+def with_script_details(
     opened: OpenScript, emit: Callable[[events.AnyEvent], None]
 ) -> Callable[[events.AnyEvent], None]:
     """Wrap `emit`, to add the script's settings and findings when the probe starts."""

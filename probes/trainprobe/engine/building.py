@@ -112,7 +112,7 @@ def _call(factory: targets.Factory, params: dict[str, Any], seed: int) -> Worklo
     seed_all(seed)
     workload = as_workload(targets.call(factory, params))
     if not workload.hooks.is_script:
-        workload.train, workload.val = loaders.plain(workload.train), loaders.plain(workload.val)
+        workload.train, workload.val = loaders.unwrap(workload.train), loaders.unwrap(workload.val)
     validate(workload)
     return workload
 

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR
 from trainprobe.engine.optional import without_warnings
 from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.errors import WorkloadError
-from trainprobe.rates import Rates
+from trainprobe.learning_rates import LearningRates
 from trainprobe.words import counted
 
 MakeScheduler = Callable[[Any, int], Any]
@@ -113,8 +113,8 @@ class SchedulerDryRun:
             Snapshot([self._optimizer.param_groups], parameters=False, shallow=attributes),
             without_warnings(),  # torch warns that the optimizer took no step
         ):
-            rates = Rates([self._optimizer])
-            rates.set(rates.own or 1.0)
+            rates = LearningRates([self._optimizer])
+            rates.set(rates.baseline or 1.0)
             for group in rates.groups:
                 group.pop("initial_lr", None)
             yield self._make(self._optimizer, self._steps)

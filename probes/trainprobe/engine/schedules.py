@@ -37,7 +37,7 @@ def named_shape(name: str, step: int, steps: int, warmup: float = WARMUP_SHARE) 
     )
 
 
-class Schedule:
+class ScheduleShape:
     """The shape of the real run's schedule, which can be scaled to any peak and any length.
 
     A user's scheduler gets one dry run to record its shape, so this works even if its numbers are
@@ -66,7 +66,7 @@ class Schedule:
     def name(self) -> str:
         return self.given if isinstance(self.given, str) else "custom"
 
-    def lasting(self, steps: int) -> "Schedule":
+    def with_length(self, steps: int) -> "ScheduleShape":
         """Return the same shape at another length. The dry run keeps the original length."""
         stretched = copy.copy(self)
         stretched.steps = int(steps)
@@ -76,7 +76,7 @@ class Schedule:
         """Return the entire schedule, squeezed into this many steps."""
         return [self._at(step, steps) for step in range(steps)]
 
-    def opening(self, steps: int) -> list[float]:
+    def first_steps(self, steps: int) -> list[float]:
         """Return the first steps of the real run's schedule, stretched if the run is shorter."""
         return [self._at(step, max(steps, self.steps)) for step in range(steps)]
 

@@ -17,7 +17,7 @@ from trainprobe.engine.evaluation import Evaluation
 from trainprobe.engine.optional import np
 from trainprobe.engine.randomness import seeded
 from trainprobe.engine.ranks import RANKS
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 from trainprobe.engine.start import snapshot_user_objects
 from trainprobe.engine.state.backup import Place
 from trainprobe.engine.trainer import Trainer
@@ -49,7 +49,7 @@ class PreparedWorkload:
 
     trainer: Trainer
     evaluation: Evaluation
-    schedule: Schedule
+    schedule: ScheduleShape
     train_at: DataResizer
     replicas: int
     processes: list[int]
@@ -61,7 +61,7 @@ class PreparedWorkload:
             "model": type(workload.model).__name__,
             "parameters": sum(p.numel() for p in trainer.parameters if p.requires_grad),
             "optimizer": " + ".join(type(optimizer).__name__ for optimizer in trainer.optimizers),
-            "lr": trainer.rates.own,
+            "lr": trainer.rates.baseline,
             "batch_size": trainer.batch_size,
             "accumulation": int(workload.accumulation),
             "steps": workload.steps and int(workload.steps),
@@ -98,18 +98,18 @@ def set_up(
         if options.checkpoint is not None:
             load_checkpoint(options.checkpoint, trainer)
         if options.lr is not None:
-            trainer.rates.own = options.lr
+            trainer.rates.baseline = options.lr
         if options.weight_decay is not None:
             trainer.rates.set_weight_decay(options.weight_decay)
         trainer.zero_gradients()
         trainer.begin(0)
-        schedule = Schedule(
+        schedule = ScheduleShape(
             workload.schedule, built.scheduled_steps, trainer.optimizers[0], built.epochs
         )
         yield PreparedWorkload(
             trainer=trainer,
             evaluation=Evaluation(trainer),
-            schedule=schedule.lasting(workload.steps or schedule.steps),
+            schedule=schedule.with_length(workload.steps or schedule.steps),
             train_at=DataResizer(factory, params, seed, workload.train),
             replicas=RANKS.replicas,
             processes=RANKS.gather(os.getpid()),

@@ -26,7 +26,7 @@ from trainprobe.engine.state.snapshot import Snapshot
 from trainprobe.engine.usage import Usage
 from trainprobe.engine.validation import optimizers_of
 from trainprobe.errors import WorkloadError
-from trainprobe.rates import Rates
+from trainprobe.learning_rates import LearningRates
 from trainprobe.workloads.workload import Workload
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -52,7 +52,7 @@ class Trainer:
         self.workload, self.device, self.seed, self.place = workload, device, seed, place
         self.model = workload.model
         self.optimizers = optimizers_of(workload)
-        self.rates = Rates(self.optimizers)
+        self.rates = LearningRates(self.optimizers)
         self.stream = stream or BatchStream(workload.train, seed)
         self.examples = examples or ExampleCounter.of(self.stream)
         self.scaler = torch.amp.GradScaler(device.type, enabled=workload.precision == "fp16")
@@ -269,7 +269,7 @@ class Trainer:
                 gradient.mul_(unit / total)
         return weighted / total if total else None
 
-    def first_of_val(self, count: int) -> list[Any]:
+    def first_val_batches(self, count: int) -> list[Any]:
         """Return the same first validation batches on every call, up to one pass of them."""
         batches = list(self._val.peek(count, 0)) if self._val else []
         return batches[: min(RANKS.gather(len(batches)))]

@@ -1,7 +1,7 @@
 """Sends the hook's messages to the run that `exec` or a worker has started.
 
 Messages go to the run's Unix socket as lines of JSON, and `launched/hook_reader.py` reads them.
-Only rank 0 sends, except in `fail` and `stepped`. Outside a run, nothing is sent. Tensors are read
+Only rank 0 sends, except for failures and steps. Outside a run, nothing is sent. Tensors are read
 on a background thread, so `log` never waits for the device.
 """
 
@@ -50,26 +50,26 @@ def log_copies(values: dict[str, Any], step: float | None, relative: bool) -> No
     )
 
 
-def params(values: Mapping[str, Any]) -> None:
+def log_params(values: Mapping[str, Any]) -> None:
     """Add to the run's params. Secrets are masked, and what JSON cannot hold becomes text."""
     send({"type": "params", "values": dict(values)})
 
 
-def finding(severity: str, code: str, message: str) -> None:
+def report_finding(severity: str, code: str, message: str) -> None:
     send({"type": "finding", "severity": severity, "code": code, "message": message})
     flush()
 
 
 def alert(message: str) -> None:
-    finding("note", "alert", message)
+    report_finding("note", "alert", message)
 
 
-def fail(cause: str) -> None:
+def report_failure(cause: str) -> None:
     """Fail the run with this cause, whatever the command's status turns out to be."""
     _send_from_any_rank({"type": "failure", "cause": cause})
 
 
-def stepped() -> None:
+def report_step() -> None:
     """Report that an optimizer step was seen, which means that the flags were applied."""
     _send_from_any_rank({"type": "stepped"})
 

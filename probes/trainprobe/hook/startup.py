@@ -54,7 +54,7 @@ def _start_probe(instructions: str) -> None:
 
 
 def _apply_flags(flags: str) -> None:
-    from .applying.flags import Flags
-    from .applying.loop import Loop
+    from .applying.flags import ExecFlags
+    from .applying.interceptor import StepInterceptor
 
-    Loop(Flags(**json.loads(flags))).install()
+    StepInterceptor(ExecFlags(**json.loads(flags))).install()

@@ -58,7 +58,7 @@ def to_host(scalars: Sequence[Tensor]) -> list[float]:
     return torch.stack(list(scalars)).tolist()
 
 
-class Change:
+class WeightChange:
     """Measures how some weights change from now on, whatever changes them."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:

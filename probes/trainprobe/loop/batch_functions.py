@@ -17,7 +17,7 @@ from torch import Tensor
 from trainprobe.engine.data.batches import tensors_in
 from trainprobe.loop.batches import BatchFunction
 from trainprobe.loop.variables import Variables
-from trainprobe.tracebacks import is_users
+from trainprobe.tracebacks import is_user_file
 
 if TYPE_CHECKING:
     from trainprobe.loop.watcher import Watcher
@@ -110,7 +110,7 @@ class CallRecorder:
         if (
             event == "call"
             and not code.co_flags & _GENERATOR_OR_VARIADIC
-            and is_users(code.co_filename)
+            and is_user_file(code.co_filename)
         ):
             self._open[frame] = RecordedCall(code=code, arguments=_arguments_in(frame))
         elif event == "return" and (call := self._open.pop(frame, None)):

@@ -62,7 +62,7 @@ class WatchedIterator:
 
 def as_data(source: Any) -> Any:
     """Return the source without Accelerate's wrappers, so the engine can shuffle and resize it."""
-    loader = loaders.plain(source)
+    loader = loaders.unwrap(source)
     if type(source).__name__ == "DataLoaderDispatcher" and source.state.num_processes > 1:
         return source  # only the first rank reads from it
     shard: Any = getattr(loader, "batch_sampler", None)
@@ -101,7 +101,7 @@ class RankSampler:
 
 def identity_of(source: Any) -> object:
     """Return a key that is equal for loaders over the same rows of the same data set."""
-    loader = loaders.plain(source)
+    loader = loaders.unwrap(source)
     if not isinstance(loader, DataLoader):
         return id(source)
     sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)

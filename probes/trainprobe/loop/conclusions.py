@@ -149,7 +149,7 @@ def _batch_size(watcher: Watcher, source: Any, flags: list[Flag]) -> tuple[int |
 
     The input's shape comes last, because its first dimension may be time or count tokens.
     """
-    if stated := loaders.stated_batch_size(loaders.plain(source)):
+    if stated := loaders.stated_batch_size(loaders.unwrap(source)):
         return stated, "the loader's"
     shape = () if watcher.inputs is None else watcher.inputs.shape
     for flag in flags:

@@ -31,7 +31,7 @@ from trainprobe.loop.first_steps import SEPARATE_LOSSES, FirstSteps, groups_of, 
 from trainprobe.loop.output_cache import OutputCache
 from trainprobe.loop.real_run import FIRST_STEPS
 from trainprobe.loop.watcher import LoopHandler, RealCall, Watcher
-from trainprobe.tracebacks import is_users
+from trainprobe.tracebacks import is_user_file
 
 _CACHED_OUTPUTS = 16
 #: With several ranks, checking the time takes a round trip to the probe.
@@ -53,7 +53,7 @@ class DryRun(LoopHandler):
         on_end: Callable[[], None],
     ) -> None:
         self.loops = first.loops
-        users_loops = [loop for loop in self.loops if is_users(loop.frame.f_code.co_filename)]
+        users_loops = [loop for loop in self.loops if is_user_file(loop.frame.f_code.co_filename)]
         del self.loops[: self.loops.index(users_loops[0]) if users_loops else 0]
         length = length_of(first.source) or math.inf
         #: The optimizer steps in an epoch, if that is known.
@@ -174,7 +174,7 @@ class DryRun(LoopHandler):
         is_training = torch.is_grad_enabled() and length == length_of(self._source)
         if is_training and type(source) is type(self._source) and self._spent > self.seconds / 2:
             self._skip_rest_of_epoch(position)
-        is_wrapped = isinstance(source, BatchFunction) or source is not loaders.plain(source)
+        is_wrapped = isinstance(source, BatchFunction) or source is not loaders.unwrap(source)
         if length is None or is_wrapped or self._is_thorough:
             return real()
         if position >= length:

@@ -14,7 +14,7 @@ from trainprobe.engine.optional import without_warnings
 from trainprobe.loop.flags import Flag
 from trainprobe.loop.loops import SourceLoop
 from trainprobe.loop.variables import Variables
-from trainprobe.workloads.flag_names import RATE
+from trainprobe.workloads.flag_names import LR_NAME
 from trainprobe.workloads.recorded_schedule import Group, RecordedSchedule
 
 _STEP_LIMIT = re.compile(r"((max|num|n|total|train|training)_)*(steps|iters|iterations|updates)")
@@ -132,7 +132,7 @@ def schedule_function(
     seen = schedule.highest
     steps = range(len(seen) - 1, -1, -math.ceil(len(seen) / 50))
     for name, function in variables.items():
-        for first in (0, 1) if RATE.search(name) and inspect.isfunction(function) else ():
+        for first in (0, 1) if LR_NAME.search(name) and inspect.isfunction(function) else ():
             with suppress(Exception):
                 scale = seen[-1] / function(len(seen) - 1 + first)
                 if all(math.isclose(scale * function(i + first), seen[i]) for i in steps):

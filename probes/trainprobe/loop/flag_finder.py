@@ -39,7 +39,7 @@ class FlagFinder:
             declared = {flag.name: flag for flag in _declared_by(value)} | declared
         guessed: dict[str, Flag] = {}
         for flag in (*self._guess(variables), *_written_in(sys.argv[1:])):
-            guessed.setdefault(flag.flags[0], flag)
+            guessed.setdefault(flag.spellings[0], flag)
         return [*declared.values(), *guessed.values()]
 
     def _guess(self, variables: Variables) -> list[Flag]:
@@ -53,7 +53,7 @@ class FlagFinder:
             is_yacs = isinstance(holder, dict) and type(holder).__name__ == "CfgNode"
             flags = (name if is_bare or is_yacs else f"--{name}",)
             found.append(
-                Flag(name=name, value=value, flags=flags, is_joined=not is_yacs, scope=scope)
+                Flag(name=name, value=value, spellings=flags, is_joined=not is_yacs, scope=scope)
             )
         # A variable that repeats a nested setting was most likely read from it.
         return sorted(found, key=lambda flag: "." not in flag.name)
@@ -78,7 +78,7 @@ class FlagFinder:
                 self._parsed[action.dest] = Flag(
                     name=action.dest,
                     value=value,
-                    flags=tuple(flags),
+                    spellings=tuple(flags),
                     is_joined=False,
                     goes_first=takes_rest,
                 )
@@ -94,12 +94,14 @@ def _other_flag(action: argparse.Action, value: object) -> Flag | None:
         off = tuple(flag for flag in flags if flag.startswith("--no-"))
         on = tuple(flag for flag in flags if flag not in off) or flags
         text = None if value is None else str(value)
-        return Flag(name=on[0], value=None, flags=on, text=text, off=off)
+        return Flag(name=on[0], value=None, spellings=on, text=text, off=off)
     if action.nargs == 0 and type(action.const) is bool:
-        return Flag(name=flags[0], value=None, flags=flags, text=str(value is action.const), off=())
+        return Flag(
+            name=flags[0], value=None, spellings=flags, text=str(value is action.const), off=()
+        )
     if action.nargs in (None, "?") and isinstance(value, str | bool | None):
         text = None if value is None else str(value)
-        return Flag(name=action.dest, value=None, flags=flags, is_joined=False, text=text)
+        return Flag(name=action.dest, value=None, spellings=flags, is_joined=False, text=text)
     return None
 
 
@@ -112,23 +114,23 @@ def _declared_by(holder: object) -> Iterator[Flag]:
     found: Any = holder
     if "DictConfig" in kinds and found._get_parent() is None:
         for name, value in _numbers_in(sys.modules["omegaconf"].OmegaConf.to_container(found)):
-            yield Flag(name=name, value=value, flags=(name,))
+            yield Flag(name=name, value=value, spellings=(name,))
     elif "LightningCLI" in kinds:
         config = found.config[found.subcommand] if found.subcommand else found.config
         for name, value in _numbers_in(config.as_dict()):
             flags = (f"--{name}", f"--{name.replace('.init_args', '')}")
-            yield Flag(name=name, value=value, flags=flags)
+            yield Flag(name=name, value=value, spellings=flags)
     elif "FlagValues" in kinds:  # Abseil's, where a flag may hold a whole ConfigDict
         given = {name: found[name].value for name in found}
         given = {n: v.to_dict() if hasattr(v, "to_dict") else v for n, v in given.items()}
         for name, value in _numbers_in(given):
-            yield Flag(name=name, value=value, flags=(f"--{name}",))
+            yield Flag(name=name, value=value, spellings=(f"--{name}",))
     elif "Context" in kinds:
         with suppress(AttributeError):  # it is not Click's or Typer's
             for option in found.command.params:
                 if _is_number(value := found.params.get(option.name)) and option.opts[0][0] == "-":
                     flags = tuple(sorted(option.opts, key=len, reverse=True))
-                    yield Flag(name=option.name, value=value, flags=flags, is_joined=False)
+                    yield Flag(name=option.name, value=value, spellings=flags, is_joined=False)
 
 
 def _written_in(args: Sequence[str]) -> Iterator[Flag]:
@@ -138,10 +140,10 @@ def _written_in(args: Sequence[str]) -> Iterator[Flag]:
         if (value := _parse_float(text)) is None:
             continue
         if flag := flag or (before if re.fullmatch(r"-+[a-zA-Z][\w.-]*", before) else ""):
-            yield Flag(name=flag, value=value, flags=(flag,), scope=-1)
+            yield Flag(name=flag, value=value, spellings=(flag,), scope=-1)
         else:
             name = f"argument {index + 1}"
-            yield Flag(name=name, value=value, flags=(name,), scope=-1, place=index)
+            yield Flag(name=name, value=value, spellings=(name,), scope=-1, place=index)
 
 
 def _parse_float(text: str) -> float | None:

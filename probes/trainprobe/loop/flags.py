@@ -17,7 +17,7 @@ class Flag:
     #: `None` for a flag that was not given and has no default.
     value: float | None
     #: Each spelling, such as `--lr` or `model.lr`. The first is used to add it to a command.
-    flags: tuple[str, ...]
+    spellings: tuple[str, ...]
     #: Whether it is written as one word, `flag=value`.
     is_joined: bool = True
     #: Whether it must be added before the other arguments, as when a subcommand follows.
@@ -47,12 +47,12 @@ class Flag:
         return self.value or 0
 
     def is_in(self, args: Sequence[str]) -> bool:
-        return self.place is not None or any(w.partition("=")[0] in self.flags for w in args)
+        return self.place is not None or any(w.partition("=")[0] in self.spellings for w in args)
 
     def set(self, args: Sequence[str], text: str) -> list[str]:
         """Return the arguments with this value, in the flag's present place or else at the end.
 
-        >>> flag = Flag(name="lr", value=0.1, flags=("--lr", "-l"), is_joined=False)
+        >>> flag = Flag(name="lr", value=0.1, spellings=("--lr", "-l"), is_joined=False)
         >>> flag.set(["-l", "1", "--lr=2", "--epochs", "3"], "0.5")
         ['-l', '0.5', '--lr=0.5', '--epochs', '3']
         >>> flag.set(["--epochs", "3"], "0.5")
@@ -63,8 +63,8 @@ class Flag:
             return [*words[: self.place], text, *words[self.place + 1 :]]
         end = words.index("--") if "--" in words else len(words)
         if self.off is not None:
-            kept = [word for word in words[:end] if word not in (*self.flags, *self.off)]
-            switch = (self.flags if text.lower() == "true" else self.off)[:1]
+            kept = [word for word in words[:end] if word not in (*self.spellings, *self.off)]
+            switch = (self.spellings if text.lower() == "true" else self.off)[:1]
             return (
                 [*switch, *kept, *words[end:]]
                 if self.goes_first
@@ -72,9 +72,9 @@ class Flag:
             )
         for index, word in enumerate(args[:end]):
             flag, equals, _ = word.partition("=")
-            if flag.lstrip("+") in self.flags and (equals or index + 1 < end):
+            if flag.lstrip("+") in self.spellings and (equals or index + 1 < end):
                 words[index + (not equals)] = f"{flag}={text}" if equals else text
                 is_there = True
-        new = [f"{self.flags[0]}={text}"] if self.is_joined else [self.flags[0], text]
+        new = [f"{self.spellings[0]}={text}"] if self.is_joined else [self.spellings[0], text]
         end = 0 if self.goes_first else end
         return words if is_there else [*words[:end], *new, *words[end:]]

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from trainprobe.tracebacks import is_ours
+from trainprobe.tracebacks import is_trainprobe_file
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _CLOCK = re.compile(r"time(?!step)|elapsed|deadline|perf_counter|seconds|minutes|hours", re.I)
@@ -55,7 +55,7 @@ def script_frames() -> list[FrameType]:
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame:
-        if not (is_ours(file := frame.f_code.co_filename) or file.startswith(_TORCH)):
+        if not (is_trainprobe_file(file := frame.f_code.co_filename) or file.startswith(_TORCH)):
             frames.insert(0, frame)
         is_main = frame.f_code.co_name == "<module>" and frame.f_globals["__name__"] == "__main__"
         frame = None if is_main else frame.f_back

@@ -73,7 +73,7 @@ class RealRun:
     notes: list[ScriptFinding]
 
     @property
-    def peak(self) -> float:
+    def peak_lr(self) -> float:
         return max(self.peak_lrs)
 
     @property

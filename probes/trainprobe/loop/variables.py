@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from types import FrameType, SimpleNamespace
 from typing import Any
 
-from trainprobe.tracebacks import is_users
+from trainprobe.tracebacks import is_user_file
 
 Scope = dict[str, Any]
 _MAX_ITEMS, _MAX_DEPTH = 200, 4
@@ -21,7 +21,7 @@ class Variables:
     """
 
     def __init__(self, frames: list[FrameType]) -> None:
-        frames = [frame for frame in frames if is_users(frame.f_code.co_filename)]
+        frames = [frame for frame in frames if is_user_file(frame.f_code.co_filename)]
         modules = {id(frame.f_globals): frame.f_globals for frame in frames}
         functions = [dict(f.f_locals) for f in frames if f.f_locals is not f.f_globals]
         self.scopes: list[Scope] = [*modules.values(), *functions]
@@ -37,7 +37,7 @@ class Variables:
         wider = copy.copy(self)
         wider.scopes = self.scopes[:]
         wider._add([names])
-        if not is_users(frame.f_code.co_filename):
+        if not is_user_file(frame.f_code.co_filename):
             package, found = frame.f_globals["__name__"].partition(".")[0], [dict(frame.f_locals)]
             for _ in range(_MAX_DEPTH + 1):
                 found = wider._add([_attributes(v, package) for s in found for v in s.values()])
@@ -113,7 +113,7 @@ def _attributes(value: object, package: str | None = None) -> Scope | None:
         return None
     modules = [str(base.__module__) for base in kind.__mro__]
     file = getattr(sys.modules.get(modules[0]), "__file__", None)
-    is_users_class = (file and is_users(file)) or kind in (Namespace, SimpleNamespace)
+    is_users_class = (file and is_user_file(file)) or kind in (Namespace, SimpleNamespace)
     is_wanted = (
         any(name.partition(".")[0] == package for name in modules) if package else is_users_class
     )

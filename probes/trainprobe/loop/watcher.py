@@ -29,7 +29,7 @@ from trainprobe.loop.batches import WatchedIterator
 from trainprobe.loop.link import ProbeLink
 from trainprobe.loop.loops import script_frames
 from trainprobe.loop.output_cache import TransientHook
-from trainprobe.tracebacks import is_users
+from trainprobe.tracebacks import is_user_file
 
 _PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 RealCall = Callable[[], Any]
@@ -201,7 +201,7 @@ class Watcher:
         if not self.is_intercepting:
             return
         frames = script_frames()
-        frame = next((f for f in frames[::-1] if is_users(f.f_code.co_filename)), frames[-1])
+        frame = next((f for f in frames[::-1] if is_user_file(f.f_code.co_filename)), frames[-1])
         self.optimizers[optimizer] = f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
         self._initial_lrs[optimizer] = max(float(g.get("lr") or 0) for g in optimizer.param_groups)
         if type(optimizer) not in self._hooked:

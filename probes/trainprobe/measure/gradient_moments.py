@@ -98,7 +98,7 @@ class GradientMoments:
 
 
 @contextmanager
-def frozen(trainer: Trainer) -> Iterator[None]:
+def preserving_state(trainer: Trainer) -> Iterator[None]:
     """Undo what the block's backward passes do to buffers, the scaler and the random generators."""
     with trainer.snapshot(parameters=False), Snapshot([trainer.scaler], "memory"):
         yield

@@ -50,7 +50,7 @@ def _is_plain_descent(group: dict[str, Any]) -> bool:
     return "momentum" in group and "eps" not in group
 
 
-def decays_by_steps(optimizer: Any, group: dict[str, Any]) -> bool:
+def has_effective_weight_decay(optimizer: Any, group: dict[str, Any]) -> bool:
     """Return whether weight decay shrinks the weights in proportion to the learning rate.
 
     An L2 penalty is added to the gradient, so an adaptive optimizer normalises it away.
@@ -63,5 +63,5 @@ def decays_by_steps(optimizer: Any, group: dict[str, Any]) -> bool:
 
 
 def _decay(optimizer: object, group: dict[str, Any]) -> float:
-    decay = float(group.get("weight_decay") or 0) * decays_by_steps(optimizer, group)
+    decay = float(group.get("weight_decay") or 0) * has_effective_weight_decay(optimizer, group)
     return decay / (1 - min(float(group["momentum"]), 0.999)) if _is_plain_descent(group) else decay

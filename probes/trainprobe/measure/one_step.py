@@ -23,12 +23,12 @@ def describe_one_step(trainer: Trainer, steps: int) -> dict[str, str]:
     float(trainer.step(0.0))
     seconds = time.perf_counter() - began
     assumed = "" if workload.steps else " (assumed: the workload gives no `steps`)"
-    val, length = trainer.first_of_val(1), trainer.stream.length
+    val, length = trainer.first_val_batches(1), trainer.stream.length
     return {
         "model": f"{type(trainer.model).__name__}, {sum(p.numel() for p in weights):,} "
         f"parameters ({size(sum(p.nbytes for p in weights))}), {trained:,} trained",
         "optimizer": " + ".join(type(optimizer).__name__ for optimizer in trainer.optimizers)
-        + f" at {number(trainer.rates.own)}, {counted(len(trainer.rates.groups), 'group')}",
+        + f" at {number(trainer.rates.baseline)}, {counted(len(trainer.rates.groups), 'group')}",
         "train": counted(length, "batch", "batches") if length else "a stream",
         "batch": _shape(batch),
         "val batch": _shape(val[0]) if val else "none",

@@ -3,8 +3,8 @@
 from torch import Tensor, optim
 
 from trainprobe.engine.trainer import Trainer
+from trainprobe.learning_rates import Group
 from trainprobe.measure.second_moment import SecondMoments
-from trainprobe.rates import Group
 
 
 def threshold(optimizer: optim.Optimizer, group: Group) -> float | None:

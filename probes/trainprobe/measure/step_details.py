@@ -10,7 +10,7 @@ from torch import Tensor
 from trainprobe.engine.callback import StepCallback
 from trainprobe.engine.trainer import Trainer
 from trainprobe.hook.layers.naming import gradient_state, layer_names, ratio
-from trainprobe.hook.tensors import Change, dense, norms, to_host
+from trainprobe.hook.tensors import WeightChange, dense, norms, to_host
 from trainprobe.measure.second_moment import SecondMoments
 from trainprobe.stats.accumulators import Accumulators
 from trainprobe.stats.reductions import Average, MeanSquare
@@ -27,7 +27,7 @@ _OF_GRADIENTS = (
 _MANY_LAYERS = 60
 
 
-class Details(NamedTuple):
+class StepDetails(NamedTuple):
     """One step's measurements. `groups` is keyed by column, and the others by layer name."""
 
     layers: dict[str, dict[str, Any]]
@@ -43,7 +43,7 @@ def named_layers(trainer: Trainer) -> dict[Tensor, str]:
     return names
 
 
-class Recorder(StepCallback):
+class StepDetailsRecorder(StepCallback):
     """Follows every step, and measures in full those for which `detailed` is set."""
 
     def __init__(self, trainer: Trainer, chosen: list[str], decay: float) -> None:
@@ -60,19 +60,19 @@ class Recorder(StepCallback):
         moving = [p for p in layers if p.requires_grad and p in self._optimized]
         self._origin = {p: p.detach().clone() for p in moving}
         self._previous: dict[Tensor, Tensor] = {}
-        self._change: Change | None = None
+        self._change: WeightChange | None = None
         stats = {
             "mean": Average("gradient", "weight", decay=decay, debias=True),
             "square": MeanSquare("gradient", "layer", decay=decay, debias=True),
         }
         self._accumulators = Accumulators(stats, [{"params": layers}], {})
 
-    def details(self) -> Details | None:
+    def details(self) -> StepDetails | None:
         """Return the last step's measurements, or `None` if it was not `detailed`."""
         names = self._names
         if not self.layers:
             return None
-        return Details(
+        return StepDetails(
             layers={names[p]: row for p, row in self.layers.items()},
             groups=dict(_by_group(self._trainer, self.layers)),
             channels={names[p]: columns for p, columns in self.channels.items()},
@@ -102,7 +102,7 @@ class Recorder(StepCallback):
                     "gradient_rms": _by_channel(gradients[layer]),
                     "weight_rms": _by_channel(layer),
                 }
-            self._change = Change(list(self._origin))
+            self._change = WeightChange(list(self._origin))
         self._previous = {p: gradient.clone() for p, gradient in gradients.items()}
 
     @torch.no_grad()

@@ -81,16 +81,18 @@ def measure_steps(
     workers = loaders.workers_of(source)
     waiting = workers * (1 + (getattr(source, "prefetch_factor", None) or 0)) * count_bytes(batch)
     seconds = max(compute, loading) if workers else compute + loading
-    return StepMeasurement(compute, loading, seconds, peak_on(device), waiting * RANKS.count)
+    return StepMeasurement(
+        compute, loading, seconds, device_peak_memory(device), waiting * RANKS.count
+    )
 
 
-def peak_on(device: torch.device) -> int | None:
+def device_peak_memory(device: torch.device) -> int | None:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return torch.mps.driver_allocated_memory() if device.type == "mps" else None
 
 
-def capacity_of(device: torch.device) -> int | None:
+def device_capacity(device: torch.device) -> int | None:
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
 
 
@@ -133,7 +135,7 @@ def _first_step(trainer: Trainer, batch: Any) -> Any:
 def _time_step(trainer: Trainer) -> float:
     _synchronize(trainer.device)
     began = time.perf_counter()
-    trainer.step(trainer.rates.own * _LR_FACTOR)
+    trainer.step(trainer.rates.baseline * _LR_FACTOR)
     _synchronize(trainer.device)
     return time.perf_counter() - began
 

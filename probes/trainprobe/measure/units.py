@@ -15,7 +15,7 @@ _OFF_BELOW |= dict.fromkeys(("silu", "mish", "elu", "selu", "celu"), -8)
 _MIN_UNITS = 4
 
 
-def dead_shares(trainer: Trainer, batches: Iterable[Any]) -> dict[str, float]:
+def dead_unit_fractions(trainer: Trainer, batches: Iterable[Any]) -> dict[str, float]:
     """Return each layer's fraction of dead units.
 
     Units lie along the second dimension after a convolution, and otherwise along the last.

@@ -64,7 +64,7 @@ class Probe(BaseModel):
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
-def most_telling(problems: Sequence[Any]) -> Any:
+def most_specific_error(problems: Sequence[Any]) -> Any:
     """Return the most specific of one option's validation errors.
 
     Each member of a union gives an error, but most of them only say that the type is wrong.
@@ -74,7 +74,7 @@ def most_telling(problems: Sequence[Any]) -> Any:
 
 def _explain(probe: type[Probe], error: ValidationError) -> str:
     name = str(error.errors()[0]["loc"][0])
-    problem = most_telling([each for each in error.errors() if each["loc"][0] == name])
+    problem = most_specific_error([each for each in error.errors() if each["loc"][0] == name])
     if problem["type"] == "extra_forbidden":
         return f"{probe.__name__} has no option `{name}`. {suggest(name, probe.model_fields)}"
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -5,7 +5,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from trainprobe.options.base import Probe
 from trainprobe.tuning.space import as_entries, check_built_in, parse_space
 
-MOST_RUNS = 200
+MAX_RUNS = 200
 Entries = Annotated[tuple[str, ...], BeforeValidator(as_entries)]
 
 
@@ -24,7 +24,7 @@ class Tune(Probe):
         "activation=relu,gelu. By default the learning rate, weight decay and warm-up.",
     )
     budget: float = Field(
-        5.0, ge=1, le=MOST_RUNS, description="The compute to spend, in multiples of the real run."
+        5.0, ge=1, le=MAX_RUNS, description="The compute to spend, in multiples of the real run."
     )
 
     @field_validator("space")

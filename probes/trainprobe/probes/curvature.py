@@ -23,7 +23,7 @@ _DOUBLINGS, _BISECTIONS = 36, 8
 
 def run(options: Curvature, context: ProbeContext) -> None:
     trainer, out = context.trainer, context.out
-    context.require_whole_weights("The curvature probe")
+    context.require_unsharded_weights("The curvature probe")
     landscape = on_ranks(Landscape)(trainer, [trainer.next_batch() for _ in range(options.batches)])
     context.rewind()
     if not math.isfinite(landscape.loss()):
@@ -47,7 +47,7 @@ def run(options: Curvature, context: ProbeContext) -> None:
             else "no formula is known for this optimizer"
         )
         out.finding("note", "no_stability_limit", f"There is no stability limit here: {why}.")
-    _report(out, trainer.rates.own, limit, rises_at)
+    _report(out, trainer.rates.baseline, limit, rises_at)
 
 
 def _fill_second_moments(context: ProbeContext, steps: int) -> bool:

@@ -27,7 +27,7 @@ def clip_line(clip: float) -> str:
     return f"clip = {clip:.3g}  # for torch.nn.utils.clip_grad_norm_"
 
 
-def rate_lines(trainer: Trainer, peak: float) -> list[str]:
+def lr_lines(trainer: Trainer, peak: float) -> list[str]:
     lrs = ", ".join(f"{lr:.3g}" for lr in trainer.rates.per_group(peak))
     return [
         f"for group, lr in zip({groups_of(trainer)}, [{lrs}]):",

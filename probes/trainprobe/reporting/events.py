@@ -21,7 +21,7 @@ class BaseEvent(BaseModel):
         return f"{self.stage}/{name}" if self.stage else name
 
 
-class Setup(BaseModel):
+class ProbeSetup(BaseModel):
     """What was probed, how, and where."""
 
     options: dict[str, JsonValue] = {}
@@ -41,7 +41,7 @@ class Cost(BaseModel):
     seconds: FiniteFloat = 0
 
 
-class Started(BaseEvent, Setup):
+class Started(BaseEvent, ProbeSetup):
     type: Literal["started"] = "started"
 
 
@@ -109,7 +109,7 @@ class Summary(BaseEvent):
     text: Text
 
 
-class Setting(BaseModel):
+class RecipeSetting(BaseModel):
     """One setting of a recipe, with the reason for its value."""
 
     name: Text
@@ -131,7 +131,7 @@ class Recipe(BaseEvent):
     """The settings for the real run, the code that applies them, and its expected cost."""
 
     type: Literal["recipe"] = "recipe"
-    settings: list[Setting]
+    settings: list[RecipeSetting]
     code: Text
     #: For a script: its command line with the advised settings.
     command: Text | None = None

@@ -13,7 +13,7 @@ from trainprobe.reporting.wire import FORMAT, Scalar, spell_non_finite
 Table = dict[str, list[Any]]
 
 
-class ReportData(events.Setup):
+class ReportData(events.ProbeSetup):
     """The fields of a `Report`, without the methods that show or save it."""
 
     format: int = FORMAT
@@ -45,7 +45,7 @@ class ReportData(events.Setup):
         """
         match event:
             case events.Started():
-                for name in events.Setup.model_fields:
+                for name in events.ProbeSetup.model_fields:
                     setattr(self, name, getattr(event, name))
             case events.Rows():
                 self._append(event)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from typing_extensions import Self
 
 from trainprobe.errors import OptionError, ProbeError
-from trainprobe.rates import Rates
+from trainprobe.learning_rates import LearningRates
 from trainprobe.redaction import Mask, redact, secrets_in
 from trainprobe.reporting import html
 from trainprobe.reporting.fold import ReportData
@@ -57,7 +57,9 @@ class Report(ReportData):
         lr = self.values.get("lr")
         if not isinstance(lr, int | float):
             return False
-        rates = Rates(list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer])
+        rates = LearningRates(
+            list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
+        )
         rates.set(lr)
         for group in rates.groups:
             group.pop("initial_lr", None)  # or the next scheduler would start from that

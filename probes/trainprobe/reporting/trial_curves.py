@@ -8,7 +8,7 @@ from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.words import number
 
-RATE_COLOURS = Axis(title="peak learning rate", log=True)
+LR_COLOURS = Axis(title="peak learning rate", log=True)
 _POINTS_PER_CURVE = 60
 
 
@@ -38,7 +38,7 @@ def draw_curves(
             caption=caption if position == 1 else "",
             x=Axis(title="step"),
             y=Axis(title="training loss", clip_divergence=True),
-            colour=RATE_COLOURS,
+            colour=LR_COLOURS,
             traces=[Trace(series=series, x="step", y="loss", split="trial", shade="lr")],
         )
         out.chart(name if position == 1 else series, chart)

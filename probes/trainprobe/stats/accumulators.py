@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trainprobe.errors import OptionError, suggest
 from trainprobe.hook.tensors import dense, local, precise_dtype
-from trainprobe.rates import Group
+from trainprobe.learning_rates import Group
 from trainprobe.stats.reductions import Quantity, Statistic, check_decay
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from trainprobe.errors import OptionError
-from trainprobe.hook.tensors import Change
-from trainprobe.rates import Group
+from trainprobe.hook.tensors import WeightChange
+from trainprobe.learning_rates import Group
 from trainprobe.stats.accumulators import Accumulators, check_statistics
 from trainprobe.stats.reductions import Statistic
 
@@ -97,7 +97,7 @@ class GeneralOptimizer(Optimizer):
             accumulators.observe("gradient", ((p, p.grad) for p in groups))
             accumulators.observe("weight", ((p, p) for p in groups))
             accumulators.settle()
-            change = Change(list(groups) if accumulators.wants("update") else [])
+            change = WeightChange(list(groups) if accumulators.wants("update") else [])
             for parameter, group in groups.items():
                 stats = {name: accumulators.read(name, parameter) for name in self.stats}
                 self.on_step(parameter, stats, group)

@@ -26,14 +26,14 @@ class Budget:
         #: Whether it is also charged for trials that helpers trained ahead and that went unused.
         self.is_strict = True
         #: The work on such trials that was not charged, and that `spent` leaves out.
-        self.excused = 0.0
+        self.waived = 0.0
         self._usage, self._work_before, self._example_count = usage, usage.work, example_count
         self._deadline = monotonic() + seconds
         self._timed_examples, self._timed_seconds = 0.0, 0.0
 
     @property
     def spent(self) -> float:
-        return (self._usage.work - self._work_before) / self._example_count - self.excused
+        return (self._usage.work - self._work_before) / self._example_count - self.waived
 
     @property
     def is_overdue(self) -> bool:
@@ -54,9 +54,9 @@ class Budget:
         """Charge for work that a helper did but never reported."""
         self._usage.trained_examples += math.floor(examples * self._example_count)
 
-    def excuse(self, examples: float) -> None:
+    def waive(self, examples: float) -> None:
         """Leave this much work out of `spent`, unless the budget is strict."""
-        self.excused += 0 if self.is_strict else examples
+        self.waived += 0 if self.is_strict else examples
 
     def record_speed(self, examples: int, seconds: float) -> None:
         self._timed_examples += examples

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from trainprobe.engine.evaluation import Evaluation
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 from trainprobe.engine.start import StartingPoint
 from trainprobe.engine.trainer import Trainer
 from trainprobe.errors import WorkloadError
@@ -16,7 +16,7 @@ from trainprobe.trials.cache import TrialCache
 from trainprobe.trials.helpers import Helpers
 
 
-class WholeRun(NamedTuple):
+class FinishedRunLoss(NamedTuple):
     """A finished run of the probed command: its peak learning rate, and its validation loss."""
 
     lr: float
@@ -42,37 +42,37 @@ class ProbeContext:
     #: What the workload's `count` gives for one example, such as its tokens.
     example_count: float
     #: The real run's learning rate schedule.
-    schedule: Schedule
+    schedule: ScheduleShape
     cache: TrialCache
     out: Reporter
     #: Returns the training data at another batch size, or raises `WorkloadError`.
     train_at: Callable[[int], Iterable[Any]]
     #: Findings about a script from before the probe began, which no trial would reveal.
-    known: Sequence[Finding] = ()
+    prior_findings: Sequence[Finding] = ()
     #: Set only in a job on a worker.
     helpers: Helpers | None = None
-    finished_runs: Sequence[WholeRun] = ()
+    finished_runs: Sequence[FinishedRunLoss] = ()
     #: For a script: returns the command that applies a recipe's settings, given by name.
     exec_command: Callable[[dict[str, Any]], str] | None = None
 
     @property
     def known_bugs(self) -> list[str]:
-        return [finding.code for finding in self.known if finding.severity == "error"]
+        return [finding.code for finding in self.prior_findings if finding.severity == "error"]
 
     @property
     def trains_more_later(self) -> bool:
         """Whether the real run later unfreezes weights that no trial trains."""
-        return any(finding.code == "script_unfreezes" for finding in self.known)
+        return any(finding.code == "script_unfreezes" for finding in self.prior_findings)
 
     @property
     def is_length_known(self) -> bool:
-        is_assumed = any(finding.code == "script_length_assumed" for finding in self.known)
+        is_assumed = any(finding.code == "script_length_assumed" for finding in self.prior_findings)
         return self.trainer.workload.steps is not None and not is_assumed
 
     @property
     def is_adversarial(self) -> bool:
         """Whether the loss depends on an opponent, as in a GAN, and so cannot rank trials."""
-        return any(finding.code == "script_adversarial" for finding in self.known)
+        return any(finding.code == "script_adversarial" for finding in self.prior_findings)
 
     @property
     def step_examples(self) -> int:
@@ -108,7 +108,7 @@ class ProbeContext:
                 "its own step. In a factory, give `loss` or `step` in place of `update`."
             )
 
-    def require_whole_weights(self, purpose: str) -> None:
+    def require_unsharded_weights(self, purpose: str) -> None:
         self.require_gradients(purpose)
         if not (self.trainer.can.unsharded_weights and self.trainer.can.unsharded_state):
             raise WorkloadError(
@@ -137,7 +137,7 @@ class ProbeContext:
                 self,
                 position=self.position * baseline_size // batch_size,
                 batch_size=batch_size,
-                schedule=self.schedule.lasting(steps),
+                schedule=self.schedule.with_length(steps),
                 cache=self.cache.after(["batches of", batch_size, accumulation]),
                 finished_runs=(),  # these two apply only at the baseline batch size
                 exec_command=None,

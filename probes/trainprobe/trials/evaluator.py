@@ -77,5 +77,5 @@ class Evaluator:
 
 def _first_of_val(context: ProbeContext, examples: int) -> list[Any]:
     trainer = context.trainer
-    each = trainer.count(trainer.first_of_val(1)[0]) / context.example_count
-    return trainer.first_of_val(max(1, round(examples / max(1, each))))
+    each = trainer.count(trainer.first_val_batches(1)[0]) / context.example_count
+    return trainer.first_val_batches(max(1, round(examples / max(1, each))))

@@ -1,7 +1,7 @@
 """Findings about the workload and its data, collected by the engine during a probe."""
 
 from trainprobe.engine.optimizers import schedule_free
-from trainprobe.engine.schedules import Schedule
+from trainprobe.engine.schedules import ScheduleShape
 from trainprobe.engine.trainer import Trainer
 from trainprobe.engine.usage import Usage
 from trainprobe.remote import on_ranks
@@ -9,7 +9,7 @@ from trainprobe.reporting.reporter import Reporter
 from trainprobe.words import counted, some_of
 
 
-def report_on_set_up(trainer: Trainer, schedule: Schedule, out: Reporter) -> None:
+def report_on_set_up(trainer: Trainer, schedule: ScheduleShape, out: Reporter) -> None:
     _report_on_data(trainer.usage, out)
     if trainer.examples.doubt and trainer.workload.count is None:
         out.finding(

@@ -21,7 +21,7 @@ class OfferedTrial(BaseModel):
     accumulation: int
 
 
-class Taken(NamedTuple):
+class HelperResults(NamedTuple):
     """The results of the trials that helpers took, by their index in the offer."""
 
     #: Each is a `TrialCache.record` as JSON, or `None` if the helper has not sent one.
@@ -37,7 +37,7 @@ class TrialExchange(Protocol):
     def offer(self, trials: list[OfferedTrial]) -> int:
         """Replace the last offer, and return how many may be taken. `[]` ends the helpers."""
 
-    def collect(self) -> Taken | None:
+    def collect(self) -> HelperResults | None:
         """Withdraw the untaken trials, and return the results so far, or `None` on no reply."""
 
 
@@ -51,7 +51,7 @@ class Helpers:
         self, offered: int, should_wait: Callable[[], bool]
     ) -> tuple[dict[int, dict[str, Any] | None], str]:
         """Return the record of each trial that may have been taken, and any helper's failure."""
-        known = Taken(dict.fromkeys(range(offered)), is_training=True)
+        known = HelperResults(dict.fromkeys(range(offered)), is_training=True)
         while (known := self.exchange.collect() or known).is_training and should_wait():
             time.sleep(POLL_SECONDS)
         records = {at: json.loads(text) if text else None for at, text in known.answers.items()}

@@ -28,7 +28,7 @@ _TRIAL = "a trial"
 _PATIENCE, _COMPILING_SECONDS = 3, 60
 
 
-class Observer:
+class TrialObserver:
     """Measures something during one trial. Override what you need."""
 
     #: Called during each step, in the process that holds the model.
@@ -44,7 +44,7 @@ class Observer:
 
 
 @dataclass(frozen=True)
-class Curves:
+class CurveLayout:
     """Where trials' losses are logged: the series, its label column, and the points per trial."""
 
     series: str = "trials"
@@ -52,7 +52,7 @@ class Curves:
     points: int = 60
 
 
-_TRIALS = Curves()
+_TRIALS = CurveLayout()
 
 
 class _OutOfTime(Exception):
@@ -63,7 +63,7 @@ class LiveRunner:
     """Trains trials, or takes them from the cache, within a budget of `examples` and `seconds`.
 
     After a trial is trained, the model stays as that trial left it. `observer` creates the observer
-    for each trial that is given none. A loss is computed on at most `most_scored` held-out
+    for each trial that is given none. A loss is computed on at most `max_scored` held-out
     examples, which stay in memory.
     """
 
@@ -72,15 +72,15 @@ class LiveRunner:
         context: ProbeContext,
         examples: float = math.inf,
         seconds: float = math.inf,
-        curves: Curves | None = _TRIALS,
-        observer: Callable[[], Observer] = Observer,
-        most_scored: int = sys.maxsize,
+        curves: CurveLayout | None = _TRIALS,
+        observer: Callable[[], TrialObserver] = TrialObserver,
+        max_scored: int = sys.maxsize,
     ) -> None:
         self.budget = Budget(context.trainer.usage, examples, seconds, context.example_count)
         self.can = context.trainer.can
         self._context, self._curves, self._observer = context, curves, observer
         self._evaluators: dict[int, Evaluator] = {}
-        self._most_scored = most_scored
+        self._most_scored = max_scored
         self._helpers: Helpers | None = None
         self._has_noted_failure = False
 
@@ -95,7 +95,9 @@ class LiveRunner:
     def cost(self, spec: TrialSpec) -> float:
         return spec.examples + self.evaluator(spec.score_examples).cost
 
-    def run(self, spec: TrialSpec, label: str, observer: Observer | None = None) -> TrialResult:
+    def run(
+        self, spec: TrialSpec, label: str, observer: TrialObserver | None = None
+    ) -> TrialResult:
         context, observer = self._context, observer or self._observer()
         key, work = self._key(spec, label, observer), partial(self._train, spec, label, observer)
         try:
@@ -104,7 +106,7 @@ class LiveRunner:
             self.budget.was_short_of_time = True
             return TrialResult(state="stopped", losses=stopped.args[0])
 
-    def run_beside(
+    def run_with_helpers(
         self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
     ) -> tuple[TrialResult, dict[str, TrialResult]]:
         context, helpers = self._context, self._helpers
@@ -120,12 +122,12 @@ class LiveRunner:
         result = self.run(spec, label)
         return result, self._collect(helpers, trials[:count], began) if count else {}
 
-    def call_helpers(self, seconds: float) -> None:
+    def enable_helpers(self, seconds: float) -> None:
         """Offer trials to free slots from now on, if `seconds` of work is enough to be worth it."""
         helpers = self._context.helpers
         self._helpers = helpers if helpers and seconds >= helpers.min_seconds else None
 
-    def dismiss_helpers(self) -> None:
+    def release_helpers(self) -> None:
         if self._helpers:
             self._helpers.exchange.offer([])
         self._helpers = None
@@ -159,10 +161,10 @@ class LiveRunner:
                 results[label] = TrialResult(**cache.replay(record, out))
             else:
                 budget.charge(self.cost(spec))
-                budget.excuse(self.cost(spec))
+                budget.waive(self.cost(spec))
         return results
 
-    def _key(self, spec: TrialSpec, label: str, observer: Observer) -> list[object]:
+    def _key(self, spec: TrialSpec, label: str, observer: TrialObserver) -> list[object]:
         basis = self.evaluator(spec.score_examples).basis
         return [spec, self._lrs(spec), basis, label, repr(self._curves), type(observer).__name__]
 
@@ -176,7 +178,7 @@ class LiveRunner:
             shape = tuple(context.schedule.compressed(steps))
         elif isinstance(shape, str):
             shape = tuple(named_shape(shape, step, steps) for step in range(steps))
-        peak = context.trainer.rates.own if spec.lr is None else spec.lr
+        peak = context.trainer.rates.baseline if spec.lr is None else spec.lr
         return [peak * share for share in shape]
 
     def _split(self, spec: TrialSpec, multiple: int = 1) -> tuple[int, int]:
@@ -195,7 +197,7 @@ class LiveRunner:
             yield replace(context, out=out)
 
     def _train(
-        self, spec: TrialSpec, label: str, observer: Observer, out: Reporter
+        self, spec: TrialSpec, label: str, observer: TrialObserver, out: Reporter
     ) -> dict[str, Any]:
         lrs, before, scores = self._lrs(spec), self.budget.spent, []
         losses: list[float] = []
@@ -226,7 +228,7 @@ class LiveRunner:
         return vars(result)
 
     def _steps(
-        self, context: ProbeContext, lrs: list[float], observer: Observer
+        self, context: ProbeContext, lrs: list[float], observer: TrialObserver
     ) -> Iterator[tuple[float, float]]:
         """Yield each step's loss and seconds, up to the first loss that is not finite."""
         examples = context.step_examples

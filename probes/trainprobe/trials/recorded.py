@@ -34,9 +34,9 @@ class RecordedRunner:
         return spec.examples + min(batches, self._max_batches) * self._score_batch / 3
 
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
-        return self.run_beside(spec, label, {})[0]
+        return self.run_with_helpers(spec, label, {})[0]
 
-    def run_beside(
+    def run_with_helpers(
         self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
     ) -> tuple[TrialResult, dict[str, TrialResult]]:
         result = self._table(spec)

@@ -71,7 +71,7 @@ class TrialRunner(Protocol):
     def run(self, spec: TrialSpec, label: str) -> TrialResult:
         """Run a trial. `label` names it in charts and in the progress bar."""
 
-    def run_beside(
+    def run_with_helpers(
         self, spec: TrialSpec, label: str, offered: dict[str, TrialSpec]
     ) -> tuple[TrialResult, dict[str, TrialResult]]:
         """Run a trial while each free slot trains one of the `offered`, in their order.

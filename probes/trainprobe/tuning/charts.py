@@ -46,7 +46,9 @@ def add_rows(out: Reporter, start: Start, trial: Trial, study: Study) -> None:
     cells: dict[str, float | str] = {"number": trial.number, "run": trial.run, "kind": kind}
     cells["score"] = start.sign * trial.score if math.isfinite(trial.score) else math.nan
     cells |= {"best": start.sign * best if math.isfinite(best) else math.nan, "spent": study.spent}
-    out.row("trials", **cells, state=trial.state or "", settings=start.in_words(trial.settings))
+    out.row(
+        "trials", **cells, state=trial.state or "", settings=start.format_settings(trial.settings)
+    )
     if trial.state == "cancelled":
         return
     if not trial.is_search:

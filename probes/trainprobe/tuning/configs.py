@@ -11,7 +11,7 @@ from trainprobe.reporting.wire import Scalar
 from trainprobe.tuning.space import as_argument, read_value
 
 SUFFIXES = (".yaml", ".yml", ".json")
-MOST_BYTES = 1_000_000
+MAX_CONFIG_BYTES = 1_000_000
 _MAX_KEYS = 20_000
 
 

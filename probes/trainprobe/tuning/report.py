@@ -29,7 +29,7 @@ _LOW_CONFIDENCE_CODES = {
 }
 
 
-def tell_of(out: Reporter, study: Study, trial: Trial) -> None:
+def emit_trial(out: Reporter, study: Study, trial: Trial) -> None:
     """Emit a finished trial's events. Call this before the next trial is given its outcome."""
     if not (trial.outcome and (start := study.start)):
         return
@@ -53,7 +53,7 @@ def show_progress(out: Reporter, study: Study, label: str, in_progress: float = 
 
 def conclude_cancelled(out: Reporter, study: Study) -> None:
     if (winner := study.winner) and (start := study.start):
-        best = start.in_words(winner.settings)
+        best = start.format_settings(winner.settings)
         out.summary(f"The study was cancelled. Its best trial ({best}) has not been checked.")
 
 
@@ -100,10 +100,10 @@ def _advise_winner(out: Reporter, study: Study, result: CheckResult, start: Star
 
 def _advised_setting(
     name: str, result: CheckResult, start: Start, is_reliable: bool
-) -> events.Setting:
+) -> events.RecipeSetting:
     baseline, advice = (start.own or {}).get(name), result.advice
     if name in advice.reverted:
-        return events.Setting(name=name, value=baseline, reason=_NO_EFFECT, confidence="low")
+        return events.RecipeSetting(name=name, value=baseline, reason=_NO_EFFECT, confidence="low")
     value = advice.settings[name]
     if baseline == value:
         reason = "The same as your value."
@@ -111,7 +111,7 @@ def _advised_setting(
         reason = "The best trial's value."
     else:
         reason = f"Your value is {baseline}."
-    return events.Setting(
+    return events.RecipeSetting(
         name=name,
         value=value,
         reason=reason,
@@ -124,7 +124,7 @@ def _advise_baseline(out: Reporter, start: Start) -> None:
     for name in start.space:
         out.emit(events.Value(name=name, value=values.get(name), label=name, help=_UNBEATEN))
     settings = [
-        events.Setting(name=name, value=value, reason=_UNBEATEN, confidence="low")
+        events.RecipeSetting(name=name, value=value, reason=_UNBEATEN, confidence="low")
         for name, value in values.items()
     ]
     _emit_recipe(out, start.recipe, settings)
@@ -160,7 +160,7 @@ def _report_check(out: Reporter, result: CheckResult, start: Start) -> None:
 
 
 def _emit_recipe(
-    out: Reporter, recipe: events.Recipe | None, settings: list[events.Setting]
+    out: Reporter, recipe: events.Recipe | None, settings: list[events.RecipeSetting]
 ) -> None:
     if recipe:
         out.emit(recipe.model_copy(update={"settings": settings}))

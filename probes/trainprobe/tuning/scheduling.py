@@ -7,19 +7,19 @@ from trainprobe.failure import Failure
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import report
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Outcome, Trial
+from trainprobe.tuning.trial import Trial, TrialOutcome
 from trainprobe.words import counted
 
 
 class Executor(Protocol):
     """Runs a study's trials, on workers or in this process."""
 
-    def room(self) -> int:
+    def capacity(self) -> int:
         """Return how many trials can run at once. Queueing more would choose them too early."""
 
     def begin(self, trial: Trial) -> None: ...
 
-    def collect(self, trial: Trial, *, is_ending: bool) -> Outcome | None:
+    def collect(self, trial: Trial, *, is_ending: bool) -> TrialOutcome | None:
         """Return the outcome, or `None` while it runs. With `is_ending`, also ask it to stop."""
 
 
@@ -37,8 +37,8 @@ def advance(
     for trial in was_running:
         if outcome := executor.collect(trial, is_ending=is_ending):
             trial.outcome = outcome
-            report.tell_of(out, study, trial)
-    room = 0 if is_stopping else executor.room()
+            report.emit_trial(out, study, trial)
+    room = 0 if is_stopping else executor.capacity()
     while len(study.running) < room and (new := study.ask()):
         executor.begin(new)
     if study.running != was_running:

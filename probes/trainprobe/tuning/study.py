@@ -143,7 +143,7 @@ class Study:
         self.trials.append(Trial(number=len(self.trials), budget=self.budget, **wanted))
         return self.trials[-1]
 
-    def least_budget_to_continue(self) -> int:
+    def min_budget_to_continue(self) -> int:
         """Return the smallest total budget that pays for two more long trials and a check."""
 
         def is_enough(budget: int) -> bool:

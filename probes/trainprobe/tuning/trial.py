@@ -59,17 +59,17 @@ class Start(BaseModel):
     has_seeds: bool = True
     #: The recipe to give if nothing beats the baseline.
     recipe: events.Recipe | None = None
-    setup: events.Setup = events.Setup()
+    setup: events.ProbeSetup = events.ProbeSetup()
 
     @cached_property
     def space(self) -> Space:
         return parse_space(self.entries)
 
-    def in_words(self, settings: Settings) -> str:
+    def format_settings(self, settings: Settings) -> str:
         typed = as_typed(settings, self.entries)
         return ", ".join(f"{name}={value or repr('')}" for name, value in typed.items())
 
-    def words_for(self, trial: "Trial", command: list[str], seed: int) -> list[str]:
+    def command_for(self, trial: "Trial", command: list[str], seed: int) -> list[str]:
         """Return the command that a launched trial runs."""
         typed = as_typed((self.own or {}) | trial.settings, self.entries)
         values = {n: self.switches.get(n, {}).get(v.lower(), v) for n, v in typed.items()}
@@ -85,7 +85,7 @@ class Start(BaseModel):
         return edits
 
 
-class Outcome(BaseModel):
+class TrialOutcome(BaseModel):
     """How a trial ended."""
 
     #: A `stopped` trial counts as a bad one. A `cancelled` trial does not count, and is run again.
@@ -125,7 +125,7 @@ class Trial(BaseModel):
     budget: float
     #: On a server, the id of the run that trains it.
     run: str = ""
-    outcome: Outcome | None = None
+    outcome: TrialOutcome | None = None
 
     @property
     def state(self) -> str | None:

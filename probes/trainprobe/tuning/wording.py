@@ -16,7 +16,7 @@ def headline(study: Study, result: CheckResult | None, start: Start) -> str:
         if not study.candidates():
             return "The space holds only your current settings. Add other values to it."
         return "Every trial diverged or failed, so there is no answer. Try lower learning rates."
-    settings = start.in_words(result.advice.settings)
+    settings = start.format_settings(result.advice.settings)
     if not math.isfinite(result.score):
         has_failed = any(trial.state == "failed" for trial in result.checks)
         fate = "raised an error twice" if has_failed else "diverged"

@@ -3,7 +3,7 @@
 import re
 
 #: A name for a learning rate.
-RATE = re.compile(r"(^|_)(b?lr\d?|learn(ing)?_?rate|eta|step_?size|peak)($|_)|lr$")
+LR_NAME = re.compile(r"(^|_)(b?lr\d?|learn(ing)?_?rate|eta|step_?size|peak)($|_)|lr$")
 BATCH_SIZE_NAME = re.compile(
     r"((per_device|per_gpu|train|training|micro|mini)_)*(batch(_?size)?|bsz?)"
 )

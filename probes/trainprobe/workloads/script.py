@@ -15,13 +15,13 @@ from pathlib import Path
 
 from trainprobe.errors import OptionError, WorkloadError
 from trainprobe.examples import EXAMPLES
-from trainprobe.tracebacks import is_library
+from trainprobe.tracebacks import is_library_file
 from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe.workloads.launchers import MODULE_FLAGS, is_assignment, program_index
 from trainprobe.workloads.project import project_root
 from trainprobe.workloads.targets import DEFAULT_FACTORY, locate
 
-MOST_STEPS = 10**10
+MAX_STEPS = 10**10
 _HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
 
 
@@ -106,10 +106,10 @@ class Script:
             object.__setattr__(self, "launcher", _words_of(self.launcher, "The launcher"))
         object.__setattr__(self, "path", os.fspath(self.path))
         if self.steps is not None and not (
-            isinstance(self.steps, int) and 1 <= self.steps <= MOST_STEPS
+            isinstance(self.steps, int) and 1 <= self.steps <= MAX_STEPS
         ):
             raise OptionError(
-                f"`steps` must be a whole number from 1 to {MOST_STEPS:,}, not {self.steps!r}."
+                f"`steps` must be a whole number from 1 to {MAX_STEPS:,}, not {self.steps!r}."
             )
 
     @property
@@ -150,7 +150,7 @@ class Script:
 
     def resolved(self) -> list[str]:
         """Return the words to execute, with a leading `python` replaced by its full path."""
-        return resolved(self.words, or_current=self.launcher is None)
+        return resolve_python(self.words, or_current=self.launcher is None)
 
     def file(self) -> Path | None:
         """Return the user's file that would run, or `None` if a whole command names none here."""
@@ -181,7 +181,7 @@ class Script:
         """
         here, file = Path.cwd().resolve(), self.file()
         is_command = self.launcher is not None
-        if not file or (is_command and (file.suffix != ".py" or is_library(str(file)))):
+        if not file or (is_command and (file.suffix != ".py" or is_library_file(str(file)))):
             return project_root(here / "any")
         root = project_root(file)
         is_loose = (
@@ -190,7 +190,7 @@ class Script:
         return here if (self.module or is_loose) and root.is_relative_to(here) else root
 
 
-def resolved(
+def resolve_python(
     words: Sequence[str], *, or_current: bool = False, path: str | None = None
 ) -> list[str]:
     """Replace a leading `python` with the interpreter that a shell would find on `path` or PATH.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from trainprobe.errors import WorkloadError, suggest
 from trainprobe.examples import EXAMPLES
-from trainprobe.tracebacks import is_library
+from trainprobe.tracebacks import is_library_file
 from trainprobe.workloads.project import project_root
 from trainprobe.workloads.workload import Workload
 
@@ -62,7 +62,7 @@ def project_of(target: object) -> Path | None:
     if isinstance(target, str | os.PathLike):
         return None if target in EXAMPLES else project_root(locate(target).file)
     file = inspect.getsourcefile(target) if inspect.isfunction(target) else None
-    is_users = file and Path(file).is_file() and not is_library(file)
+    is_users = file and Path(file).is_file() and not is_library_file(file)
     return project_root(Path(file).resolve()) if file and is_users else None
 
 

@@ -27,7 +27,7 @@ _can_mount: dict[tuple[str, str], bool] = {}
 
 
 @dataclass(frozen=True)
-class Traceless:
+class ProbeSandbox:
     """A sandboxed command. Pass `words` to `Popen`, with `variables` as its `env`, in `cwd`."""
 
     words: list[str]
@@ -36,12 +36,12 @@ class Traceless:
     plan: SandboxPlan
     _caches: CacheCarryover
 
-    def loaded(self) -> None:
+    def mark_loaded(self) -> None:
         """Record that the script has loaded its data. Call this at its first backward pass."""
         self._caches.record_complete()
         Path(self.plan.loaded).touch()
 
-    def replace(self, file: Path, text: str) -> None:
+    def replace_file(self, file: Path, text: str) -> None:
         """Give a file other content, for this command only. Call this before the command starts."""
         copy = Path(f"{self.plan.tree}{file.resolve()}")
         if not is_inside(str(copy.parent.resolve()), [self.plan.tree]):  # a mirror's link
@@ -56,7 +56,7 @@ class Traceless:
 
 
 @contextmanager
-def traceless(words: Sequence[str], project: Path) -> Iterator[Traceless]:
+def probe_sandbox(words: Sequence[str], project: Path) -> Iterator[ProbeSandbox]:
     """Prepare a sandbox for a command that starts in the current folder.
 
     The caller must end the command's processes before the block ends.
@@ -85,7 +85,7 @@ def traceless(words: Sequence[str], project: Path) -> Iterator[Traceless]:
         caches.restore()
         words = [sys.executable, *SANDBOX_ARGUMENTS, *words]
         try:
-            yield Traceless(words, variables, Path(plan.cwd), plan, caches)
+            yield ProbeSandbox(words, variables, Path(plan.cwd), plan, caches)
         finally:
             caches.save()
     finally:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from trainprobe_common.schemas import Histogram, Name
-from trainprobe_common.stored_files import LoggedFile, Media
+from trainprobe_common.stored_files import LoggedFile, LoggedMedia
 from trainprobe_server.access import Viewer
 from trainprobe_server.services import Shared
 from trainprobe_server.store.files import files
@@ -14,10 +14,12 @@ router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
 
 
 @router.get("/media")
-def list_media(run_id: str, _: Viewer, services: Shared) -> Media:
+def list_media(run_id: str, _: Viewer, services: Shared) -> LoggedMedia:
     """By key, the files that were logged, and the number of histograms."""
     with services.database.read() as session:
-        media = Media(histograms=histograms.counts_by_key(session, runs.get(session, run_id).id))
+        media = LoggedMedia(
+            histograms=histograms.counts_by_key(session, runs.get(session, run_id).id)
+        )
         for key, file_id, path, step, caption in files.logged(session, run_id):
             file = LoggedFile(id=file_id, path=path, step=step, caption=caption)
             media.files.setdefault(key, []).append(file)

@@ -19,7 +19,7 @@ from trainprobe_server.store.series.blocks import Block
 from trainprobe_server.store.tracking import mlflow_tags
 
 Json = dict[str, Any]
-_STATUSES: dict[str, str] = {state: status for status, state in mlflow.ENDINGS.items()}
+_STATUSES: dict[str, str] = {state: status for status, state in mlflow.FINAL_STATES.items()}
 _STATUSES |= {"queued": "SCHEDULED", "running": "RUNNING", "lost": "RUNNING"}
 _RUNS_AT_A_TIME = 200
 

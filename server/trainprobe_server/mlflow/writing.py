@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from trainprobe.redaction import redact
 from trainprobe_common import mlflow
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_common.schemas import Metrics, as_name, new_run_id
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import experiments, reading
@@ -87,14 +87,14 @@ def own(session: Session, run_id: str, user: User) -> Run:
 
 def update(session: Session, run: Run, request: UpdateRun) -> None:
     run.name = as_name(request.run_name) or run.name
-    state = mlflow.ENDINGS.get(request.status or "")
+    state = mlflow.FINAL_STATES.get(request.status or "")
     segment = session.scalar(_LATEST, {"run": run.id})
     if state:
         segment = segment or _refuse_unstarted(run)
         ended = time.time() if request.end_time is None else request.end_time / 1000
         segment.active_at = max(ended, segment.started_at)
         failure = mlflow.FAILURE if state == "failed" else None
-        lifecycle.finish(session, run, segment, Outcome(state=state, failure=failure))
+        lifecycle.finish(session, run, segment, AttemptOutcome(state=state, failure=failure))
     elif request.status and not (segment and segment.outcome is None and not segment.sequence):
         earlier = Attempt.of_run(session, run.id)
         for each in earlier:  # with no token it has no heartbeat, and nothing else would end it
@@ -113,7 +113,7 @@ def log(session: Session, run: Run, batch: LogBatch) -> journal.Appended:
         if segment.outcome is None:
             leases.hear(run, segment, time.time())
     if batch.params:
-        run.params = run.params | redact(mlflow.typed(_as_dict(batch.params)))
+        run.params = run.params | redact(mlflow.restore_types(_as_dict(batch.params)))
         params.check_size(run.params, "params")
         params.index(session, run)
     if batch.tags:

@@ -29,7 +29,7 @@ from sqlalchemy import (
 
 import trainprobe_migrations as migrations
 from trainprobe import __version__
-from trainprobe_common.files import draft_of
+from trainprobe_common.files import atomic_write
 from trainprobe_server.errors import StartupError
 from trainprobe_server.store.db.database import Database, Now
 from trainprobe_server.store.files.file_store import FileStore
@@ -48,7 +48,7 @@ def backup(database: Database, file: Path, store: FileStore | None = None) -> di
     """
     if file.exists():
         raise StartupError(f"{file} exists already. Name a new file.")
-    with _holding_pieces(database), database.read() as session, draft_of(file, 0o600) as draft:
+    with _holding_pieces(database), database.read() as session, atomic_write(file, 0o600) as draft:
         connection = session.connection()
         if (revision := migrations.current_revision(connection)) is None:
             raise StartupError(f"{database.url} holds no trainprobe data. Check TRAINPROBE_HOME.")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from trainprobe_client.sending.launched import Opening, Place
 
 
-class Blocks:
+class TrackBlocks:
     """A child's id is a hash of its name and config, so that the next attempt resumes it."""
 
     def __init__(self, job_id: str, *, is_retry: bool, children: Iterable[str] = ()) -> None:

@@ -14,7 +14,7 @@ from trainprobe.reporting.events import Finding, Rows
 from trainprobe_client.capture.config import as_settings
 from trainprobe_client.capture.metrics import MetricLog
 from trainprobe_common import limits
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_common.schemas import RELATIVE_STEP, Config, JobEvent
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class FlagStatus:
     has_stepped: bool = False
     failure: Failure | None = None
 
-    def settle(self, outcome: Outcome) -> Outcome:
+    def final_outcome(self, outcome: AttemptOutcome) -> AttemptOutcome:
         """Return the final outcome.
 
         A flag that was not applied fails the run, whatever its status.
@@ -43,14 +43,16 @@ class FlagStatus:
         if outcome.state == "succeeded" and self.needs_step and not self.has_stepped:
             failure = failure or Failure(cause=_NO_STEP)
         is_settled = outcome.state in ("succeeded", "failed")
-        return Outcome(state="failed", failure=failure) if failure and is_settled else outcome
+        return (
+            AttemptOutcome(state="failed", failure=failure) if failure and is_settled else outcome
+        )
 
 
 class HookReader:
     """Reads one process's messages. A malformed message is logged and skipped."""
 
-    def __init__(self, mask: Mask, applied: FlagStatus, *, is_resumed: bool) -> None:
-        self._applied = applied
+    def __init__(self, mask: Mask, flag_status: FlagStatus, *, is_resumed: bool) -> None:
+        self._flag_status = flag_status
         self._mask, self._is_resumed = mask, is_resumed
         # One log for each kind of step, since each is counted separately. Relative steps must come
         # before absolute ones in a series.
@@ -78,16 +80,16 @@ class HookReader:
             case "params":
                 yield Config(params=as_settings(self._mask.json(message["values"])))
             case "failure":
-                failure = Failure(cause=self._mask.whole(message["cause"]))
-                self._applied.failure = self._applied.failure or failure
+                failure = Failure(cause=self._mask.apply(message["cause"]))
+                self._flag_status.failure = self._flag_status.failure or failure
             case "needs_step":
-                self._applied.needs_step = True
+                self._flag_status.needs_step = True
             case "stepped":
-                self._applied.has_stepped = True
+                self._flag_status.has_stepped = True
             case _:
                 event = _EVENT.validate_python(message)
                 if isinstance(event, Finding):
-                    event.message = self._mask.whole(event.message)[: limits.CAUSE_CHARACTERS]
+                    event.message = self._mask.apply(event.message)[: limits.CAUSE_CHARACTERS]
                 elif isinstance(event, Rows) and message.get("relative") and self._is_resumed:
                     event.numbers[RELATIVE_STEP] = event.numbers.pop("step")
                 yield event

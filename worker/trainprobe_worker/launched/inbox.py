@@ -16,13 +16,13 @@ from trainprobe.failure import Failure
 from trainprobe.redaction import Mask
 from trainprobe_client.sending.launched import Opening, Place
 from trainprobe_common import limits
-from trainprobe_common.protocol import BatchEvent, ChildBatch, EventBatch, Outcome, Restart
+from trainprobe_common.protocol import AttemptOutcome, BatchEvent, ChildBatch, EventBatch, Restart
 from trainprobe_common.schemas import Config, Console
-from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.hook_reader import FlagStatus, HookReader
 
 _DRAINING_SECONDS = 5
-_DISCONNECTED = EventBatch(sequence=1, end=Outcome(state="released"))
+_DISCONNECTED = EventBatch(sequence=1, end=AttemptOutcome(state="released"))
 
 
 class Inbox(socketserver.ThreadingUnixStreamServer):
@@ -31,11 +31,11 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 128
 
     def __init__(
-        self, path: Path, blocks: Blocks, mask: Mask, forward: Callable[[BatchEvent], None]
+        self, path: Path, blocks: TrackBlocks, mask: Mask, forward: Callable[[BatchEvent], None]
     ) -> None:
         super().__init__(str(path), _ConnectionHandler)
         self.blocks, self._mask = blocks, mask
-        self.applied, self._restarts = FlagStatus(), 0
+        self.flag_status, self._restarts = FlagStatus(), 0
         self._readers: list[threading.Thread] = []
         #: The first exception that ended one of the job's processes.
         self.failure: Failure | None = None
@@ -60,7 +60,7 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
     def open(self, opening: Opening) -> Place:
         """Register a new connection, and return the run that it reports to."""
         if opening.restarts > self._restarts:  # torchrun has restarted the script
-            self._restarts, self.applied.failure = opening.restarts, None
+            self._restarts, self.flag_status.failure = opening.restarts, None
         if (start := opening.start).rank:  # other ranks report only failures, which are the job's
             return Place(run_id=self.blocks.job_id, resumed=False)
         place = self.blocks.open(opening)
@@ -76,7 +76,7 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
         return place
 
     def receive_from_hook(self, stream: BufferedIOBase, place: Place) -> None:
-        reader = HookReader(self._mask, self.applied, is_resumed=place.resumed)
+        reader = HookReader(self._mask, self.flag_status, is_resumed=place.resumed)
         for lines in _line_batches(stream):
             for event in _allowed(reader.read(lines)):
                 self._forward(event)

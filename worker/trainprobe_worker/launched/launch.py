@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainprobe.hook.channel import JOB_VARIABLE
 from trainprobe.reporting.events import Finding, Progress
-from trainprobe.workloads.script import resolved
+from trainprobe.workloads.script import resolve_python
 from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace
 from trainprobe_client.files.downloading import THREADS
 from trainprobe_client.files.uploading import Uploader
@@ -19,11 +19,17 @@ from trainprobe_client.sending.launched import Job
 from trainprobe_client.sending.sender import EventSender
 from trainprobe_client.transport import Transport
 from trainprobe_common.errors import ClientError, Unreachable
-from trainprobe_common.protocol import Assignment, BatchEvent, ChildBatch, Command, Outcome
+from trainprobe_common.protocol import (
+    Assignment,
+    AttemptOutcome,
+    BatchEvent,
+    ChildBatch,
+    LaunchedCommand,
+)
 from trainprobe_common.stored_files import NOT_KEPT
 from trainprobe_worker.environment import JobEnvironment
 from trainprobe_worker.job_folder import JobFolder, PendingUpload
-from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.gpu_use import GpuSampler
 from trainprobe_worker.launched.inbox import Inbox
 from trainprobe_worker.launched.supervisor import CommandSupervisor
@@ -41,7 +47,7 @@ _RETRY_SECONDS = 1
 @dataclass(frozen=True, kw_only=True)
 class LaunchAttempt:
     assignment: Assignment
-    command: Command
+    command: LaunchedCommand
     plan: SlotPlan
     folder: JobFolder
     workspace: Workspace
@@ -55,17 +61,19 @@ class LaunchAttempt:
     writer: Transport
     _warned: set[str] = field(default_factory=set)
 
-    def run(self) -> Outcome:
+    def run(self) -> AttemptOutcome:
         store = OutputStore(self.workspace, self.reader, self.assignment.run_id)
         if store.manifest.has_succeeded:
-            return Outcome(state="succeeded")
+            return AttemptOutcome(state="succeeded")
         restore(store, self.reader, self.assignment.run_id, self._on_download_progress)
         with ThreadPoolExecutor(THREADS) as threads:
             run_id, owner = self.assignment.run_id, self._environment.identity.get("user")
             uploader = partial(Uploader, self.writer, run_id, mapper=threads.map, owner=owner)
             return self._run_and_store(store, uploader)
 
-    def _run_and_store(self, store: OutputStore, uploader: Callable[[], Uploader]) -> Outcome:
+    def _run_and_store(
+        self, store: OutputStore, uploader: Callable[[], Uploader]
+    ) -> AttemptOutcome:
         self.folder.outbox.folder.mkdir()
         self._mark_pending(ExitRecord())
         self.supervisor.open_files = OpenFiles(store.changes.key_of)
@@ -91,7 +99,7 @@ class LaunchAttempt:
         self._upload_with_retries(upload)
         return outcome
 
-    def _execute(self, store: OutputStore, sync: OutputSync) -> Outcome:
+    def _execute(self, store: OutputStore, sync: OutputSync) -> AttemptOutcome:
         def forward(event: BatchEvent) -> None:
             store.protect_saved |= isinstance(event, ChildBatch)
             sync.steps.record(event)
@@ -107,7 +115,7 @@ class LaunchAttempt:
 
         socket = self.temporary_folder / "events"
         run_id, is_retry = self.assignment.run_id, self.assignment.attempt > 1
-        blocks = Blocks(run_id, is_retry=is_retry, children=self.command.children)
+        blocks = TrackBlocks(run_id, is_retry=is_retry, children=self.command.children)
         with contextlib.closing(Inbox(socket, blocks, self.supervisor.mask, forward)) as inbox:
             for each in (self.workspace.folder, self.temporary_folder):
                 self._environment.grant_to_job_user(each)
@@ -118,10 +126,10 @@ class LaunchAttempt:
             self.sender.send(Progress(done=0, total=1, label="Running"))
             arguments, variables = [*SANDBOX_ARGUMENTS, *self._words], self._variables(socket)
             job = JobProcess(self._environment, self.temporary_folder, arguments, variables)
-            inbox.applied.needs_step |= bool(self.command.overrides.changes)
+            inbox.flag_status.needs_step |= bool(self.command.overrides.changes)
             with contextlib.closing(job):
                 outcome = self.supervisor.run(job)
-        return inbox.applied.settle(outcome)
+        return inbox.flag_status.final_outcome(outcome)
 
     @property
     def _environment(self) -> JobEnvironment:
@@ -137,7 +145,7 @@ class LaunchAttempt:
             return [sys.executable, "-P", "-m", "trainprobe_cli", *words[1:]]
         if words[0] in ("python", "python3") and self.variables["PATH"] == self._environment.path:
             return [self._environment.python, *words[1:]]  # its file may have another name
-        return resolved(words, path=self.variables["PATH"])
+        return resolve_python(words, path=self.variables["PATH"])
 
     def _variables(self, socket: Path) -> dict[str, str]:
         run_id, inherited = self.assignment.run_id, dict(self.variables)

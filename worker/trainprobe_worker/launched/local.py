@@ -28,7 +28,7 @@ from trainprobe.hook.startup import SITE_FOLDER
 from trainprobe.redaction import Mask, redact_arguments, secret_values, secrets_in
 from trainprobe.reporting.events import Finding
 from trainprobe.reporting.wire import storable
-from trainprobe.workloads.script import resolved
+from trainprobe.workloads.script import resolve_python
 from trainprobe.workspace.workspace import prepend_path
 from trainprobe_client.bundle import git_state
 from trainprobe_client.capture.console import ConsoleCap, Lines
@@ -41,10 +41,10 @@ from trainprobe_client.tracking import spool_folder
 from trainprobe_client.transport import Transport
 from trainprobe_common.credentials import Credentials, find_credentials
 from trainprobe_common.errors import ClientError, NoServer
-from trainprobe_common.protocol import Outcome, SegmentStart
+from trainprobe_common.protocol import AttemptOutcome, SegmentStart
 from trainprobe_common.schemas import Overrides, checked, new_run_id
 from trainprobe_common.stored_files import NOT_KEPT
-from trainprobe_worker.launched.blocks import Blocks
+from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.foreground import Foreground
 from trainprobe_worker.launched.gpu_use import GpuSampler
 from trainprobe_worker.launched.inbox import Inbox
@@ -60,7 +60,7 @@ def execute(words: list[str], overrides: Overrides, labels: dict[str, Any]) -> i
 
     `labels` holds the run's name, project and the like, and may hold `resume`.
     """
-    typed, words = words, words if shutil.which(words[0]) else resolved(words)
+    typed, words = words, words if shutil.which(words[0]) else resolve_python(words)
     if not shutil.which(words[0]):
         hint = " Put `python` before it." if words[0].endswith(".py") else ""
         raise OptionError(f"There is no program `{words[0]}` to run.{hint}")
@@ -89,7 +89,9 @@ def _print_notice(message: str) -> None:
 def _replace_process(words: list[str], variables: dict[str, str], overrides: Overrides) -> NoReturn:
     """Replace this process with the command, for a run that something else records."""
     if overrides.changes:
-        channel.params({"applied": Overrides.among(json.loads(variables[VARIABLE])).changes})
+        channel.log_params(
+            {"applied": Overrides.from_options(json.loads(variables[VARIABLE])).changes}
+        )
         channel.send({"type": "needs_step"})
         channel.flush()
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and `exec` keeps that
@@ -151,9 +153,9 @@ class _LocalRun:
             contextlib.closing(EventSender(transport, header, spool_folder())) as sender,
         ):
             files = server and self._send_files(server, sender)
-            blocks = Blocks(start.run_id, is_retry=start.resumed)
+            blocks = TrackBlocks(start.run_id, is_retry=start.resumed)
             inbox = Inbox(Path(self.job.socket), blocks, self._mask, sender.send)
-            inbox.applied.needs_step = needs_step
+            inbox.flag_status.needs_step = needs_step
             # Flush at once, since SIGKILL may follow.
             command.on_stop = lambda number: sender.flush(_signal_failure(number), 0)
             with contextlib.closing(inbox):
@@ -161,7 +163,7 @@ class _LocalRun:
                     self._words, variables, lambda text: self._record_output(text, sender)
                 )
             self._record_output("", sender, is_last=True)
-            outcome = inbox.applied.settle(self._outcome(status, command, inbox.failure))
+            outcome = inbox.flag_status.final_outcome(self._outcome(status, command, inbox.failure))
             if not status and outcome.state == "failed" and outcome.failure:
                 _print_notice(outcome.failure.cause)
                 status = 1
@@ -181,19 +183,23 @@ class _LocalRun:
 
     def _record_output(self, text: str, sender: EventSender, *, is_last: bool = False) -> None:
         self._lines.add(text)
-        lines = self._mask.whole(self._lines.take(is_last))
+        lines = self._mask.apply(self._lines.take(is_last))
         self._tail = (self._tail + lines)[-TAIL_CHARACTERS:]
         events = [*self._cap.admit(lines), *(self._cap.ending() if is_last else self._gpus.take())]
         for event in events:
             sender.send(event)
 
-    def _outcome(self, status: int, command: Foreground, reported: Failure | None) -> Outcome:
+    def _outcome(
+        self, status: int, command: Foreground, reported: Failure | None
+    ) -> AttemptOutcome:
         if command.stopped_by and time.monotonic() - command.stopped_at < _GRACE_SECONDS:
-            return Outcome(state="cancelled", failure=_signal_failure(command.stopped_by))
+            return AttemptOutcome(state="cancelled", failure=_signal_failure(command.stopped_by))
         if status < 0:
-            return Outcome(
+            return AttemptOutcome(
                 state="failed", failure=with_last_lines(cause_of_exit(status), self._tail)
             )
         if status:
-            return Outcome(state="failed", failure=explain_exit(status, self._tail, reported))
-        return Outcome(state="succeeded")
+            return AttemptOutcome(
+                state="failed", failure=explain_exit(status, self._tail, reported)
+            )
+        return AttemptOutcome(state="succeeded")

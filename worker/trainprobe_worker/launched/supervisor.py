@@ -18,7 +18,7 @@ from trainprobe.commands.console_failure import (
 )
 from trainprobe.failure import Failure
 from trainprobe_client.capture.console import Lines
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_common.schemas import Console
 from trainprobe_worker.messages import Message
 from trainprobe_worker.outputs.final_upload import ExitRecord
@@ -44,7 +44,7 @@ class CommandSupervisor(Supervisor):
         self._scanned_at = self._family_refreshed_at = 0.0
         self._lines, self._tail = Lines(), ""
 
-    def run(self, job: JobProcess) -> Outcome:
+    def run(self, job: JobProcess) -> AttemptOutcome:
         self._began = time.monotonic()
         return super().run(job)
 
@@ -60,7 +60,7 @@ class CommandSupervisor(Supervisor):
         open_keys = set(self.scan_open_files())
         return open_keys | self.open_files.recently_abandoned(self._settings.save_seconds)
 
-    def exit_record(self, outcome: Outcome) -> ExitRecord:
+    def exit_record(self, outcome: AttemptOutcome) -> ExitRecord:
         """Return how the command left its files. Call this once its processes are gone."""
         self.open_files.scan([])
         self._exit_record.at, self._exit_record.abandoned = time.time(), self.open_files.abandoned
@@ -102,21 +102,21 @@ class CommandSupervisor(Supervisor):
         """Never treat a command as hung. Only send on a line that it has left unfinished."""
         self._flush_lines(everything=False)
 
-    def _outcome_of_exit(self, code: int) -> Outcome:
+    def _outcome_of_exit(self, code: int) -> AttemptOutcome:
         if code == 0:
-            return Outcome(state="succeeded")
+            return AttemptOutcome(state="succeeded")
         if code < 0:
             self._exit_record.was_sudden = True
             return self._failure(crashes.cause_of_exit(code))
         self._flush_lines(everything=True)
         failure = explain_exit(code, self._tail, self.reported_failure())
-        return Outcome(state="failed", failure=failure)
+        return AttemptOutcome(state="failed", failure=failure)
 
-    def _failure(self, cause: str, remedy: str = "") -> Outcome:
+    def _failure(self, cause: str, remedy: str = "") -> AttemptOutcome:
         self._flush_lines(everything=True)
-        return Outcome(state="failed", failure=with_last_lines(cause, self._tail, remedy))
+        return AttemptOutcome(state="failed", failure=with_last_lines(cause, self._tail, remedy))
 
-    def _ask_to_stop(self, outcome: Outcome) -> None:
+    def _ask_to_stop(self, outcome: AttemptOutcome) -> None:
         """Send SIGTERM between two checkpoint writes, and give the command time to save.
 
         Only the topmost processes are signalled, because a DataLoader worker that died of the

@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from trainprobe.errors import WorkloadError
 
 
-def plain(source: Any) -> Any:
+def unwrap(source: Any) -> Any:
     """Remove Accelerate's wrapper, which hides the loader and only moves batches to the device."""
     inner = getattr(source, "__dict__", {}).get("base_dataloader")
     return source if inner is None else inner

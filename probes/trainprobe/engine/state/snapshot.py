@@ -18,7 +18,7 @@ from trainprobe.engine.optional import is_array, np
 from trainprobe.engine.randomness import RandomState
 from trainprobe.engine.ranks import reshard
 from trainprobe.engine.state.backup import Place, TensorBackup
-from trainprobe.tracebacks import is_library, is_ours
+from trainprobe.tracebacks import is_library_file, is_trainprobe_file
 
 _STATEFUL = (
     nn.Module,
@@ -173,7 +173,7 @@ def is_users_module(name: str) -> bool:
     if file is None:
         is_stdlib = name.partition(".")[0] in sys.stdlib_module_names
         return not is_stdlib and not name.startswith("torch")
-    return not is_library(file) and not is_ours(file)
+    return not is_library_file(file) and not is_trainprobe_file(file)
 
 
 def _refill(container: Any, contents: Any) -> None:

@@ -1,6 +1,6 @@
 """What `exec` and `launch` do at each optimizer step: apply their flags, guard, and record.
 
-`loop.py` patches torch so that every `optimizer.step()` goes through a `Stepper`. Start reading at
+`interceptor.py` patches torch so that every `optimizer.step()` goes through a `Stepper`. Start at
 `stepper.py`, which uses the other modules:
 
     flags.py      the flags, and how to stop a run when one cannot be applied

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from .. import channel
 
 
-class Flags(NamedTuple):
+class ExecFlags(NamedTuple):
     lr: float | None = None
     own_lr: float | None = None
     decay: str | None = None
@@ -33,5 +33,5 @@ stop_causes: list[str] = []
 def stop(cause: str) -> NoReturn:
     """Fail the run and exit. Many loops catch `Exception` and carry on, but few catch an exit."""
     stop_causes.append(cause)
-    channel.fail(cause)
+    channel.report_failure(cause)
     raise SystemExit(f"trainprobe: {cause}")

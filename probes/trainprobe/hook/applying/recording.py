@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import channel
 
-LOSS_METRIC, RATE, _MARKS = "watch/loss", "watch/lr", "guard"
+LOSS_METRIC, LR_METRIC, _MARKS = "watch/loss", "watch/lr", "guard"
 
 
 class StepLog:
@@ -42,4 +42,4 @@ def warn(code: str, message: str) -> None:
     """Report a warning on the run's page, and print it too, since there may be no server."""
     if channel.is_reporting():
         print(f"trainprobe: {message}", file=sys.stderr, flush=True)
-        channel.finding("warning", code, message)
+        channel.report_finding("warning", code, message)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from torch.optim import Optimizer
 
 from .. import channel
-from .flags import Flags, stop
+from .flags import ExecFlags, stop
 from .groups import inner_optimizers
 from .peak_lr import scheduled_peak_lr
 from .recording import warn
@@ -20,7 +20,7 @@ _TOLERANCE = 0.05
 _STEPS_TO_WARN = 100
 
 
-def steps_before(optimizer: Optimizer, flags: Flags) -> int:
+def steps_before(optimizer: Optimizer, flags: ExecFlags) -> int:
     """Return how many steps the run had taken when this process began."""
     if flags.start_step is not None:
         return flags.start_step
@@ -48,7 +48,7 @@ class AppliedSchedule:
 
     def __init__(
         self,
-        flags: Flags,
+        flags: ExecFlags,
         first: Optimizer,
         initial_lrs: Mapping[Optimizer, list[float]],
         start: int,
@@ -111,7 +111,7 @@ class AppliedSchedule:
     def finish(self, steps: int) -> None:
         """At the run's end, report a peak that was never reached or a decay that was cut short."""
         if self._seen and self._is_low and not self._has_risen:
-            channel.fail(self._wrong_peak("stayed at"))
+            channel.report_failure(self._wrong_peak("stayed at"))
         elif self._flags.decay and steps < (1 - _TOLERANCE) * (total := self._flags.run_steps or 0):
             warn(
                 "decay_unfinished",

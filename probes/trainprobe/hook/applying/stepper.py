@@ -11,11 +11,11 @@ from torch.optim import Optimizer
 
 from .. import channel
 from ..layers.monitor import LayerMonitor
-from .flags import Flags, stop, stop_causes
+from .flags import ExecFlags, stop, stop_causes
 from .gradients import Gradients, GrowingBatch
 from .groups import GroupOverride, may_ignore_lr, refuse_lr
 from .guard import LR_FACTOR_KEY, Guard
-from .recording import LOSS_METRIC, RATE, StepLog
+from .recording import LOSS_METRIC, LR_METRIC, StepLog
 from .schedule import AppliedSchedule, steps_before
 from .snapshot import model_of
 
@@ -30,7 +30,7 @@ class Stepper:
     """
 
     def __init__(
-        self, flags: Flags, first: Optimizer, initial_lrs: Mapping[Optimizer, list[float]]
+        self, flags: ExecFlags, first: Optimizer, initial_lrs: Mapping[Optimizer, list[float]]
     ):
         start = steps_before(first, flags)
         self._flags, self._step, self._log = flags, start - 1, StepLog(relative=not start)
@@ -53,7 +53,7 @@ class Stepper:
         self._batches = WeakKeyDictionary[Optimizer, GrowingBatch]()
         self._override: GroupOverride | None = None
         self._monitors = 0
-        channel.stepped()
+        channel.report_step()
 
     def count(self, optimizer: Optimizer, loss: Tensor | None, scaler: Any) -> None:
         """Count the optimizer's step, and record the loss if it begins a new step of the run."""
@@ -105,7 +105,7 @@ class Stepper:
             )
         if (place := len(self._stepped)) <= _MAX_RECORDED_OPTIMIZERS and script_lrs[0] is not None:
             lr = lrs[0].clone() if isinstance(lrs[0], Tensor) else max(lrs)
-            self._log.log(self._step, {RATE if place == 1 else f"{RATE} {place}": lr})
+            self._log.log(self._step, {LR_METRIC if place == 1 else f"{LR_METRIC} {place}": lr})
         return True
 
     def trust(self, optimizer: Optimizer) -> None:

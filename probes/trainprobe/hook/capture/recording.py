@@ -52,7 +52,7 @@ class LoggerSource:
 
     def configure(self, params: Mapping[str, Any] | None = None, **fields: Any) -> None:
         if params and _is_recording():
-            channel.params(params)
+            channel.log_params(params)
         if any(fields.values()) and _is_recording():
             channel.send({"type": "config", **fields})
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ..tensors import Change, local, norms, to_host
+from ..tensors import WeightChange, local, norms, to_host
 from .naming import NORM_CHARTS, gradient_state, heatmap_fields, layer_names, ratio
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class LayerMonitor:
         self._next_due = dict.fromkeys(self._optimizers, step)
         # State of the current step.
         self._stepped: set[Optimizer] = set()
-        self._changes: dict[Optimizer, Change] = {}
+        self._changes: dict[Optimizer, WeightChange] = {}
         self._norms: dict[Tensor, dict[str, Tensor]] = {}
         self._scaled = False
         self._has_failed = False
@@ -89,7 +89,7 @@ class LayerMonitor:
             if not _gradients_ready_after_step(optimizer, args, kwargs):
                 self._measure_gradients(parameters)
         trainable = [p for p in parameters if p.requires_grad or p.grad is not None]
-        self._changes[optimizer] = Change(trainable)
+        self._changes[optimizer] = WeightChange(trainable)
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if _is_inside_step(optimizer):

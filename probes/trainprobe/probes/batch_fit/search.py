@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from trainprobe.engine.data.counting import WrongBatchSize
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
-from trainprobe.measure.stepping import TooFewExamples, capacity_of, longest_rows, release
+from trainprobe.measure.stepping import TooFewExamples, device_capacity, longest_rows, release
 from trainprobe.remote import on_ranks
 from trainprobe.trials import memory
 from trainprobe.trials.context import ProbeContext
@@ -150,7 +150,7 @@ class FitSearch:
         """Predict running out of GPU memory, since one rank that does so hangs the others."""
         if len(self.context.processes) == 1 or not self.ran:
             return None
-        last, capacity = self.timings[-1], on_ranks(capacity_of)(self.context.trainer.device)
+        last, capacity = self.timings[-1], on_ranks(device_capacity)(self.context.trainer.device)
         needed = last.peak_memory * size / last.batch_size
         if size <= last.batch_size or not capacity or needed <= _SHARE_OF_FREE_MEMORY * capacity:
             return None

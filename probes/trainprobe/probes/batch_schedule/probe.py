@@ -26,7 +26,7 @@ from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.trials.evaluator import Evaluator
-from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.live import LiveRunner, TrialObserver
 from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
@@ -96,7 +96,7 @@ def _record_plan(context: ProbeContext, name: str, plan: list[PlannedStep]) -> N
         run=[name] * 2 * len(kept),
         examples=[at for i in kept for at in (ends[i] - sizes[i], ends[i])],
         batch_size=[sizes[i] for i in kept for _ in range(2)],
-        lr=[context.trainer.rates.own * plan[i].share for i in kept for _ in range(2)],
+        lr=[context.trainer.rates.baseline * plan[i].share for i in kept for _ in range(2)],
     )
 
 
@@ -136,7 +136,7 @@ def _max_micro_batch(context: ProbeContext, multiple: int) -> int | None:
     return search.largest(cap=multiple * context.step_examples)[0]
 
 
-class _Scorer(Observer):
+class _Scorer(TrialObserver):
     """Scores a run at equal intervals of examples, and records its time."""
 
     def __init__(
@@ -159,7 +159,7 @@ class _Scorer(Observer):
             updates=self._updates,
             seconds=self._seconds,
             batch_size=context.step_examples,
-            lr=context.trainer.rates.own * self._plan[self._updates - 1].share,
+            lr=context.trainer.rates.baseline * self._plan[self._updates - 1].share,
             loss=sum(recent) / len(recent),
             score=statistics.fmean(scores or [math.inf]),
         )
@@ -181,7 +181,7 @@ def _report(
         out.finding(
             "warning",
             "decay_did_not_train",
-            f"At a peak learning rate of {number(context.trainer.rates.own)}, even the usual run "
+            f"At a peak learning rate of {number(context.trainer.rates.baseline)}, even the usual run "
             "did not improve the score, so there is nothing to compare with. Set `lr` to what the "
             "lr-search probe finds.",
         )

@@ -77,7 +77,9 @@ def _first_lr(trials: SizeTrials, small: int, examples: int) -> float:
     # Larger batches give a cleaner curve, where the budget has room for them.
     size = max(small, min(trials.context.batch_size, examples // 2 // RANGE_STEPS))
     found = trials.first_lr(size)
-    return found * math.sqrt(small / size) if found else trials.context.trainer.rates.own or 1e-3
+    return (
+        found * math.sqrt(small / size) if found else trials.context.trainer.rates.baseline or 1e-3
+    )
 
 
 def _train_on_all(trials: SizeTrials, half: SizeTrial, examples: int) -> SizeTrial:

@@ -10,7 +10,7 @@ from trainprobe.probes.batch_search.size_trials import SizeTrial
 from trainprobe.probes.noise_scale.estimate import examples_needed
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.reporting.trial_curves import RATE_COLOURS, TrialCurve, draw_curves
+from trainprobe.reporting.trial_curves import LR_COLOURS, TrialCurve, draw_curves
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import counted, number
 
@@ -25,7 +25,7 @@ def draw_trials(out: Reporter) -> None:
         x=Axis(title="examples"),
         y=Axis(title="loss", clip_divergence=True),
         traces=[Trace(series="trials", x="examples", y="loss", split="trial", shade="lr")],
-        colour=RATE_COLOURS,
+        colour=LR_COLOURS,
     )
     out.chart("trials", chart)
 

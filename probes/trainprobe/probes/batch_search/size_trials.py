@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainprobe.engine.data.loaders import split
-from trainprobe.measure.gradient_moments import GradientMoments, frozen
+from trainprobe.measure.gradient_moments import GradientMoments, preserving_state
 from trainprobe.probes.lr_range.rules import DivergenceWatch, find_valley
 from trainprobe.probes.noise_scale.estimate import NoiseSums
 from trainprobe.remote import on_ranks
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
-from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.live import LiveRunner, TrialObserver
 from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
@@ -136,7 +136,7 @@ def _next_power(scores: dict[int, float]) -> int | None:
     return next((power for power in (best - 1, best + 1) if power not in scores), None)
 
 
-class _NoiseSampler(Observer):
+class _NoiseSampler(TrialObserver):
     """Sums |G|^2 and tr(Sigma) over a trial's pauses, per example whatever `count` counts."""
 
     def __init__(self, steps: int) -> None:
@@ -152,7 +152,7 @@ class _NoiseSampler(Observer):
             max(2, round(_NOISE_SHARE * trained / len(_PAUSES))),
             on_ranks(GradientMoments)(trainer),
         )
-        with on_ranks(frozen)(trainer):
+        with on_ranks(preserving_state)(trainer):
             for _ in range(batches):
                 count, products = moments.add(trainer.next_batch())
                 sums.add(count, *np.sum(products, axis=0)[0].tolist())

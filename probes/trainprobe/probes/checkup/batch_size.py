@@ -89,7 +89,7 @@ def try_faster(
     assert rung
     growth = faster.total / search.facts.step_examples
     runner = LiveRunner(
-        context, search.runner.budget.total, seconds, None, most_scored=MAX_SCORED_EXAMPLES
+        context, search.runner.budget.total, seconds, None, max_scored=MAX_SCORED_EXAMPLES
     )
     best, scores = rung.trials[rung.best].score, []
     # A larger batch reduces noise, but cannot fix a learning rate that diverges for other reasons.

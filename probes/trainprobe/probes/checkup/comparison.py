@@ -6,7 +6,7 @@ from trainprobe.probes.lr_search.search import DECAY
 from trainprobe.reporting.charts import Axis, Chart, Trace
 from trainprobe.trials.comparison import is_better
 from trainprobe.trials.context import ProbeContext
-from trainprobe.trials.live import Curves, LiveRunner
+from trainprobe.trials.live import CurveLayout, LiveRunner
 from trainprobe.trials.trial import TrialSpec
 
 _CHART = Chart(
@@ -22,8 +22,8 @@ def compare(plan: AdvisedRun, seconds: float, context: ProbeContext) -> FullRunC
     """Return the comparison, or `None` if the recipe changes nothing or the time ran out."""
     out, examples = context.out, context.run_examples
     out.chart("curves", _CHART)
-    curves = Curves("curves", "settings")
-    runner = LiveRunner(context, seconds=seconds, curves=curves, most_scored=MAX_SCORED_EXAMPLES)
+    curves = CurveLayout("curves", "settings")
+    runner = LiveRunner(context, seconds=seconds, curves=curves, max_scored=MAX_SCORED_EXAMPLES)
     spec = TrialSpec(examples=examples, score_examples=max(1, examples // 2), seed=1)
     micro_batch_size = plan.batch.as_probed(context)[0]
     fitting = {"largest_batch": min(micro_batch_size, context.batch_size)}

@@ -9,13 +9,13 @@ from trainprobe.probes.checkup.batch_size import baseline_batch
 from trainprobe.probes.checkup.plan import AdvisedRun
 from trainprobe.probes.checkup.recipe import recipe_of
 from trainprobe.probes.lr_search import summaries
-from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.verdict import LrVerdict
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
 
-def report_interim(out: Reporter, context: ProbeContext, verdict: Verdict) -> None:
+def report_interim(out: Reporter, context: ProbeContext, verdict: LrVerdict) -> None:
     out.value("lr", verdict.plain_lr or verdict.lr)
     out.summary(summaries.so_far(verdict, context))
 
@@ -88,7 +88,7 @@ def _describe(plan: AdvisedRun) -> str:
 
 
 def _baseline_plan(context: ProbeContext, plan: AdvisedRun, fit: Fit | None) -> AdvisedRun:
-    lr, steps = context.trainer.rates.own, context.schedule.steps
+    lr, steps = context.trainer.rates.baseline, context.schedule.steps
     return replace(
         plan,
         lr=lr,

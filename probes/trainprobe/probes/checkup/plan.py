@@ -75,5 +75,5 @@ class AdvisedRun:
         return warmup_steps(self.plain_steps) if has_warm_up else None
 
     def is_unchanged(self, context: ProbeContext) -> bool:
-        baseline = (context.trainer.rates.own, False, context.step_examples)
+        baseline = (context.trainer.rates.baseline, False, context.step_examples)
         return (self.lr, self.adds_decay, self.batch.total) == baseline

@@ -68,7 +68,7 @@ def run(options: Checkup, context: ProbeContext) -> None:
             context, "Cannot tell: the search found no learning rate. The findings say why."
         )
         return
-    if context.trains_more_later and result.verdict.lr > context.trainer.rates.own:
+    if context.trains_more_later and result.verdict.lr > context.trainer.rates.baseline:
         why = (
             "a higher learning rate suits the first steps, but may damage weights that start to "
             "train later"
@@ -108,7 +108,7 @@ def _run_lr_stage(
     allowance: Allowance,
 ) -> LrSearchResult | None:
     # If the batch size was rounded up, scale the learning rate by the square-root rule.
-    baseline_lr = context.trainer.rates.own * math.sqrt(batch.total / context.step_examples)
+    baseline_lr = context.trainer.rates.baseline * math.sqrt(batch.total / context.step_examples)
     split = batch.as_probed(context)
     is_baseline_split = split == (context.batch_size, context.trainer.workload.accumulation)
     with nullcontext(context) if is_baseline_split else context.resized(*split) as sized:

@@ -6,7 +6,7 @@ from trainprobe.probes.batch_fit.probe import Fit
 from trainprobe.probes.checkup.plan import AdvisedRun
 from trainprobe.probes.lr_search.report import decay_gain
 from trainprobe.probes.lr_search.search import DECAY
-from trainprobe.reporting.events import Confidence, Recipe, Setting
+from trainprobe.reporting.events import Confidence, Recipe, RecipeSetting
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import number
 
@@ -41,23 +41,27 @@ def _confidence(plan: AdvisedRun) -> Confidence:
     return "high" if plan.comparison or plan.search.verdict.measured else "medium"
 
 
-def _lr_setting(plan: AdvisedRun, context: ProbeContext) -> Setting:
-    baseline_lr, verdict = context.trainer.rates.own, plan.search.verdict
+def _lr_setting(plan: AdvisedRun, context: ProbeContext) -> RecipeSetting:
+    baseline_lr, verdict = context.trainer.rates.baseline, plan.search.verdict
     if plan.lr == baseline_lr:
-        return Setting(name="lr", value=baseline_lr, reason="Unchanged.")
+        return RecipeSetting(name="lr", value=baseline_lr, reason="Unchanged.")
     reason = f"Your peak learning rate is {number(baseline_lr)}."
     if verdict.diverged_at and plan.batch.speedup == 1:
         reason += f" A trial at {number(verdict.diverged_at)} ended worse than no training."
     if plan.adds_decay:
         reason += f" To keep your schedule and length, try {number(plan.plain_lr)}."
-    return Setting(name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low")
+    return RecipeSetting(
+        name="lr", value=plan.lr, reason=reason, confidence=verdict.confidence or "low"
+    )
 
 
-def _batch_settings(plan: AdvisedRun, context: ProbeContext) -> list[Setting]:
+def _batch_settings(plan: AdvisedRun, context: ProbeContext) -> list[RecipeSetting]:
     batch, (per_device, passes) = plan.batch, plan.batch.split(plan.world_size)
     confidence = None if batch.total == context.step_examples else _confidence(plan)
     settings = [
-        Setting(name="batch_size", value=batch.total, reason=batch.reason, confidence=confidence)
+        RecipeSetting(
+            name="batch_size", value=batch.total, reason=batch.reason, confidence=confidence
+        )
     ]
     is_baseline_micro_batch = per_device * context.replicas == context.batch_size
     split: Confidence | None = None if is_baseline_micro_batch else "high"
@@ -68,11 +72,15 @@ def _batch_settings(plan: AdvisedRun, context: ProbeContext) -> list[Setting]:
             else "The examples in one forward pass."
         )
         settings.append(
-            Setting(name="per_gpu_batch_size", value=per_device, reason=reason, confidence=split)
+            RecipeSetting(
+                name="per_gpu_batch_size", value=per_device, reason=reason, confidence=split
+            )
         )
     if passes > 1:
         reason = "Micro-batches in each optimizer step."
-        settings.append(Setting(name="accumulation", value=passes, reason=reason, confidence=split))
+        settings.append(
+            RecipeSetting(name="accumulation", value=passes, reason=reason, confidence=split)
+        )
     reason = f"Covers the run's {context.run_examples:,} examples"
     reason += "." if context.is_length_known else ", a length that was assumed."
     confidence = confidence if context.is_length_known else "low"
@@ -80,11 +88,11 @@ def _batch_settings(plan: AdvisedRun, context: ProbeContext) -> list[Setting]:
         reason, confidence = f"Your run of {plan.plain_steps:,} steps overfits.", _confidence(plan)
     return [
         *settings,
-        Setting(name="steps", value=plan.steps, reason=reason, confidence=confidence),
+        RecipeSetting(name="steps", value=plan.steps, reason=reason, confidence=confidence),
     ]
 
 
-def _schedule_settings(plan: AdvisedRun) -> list[Setting]:
+def _schedule_settings(plan: AdvisedRun) -> list[RecipeSetting]:
     warmup = warmup_steps(plan.steps)
     if plan.adds_decay:
         confidence, reason = _confidence(plan), "Decays to 0 at the last step."
@@ -92,26 +100,28 @@ def _schedule_settings(plan: AdvisedRun) -> list[Setting]:
             reason += f" {decay_gain()}"
         why_warm_up = "The trials also used a warm-up."
         return [
-            Setting(name="schedule", value=DECAY, reason=reason, confidence=confidence),
-            Setting(name="warmup_steps", value=warmup, reason=why_warm_up, confidence=confidence),
+            RecipeSetting(name="schedule", value=DECAY, reason=reason, confidence=confidence),
+            RecipeSetting(
+                name="warmup_steps", value=warmup, reason=why_warm_up, confidence=confidence
+            ),
         ]
     reason = "Yours, or the default if you set none." if plan.schedule == "cosine" else "Unchanged."
-    settings = [Setting(name="schedule", value=plan.schedule, reason=reason)]
+    settings = [RecipeSetting(name="schedule", value=plan.schedule, reason=reason)]
     if plan.plain_warmup_steps:
         reason = {
             "needed": "Needed: without it, the loss spiked.",
             "optional": "The trials used it, though starting without it did no harm.",
             None: "The trials used it. Training without it was not tested.",
         }[plan.search.warm_up]
-        settings.append(Setting(name="warmup_steps", value=warmup, reason=reason))
+        settings.append(RecipeSetting(name="warmup_steps", value=warmup, reason=reason))
     return settings
 
 
-def _clip_setting(plan: AdvisedRun, context: ProbeContext) -> Setting:
+def _clip_setting(plan: AdvisedRun, context: ProbeContext) -> RecipeSetting:
     if plan.clip == context.trainer.workload.clip:
-        return Setting(name="clip", value=plan.clip, reason="Unchanged.")
+        return RecipeSetting(name="clip", value=plan.clip, reason="Unchanged.")
     reason = "The gradient norm spiked in the best trial. Most steps are below this threshold."
-    return Setting(name="clip", value=plan.clip, reason=reason, confidence="medium")
+    return RecipeSetting(name="clip", value=plan.clip, reason=reason, confidence="medium")
 
 
 def _code(plan: AdvisedRun, context: ProbeContext, weight_decay: float | None) -> str:
@@ -126,7 +136,7 @@ def _code(plan: AdvisedRun, context: ProbeContext, weight_decay: float | None) -
         lines.append(f"accumulation = {passes}  # batches in each step")
     if plan.clip is not None:
         lines.append(recipe_code.clip_line(plan.clip))
-    lines += recipe_code.rate_lines(context.trainer, peak)
+    lines += recipe_code.lr_lines(context.trainer, peak)
     if weight_decay is not None:
         lines.append(f"# The learning rate was found with weight_decay={weight_decay:g}.")
     warmup = warmup_steps(plan.steps)

@@ -12,7 +12,7 @@ from trainprobe.errors import ProbeError, WorkloadError
 from trainprobe.measure.forward_passes import finite_losses, next_batches, trace_wiring
 from trainprobe.measure.layer_trace import Layer, damped_by_layer, layers_of, state_names
 from trainprobe.measure.tracing import Wiring
-from trainprobe.measure.units import dead_shares
+from trainprobe.measure.units import dead_unit_fractions
 from trainprobe.probes.diagnose import trial
 from trainprobe.probes.diagnose.trial import Array, DiagnosticTrial
 from trainprobe.remote import on_ranks
@@ -58,7 +58,7 @@ class Evidence:
     @property
     def baseline(self) -> DiagnosticTrial:
         """The trial at the baseline's learning rate."""
-        run = self.trial_at(self.trainer.rates.own)
+        run = self.trial_at(self.trainer.rates.baseline)
         if run.diverged and len(run.losses) == 1:
             raise ProbeError("The very first step is not finite.")
         return run
@@ -99,7 +99,7 @@ class Evidence:
     @cached_property
     def dead_at_start(self) -> dict[str, float]:
         batches = self.sample
-        return on_ranks(dead_shares)(self.rewind(), batches)
+        return on_ranks(dead_unit_fractions)(self.rewind(), batches)
 
     @property
     def dead_at_end(self) -> dict[str, float]:
@@ -121,10 +121,10 @@ class Evidence:
 
     def _train_baseline(self) -> None:
         batches = self.sample
-        self.trial_at(self.trainer.rates.own)
+        self.trial_at(self.trainer.rates.baseline)
         self.damped = on_ranks(damped_by_layer)(self.trainer)
         self.optimizer_state = on_ranks(state_names)(self.trainer)
         try:
-            self._dead_at_end = on_ranks(dead_shares)(self.trainer, batches)
+            self._dead_at_end = on_ranks(dead_unit_fractions)(self.trainer, batches)
         except Exception as error:  # raised later, in the rule that needs it
             self._dead_at_end = error

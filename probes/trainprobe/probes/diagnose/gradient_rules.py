@@ -69,9 +69,11 @@ def epsilon_damping(evidence: Evidence) -> str | None:
 
 def updates_rounded_away(evidence: Evidence) -> str | None:
     trainer = evidence.trainer
-    layers = evidence.trial_at(trainer.rates.own).unmoved if not evidence.training_error else {}
+    layers = (
+        evidence.trial_at(trainer.rates.baseline).unmoved if not evidence.training_error else {}
+    )
     unmoved, with_gradient = np.sum([(0, 0), *layers.values()], axis=0)
-    if unmoved <= MAX_UNMOVED * with_gradient or not trainer.rates.own:
+    if unmoved <= MAX_UNMOVED * with_gradient or not trainer.rates.baseline:
         return None
     if any(word in name for name in evidence.optimizer_state for word in _KEEPS_REMAINDER):
         return None
@@ -79,7 +81,7 @@ def updates_rounded_away(evidence: Evidence) -> str | None:
     return (
         f"The weights are in {worst.dtype}, and {unmoved / with_gradient:.0%} of those with a "
         f"gradient never changed in {len(evidence.baseline.losses)} steps, most of them in "
-        f"{worst.name}. At a learning rate of {number(trainer.rates.own)}, their updates are lost "
+        f"{worst.name}. At a learning rate of {number(trainer.rates.baseline)}, their updates are lost "
         'to rounding. Keep the weights in float32 and set precision="bf16", or use an optimizer '
         "with Kahan summation or stochastic rounding."
     )

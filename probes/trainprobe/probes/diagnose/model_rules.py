@@ -15,12 +15,12 @@ MAX_DEAD = 0.75
 
 
 def non_finite_at_once(evidence: Evidence) -> str | None:
-    run = evidence.trial_at(evidence.trainer.rates.own)
+    run = evidence.trial_at(evidence.trainer.rates.baseline)
     return non_finite_value(evidence) if len(run.losses) == 1 else None
 
 
 def non_finite_value(evidence: Evidence) -> str | None:
-    run = evidence.trial_at(evidence.trainer.rates.own)
+    run = evidence.trial_at(evidence.trainer.rates.baseline)
     if not run.diverged:
         return None
     step, origin = len(run.losses) - 1, None

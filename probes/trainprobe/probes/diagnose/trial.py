@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from trainprobe.measure.layer_trace import Layer, LayerTrace
 from trainprobe.remote import on_ranks
 from trainprobe.trials.context import ProbeContext
-from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.live import LiveRunner, TrialObserver
 from trainprobe.trials.trial import TrialResult, TrialSpec
 from trainprobe.words import number
 
@@ -69,7 +69,7 @@ def train(context: ProbeContext, lr: float, steps: int) -> DiagnosticTrial:
     )
 
 
-class _LossReporter(Observer):
+class _LossReporter(TrialObserver):
     def __init__(self, trace: LayerTrace, lr: float, steps: int) -> None:
         self.callback, self.pauses, self._label = trace, range(1, steps + 1), f"lr {number(lr)}"
 

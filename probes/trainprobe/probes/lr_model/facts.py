@@ -73,7 +73,7 @@ def facts_of(context: ProbeContext) -> RunFacts:
     sizes = model.gains
     means = (statistics.fmean(sizes[: 2**power]) for power in range(len(sizes).bit_length()))
     return RunFacts(
-        own_lr=trainer.rates.own,
+        own_lr=trainer.rates.baseline,
         steps=steps,
         step_examples=context.step_examples,
         passes=context.run_examples / rows,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainprobe.probes.lr_model.facts import RunFacts
 from trainprobe.probes.lr_model.features import Reading, features
 from trainprobe.probes.lr_model.finished import Ordering
-from trainprobe.probes.lr_model.model import RateModel, Regression, weighted_sum
+from trainprobe.probes.lr_model.model import LrModel, Regression, weighted_sum
 
 Floats = NDArray[np.float64]
 DEGREES_OF_FREEDOM = 4
@@ -56,7 +56,7 @@ def _log_density_of_baseline(distance: Floats) -> Floats:
 class Forecast:
     """The distribution, on a grid. Every learning rate in it is a power, that is, in log2."""
 
-    model: RateModel
+    model: LrModel
     location: float
     spread: float
     #: The valley's width and skew.
@@ -68,9 +68,7 @@ class Forecast:
     orderings: Sequence[Ordering] = ()
 
     @classmethod
-    def of(
-        cls, model: RateModel, regression: Regression, facts: RunFacts, reading: Reading
-    ) -> Self:
+    def of(cls, model: LrModel, regression: Regression, facts: RunFacts, reading: Reading) -> Self:
         known = features(facts, reading)
         # A trial as long as the run needs no shift.
         shift = weighted_sum(regression.shift, known) * min(1, known["longer"] / _MIN_DOUBLINGS)

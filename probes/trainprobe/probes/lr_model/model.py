@@ -66,7 +66,7 @@ class Calibration(BaseModel):
         return float(odds / (odds + max(1 - mass, 1e-9) ** self.slope))
 
 
-class RateModel(BaseModel):
+class LrModel(BaseModel):
     search: Regression
     range_test: Regression
     valley: ValleyShape
@@ -76,8 +76,8 @@ class RateModel(BaseModel):
 
 
 @cache
-def shipped_model() -> RateModel:
-    return RateModel.model_validate_json(MODEL_FILE.read_text())
+def shipped_model() -> LrModel:
+    return LrModel.model_validate_json(MODEL_FILE.read_text())
 
 
 def weighted_sum(weights: Weights, features: dict[str, float]) -> float:

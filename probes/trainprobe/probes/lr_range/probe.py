@@ -70,7 +70,7 @@ def _sweep(
     trainer = context.trainer
     if options.loss == "val" and trainer.workload.val is None:
         raise WorkloadError("A `loss` of val needs validation data. Add `val` to the workload.")
-    held_out = trainer.first_of_val(options.val_batches) if options.loss == "val" else None
+    held_out = trainer.first_val_batches(options.val_batches) if options.loss == "val" else None
     watch, diverged_at = DivergenceWatch(options.stop_factor), None
     losses: list[float] = []
     average, decay = 0.0, options.smoothing

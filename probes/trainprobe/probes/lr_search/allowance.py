@@ -22,7 +22,7 @@ class Allowance:
     #: The max cost of everything.
     total: float
     #: Whether full runs follow the short trials.
-    is_whole: bool = False
+    has_full_runs: bool = False
     seconds: float = math.inf
     #: The user's `budget`, and whether `max_steps` allows less than that.
     budget: float | None = None
@@ -47,17 +47,17 @@ class Allowance:
         """
         is_cheap = allows_full_runs and 0 < run_seconds <= CHEAP_SECONDS
         wanted = budget or (_CHEAP_BUDGET if is_cheap else HARD_SHARE)
-        is_whole = allows_full_runs and min(wanted, max_runs) >= FULL_RUN_BUDGET
-        if is_whole and FULL_RUN_BUDGET * run_seconds <= seconds:
+        has_full_runs = allows_full_runs and min(wanted, max_runs) >= FULL_RUN_BUDGET
+        if has_full_runs and FULL_RUN_BUDGET * run_seconds <= seconds:
             planned, short = PLANNED_SHARE, HARD_SHARE
         else:
-            is_whole, wanted = False, budget or HARD_SHARE
+            has_full_runs, wanted = False, budget or HARD_SHARE
             planned, short = min(budget or PLANNED_SHARE, max_runs), min(wanted, max_runs)
         return cls(
             planned=planned,
             short=short,
             total=min(wanted, max_runs),
-            is_whole=is_whole,
+            has_full_runs=has_full_runs,
             seconds=seconds,
             budget=budget,
             is_capped=max_runs < wanted,
@@ -67,14 +67,14 @@ class Allowance:
     @property
     def expected(self) -> float:
         """The likely cost of the search."""
-        return FULL_RUN_BUDGET if self.is_whole else self.planned
+        return FULL_RUN_BUDGET if self.has_full_runs else self.planned
 
     def after(self, spent: float, seconds: float) -> Self:
         """Return what is left after `spent`, with a new time limit. At least half is left."""
         spent = min(spent, self.total / 2)
-        return replace(self.sparing(spent), total=self.total - spent, seconds=seconds)
+        return replace(self.reserving(spent), total=self.total - spent, seconds=seconds)
 
-    def sparing(self, share: float) -> Self:
+    def reserving(self, share: float) -> Self:
         """Return the allowance with `share` of the total kept back from the short trials."""
         short = min(self.short, self.total - share)
         return replace(self, planned=min(self.planned, short), short=short)

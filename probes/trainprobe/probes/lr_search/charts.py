@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from trainprobe.probes.lr_search.rung import Rung
-from trainprobe.probes.lr_search.search import DECAY, Search
-from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.search import DECAY, RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict
 from trainprobe.reporting.charts import Axis, Chart, Marker, Trace
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.reporting.trial_curves import RATE_COLOURS, TrialCurve, draw_curves
-from trainprobe.trials.context import WholeRun
+from trainprobe.reporting.trial_curves import LR_COLOURS, TrialCurve, draw_curves
+from trainprobe.trials.context import FinishedRunLoss
 from trainprobe.trials.trial import TrialResult
 from trainprobe.words import counted, number
 
@@ -19,7 +19,7 @@ _TRIALS_CHART = Chart(
     x=Axis(title="step"),
     y=Axis(title="loss", clip_divergence=True),
     traces=[Trace(series="trials", x="step", y="loss", split="trial", shade="lr")],
-    colour=RATE_COLOURS,
+    colour=LR_COLOURS,
 )
 
 
@@ -33,7 +33,7 @@ def draw_trial(out: Reporter, series: str, steps: int, power: int, trial: TrialR
     out.row(series, length=counted(steps, "step"), steps=steps, lr=2.0**power, score=trial.score)
 
 
-def draw_conclusion(out: Reporter, verdict: Verdict, search: Search, basis: str) -> None:
+def draw_conclusion(out: Reporter, verdict: LrVerdict, search: RungSearch, basis: str) -> None:
     """Replace the live charts, whose trials are in run order, with ones sorted by learning rate."""
     deciding = search.deciding
     rungs = sorted(search.rungs, key=lambda rung: (rung is not deciding, -rung.steps))
@@ -63,7 +63,7 @@ def draw_conclusion(out: Reporter, verdict: Verdict, search: Search, basis: str)
         out.chart("all_scores", _scores_chart("scores", basis))
 
 
-def draw_finished(out: Reporter, runs: Sequence[WholeRun]) -> None:
+def draw_finished(out: Reporter, runs: Sequence[FinishedRunLoss]) -> None:
     for run in sorted(runs):
         out.row("finished", lr=run.lr, loss=run.loss)
     chart = Chart(
@@ -85,7 +85,7 @@ def _scores_chart(series: str, basis: str = "loss") -> Chart:
     )
 
 
-def _deciding_chart(rung: Rung, basis: str, markers: list[Marker], search: Search) -> Chart:
+def _deciding_chart(rung: Rung, basis: str, markers: list[Marker], search: RungSearch) -> Chart:
     """Chart the deciding trials on a y-axis that coarse or diverged trials cannot flatten."""
     scores = [t.score for t in rung.trials.values() if t.score < rung.untrained.score]
     margin = 0.15 * (max(scores, default=0) - min(scores, default=0))
@@ -124,7 +124,7 @@ def _forecast_chart(markers: list[Marker]) -> Chart:
     )
 
 
-def _markers(verdict: Verdict, search: Search) -> list[Marker]:
+def _markers(verdict: LrVerdict, search: RungSearch) -> list[Marker]:
     markers, baseline_lr = [], search.facts.own_lr
     if verdict.lr and verdict.action != "unsure":
         label = f"{'keep' if verdict.is_kept else 'use'} {number(verdict.lr)}"

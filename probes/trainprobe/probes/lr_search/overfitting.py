@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from trainprobe.probes.lr_model.facts import RunFacts
 from trainprobe.probes.lr_model.forecast import Forecast
-from trainprobe.probes.lr_model.model import RateModel
-from trainprobe.probes.lr_search.search import DECAY, Search
-from trainprobe.probes.lr_search.verdict import Verdict, decayed
+from trainprobe.probes.lr_model.model import LrModel
+from trainprobe.probes.lr_search.search import DECAY, RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict, decayed
 from trainprobe.trials.comparison import is_better
 from trainprobe.trials.trial import TrialResult
 from trainprobe.words import counted, number
@@ -24,11 +24,11 @@ _MIN_CHANCE = 0.2
 _MIN_DECREASE_RATIO = 1.5
 
 
-def is_suspect(model: RateModel, facts: RunFacts) -> bool:
+def is_suspect(model: LrModel, facts: RunFacts) -> bool:
     return model.overfitting.chance(facts) >= _MIN_CHANCE
 
 
-def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
+def shorten(model: LrModel, search: RungSearch, verdict: LrVerdict) -> LrVerdict:
     """Return a verdict for a run an eighth as long if that is better, and otherwise `verdict`."""
     steps = round(search.facts.steps / _SHORTER)
     earlier = [rung for rung in search.rungs if rung.has_learned and 3 * rung.steps <= steps]
@@ -62,7 +62,7 @@ def shorten(model: RateModel, search: Search, verdict: Verdict) -> Verdict:
         is_best = goes_further and _overfits(rung.trials[rung.best], trial)
     if not is_best:
         return verdict
-    return Verdict(
+    return LrVerdict(
         lr=float(f"{2.0**power:.3g}"),
         adds_decay=True,
         steps=steps,

@@ -16,9 +16,9 @@ from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.model import shipped_model
 from trainprobe.probes.lr_search import charts, overfitting, report, summaries
 from trainprobe.probes.lr_search.allowance import Allowance
-from trainprobe.probes.lr_search.procedure import find_rate, wants_decay, wants_long_trial
-from trainprobe.probes.lr_search.search import Search
-from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.procedure import find_lr, wants_decay, wants_long_trial
+from trainprobe.probes.lr_search.search import RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict
 from trainprobe.probes.lr_search.warm_up_and_clip import (
     Clip,
     NormObserver,
@@ -42,8 +42,8 @@ _MIN_STEPS_FOR_TIMING = 100
 class LrSearchResult:
     """The search's result, for the checkup and for studies."""
 
-    verdict: Verdict
-    search: Search
+    verdict: LrVerdict
+    search: RungSearch
     allowance: Allowance
     warm_up: WarmUp | None
     clip: Clip | None
@@ -63,7 +63,7 @@ def run(options: LrSearch, context: ProbeContext) -> LrSearchResult:
     allowance = allowance_for(options, context)
     out.summary(summaries.plan(allowance))
 
-    def report_interim(verdict: Verdict) -> None:
+    def report_interim(verdict: LrVerdict) -> None:
         for name in ("lr", "lr_low", "lr_high", "confidence"):
             out.value(name, getattr(verdict, name))
         out.summary(summaries.so_far(verdict, context))
@@ -103,16 +103,14 @@ def allowance_for(
 def search_runner(context: ProbeContext, examples: float, seconds: float = math.inf) -> LiveRunner:
     """Build the runner. A search and the slots that help it must use the same settings."""
     observer = partial(NormObserver, context.trainer)
-    return LiveRunner(
-        context, examples, seconds, observer=observer, most_scored=MAX_SCORED_EXAMPLES
-    )
+    return LiveRunner(context, examples, seconds, observer=observer, max_scored=MAX_SCORED_EXAMPLES)
 
 
 def search_lr(
     options: LrSearch | Checkup,
     context: ProbeContext,
     allowance: Allowance,
-    on_verdict: Callable[[Verdict], None],
+    on_verdict: Callable[[LrVerdict], None],
     baseline_lr: float | None = None,
 ) -> LrSearchResult:
     """Run the search, and report its values, findings and charts.
@@ -124,16 +122,16 @@ def search_lr(
     out, workload, model = context.out, context.trainer.workload, shipped_model()
     context.note_assumed_length()
     charts.draw_live(out)
-    facts = replace(facts_of(context), own_lr=baseline_lr or context.trainer.rates.own)
+    facts = replace(facts_of(context), own_lr=baseline_lr or context.trainer.rates.baseline)
     runner = search_runner(context, allowance.total * context.run_examples, allowance.seconds)
     runner.budget.is_strict = bool(options.budget or options.max_steps)
-    runner.call_helpers(min(allowance.expected * allowance.run_seconds, allowance.seconds))
+    runner.enable_helpers(min(allowance.expected * allowance.run_seconds, allowance.seconds))
     has_held_out_loss = context.trainer.can.evaluation and not workload.score
     is_checkup, is_suspect = isinstance(options, Checkup), overfitting.is_suspect(model, facts)
     may_shorten = is_checkup and has_held_out_loss and context.is_length_known
     may_shorten = may_shorten and wants_long_trial(model, facts, allowance)
-    short = allowance.sparing(overfitting.COST * may_shorten)
-    search = Search(
+    short = allowance.reserving(overfitting.COST * may_shorten)
+    search = RungSearch(
         runner,
         facts,
         short.planned * context.run_examples,
@@ -144,22 +142,22 @@ def search_lr(
         on_trial=partial(charts.draw_trial, out, "attempts"),
     )
 
-    def forward_verdict(verdict: Verdict) -> None:
+    def forward_verdict(verdict: LrVerdict) -> None:
         if verdict.lr_low and not context.trains_more_later:
             on_verdict(verdict)
 
     # A full run's training loss would favour the learning rate that overfits most.
     has_only_training_loss = not (context.trainer.can.evaluation or workload.score)
-    is_whole = allowance.is_whole and not (has_only_training_loss and is_suspect)
-    verdict = find_rate(
+    has_full_runs = allowance.has_full_runs and not (has_only_training_loss and is_suspect)
+    verdict = find_lr(
         model,
         search,
-        is_whole=is_whole,
+        has_full_runs=has_full_runs,
         may_end_early=not allowance.budget,
         may_shorten=may_shorten,
         on_verdict=forward_verdict,
     )
-    runner.dismiss_helpers()
+    runner.release_helpers()
     if not search.spent:  # no trial fitted, but a broken workload should still raise
         runner.run(TrialSpec(examples=context.step_examples, lr=0.0), "one step")
 
@@ -185,7 +183,7 @@ def search_lr(
     if basis and basis != "score" and workload.score:
         report.note_costly_score(out, basis, remedy)
     report.publish(context, verdict, warm_up, clip)
-    out.value("spent", (search.spent + runner.budget.excused) / context.run_examples, "runs")
+    out.value("spent", (search.spent + runner.budget.waived) / context.run_examples, "runs")
     charts.draw_conclusion(out, verdict, search, basis or "loss")
     return LrSearchResult(
         verdict=verdict, search=search, allowance=allowance, warm_up=warm_up, clip=clip, basis=basis

@@ -4,32 +4,32 @@ import math
 from collections.abc import Callable
 
 from trainprobe.probes.lr_model.facts import RunFacts
-from trainprobe.probes.lr_model.model import RateModel
+from trainprobe.probes.lr_model.model import LrModel
 from trainprobe.probes.lr_search import overfitting
 from trainprobe.probes.lr_search.allowance import Allowance
-from trainprobe.probes.lr_search.search import Search
-from trainprobe.probes.lr_search.verdict import Verdict, decide, measure
+from trainprobe.probes.lr_search.search import RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict, decide, measure
 
 
-def wants_decay(model: RateModel, facts: RunFacts) -> bool:
+def wants_decay(model: LrModel, facts: RunFacts) -> bool:
     """Return whether to try adding a decay: the run has none, and is unlikely to overfit."""
     return not facts.decays and model.overfitting.chance(facts) <= 0.5
 
 
-def wants_long_trial(model: RateModel, facts: RunFacts, allowance: Allowance) -> bool:
+def wants_long_trial(model: LrModel, facts: RunFacts, allowance: Allowance) -> bool:
     """Return whether the run may overfit, and testing that takes at most half of the budget."""
     return overfitting.is_suspect(model, facts) and allowance.total >= 2 * overfitting.COST
 
 
-def find_rate(
-    model: RateModel,
-    search: Search,
+def find_lr(
+    model: LrModel,
+    search: RungSearch,
     *,
-    is_whole: bool = False,
+    has_full_runs: bool = False,
     may_end_early: bool = False,
     may_shorten: bool = False,
-    on_verdict: Callable[[Verdict], None] = lambda verdict: None,
-) -> Verdict:
+    on_verdict: Callable[[LrVerdict], None] = lambda verdict: None,
+) -> LrVerdict:
     """Run the short trials, then any full runs, then any test for overfitting.
 
     `on_verdict` receives each interim answer.
@@ -41,13 +41,13 @@ def find_rate(
 
     search.run(is_settled)
     verdict = decide(model, search)
-    if is_whole and any(rung.has_survivor for rung in search.rungs):
+    if has_full_runs and any(rung.has_survivor for rung in search.rungs):
         verdict = _check_with_full_runs(search, verdict)
         on_verdict(verdict)
     return overfitting.shorten(model, search, verdict) if may_shorten else verdict
 
 
-def _check_with_full_runs(search: Search, predicted: Verdict) -> Verdict:
+def _check_with_full_runs(search: RungSearch, predicted: LrVerdict) -> LrVerdict:
     steps = search.facts.steps
     if not search.runner.budget.affords(4 * search.cost(steps)):
         return predicted

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from trainprobe.engine.schedules import warmup_steps
 from trainprobe.probes.lr_model.model import shipped_model
-from trainprobe.probes.lr_search.search import Search
-from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.search import RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict
 from trainprobe.probes.lr_search.warm_up_and_clip import Clip, WarmUp
 from trainprobe.reporting.reporter import Reporter
-from trainprobe.trials.context import ProbeContext, WholeRun
+from trainprobe.trials.context import FinishedRunLoss, ProbeContext
 from trainprobe.words import counted, number
 
 # A real run that is this many times as long as the trials gets a note.
@@ -17,7 +17,7 @@ _MAX_NAMED = 8
 
 
 def publish(
-    context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None
+    context: ProbeContext, verdict: LrVerdict, warm_up: WarmUp | None, clip: Clip | None
 ) -> None:
     out, steps = context.out, verdict.trial_steps
     out.value("verdict", verdict.action)
@@ -36,7 +36,7 @@ def publish(
     out.value("extrapolation", steps and max(1.0, context.schedule.steps / steps), "x")
 
 
-def explain(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
+def explain(out: Reporter, verdict: LrVerdict, search: RungSearch, remedy: str) -> None:
     """Report what limited the search. `remedy` names the flag that would help."""
     if not ((reading := search.reading()) and verdict.trial_steps):
         _explain_no_reading(out, verdict, search, remedy)
@@ -59,7 +59,7 @@ def explain(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> Non
         )
 
 
-def _explain_no_reading(out: Reporter, verdict: Verdict, search: Search, remedy: str) -> None:
+def _explain_no_reading(out: Reporter, verdict: LrVerdict, search: RungSearch, remedy: str) -> None:
     powers = [power for rung in search.rungs for power in rung.trials]
     if not powers:
         out.finding(
@@ -91,7 +91,7 @@ def decay_gain() -> str:
 
 
 def advise(
-    context: ProbeContext, verdict: Verdict, warm_up: WarmUp | None, clip: Clip | None
+    context: ProbeContext, verdict: LrVerdict, warm_up: WarmUp | None, clip: Clip | None
 ) -> None:
     out = context.out
     if not verdict.lr:
@@ -116,7 +116,7 @@ def advise(
             "rise.",
         )
     if warm_up == "needed":
-        has_warm_up = context.schedule.opening(1)[0] < 0.5
+        has_warm_up = context.schedule.first_steps(1)[0] < 0.5
         out.finding(
             "note" if has_warm_up else "warning",
             "warm_up_needed",
@@ -139,7 +139,7 @@ def _add_warm_up(context: ProbeContext) -> str:
     return f"Add a warm-up to the schedule{flag if context.exec_command else ''}."
 
 
-def note_finished_runs(out: Reporter, runs: Sequence[WholeRun], *, is_used: bool) -> None:
+def note_finished_runs(out: Reporter, runs: Sequence[FinishedRunLoss], *, is_used: bool) -> None:
     start = "The answer also uses" if is_used else "No trial gave an answer, but you have"
     ends = ", ".join(f"{run.loss:.4g} at {number(run.lr)}" for run in sorted(runs)[:_MAX_NAMED])
     out.finding(

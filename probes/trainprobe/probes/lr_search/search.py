@@ -30,7 +30,7 @@ _MIN_VARIANCE_REDUCTION = 0.15
 _REACH = 3
 
 
-class Search:
+class RungSearch:
     """Runs rungs of ever longer trials.
 
     It plans to spend `planned` examples on short trials, and up to `max_examples` in a hard case.
@@ -205,7 +205,7 @@ class Search:
         if self.spent + cost > max_examples and not is_paid:
             return False
         if result:
-            budget.excuse(-result.cost)
+            budget.waive(-result.cost)
         elif not budget.affords(cost):
             return False
         else:
@@ -232,9 +232,9 @@ class Search:
         new = (power for power in likely if (steps, power) not in self._prefetched)
         powers = {_label(steps, power): power for at, power in enumerate(new, 1) if at <= room}
         offered = {name: self.spec(steps, power) for name, power in powers.items()}
-        result, others = self.runner.run_beside(spec, label, offered)
+        result, others = self.runner.run_with_helpers(spec, label, offered)
         self._prefetched |= {(steps, powers[name]): other for name, other in others.items()}
-        budget.excuse(sum(other.cost for other in others.values()))
+        budget.waive(sum(other.cost for other in others.values()))
         return result
 
     def _repeat_trial(self, rung: Rung, power: int) -> None:

@@ -10,8 +10,8 @@ from trainprobe.probes.lr_search.allowance import (
     PLANNED_SHARE,
     Allowance,
 )
-from trainprobe.probes.lr_search.search import DECAY, Search
-from trainprobe.probes.lr_search.verdict import Verdict
+from trainprobe.probes.lr_search.search import DECAY, RungSearch
+from trainprobe.probes.lr_search.verdict import LrVerdict
 from trainprobe.trials.context import ProbeContext
 from trainprobe.words import chance, counted, duration, number
 
@@ -20,7 +20,7 @@ def plan(allowance: Allowance) -> str:
     share = float(f"{allowance.planned:.2g}")
     cost = f"{number(100 * share)}% of the real run" if share <= 1 else f"{number(share)} runs"
     what = f"short trials that cost about {cost}"
-    what = "short trials and then full runs" if allowance.is_whole else what
+    what = "short trials and then full runs" if allowance.has_full_runs else what
     seconds = min(allowance.expected * allowance.run_seconds, allowance.seconds)
     return (
         f"No answer yet. The plan is to train {what}{_time_clause(seconds)}. You can stop at any "
@@ -28,7 +28,7 @@ def plan(allowance: Allowance) -> str:
     )
 
 
-def so_far(verdict: Verdict, context: ProbeContext) -> str:
+def so_far(verdict: LrVerdict, context: ProbeContext) -> str:
     seen = f"So far, from trials of {counted(verdict.trial_steps or 0, 'step')}"
     if verdict.is_kept:
         return f"{seen}: nothing is likely to beat your learning rate of {number(verdict.lr or 0)}."
@@ -39,14 +39,14 @@ def so_far(verdict: Verdict, context: ProbeContext) -> str:
     return f"{seen}: use {describe_change(verdict)}.{how}"
 
 
-def describe_change(verdict: Verdict) -> str:
+def describe_change(verdict: LrVerdict) -> str:
     """Describe the advised run, as in "a peak learning rate of 0.01 with a cosine decay"."""
     decay = f" with a {DECAY} decay" * verdict.adds_decay
     length = f", for only {verdict.steps:,} steps" if verdict.steps else ""
     return f"a peak learning rate of {number(verdict.lr or 0)}{decay}{length}"
 
 
-def band(verdict: Verdict) -> str:
+def band(verdict: LrVerdict) -> str:
     if not (verdict.lr_low and verdict.lr_high):
         return ""
     return (
@@ -55,7 +55,7 @@ def band(verdict: Verdict) -> str:
     )
 
 
-def headline(verdict: Verdict, search: Search, allowance: Allowance, basis: str) -> str:
+def headline(verdict: LrVerdict, search: RungSearch, allowance: Allowance, basis: str) -> str:
     """Return the final summary. `basis` names what the trials were scored on."""
     if verdict.lr is None:
         if search.rungs and not any(rung.has_survivor for rung in search.rungs):
@@ -84,7 +84,7 @@ def headline(verdict: Verdict, search: Search, allowance: Allowance, basis: str)
     return " ".join([*parts, remedy(search, allowance)])
 
 
-def evidence(verdict: Verdict, basis: str) -> str:
+def evidence(verdict: LrVerdict, basis: str) -> str:
     """Return the sentence that justifies a change."""
     if verdict.measured:
         return compare_full_runs(basis, *verdict.measured)
@@ -113,7 +113,7 @@ def compare_full_runs(basis: str, advised: float, baseline: float) -> str:
     return f"In a full run, the {basis} ended at {advised:.{digits}g}, {yours}."
 
 
-def remedy(search: Search, allowance: Allowance) -> str:
+def remedy(search: RungSearch, allowance: Allowance) -> str:
     """Return a sentence with the flag that would give a surer answer, and its time."""
     flag = "--max-steps" if allowance.is_capped else None
     flag = "--max-seconds" if search.runner.budget.was_short_of_time else flag
@@ -123,7 +123,7 @@ def remedy(search: Search, allowance: Allowance) -> str:
     if allowance.budget and allowance.budget < PLANNED_SHARE:
         seconds = HARD_SHARE * allowance.run_seconds
         return f"`--budget {HARD_SHARE}` would run longer trials{_time_clause(seconds)}."
-    if allowance.total < FULL_RUN_BUDGET and not allowance.is_whole:
+    if allowance.total < FULL_RUN_BUDGET and not allowance.has_full_runs:
         seconds = FULL_RUN_BUDGET * allowance.run_seconds
         return (
             f"`--budget {FULL_RUN_BUDGET}` would measure it with full runs{_time_clause(seconds)}."

@@ -12,9 +12,9 @@ import numpy as np
 from trainprobe.probes.lr_model.facts import RunFacts, with_decay
 from trainprobe.probes.lr_model.features import Reading
 from trainprobe.probes.lr_model.forecast import MARGIN, Forecast
-from trainprobe.probes.lr_model.model import RateModel
+from trainprobe.probes.lr_model.model import LrModel
 from trainprobe.probes.lr_search.rung import Rung
-from trainprobe.probes.lr_search.search import Search
+from trainprobe.probes.lr_search.search import RungSearch
 from trainprobe.reporting.events import Confidence
 from trainprobe.trials.comparison import is_better
 from trainprobe.trials.trial import TrialResult
@@ -44,7 +44,7 @@ _DEVIATIONS = (-math.sqrt(1.5), 0, math.sqrt(1.5))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class LrVerdict:
     """The search's answer.
 
     If no trial learned, there is no `lr_low` or `lr_high`, and `lr` is at best a learning rate that
@@ -92,7 +92,7 @@ class Verdict:
         return self.forecast.regret(math.log2(self.lr)) < SETTLED
 
 
-def decide(model: RateModel, search: Search) -> Verdict:
+def decide(model: LrModel, search: RungSearch) -> LrVerdict:
     """Predict the verdict from short trials."""
     if (reading := search.reading()) is None:
         return _without_reading(search)
@@ -117,7 +117,7 @@ def decide(model: RateModel, search: Search) -> Verdict:
     return replace(verdict, adds_decay=True, plain_lr=plain.lr)
 
 
-def _for_baseline_schedule(model: RateModel, facts: RunFacts, reading: Reading) -> Verdict:
+def _for_baseline_schedule(model: LrModel, facts: RunFacts, reading: Reading) -> LrVerdict:
     forecast = Forecast.of(model, model.search, facts, reading).given_baseline(facts.own_lr)
     forecast = forecast.given_runs(facts.orderings)
     baseline_cases = [] if forecast.prior is None else [(forecast.prior, 0.0)]
@@ -135,7 +135,7 @@ def _predict(
     forecast: Forecast,
     baseline_cases: Sequence[tuple[float, float]],
     min_chance: float,
-) -> Verdict:
+) -> LrVerdict:
     """Move from the baseline towards the forecast's answer as far as a gain is likely.
 
     `baseline_cases` are equally likely descriptions of the baseline. Each is its power, and the
@@ -165,7 +165,7 @@ def _predict(
     is_likely = hit >= _MEDIUM_CONFIDENCE and not is_far
     action = "keep" if action == "unsure" and is_likely else action
     low, high = forecast.interval(_BAND_MASS)
-    return Verdict(
+    return LrVerdict(
         lr=_rounded_lr(power) if action == "change" else facts.own_lr,
         action=action,
         forecast=forecast,
@@ -192,7 +192,9 @@ def _candidate_powers(baseline: float, first: float) -> list[float]:
     return [first, *(baseline + math.copysign(step, first - baseline) for step in shorter)]
 
 
-def measure(search: Search, rung: Rung, baseline: TrialResult, predicted: Verdict) -> Verdict:
+def measure(
+    search: RungSearch, rung: Rung, baseline: TrialResult, predicted: LrVerdict
+) -> LrVerdict:
     """Decide the verdict from full runs at several learning rates and at the baseline."""
     best, baseline_lr = rung.trials[rung.best], search.facts.own_lr
     power = math.log2(baseline_lr) if baseline_lr else -math.inf
@@ -206,7 +208,7 @@ def measure(search: Search, rung: Rung, baseline: TrialResult, predicted: Verdic
     if predicted.decayed_lr and predicted.forecast:
         decayed_power = math.log2(predicted.decayed_lr) + power - predicted.forecast.answer
         decayed_lr = _rounded_lr(decayed_power)
-    return Verdict(
+    return LrVerdict(
         lr=_rounded_lr(power) if changes else baseline_lr,
         action="change" if changes else "keep",
         adds_decay=changes and search.adds_decay,
@@ -222,13 +224,13 @@ def measure(search: Search, rung: Rung, baseline: TrialResult, predicted: Verdic
     )
 
 
-def decayed(model: RateModel, facts: RunFacts, reading: Reading) -> float:
+def decayed(model: LrModel, facts: RunFacts, reading: Reading) -> float:
     """Return the best power for the run under a cosine decay, from trials that had none."""
     moved = replace(reading, centre=reading.centre + model.decay.shift)
     return Forecast.of(model, model.search, with_decay(facts), moved).answer
 
 
-def _without_reading(search: Search) -> Verdict:
+def _without_reading(search: RungSearch) -> LrVerdict:
     """Decide the verdict when no trial learned.
 
     If only the higher learning rates did harm, the model does respond to training, and may just be
@@ -236,10 +238,10 @@ def _without_reading(search: Search) -> Verdict:
     """
     baseline_lr, last = search.facts.own_lr, search.rungs[-1] if search.rungs else None
     if last is None:
-        return Verdict(
+        return LrVerdict(
             lr=baseline_lr or None, action="unsure", confidence="low" if baseline_lr else None
         )
-    unsure = Verdict(
+    unsure = LrVerdict(
         lr=None,
         action="unsure",
         diverged_at=_finite_lr(last.diverged_power),

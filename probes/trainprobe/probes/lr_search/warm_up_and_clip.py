@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from trainprobe.engine.trainer import Trainer
 from trainprobe.measure.gradient_norms import GradientNorms
 from trainprobe.remote import on_ranks
-from trainprobe.trials.live import LiveRunner, Observer
+from trainprobe.trials.live import LiveRunner, TrialObserver
 from trainprobe.trials.trial import TrialSpec
 from trainprobe.words import number
 
@@ -24,7 +24,7 @@ class Clip(NamedTuple):
     spike: float
 
 
-class NormObserver(Observer):
+class NormObserver(TrialObserver):
     def __init__(self, trainer: Trainer) -> None:
         self.callback = self._norms = on_ranks(GradientNorms)(trainer)
 

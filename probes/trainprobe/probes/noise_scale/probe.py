@@ -12,7 +12,7 @@ import numpy as np
 
 from trainprobe.engine.data import loaders
 from trainprobe.errors import WorkloadError
-from trainprobe.measure.gradient_moments import GradientMoments, frozen, is_summed
+from trainprobe.measure.gradient_moments import GradientMoments, is_summed, preserving_state
 from trainprobe.options.noise_scale import NoiseScale
 from trainprobe.probes.noise_scale import report
 from trainprobe.probes.noise_scale.estimate import MIN_BATCHES, NoiseSums, RunningScale
@@ -35,7 +35,7 @@ def run(options: NoiseScale, context: ProbeContext) -> None:
         context.note_assumed_length()
         steps = min(_MAX_TRACE_STEPS, math.ceil(_TRACE_SHARE * context.schedule.steps))
     work = partial(_trace_and_measure, options, context, steps or 0)
-    key = [options, steps, context.schedule.opening((options.after_steps or 0) + (steps or 0))]
+    key = [options, steps, context.schedule.first_steps((options.after_steps or 0) + (steps or 0))]
     context.cache.remember("a noise measurement", key, context.out, work)
 
 
@@ -50,13 +50,13 @@ def _trace_and_measure(
     if steps:
         _trace(context, out, options.after_steps or 0, steps, summed, unit)
     report.draw_convergence(out, unit)
-    with on_ranks(frozen)(trainer):
+    with on_ranks(preserving_state)(trainer):
         measured = _measure(options, context, out, summed)
     conditions = report.Conditions(
         unit=unit,
         baseline_size=context.step_examples * context.example_count,
         trained_steps=(options.after_steps or 0) + steps,
-        lr=trainer.rates.own,
+        lr=trainer.rates.baseline,
         summed=summed,
         tolerance=options.tolerance,
     )
@@ -69,7 +69,10 @@ def _trace(
 ) -> None:
     """Train for `steps`, and pause at intervals to sample a few batches with frozen weights."""
     trainer, running = context.trainer, (RunningScale(), RunningScale())
-    lrs = [trainer.rates.own * share for share in context.schedule.opening(done + steps)[done:]]
+    lrs = [
+        trainer.rates.baseline * share
+        for share in context.schedule.first_steps(done + steps)[done:]
+    ]
     pauses = set(np.linspace(0, steps, min(_TRACE_POINTS, math.ceil(steps / 5)) + 1, dtype=int)[1:])
     for step, loss in enumerate(map(trainer.step, lrs), start=1):
         if not math.isfinite(loss):
@@ -96,7 +99,7 @@ def _trace(
 def _sample(context: ProbeContext, summed: bool) -> list[NoiseSums]:
     moments = on_ranks(GradientMoments)(context.trainer, summed=summed, precondition=True)
     variants = [NoiseSums() for _ in range(1 + moments.is_preconditioned)]
-    with on_ranks(frozen)(context.trainer):
+    with on_ranks(preserving_state)(context.trainer):
         for _ in range(_TRACE_BATCHES):
             count, products = moments.add(context.trainer.next_batch())
             for sums, total in zip(variants, np.sum(products, axis=0).tolist(), strict=False):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainprobe.errors import OptionError, suggest
-from trainprobe.measure.step_details import BINS, Details, Recorder, named_layers
+from trainprobe.measure.step_details import BINS, StepDetails, StepDetailsRecorder, named_layers
 from trainprobe.options.optimizer_stats import OptimizerStats
 from trainprobe.probes.diagnose.lr_rules import EXTREME_RATIO, LOW_RATIO
 from trainprobe.probes.optimizer_stats import charts
@@ -31,17 +31,19 @@ _IDLE = {
 def run(options: OptimizerStats, context: ProbeContext) -> None:
     trainer, out = context.trainer, context.out
     clip = trainer.workload.clip
-    context.require_whole_weights("The optimizer-stats probe")
+    context.require_unsharded_weights("The optimizer-stats probe")
     names = list(on_ranks(named_layers)(trainer).values())
-    recorder = on_ranks(Recorder)(trainer, _matching_layers(options.channels, names), options.decay)
+    recorder = on_ranks(StepDetailsRecorder)(
+        trainer, _matching_layers(options.channels, names), options.decay
+    )
     details = _LayerReporter(context, names)
 
     first = options.after_steps or 0
-    shares = context.schedule.opening(first + options.steps)[first:]
+    shares = context.schedule.first_steps(first + options.steps)[first:]
     detailed = set(np.linspace(first + options.steps - 1, first, options.points).round())
     clipped, non_finite = 0, {}
     for done, share in enumerate(shares, start=1):
-        step, lr = first + done - 1, trainer.rates.own * share
+        step, lr = first + done - 1, trainer.rates.baseline * share
         recorder.detailed = step in detailed
         loss = trainer.step(lr, recorder)
         clipped += recorder.gradient_norm > (clip or math.inf)
@@ -98,7 +100,7 @@ class _LayerReporter:
         )
         self._drawn: set[str] = set()
 
-    def add(self, step: int, share: float, details: Details) -> None:
+    def add(self, step: int, share: float, details: StepDetails) -> None:
         out, rows = self._out, list(details.layers.values())
         columns = {column: [row[column] for row in rows] for column in rows[0]}
         out.rows("layers", step=[step] * len(rows), layer=self._names, **columns)

@@ -6,7 +6,7 @@ It finds the script's flags, so that each trial can be launched as a plain comma
 import re
 from dataclasses import replace
 
-from trainprobe.commands.flags import WEIGHT_DECAY, length_flag, named_flag, rate_flags, tied_to
+from trainprobe.commands.flags import WEIGHT_DECAY, length_flag, lr_flags, named_flag, tied_lr_flags
 from trainprobe.commands.session import OpenScript
 from trainprobe.errors import OptionError
 from trainprobe.loop.flags import Flag
@@ -14,7 +14,7 @@ from trainprobe.tuning.command import LENGTH, SEED, placeholders
 from trainprobe.tuning.space import BUILT_IN, Settings, as_spelled, parse_space
 from trainprobe.tuning.training import script_flags
 from trainprobe.tuning.trial import MAX_RUNG, Length, Start
-from trainprobe.workloads.flag_names import RATE
+from trainprobe.workloads.flag_names import LR_NAME
 
 # The default space extends by this factor on each side of the baseline's learning rate.
 _DEFAULT_LR_FACTOR = 30
@@ -54,7 +54,7 @@ def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
         args = _with_placeholder(flag, args, f"{{{name}}}")
     changes = [word for name in by_exec for word in (f"--{name.replace('_', '-')}", f"{{{name}}}")]
     exec_prefix = ["trainprobe", "exec", *changes, "--"] if changes else []
-    baseline_values: Settings = {"lr": opened.run.peak} | script_flags.baseline_values(
+    baseline_values: Settings = {"lr": opened.run.peak_lr} | script_flags.baseline_values(
         flags, configs
     )
     return Start(
@@ -72,7 +72,7 @@ def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
             "candidate": [*exec_prefix, *replace(script, args=args).words],
         },
         switches={
-            name: {"true": flag.flags[0], "false": flag.off[0] if flag.off else ""}
+            name: {"true": flag.spellings[0], "false": flag.off[0] if flag.off else ""}
             for name, flag in switches.items()
         },
         has_seeds=SEED in placeholders(baseline_command),
@@ -82,7 +82,7 @@ def find_start(entries: tuple[str, ...], opened: OpenScript) -> Start:
 def _with_placeholder(flag: Flag, args: list[str], placeholder: str) -> list[str]:
     if flag.off is None:
         return flag.set(args, placeholder)
-    return [placeholder if word == flag.flags[0] else word for word in flag.set(args, "true")]
+    return [placeholder if word == flag.spellings[0] else word for word in flag.set(args, "true")]
 
 
 def _flags_of_built_ins(opened: OpenScript) -> dict[str, Flag]:
@@ -91,12 +91,12 @@ def _flags_of_built_ins(opened: OpenScript) -> dict[str, Flag]:
     A learning rate flag is used only if it alone sets the peak. Otherwise `exec` sets that.
     """
     run, found = opened.run, {}
-    for flag in rate_flags(run, opened.flags, opened.script)[:1]:
-        is_plain = flag.is_declared and RATE.search(flag.word) and flag.number >= run.peak
+    for flag in lr_flags(run, opened.flags, opened.script)[:1]:
+        is_plain = flag.is_declared and LR_NAME.search(flag.word) and flag.number >= run.peak_lr
         if (
             is_plain
-            and flag.number <= 1.05 * run.peak
-            and not any(tied_to(flag, run, opened.flags))
+            and flag.number <= 1.05 * run.peak_lr
+            and not any(tied_lr_flags(flag, run, opened.flags))
         ):
             found["lr"] = flag
     if decay := named_flag(opened.flags, WEIGHT_DECAY):
@@ -105,7 +105,7 @@ def _flags_of_built_ins(opened: OpenScript) -> dict[str, Flag]:
 
 
 def _default_space(opened: OpenScript, flags: dict[str, Flag]) -> tuple[str, ...]:
-    lr, decay = opened.run.peak, flags["weight_decay"].number if "weight_decay" in flags else 0
+    lr, decay = opened.run.peak_lr, flags["weight_decay"].number if "weight_decay" in flags else 0
     lr_entry = f"lr=log:{lr / _DEFAULT_LR_FACTOR:.3g}..{lr * _DEFAULT_LR_FACTOR:.3g}"
     return (
         (lr_entry, f"weight_decay=log:{decay / 10:.3g}..{decay * 10:.3g}") if decay else (lr_entry,)

@@ -23,7 +23,7 @@ def code_for(settings: Settings, context: ProbeContext) -> str:
     if changes := _changes_to_groups(given, context):
         lines.append(f"for group, changes in zip({recipe_code.groups_of(trainer)}, {changes!r}):")
         lines.append("    group.update(changes)")
-    lines += recipe_code.rate_lines(trainer, given.get("lr", trainer.rates.own))
+    lines += recipe_code.lr_lines(trainer, given.get("lr", trainer.rates.baseline))
     warmup = given.get("warmup", 0 if schedule == "custom" else WARMUP_SHARE)
     warmup_steps = max(1, round(warmup * steps))
     lines += recipe_code.schedule_lines(trainer, schedule, steps, warmup_steps)

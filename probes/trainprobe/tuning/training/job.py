@@ -9,7 +9,7 @@ from typing import Any
 
 from trainprobe.caching.store import Cache
 from trainprobe.commands.flags import WEIGHT_DECAY, named_flag
-from trainprobe.commands.session import KeptOpen, OpenScript, open_script, relayed
+from trainprobe.commands.session import OpenScript, ScriptCache, open_script, with_script_details
 from trainprobe.engine.randomness import seeded
 from trainprobe.errors import OptionError
 from trainprobe.loop.flags import Flag
@@ -33,7 +33,7 @@ from trainprobe.tuning.training import by_metric, script_flags
 from trainprobe.tuning.training.code import code_for
 from trainprobe.tuning.training.start import DEFAULT_SETTINGS, find_start
 from trainprobe.tuning.training.train import train
-from trainprobe.tuning.trial import Outcome, Start, Trial
+from trainprobe.tuning.trial import Start, Trial, TrialOutcome
 from trainprobe.workloads import targets
 from trainprobe.workloads.script import Script, as_script
 from trainprobe.workloads.script_guard import refusing_scripts
@@ -52,24 +52,24 @@ class TrialJob:
     #: `None` for the study's first job, which works it out.
     start: Start | None
     #: Keeps a script's processes open between trials. The caller must close it.
-    kept: KeptOpen | None = None
-    _scripts: KeptOpen = field(default_factory=KeptOpen)
+    kept: ScriptCache | None = None
+    _scripts: ScriptCache = field(default_factory=ScriptCache)
     _setup_events: list[events.Started | events.Finding] = field(default_factory=list)
     _work: events.Cost = field(default_factory=events.Cost)
 
-    def run(self) -> Outcome:
+    def run(self) -> TrialOutcome:
         began, script = time.perf_counter(), as_script(self.target)
         with closing(self._scripts):
             outcome = self._run_script(script) if script else self._run_factory()
         if outcome.start:
             started, *_ = (each for each in self._setup_events if isinstance(each, events.Started))
-            outcome.start.setup = events.Setup(**dict(started))
+            outcome.start.setup = events.ProbeSetup(**dict(started))
             outcome.findings = [f for f in self._setup_events if isinstance(f, events.Finding)]
         outcome.work = self._work.model_copy(update={"seconds": time.perf_counter() - began})
         self.emit(events.Finished(cost=outcome.work))
         return outcome
 
-    def start_by_metric(self) -> Outcome:
+    def start_by_metric(self) -> TrialOutcome:
         """Run the first job of a study that tunes a script by a logged metric."""
         script = as_script(self.target)
         assert script
@@ -77,9 +77,11 @@ class TrialJob:
             pass
         start = by_metric.find_start(self.options.space, opened)
         Reporter(self.emit).summary(f"The study will tune {', '.join(start.entries)}.")
-        return Outcome(state="complete", start=start, findings=[] if start.has_seeds else [NO_SEED])
+        return TrialOutcome(
+            state="complete", start=start, findings=[] if start.has_seeds else [NO_SEED]
+        )
 
-    def _run_factory(self) -> Outcome:
+    def _run_factory(self) -> TrialOutcome:
         changes = {p: as_argument(v) for name, v in self._changes.items() if (p := param_of(name))}
         options = self.options
         if size := changes.pop("batch_size", None):  # the option keeps the run's example count
@@ -102,7 +104,7 @@ class TrialJob:
                     outcome.recipe = events.Recipe(settings=[], code=code)
                 return outcome
 
-    def _run_script(self, script: Script) -> Outcome:
+    def _run_script(self, script: Script) -> TrialOutcome:
         if self.start is None:
             return self._find_script_start(script)
         flags = {name: Flag(**spelling) for name, spelling in self.start.flags.items()}
@@ -122,7 +124,7 @@ class TrialJob:
             )
         return outcome
 
-    def _find_script_start(self, script: Script) -> Outcome:
+    def _find_script_start(self, script: Script) -> TrialOutcome:
         space = parse_space(self.options.space)
         with self._open_script(script) as (opened, context):
             script_flags.refuse_if_unlike_trials(opened)
@@ -147,7 +149,7 @@ class TrialJob:
         with scripts.open(script, self.params, seed=self._seed, device=self.device) as opened:
             opened.refuse_if_adversarial(self.options)
             where = {"device": "auto", "project": script.project()}
-            emit = relayed(opened, self._on_event)
+            emit = with_script_details(opened, self._on_event)
             with self._open(opened.workload, self.options, {}, emit, where) as context:
                 yield opened, context
 
@@ -206,7 +208,7 @@ class TrialJob:
         return self.trial.role == "candidate" and self.trial.seed == 1
 
 
-def _start_outcome(start: Start, context: ProbeContext) -> Outcome:
+def _start_outcome(start: Start, context: ProbeContext) -> TrialOutcome:
     context.out.summary(f"The study will tune {', '.join(start.entries)}.")
     spent = context.trainer.usage.work / context.example_count / context.run_examples
-    return Outcome(state="complete", spent=spent, start=start)
+    return TrialOutcome(state="complete", spent=spent, start=start)

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from trainprobe.commands.session import KeptOpen
+from trainprobe.commands.session import ScriptCache
 from trainprobe.errors import WorkloadError
 from trainprobe.failure import explain
 from trainprobe.options.tune import Tune
@@ -16,7 +16,7 @@ from trainprobe.tuning import report
 from trainprobe.tuning.scheduling import advance
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.training.job import TrialJob
-from trainprobe.tuning.trial import Outcome, Trial
+from trainprobe.tuning.trial import Trial, TrialOutcome
 
 Emit = Callable[[events.AnyEvent], None]
 
@@ -27,7 +27,7 @@ def execute_study(
     """Run a study to its end. `where` holds the `device` and the `cache`."""
     began_at, study, out = time.time(), Study(options.budget, seed), Reporter(emit)
     job = partial(TrialJob, target=target, options=options, params=params, seed=seed, **where)
-    with closing(KeptOpen()) as kept:
+    with closing(ScriptCache()) as kept:
         executor = _InProcessExecutor(partial(job, kept=kept), study, out)
         while (ending := advance(study, executor, out, began_at)) is None:
             pass
@@ -43,19 +43,19 @@ class _InProcessExecutor:
         # An error from the caller's listener stops the study. It is not a failure of the trial.
         self._is_in_listener = False
 
-    def room(self) -> int:
+    def capacity(self) -> int:
         return 1
 
     def begin(self, trial: Trial) -> None:
         pass
 
-    def collect(self, trial: Trial, *, is_ending: bool) -> Outcome:
+    def collect(self, trial: Trial, *, is_ending: bool) -> TrialOutcome:
         try:
             return self._job(emit=self._on_trial_event, trial=trial, start=self._study.start).run()
         except Exception as error:
             if trial.role == "start" or self._is_in_listener:
                 raise
-            return Outcome(state="failed", failure=explain(error))
+            return TrialOutcome(state="failed", failure=explain(error))
 
     def _on_trial_event(self, event: events.AnyEvent) -> None:
         """Report a trial's progress as the study's."""

@@ -9,13 +9,13 @@ from typing import Any
 
 from trainprobe.commands.advice import DECAYS
 from trainprobe.commands.flags import CLIP, named_flag
-from trainprobe.commands.inspecting import inspected
+from trainprobe.commands.inspecting import inspect_command
 from trainprobe.commands.session import OpenScript
 from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.errors import OptionError, ProbeError, WorkloadError, suggest
 from trainprobe.loop.flags import Flag
-from trainprobe.reporting.events import Finding, Recipe, Setting
-from trainprobe.tracebacks import is_library
+from trainprobe.reporting.events import Finding, Recipe, RecipeSetting
+from trainprobe.tracebacks import is_library_file
 from trainprobe.tuning import configs
 from trainprobe.tuning.command import with_settings
 from trainprobe.tuning.configs import ConfigKey
@@ -110,7 +110,7 @@ def verify_flags(opened: OpenScript, flags: Mapping[str, Flag], space: Space) ->
         value = next(each for each in values if each != flag.value)
         changed = with_flags(script, flags, {name: value})
         try:
-            with inspected(changed, seed, quiet=True) as started:
+            with inspect_command(changed, seed, quiet=True) as started:
                 seen = [each.value for each in started.flags if each.name == flag.name]
         except ProbeError as error:
             offered = [each.name.lstrip("-") for each in _all_flags(opened) if each.is_declared]
@@ -136,7 +136,7 @@ def advise(
         wanted["schedule"] = rest.pop("schedule", None)
         share = rest.pop("warmup", WARMUP_SHARE if wanted["schedule"] else 0)
         wanted["warmup_steps"] = round(share * opened.run.steps)
-    given = [Setting(name=n, value=v, reason="", confidence="low") for n, v in wanted.items()]
+    given = [RecipeSetting(name=n, value=v, reason="", confidence="low") for n, v in wanted.items()]
     recipe, findings = adviser.advise(Recipe(settings=given, code=""))
     if to_edit and recipe.command and not rest:
         recipe = configs.recipe_with_edits(recipe.command, to_edit)
@@ -153,11 +153,11 @@ def _all_flags(opened: OpenScript) -> list[Flag]:
 
 
 def _is_project_config(path: Path, project: Path) -> bool:
-    is_in_project = any(map(path.is_relative_to, (project, Path.cwd()))) and not is_library(
+    is_in_project = any(map(path.is_relative_to, (project, Path.cwd()))) and not is_library_file(
         str(path)
     )
     is_config = is_in_project and path.suffix in configs.SUFFIXES and path.is_file()
-    return is_config and path.stat().st_size < configs.MOST_BYTES
+    return is_config and path.stat().st_size < configs.MAX_CONFIG_BYTES
 
 
 def _read(file: str) -> str:
@@ -169,7 +169,7 @@ def _match_flag(name: str, offered: list[Flag]) -> Flag | None:
         return word.lstrip("-+").replace("-", "_").lower()
 
     for flag in offered:
-        if normalize(name) in (normalize(flag.name), *map(normalize, flag.flags)):
+        if normalize(name) in (normalize(flag.name), *map(normalize, flag.spellings)):
             return flag
     return named_flag(offered, re.escape(normalize(name)))
 
@@ -181,7 +181,7 @@ def _find_or_guess_flag(name: str, offered: list[Flag], script: Script) -> Flag:
     # like those; `verify_flags` then tests the guess.
     example = next((flag for flag in offered if flag.is_declared and flag.off is None), None)
     is_bare = name[0] in "-+" or (example is not None and not example.flags[0].startswith("-"))
-    guess = Flag(name=name, value=None, flags=(name if is_bare else f"--{name}",), scope=-1)
+    guess = Flag(name=name, value=None, spellings=(name if is_bare else f"--{name}",), scope=-1)
     if example is None and not guess.is_in(script.args):
         hint = suggest(name, [*BUILT_IN, *(flag.name for flag in offered)][:40])
         raise OptionError(f"`{name}` is no built-in setting, nor a flag of the script. {hint}")

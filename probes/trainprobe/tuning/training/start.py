@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainprobe.engine.schedules import WARMUP_SHARE
 from trainprobe.errors import OptionError
-from trainprobe.measure.model_facts import decays_by_steps
+from trainprobe.measure.model_facts import has_effective_weight_decay
 from trainprobe.options.lr_search import LrSearch
 from trainprobe.options.tune import Tune
 from trainprobe.probes import lr_search
@@ -73,7 +73,9 @@ def find_start(
             "decay can only look harmful. Give the workload validation data.",
         )
     trainer = context.trainer
-    is_by_steps = on_ranks(decays_by_steps)(trainer.optimizers[0], trainer.rates.groups[0])
+    is_by_steps = on_ranks(has_effective_weight_decay)(
+        trainer.optimizers[0], trainer.rates.groups[0]
+    )
     known = {name: value for name, value in baseline.items() if name not in flags} | given
     return Start(
         entries=options.space or _default_space(names, facts, band, is_by_steps),
@@ -90,7 +92,11 @@ def find_start(
 def _built_in_settings(context: ProbeContext) -> Settings:
     """Return the baseline's built-in settings. A custom schedule counts as having no warm-up."""
     rates, schedule = context.trainer.rates, context.schedule.name
-    baseline: Settings = {"lr": rates.own, "schedule": schedule, "batch_size": context.batch_size}
+    baseline: Settings = {
+        "lr": rates.baseline,
+        "schedule": schedule,
+        "batch_size": context.batch_size,
+    }
     baseline["warmup"] = 0.0 if schedule == "custom" else WARMUP_SHARE
     baseline |= dict(zip(("beta1", "beta2"), rates.betas, strict=False))
     if rates.weight_decay is not None:

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
 import trainprobe_migrations as migrations
-from trainprobe_common.files import draft_of
+from trainprobe_common.files import atomic_write
 from trainprobe_server.errors import StartupError
 from trainprobe_server.store.db.database import Database
 
@@ -39,7 +39,7 @@ def _copy_aside(database: Database, revision: str) -> None:
     """An upgrade cannot be undone, but this copy still opens in the version that made it."""
     file = database.url.database
     with (
-        draft_of(Path(f"{file}.{revision}.bak"), 0o600) as draft,
+        atomic_write(Path(f"{file}.{revision}.bak"), 0o600) as draft,
         closing(sqlite3.connect(f"{file}")) as source,
         closing(sqlite3.connect(draft)) as copy,
     ):

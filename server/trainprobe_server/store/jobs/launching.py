@@ -64,7 +64,7 @@ def _as_before(run: Run, user: User) -> dict[str, Any]:
     same = {name: getattr(run, name) for name in ("command", "recipe", "parent")}
     if not titles.is_automatic(run.name, run.probe["command"]):
         same["name"] = run.name
-    options = {name: run.probe[name] for name in _OPTIONS} | Overrides.among(run.probe).given
+    options = {name: run.probe[name] for name in _OPTIONS} | Overrides.from_options(run.probe).given
     return _setting_of(run) | same | options
 
 

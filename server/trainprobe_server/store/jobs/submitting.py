@@ -10,7 +10,7 @@ from trainprobe.redaction import redact, redact_arguments
 from trainprobe.words import counted
 from trainprobe.workloads.targets import DEFAULT_FACTORY
 from trainprobe_common import archive, limits, schemas
-from trainprobe_common.stored_files import stored_at
+from trainprobe_common.stored_files import parse_file_reference
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Invalid, NotFound, TooMany
 from trainprobe_server.store.files import bundles, files
@@ -67,7 +67,7 @@ def _enqueue(
     key: str | None,
 ) -> Run:
     try:
-        if stored := stored_at(submission.probe.checkpoint):
+        if stored := parse_file_reference(submission.probe.checkpoint):
             files.find(session, *stored)
     except (OptionError, NotFound) as error:
         raise Invalid("probe.checkpoint", str(error).removesuffix(".")) from None

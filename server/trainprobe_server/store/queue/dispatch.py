@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trainprobe_common.protocol import Assignment, Claim, Command
+from trainprobe_common.protocol import Assignment, Claim, LaunchedCommand
 from trainprobe_common.schemas import Overrides
 from trainprobe_server.settings import ServerSettings
 from trainprobe_server.store.db.database import Now
@@ -48,7 +48,7 @@ def claim(
         terms=runs.terms_of(run),
         other_slots=[slot.claim["slot"]["name"] for slot in others],
         command=_command(session, run, attempt) if run.command else None,
-        trial=trials.order_for(session, study, run) if study else None,
+        trial=trials.assignment_for(session, study, run) if study else None,
         finished_runs=finished.for_search(session, run),
         is_helper=run.is_helper,
     )
@@ -80,10 +80,10 @@ def _next_run(session: Session, key: str) -> tuple[Run | None, list[str]]:
     return None, []
 
 
-def _command(session: Session, run: Run, attempt: Attempt) -> Command:
-    return Command(
+def _command(session: Session, run: Run, attempt: Attempt) -> LaunchedCommand:
+    return LaunchedCommand(
         words=run.command or [],
-        overrides=Overrides.among(run.probe),
+        overrides=Overrides.from_options(run.probe),
         seconds_before=attempt.started_at - (run.started_at or 0),
         children=children.of_job(session, run),
     )

@@ -11,12 +11,12 @@ from trainprobe_server.store.series.blocks import Block
 from trainprobe_server.store.series.series import CHUNK_ROWS
 
 # 200 steps of 500 metrics. Fewer would rewrite each chunk more often; more would slow readers.
-_MOST_PENDING_CELLS = 500_000
+_MAX_PENDING_CELLS = 500_000
 _REPLACE = update(Chunk).filter_by(series_id=bindparam("series"), number=bindparam("last"))
 
 
 def compact_if_due(session: Session, run: Run) -> None:
-    if run.pending_cells >= _MOST_PENDING_CELLS:
+    if run.pending_cells >= _MAX_PENDING_CELLS:
         compact(session, run)
 
 

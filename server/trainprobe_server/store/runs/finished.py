@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from trainprobe.hook.applying.recording import RATE as PEAK_METRIC
+from trainprobe.hook.applying.recording import LR_METRIC as PEAK_METRIC
 from trainprobe.workloads.finished_run import FinishedRun
-from trainprobe.workloads.flag_names import RATE, is_label
+from trainprobe.workloads.flag_names import LR_NAME, is_label
 from trainprobe.workloads.script import Script
 from trainprobe_common.offers import SEARCHES
 from trainprobe_common.schemas import TRAINING, Code, ScriptCall
@@ -82,7 +82,7 @@ def _described(run: Run, metrics: dict[str, Metric]) -> FinishedRun | None:
     metric = min(losses, key=lambda name: ("test" in name.lower(), len(name), name))
     flat = params.flatten({name: value for name, value in run.params.items() if name != "applied"})
     words = {name: name.rpartition(".")[2].lower() for name in flat}
-    rates = {name: flat[name] for name, word in words.items() if RATE.search(word)}
+    rates = {name: flat[name] for name, word in words.items() if LR_NAME.search(word)}
     others = {n: flat[n] for n in sorted(flat) if n not in rates and not is_label(words[n])}
     return FinishedRun(
         command=command,

@@ -21,7 +21,7 @@ from trainprobe.failure import Failure
 from trainprobe.words import counted
 from trainprobe_common import limits
 from trainprobe_common.offers import SEARCHES
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_common.schemas import ENDED, State, StateChanged
 from trainprobe_server.store.accounts import alerts
 from trainprobe_server.store.db.database import Now
@@ -94,7 +94,7 @@ def cancel(session: Session, run: Run) -> None:
         _enter(session, run, "cancelled")
 
 
-def finish(session: Session, run: Run, attempt: Attempt, outcome: Outcome) -> None:
+def finish(session: Session, run: Run, attempt: Attempt, outcome: AttemptOutcome) -> None:
     _wind_up(session, run)
     reason = outcome.failure or (_NO_REASON if outcome.state == "failed" else None)
     failure = within_limits(reason) if reason else None
@@ -146,7 +146,7 @@ def _wind_up(session: Session, run: Run) -> None:
     metrics.drop_abandoned(session, run)
     still_open = select(Run, Attempt).join(Attempt).filter_by(job=run.id, outcome=None)
     for child, segment in session.execute(still_open.with_for_update(of=Run)).all():
-        finish(session, child, segment, Outcome(state="released"))
+        finish(session, child, segment, AttemptOutcome(state="released"))
 
 
 def _add(session: Session, run: Run, attempt: Attempt) -> None:

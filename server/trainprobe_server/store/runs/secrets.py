@@ -16,7 +16,7 @@ _TYPE_IT = "A secret in it is masked, and is not yours to reuse. Type its value 
 def put(session: Session, run: Run, code: Code, params: dict[str, Any]) -> None:
     """Set a new run's code and params. What is masked in them comes from its owner's last run of
     the same code, so that a run can be repeated from what the API shows of it."""
-    args = code.script.typed if code.script else []
+    args = code.script.words if code.script else []
     if MASKED in str([args, params]):
         earlier = _latest_with_secrets(session, run)
         field = "script.command" if code.script and code.script.command else "script.args"
@@ -28,10 +28,10 @@ def put(session: Session, run: Run, code: Code, params: dict[str, Any]) -> None:
         }
         if MASKED in str(params):
             raise Invalid("params", _TYPE_IT.format(MASKED))
-    masked = code.script and code.script.with_typed(redact_arguments(args))
+    masked = code.script and code.script.with_words(redact_arguments(args))
     run.code = code.model_copy(update={"script": masked}).model_dump(mode="json")
     run.params = redact(params)
-    if run.params != params or (masked and masked.typed != args):
+    if run.params != params or (masked and masked.words != args):
         run.unmasked = {"params": params, "args": args}
 
 
@@ -42,7 +42,7 @@ def params_of(run: Run) -> dict[str, Any]:
 def code_of(run: Run) -> Code:
     code = Code.model_validate(run.code)
     if run.unmasked and code.script:
-        code.script = code.script.with_typed(run.unmasked["args"])
+        code.script = code.script.with_words(run.unmasked["args"])
     return code
 
 

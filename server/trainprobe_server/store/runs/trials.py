@@ -4,8 +4,8 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Outcome, Trial
-from trainprobe_common.protocol import TrialOrder
+from trainprobe.tuning.trial import Trial, TrialOutcome
+from trainprobe_common.protocol import TrialAssignment
 from trainprobe_server.store.models import Run, StudyTrial
 
 
@@ -21,19 +21,19 @@ def save(session: Session, run: Run, trial: Trial) -> None:
     session.merge(StudyTrial(**key, run_id=trial.run or None, record=record, reported=None))
 
 
-def note_reported(session: Session, child: Run, outcome: Outcome) -> None:
+def note_reported(session: Session, child: Run, outcome: TrialOutcome) -> None:
     own = update(StudyTrial).filter_by(run_id=child.id)
     session.connection().execute(own.values(reported=outcome.model_dump(mode="json")))
 
 
-def reported(session: Session, child: Run) -> Outcome | None:
+def reported(session: Session, child: Run) -> TrialOutcome | None:
     found = session.scalar(select(StudyTrial.reported).filter_by(run_id=child.id))
-    return Outcome.model_validate(found) if found else None
+    return TrialOutcome.model_validate(found) if found else None
 
 
-def order_for(session: Session, study: Run, child: Run) -> TrialOrder:
+def assignment_for(session: Session, study: Run, child: Run) -> TrialAssignment:
     loaded = load(session, study)
-    return TrialOrder(
+    return TrialAssignment(
         trial=loaded.trials[child.probe["trial"]], start=loaded.start, by_metric=bool(study.command)
     )
 

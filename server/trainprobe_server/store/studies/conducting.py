@@ -9,7 +9,7 @@ from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import trial as tuning
 from trainprobe.tuning.scheduling import advance
 from trainprobe.tuning.study import Study
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_server.store.models import Attempt, Run
 from trainprobe_server.store.queue import slots
 from trainprobe_server.store.queue.queue import Needs
@@ -36,7 +36,7 @@ def conduct(session: Session, run_id: str) -> list[str]:
         trials.save(session, run, trial)
     journal.append(session, run, run.attempt, said)
     if ending:
-        _finish(session, run, Outcome(state=ending.state, failure=ending.failure))
+        _finish(session, run, AttemptOutcome(state=ending.state, failure=ending.failure))
     compaction.compact_if_due(session, run)
     changed = [trial.run for trial in workers.changed]
     return [*changed, run.id] if said or changed or ending else []
@@ -47,7 +47,7 @@ class _OnWorkers:
         self._session, self._run, self._study = session, run, study
         self.changed: list[tuning.Trial] = []
 
-    def room(self) -> int:
+    def capacity(self) -> int:
         run = self._run
         kind, each = "command" if run.command and self._study.start else "tune", run.gpus
         needs = Needs(kind, run.queue, run.device, run.min_gpu_memory, each)
@@ -58,7 +58,7 @@ class _OnWorkers:
         trial.run = trial_runs.enqueue(self._session, self._run, trial, self._study.start).id
         self.changed.append(trial)
 
-    def collect(self, trial: tuning.Trial, *, is_ending: bool) -> tuning.Outcome | None:
+    def collect(self, trial: tuning.Trial, *, is_ending: bool) -> tuning.TrialOutcome | None:
         session = self._session
         if is_ending:
             _stop(session, trial.run)
@@ -73,7 +73,7 @@ def fail(session: Session, run_id: str, failure: Failure) -> None:
     if run := _take(session, run_id):
         for child in trials.runs_of(session, run):
             _stop(session, child.id)
-        _finish(session, run, Outcome(state="failed", failure=failure))
+        _finish(session, run, AttemptOutcome(state="failed", failure=failure))
 
 
 def _take(session: Session, run_id: str) -> Run | None:
@@ -89,5 +89,5 @@ def _stop(session: Session, run_id: str, why: Failure | None = None) -> None:
         lifecycle.cancel(session, child)
 
 
-def _finish(session: Session, run: Run, outcome: Outcome) -> None:
+def _finish(session: Session, run: Run, outcome: AttemptOutcome) -> None:
     lifecycle.finish(session, run, session.get_one(Attempt, (run.id, run.attempt)), outcome)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from sqlalchemy.orm import Session
 
-from trainprobe.tuning.configs import MOST_BYTES, SUFFIXES
+from trainprobe.tuning.configs import MAX_CONFIG_BYTES, SUFFIXES
 from trainprobe_common import archive
 from trainprobe_common.schemas import BundleRef
 from trainprobe_server.store.files import bundles
@@ -18,9 +18,9 @@ def read(session: Session, reference: BundleRef | None, paths: Iterable[str]) ->
     bundle = bundles.get(session, reference.digest)
     names = {path: _name_of(reference, path) for path in paths if path.endswith(SUFFIXES)}
     return {
-        path: archive.read_file(bundle.content, name, MOST_BYTES).decode(errors="replace")
+        path: archive.read_file(bundle.content, name, MAX_CONFIG_BYTES).decode(errors="replace")
         for path, name in names.items()
-        if bundle.files.get(name, MOST_BYTES) < MOST_BYTES
+        if bundle.files.get(name, MAX_CONFIG_BYTES) < MAX_CONFIG_BYTES
     }
 
 

@@ -16,7 +16,7 @@ from trainprobe.tuning import report
 from trainprobe.tuning.command import NO_SEED, SEED, placeholders, stray_placeholders
 from trainprobe.tuning.configs import ConfigKey, find_key, named_file, value_in
 from trainprobe.tuning.space import Settings, check_params, parse_space
-from trainprobe.tuning.trial import Outcome, Start, Trial
+from trainprobe.tuning.trial import Start, Trial, TrialOutcome
 from trainprobe_common import limits
 from trainprobe_common.schemas import ENDED, Code, ScriptCall, checked
 from trainprobe_common.studies import LEAST_BUDGET_WITH_OWN, CommandStudy
@@ -72,7 +72,7 @@ def of_command(session: Session, run: Run, request: CommandStudy) -> None:
         findings.append(
             events.Finding(code="study_stray_name", severity="warning", message=message)
         )
-    outcome = Outcome(state="complete", start=start, findings=findings)
+    outcome = TrialOutcome(state="complete", start=start, findings=findings)
     trials.save(session, run, Trial(number=0, role="start", budget=request.budget, outcome=outcome))
     _tell_again(session, run)
 
@@ -114,7 +114,7 @@ def carry_on(session: Session, run: Run, budget: float | None) -> None:
     if study.failure:
         raise Conflict("This study failed, and would again. Fix the cause, and begin a new one.")
     is_same = budget in (None, study.budget) and run.state == "cancelled"
-    if not is_same and (budget or 0) < (least := study.least_budget_to_continue()):
+    if not is_same and (budget or 0) < (least := study.min_budget_to_continue()):
         spent = f"The study has spent {study.spent:.3g} runs"
         raise Invalid(
             "budget", f"{spent}. To go on and check again, it needs {least} or more in all"
@@ -133,7 +133,7 @@ def _tell_again(session: Session, run: Run) -> None:
     """Each attempt's report starts afresh."""
     study, said = trials.load(session, run), list[events.AnyEvent]()
     for count, trial in enumerate(study.trials, start=1):
-        report.tell_of(Reporter(said.append), replace(study, trials=study.trials[:count]), trial)
+        report.emit_trial(Reporter(said.append), replace(study, trials=study.trials[:count]), trial)
     journal.append(session, run, run.attempt, said)
 
 

@@ -14,7 +14,7 @@ from trainprobe.reporting.events import Recipe
 from trainprobe.tuning.configs import recipe_with_edits
 from trainprobe.tuning.stopping import share_if_behind
 from trainprobe.tuning.study import Study
-from trainprobe.tuning.trial import Outcome, Start, Trial
+from trainprobe.tuning.trial import Start, Trial, TrialOutcome
 from trainprobe_common.schemas import ENDED, Code, Labels, Terms, as_name, new_run_id
 from trainprobe_server.store.models import Metric, Run, Series
 from trainprobe_server.store.runs import lifecycle, params, runs, trials
@@ -42,7 +42,7 @@ def enqueue(session: Session, study: Run, trial: Trial, start: Start | None) -> 
         study.params | trial.settings,
     )
     if study.command and start:
-        words = start.words_for(trial, study.command, (study.seed + trial.seed) % (MAX_SEED + 1))
+        words = start.command_for(trial, study.command, (study.seed + trial.seed) % (MAX_SEED + 1))
         run.command = restore_arguments(words, study.command)  # a start job's come masked
         code = Code.model_validate(run.code).model_copy(update={"script": None})
         if code.bundle:
@@ -60,7 +60,9 @@ def enqueue(session: Session, study: Run, trial: Trial, start: Start | None) -> 
 
 
 def _name_for(study: Run, trial: Trial, start: Start | None) -> str:
-    values = f": {start.in_words(redact(trial.settings))}" if start and trial.settings else ""
+    values = (
+        f": {start.format_settings(redact(trial.settings))}" if start and trial.settings else ""
+    )
     return as_name(f"{study.name[:70]}, {trial.title(start)}{values}")
 
 
@@ -71,7 +73,7 @@ def group_of(study: Run) -> str:
 def recipe_for(study: Run, start: Start, trial: Trial) -> Recipe:
     """The trial's command for a whole run. With a key of a config to set, it is a list of edits."""
     whole = trial.model_copy(update={"halvings": 0})
-    command = shlex.join(start.words_for(whole, study.probe["command"], study.seed))
+    command = shlex.join(start.command_for(whole, study.probe["command"], study.seed))
     if edits := start.edits_for(trial):
         return _offering_launch(study, recipe_with_edits(command, edits))
     return Recipe(settings=[], code="", command=command)
@@ -84,14 +86,14 @@ def _offering_launch(study: Run, recipe: Recipe) -> Recipe:
 
 def outcome_of(
     session: Session, run: Run, study: Study, trial: Trial, *, is_ending: bool
-) -> Outcome | None:
+) -> TrialOutcome | None:
     """`None` while it is to go on."""
     child, is_search = session.get(Run, trial.run), trial.is_search
     if child is None or (child.state == "cancelled" and not child.failure):
         # Whoever cancels one trial of a study that goes on does not want it back.
-        return Outcome(state="stopped" if is_search and not is_ending else "cancelled")
+        return TrialOutcome(state="stopped" if is_search and not is_ending else "cancelled")
     if child.state == "failed":
-        return Outcome(state="failed", failure=Failure.model_validate(child.failure))
+        return TrialOutcome(state="failed", failure=Failure.model_validate(child.failure))
     if not (run.command and study.start):
         if child.state not in ENDED:
             return None
@@ -106,7 +108,7 @@ def outcome_of(
     if child.state in ENDED:
         cost = study.start.lengths[trial.halvings].cost
         if trial.halvings and child.state == "succeeded" and _is_early(session, child, metric):
-            return Outcome(state="cancelled", spent=cost, is_too_short=True)
+            return TrialOutcome(state="cancelled", spent=cost, is_too_short=True)
         outcome = _of_command(session, child, metric, study.start)
         recipe = recipe_for(run, study.start, trial)
         return outcome.model_copy(update={"recipe": recipe, "spent": cost * outcome.spent})
@@ -114,7 +116,9 @@ def outcome_of(
     if may_stop and metric and metric.least is not None and metric.greatest is not None:
         best = metric.least if study.start.sign > 0 else -metric.greatest
         if share := share_if_behind(metric.step or 0, best, study.candidates(trial.halvings)):
-            return Outcome(state="stopped", spent=share * study.start.lengths[trial.halvings].cost)
+            return TrialOutcome(
+                state="stopped", spent=share * study.start.lengths[trial.halvings].cost
+            )
     return None
 
 
@@ -144,16 +148,16 @@ def _is_early(session: Session, child: Run, metric: Metric | None) -> bool:
     return bool(times) and metric.logged_at < np.median(np.concatenate(times))
 
 
-def _of_command(session: Session, child: Run, metric: Metric | None, start: Start) -> Outcome:
+def _of_command(session: Session, child: Run, metric: Metric | None, start: Start) -> TrialOutcome:
     if metric is None and child.state == "succeeded":
         return _without_metric(session, child, start.metric)
     if metric is None or metric.last is None or child.state == "cancelled":
-        return Outcome(state="diverged", spent=1)
+        return TrialOutcome(state="diverged", spent=1)
     curve = _curve(session, session.get_one(Run, metric.run_id), start)
-    return Outcome(state="complete", scores=[start.sign * metric.last], spent=1, curve=curve)
+    return TrialOutcome(state="complete", scores=[start.sign * metric.last], spent=1, curve=curve)
 
 
-def _without_metric(session: Session, child: Run, name: str) -> Outcome:
+def _without_metric(session: Session, child: Run, name: str) -> TrialOutcome:
     logged = session.scalars(select(Metric).where(_of_job(session, child))).all()
     names = sorted({each.name for each in logged if not each.name.startswith(_OURS)})
     hint = _LOG_IT
@@ -189,5 +193,5 @@ def _curve(session: Session, child: Run, start: Start) -> list[tuple[float, floa
     return curve[:: -max(1, len(curve) // _CURVE_POINTS)][::-1]
 
 
-def _failed(cause: str) -> Outcome:
-    return Outcome(state="failed", failure=Failure(cause=cause))
+def _failed(cause: str) -> TrialOutcome:
+    return TrialOutcome(state="failed", failure=Failure(cause=cause))

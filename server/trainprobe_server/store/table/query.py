@@ -63,7 +63,7 @@ def parse(text: str) -> list[str | Test]:
         if term["sign"]:
             terms.append(_test(term["name"], term["sign"], term["value"]))
         elif set(word) & set('<>="'):
-            _refuse(f"`{word}` is no whole test, such as `lr<0.01`. To find it as text, quote it")
+            _refuse(f"`{word}` is not a comparison like `lr<0.01`. To find it as text, quote it")
         elif has_tests and word.lower() in ("or", "not", "|", "||"):
             _refuse(f"There is no `{word}`: a run must pass every test. Try `!=`, or two searches")
         elif not (has_tests and word.lower() in ("and", "&", "&&")):

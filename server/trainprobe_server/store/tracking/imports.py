@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from trainprobe.redaction import redact
 from trainprobe_common.imports import ImportBatch
-from trainprobe_common.protocol import Outcome
+from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_server.errors import Conflict, Gone
 from trainprobe_server.store.accounts import alerts
 from trainprobe_server.store.models import Attempt, DeletedRun, Json, Run, Tag, User
@@ -50,9 +50,11 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
     journal.append(session, run, segment.number, [batch.metrics] if batch.metrics else [])
     journal.append(session, run, segment.number, batch.histograms)
     if batch.state != "running":
-        lifecycle.finish(session, run, segment, Outcome(state=batch.state, failure=batch.failure))
+        lifecycle.finish(
+            session, run, segment, AttemptOutcome(state=batch.state, failure=batch.failure)
+        )
     elif segment.lease_expires_at < time.time():
-        lifecycle.finish(session, run, segment, Outcome(state="released"))
+        lifecycle.finish(session, run, segment, AttemptOutcome(state="released"))
     else:
         compaction.compact(session, run)
         lifecycle.revive(session, run, segment)

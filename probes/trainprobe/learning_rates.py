@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 Group = dict[str, Any]
 
 
-class Rates:
+class LearningRates:
     """The optimizers' parameter groups, treated as having one learning rate.
 
     That is the highest group's. The other groups keep their ratio to it.
@@ -21,8 +21,8 @@ class Rates:
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         peaks = [_peak_lr(group) for group in self.groups]
         #: The peak learning rate that the user set.
-        self.own = max(peaks)
-        self.ratios = [peak / self.own if self.own else 1.0 for peak in peaks]
+        self.baseline = max(peaks)
+        self.ratios = [peak / self.baseline if self.baseline else 1.0 for peak in peaks]
 
     def per_group(self, lr: float | Sequence[float]) -> list[float]:
         return list(lr) if isinstance(lr, Sequence) else [lr * r for r in self.ratios]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 
 from trainprobe.caching.digest import digest
-from trainprobe.caching.fingerprint import fingerprint, of_weights
+from trainprobe.caching.fingerprint import fingerprint, weight_digests
 from trainprobe.options import Probe
 from trainprobe.probes.lr_search.probe import search_runner
 from trainprobe.remote import on_ranks
@@ -22,7 +22,9 @@ def start_fingerprint(options: Probe, context: ProbeContext) -> str:
     """Return a digest that two jobs share only if their trials have the same start and batches."""
     set_up = context.cache.fingerprint or fingerprint(context.trainer, {}, None)
     # On a GPU, the same first steps may lead to different weights.
-    return digest([set_up, on_ranks(of_weights)(context.trainer) if options.after_steps else None])
+    return digest(
+        [set_up, on_ranks(weight_digests)(context.trainer) if options.after_steps else None]
+    )
 
 
 def train_offered(

@@ -10,14 +10,16 @@ from trainprobe.session import open_context
 from trainprobe.workloads.script import Script, as_script
 
 
-def dry_run(target: str | Script, params: dict[str, Any], device: str) -> list[tuple[str, str]]:
+def check_target(
+    target: str | Script, params: dict[str, Any], device: str
+) -> list[tuple[str, str]]:
     """Return facts about the workload or the script, as (label, text) pairs."""
     script = as_script(target)
     if script is None:
         return list(_one_step(target, params, device).items())
     with open_script(script, params, seed=0, device=device) as opened:
         facts = opened.run.facts() | _one_step(opened.workload, {}, "auto")
-    facts["rate flag"] = opened.adviser(weight_decay=None).describe_flag()
+    facts["lr flag"] = opened.adviser(weight_decay=None).describe_flag()
     return [*facts.items(), *((note.severity, note.message) for note in opened.findings)]
 
 

@@ -19,7 +19,7 @@ from .. import channel
 from ..patching import wrap
 from ..tensors import local
 from ..wrappers import unwrapped
-from .flags import Flags
+from .flags import ExecFlags
 from .schedule import STEP_KEY
 from .stepper import Stepper
 
@@ -30,14 +30,14 @@ class _Skipped(BaseException):
     """Aborts a step from inside its closure. The argument is what the closure returned."""
 
 
-class Loop:
+class StepInterceptor:
     """Installs the patches, and passes each optimizer step with its loss to a `Stepper`.
 
     A step's loss is the sum of the unscaled values that `backward` was called on since the last
     step.
     """
 
-    def __init__(self, flags: Flags) -> None:
+    def __init__(self, flags: ExecFlags) -> None:
         self._flags = flags
         self._initial_lrs = WeakKeyDictionary[Optimizer, list[float]]()
         self._stepper: Stepper | None = None
@@ -69,7 +69,7 @@ class Loop:
         """
         real(optimizer, *args, **kwargs)
         if STEP_KEY in optimizer.param_groups[0]:
-            channel.stepped()
+            channel.report_step()
 
     def _scale(self, real: Call, scaler: Any, outputs: Any) -> Any:
         scaled, self._scaler = real(scaler, outputs), scaler
