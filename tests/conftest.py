@@ -22,20 +22,20 @@ pytest_plugins = [
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
-# The test models are so small that a second thread only fights the other processes for a core.
+# The test models are so small that a second thread only competes with other processes.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-# A command's `python` is the shell's, so the tests' shell has their environment active.
+# Commands find `python` on the PATH, so put this environment's first.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # Containers often set this, and then each of hundreds of processes compiles the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-gc.disable()  # until the tests are collected: imports make no garbage, and looking for it is slow
+gc.disable()  # until collection ends: imports make no garbage, and scanning for it is slow
 
 
 class _Loggers(dict):
     def values(self):
-        """pytest walks these with no lock, while an in-process server's threads may add one."""
+        """Return a copy: pytest iterates with no lock while a server's thread may add a logger."""
         return list(super().values())
 
 

@@ -1,1 +1,1 @@
-"""What the server, the worker and the client all need: bodies, limits, settings and the broker."""
+"""What the server, the worker and the client share: schemas, limits, settings and the broker."""

@@ -1,4 +1,4 @@
-"""The bundle's format: a zip file of regular files, named by its SHA-256."""
+"""A bundle is uploaded code: a zip archive of regular files, identified by its SHA-256."""
 
 import hashlib
 import io
@@ -24,15 +24,15 @@ class Member(NamedTuple):
 
 
 def pack(files: Iterable[Member]) -> bytes:
-    """The same files give the same bytes, whenever they were written."""
+    """Zip the files. The result depends on no timestamp, so the same code has the same digest."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content, is_executable in files:
             entry = zipfile.ZipInfo(name)
             entry.external_attr = (stat.S_IFREG | (0o755 if is_executable else 0o644)) << 16
-            as_is = PurePosixPath(name).suffix in _COMPRESSED
+            is_compressed = PurePosixPath(name).suffix in _COMPRESSED
             archive.writestr(
-                entry, content, zipfile.ZIP_STORED if as_is else zipfile.ZIP_DEFLATED, 1
+                entry, content, zipfile.ZIP_STORED if is_compressed else zipfile.ZIP_DEFLATED, 1
             )
     return buffer.getvalue()
 
@@ -42,20 +42,24 @@ def digest_of(bundle: bytes) -> str:
 
 
 def list_files(bundle: bytes) -> dict[str, int]:
-    """Each file's size, once the bundle's table of contents is found to be safe."""
+    """Check that the bundle's entries are safe, and return each file's size by name."""
     with _opened(bundle) as archive:
-        return {entry.filename: entry.file_size for entry in _checked(archive)}
+        return {entry.filename: entry.file_size for entry in _safe_entries(archive)}
 
 
-def read_file(bundle: bytes, name: str, most: int) -> bytes:
+def read_file(bundle: bytes, name: str, max_bytes: int) -> bytes:
+    """Return the first `max_bytes` of one file."""
     with _opened(bundle) as archive, archive.open(name) as file:
-        return file.read(most)
+        return file.read(max_bytes)
 
 
 def unpack(bundle: bytes, target: Path) -> None:
-    """zipfile never yields more than an entry's stated size, so the limits hold."""
+    """Extract the bundle into `target`.
+
+    zipfile never reads past an entry's declared size, so a false size cannot evade the limits.
+    """
     with _opened(bundle) as archive:
-        for entry in _checked(archive):
+        for entry in _safe_entries(archive):
             file = target / entry.filename
             file.parent.mkdir(parents=True, exist_ok=True)
             with file.open("xb") as output:
@@ -73,7 +77,7 @@ def _opened(bundle: bytes) -> Iterator[zipfile.ZipFile]:
         raise BundleError(f"The bundle cannot be unpacked: {error}. Submit it again.") from None
 
 
-def _checked(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+def _safe_entries(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
     if len(entries) > limits.BUNDLE_FILES:
         raise BundleError(f"The bundle has over {limits.BUNDLE_FILES:,} files. Leave some out.")
@@ -85,7 +89,7 @@ def _checked(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
             raise BundleError(f"The bundle's path {name!r} must be relative and stay inside it.")
         if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG):
             raise BundleError(
-                f"The bundle's {name!r} is a link or a device. Only files may travel."
+                f"The bundle's {name!r} is a link or a device. Bundle regular files only."
             )
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BundleError(f"The bundle's {name!r} must be stored or deflated. Zip it again.")

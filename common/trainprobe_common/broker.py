@@ -1,4 +1,4 @@
-"""Notifications: Celery messages that tell one slot to come and claim a run."""
+"""The Celery messages that notify a worker's slot that there may be a run to claim."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,7 @@ from kombu.transport import TRANSPORT_ALIASES
 
 from trainprobe_common.protocol import Slot
 
-#: Workers of every release listen for this name.
+#: Do not rename it: workers of every release listen for this task.
 NOTIFY_TASK = "trainprobe.ring"
 _EXPIRES_SECONDS = 30
 
@@ -40,7 +40,7 @@ def make_celery(broker_url: str) -> Celery:
 
 
 def slot_key(slot: Slot) -> str:
-    """Names the slot's own queue, so that no slot can swallow another's notification."""
+    """Return the name of the slot's Celery queue. Each has one, so none takes another's message."""
     return "trainprobe-" + hashlib.sha256(f"{slot.worker}\n{slot.name}".encode()).hexdigest()[:16]
 
 
@@ -49,7 +49,7 @@ def notify(app: Celery, key: str) -> None:
 
 
 def prepare(app: Celery) -> None:
-    """Load what publishing needs, so that the first notification is as quick as the rest."""
+    """Connect and load Celery's lazy parts now, so that the first notification is not slow."""
     with contextlib.suppress(Exception), app.producer_or_acquire() as producer:
         producer.connection.connect()
         app.backend  # noqa: B018

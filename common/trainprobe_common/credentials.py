@@ -1,4 +1,4 @@
-"""Where the server is, and the token for it."""
+"""Finding and saving the server's URL and the token for it."""
 
 import json
 import os
@@ -18,9 +18,9 @@ class Credentials(NamedTuple):
 
 
 def find_credentials(url: str | None = None, token: str | None = None) -> Credentials:
-    """Arguments win over variables, and variables over what `trainprobe up` saved.
+    """Take each from the arguments, else the environment, else the saved credentials.
 
-    A saved token goes only to the server that it was saved for.
+    A saved token is sent only to the server that it was saved for.
     """
     saved = read_saved()
     url = (url or os.environ.get("TRAINPROBE_URL") or saved.get("default", "")).strip().rstrip("/")
@@ -52,7 +52,7 @@ def read_saved() -> dict[str, Any]:
 
 
 def save_credentials(credentials: Credentials) -> None:
-    """Make this server the default, in a file that only its owner can read."""
+    """Save the token and make its server the default, in a file that only the user can read."""
     tokens = read_saved().get("tokens", {}) | {credentials.url: credentials.token}
     folder = data_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Writing a file so that it appears whole, or not at all."""
+"""Writing a file atomically."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def atomic_write(file: Path, mode: int = 0o666) -> Iterator[Path]:
-    """An empty file to write. It takes the name of `file` if the block ends without an error."""
+    """Yield an empty temporary file, which replaces `file` if the block raises no error."""
     draft = file.with_name(f".{secrets.token_hex(4)}.partial")
     try:
         draft.touch(mode, exist_ok=False)

@@ -1,4 +1,4 @@
-"""The service's stated limits. Clients keep within them, and the server refuses the rest."""
+"""Size limits. Clients keep within them, and the server refuses requests that exceed them."""
 
 BUNDLE_BYTES = 50_000_000
 BUNDLE_FILES = 20_000
@@ -23,14 +23,14 @@ COLUMNS_PER_SERIES = 200
 HISTOGRAM_BINS = 512
 CONSOLE_CHARACTERS = 5_000_000
 
-#: A stored file is cut into pieces of this size, each named by its SHA-256.
+#: A stored file is split into pieces of this size, each identified by its SHA-256.
 PIECE_BYTES = 8_000_000
-#: Of all the files that are stored together, so 400 GB.
+#: The pieces of all the files that one request adds, which comes to 400 GB.
 PIECES_AT_ONCE = 50_000
-#: Small pieces travel together, up to this many in a request.
+#: Small pieces are sent together, up to this many in a request.
 PIECES_PER_REQUEST = 1000
 FILES_PER_RUN = 10_000
-#: The earlier versions of images and of logged media, which do not count as files.
+#: Earlier versions of images and logged media. They do not count towards `FILES_PER_RUN`.
 OLD_IMAGES_PER_RUN = 10_000
 FILE_NAME_CHARACTERS = 500
 CAPTION_CHARACTERS = 2_000

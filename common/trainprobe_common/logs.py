@@ -1,4 +1,4 @@
-"""The server's and the worker's own logs, as text or as lines of JSON."""
+"""Configuring the server's and the worker's logs, as text or as JSON lines."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""What MLflow's words mean here, both for its client and for an import."""
+"""How MLflow's concepts map to trainprobe's, both for MLflow's client and for imports."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,23 +7,27 @@ from typing import Any, Literal
 
 from trainprobe.failure import Failure
 
-#: The project that MLflow's runs are in when nobody has named one.
+#: MLflow's name for the experiment of runs that were given none.
 DEFAULT_EXPERIMENT = "Default"
-#: The `claim_id` of an imported run's segment, and what those of MLflow's client begin with.
-IMPORTED_PART, CLIENTS_PART = "history", "mlflow:"
+#: The `claim_id` of the segment of a run that was imported from MLflow.
+IMPORTED_PART = "history"
+#: The prefix of the `claim_id` of each segment that MLflow's client writes.
+CLIENT_CLAIM_PREFIX = "mlflow:"
 FINAL_STATES: dict[str, Literal["succeeded", "failed", "cancelled"]] = {
     "FINISHED": "succeeded",
     "FAILED": "failed",
     "KILLED": "cancelled",
 }
 FAILURE = Failure(cause="MLflow's client marked it as failed, and gives no reason.")
-#: Before a logged model's id, these are the tags that give its name and when it was made.
+#: Followed by a logged model's id, these are the tags for its name and its creation time.
 MODEL_NAME, MODEL_CREATED = "mlflow.model.", "mlflow.modelCreated."
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
 def restore_types(params: Mapping[str, str]) -> dict[str, Any]:
-    """MLflow keeps `str` of each param. That is undone wherever `str` gives the same text again.
+    """Restore the types of params, which MLflow stores as strings.
+
+    A value is converted only if `str` of the result gives the same string back.
 
     >>> restore_types({"lr": "1e-05", "width": "64", "amp": "True", "id": "007", "clip": "inf"})
     {'lr': 1e-05, 'width': 64, 'amp': True, 'id': '007', 'clip': 'inf'}
@@ -32,14 +36,17 @@ def restore_types(params: Mapping[str, str]) -> dict[str, Any]:
 
 
 def runs_in_experiment(folder: Path) -> Iterator[Path]:
-    """In `mlruns`. A folder that has only `artifacts` belongs to a run in a database."""
+    """Yield the run folders of an experiment in `mlruns`.
+
+    A folder with only `artifacts` is skipped: its run is stored in a database.
+    """
     for run in folder.glob("[0-9a-f]" * 32):
         if any((run / name).exists() for name in ("meta.yaml", "metrics", "params", "tags")):
             yield run
 
 
 def model_folder(name: str, model_id: str) -> str:
-    """Where a logged model lies among its run's files. A run may log several of one name."""
+    """Return a logged model's folder among its run's files. Models may share a name."""
     return f"models/{name}/{model_id}"
 
 

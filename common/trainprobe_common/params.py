@@ -1,4 +1,4 @@
-"""Params as people type them, on the command line or in the form."""
+"""Parsing params that are typed on the command line or in the dashboard's form."""
 
 import ast
 import json
@@ -28,7 +28,7 @@ def parse_params(pairs: Iterable[str] | None) -> dict[str, Any]:
 
 
 def parse_text(text: str) -> dict[str, Any]:
-    r"""Any number of pairs a line.
+    r"""Parse NAME=VALUE pairs, with any number of them on a line.
 
     >>> parse_text("a=8 act=tanh\nbetas = (0.9, 0.95), note='b=1 c=2'")
     {'a': 8, 'act': 'tanh', 'betas': [0.9, 0.95], 'note': 'b=1 c=2'}
@@ -40,7 +40,7 @@ def parse_text(text: str) -> dict[str, Any]:
 
 
 def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
-    """Each combination of the values in `width=128,256` and the like."""
+    """Return every combination of the values of axes such as `width=128,256`."""
     space: dict[str, list[Any]] = {}
     for name, equals, text in (axis.partition("=") for axis in axes):
         for word in _split(text, ","):
@@ -54,13 +54,13 @@ def parse_grid(axes: list[str]) -> list[dict[str, Any]]:
 
 
 def parse_value(text: str) -> Any:
-    """A JSON or Python literal is read as one, and anything else stays text."""
+    """Parse a JSON or Python literal. Anything else is returned as a string."""
     for read in (json.loads, ast.literal_eval):
         try:
             value = read(text.strip())
             if isinstance(value, tuple) and not text.strip().startswith("("):
                 break
-            value = _with_lists(value)
+            value = _tuples_to_lists(value)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(value, float) and not math.isfinite(value):
@@ -75,15 +75,15 @@ def parse_value(text: str) -> Any:
     return text
 
 
-def _with_lists(value: Any) -> Any:
-    """JSON has no tuples."""
+def _tuples_to_lists(value: Any) -> Any:
+    """Replace tuples with lists, since JSON has no tuples."""
     if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return list(map(_with_lists, value)) if isinstance(value, list | tuple) else value
+        return {key: _tuples_to_lists(item) for key, item in value.items()}
+    return list(map(_tuples_to_lists, value)) if isinstance(value, list | tuple) else value
 
 
 def _split(text: str, separator: str) -> Iterator[str]:
-    """At each separator that stands outside quotes and brackets."""
+    """Split at each match of `separator` that is outside quotes and brackets."""
     start = depth = 0
     for found in re.finditer(rf"{_QUOTED}|([(\[{{])|([)\]}}])|({separator})", text):
         depth += bool(found[1]) - bool(found[2])

@@ -1,4 +1,8 @@
-"""What workers and tracked processes say to the server, and what it answers."""
+"""The requests that workers and tracked processes send to the server, and its responses.
+
+An attempt is one try at a job on a worker. A segment is the same for a tracked run: the part of it
+that one process reports.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -15,9 +19,9 @@ from trainprobe_common.schemas import (
     Labels,
     Name,
     Overrides,
+    Resources,
     RunId,
     Settings,
-    Terms,
 )
 
 #: Seconds since 1970, by the sender's clock.
@@ -25,7 +29,7 @@ Time = Annotated[float, Field(ge=0, le=1e11)]
 
 
 class Slot(BaseModel):
-    """A place that runs one job at a time."""
+    """A worker's place for one job at a time, usually one GPU."""
 
     worker: Name
     name: Name
@@ -39,56 +43,65 @@ class Slot(BaseModel):
 
 
 class Claim(BaseModel):
+    """A slot's request for its next run."""
+
     id: Name = Field(description="A retry with the same id gets the same run.")
     slot: Slot
     version: Name
     probes: list[Name] = Field(
-        max_length=200, description="The kinds that the worker can run, `command` and `helper`."
+        max_length=200,
+        description="The probe kinds that the worker can run, including `command` and `helper`.",
     )
-    unavailable: Name | None = Field(None, description="Why the slot wants no run just now.")
-    look_seconds: float = Field(3, gt=0, le=1e6, description="When it will look again by itself.")
+    unavailable: Name | None = Field(
+        None, description="Why the slot cannot take a run now, if it cannot."
+    )
+    look_seconds: float = Field(3, gt=0, le=1e6, description="Seconds until the slot polls again.")
 
 
 class LaunchedCommand(BaseModel):
-    """What a launched job runs."""
+    """The command of a launched job."""
 
     words: list[str]
     overrides: Overrides
-    #: Since the run's first attempt began.
+    #: Seconds since the run's first attempt started.
     seconds_before: float
-    #: The runs that earlier attempts made of their further `track` blocks.
+    #: The child runs that earlier attempts created, one for each `track` block after the first.
     children: list[str] = []
 
 
 class TrialAssignment(BaseModel):
-    """Which of a study's trials a job is."""
+    """The trial of a study that a job is to train."""
 
     trial: Trial
     start: Start | None
-    #: Whether it is the start of a study whose other trials are launched, and judged by a metric.
+    #: Whether the study's other trials are launched commands, ranked by a metric that they log.
     by_metric: bool = False
 
 
 class Assignment(BaseModel):
+    """All that a worker needs to run one attempt of a job."""
+
     run_id: str
     attempt: int
-    token: str = Field(description="Good for writing to this attempt, and for nothing else.")
+    token: str = Field(description="Allows writing to this attempt only.")
     heartbeat_seconds: float
     probe: dict[str, Any]
     params: dict[str, Any]
     seed: int
     code: Code
-    terms: Terms
-    #: The names of the machine's other slots that it has as well.
+    terms: Resources
+    #: The names of the machine's other slots that the job also occupies.
     other_slots: list[str] = []
     command: LaunchedCommand | None = None
     trial: TrialAssignment | None = None
     finished_runs: list[FinishedRun] = []
-    is_helper: bool = Field(False, description="Whether it only trains the probe's offered trials.")
+    is_helper: bool = Field(
+        False, description="Whether the job only trains trials that a search offers."
+    )
 
 
 class SegmentStart(Labels):
-    """A process begins to report. The first segment makes the run, and later ones resume it."""
+    """A process starts to report. The first segment creates the run, and later ones resume it."""
 
     run_id: RunId
     id: Name = Field(description="A retry with the same id gets the same segment.")
@@ -96,26 +109,38 @@ class SegmentStart(Labels):
     params: Settings = {}
     recipe: RunId | None = None
     environment: Settings = {}
-    resumed: bool = Field(False, description="Whether the run should be there already.")
+    resumed: bool = Field(False, description="Whether the run is expected to exist.")
     began_at: Time | None = Field(None, description="Segments are ordered by this.")
-    sent_at: Time | None = Field(None, description="It shows how wrong the sender's clock is.")
-    abandoned: bool = Field(False, description="Its process is dead, and another sends for it.")
+    sent_at: Time | None = Field(
+        None, description="Used to measure the error of the sender's clock."
+    )
+    abandoned: bool = Field(
+        False, description="The process has died, and another is sending its data."
+    )
     job: Name | None = Field(None, description="The same for all ranks of a distributed job.")
-    rank: int = Field(0, ge=0, description="Another rank joins the run of its job's rank 0.")
+    rank: int = Field(0, ge=0, description="A rank above 0 joins the run of its job's rank 0.")
 
 
 class Segment(BaseModel):
-    run_id: str = Field(description="Another than was asked for, if that run has been deleted.")
+    """The server's response to a new segment, with the token for writing to it."""
+
+    run_id: str = Field(
+        description="May differ from the requested id, as when that run was deleted."
+    )
     attempt: int
     token: str
     heartbeat_seconds: float
     sequence: int = Field(description="The last batch that the server has.")
-    active_at: float | None = Field(None, description="When the segment last spoke.")
-    warning: str | None = Field(None, description="For the process to print.")
+    active_at: float | None = Field(None, description="When the segment last sent data.")
+    warning: str | None = Field(None, description="A warning for the process to print.")
 
 
 class AttemptOutcome(BaseModel):
-    """`released` hands the run back without spending an attempt. A tracked run is then `lost`."""
+    """How an attempt or a segment ended.
+
+    `released` returns a job to the queue without counting as a failed attempt. A tracked run that
+    is released becomes `lost`.
+    """
 
     state: Literal["succeeded", "failed", "cancelled", "released"]
     failure: Failure | None = None
@@ -126,19 +151,19 @@ class Heartbeat(BaseModel):
 
 
 class ChildBatch(BaseModel):
-    """What a launched job's further `track` block reports, to a child of the job's run."""
+    """Events for a child run. Each `track` block of a launched job after its first has one."""
 
     type: Literal["child"] = "child"
     run_id: RunId
     segment: Name
     at: Time
-    start: SegmentStart | None = Field(None, description="With the block's first batch.")
+    start: SegmentStart | None = Field(None, description="Sent with the block's first batch.")
     events: list[JobEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
     end: AttemptOutcome | None = None
 
 
 class Restart(BaseModel):
-    """Another process of a launched job takes over its run, and may go back to an earlier step."""
+    """A new process of a launched job has taken over, and may resume from an earlier step."""
 
     type: Literal["restart"] = "restart"
 
@@ -149,16 +174,25 @@ BatchEvent = Annotated[JobEvent | ChildBatch | Restart, Field(discriminator="typ
 class EventBatch(BaseModel):
     sequence: int = Field(ge=1, lt=2**31, description="Counts from 1. A repeat is ignored.")
     spans: int = Field(
-        1, ge=1, lt=2**31, description="How many batches it stands for, ending with `sequence`."
+        1,
+        ge=1,
+        lt=2**31,
+        description="How many batches were merged into this one. `sequence` is the last of them.",
     )
     events: list[BatchEvent] = Field([], max_length=limits.EVENTS_PER_BATCH)
     end: AttemptOutcome | None = None
-    at: Time | None = Field(None, description="When it was written.")
-    seconds: Time | None = Field(None, description="With `end`, how long a job's attempt took.")
-    signal: Failure | None = Field(None, description="The cause, should the process now vanish.")
+    at: Time | None = Field(None, description="When the batch was written.")
+    seconds: Time | None = Field(None, description="With `end`, the duration of a job's attempt.")
+    signal: Failure | None = Field(
+        None,
+        description="A signal that the process received. It is the cause if the process then "
+        "vanishes.",
+    )
 
 
 class Receipt(BaseModel):
     sequence: int = Field(0, description="The last batch that the server has.")
-    cancel: bool = Field(description="Whether the run is to stop.")
-    release: bool = Field(False, description="Whether to hand the run back: the slot is paused.")
+    cancel: bool = Field(description="Whether the run should stop.")
+    release: bool = Field(
+        False, description="Whether to return the run to the queue, because its slot was paused."
+    )

@@ -1,3 +1,5 @@
+"""The settings that the server and the worker share."""
+
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -9,7 +11,7 @@ from trainprobe.home import data_folder
 
 
 class SharedSettings(BaseSettings):
-    """What the server and the worker both read from `TRAINPROBE_*` variables."""
+    """Each field is read from a `TRAINPROBE_*` environment variable."""
 
     model_config = SettingsConfigDict(
         env_prefix="TRAINPROBE_", env_ignore_empty=True, hide_input_in_errors=True

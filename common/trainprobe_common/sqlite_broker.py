@@ -1,4 +1,4 @@
-"""The broker for one machine: kombu's SQLAlchemy transport, on an SQLite file of its own."""
+"""The broker for a single machine: kombu's SQLAlchemy transport on a separate SQLite file."""
 
 import json
 import warnings
@@ -30,7 +30,10 @@ class Channel(base.Channel):  # type: ignore[misc]
             return super()._get_or_create(queue)
 
     def _get(self, queue: str) -> Any:
-        """The original takes the write lock on every poll, and keeps delivered rows for ever."""
+        """Pop the oldest message.
+
+        kombu's version takes the write lock on every poll, and never deletes delivered rows.
+        """
         try:
             message = self.session.execute(_OLDEST, {"queue": queue}).first()
             if message is None or not self.session.execute(_DELETE, {"id": message.id}).rowcount:
@@ -40,7 +43,7 @@ class Channel(base.Channel):  # type: ignore[misc]
             self.session.commit()
 
     def _lock(self) -> FileLock:
-        """Processes race to create the tables and the queues."""
+        """Return the lock that keeps processes from creating the same table or queue at once."""
         path = make_url(self.connection.client.hostname).database
         return FileLock(f"{path}.lock")
 

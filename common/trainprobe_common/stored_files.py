@@ -1,4 +1,4 @@
-"""The bodies of the routes about a run's files."""
+"""The schemas of the routes for a run's files, and the wire format of their pieces."""
 
 import hashlib
 import struct
@@ -13,16 +13,16 @@ from trainprobe import OptionError
 from trainprobe.hook.capture.outbox import check_name as check_name
 from trainprobe.reporting.wire import Text
 from trainprobe_common import limits
-from trainprobe_common.schemas import Digest, Name, Request
+from trainprobe_common.schemas import Digest, Name, RequestBody
 
 #: The code of the finding that says why some files are not on the server.
 NOT_KEPT = "files_not_kept"
-#: Files under this folder are trainprobe's own, and are listed only on request.
+#: trainprobe's internal files are in this folder. They are listed only on request.
 INTERNAL = ".trainprobe/"
-#: A piece of up to this size travels with others.
+#: Pieces of up to this size are sent several to a request.
 SMALL_BYTES = limits.PIECE_BYTES // 8
 _PIECE_HEADER = struct.Struct("!32sI")
-#: Those that a browser shows and cannot run. Each version of one is kept.
+#: Image formats that a browser can show and that cannot hold scripts. All versions are kept.
 IMAGE_TYPES = {
     ".png": "image/png",
     ".jpg": "image/jpeg",
@@ -37,7 +37,7 @@ def image_type(name: str) -> str | None:
 
 
 def parse_file_reference(reference: object) -> tuple[str, str] | None:
-    """The run and the file that a `checkpoint` names, if it is not a local path.
+    """Split `run:ID/FILE` into the run's id and the file's name. Return `None` for a local path.
 
     >>> parse_file_reference("run:b7k2m9/last/model.pt"), parse_file_reference("model.pt")
     (('b7k2m9', 'last/model.pt'), None)
@@ -51,12 +51,12 @@ def parse_file_reference(reference: object) -> tuple[str, str] | None:
 
 
 def is_request_full(pieces: int, size: int) -> bool:
-    """Whether one more small piece might not fit."""
+    """Return whether one more small piece might not fit in the request."""
     return pieces >= limits.PIECES_PER_REQUEST or size > limits.PIECE_BYTES - 2 * SMALL_BYTES
 
 
 def join_pieces(contents: Mapping[str, bytes]) -> bytes:
-    """Many pieces, by their digests, as one body."""
+    """Encode pieces, given by digest, as one body. Each follows its digest and its length."""
     return b"".join(
         _PIECE_HEADER.pack(bytes.fromhex(digest), len(content)) + content
         for digest, content in contents.items()
@@ -82,43 +82,53 @@ def split_pieces(body: bytes) -> dict[str, bytes]:
 FileName = Annotated[str, AfterValidator(check_name)]
 
 
-class NewFile(Request):
+class NewFile(RequestBody):
     path: FileName
-    pieces: list[Digest] = Field(max_length=limits.PIECES_AT_ONCE, description="In order.")
+    pieces: list[Digest] = Field(
+        max_length=limits.PIECES_AT_ONCE, description="The SHA-256 of each piece, in order."
+    )
     step: float | None = Field(None, description="The training step at which it was saved.")
-    relative: bool = Field(False, description="The step counts from where the run had got to.")
-    key: Name | None = Field(None, description="Its name in `log`. Each version of it is kept.")
+    relative: bool = Field(
+        False, description="Whether the step counts from where the run was resumed."
+    )
+    key: Name | None = Field(
+        None, description="The key under which it was logged. All versions are kept."
+    )
     caption: Text = Field("", max_length=limits.CAPTION_CHARACTERS)
 
 
-class FileChanges(Request):
-    """All are made, or none."""
+class FileChanges(RequestBody):
+    """Files to add and to remove, in one transaction."""
 
     add: list[NewFile] = Field([], max_length=limits.FILES_PER_RUN + limits.OLD_IMAGES_PER_RUN)
     remove: list[FileName] = Field([], max_length=limits.FILES_PER_RUN)
-    abandon_others: bool = Field(False, description="Drop the pieces that no file then needs.")
+    abandon_others: bool = Field(
+        False, description="Also delete the uploaded pieces that no file uses."
+    )
 
 
-class PieceList(Request):
+class PieceList(RequestBody):
     digests: list[Digest] = Field(min_length=1, max_length=limits.PIECES_PER_REQUEST)
 
 
 class StoredFile(BaseModel):
-    id: int = Field(description="Tells an image's versions apart.")
+    id: int = Field(description="Distinguishes the versions of an image.")
     path: FileName
     size: int
     step: float | None
     saved_at: datetime
-    pieces: list[Digest] = Field([], description="Their SHA-256s, if they were asked for.")
+    pieces: list[Digest] = Field([], description="The SHA-256 of each piece, if requested.")
 
 
 class LoggedFile(BaseModel):
-    id: int = Field(description="Its `version`, for /file.")
+    id: int = Field(description="Pass it to /file as `version`.")
     path: str
     step: float | None
     caption: str
 
 
 class LoggedMedia(BaseModel):
-    files: dict[str, list[LoggedFile]] = Field({}, description="By step, and then as they came.")
-    histograms: dict[str, int] = {}
+    files: dict[str, list[LoggedFile]] = Field(
+        {}, description="Each key's files, ordered by step and then by arrival."
+    )
+    histograms: dict[str, int] = Field({}, description="Each key's number of histograms.")

@@ -1,4 +1,4 @@
-"""The bodies of the routes about people, tokens and workers."""
+"""The schemas of the routes for users, tokens, alerts and workers."""
 
 from datetime import datetime
 from typing import Literal, get_args
@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field
 
 from trainprobe_common.protocol import Slot
-from trainprobe_common.schemas import Name, Request, Role, Run
+from trainprobe_common.schemas import Name, RequestBody, Role, Run
 
 SlotMode = Literal["active", "draining", "paused"]
 AlertEvent = Literal["failed", "lost", "diverged", "finished", "custom"]
@@ -19,15 +19,15 @@ class User(BaseModel):
     disabled: bool
 
 
-class NewUser(Request):
+class NewUser(RequestBody):
     name: Name
     role: Role = "member"
 
 
-class UserChanges(Request):
+class UserChanges(RequestBody):
     role: Role | None = None
     disabled: bool | None = Field(
-        None, description="Their tokens stop working, and their jobs are cancelled."
+        None, description="A disabled user's tokens stop working, and their jobs are cancelled."
     )
 
 
@@ -38,41 +38,47 @@ class Token(BaseModel):
     created_at: datetime
 
 
-class NewToken(Request):
+class NewToken(RequestBody):
     label: Name
-    user: Name | None = Field(None, description="Someone else to make it for. Admins only.")
+    user: Name | None = Field(None, description="Create the token for this user. Admins only.")
 
 
 class Secret(BaseModel):
-    token: str = Field(description="Shown this once: the server keeps only its hash.")
+    token: str = Field(description="Shown only once: the server stores only its hash.")
 
 
-class NewDestination(Request):
-    url: str = Field(max_length=4000, description="A webhook or an Apprise URL. A secret.")
+class NewDestination(RequestBody):
+    url: str = Field(
+        max_length=4000, description="A webhook or an Apprise URL. It is never shown again."
+    )
     label: Name
-    user: Name | None = Field(None, description="Whose runs it hears of. By default, everyone's.")
+    user: Name | None = Field(
+        None, description="Send alerts only about this user's runs. By default, about everyone's."
+    )
     events: list[AlertEvent] = Field(list(get_args(AlertEvent)), min_length=1, max_length=20)
 
 
 class Destination(BaseModel):
-    """Where alerts go."""
+    """An address that alerts are sent to."""
 
     id: int
     label: str
     service: str
     user: str | None
     events: list[AlertEvent]
-    waiting: int = Field(description="Alerts that have not been delivered yet.")
+    waiting: int = Field(description="How many alerts have not been delivered yet.")
     delivered_at: datetime | None
-    problem: str | None = Field(description="Why the last try failed, if it did.")
+    problem: str | None = Field(description="Why the last delivery failed, if it did.")
 
 
-class SlotChanges(Request):
+class SlotChanges(RequestBody):
     mode: SlotMode | None = Field(
         None,
-        description="`draining` lets the present run finish; `paused` hands it back to the queue.",
+        description="`draining` lets the current run finish. `paused` returns it to the queue.",
     )
-    probes_only: bool | None = Field(None, description="Keep it for probes: it takes no launch.")
+    probes_only: bool | None = Field(
+        None, description="Reserve the slot for probes, so that it takes no launched command."
+    )
 
 
 class SlotStatus(Slot):
@@ -88,6 +94,6 @@ class SlotStatus(Slot):
 class Workers(BaseModel):
     slots: list[SlotStatus]
     queue: list[Run] = Field(
-        description="The first runs in the queue, in the order that they will go."
+        description="The first runs in the queue, in the order in which they will start."
     )
     queued: int

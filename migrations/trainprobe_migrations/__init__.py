@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 _VERSIONS = Path(__file__).parent / "versions"
-#: Oldest first. A file in `versions` is named for its revision, which spares a start-up Alembic.
+#: Oldest first. They are read from the file names, so that start-up need not import Alembic.
 REVISIONS = sorted(file.name.partition("_")[0] for file in _VERSIONS.glob("[0-9]*.py"))
 
 

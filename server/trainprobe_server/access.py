@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may. Each route names its policy as a dependency."""
+"""Authentication and roles. Each route declares who may call it as a dependency."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
 from trainprobe_server.errors import Forbidden, Unauthenticated
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Token
 
@@ -16,16 +16,17 @@ SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies between ports, so two servers on one machine need two names."""
+    """Name the cookie after the port, since browsers share cookies between a host's ports."""
     return f"trainprobe_{request.url.port or 'session'}"
 
 
-def authenticate(request: Request, bearer: Bearer, services: Shared) -> Token:
+def authenticate(request: Request, bearer: Bearer, services: ServicesDep) -> Token:
     with services.database.read() as session:
         return identify(session, request, bearer)
 
 
 def identify(session: Session, request: Request, bearer: Bearer) -> Token:
+    """Return the caller's token, from the Authorization header or else the cookie."""
     secret = bearer.credentials if bearer else request.cookies.get(cookie_name(request))
     if not secret:
         raise Unauthenticated(
@@ -36,12 +37,12 @@ def identify(session: Session, request: Request, bearer: Bearer) -> Token:
     if token is None or token.kind != ("api" if bearer else "session"):
         raise Unauthenticated("This token is unknown, revoked or expired. Get a new one.")
     if not bearer and request.method not in SAFE_METHODS and "origin" not in request.headers:
-        raise Forbidden("A request that is signed by a cookie must say its Origin.")
+        raise Forbidden("A request that is authenticated by a cookie needs an Origin header.")
     return token
 
 
 class Roles:
-    """A policy that admits users with these roles."""
+    """A dependency that admits only users with one of these roles."""
 
     def __init__(self, *roles: str) -> None:
         self.roles = roles
@@ -59,7 +60,7 @@ class Roles:
 
 
 async def attempt_secret(bearer: Bearer) -> str:
-    """The store checks it, in the transaction that writes."""
+    """Return an attempt's token unchecked. The store checks it in the transaction that writes."""
     if bearer is None:
         raise Unauthenticated("This route takes only the token that came with this attempt.")
     return bearer.credentials

@@ -1,4 +1,4 @@
-"""Scripts and styles, all from installed packages, so that no page needs the network."""
+"""Scripts and styles. All come from installed packages, so the dashboard works offline."""
 
 from functools import cache
 from importlib.util import find_spec
@@ -10,10 +10,10 @@ from fastapi.responses import FileResponse
 from trainprobe.reporting.html import plotly_script
 from trainprobe_server.access import Bearer, authenticate
 from trainprobe_server.errors import NotFound
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 
 router = APIRouter(include_in_schema=False)
-_FOR_SIGN_IN = {
+_PUBLIC_FILES = {
     "lib/api.js",
     "lib/app.css",
     "lib/icon.svg",
@@ -32,7 +32,7 @@ def _folder_of(package: str) -> Path:
 
 @cache
 def _assets() -> dict[str, Path]:
-    """By path under /static. `report/` has the library's scripts, which draw saved reports too."""
+    """Return the files by path under /static. `report/` has the library's chart scripts."""
     pages = (Path(__file__).parent / "static").glob("*/*")
     report = (_folder_of("trainprobe") / "reporting" / "static").iterdir()
     swagger = _folder_of("fastapi_offline") / "static"
@@ -45,13 +45,13 @@ def _assets() -> dict[str, Path]:
 
 
 @router.get("/static/{name:path}")
-def asset(name: str, request: Request, bearer: Bearer, services: Shared) -> Response:
-    if name not in _FOR_SIGN_IN:
+def asset(name: str, request: Request, bearer: Bearer, services: ServicesDep) -> Response:
+    if name not in _PUBLIC_FILES:
         authenticate(request, bearer, services)
     if name not in _assets():
         raise NotFound("There is no such file.")
     file = _assets()[name]
-    # Checked on each use, so that an upgrade never mixes old scripts with new.
+    # The browser revalidates on each use, so an upgrade never mixes old and new scripts.
     response = FileResponse(file, stat_result=file.stat(), headers={"Cache-Control": "no-cache"})
     if request.headers.get("if-none-match") == response.headers["etag"]:
         return Response(status_code=304)

@@ -1,4 +1,4 @@
-"""Waking the open event streams when their runs have news."""
+"""Waking the open event streams when their runs have new events."""
 
 import asyncio
 import contextlib
@@ -15,21 +15,21 @@ from trainprobe_server.store.models import Run
 from trainprobe_server.store.series.replay import Message
 
 _POLL_SECONDS = 0.2
-# A reader this far behind goes back to the database, and holds no more memory.
-_MOST_FRESH = 50
+# A stream with this many unsent events reads the rest from the database, to bound memory.
+_MAX_FRESH = 50
 
 
 @dataclass(eq=False)
 class Subscription:
-    """One stream's place in one run."""
+    """One stream's position in one run's events."""
 
     cursor: int
     token_id: str
     revoked: bool = False
     news: asyncio.Event = field(default_factory=asyncio.Event)
-    #: The next events, as (cursor, JSON), where a writer in this process has published them.
+    #: The next events, as (cursor, JSON), if a writer in this process published them.
     fresh: list[Message] = field(default_factory=list)
-    #: Whether the database holds events that are not among those.
+    #: Whether the database may have later events than those.
     behind: bool = True
 
     @property
@@ -38,10 +38,9 @@ class Subscription:
 
 
 class Broadcaster:
-    """A write in this process wakes its run's streams at once.
+    """Wakes a run's streams as soon as this process writes to the run.
 
-    Writes through another replica are found by one query for all streams, a few times a second.
-    So are streams whose token has stopped working.
+    A poll, a few times a second, finds writes by other replicas and tokens that were revoked.
     """
 
     def __init__(self, database: Database) -> None:
@@ -51,14 +50,14 @@ class Broadcaster:
         self._subscriptions: dict[str, set[Subscription]] = {}
 
     def wake(self, run_id: str) -> None:
-        """Call this from any thread, after the commit."""
+        """Make the run's streams read the database. Call it from any thread, after the commit."""
         if self._loop and run_id in self._subscriptions:
             self._loop.call_soon_threadsafe(self._mark_behind, run_id)
 
     def publish(self, run_id: str, messages: Callable[[], list[Message]]) -> None:
-        """Like `wake`, with the events that were committed. It spares streams a read."""
+        """Pass committed events straight to the run's streams, which saves them a read."""
         if self._loop and run_id in self._subscriptions and (fresh := messages()):
-            self._loop.call_soon_threadsafe(self._offer, run_id, fresh)
+            self._loop.call_soon_threadsafe(self._deliver, run_id, fresh)
 
     def close(self) -> None:
         """End the streams, which would otherwise hold up the server's shutdown."""
@@ -87,7 +86,9 @@ class Broadcaster:
                 continue
             with contextlib.suppress(SQLAlchemyError):  # streams wait out an outage
                 tokens = {reader.token_id for reader in readers}
-                cursors, allowed = await run_in_threadpool(self._look, list(watched), tokens)
+                cursors, allowed = await run_in_threadpool(
+                    self._read_cursors_and_tokens, list(watched), tokens
+                )
                 for run_id in watched:
                     self._mark_behind(run_id, cursors.get(run_id))
                 for reader in readers:
@@ -95,9 +96,9 @@ class Broadcaster:
                         reader.revoked = True
                         reader.news.set()
 
-    def _offer(self, run_id: str, fresh: list[Message]) -> None:
+    def _deliver(self, run_id: str, fresh: list[Message]) -> None:
         for subscription in self._subscriptions.get(run_id, ()):
-            if subscription.end == fresh[0][0] - 1 and len(subscription.fresh) < _MOST_FRESH:
+            if subscription.end == fresh[0][0] - 1 and len(subscription.fresh) < _MAX_FRESH:
                 subscription.fresh += fresh
                 subscription.news.set()
         self._mark_behind(run_id, fresh[-1][0])
@@ -108,7 +109,9 @@ class Broadcaster:
                 subscription.behind = True
                 subscription.news.set()
 
-    def _look(self, run_ids: list[str], tokens: set[str]) -> tuple[dict[str, int], set[str]]:
+    def _read_cursors_and_tokens(
+        self, run_ids: list[str], tokens: set[str]
+    ) -> tuple[dict[str, int], set[str]]:
         with self._database.read() as session:
             found = session.execute(select(Run.id, Run.cursor).where(Run.id.in_(run_ids)))
             return dict(found.all()), accounts.readers_among(session, tokens)

@@ -1,3 +1,5 @@
+"""The server's errors. Each `Refusal` has the HTTP status of its response."""
+
 from trainprobe import ProbeError
 
 
@@ -6,7 +8,7 @@ class StartupError(ProbeError):
 
 
 class Refusal(ProbeError):
-    """A request that is not granted. The message is the answer's `detail`."""
+    """A refused request. The message becomes the response's `detail`."""
 
     status = 400
 
@@ -40,7 +42,7 @@ class TooMany(Refusal):
 
 
 class NotYet(Refusal):
-    """Clients try again, as they do when the server is away."""
+    """The request came too early. Clients retry it, as they do when the server is unreachable."""
 
     status = 425
 
@@ -50,7 +52,7 @@ class Unavailable(Refusal):
 
 
 class Invalid(Refusal):
-    """A field that is well formed but cannot be used. It is answered like a validation error."""
+    """A field that is well formed but unusable. The response is that of a validation error."""
 
     status = 422
 

@@ -1,4 +1,4 @@
-"""What every request passes first: Host, Origin and size. And the headers on every answer."""
+"""Middleware that checks each request's Host, Origin and size, and adds security headers."""
 
 import ipaddress
 import socket
@@ -13,20 +13,20 @@ from trainprobe.words import size
 from trainprobe_common import limits
 from trainprobe_server.errors import Forbidden, Refusal, TooLarge
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 _HEADERS = [
-    (b"content-security-policy", _POLICY.encode()),
+    (b"content-security-policy", _CONTENT_SECURITY_POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
 ]
 MLFLOW_FILES = "/api/2.0/mlflow-artifacts/artifacts"
-_UPLOADS = {
-    # Room for the zip file's own records beside the files.
+_UPLOAD_LIMITS = {
+    # Allow for the zip format's overhead.
     "/api/v1/bundles/": limits.BUNDLE_BYTES + 10_000_000,
-    # These are stored as they arrive, and never held whole.
+    # MLflow's files are stored as they arrive, and are never all in memory.
     f"{MLFLOW_FILES}/": limits.PIECES_AT_ONCE * limits.PIECE_BYTES,
 }
 
@@ -40,7 +40,11 @@ class RequestGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        larger = (most for path, most in _UPLOADS.items() if scope["path"].startswith(path))
+        larger = (
+            max_bytes
+            for path, max_bytes in _UPLOAD_LIMITS.items()
+            if scope["path"].startswith(path)
+        )
         limit = next(larger, limits.BODY_BYTES) if scope["method"] == "PUT" else limits.BODY_BYTES
         too_large = f"The request's body is over the limit of {size(limit)}. Send less at a time."
         received = 0
@@ -60,19 +64,19 @@ class RequestGuard:
 
         headers = Headers(scope=scope)
         try:
-            self._check_addressing(headers)
+            self._check_host_and_origin(headers)
             if int(headers.get("content-length", 0)) > limit:
                 raise TooLarge(too_large)
         except Refusal as refusal:
-            answer = JSONResponse({"detail": str(refusal)}, refusal.status)
-            return await answer(scope, receive, send_with_headers)
+            response = JSONResponse({"detail": str(refusal)}, refusal.status)
+            return await response(scope, receive, send_with_headers)
         return await self._app(scope, receive_within_limit, send_with_headers)
 
-    def _check_addressing(self, headers: Headers) -> None:
-        """Another site can point a name of its own at this machine, but never a bare address."""
+    def _check_host_and_origin(self, headers: Headers) -> None:
+        """Refuse DNS rebinding and cross-origin requests. A bare IP address cannot be rebound."""
         host = headers.get("host", "")
         name = _hostname(host)
-        if name not in self._hosts and not _is_address(name):
+        if name not in self._hosts and not _is_ip_address(name):
             raise Refusal(
                 f"This server is not known as {name!r}. Add it to TRAINPROBE_ALLOWED_HOSTS."
             )
@@ -93,7 +97,7 @@ def _hostname(host: str) -> str:
     return address.hostname or ""
 
 
-def _is_address(name: str) -> bool:
+def _is_ip_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)
     except ValueError:

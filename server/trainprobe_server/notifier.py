@@ -1,4 +1,4 @@
-"""Telling idle slots of new runs, from a thread, so that no request waits for the broker."""
+"""Notifying idle slots of queued runs. A thread does it, so no request waits for the broker."""
 
 import logging
 import threading

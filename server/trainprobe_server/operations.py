@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from trainprobe_common import broker
 from trainprobe_server.access import Viewer
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.db.database import Database, Now
 from trainprobe_server.store.models import Run
 from trainprobe_server.store.queue import slots
@@ -23,15 +23,15 @@ router = APIRouter(tags=["operations"])
 
 @router.get("/healthz")
 async def health() -> dict[str, str]:
-    """Answers while the process is alive."""
+    """Respond as long as the process is alive."""
     return {"status": "ok"}
 
 
 @router.get(
     "/readyz", responses={503: {"description": "The database is down, or its disk is full"}}
 )
-def readiness(services: Shared) -> JSONResponse:
-    """Names what is down. With no broker runs only start later, so the server stays ready."""
+def readiness(services: ServicesDep) -> JSONResponse:
+    """Report which parts are down. Without the broker, runs only start later, so that is a 200."""
     down = [] if broker.is_reachable(services.settings.broker) else ["broker"]
     try:
         with services.database.read() as session:
@@ -44,13 +44,13 @@ def readiness(services: Shared) -> JSONResponse:
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(_: Viewer, services: Shared) -> Response:
-    """For Prometheus, with a viewer's token."""
-    content = generate_latest(REGISTRY) + generate_latest(_FromDatabase(services.database))
+def metrics(_: Viewer, services: ServicesDep) -> Response:
+    """Get the server's metrics in Prometheus's format. This needs a viewer's token."""
+    content = generate_latest(REGISTRY) + generate_latest(_DatabaseCollector(services.database))
     return Response(content, media_type=CONTENT_TYPE_LATEST)
 
 
-class _FromDatabase(Collector):
+class _DatabaseCollector(Collector):
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""The dashboard's pages. They are shells: their scripts draw what the API answers."""
+"""The dashboard's pages. Each is an empty shell, which its script fills from the API."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from trainprobe_server.access import Viewer
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.models import Run, Token
 from trainprobe_server.templating import render
 
@@ -50,7 +50,7 @@ def account(caller: Viewer) -> HTMLResponse:
 
 
 @router.get("/runs/{run_id}")
-def run(run_id: str, caller: Viewer, services: Shared) -> HTMLResponse:
+def run(run_id: str, caller: Viewer, services: ServicesDep) -> HTMLResponse:
     with services.database.read() as session:
         found = session.get(Run, run_id) if run_id.isalnum() else None
     return _page("run", caller, run=found) if found else _page("missing", caller, 404)

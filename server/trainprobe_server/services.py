@@ -1,4 +1,4 @@
-"""The long-lived parts that requests share."""
+"""The long-lived objects that all requests share."""
 
 import threading
 from typing import Annotated
@@ -20,14 +20,14 @@ class Services:
         self.sign_ins = Throttle()
         self.broadcaster = Broadcaster(database)
         self.notifier = Notifier(database, settings)
-        #: Wakes the thread that conducts studies.
+        #: Wakes the study scheduler.
         self.run_changed = threading.Event()
 
-    def changed(self, run_id: str, *, may_wait: bool = False) -> None:
-        """Call after committing a change to a run. One that `may_wait` could be in the queue."""
+    def changed(self, run_id: str, *, may_be_queued: bool = False) -> None:
+        """Call this after committing a change to a run, with `may_be_queued` if it needs a slot."""
         self.broadcaster.wake(run_id)
         self.run_changed.set()
-        if may_wait:
+        if may_be_queued:
             self.notifier.notify()
 
 
@@ -36,4 +36,4 @@ async def _of_request(request: Request) -> Services:
     return services
 
 
-Shared = Annotated[Services, Depends(_of_request)]
+ServicesDep = Annotated[Services, Depends(_of_request)]

@@ -36,8 +36,8 @@ def listen(settings: ServerSettings) -> socket.socket:
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
             "Check --host and --port."
         ) from None
-    settings.port = listener.getsockname()[1]  # links need the one that port 0 has taken
-    # Accepted sockets inherit this. Without it, each small answer waits 40 ms for an ACK.
+    settings.port = listener.getsockname()[1]  # with port 0, links need the port that was chosen
+    # Accepted sockets inherit this. Without it, each small response waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -76,7 +76,10 @@ def open_database(settings: ServerSettings) -> Database:
 
 
 def prepare(settings: ServerSettings, url: str) -> Database:
-    """The database, migrated and with an admin. A token that nobody chose is saved for `url`."""
+    """Open and migrate the database, and create the first admin if there is none.
+
+    If that admin's token is generated here, it is saved as the credentials for `url`.
+    """
     database = open_database(settings)
     with suppress(Conflict), database.write() as session:  # another replica was first
         first = bootstrap.ensure_admin(session, settings.token, settings.worker_token)
@@ -88,7 +91,7 @@ def prepare(settings: ServerSettings, url: str) -> Database:
 
 @contextmanager
 def serving(services: Services, listener: socket.socket) -> Iterator[None]:
-    """In a thread, so that the caller keeps the signals and can stop its workers first."""
+    """Serve in a thread, so that the caller handles signals and can stop its workers first."""
     config = uvicorn.Config(
         create_app(services),
         log_config=None,

@@ -1,3 +1,5 @@
+"""The server's settings, from `TRAINPROBE_*` environment variables."""
+
 import socket
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -23,7 +25,7 @@ class ServerSettings(SharedSettings):
 
     @property
     def link_base(self) -> str:
-        """Where a link in an alert leads."""
+        """The base URL of the links in alerts."""
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
         host = f"[{host}]" if ":" in host else host
         return (self.public_url or f"http://{host}:{self.port}").rstrip("/")

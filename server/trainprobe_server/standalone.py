@@ -30,8 +30,8 @@ def up(
     *,
     example: bool,
 ) -> None:
-    """Serve until `stopping` is set. `ready` gets a sign-in link, and the admin's token."""
-    with _only_one(settings), serving.listen(settings) as listener:
+    """Serve until `stopping` is set. `ready` is called with a sign-in link and the credentials."""
+    with _single_instance(settings), serving.listen(settings) as listener:
         url = serving.local_url(listener)
         database = serving.open_database(settings)
         with database.write() as session:
@@ -39,19 +39,19 @@ def up(
             saved = credentials.read_saved().get("tokens", {}).values()
             secret = bootstrap.local_token(session, [first] if first else list(saved))
             worker_token = bootstrap.local_worker_token(session)
-            path = _welcome(session, secret, example=example)
-        credentials.save_credentials(own := credentials.Credentials(url, secret))
-        # The user's own jobs on their own machine see what their shell would show them.
+            path = _sign_in_path(session, secret, example=example)
+        credentials.save_credentials(admin := credentials.Credentials(url, secret))
+        # These jobs are the user's, on the user's machine, so they get the whole environment.
         worker = WorkerSettings(url=url, token=worker_token)
         worker.pass_env = worker.pass_env or "*"
         plans = pool.plan_slots(worker)
         with serving.serving(Services(settings, database), listener):
-            ready(url + path, own)
+            ready(url + path, admin)
             pool.serve(plans, stopping)
 
 
-def _welcome(session: Session, secret: str, *, example: bool) -> str:
-    """The sign-in link's path. On an empty database it leads to an example that is running."""
+def _sign_in_path(session: Session, secret: str, *, example: bool) -> str:
+    """Return the path of a sign-in link. On an empty database, queue an example and link to it."""
     token = accounts.find_token(session, secret)
     assert token
     path = link_path(accounts.issue(session, token.user, "link", kind="link", parent=token))
@@ -63,7 +63,7 @@ def _welcome(session: Session, secret: str, *, example: bool) -> str:
 
 
 @contextmanager
-def _only_one(settings: ServerSettings) -> Iterator[None]:
+def _single_instance(settings: ServerSettings) -> Iterator[None]:
     serving.make_home(settings)
     lock = FileLock(settings.home / "up.lock")
     try:

@@ -1,4 +1,4 @@
-"""The server's HTML templates. They escape all that they are given."""
+"""Rendering the server's HTML templates, with autoescaping."""
 
 from functools import cache
 from typing import Any

@@ -1,4 +1,4 @@
-"""Slowing down whoever keeps failing to sign in."""
+"""Rate-limiting failed sign-ins."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ FAILURES_PER_MINUTE = 10
 
 
 class Throttle:
-    """By address, and for this server process alone."""
+    """Counts the recent failures of each address, in this server process only."""
 
     def __init__(self) -> None:
         self._failures: deque[tuple[float, str]] = deque(maxlen=10_000)

@@ -8,13 +8,13 @@ from tests.support.api import bearer, sqlite_only
 from trainprobe_client import track
 
 
-def send_to(api, url, **fields):
+def add_destination(api, url, **fields):
     answer = api.http.post("/destinations", json={"url": url, "label": "chat"} | fields)
     assert answer.status_code == 201, answer.text
     return answer.json()["id"]
 
 
-def states(api, **options):
+def destinations(api, **options):
     return api.http.get("/destinations", **options).json()
 
 
@@ -24,16 +24,16 @@ def losses(*values, first=0):
     return {"type": "metrics", "names": ["loss"], "counts": [len(values)]} | points
 
 
-def test_each_event_is_told_once_by_two_servers(make_api, webhook):
+def test_two_servers_send_each_alert_once(make_api, webhook):
     make_api(public_url="https://probe.example")
     api = make_api(public_url="https://probe.example")
-    send_to(api, webhook.url)
+    add_destination(api, webhook.url)
     for number in range(5):
         api.launch(name=f"run {number}")
         attempt = api.claim()
-        for _ in range(2):  # the answer to the first was lost
+        for _ in range(2):  # the first response was lost
             attempt.write(sequence=1, end={"state": "failed", "failure": {"cause": "It broke."}})
-    eventually(lambda: not states(api)[0]["waiting"])
+    eventually(lambda: not destinations(api)[0]["waiting"])
     assert webhook.titles() == [f"run {number} has failed" for number in range(5)]
     link = f"https://probe.example/runs/{attempt.run_id}"
     assert webhook.messages[-1]["message"].split() == ["It", "broke.", link]
@@ -41,17 +41,17 @@ def test_each_event_is_told_once_by_two_servers(make_api, webhook):
 
 def test_an_alert_waits_out_a_dead_endpoint_and_a_restart(api, webhook):
     webhook.status, member = 500, api.add_user("ann")
-    number = send_to(api, webhook.url)
+    number = add_destination(api, webhook.url)
     api.launch(name="gpt")
     api.claim().end()
-    assert "500" in eventually(lambda: states(api)[0]["problem"])
-    assert states(api, headers=bearer(member))[0]["problem"] == "It does not answer."
-    assert "a-secret-path" not in str(states(api))
+    assert "500" in eventually(lambda: destinations(api)[0]["problem"])
+    assert destinations(api, headers=bearer(member))[0]["problem"] == "It does not answer."
+    assert "a-secret-path" not in str(destinations(api))
     api.stop()
     webhook.status = 200
     api.start()
     api.http.post(f"/destinations/{number}/test")
-    eventually(lambda: not states(api)[0]["waiting"])
+    eventually(lambda: not destinations(api)[0]["waiting"])
     assert webhook.titles() == ["gpt has finished", "A test from trainprobe"]
 
 
@@ -62,30 +62,33 @@ def fail(api, name, cause):
 
 def test_a_refused_alert_blocks_no_other_and_is_shortened_or_dropped(api, webhook):
     webhook.answer = lambda body: 400 * ("rude" in str(body) or len(body["message"]) > 2000)
-    send_to(api, webhook.url)
+    add_destination(api, webhook.url)
     for name, cause in [("rude", "x"), ("quoted", "rude"), ("long", "x" * 2000), ("last", "x")]:
         fail(api, name, cause)
-    eventually(lambda: not states(api)[0]["waiting"])
+    eventually(lambda: not destinations(api)[0]["waiting"])
     assert sorted(webhook.titles()) == ["last has failed", "long has failed", "quoted has failed"]
     assert all("/runs/" in each["message"] for each in webhook.messages)
-    assert "kept refusing “rude has failed”" in states(api)[0]["problem"]
+    assert "kept refusing “rude has failed”" in destinations(api)[0]["problem"]
 
 
 @sqlite_only
 def test_a_slow_webhook_gets_no_duplicate(api, webhook, monkeypatch):
     monkeypatch.setattr("apprise.URLBase.socket_read_timeout", 0.05)
     webhook.answer = lambda _: time.sleep(0.3)
-    send_to(api, webhook.url)
+    add_destination(api, webhook.url)
     fail(api, "gpt", "It broke.")
-    assert eventually(lambda: states(api)[0]["problem"] or not states(api)[0]["waiting"]) is True
+    assert (
+        eventually(lambda: destinations(api)[0]["problem"] or not destinations(api)[0]["waiting"])
+        is True
+    )
     assert webhook.titles() == ["gpt has failed"]
 
 
 @sqlite_only
 def test_an_endpoint_that_hangs_delays_no_other(api, mailbox):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        send_to(api, f"json://127.0.0.1:{silent.getsockname()[1]}?rto=200")
-        send_to(api, mailbox.url)
+        add_destination(api, f"json://127.0.0.1:{silent.getsockname()[1]}?rto=200")
+        add_destination(api, mailbox.url)
         with track("<b>naïve</b>", url=api.url, token=api.add_user("ann")) as run:
             run.alert("Accuracy fell. password=hunter22")
         eventually(lambda: len(mailbox) == 2)
@@ -97,16 +100,16 @@ def test_an_endpoint_that_hangs_delays_no_other(api, mailbox):
 
 
 @sqlite_only
-def test_a_destination_hears_only_its_user_and_its_events(make_api, webhook):
+def test_a_destination_gets_only_its_users_alerts_of_its_events(make_api, webhook):
     api = make_api(lease_seconds=1)
     ann = api.add_user("ann")
-    send_to(api, webhook.url, user="ann", events=["lost"])
+    add_destination(api, webhook.url, user="ann", events=["lost"])
     for token, name in ((api.add_user("bob"), "bob's"), (ann, "ann's")):
         api.launch(token, name=name)
         api.claim(name=name)
     eventually(webhook.titles)
     api.claim().end(), api.claim().end()
-    eventually(lambda: not states(api)[0]["waiting"])
+    eventually(lambda: not destinations(api)[0]["waiting"])
     assert webhook.titles() == ["ann's lost its worker"]
 
 
@@ -114,13 +117,13 @@ def test_a_destination_hears_only_its_user_and_its_events(make_api, webhook):
 @pytest.mark.parametrize(("later", "is_stopped"), [("NaN", True), (0.5, False)])
 def test_a_run_is_stopped_only_if_it_stays_diverged(api, webhook, monkeypatch, later, is_stopped):
     monkeypatch.setattr("trainprobe_server.store.runs.metrics._LAG_SECONDS", 0)
-    send_to(api, webhook.url, events=["diverged"])
+    add_destination(api, webhook.url, events=["diverged"])
     run_id, attempt = api.launch(name="gpt", stop_on_divergence=True), api.claim()
     assert not attempt.write(losses(2, 1, "NaN")).json()["cancel"]
     assert attempt.write(losses(later, first=3)).json()["cancel"] == is_stopped
     attempt.end("cancelled" if is_stopped else "succeeded")
     assert ("went to NaN at step 2" in str(api.client.get(run_id).failure)) == is_stopped
-    eventually(lambda: not states(api)[0]["waiting"])
+    eventually(lambda: not destinations(api)[0]["waiting"])
     assert webhook.titles() == ["gpt has diverged"]
 
 
@@ -130,7 +133,7 @@ def test_an_admins_plain_webhook_gets_its_query_and_a_link_to_the_real_port(api,
     url = f"http://127.0.0.1:{webhook.server_port}{path}"
     by_member = {"json": {"url": url, "label": "chat"}, "headers": bearer(api.add_user("ann"))}
     assert api.http.post("/destinations", **by_member).status_code == 403
-    send_to(api, url)
+    add_destination(api, url)
     fail(api, "gpt", "It broke.")
     [message] = eventually(lambda: webhook.messages)
     assert message["path"] == path and f"{api.url}/runs/" in message["message"]
@@ -138,12 +141,12 @@ def test_an_admins_plain_webhook_gets_its_query_and_a_link_to_the_real_port(api,
     statuses = [307]
     webhook.answer = lambda _: statuses and statuses.pop()
     fail(api, "redirected", "It broke.")
-    assert "307" in eventually(lambda: states(api)[0]["problem"])
+    assert "307" in eventually(lambda: destinations(api)[0]["problem"])
     assert {each["path"] for each in webhook.messages} == {path}
 
 
 @sqlite_only
-def test_an_address_that_apprise_cannot_read_is_refused_unquoted(api):
+def test_an_invalid_url_is_refused_without_being_echoed(api):
     answer = api.http.post("/destinations", json={"url": "slak://hunter2", "label": "chat"})
     assert answer.status_code == 422
     assert "hunter2" not in answer.text

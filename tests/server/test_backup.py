@@ -16,7 +16,7 @@ from trainprobe_server.store.db.database import Database
 STORED = sorted((ROOT / "tests/stored").glob("format-*"))
 
 
-def everything(api):
+def export_all(api):
     runs = api.client.list().runs
     return [api.http.get(f"/runs/{run.id}/export").json() for run in runs]
 
@@ -32,7 +32,7 @@ def test_a_backup_taken_while_running_restores_into_either_database(api, postgre
     for url in (f"sqlite:///{tmp_path}/new.db", postgres.new_database()):
         backup.restore(Database(url), file)
         with contextlib.closing(Api(database_url=url)) as restored:
-            assert everything(restored) == everything(api)
+            assert export_all(restored) == export_all(api)
             assert restored.submit(restored.add_user("later"))
     with pytest.raises(StartupError, match="not empty"):
         backup.restore(api.database, file)

@@ -30,7 +30,7 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def saved(api, files, **options):
+def run_with_files(api, files, **options):
     with track(url=api.url, token=TOKEN, console=False, **{"exit_seconds": 60} | options) as run:
         for name, content in files:
             Path(name).parent.mkdir(exist_ok=True)
@@ -47,7 +47,7 @@ def objects(api):
 
 
 def test_an_unchanged_piece_is_stored_once_and_deleting_frees_it(api):
-    run_id = saved(api, [("a.pt", LARGE), ("b.pt", LARGE[:-1]), ("empty", b"")])
+    run_id = run_with_files(api, [("a.pt", LARGE), ("b.pt", LARGE[:-1]), ("empty", b"")])
     sizes = {file.path: file.size for file in api.client.files(run_id)}
     assert sizes == {"a.pt": len(LARGE), "b.pt": len(LARGE) - 1, "empty": 0}
     assert len(objects(api)) == 4
@@ -60,11 +60,11 @@ def test_an_unchanged_piece_is_stored_once_and_deleting_frees_it(api):
 
 @pytest.mark.full
 @sqlite_only
-def test_files_lie_in_s3(make_api, s3, monkeypatch):
+def test_files_can_be_stored_in_s3(make_api, s3, monkeypatch):
     for name, value in s3.items():
         monkeypatch.setenv(name, value)
     api = make_api(files_url="s3://team/files")
-    run_id = saved(api, [("a.pt", LARGE)])
+    run_id = run_with_files(api, [("a.pt", LARGE)])
     assert api.client.download(run_id, "a.pt", "copy").read_bytes() == LARGE
     assert len(objects(api)) == 3
     api.client.delete(run_id)
@@ -78,8 +78,8 @@ def test_files_lie_in_s3(make_api, s3, monkeypatch):
 
 
 @sqlite_only
-def test_an_upload_that_is_cut_short_is_no_file_and_resumes(api):
-    run_id = saved(api, [])
+def test_an_interrupted_upload_creates_no_file_and_can_resume(api):
+    run_id = run_with_files(api, [])
     first, second = (
         hashlib.sha256(LARGE[at:][:PIECE_BYTES]).hexdigest() for at in (0, PIECE_BYTES)
     )
@@ -88,13 +88,13 @@ def test_an_upload_that_is_cut_short_is_no_file_and_resumes(api):
     added = {"add": [{"path": "a.pt", "pieces": [first, second]}]}
     assert api.http.patch(f"/runs/{run_id}/files", json=added).status_code == 409
     assert api.client.files(run_id) == []
-    saved(api, [("a.pt", LARGE)], resume=run_id)
+    run_with_files(api, [("a.pt", LARGE)], resume=run_id)
     assert len(objects(api)) == 3
 
 
 @sqlite_only
 def test_a_download_is_checked_and_resumes(api):
-    run_id = saved(api, [("a.pt", LARGE)])
+    run_id = run_with_files(api, [("a.pt", LARGE)])
     pieces = {Path(name).read_bytes(): Path(name) for name in objects(api)}
     pieces[LARGE[-5:]].write_bytes(b"wrong")
     with pytest.raises(ClientError, match="fails its checksum"):
@@ -107,8 +107,8 @@ def test_a_download_is_checked_and_resumes(api):
 
 
 @sqlite_only
-def test_a_browser_gets_ranges_and_runs_nothing(api):
-    run_id = saved(api, [("a.pt", LARGE), ('x".svg', b"<svg onload=alert(1)>")])
+def test_files_support_ranges_and_cannot_run_scripts(api):
+    run_id = run_with_files(api, [("a.pt", LARGE), ('x".svg', b"<svg onload=alert(1)>")])
     wanted = {"Range": f"bytes={PIECE_BYTES - 2}-{PIECE_BYTES + 1}"}
     part = api.http.get(f"/runs/{run_id}/file?path=a.pt", headers=wanted)
     assert (part.status_code, part.content) == (206, LARGE[PIECE_BYTES - 2 : PIECE_BYTES + 2])
@@ -120,7 +120,9 @@ def test_a_browser_gets_ranges_and_runs_nothing(api):
 
 @sqlite_only
 def test_an_image_keeps_each_step_and_another_file_its_last(api):
-    run_id = saved(api, [("x.png", b"1"), ("x.png", b"22"), ("x.pt", b"1"), ("x.pt", b"333")])
+    run_id = run_with_files(
+        api, [("x.png", b"1"), ("x.png", b"22"), ("x.pt", b"1"), ("x.pt", b"333")]
+    )
     listed = [
         (f["path"], f["step"], f["size"]) for f in api.http.get(f"/runs/{run_id}/files").json()
     ]
@@ -128,17 +130,19 @@ def test_an_image_keeps_each_step_and_another_file_its_last(api):
 
 
 @sqlite_only
-def test_old_images_are_thinned_and_take_no_files_place(api, monkeypatch):
+def test_old_images_are_thinned_and_do_not_count_as_files(api, monkeypatch):
     monkeypatch.setattr(limits, "FILES_PER_RUN", 2)
     monkeypatch.setattr(limits, "OLD_IMAGES_PER_RUN", 4)
-    run_id = saved(api, [*(("x.png", b"x" * size) for size in range(1, 10)), ("model.pt", b"1")])
+    run_id = run_with_files(
+        api, [*(("x.png", b"x" * size) for size in range(1, 10)), ("model.pt", b"1")]
+    )
     model, *images = api.http.get(f"/runs/{run_id}/files").json()
     assert (model["path"], images[-1]["size"]) == ("model.pt", 9)
     assert 2 < len(images) <= 5
 
 
 @given(st.lists(st.binary(max_size=9), min_size=1, max_size=4), st.integers(1, 30))
-def test_small_pieces_travel_together_and_a_cut_body_is_refused(contents, cut):
+def test_joined_pieces_round_trip_and_a_truncated_body_is_refused(contents, cut):
     pieces = {hashlib.sha256(content).hexdigest(): content for content in contents}
     assert split_pieces(join_pieces(pieces)) == pieces
     with pytest.raises(ValueError, match=r"checksum|whole pieces"):
@@ -149,7 +153,10 @@ def test_small_pieces_travel_together_and_a_cut_body_is_refused(contents, cut):
 def test_past_the_quota_files_wait_for_sync(make_api, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINPROBE_HOME", str(tmp_path / "home"))
     api = make_api(files_gb_per_user=0.02)
-    old, new = saved(api, [("a.pt", LARGE)]), saved(api, [("b.pt", LARGE)], exit_seconds=2)
+    old, new = (
+        run_with_files(api, [("a.pt", LARGE)]),
+        run_with_files(api, [("b.pt", LARGE)], exit_seconds=2),
+    )
     env = clean_environment(home=tmp_path / "home", url=api.url, token=TOKEN)
     assert "the quota is 20" in cli("sync", env=env).stdout
     waiting = tmp_path / "home/spool/files"
@@ -164,7 +171,7 @@ def test_past_the_quota_files_wait_for_sync(make_api, tmp_path, monkeypatch):
 
 
 def test_a_backup_holds_the_files(api, make_api, tmp_path):
-    run_id = saved(api, [("out/a.pt", LARGE)])
+    run_id = run_with_files(api, [("out/a.pt", LARGE)])
     backup.backup(api.database, Path("all.zip"), FileStore(api.settings.files))
     there = {"database_url": f"sqlite:///{tmp_path}/new.db", "files_url": str(tmp_path / "new")}
     backup.restore(Database(there["database_url"]), Path("all.zip"), FileStore(there["files_url"]))
@@ -189,7 +196,7 @@ def test_only_the_owner_and_the_latest_attempt_may_write(api):
 
 @sqlite_only
 def test_a_checkpoint_that_is_not_stored_is_refused_at_once(api):
-    run_id = saved(api, [("model.pt", b"1")])
+    run_id = run_with_files(api, [("model.pt", b"1")])
     with pytest.raises(Refused, match=r"Did you mean `model\.pt`"):
         api.client.submit("fashion", tp.LrRange(checkpoint=f"run:{run_id}/modle.pt"))
 

@@ -1,4 +1,4 @@
-"""Finished runs, from the store to the search of their command."""
+"""Finished runs, from the store to the learning rate search that uses them."""
 
 import math
 
@@ -11,7 +11,7 @@ from trainprobe.commands.finished_runs import of_same_command
 from trainprobe.workloads.finished_run import FinishedRun
 
 
-def test_a_search_is_told_only_of_runs_that_can_be_compared(api, node):
+def test_a_search_gets_only_comparable_runs(api, node):
     def finish(number, command="python train.py", state="succeeded", metric="val/loss", **fields):
         environment = {"command": command, "commit": fields.pop("commit", None)}
         process = node.start(f"run00{number}", environment=environment, **fields)
@@ -28,9 +28,9 @@ def test_a_search_is_told_only_of_runs_that_can_be_compared(api, node):
     finish(8, params={"applied": {"decay": "cosine"}})
 
     api.submit(probe={"kind": "checkup"}, example=None, source="", script={"path": "train.py"})
-    told = api.claim().assignment["finished_runs"]
-    assert told == api.http.get("/finished-runs", params={"script": "train.py"}).json()
-    wide, same, diverged = sorted(told, key=lambda run: -(run["loss"] or 0))
+    assigned = api.claim().assignment["finished_runs"]
+    assert assigned == api.http.get("/finished-runs", params={"script": "train.py"}).json()
+    wide, same, diverged = sorted(assigned, key=lambda run: -(run["loss"] or 0))
     assert (wide["loss"], same["loss"], diverged["loss"]) == (2, 1, None)
     assert wide["setting"] != same["setting"] == diverged["setting"]
     assert (diverged["lr_params"], diverged["metric"]) == ({"lr": 0.01}, "val/loss")
@@ -52,7 +52,7 @@ def test_runs_of_the_same_command_count_and_a_provisional_answer_is_a_command(
         finished("trainprobe exec --lr 0.3 -- python ./train.py --epochs 40", 1.0, peak_lr=0.3),
         finished("python train.py --epochs 40", 3.0, lr=0.02),
         finished("python train.py --epochs 40 -l 9", None),
-        finished("python train.py --epochs 40", 0.1),  # its rate is not on record
+        finished("python train.py --epochs 40", 0.1),  # its learning rate was not recorded
         finished("python train.py --epochs 4 --lr 1", 0.1),
         finished("python train.py --epochs 40 --lr 1", 0.1, setting="wider"),
     ]

@@ -1,4 +1,4 @@
-"""A server on a full disk says so, and can still delete a run."""
+"""A server on a full disk reports it, and can still delete a run."""
 
 import contextlib
 import random
@@ -14,7 +14,7 @@ from tests.support.team import Team
 
 @pytest.fixture
 def team(tmp_path, monkeypatch):
-    """Its data folder is a file system of 32 MB, which only it sees."""
+    """A server whose data folder is a 32 MB file system that only it can see."""
     (home := tmp_path / "home").mkdir()
     mount = 'mount -t tmpfs -o size=32m none "$0" && exec "$@"'
     on_small_disk = ["env", "unshare", "--map-root-user", "--mount", "sh", "-c", mount, home]

@@ -1,4 +1,4 @@
-"""A search's trials on free slots, as the server hands them out."""
+"""How the server gives a search's trials to free slots."""
 
 import pytest
 from sqlalchemy import update
@@ -10,7 +10,7 @@ from trainprobe_server.store.queue import helpers
 
 
 def start_search(api, free, **fields):
-    """The search's attempt, with so many more slots that have found nothing to do."""
+    """Start a search beside `free` idle slots, and return its attempt."""
     for number in range(free + fields.get("gpus", 1)):
         assert api.claim(name=f"cpu{number}") is None
     api.submit(probe={"kind": "lr-search"}, **fields)
@@ -116,8 +116,8 @@ def test_a_slot_whose_helper_went_wrong_is_left_out_without_an_alert(api, webhoo
         helper.end("failed", failure={"cause": "Out of memory."})
     elif trouble == "dies":
         with api.database.write() as session:
-            own = update(Attempt).filter_by(run_id=helper.run_id)
-            session.execute(own.values(lease_expires_at=0))
+            statement = update(Attempt).filter_by(run_id=helper.run_id)
+            session.execute(statement.values(lease_expires_at=0))
         eventually(lambda: api.state(helper.run_id) == "cancelled")
     else:
         if trouble == "is late":

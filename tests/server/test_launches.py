@@ -1,4 +1,4 @@
-"""Launched runs in the queue. Tests play the slots."""
+"""Launched runs in the queue. The tests act as the slots."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +7,7 @@ import pytest
 from tests.support.api import bearer, sqlite_only
 
 
-def announce(api, *names, worker="node"):
+def register_slots(api, *names, worker="node"):
     assert not any(api.claim(name=name, worker=worker) for name in names)
 
 
@@ -19,8 +19,8 @@ def change_slot(api, name, **changes):
 
 
 def test_a_large_run_takes_slots_of_one_machine_and_gives_them_all_back(api):
-    announce(api, "a", "b", "c")
-    announce(api, "lone", worker="other")
+    register_slots(api, "a", "b", "c")
+    register_slots(api, "lone", worker="other")
     large, small = api.launch(gpus=2), api.submit()
     assert api.claim(name="lone", worker="other").run_id == small
     attempt, waiting = api.claim(name="a"), api.submit()
@@ -34,7 +34,7 @@ def test_a_large_run_takes_slots_of_one_machine_and_gives_them_all_back(api):
 
 
 def test_slots_that_claim_at_once_never_share(api):
-    announce(api, *"abcd")
+    register_slots(api, *"abcd")
     for _ in range(4):
         api.launch(gpus=2)
     with ThreadPoolExecutor(4) as threads:
@@ -62,7 +62,7 @@ def test_a_stream_of_small_runs_cannot_starve_a_large_one(api):
 
 @sqlite_only
 def test_a_run_too_large_for_any_machine_holds_nothing_up(api):
-    announce(api, "a", "b")
+    register_slots(api, "a", "b")
     large, small = api.launch(gpus=3), api.submit()
     assert api.claim(name="a").run_id == small
     assert api.client.get(large).waiting.reason == "No machine has 3 slots that could run it."
@@ -70,7 +70,7 @@ def test_a_run_too_large_for_any_machine_holds_nothing_up(api):
 
 @sqlite_only
 def test_a_reserved_slot_and_an_older_worker_take_only_probes(api):
-    announce(api, "a")
+    register_slots(api, "a")
     change_slot(api, "a", probes_only=True)
     launched, probe = api.launch(), api.submit()
     assert "not kept for probes" in api.client.get(launched).waiting.reason
@@ -79,7 +79,7 @@ def test_a_reserved_slot_and_an_older_worker_take_only_probes(api):
 
 
 @sqlite_only
-def test_a_rerun_keeps_the_command_and_terms(api):
+def test_a_rerun_keeps_the_command_and_resources(api):
     first = api.client.get(api.launch(gpus=2, watch=True, queue="big", tags=["x"], time_limit=5))
     again = api.client.rerun(first.id, project="other")
     assert (again.probe, again.terms, again.tags) == (first.probe, first.terms, ["x"])

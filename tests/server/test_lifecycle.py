@@ -1,4 +1,4 @@
-"""A run's life, with the tests in the worker's place."""
+"""A run's changes of state. The tests act as the worker."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +40,7 @@ def test_a_repeated_submit_makes_one_run(api):
         assert len(set(pool.map(submit, range(8)))) == 1
 
 
-def test_a_joined_batch_must_begin_where_the_last_ended(api):
+def test_a_merged_batch_must_start_where_the_last_ended(api):
     run_id, attempt = api.submit(), api.claim()
     sent = [(3, 3), (3, 3), (5, 3), (7, 2), (5, 2)]
     statuses = [attempt.write(rows(x=[n]), sequence=n, spans=k).status_code for n, k in sent]
@@ -63,7 +63,7 @@ def test_an_end_is_final_and_may_be_repeated(api):
     assert api.client.cancel(run_id).state == "succeeded"
 
 
-def test_no_size_limit_refuses_the_end(api):
+def test_an_oversized_failure_still_ends_the_run(api):
     run_id, attempt = api.submit(), api.claim()
     assert attempt.end(
         "failed", failure={"cause": "x\0" * 10**5, "traceback": "y" * 10**6}
@@ -85,7 +85,7 @@ def test_a_silent_attempt_is_superseded_and_its_points_leave_the_report(make_api
     assert report.series == {"range": {"x": [2]}} and report.values == {}
 
 
-def test_retries_are_bounded_but_handing_back_is_free(make_api):
+def test_retries_are_limited_but_a_release_does_not_count(make_api):
     api = make_api(max_attempts=2)
     run_id = api.submit()
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""Generated requests for every operation: an answer fits the OpenAPI document, or says why not."""
+"""Generated requests for every route get the documented response, or an explained refusal."""
 
 import pytest
 import schemathesis
@@ -15,7 +15,7 @@ def as_bytes(_context, value):
     return getattr(value, "data", None) or repr(value).encode()
 
 
-def assert_sound(case, response):
+def assert_valid_response(case, response):
     sent = case.as_curl_command(), response.content
     if response.status_code < 300:
         case.validate_response(response, checks=[response_schema_conformance])
@@ -29,7 +29,7 @@ def assert_sound(case, response):
 
 @pytest.mark.full
 @postgres_only  # the stricter of the two
-def test_a_generated_request_is_answered_as_documented_or_refused_in_words(api, webhook):
+def test_a_generated_request_is_answered_as_documented_or_refused_with_a_reason(api, webhook):
     api.settings.lease_seconds = 3600  # or the attempt is lost before its routes have their turn
     run_id, attempt = api.submit(example=None, source="x = 1"), api.claim()
     attempt.write(rows(x=[1]))
@@ -58,7 +58,7 @@ def test_a_generated_request_is_answered_as_documented_or_refused_in_words(api, 
                 }
             if isinstance(case.body, dict) and "url" in case.body:
                 case.body["url"] = webhook.url  # the server sends alerts there
-            assert_sound(case, case.call(base_url=api.url, headers=bearer(token)))
+            assert_valid_response(case, case.call(base_url=api.url, headers=bearer(token)))
 
         send()
 

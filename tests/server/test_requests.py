@@ -1,4 +1,4 @@
-"""Bad requests get a clear answer, and make no run."""
+"""Bad requests get a clear error, and create no run."""
 
 import httpx
 import pytest

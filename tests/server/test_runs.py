@@ -116,24 +116,28 @@ def test_deleting_takes_the_points_and_the_code_and_frees_the_space(api):
 
 
 @sqlite_only
-def test_a_grid_and_the_verbs_from_the_command_line(api, tmp_path):
-    def said(*arguments):
+def test_submitting_a_grid_and_managing_its_runs_from_the_command_line(api, tmp_path):
+    def run_cli(*arguments):
         done = cli(*arguments, cwd=tmp_path, env=clean_environment(url=api.url, token=TOKEN))
         assert done.returncode == 0, done.stderr
         return done.stdout.split()
 
-    ids = said("submit", "lr-range", "gpt", "--grid", "width=8,16", "--grid", "depth=1,2", "-d")
+    ids = run_cli("submit", "lr-range", "gpt", "--grid", "width=8,16", "--grid", "depth=1,2", "-d")
     runs = [api.client.get(run_id) for run_id in ids]
     assert [run.name for run in runs[:2]] == ["gpt width=8 depth=1", "gpt width=8 depth=2"]
     assert api.client.list(group=runs[0].group).total == 4
 
-    said("rename", ids[0], "new"), said("tag", ids[0], "a", "b"), said("note", ids[0], "hm")
-    [again] = said("rerun", ids[0], "--set", "end-lr=1", "-d")
-    said("delete", ids[1], "--yes"), said("export", ids[0], "out.json")
+    (
+        run_cli("rename", ids[0], "new"),
+        run_cli("tag", ids[0], "a", "b"),
+        run_cli("note", ids[0], "hm"),
+    )
+    [again] = run_cli("rerun", ids[0], "--set", "end-lr=1", "-d")
+    run_cli("delete", ids[1], "--yes"), run_cli("export", ids[0], "out.json")
     exported = json.loads((tmp_path / "out.json").read_text())["run"]
     assert (exported["name"], exported["tags"], exported["note"]) == ("new", ["a", "b"], "hm")
     assert api.client.get(again).probe["end_lr"] == 1 and api.client.list().total == 4
-    said("cancel", "--group", runs[0].group, again)
+    run_cli("cancel", "--group", runs[0].group, again)
     assert api.client.list(state="cancelled").total == 4
 
 

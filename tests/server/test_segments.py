@@ -65,7 +65,7 @@ def test_two_processes_at_once_hide_nothing_and_the_run_lasts_while_either_does(
     assert api.state(RUN) == "failed"
 
 
-def test_a_resumed_run_counts_on_from_its_last_step(api, node):
+def test_a_resumed_run_continues_from_its_last_step(api, node):
     node.start().log([10, 20, 40]).end().send()
     node.start(resumed=True).log([10, 20]).log([30], name="val").end().send()
     node.start(resumed=True).log([None, None]).send().log([None]).end().send()
@@ -84,7 +84,7 @@ def test_a_wrong_clock_does_not_reorder_segments(api, node, monkeypatch):
 
 
 @sqlite_only
-def test_a_request_that_waited_for_a_stalled_server_moves_no_time(api, node):
+def test_a_request_delayed_by_a_stalled_server_shifts_no_timestamps(api, node):
     process = node.start()
     start = process.spool.header.attempt
     start.began_at -= 40
@@ -96,7 +96,7 @@ def test_a_request_that_waited_for_a_stalled_server_moves_no_time(api, node):
 
 
 @sqlite_only
-def test_a_job_ends_when_its_worker_says_however_late_that_is_heard(api):
+def test_a_job_ends_at_the_reported_time_however_late_the_report_arrives(api):
     run_id, attempt = api.launch(), api.claim()
     time.sleep(0.1)
     body = {"sequence": 1, "end": {"state": "succeeded"}, "seconds": 0.02}
@@ -144,7 +144,7 @@ def test_an_evaluation_of_an_earlier_checkpoint_replaces_only_its_own_point(api,
     assert series(api, RUN)["value"] == [5] + [1] * 8
 
 
-def test_a_restart_inside_a_job_abandons_its_tail_or_counts_on(api):
+def test_a_restart_inside_a_job_abandons_its_tail_or_continues_its_steps(api):
     def loss(steps, value, **more):
         cells = {"steps": steps, "times": steps, "values": [value] * len(steps)}
         return {"type": "metrics", "names": ["loss"], "counts": [len(steps)]} | cells | more
@@ -207,7 +207,7 @@ def test_a_killed_process_does_not_keep_its_finished_successor_running(make_api,
 
 @sqlite_only
 @pytest.mark.parametrize(
-    ("name", "values", "severity", "told"),
+    ("name", "values", "severity", "message"),
     [
         ("loss", [2, 1, math.nan, math.nan], "error", "`loss` went to NaN at step 2"),
         ("val/nll", [2, 1e25], "error", "went to 1e+25 at step 1"),
@@ -218,14 +218,14 @@ def test_a_killed_process_does_not_keep_its_finished_successor_running(make_api,
         ("tokens", [1, 1e25], None, ""),
     ],
 )
-def test_a_loss_that_blew_up_is_a_finding_in_the_list(api, node, name, values, severity, told):
+def test_a_diverged_loss_is_a_finding_in_the_list(api, node, name, values, severity, message):
     process = node.start()
     for step, value in enumerate(values):
         process.log([step], value, name).send()
     process.end().send()
     [run] = api.client.list().runs
-    assert [(f.severity, told in f.message) for f in run.findings] == [(severity, True)] * bool(
-        told
+    assert [(f.severity, message in f.message) for f in run.findings] == [(severity, True)] * bool(
+        message
     )
     assert api.client.report(RUN).findings == run.findings
     assert bool(run.summary) == (severity in ("error", "warning"))

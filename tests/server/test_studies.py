@@ -1,4 +1,4 @@
-"""Studies on the server. The tests play the workers."""
+"""Studies on the server. The tests act as the workers."""
 
 import contextlib
 
@@ -31,7 +31,7 @@ def test_two_servers_count_each_trial_once_and_answer_with_a_command(api, backen
     assert api.client.get(api.launch(command=[], repeat=launched.id)).name == "fit #3"
 
 
-def test_it_can_be_cancelled_continued_and_deleted(api):
+def test_a_study_can_be_cancelled_continued_and_deleted(api):
     study = begin(api, minimize=None, maximize="loss")
     work(api, study, most=2)
     api.client.cancel(study)
@@ -51,7 +51,7 @@ def test_it_can_be_cancelled_continued_and_deleted(api):
 
 
 @sqlite_only
-def test_a_trial_comes_back_if_its_study_was_cancelled_and_not_if_it_alone_was(api):
+def test_a_cancelled_trial_is_retried_only_if_its_whole_study_was_cancelled(api):
     def waiting():
         return eventually(lambda: api.client.list(parent=study, state="queued").runs)[0]
 
@@ -68,7 +68,7 @@ def test_a_trial_comes_back_if_its_study_was_cancelled_and_not_if_it_alone_was(a
 
 
 @sqlite_only
-def test_it_holds_no_slot_and_fills_those_that_others_leave(api):
+def test_a_study_holds_no_slot_and_fills_the_free_ones(api):
     assert [api.claim(name=name) for name in "abc"] == [None] * 3
     study = begin(api)
     eventually(lambda: api.client.list(parent=study, state="queued").total == 3)
@@ -79,7 +79,7 @@ def test_it_holds_no_slot_and_fills_those_that_others_leave(api):
 
 
 @sqlite_only
-def test_a_wrong_metric_stops_it_with_the_right_name_and_one_alert(api, webhook):
+def test_a_wrong_metric_fails_the_study_with_a_suggestion_and_one_alert(api, webhook):
     api.http.post("/destinations", json={"url": webhook.url, "label": "chat"})
     study = begin(api, name="sweep")
     assert len(work(api, study, lambda x: points([x], "val/loss"))) == 1
@@ -97,9 +97,9 @@ def test_a_first_trial_that_quits_at_a_nan_before_its_metric_does_not_stop_it(ap
 
 
 @sqlite_only
-@pytest.mark.parametrize("own", [None, {"x": 0}])
-def test_with_no_answer_it_fails_and_can_be_continued(api, own):
-    study = begin(api, own=own)
+@pytest.mark.parametrize("baseline", [None, {"x": 0}])
+def test_a_study_whose_trials_all_diverge_fails_and_can_be_continued(api, baseline):
+    study = begin(api, own=baseline)
     work(api, study, lambda x: points(["NaN"]))
     run = api.client.get(study)
     assert (run.state, run.values, api.client.report(study).recipe) == ("failed", {}, None)
@@ -156,9 +156,11 @@ def test_a_bad_study_is_refused_by_name_and_nothing_is_queued(api):
 
 
 @sqlite_only
-def test_a_commands_idle_setting_is_checked_and_advised_at_the_users_own_value(api):
-    own, space = {"x": 0.0, "idle": "c"}, ["x=0.1,0.7", "idle=a,b"]
-    study = begin(api, command="fit --x={x} --idle={idle} {seed}", space=space, own=own, budget=10)
+def test_a_setting_with_no_effect_is_checked_and_advised_at_its_baseline(api):
+    baseline, space = {"x": 0.0, "idle": "c"}, ["x=0.1,0.7", "idle=a,b"]
+    study = begin(
+        api, command="fit --x={x} --idle={idle} {seed}", space=space, own=baseline, budget=10
+    )
     done, report = work(api, study), api.client.report(study)
     assert ["fit", "--x=0.7", "--idle=c", "1"] in done
     assert report.recipe.command == "fit --x=0.7 --idle=c 0"

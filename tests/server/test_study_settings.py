@@ -1,4 +1,4 @@
-"""How a study's settings reach its launched trials. The tests play the workers."""
+"""How a study's settings reach its launched trials. The tests act as the workers."""
 
 import pytest
 
@@ -10,8 +10,8 @@ from trainprobe_client import ClientError
 pytestmark = sqlite_only
 
 
-def play(api, study, on_trial):
-    """`on_trial` gives an attempt's events."""
+def run_trials(api, study, on_trial):
+    """Run all the study's trials, each with the events that `on_trial(attempt)` returns."""
     while (attempt := eventually(lambda: api.claim() or api.state(study) != "running")) is not True:
         assert attempt.write(*on_trial(attempt), end={"state": "succeeded"}).is_success
     return api.client.report(study)
@@ -24,7 +24,7 @@ def test_choices_arrive_and_are_named_as_typed_and_no_seed_is_claimed(api):
 
     space, seen = ["v=1.10,0.00001", "fast=--fast,''", "sizes=[8,8],[8]"], []
     study = begin(api, command="python fit.py {v} {fast} --sizes {*sizes}", space=space, budget=9)
-    report = play(api, study, on_trial)
+    report = run_trials(api, study, on_trial)
     assert ["python", "fit.py", "1.10", "--fast", "--sizes", "8", "8"] in seen
     assert report.recipe.command == "python fit.py 0.00001 --sizes 8"
     assert report.values["v"] == 1e-5
@@ -43,7 +43,7 @@ def test_each_trial_gets_its_own_copy_of_a_config(api, tmp_path, monkeypatch):
     with pytest.raises(ClientError, match=r"has no key `optim\.rl`"):
         api.client.tune("fit", "../conf/a.yaml:optim.rl=1,2", minimize="loss")
     study = api.client.tune("fit --config=../conf/a.yaml", "optim.lr=1,2", minimize="loss").id
-    report = play(api, study, on_trial)
+    report = run_trials(api, study, on_trial)
     assert (report.values["optim.lr"], report.values["check/own"]) == (1, 9)
     assert report.recipe.command is None
     assert report.recipe.edits[0] == "In ../conf/a.yaml, set `optim.lr` to 1."
@@ -74,7 +74,7 @@ def test_a_length_at_which_the_metric_comes_too_early_is_given_up(api, tmp_path,
     monkeypatch.chdir(tmp_path)
     lengths = []
     study = api.client.tune("fit --api-key not-a-real-key", "x=0..1", maximize="acc", budget=10).id
-    report = play(api, study, on_trial)
+    report = run_trials(api, study, on_trial)
     assert lengths[:3] == [25, 50, 50] and lengths.count(25) == 1 and lengths[-1] == 100
     assert report.recipe.command == f"fit --api-key '[masked]' 100 {report.values['x']}"
     assert report.values["check/best"] > report.values["check/own"] == 0

@@ -110,24 +110,24 @@ def test_sorts_put_what_is_missing_last(found):
 
 @sqlite_only
 @pytest.mark.parametrize(
-    ("query", "told"),
+    ("query", "message"),
     [
         ({"q": "lr<"}, "`lr<` is not a comparison"),
         ({"q": "0.1<lr<0.3"}, "is not a comparison"),
         ({"q": "lr=>1"}, "is not a comparison"),
         ({"q": '"open'}, "is not a comparison"),
-        ({"q": "lr<small"}, "`small` is none"),
+        ({"q": "lr<small"}, "`small` is not one"),
         ({"q": "lr=0,1"}, "decimals with a point"),
-        ({"q": "lr=1, seed=2"}, "part tests with spaces"),
-        ({"q": "lr=1 OR lr=2"}, "There is no `OR`"),
+        ({"q": "lr=1, seed=2"}, "put spaces between terms"),
+        ({"q": "lr=1 OR lr=2"}, "`OR` is not supported"),
         ({"sort": "loss"}, "`min.loss`"),
         ({"columns": ["lr"]}, "`params.lr`"),
     ],
 )
-def test_what_cannot_be_understood_is_refused_in_words(api, query, told):
+def test_a_bad_query_is_refused_with_a_reason(api, query, message):
     with pytest.raises(Refused) as refusal:
         api.client.list(**query)
-    assert told in str(refusal.value)
+    assert message in str(refusal.value)
 
 
 def test_unknown_and_ambiguous_names_are_pointed_out(api, found):
@@ -144,8 +144,8 @@ def test_a_name_that_means_something_else_is_pointed_out(api, node):
     node.start(params={"optim": {"lr": 0.1}}).log([0], 0, "lr").end().send()
     assert api.client.list(q="lr<0.01 state=failed").notes == [
         "`lr` is a metric here, and its last value counts. For the param, write `params.optim.lr`.",
-        "No run has `state`. Tests are of params and metrics. "
-        "For a run's own state, use that filter.",
+        "No run has `state`. Only params and metrics can be compared. "
+        "For a run's state, use that filter.",
     ]
 
 
@@ -176,7 +176,7 @@ def test_the_table_as_columns_rows_and_csv(api, found, monkeypatch):
     assert "Overfits" in api.http.get("/runs/bbbbbb/export", params={"format": "csv"}).text
 
 
-def test_groups_give_the_mean_and_spread_and_a_run_that_diverged_counts_against_its_own(api, found):
+def test_groups_give_the_mean_and_spread_and_rank_diverged_runs_last(api, found):
     def ranked(column, **query):
         page = api.client.groups("params.lr", columns=[column], sort=column, **query)
         return [

@@ -1,4 +1,4 @@
-"""Whole commands as probes, from each front door to the assignment. Tests play the slots."""
+"""Probing a whole command, from the CLI or the API to the assignment. Tests act as the slots."""
 
 import pytest
 
@@ -66,7 +66,7 @@ def test_mistakes_are_named(queue):
     assert "name a module with -m" in " ".join(queue("submit", "src.train", "--", "-x").split())
 
 
-def test_pasted_code_lies_where_its_command_looks(api):
+def test_pasted_code_is_stored_where_its_command_expects_it(api):
     def post(**script):
         body = {"source": "pass", "probe": {"kind": "lr-range"}, "script": script}
         return api.http.post("/runs", json=body)

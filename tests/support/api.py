@@ -1,4 +1,4 @@
-"""The real server on a real socket, in this process and with no worker: tests play that part."""
+"""The real server on a real socket, in this process. The test acts as the worker."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from trainprobe_server.settings import ServerSettings
 
 @functools.cache
 def _empty_database():
-    """SQLite's file, migrated once for all tests."""
+    """Return the bytes of an SQLite database that is migrated once for all tests."""
     with tempfile.TemporaryDirectory() as home:
         serving.open_database(ServerSettings(home=home, database_url=None)).engine.dispose()
         return Path(home, "trainprobe.db").read_bytes()
@@ -130,6 +130,6 @@ def api(make_api):
     return make_api()
 
 
-#: For tests of what lies above the store, where a second database would show nothing new.
+#: For tests of the layers above the store, where a second database would show nothing new.
 sqlite_only = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
 postgres_only = pytest.mark.parametrize("backend", ["postgres"], indirect=True)

@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Redis servers of the tests' own, on free ports."""
+"""Real PostgreSQL, Redis and S3 servers, which the tests start on free ports."""
 
 import json
 import os
@@ -79,9 +79,9 @@ class Redis:
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    """SeaweedFS's S3 server. Gives the variables that lead to it.
+    """Start SeaweedFS's S3 server, and yield the environment variables for using it.
 
-    The key `limited`, whose secret is the same, reaches only the objects under `team/files/`.
+    The access key `limited` has the same secret, and reaches only the objects under `team/files/`.
     """
     ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
     flags = [f"-{name}.port={port}" for name, port in ports.items()]

@@ -1,4 +1,4 @@
-"""A webhook and a mail server on loopback, for alerts to arrive at."""
+"""A webhook and a mail server on loopback, which receive alerts."""
 
 import email
 import email.policy
@@ -12,7 +12,7 @@ from aiosmtpd.controller import Controller
 from tests.support import free_port
 
 
-class Hook(BaseHTTPRequestHandler):
+class _WebhookHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if (status := self.server.answer(body) or self.server.status) == 200:
@@ -27,7 +27,7 @@ class Hook(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def webhook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), _WebhookHandler) as server:
         server.messages, server.status, server.answer = [], 200, lambda body: None
         server.url = f"json://127.0.0.1:{server.server_port}/a-secret-path"
         server.titles = lambda: [message["title"] for message in server.messages]

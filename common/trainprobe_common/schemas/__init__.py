@@ -1,4 +1,4 @@
-"""The bodies of the API's requests and answers."""
+"""The schemas of the API's requests and responses."""
 
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,7 @@ from trainprobe_common.schemas.fields import (
     Name,
     PathText,
     Priority,
-    Request,
+    RequestBody,
     Role,
     RunId,
     Settings,
@@ -36,18 +36,26 @@ from trainprobe_common.schemas.fields import (
     checked,
     new_run_id,
 )
-from trainprobe_common.schemas.jobs import BundleRef, Code, Git, Labels, Origin, ScriptCall, Terms
+from trainprobe_common.schemas.jobs import (
+    BundleRef,
+    Code,
+    Git,
+    Labels,
+    Origin,
+    Resources,
+    ScriptCall,
+)
 from trainprobe_common.schemas.overrides import Overrides
 from trainprobe_common.schemas.wording import RUN_ID
 
 if TYPE_CHECKING:
-    from trainprobe_common.schemas.runs import Attempt, Changes, Run, RunView, Waiting
+    from trainprobe_common.schemas.runs import Attempt, Run, RunChanges, RunView, Waiting
     from trainprobe_common.schemas.submissions import Grid, Launch, Submission
     from trainprobe_common.schemas.table import (
         ColumnChoices,
-        Group,
         GroupPage,
         Notes,
+        RunGroup,
         RunPage,
         Spread,
     )
@@ -55,8 +63,8 @@ else:  # a script that only tracks needs none of these
     __getattr__ = load_on_first_use(
         __name__,
         {
-            ".runs": "Attempt Changes Run RunView Waiting",
+            ".runs": "Attempt RunChanges Run RunView Waiting",
             ".submissions": "Grid Launch Submission",
-            ".table": "ColumnChoices Group GroupPage Notes RunPage Spread",
+            ".table": "ColumnChoices RunGroup GroupPage Notes RunPage Spread",
         },
     )

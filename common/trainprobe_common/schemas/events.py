@@ -1,4 +1,4 @@
-"""The service's own events, beside those of a probe."""
+"""The events that the service adds to those of a probe."""
 
 from typing import Annotated, Literal
 
@@ -11,9 +11,9 @@ from trainprobe.tuning.trial import TrialOutcome
 from trainprobe_common import limits
 from trainprobe_common.schemas.fields import Name, Settings, State
 
-#: The code of a finding that is also sent to the run's owner.
+#: The code of a finding that is also sent as an alert.
 ALERT = "alert"
-#: A column that stands for `step` in a resumed run, and counts from where the run had got to.
+#: Replaces the `step` column when steps count from the point at which the run was resumed.
 RELATIVE_STEP = "relative_step"
 
 
@@ -25,9 +25,10 @@ class Console(events.BaseEvent):
 
 
 class Metrics(events.BaseEvent):
-    """Points of many metrics: first `counts[0]` of `names[0]`, and so on.
+    """Points of several metrics: `counts[0]` points of `names[0]`, then those of `names[1]`, etc.
 
-    Each metric gets a chart. The stream gives its points as `rows` of `step`, `time` and `value`.
+    Each metric gets a chart. The event stream sends its points as `rows` events, with the columns
+    `step`, `time` and `value`.
     """
 
     type: Literal["metrics"] = "metrics"
@@ -36,10 +37,12 @@ class Metrics(events.BaseEvent):
     steps: Numbers
     times: Numbers
     values: Numbers
-    relative: bool = Field(False, description="The steps count from where the run had got to.")
+    relative: bool = Field(
+        False, description="Whether the steps count from where the run was resumed."
+    )
 
     @model_validator(mode="after")
-    def _adds_up(self) -> Self:
+    def _check_lengths(self) -> Self:
         lengths = {sum(self.counts), len(self.steps), len(self.times), len(self.values)}
         if len(self.names) != len(self.counts) or len(lengths) > 1:
             raise ValueError("each name needs a count, and each point a step, a time and a value")
@@ -56,40 +59,42 @@ class Metrics(events.BaseEvent):
 
 
 class Histogram(events.BaseEvent):
-    """Values of one step, counted in bins. It is not streamed."""
+    """A histogram of values at one step. It is not sent in the event stream."""
 
     type: Literal["histogram"] = "histogram"
     key: Name
     step: FiniteFloat
-    relative: bool = Field(False, description="The step counts from where the run had got to.")
+    relative: bool = Field(
+        False, description="Whether the step counts from where the run was resumed."
+    )
     counts: list[FiniteFloat] = Field(min_length=1, max_length=limits.HISTOGRAM_BINS)
     edges: list[FiniteFloat]
 
     @model_validator(mode="after")
-    def _has_its_edges(self) -> Self:
+    def _check_edges(self) -> Self:
         if len(self.edges) != len(self.counts) + 1 or self.edges != sorted(self.edges):
             raise ValueError("a histogram needs rising edges, one more than it has counts")
         return self
 
 
 class Config(events.BaseEvent):
-    """What `track` was given inside a launched job. It changes the run, and is not streamed."""
+    """The arguments of `track` in a launched job. They update the run, and are not streamed."""
 
     type: Literal["config"] = "config"
-    project: Name | None = Field(None, description="For a run that was launched with none.")
+    project: Name | None = Field(None, description="Used only if the run has no project.")
     params: Settings = {}
     environment: Settings = {}
 
 
 class TrialEnded(events.BaseEvent):
-    """What a trial's job tells its study. It is not streamed."""
+    """The result that a trial's job reports to its study. It is not sent in the event stream."""
 
     type: Literal["trial"] = "trial"
     outcome: TrialOutcome
 
 
 class StateChanged(events.BaseEvent):
-    """When a probe's `state` is `running`, a new attempt begins, and its report starts afresh."""
+    """The run's state changed. For a probe, `running` starts a new attempt with an empty report."""
 
     type: Literal["state"] = "state"
     state: State

@@ -1,4 +1,4 @@
-"""What a job runs, on which terms, and under which labels."""
+"""A job's code, resources and labels."""
 
 from typing import Annotated, Literal
 
@@ -15,7 +15,7 @@ from trainprobe_common.schemas.fields import (
     Name,
     PathText,
     Priority,
-    Request,
+    RequestBody,
     RunId,
     Tags,
     Words,
@@ -27,56 +27,65 @@ ShellVariable = Literal[
 ]
 
 
-class Git(Request):
+class Git(RequestBody):
     commit: Name | None = Field(description="`null` before a repository's first commit.")
     dirty: bool
 
 
-class Origin(Request):
-    """Where the code lay, so that a worker on that machine can find what was left out."""
+class Origin(RequestBody):
+    """Where the code was uploaded from. A worker on that machine finds the omitted files there."""
 
     machine: Name
     root: PathText
     cwd: PathText
     shell: dict[ShellVariable, Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=50_000)]] = (
-        Field({}, description="The shell's variables, by which that worker finds its Python.")
+        Field(
+            {}, description="The shell's variables, with which that worker finds the same Python."
+        )
     )
 
 
-class BundleRef(Request):
-    digest: Digest = Field(description="The SHA-256 of a zip file that was put to /bundles.")
+class BundleRef(RequestBody):
+    digest: Digest = Field(description="The SHA-256 of a zip file that was uploaded to /bundles.")
     file: PathText = Field(description="The workload file's path in the bundle, if it has one.")
     git: Git | None = None
     origin: Origin | None = None
     edits: dict[PathText, dict[PathText, PathText]] = Field(
         {},
-        description="By file and key, values to set in the job's copy of a YAML or JSON file.",
+        description="Values to set in the job's copies of YAML or JSON files, by file and "
+        "then by key.",
         exclude_if=lambda edits: not edits,
     )
 
 
-class ScriptCall(Request):
-    """How to start an ordinary training script: with `args`, or by a whole `command`."""
+class ScriptCall(RequestBody):
+    """How to start a training script: with `args`, or with a full `command`."""
 
     path: PathText | None = Field(
-        None, description="What the advised command calls the file, or a name for `python -m`."
+        None, description="The script's path in the advised command, or a module for `python -m`."
     )
     args: Words = Field(
-        [], description="The script's arguments: a list, or one text as a shell reads it."
+        [],
+        description="The script's arguments: a list, or a string that is split as a shell would.",
     )
     command: Words | None = Field(
         None,
-        description="As in `torchrun --nproc-per-node 2 train.py`. No shell runs it.",
+        description="Such as `torchrun --nproc-per-node 2 train.py`. It is not run by a shell.",
         exclude_if=lambda command: command is None,
     )
-    lr_flag: Name | None = Field(None, description="The flag that sets its rate, if not found.")
+    lr_flag: Name | None = Field(
+        None, description="The flag that sets the learning rate, if it is not detected."
+    )
     steps: int | None = Field(
-        None, ge=1, le=MAX_STEPS, description="The real run's steps, if not found."
+        None,
+        ge=1,
+        le=MAX_STEPS,
+        description="The real run's optimizer steps, if they are not detected.",
     )
 
     @field_validator("command")
     @classmethod
-    def _can_be_started(cls, command: list[str] | None, info: ValidationInfo) -> list[str] | None:
+    def _check_command(cls, command: list[str] | None, info: ValidationInfo) -> list[str] | None:
         if command and info.data.get("args"):
             raise ValueError("it has the script's arguments in it, so leave those out")
         try:
@@ -86,14 +95,14 @@ class ScriptCall(Request):
 
     @property
     def words(self) -> list[str]:
-        """The words that the user gave, which may hold a secret."""
+        """The command or the arguments as the user gave them. They may contain a secret."""
         return self.command or self.args
 
     def with_words(self, words: list[str]) -> Self:
         return self.model_copy(update={"command" if self.command else "args": words})
 
 
-class Code(Request):
+class Code(RequestBody):
     """What a job runs."""
 
     example: str | None = Field(None, description=f"One of: {', '.join(EXAMPLES)}.")
@@ -102,29 +111,31 @@ class Code(Request):
     script: ScriptCall | None = Field(None, description="For a script, which needs no factory.")
 
 
-class Terms(Request):
-    """Where a job may run, within which limits, and how urgently."""
+class Resources(RequestBody):
+    """Where a job may run, its limits, and its priority."""
 
-    queue: Name = Field("default", description="Only workers that serve this queue take it.")
+    queue: Name = Field("default", description="Only workers that serve this queue take the job.")
     device: DeviceKind | None = None
     gpus: int = Field(
         1,
         ge=1,
         le=256,
-        description="The slots of one machine that it, or each trial, takes.",
+        description="How many slots of one machine the job, or each trial, takes.",
         exclude_if=lambda gpus: gpus == 1,
     )
     min_gpu_memory: float | None = Field(None, gt=0, description="In GB.")
     time_limit: float | None = Field(None, gt=0, description="Seconds after which the job fails.")
-    memory_limit: float | None = Field(None, gt=0, description="GB of host memory, likewise.")
+    memory_limit: float | None = Field(
+        None, gt=0, description="GB of host memory above which the job fails."
+    )
     priority: Priority = 0
-    cache: bool = Field(True, description="Whether the worker may reuse and keep finished work.")
+    cache: bool = Field(True, description="Whether the worker may read and write its cache.")
 
 
-class Labels(Request):
+class Labels(RequestBody):
     name: Name | None = None
     project: Name | None = None
-    group: Name | None = Field(None, description="Runs to be compared, such as those of a grid.")
+    group: Name | None = Field(None, description="Groups runs to compare, such as those of a grid.")
     tags: Tags = []
     parent: RunId | None = Field(
         None, description="The run that this one is part of, or came from."

@@ -1,4 +1,4 @@
-"""A run as the API shows it, and the changes that it takes."""
+"""A run as the API returns it, and the request that changes one."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -11,11 +11,11 @@ from trainprobe.failure import Failure
 from trainprobe.reporting import events
 from trainprobe.reporting.wire import Scalar, Text
 from trainprobe_common import limits
-from trainprobe_common.schemas.fields import Kind, Name, Priority, Request, State, Tags
-from trainprobe_common.schemas.jobs import Code, ScriptCall, Terms
+from trainprobe_common.schemas.fields import Kind, Name, Priority, RequestBody, State, Tags
+from trainprobe_common.schemas.jobs import Code, Resources, ScriptCall
 
 
-class Changes(Request):
+class RunChanges(RequestBody):
     """Only the fields that are given change."""
 
     name: Name | None = None
@@ -24,15 +24,24 @@ class Changes(Request):
     add_tags: Tags = []
     remove_tags: Tags = []
     priority: Priority | None = None
-    first: bool | None = Field(None, description="Put it ahead of everyone's runs. Admins only.")
+    first: bool | None = Field(
+        None, description="Move the run to the front of the queue. Admins only."
+    )
 
 
 class Waiting(BaseModel):
-    place: int = Field(description="In the queue, from 1.")
+    place: int = Field(description="The run's place in the queue, counting from 1.")
     reason: str
 
 
 class Run(BaseModel):
+    """A run's labels, state and summary at the time of the request. Its points are in its report.
+
+    Example:
+        run = client.get("b7k2m9xq4d")
+        print(run.state, run.summary, run.values)
+    """
+
     id: str
     name: str
     project: str | None
@@ -42,7 +51,9 @@ class Run(BaseModel):
     owner: str
     kind: Kind
     parent: str | None
-    tracked: bool = Field(description="Whether it reports from its owner's process, not a worker.")
+    tracked: bool = Field(
+        description="Whether the user's process reports the run, and not a worker."
+    )
     state: State
     cancel_requested: bool
     probe: dict[str, Any]
@@ -50,33 +61,44 @@ class Run(BaseModel):
     seed: int
     code: Code | None
     script: ScriptCall | None = Field(None, description="The same as `code.script`.")
-    terms: Terms | None
+    terms: Resources | None = Field(description="A job's resources. `null` for a tracked run.")
     recipe: str | None = Field(description="The id of the run whose recipe a tracked run follows.")
     environment: dict[str, Any] = Field(description="A tracked run's host, command and versions.")
     waiting: Waiting | None = None
     attempt: int = Field(description="The latest attempt's number; 0 before the first.")
     progress: float | None = Field(description="From 0 to 1.")
     activity: str = Field(description="What the run is doing.")
-    summary: str
-    values: dict[str, Scalar]
+    summary: str = Field(description="The run's main result, in words.")
+    values: dict[str, Scalar] = Field(description="A probe's values, or metrics' latest values.")
     findings: list[events.Finding] = Field(description="What the server found in a tracked run.")
     failure: Failure | None = Field(description="Why it failed, or the signal that stopped it.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
     heard_at: datetime | None = Field(
-        None, description="Its last sign of life, if what reports it sends no heartbeat."
+        None, description="When the run last sent data, if its sender has no heartbeat."
     )
     cursor: int = Field(description="The id of the latest event in the run's stream.")
-    cells: dict[str, Any] = Field({}, description="In a list, the `columns` that were asked for.")
+    cells: dict[str, Any] = Field(
+        {}, description="In a list of runs, the values of the requested `columns`."
+    )
 
     def as_row(self) -> dict[str, Any]:
-        """Its labels and its `cells`, as a row of a table."""
+        """Flatten the run into a row of a table.
+
+        Returns:
+            A dict of the run's id, name, state, project, group, tags, owner, creation time and
+            note, and of its `cells`.
+
+        Example:
+            runs = client.list(columns=["params.lr", "min.val/loss"]).runs
+            frame = pandas.DataFrame([run.as_row() for run in runs])
+        """
         labels = ("id", "name", "state", "project", "group", "tags", "owner", "created_at", "note")
         return {name: getattr(self, name) for name in labels} | self.cells
 
     @model_validator(mode="after")
-    def _with_script(self) -> Self:
+    def _copy_script(self) -> Self:
         if self.code:
             self.script = self.code.script = self.script or self.code.script
         return self
@@ -93,10 +115,12 @@ class Attempt(BaseModel):
 
 
 class RunView(BaseModel):
-    """A run at one instant, with long series thinned. Stream on from `run.cursor`."""
+    """A snapshot of a run, with long series downsampled. Stream later events from `run.cursor`."""
 
     run: Run
     report: Report
     attempts: list[Attempt]
-    thinned: list[str] = Field(description="Series for which /series has more detail.")
+    thinned: list[str] = Field(
+        description="The downsampled series. /series has more of their points."
+    )
     console: str = Field(description="The end of the console output.")

@@ -1,4 +1,4 @@
-"""Pages of the runs table."""
+"""The responses of the runs table's routes."""
 
 from typing import Annotated, Literal
 
@@ -6,7 +6,9 @@ from pydantic import BaseModel, Field
 
 from trainprobe_common.schemas.runs import Run
 
-Notes = Annotated[list[str], Field(description="About names that are unknown or ambiguous.")]
+Notes = Annotated[
+    list[str], Field(description="Notes on names in the query that are unknown or ambiguous.")
+]
 
 
 class RunPage(BaseModel):
@@ -18,28 +20,32 @@ class RunPage(BaseModel):
 class ColumnChoices(BaseModel):
     params: list[str]
     metrics: list[str]
-    usual: list[str] = Field(description="The params that differ, and the main metrics.")
+    usual: list[str] = Field(
+        description="The default columns: the params that differ, and the main metrics."
+    )
     goals: dict[str, Literal["min", "max"]] = Field(
         {}, description="If the runs are one study's trials, the metric that it ranks them by."
     )
 
 
 class Spread(BaseModel):
-    mean: float | None = Field(description="`null` also if a run that diverged has no number here.")
+    mean: float | None = Field(
+        description="`null` if there is no value, or if a diverged run lacks one."
+    )
     deviation: float | None = Field(description="The sample's standard deviation.")
-    count: int = Field(description="The runs that have a finite number here.")
+    count: int = Field(description="How many runs have a finite value.")
     diverged: int = Field(
-        0, description="The runs in which this metric, or a loss, ended as NaN or infinity."
+        0, description="How many runs ended with this metric, or a loss, at NaN or infinity."
     )
 
 
-class Group(BaseModel):
+class RunGroup(BaseModel):
     key: dict[str, float | str | None]
     runs: int
     cells: dict[str, Spread]
 
 
 class GroupPage(BaseModel):
-    groups: list[Group]
+    groups: list[RunGroup]
     total: int
     notes: Notes = []

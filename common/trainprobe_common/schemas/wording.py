@@ -1,4 +1,4 @@
-"""Pydantic's complaints, as people would say them."""
+"""Pydantic's validation errors, reworded for users."""
 
 import re
 from collections.abc import Mapping
@@ -30,10 +30,10 @@ _BY_PATTERN = {
 }
 
 
-def in_plain_words(problem: Mapping[str, Any]) -> str:
-    """A clause about one field, with no full stop.
+def describe_error(problem: Mapping[str, Any]) -> str:
+    """Describe one validation error as a clause, with no full stop.
 
-    >>> in_plain_words({"type": "greater_than", "msg": "Input should be greater than 0"})
+    >>> describe_error({"type": "greater_than", "msg": "Input should be greater than 0"})
     'it should be greater than 0'
     """
     context = problem.get("ctx", {})

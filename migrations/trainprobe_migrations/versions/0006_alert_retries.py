@@ -1,4 +1,4 @@
-"""Each alert has its own pause after a failure."""
+"""Each alert backs off separately after a failure."""
 
 import sqlalchemy as sa
 from alembic import op

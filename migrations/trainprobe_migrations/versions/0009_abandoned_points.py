@@ -1,4 +1,4 @@
-"""What a resume from an earlier step left behind."""
+"""Record the points that a resume from an earlier step abandoned."""
 
 import sqlalchemy as sa
 from alembic import op

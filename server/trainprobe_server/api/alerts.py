@@ -1,4 +1,4 @@
-"""Where alerts go. Only an admin says, since the server will call those addresses."""
+"""The destinations of alerts. Only admins change them, since the server calls those URLs."""
 
 from typing import Annotated
 
@@ -8,19 +8,19 @@ from sqlalchemy.orm import Session
 
 from trainprobe_common import team
 from trainprobe_server.access import Admin, Viewer
-from trainprobe_server.background.alerting import service_at
+from trainprobe_server.background.alerting import apprise_sender
 from trainprobe_server.errors import Invalid, NotFound
-from trainprobe_server.services import Shared
-from trainprobe_server.store.accounts import alerts
-from trainprobe_server.store.models import Alert, Destination, User
+from trainprobe_server.services import ServicesDep
+from trainprobe_server.store.accounts import accounts, alerts
+from trainprobe_server.store.models import Alert, Destination
 
 router = APIRouter(prefix="/destinations", tags=["alerts"])
 Id = Annotated[int, Path(ge=1, lt=2**31)]
 
 
 @router.get("")
-def list_destinations(caller: Viewer, services: Shared) -> list[team.Destination]:
-    """Those that hear of the caller's runs; for an admin, all."""
+def list_destinations(caller: Viewer, services: ServicesDep) -> list[team.Destination]:
+    """List the destinations that get alerts about your runs. An admin sees them all."""
     query, is_admin = select(Destination).order_by(Destination.id), caller.user.role == "admin"
     if not is_admin:
         query = query.where(
@@ -31,18 +31,17 @@ def list_destinations(caller: Viewer, services: Shared) -> list[team.Destination
 
 
 @router.post("", status_code=201)
-def add_destination(new: team.NewDestination, _: Admin, services: Shared) -> team.Destination:
+def add_destination(new: team.NewDestination, _: Admin, services: ServicesDep) -> team.Destination:
+    """Add a webhook or an Apprise URL to send alerts to. Admins only."""
     url = new.url.strip()
-    if not url.isprintable() or service_at(url) is None:
+    if not url.isprintable() or apprise_sender(url) is None:
         raise Invalid(
             "url",
             "it should be a webhook such as https://host/path, or an Apprise URL such as "
             "slack://A/B/C or mailtos://user:password@host?to=me@host",
         )
     with services.database.write() as session:
-        user = session.scalar(select(User).where(User.name == new.user)) if new.user else None
-        if new.user and user is None:
-            raise NotFound(f"There is no user {new.user!r}. `trainprobe user list` shows them.")
+        user = accounts.get_user(session, new.user) if new.user else None
         destination = Destination(url=url, label=new.label, events=new.events, user=user)
         session.add(destination)
         session.flush()
@@ -50,8 +49,8 @@ def add_destination(new: team.NewDestination, _: Admin, services: Shared) -> tea
 
 
 @router.post("/{destination_id}/test", status_code=202)
-def test_destination(destination_id: Id, _: Admin, services: Shared) -> None:
-    """Send it a message now, after any that wait."""
+def test_destination(destination_id: Id, _: Admin, services: ServicesDep) -> None:
+    """Send a test alert, after retrying any undelivered ones. Admins only."""
     with services.database.write() as session:
         destination = _get(session, destination_id)
         alerts.retry_now(session, destination)
@@ -60,7 +59,8 @@ def test_destination(destination_id: Id, _: Admin, services: Shared) -> None:
 
 
 @router.delete("/{destination_id}", status_code=204)
-def remove_destination(destination_id: Id, _: Admin, services: Shared) -> None:
+def remove_destination(destination_id: Id, _: Admin, services: ServicesDep) -> None:
+    """Remove a destination and its undelivered alerts. Admins only."""
     with services.database.write() as session:
         session.delete(_get(session, destination_id))
 
@@ -72,7 +72,7 @@ def _get(session: Session, destination_id: int) -> Destination:
 
 
 def _describe(session: Session, destination: Destination, *, is_admin: bool) -> team.Destination:
-    """A failure's own words may name the host."""
+    """Only an admin sees why a delivery failed, since the error may name the host."""
     fields = {
         name: getattr(destination, name) for name in ("id", "label", "events", "delivered_at")
     }
@@ -81,6 +81,6 @@ def _describe(session: Session, destination: Destination, *, is_admin: bool) -> 
         **fields,
         service=destination.url.partition(":")[0],
         user=destination.user.name if destination.user else None,
-        waiting=alerts.waiting(session, destination),
+        waiting=alerts.count_waiting(session, destination),
         problem=problem,
     )

@@ -9,7 +9,7 @@ from trainprobe_common.errors import BundleError
 from trainprobe_common.schemas import Digest
 from trainprobe_server.access import Member, Viewer, ViewerOrWorker
 from trainprobe_server.errors import Conflict, Invalid, NotFound
-from trainprobe_server.services import Services, Shared
+from trainprobe_server.services import Services, ServicesDep
 from trainprobe_server.store.files import bundles
 
 router = APIRouter(prefix="/bundles/{digest}", tags=["code"])
@@ -17,27 +17,28 @@ _ZIP = {"content": {"application/zip": {"schema": {"type": "string", "format": "
 
 
 @router.put("", status_code=204, openapi_extra={"requestBody": _ZIP})
-async def put_bundle(digest: Digest, request: Request, _: Member, services: Shared) -> None:
-    """Store a zip file of code under its SHA-256."""
+async def put_bundle(digest: Digest, request: Request, _: Member, services: ServicesDep) -> None:
+    """Upload a zip file of code under its SHA-256."""
     await run_in_threadpool(_store, services, await request.body(), digest)
 
 
 @router.get("", response_class=Response, responses={200: _ZIP})
-def get_bundle(digest: Digest, _: ViewerOrWorker, services: Shared) -> Response:
+def get_bundle(digest: Digest, _: ViewerOrWorker, services: ServicesDep) -> Response:
+    """Download a bundle as a zip file."""
     with services.database.read() as session:
         return Response(bundles.get(session, digest).content, media_type="application/zip")
 
 
 @router.get("/files")
-def list_files(digest: Digest, _: Viewer, services: Shared) -> dict[str, int]:
-    """Each file's size in bytes."""
+def list_files(digest: Digest, _: Viewer, services: ServicesDep) -> dict[str, int]:
+    """List a bundle's files, with their sizes in bytes."""
     with services.database.read() as session:
         return bundles.get(session, digest).files
 
 
 @router.get("/file", response_class=PlainTextResponse)
-def get_file(digest: Digest, path: str, _: Viewer, services: Shared) -> str:
-    """One file as text, up to its first megabyte."""
+def get_file(digest: Digest, path: str, _: Viewer, services: ServicesDep) -> str:
+    """Get one file of a bundle as text, up to its first megabyte."""
     with services.database.read() as session:
         bundle = bundles.get(session, digest)
         if path not in bundle.files:

@@ -1,4 +1,4 @@
-"""What can be submitted."""
+"""The probes and examples that can be submitted."""
 
 import inspect
 from functools import cache
@@ -38,5 +38,5 @@ def _catalog() -> Catalog:
 
 @router.get("/catalog")
 def get_catalog(_: Viewer) -> Catalog:
-    """The probes with their options, and the built-in examples."""
+    """List the probes with their options, and the built-in examples."""
     return _catalog()

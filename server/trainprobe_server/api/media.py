@@ -1,11 +1,11 @@
-"""What a run has logged besides numbers. The routes about files give the files' content."""
+"""A run's logged media and histograms. The file routes serve the media's content."""
 
 from fastapi import APIRouter
 
 from trainprobe_common.schemas import Histogram, Name
 from trainprobe_common.stored_files import LoggedFile, LoggedMedia
 from trainprobe_server.access import Viewer
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.files import files
 from trainprobe_server.store.runs import runs
 from trainprobe_server.store.series import histograms
@@ -14,8 +14,8 @@ router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
 
 
 @router.get("/media")
-def list_media(run_id: str, _: Viewer, services: Shared) -> LoggedMedia:
-    """By key, the files that were logged, and the number of histograms."""
+def list_media(run_id: str, _: Viewer, services: ServicesDep) -> LoggedMedia:
+    """List the logged files and count the histograms, by key."""
     with services.database.read() as session:
         media = LoggedMedia(
             histograms=histograms.counts_by_key(session, runs.get(session, run_id).id)
@@ -27,7 +27,7 @@ def list_media(run_id: str, _: Viewer, services: Shared) -> LoggedMedia:
 
 
 @router.get("/histograms")
-def list_histograms(run_id: str, key: Name, _: Viewer, services: Shared) -> list[Histogram]:
-    """Those of one key, by step: at most 200, evenly chosen."""
+def list_histograms(run_id: str, key: Name, _: Viewer, services: ServicesDep) -> list[Histogram]:
+    """Get one key's histograms in order of step. Of more than 200, an even sample is returned."""
     with services.database.read() as session:
         return histograms.over_time(session, runs.get(session, run_id).id, key)

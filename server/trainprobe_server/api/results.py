@@ -1,4 +1,4 @@
-"""Reading what a run has found. Answers are streamed, since a run may hold millions of points."""
+"""Reading a run's results. Responses are streamed, since a run may have millions of points."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -14,10 +14,10 @@ from trainprobe.reporting.events import Rows
 from trainprobe_common.protocol import Claim
 from trainprobe_common.schemas import Attempt, RunView
 from trainprobe_server.access import Viewer
-from trainprobe_server.api.runs import with_queue_place
-from trainprobe_server.api.streaming import streamed
+from trainprobe_server.api.runs import describe_with_queue_place
+from trainprobe_server.api.streaming import streamed_response
 from trainprobe_server.errors import NotFound
-from trainprobe_server.services import Services, Shared
+from trainprobe_server.services import Services, ServicesDep
 from trainprobe_server.store import models
 from trainprobe_server.store.runs import reports, runs
 from trainprobe_server.store.series.overview import Thinning, Window
@@ -25,10 +25,21 @@ from trainprobe_server.store.series.stitching import series_of, shown_attempts
 from trainprobe_server.store.table import export
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["results"])
-Buckets = Annotated[int, Query(ge=1, le=5000, description="Each keeps its extremes and a NaN.")]
+Buckets = Annotated[
+    int,
+    Query(
+        ge=1,
+        le=5000,
+        description="Downsample to this many buckets. Each keeps its min, its max and a NaN.",
+    ),
+]
 Smoothing = Annotated[
     float,
-    Query(ge=0, lt=1, description="Adds `value~0.9`, say: a running average with this decay."),
+    Query(
+        ge=0,
+        lt=1,
+        description="Add a running average with this decay, as a column such as `value~0.9`.",
+    ),
 ]
 Writer = Callable[[Session, models.Run], Iterable[bytes]]
 _EXPORTS: dict[str, tuple[Writer, str]] = {
@@ -42,14 +53,14 @@ _EXPORTS: dict[str, tuple[Writer, str]] = {
 def get_report(
     run_id: str,
     _: Viewer,
-    services: Shared,
+    services: ServicesDep,
     series: Annotated[bool, Query(description="`false` leaves the points out.")] = True,
 ) -> Response:
-    """The report so far, with every point."""
+    """Get the run's report so far, with every point."""
 
     def write(session: Session, run: models.Run) -> reports.Json:
         found = series_of(session, run, shown_attempts(run)) if series else {}
-        return reports.report_json(reports.head_of(session, run), found)
+        return reports.report_json(reports.report_without_series(session, run), found)
 
     return _streamed(services, run_id, write)
 
@@ -58,24 +69,24 @@ def get_report(
 def get_view(
     run_id: str,
     _: Viewer,
-    services: Shared,
+    services: ServicesDep,
     buckets: Buckets = 1000,
     smoothing: Smoothing = 0,
 ) -> Response:
-    """What a page needs to draw the run, with long series thinned."""
+    """Get all that the run's page shows, with long series downsampled."""
 
     def write(session: Session, run: models.Run) -> reports.Json:
         series = series_of(session, run, shown_attempts(run))
-        each = reports.shared_buckets(buckets, series)
-        head = reports.head_of(session, run)
+        buckets_per_series = reports.shared_buckets(buckets, series)
+        head = reports.report_without_series(session, run)
         view = RunView.model_construct(
-            run=with_queue_place(session, run),
+            run=describe_with_queue_place(session, run),
             report=head,
             attempts=_attempts(session, run_id),
-            thinned=reports.thinned(series, each),
+            thinned=reports.thinned(series, buckets_per_series),
             console=reports.console_end(session, run, reports.SHOWN_CONSOLE),
         )
-        thinning = Thinning(each, decay=smoothing)
+        thinning = Thinning(buckets_per_series, decay=smoothing)
         return reports.model_json(view, report=reports.report_json(head, series, thinning))
 
     return _streamed(services, run_id, write)
@@ -86,14 +97,14 @@ def get_series(
     run_id: str,
     name: str,
     _: Viewer,
-    services: Shared,
+    services: ServicesDep,
     buckets: Buckets | None = None,
     x: Annotated[str | None, Query(description="With `buckets`: a column to zoom in on.")] = None,
     low: float = -math.inf,
     high: float = math.inf,
     smoothing: Smoothing = 0,
 ) -> Response:
-    """One series: whole, or thinned to `buckets` where `x` lies from `low` to `high`."""
+    """Get one series in full, or downsampled to `buckets` where `x` is from `low` to `high`."""
 
     def write(session: Session, run: models.Run) -> reports.Json:
         named = models.Series.name == name.replace("\0", "")  # PostgreSQL's text cannot hold one
@@ -107,7 +118,9 @@ def get_series(
 
 
 @router.get("/console", response_class=PlainTextResponse)
-def get_console(run_id: str, _: Viewer, services: Shared) -> Response:
+def get_console(run_id: str, _: Viewer, services: ServicesDep) -> Response:
+    """Get the run's console output, from all its attempts."""
+
     def write(session: Session, run: models.Run) -> Iterator[bytes]:
         return map(str.encode, reports.console_pieces(session, run))
 
@@ -116,9 +129,9 @@ def get_console(run_id: str, _: Viewer, services: Shared) -> Response:
 
 @router.get("/export", response_class=Response)
 def export_run(
-    run_id: str, _: Viewer, services: Shared, format: Literal["csv", "json", "html"] = "json"
+    run_id: str, _: Viewer, services: ServicesDep, format: Literal["csv", "json", "html"] = "json"
 ) -> Response:
-    """CSV and JSON hold every point. HTML is one page that needs no network."""
+    """Export a run. CSV and JSON have every point. HTML is a single page that works offline."""
     response = _streamed(services, run_id, *_EXPORTS[format])
     response.headers["Content-Disposition"] = f'attachment; filename="{run_id}.{format}"'
     return response
@@ -127,7 +140,9 @@ def export_run(
 def _streamed(
     services: Services, run_id: str, write: Writer, media_type: str = "application/json"
 ) -> Response:
-    return streamed(services, lambda session: write(session, runs.get(session, run_id)), media_type)
+    return streamed_response(
+        services, lambda session: write(session, runs.get(session, run_id)), media_type
+    )
 
 
 def _attempts(session: Session, run_id: str) -> list[Attempt]:

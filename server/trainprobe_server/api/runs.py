@@ -10,19 +10,19 @@ from trainprobe.words import counted
 from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe_common.schemas import (
     ENDED,
-    Changes,
     Grid,
     Launch,
     Name,
     PathText,
     Run,
+    RunChanges,
     RunPage,
     Submission,
 )
 from trainprobe_server.access import Member, Viewer
+from trainprobe_server.api.fast_json import as_response
 from trainprobe_server.api.queueing import Queueing
-from trainprobe_server.api.quick_json import as_response
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store import models
 from trainprobe_server.store.files import pieces
 from trainprobe_server.store.jobs import launching, submitting
@@ -33,10 +33,13 @@ from trainprobe_server.store.table import search
 router = APIRouter(tags=["runs"])
 
 
-def with_queue_place(session: Session, run: models.Run) -> Run:
-    """A study has the place of its next trial, while none of them runs."""
-    is_conducted = run.kind == "study" and run.state == "running"
-    jobs = trials.runs_of(session, run) if is_conducted else [run]
+def describe_with_queue_place(session: Session, run: models.Run) -> Run:
+    """Describe a run, with its place in the queue if it is waiting.
+
+    A study with no running trial has the place of its next trial.
+    """
+    is_running_study = run.kind == "study" and run.state == "running"
+    jobs = trials.runs_of(session, run) if is_running_study else [run]
     live = [job for job in jobs if job.state not in ENDED]
     if not live or any(job.state != "queued" for job in live):
         return runs.describe(run)
@@ -46,13 +49,13 @@ def with_queue_place(session: Session, run: models.Run) -> Run:
 
 @router.post("/runs", status_code=201)
 def submit(submission: Submission, queueing: Queueing) -> Run:
-    """Queue a probe. Requests with the same `Idempotency-Key` make one run."""
+    """Queue a probe. Requests with the same `Idempotency-Key` create only one run."""
     return queueing.one(submitting.submit, submission)
 
 
 @router.post("/grids", status_code=201)
 def submit_grid(grid: Grid, queueing: Queueing) -> RunPage:
-    """Queue a run for each cell: all of them, or none."""
+    """Queue a run for each cell of a grid. If one cannot be queued, none is."""
     key = queueing.idempotency_key
     keys = [key and f"{key}\n{place}" for place in range(len(grid.cells))]  # no header has a "\n"
     made = queueing.several(partial(submitting.submit_grid, grid=grid, keys=keys), keys)
@@ -66,14 +69,17 @@ def launch(request: Launch, queueing: Queueing) -> Run:
 
 
 @router.get("/runs", response_model=RunPage)
-def list_runs(query: Annotated[search.RunQuery, Query()], _: Viewer, services: Shared) -> Response:
-    """Runs, by default the newest first."""
+def list_runs(
+    query: Annotated[search.RunQuery, Query()], _: Viewer, services: ServicesDep
+) -> Response:
+    """List the runs that match, by default the newest first."""
     with services.database.read() as session:
         return as_response(search.search(session, query))
 
 
 @router.get("/filters")
-def list_filters(_: Viewer, services: Shared) -> search.Choices:
+def list_filters(_: Viewer, services: ServicesDep) -> search.FilterChoices:
+    """List the projects, owners, probes and tags that runs can be filtered by."""
     with services.database.read() as session:
         return search.choices(session)
 
@@ -82,11 +88,11 @@ def list_filters(_: Viewer, services: Shared) -> search.Choices:
 def list_finished_runs(
     script: PathText,
     caller: Viewer,
-    services: Shared,
+    services: ServicesDep,
     project: Name | None = None,
     commit: Name | None = None,
 ) -> list[FinishedRun]:
-    """The runs of a script that a search for its learning rate may count as evidence."""
+    """List the finished runs of a script that a learning rate search may use as evidence."""
     with services.database.read() as session:
         return finished.of_script(
             session, script, owner_id=caller.user.id, project=project, commit=commit
@@ -94,36 +100,37 @@ def list_finished_runs(
 
 
 @router.get("/runs/{run_id}")
-def get_run(run_id: str, _: Viewer, services: Shared) -> Run:
+def get_run(run_id: str, _: Viewer, services: ServicesDep) -> Run:
+    """Get a run's state, labels and summary."""
     with services.database.read() as session:
-        return with_queue_place(session, runs.get(session, run_id))
+        return describe_with_queue_place(session, runs.get(session, run_id))
 
 
 @router.patch("/runs/{run_id}")
-def change_run(run_id: str, changes: Changes, caller: Member, services: Shared) -> Run:
-    """Rename, tag, note or reorder a run."""
+def change_run(run_id: str, changes: RunChanges, caller: Member, services: ServicesDep) -> Run:
+    """Change a run's name, project, note, tags or priority."""
     with services.database.write() as session:
-        run = runs.own(session, run_id, caller.user)
+        run = runs.lock_for_user(session, run_id, caller.user)
         editing.change(run, changes, caller.user)
-        return with_queue_place(session, run)
+        return describe_with_queue_place(session, run)
 
 
 @router.delete("/runs/{run_id}", status_code=204)
-def delete_run(run_id: str, caller: Member, services: Shared) -> None:
-    """Delete a run that is not running, and its files, for good."""
+def delete_run(run_id: str, caller: Member, services: ServicesDep) -> None:
+    """Permanently delete a run and its files. A running run must be cancelled first."""
     deleting.delete_run(services.database, run_id, caller.user)
     pieces.discard_due(services.database, services.files, run_id)
     services.changed(run_id)
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel(run_id: str, caller: Member, services: Shared) -> Run:
-    """Stop a run and keep what it has found. One that has ended stays as it is.
+def cancel(run_id: str, caller: Member, services: ServicesDep) -> Run:
+    """Stop a run and keep its results so far. A run that has ended is not changed.
 
-    A tracked run ends at once. Its process goes on, but is no longer recorded.
+    A tracked run ends at once. Its process keeps running, but is no longer recorded.
     """
     with services.database.write() as session:
-        stored = runs.own(session, run_id, caller.user)
+        stored = runs.lock_for_user(session, run_id, caller.user)
         lifecycle.cancel(session, stored)
         run = runs.describe(stored)
     services.changed(run_id)
@@ -132,9 +139,9 @@ def cancel(run_id: str, caller: Member, services: Shared) -> Run:
 
 @router.post("/cancellations")
 def cancel_group(
-    group: Annotated[Name, Body(embed=True)], caller: Member, services: Shared
+    group: Annotated[Name, Body(embed=True)], caller: Member, services: ServicesDep
 ) -> RunPage:
-    """Stop a group's unfinished runs, and give them. A member stops only their own."""
+    """Cancel a group's unfinished runs, and return them. A member cancels only their own."""
     with services.database.write() as session:
         mine, others = runs.unfinished_in(session, group, caller.user)
         for stored in mine:

@@ -6,7 +6,7 @@ from sqlalchemy import delete
 
 from trainprobe_server.access import Viewer, cookie_name
 from trainprobe_server.errors import Unauthenticated
-from trainprobe_server.services import Shared
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Token
 
@@ -14,7 +14,9 @@ router = APIRouter(tags=["access"])
 
 
 class SignIn(BaseModel):
-    token: str = Field(max_length=1000, description="A personal token, or a sign-in link's.")
+    token: str = Field(
+        max_length=1000, description="A personal token, or the token of a sign-in link."
+    )
 
 
 class SignInLink(BaseModel):
@@ -26,8 +28,8 @@ def link_path(secret: str) -> str:
 
 
 @router.post("/session", status_code=204)
-def sign_in(body: SignIn, request: Request, response: Response, services: Shared) -> None:
-    """Trade a token for a cookie."""
+def sign_in(body: SignIn, request: Request, response: Response, services: ServicesDep) -> None:
+    """Exchange a token for a session cookie."""
     address = request.client.host if request.client else ""
     services.sign_ins.check(address)
     with services.database.write() as session:
@@ -49,15 +51,16 @@ def sign_in(body: SignIn, request: Request, response: Response, services: Shared
 
 
 @router.delete("/session", status_code=204)
-def sign_out(caller: Viewer, request: Request, response: Response, services: Shared) -> None:
+def sign_out(caller: Viewer, request: Request, response: Response, services: ServicesDep) -> None:
+    """End the browser's session."""
     with services.database.write() as session:
         session.execute(delete(Token).where(Token.id == caller.id, Token.kind == "session"))
     response.delete_cookie(cookie_name(request))
 
 
 @router.post("/links", status_code=201)
-def make_link(caller: Viewer, services: Shared) -> SignInLink:
-    """A link that signs a browser in as the caller. It works for a day."""
+def make_link(caller: Viewer, services: ServicesDep) -> SignInLink:
+    """Create a link that signs a browser in as you. It works for a day."""
     with services.database.write() as session:
         secret = accounts.issue(session, caller.user, "link", kind="link", parent=caller)
     return SignInLink(path=link_path(secret))

@@ -1,4 +1,4 @@
-"""Answers that are written a piece at a time, from one instant of the database."""
+"""Responses that are streamed from one snapshot of the database."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ from trainprobe_server.services import Services
 _PIECE_BYTES = 500_000
 
 
-def streamed(
+def streamed_response(
     services: Services, write: Callable[[Session], Iterable[bytes]], media_type: str
 ) -> Response:
     def pieces() -> Iterator[bytes]:
@@ -26,7 +26,7 @@ def streamed(
         yield bytes(gathered)
 
     rest = pieces()
-    first = next(rest)  # while an error can still be the answer
+    first = next(rest)  # until now, an error can still become the response
     if len(first) < _PIECE_BYTES:
         return Response(first, media_type=media_type)
     return StreamingResponse(itertools.chain([first], rest), media_type=media_type)

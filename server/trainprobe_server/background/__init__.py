@@ -1,1 +1,1 @@
-"""The threads that work by the clock: leases and leftovers, alerts, and studies."""
+"""The background threads, which expire leases, clean up, send alerts and schedule studies."""

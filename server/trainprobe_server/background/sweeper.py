@@ -1,4 +1,4 @@
-"""What is done by the clock: expiring leases, keeping disk room, and discarding leftovers."""
+"""Periodic upkeep: expiring leases, reserving disk space, and deleting leftovers."""
 
 import logging
 import threading
@@ -18,24 +18,25 @@ _DISCARD_SECONDS = 60
 
 
 def sweep(services: Services, stopping: threading.Event) -> None:
+    """Expire overdue leases and refresh metric summaries, until `stopping` is set."""
     settings = services.settings
-    longest_gap = settings.sweep_seconds + settings.lease_seconds / 2
-    # The wall clock, because it goes on while a laptop sleeps.
+    max_gap = settings.sweep_seconds + settings.lease_seconds / 2
+    # By the wall clock, which keeps running while a laptop sleeps.
     last_success: float | None = None
     while not stopping.is_set():
-        with services.database.alone():
+        with services.database.exclusive():
             services.database.space.keep_reserve()
         try:
             with services.database.write() as session:
                 session.connection()  # waiting for the database is part of the gap
-                if last_success is None or time.time() - last_success > longest_gap:
+                if last_success is None or time.time() - last_success > max_gap:
                     leases.extend_all(session, settings)
                 expired = leases.expire_overdue(session, settings)
                 metrics.refresh_silent(session)
             last_success = time.time()
             for run_id in expired:
                 log.warning("Run %s lost its lease", run_id, extra={"run": run_id})
-                services.changed(run_id, may_wait=True)
+                services.changed(run_id, may_be_queued=True)
         except SQLAlchemyError as error:
             if last_success is not None:
                 log.warning("The database failed: %s", str(error).splitlines()[0])
@@ -44,9 +45,9 @@ def sweep(services: Services, stopping: threading.Event) -> None:
 
 
 def discard(services: Services, stopping: threading.Event) -> None:
-    """In a thread of its own, since slow storage must not hold up the leases."""
+    """Delete unused pieces and old records. This has its own thread, since storage can be slow."""
     while not stopping.wait(_DISCARD_SECONDS):
-        with suppress(SQLAlchemyError):  # `sweep` reports it
+        with suppress(SQLAlchemyError):  # `sweep` logs a database failure
             pieces.discard_due(services.database, services.files)
             with services.database.write() as session:
                 forget_old_writes(session)

@@ -1,1 +1,1 @@
-"""MLflow's tracking protocol, so that its client and the frameworks that use it report here."""
+"""MLflow's tracking API, so that MLflow's client can log to this server."""

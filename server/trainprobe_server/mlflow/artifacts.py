@@ -1,4 +1,4 @@
-"""The routes about a run's files, which MLflow calls artifacts. A path begins with the run's id."""
+"""MLflow's routes for a run's files, or artifacts. Each path starts with the run's id."""
 
 import hashlib
 
@@ -15,8 +15,8 @@ from trainprobe_server.api.files import get_file
 from trainprobe_server.errors import Refusal, TooLarge
 from trainprobe_server.guard import MLFLOW_FILES
 from trainprobe_server.mlflow import writing
-from trainprobe_server.mlflow.routing import MlflowRoute, answer
-from trainprobe_server.services import Shared
+from trainprobe_server.mlflow.routing import MlflowRoute, json_response
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.files import files, pieces
 from trainprobe_server.store.models import Run
 from trainprobe_server.store.runs import runs
@@ -26,13 +26,13 @@ router = APIRouter(prefix=MLFLOW_FILES, route_class=MlflowRoute, include_in_sche
 
 @router.put("/{run_id}/{path:path}")
 async def put_artifact(
-    run_id: str, path: str, request: Request, caller: Member, services: Shared
+    run_id: str, path: str, request: Request, caller: Member, services: ServicesDep
 ) -> Response:
-    """The file comes whole, and is stored a piece at a time as it arrives."""
+    """Store a file that comes in one request, a piece at a time as it arrives."""
     database, quota = services.database, services.settings.files_quota
 
     def lock(session: Session) -> Run:
-        return writing.own(session, run_id, caller.user)
+        return writing.lock_for_user(session, run_id, caller.user)
 
     def admit() -> None:
         with database.write() as session:
@@ -57,29 +57,29 @@ async def put_artifact(
         )
     await run_in_threadpool(admit)
     digests: list[str] = []
-    held = bytearray()
+    buffer = bytearray()
     try:
         async for chunk in request.stream():
-            held += chunk
-            while len(held) >= limits.PIECE_BYTES:
-                await run_in_threadpool(put, held[: limits.PIECE_BYTES])
-                del held[: limits.PIECE_BYTES]
+            buffer += chunk
+            while len(buffer) >= limits.PIECE_BYTES:
+                await run_in_threadpool(put, buffer[: limits.PIECE_BYTES])
+                del buffer[: limits.PIECE_BYTES]
     except ClientDisconnect:
         raise Refusal("The file was cut short. Send it again.") from None
-    if held:
-        await run_in_threadpool(put, held)
+    if buffer:
+        await run_in_threadpool(put, buffer)
     await run_in_threadpool(commit)
-    return answer({})
+    return json_response({})
 
 
 @router.get("/{run_id}/{path:path}")
-def get_artifact(run_id: str, path: str, caller: Viewer, services: Shared) -> Response:
+def get_artifact(run_id: str, path: str, caller: Viewer, services: ServicesDep) -> Response:
     return get_file(run_id, path, caller, services)
 
 
 @router.get("")
-def list_artifacts(path: str, _: Viewer, services: Shared) -> Response:
-    """What lies directly in one folder."""
+def list_artifacts(path: str, _: Viewer, services: ServicesDep) -> Response:
+    """List the files and folders directly inside one folder."""
     run_id, _slash, folder = path.strip("/").partition("/")
     prefix = f"{folder}/" if folder else ""
     entries = {}
@@ -89,4 +89,4 @@ def list_artifacts(path: str, _: Viewer, services: Shared) -> Response:
                 name, is_dir, _rest = file.path.removeprefix(prefix).partition("/")
                 length = {} if is_dir else {"file_size": file.size}
                 entries[name] = {"path": name, "is_dir": bool(is_dir), **length}
-    return answer({"files": list(entries.values())})
+    return json_response({"files": list(entries.values())})

@@ -1,4 +1,4 @@
-"""Experiments are projects. The one called Default holds the runs that have none."""
+"""MLflow's experiments are projects. The one named Default holds the runs with no project."""
 
 import hashlib
 from typing import Any
@@ -13,7 +13,7 @@ from trainprobe_server.store.models import Experiment, Run
 
 
 def id_of(project: str | None) -> str:
-    """It follows from the name, so that every project has one, however it was made."""
+    """Derive an experiment's id from its name, so that every project has one."""
     if project in (None, DEFAULT_EXPERIMENT):
         return "0"
     return str(int.from_bytes(hashlib.sha256(f"{project}".encode()).digest()[:6]))

@@ -1,4 +1,4 @@
-"""What MLflow's client sends. Times are in milliseconds, and fields not named here are ignored."""
+"""The requests of MLflow's client. Times are in milliseconds, and unknown fields are ignored."""
 
 from typing import Annotated, Literal, NotRequired
 
@@ -17,14 +17,14 @@ Step = Annotated[int, Field(ge=-(2**53), le=2**53)]
 MetricName = Annotated[
     str, StringConstraints(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"^[^\x00]*$")
 ]
-#: Our own page token: how many items came before.
+#: The page token that this server issues: the number of items before the page.
 Offset = Annotated[int, Field(ge=0, lt=2**31)]
-#: MLflow's own limit on a search.
-_MOST_RESULTS = 50_000
+#: MLflow's limit on the results of a search.
+_MAX_RESULTS = 50_000
 
 
 class Point(TypedDict):
-    """Not a model, since a batch has a thousand. NaN and infinities come as words."""
+    """A metric's point. A dict validates faster than a model, and a batch has up to a thousand."""
 
     key: MetricName
     value: float
@@ -100,17 +100,17 @@ class CreateExperiment(BaseModel):
     name: Name
 
 
-class Search(BaseModel):
+class SearchRequest(BaseModel):
     filter: Annotated[Text, Field(max_length=10 * limits.SEARCH_CHARACTERS)] = ""
     order_by: list[Annotated[Text, Field(max_length=limits.SEARCH_CHARACTERS)]] = Field(
         [], max_length=10
     )
-    max_results: int = Field(1000, ge=1, le=_MOST_RESULTS)
+    max_results: int = Field(1000, ge=1, le=_MAX_RESULTS)
     page_token: Offset = 0
     view_type: ViewType = Field(
         "ACTIVE_ONLY", validation_alias=AliasChoices("view_type", "run_view_type")
     )
 
 
-class SearchRuns(Search):
+class SearchRuns(SearchRequest):
     experiment_ids: list[str] = Field([], max_length=10_000)

@@ -1,5 +1,7 @@
-"""The routes about logged models and datasets. A model is a folder of its run's files, and the
-facts about the run's process name it, as they do a dataset."""
+"""MLflow's routes for logged models and datasets.
+
+A model is a folder among its run's files. Models and datasets are listed in `Run.environment`.
+"""
 
 import re
 import time
@@ -14,8 +16,8 @@ from trainprobe_common import mlflow
 from trainprobe_server.access import Member, Viewer
 from trainprobe_server.errors import NotFound, Refusal
 from trainprobe_server.mlflow import experiments, messages, writing
-from trainprobe_server.mlflow.routing import MlflowRoute, answer
-from trainprobe_server.services import Shared
+from trainprobe_server.mlflow.routing import MlflowRoute, json_response
+from trainprobe_server.services import ServicesDep
 from trainprobe_server.store.models import Run
 from trainprobe_server.store.tracking import mlflow_tags
 
@@ -25,19 +27,19 @@ _BY_NAME = re.compile(r"\s*name\s*=\s*'([^']*)'\s*")
 
 
 @router.post("/logged-models")
-def create_model(new: messages.CreateModel, caller: Member, services: Shared) -> Response:
+def create_model(new: messages.CreateModel, caller: Member, services: ServicesDep) -> Response:
     if not new.source_run_id:
         raise Refusal("A model is kept with a run. Log it inside `with mlflow.start_run():`.")
     with services.database.write() as session:
-        run = writing.own(session, new.source_run_id, caller.user)
+        run = writing.lock_for_user(session, new.source_run_id, caller.user)
         model_id = f"m-{run.id}-{(now := time.time_ns() // 1000)}"
         mlflow_tags.put(run, mlflow.model_tags(model_id, new.name or "model", now // 1000))
-        return answer({"model": _describe(run, model_id)})
+        return json_response({"model": _describe(run, model_id)})
 
 
 @router.post("/logged-models/search")
-def search_models(wanted: messages.SearchRuns, _: Viewer, services: Shared) -> Response:
-    """The newest first. MLflow's client asks this for every `runs:/` address."""
+def search_models(wanted: messages.SearchRuns, _: Viewer, services: ServicesDep) -> Response:
+    """List models, the newest first. MLflow's client calls this to resolve each `runs:/` URI."""
     by_name = _BY_NAME.fullmatch(wanted.filter)
     if wanted.filter and not by_name:
         raise Refusal("Models can be searched only by their name, as in name = 'model'.")
@@ -53,38 +55,38 @@ def search_models(wanted: messages.SearchRuns, _: Viewer, services: Shared) -> R
     found.sort(key=_creation_order, reverse=True)
     end = wanted.page_token + wanted.max_results
     more = {"next_page_token": str(end)} if end < len(found) else {}
-    return answer({"models": found[wanted.page_token : end]} | more)
+    return json_response({"models": found[wanted.page_token : end]} | more)
 
 
 @router.get("/logged-models/{model_id}")
-def get_model(model_id: str, _: Viewer, services: Shared) -> Response:
+def get_model(model_id: str, _: Viewer, services: ServicesDep) -> Response:
     with services.database.read() as session:
-        return answer({"model": _describe(_run_of(session, model_id), model_id)})
+        return json_response({"model": _describe(_run_of(session, model_id), model_id)})
 
 
 @router.patch("/logged-models/{model_id}")
 @router.patch("/logged-models/{model_id}/tags")
 @router.post("/logged-models/{model_id}/params")
-def change_model(model_id: str, caller: Member, services: Shared) -> Response:
-    """Its status, tags and params are not kept. The run has the params."""
+def change_model(model_id: str, caller: Member, services: ServicesDep) -> Response:
+    """Accept a model's status, tags or params without storing them. Its run has the params."""
     with services.database.write() as session:
-        run = writing.own(session, _run_of(session, model_id).id, caller.user)
-        return answer({"model": _describe(run, model_id)})
+        run = writing.lock_for_user(session, _run_of(session, model_id).id, caller.user)
+        return json_response({"model": _describe(run, model_id)})
 
 
 @router.post("/runs/log-inputs")
 @router.post("/runs/outputs")
 @router.post("/runs/log-model")
-def log_inputs(given: messages.LogInputs, caller: Member, services: Shared) -> Response:
-    """The last two only repeat which models the run has."""
+def log_inputs(given: messages.LogInputs, caller: Member, services: ServicesDep) -> Response:
+    """Record a run's datasets. The routes for outputs and models bring nothing new."""
     digests = {f"mlflow.dataset.{e.dataset.name}": e.dataset.digest for e in given.datasets}
     with services.database.write() as session:
-        mlflow_tags.put(writing.own(session, given.run_id, caller.user), digests)
-    return answer({})
+        mlflow_tags.put(writing.lock_for_user(session, given.run_id, caller.user), digests)
+    return json_response({})
 
 
 def _run_of(session: Session, model_id: str) -> Run:
-    """An imported model keeps MLflow's id, which does not name its run."""
+    """Find a model's run. Its id names the run, unless the model was imported from MLflow."""
     found, tag = re.fullmatch(r"m-(\w+)-\d+", model_id, re.ASCII), _MODEL + model_id
     if found and (run := session.get(Run, found[1])) and tag in run.environment:
         return run
@@ -105,7 +107,7 @@ def _creation_order(model: dict[str, Any]) -> tuple[int, str]:
 
 def _describe(run: Run, model_id: str) -> dict[str, Any]:
     name, created = (run.environment.get(tag + model_id) for tag in (_MODEL, mlflow.MODEL_CREATED))
-    made = int(str(created)) if re.fullmatch(r"[0-9]{1,15}", str(created)) else 0
+    created_ms = int(str(created)) if re.fullmatch(r"[0-9]{1,15}", str(created)) else 0
     info = {
         "model_id": model_id,
         "experiment_id": experiments.id_of(run.project),
@@ -113,7 +115,7 @@ def _describe(run: Run, model_id: str) -> dict[str, Any]:
         "source_run_id": run.id,
         "artifact_uri": f"mlflow-artifacts:/{run.id}/{mlflow.model_folder(str(name), model_id)}",
         "status": "LOGGED_MODEL_READY",
-        "creation_timestamp_ms": made,
-        "last_updated_timestamp_ms": made,
+        "creation_timestamp_ms": created_ms,
+        "last_updated_timestamp_ms": created_ms,
     }
     return {"info": info}

@@ -44,15 +44,15 @@ def info(run: Run) -> Json:
 
 
 def describe(session: Session, ids: Sequence[str]) -> Iterator[Json]:
-    """These runs in this order, each with its params, its tags and its metrics' last points."""
+    """Yield these runs in order, each with its params, its tags and its metrics' last points."""
     for start in range(0, len(ids), _RUNS_AT_A_TIME):
-        some = ids[start : start + _RUNS_AT_A_TIME]
-        query = select(Run).where(Run.id.in_(some)).options(selectinload(Run.tags))
+        batch = ids[start : start + _RUNS_AT_A_TIME]
+        query = select(Run).where(Run.id.in_(batch)).options(selectinload(Run.tags))
         found = {run.id: run for run in session.scalars(query)}
         latest = defaultdict(list)
-        for metric in session.execute(select(Metric.__table__).where(Metric.run_id.in_(some))):
+        for metric in session.execute(select(Metric.__table__).where(Metric.run_id.in_(batch))):
             latest[metric.run_id].append(_last_point(session, metric))
-        for run in map(found.__getitem__, some):
+        for run in map(found.__getitem__, batch):
             settings = {key: str(value) for key, value in params.flatten(run.params).items()}
             tags = mlflow_tags.of(run, (tag.name for tag in run.tags))
             data = {"metrics": latest[run.id], "params": _pairs(settings), "tags": _pairs(tags)}
@@ -60,7 +60,7 @@ def describe(session: Session, ids: Sequence[str]) -> Iterator[Json]:
 
 
 def history(session: Session, run: Run, name: str, skipped: int) -> Iterator[Json]:
-    """Every point after the first few, as logged: also those at steps that a resume repeated."""
+    """Yield a metric's points after the first `skipped`, including those that a resume replaced."""
     for part in series.parts_of(session, run.id, Series.name == name):
         if skipped < part.length and {"step", "value"} <= part.series.columns.keys():
             first = min(skipped, part.series.length) // series.CHUNK_ROWS
@@ -84,9 +84,9 @@ def _points(name: str, block: Block) -> list[Json]:
 
 def _last_point(session: Session, metric: Any) -> Json:
     value = metric.last
-    if value is None:  # the summary does not tell NaN from an infinity
-        own = Series.name == metric.name, Series.attempt == metric.attempt
-        parts = series.parts_of(session, metric.run_id, *own)
+    if value is None:  # the summary stores both NaN and infinity as NULL
+        conditions = Series.name == metric.name, Series.attempt == metric.attempt
+        parts = series.parts_of(session, metric.run_id, *conditions)
         ends = (block["value"][-1] for part in parts for block in part.blocks(part.numbers[-1:]))
         value = float(next(ends, math.nan))
     at, step = round(1000 * metric.logged_at), round(metric.step or 0)

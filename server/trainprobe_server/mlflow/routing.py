@@ -1,4 +1,4 @@
-"""Errors in MLflow's format, and JSON as its client reads it."""
+"""Responses and errors in the format that MLflow's client expects."""
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from itertools import islice
@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import to_json
 
-from trainprobe_server.api.quick_json import QuickJsonRoute
+from trainprobe_server.api.fast_json import FastJsonRoute
 from trainprobe_server.errors import Refusal
 
 _CODES = {
@@ -28,23 +28,25 @@ def error(status: int, message: str, code: str | None = None) -> Response:
     return Response(to_json({"error_code": code, "message": message}), status, None, _JSON)
 
 
-def answer(body: object) -> Response:
+def json_response(body: object) -> Response:
     return Response(to_json(body, inf_nan_mode="strings"), media_type=_JSON)
 
 
-def page(name: str, items: Iterable[object], start: int, most: int | None) -> Iterator[bytes]:
-    """A list that is written as it is read. `items` go on past the page if there are more."""
+def page(name: str, items: Iterable[object], start: int, max_items: int | None) -> Iterator[bytes]:
+    """Stream one page of `items` as JSON, with a token for the next page if there are more."""
     items = iter(items)
-    shown, comma = islice(items, most), b""
+    shown, comma = islice(items, max_items), b""
     yield b'{"%s":[' % name.encode()
-    while some := list(islice(shown, _ITEMS_AT_A_TIME)):
-        yield comma + to_json(some, inf_nan_mode="strings")[1:-1]
+    while batch := list(islice(shown, _ITEMS_AT_A_TIME)):
+        yield comma + to_json(batch, inf_nan_mode="strings")[1:-1]
         comma = b","
-    has_more = most and next(items, None) is not None
-    yield b'],"next_page_token":"%d"}' % (start + (most or 0)) if has_more else b"]}"
+    has_more = max_items and next(items, None) is not None
+    yield b'],"next_page_token":"%d"}' % (start + (max_items or 0)) if has_more else b"]}"
 
 
-class MlflowRoute(QuickJsonRoute):
+class MlflowRoute(FastJsonRoute):
+    """A route that returns its errors in MLflow's format."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

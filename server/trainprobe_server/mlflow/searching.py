@@ -1,4 +1,4 @@
-"""MLflow's searches: comparisons joined by `and`, and columns to order by."""
+"""MLflow's search syntax: comparisons joined by `and`, and columns to order by."""
 
 import fnmatch
 import operator
@@ -12,7 +12,7 @@ from trainprobe_common.mlflow import DEFAULT_EXPERIMENT
 from trainprobe_common.schemas import TRAINING
 from trainprobe_server.errors import Refusal
 from trainprobe_server.mlflow import experiments, reading
-from trainprobe_server.mlflow.messages import Search, SearchRuns
+from trainprobe_server.mlflow.messages import SearchRequest, SearchRuns
 from trainprobe_server.store.models import Run, Tag
 from trainprobe_server.store.runs import params
 from trainprobe_server.store.table import columns, query
@@ -26,7 +26,7 @@ _COMPARISON = re.compile(
 )
 _ORDER = re.compile(rf"\s* {_FIELD} (?:\s+(?P<way>asc|desc))? \s*", re.VERBOSE | re.IGNORECASE)
 _KINDS = {"parameter": "param", "attr": "attribute", "run": "attribute", "": "attribute"}
-_SIGNS: dict[str, Any] = {
+_OPERATORS: dict[str, Any] = {
     "=": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -34,38 +34,39 @@ _SIGNS: dict[str, Any] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_TEXTS = {
+_TEXT_COLUMNS = {
     ("attribute", "run_id"): Run.id,
     ("attribute", "run_name"): Run.name,
     ("tag", mlflow_tags.NAME): Run.name,
     ("tag", mlflow_tags.PARENT): Run.parent,
 }
-_TIMES = {"start_time": Run.created_at, "end_time": Run.ended_at}
+_TIME_COLUMNS = {"start_time": Run.created_at, "end_time": Run.ended_at}
 
 
-class Comparison(NamedTuple):
+class FilterClause(NamedTuple):
     kind: str
     key: str
     sign: str
     value: str
 
 
-def parse(text: str) -> list[Comparison]:
-    """
+def parse(text: str) -> list[FilterClause]:
+    """Parse a filter into its clauses.
+
     >>> [tuple(each) for each in parse("metrics.`val loss` < 1e-2 AND run_name LIKE 'a and b%'")]
     [('metric', 'val loss', '<', '1e-2'), ('attribute', 'run_name', 'like', 'a and b%')]
     """
-    comparisons, at = [], 0
+    clauses, at = [], 0
     while text[at:].strip():
         found = _COMPARISON.match(text, at) or _refuse(text[at:])
         value = found["value"][1:-1] if found["value"][0] in "'\"" else found["value"]
-        comparisons.append(Comparison(*_field(found), found["sign"].lower(), value))
+        clauses.append(FilterClause(*_field(found), found["sign"].lower(), value))
         at = found.end()
-    return comparisons
+    return clauses
 
 
 def find_runs(session: Session, wanted: SearchRuns) -> Select[Any]:
-    """Selects the ids of the tracked and launched runs that match, in order."""
+    """Return a query for the ids of the tracked and launched runs that match, in order."""
     projects = experiments.with_ids(session, wanted.experiment_ids)
     conditions = [
         Run.kind.in_(() if wanted.view_type == "DELETED_ONLY" else TRAINING),
@@ -76,13 +77,13 @@ def find_runs(session: Session, wanted: SearchRuns) -> Select[Any]:
     return select(Run.id).where(*conditions).order_by(*keys, Run.created_at.desc(), Run.id)
 
 
-def find_experiments(session: Session, wanted: Search) -> list[str]:
-    """Their names. They have nothing else to test, or to order by."""
+def find_experiments(session: Session, wanted: SearchRequest) -> list[str]:
+    """Return the names of the experiments that match. Only the name can be filtered or sorted."""
     names = [] if wanted.view_type == "DELETED_ONLY" else experiments.names(session)
     for kind, key, sign, value in parse(wanted.filter):
         if (kind, key) != ("attribute", "name"):
             _refuse(f"{kind}.{key}")
-        names = [name for name in names if _passes(name, sign, value)]
+        names = [name for name in names if _matches(name, sign, value)]
     for text in wanted.order_by[:1]:
         if not (found := _ORDER.fullmatch(text)) or _field(found) != ("attribute", "name"):
             _refuse(text)
@@ -90,20 +91,20 @@ def find_experiments(session: Session, wanted: Search) -> list[str]:
     return names
 
 
-def _condition(session: Session, comparison: Comparison) -> Any:
-    kind, key, sign, value = comparison
+def _condition(session: Session, clause: FilterClause) -> Any:
+    kind, key, sign, value = clause
     number = params.as_number(value)
-    if (kind, key) in _TEXTS:
-        return _compare_text(session, _TEXTS[kind, key], sign, value)
-    if kind == "metric" and sign in _SIGNS and number is not None:
-        return _SIGNS[sign](columns.number(session, f"last.{key}"), number)
-    if kind == "attribute" and key in _TIMES and sign in _SIGNS and number is not None:
-        return _SIGNS[sign](_TIMES[key], number / 1000)
+    if (kind, key) in _TEXT_COLUMNS:
+        return _compare_text(session, _TEXT_COLUMNS[kind, key], sign, value)
+    if kind == "metric" and sign in _OPERATORS and number is not None:
+        return _OPERATORS[sign](columns.number(session, f"last.{key}"), number)
+    if kind == "attribute" and key in _TIME_COLUMNS and sign in _OPERATORS and number is not None:
+        return _OPERATORS[sign](_TIME_COLUMNS[key], number / 1000)
     if (kind, key) == ("attribute", "status") and sign in ("=", "!="):
-        has_it = Run.state.in_(reading.states_with(value))
-        return has_it if sign == "=" else ~has_it
+        has_status = Run.state.in_(reading.states_with(value))
+        return has_status if sign == "=" else ~has_status
     if kind == "param" and sign in ("=", "!="):
-        return query.condition(session, query.Test(f"params.{key}", sign, value))
+        return query.condition(session, query.Predicate(f"params.{key}", sign, value))
     if kind == "tag" and sign == "=" and not {'"', "\\"} & set(key):
         is_labelled = Run.tags.any(Tag.name == mlflow_tags.label_of(key, value))
         return or_(is_labelled, Run.environment[key].as_string() == value)
@@ -114,21 +115,22 @@ def _compare_text(session: Session, cell: Any, sign: str, value: str) -> Any:
     if sign == "ilike":
         return cell.ilike(value.replace("\\", "\\\\"), escape="\\")
     if sign != "like":
-        return _SIGNS[sign](cell, value)
+        return _OPERATORS[sign](cell, value)
     if session.get_bind().dialect.name == "sqlite":  # whose LIKE ignores case
         return cell.op("GLOB", is_comparison=True)(_as_glob(value))
     return cell.like(value.replace("\\", "\\\\"), escape="\\")
 
 
-def _passes(name: str, sign: str, value: str) -> bool:
-    if sign in _SIGNS:
-        return bool(_SIGNS[sign](name, value))
+def _matches(name: str, sign: str, value: str) -> bool:
+    if sign in _OPERATORS:
+        return bool(_OPERATORS[sign](name, value))
     fold = str.lower if sign == "ilike" else str
     return fnmatch.fnmatchcase(fold(name), fold(_as_glob(value)))
 
 
 def _as_glob(pattern: str) -> str:
-    """
+    """Convert a LIKE pattern to a glob.
+
     >>> _as_glob("a_[1]*%")
     'a?[[]1][*]*'
     """
@@ -142,10 +144,12 @@ def _order(session: Session, text: str) -> list[ColumnElement[Any]]:
     if kind in ("metric", "param"):
         column = f"{'last' if kind == 'metric' else 'params'}.{key}"
         cells = [columns.number(session, column), columns.text(session, column)]
-    elif (kind, key) in _TEXTS:
-        cells = [_TEXTS[kind, key]]
+    elif (kind, key) in _TEXT_COLUMNS:
+        cells = [_TEXT_COLUMNS[kind, key]]
     else:
-        cells = [_TIMES[key] if kind == "attribute" and key in _TIMES else _refuse(text)]
+        cells = [
+            _TIME_COLUMNS[key] if kind == "attribute" and key in _TIME_COLUMNS else _refuse(text)
+        ]
     direction = desc if (found["way"] or "").lower() == "desc" else asc
     return [direction(cell).nulls_last() for cell in cells]
 

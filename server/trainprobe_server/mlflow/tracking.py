@@ -1,4 +1,4 @@
-"""The routes about experiments and runs."""
+"""MLflow's routes for experiments and runs."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from trainprobe_server.access import Bearer, Member, Roles, Viewer, identify
-from trainprobe_server.api.streaming import streamed
+from trainprobe_server.api.streaming import streamed_response
 from trainprobe_server.mlflow import experiments, messages, reading, searching, writing
 from trainprobe_server.mlflow.messages import LogBatch
-from trainprobe_server.mlflow.routing import MlflowRoute, answer, page
-from trainprobe_server.services import Services, Shared
+from trainprobe_server.mlflow.routing import MlflowRoute, json_response, page
+from trainprobe_server.services import Services, ServicesDep
 from trainprobe_server.store.models import Run
 from trainprobe_server.store.runs import metrics, runs
 from trainprobe_server.store.tracking import mlflow_tags
@@ -23,16 +23,21 @@ router = APIRouter(prefix="/api/2.0/mlflow", route_class=MlflowRoute, include_in
 
 
 async def _logger(
-    request: Request, bearer: Bearer, services: Shared
+    request: Request, bearer: Bearer, services: ServicesDep
 ) -> Callable[[LogBatch], Response]:
-    """The client waits for each call, so one transaction both admits the caller and writes."""
+    """Return a function that logs a batch.
+
+    MLflow's client blocks on each call, so one transaction both authenticates and writes.
+    """
 
     def log(batch: LogBatch) -> Response:
         with services.database.write() as session:
             caller = Roles("admin", "member").admit(identify(session, request, bearer))
-            appended = writing.log(session, writing.own(session, batch.run_id, caller.user), batch)
+            appended = writing.log(
+                session, writing.lock_for_user(session, batch.run_id, caller.user), batch
+            )
         services.broadcaster.publish(batch.run_id, appended.messages)
-        return answer({})
+        return json_response({})
 
     return log
 
@@ -67,10 +72,10 @@ async def set_tag(one: messages.LogPair, log: Log) -> Response:
 
 
 @router.post("/runs/delete-tag")
-def delete_tag(one: messages.LogPair, caller: Member, services: Shared) -> Response:
+def delete_tag(one: messages.LogPair, caller: Member, services: ServicesDep) -> Response:
     with services.database.write() as session:
-        mlflow_tags.remove(writing.own(session, one.run_id, caller.user), one.key)
-    return answer({})
+        mlflow_tags.remove(writing.lock_for_user(session, one.run_id, caller.user), one.key)
+    return json_response({})
 
 
 @router.post("/runs/create")
@@ -78,92 +83,94 @@ def create_run(
     sender: Annotated[writing.Sender, Depends(_sender)],
     new: messages.CreateRun,
     caller: Member,
-    services: Shared,
+    services: ServicesDep,
 ) -> Response:
     with services.database.write() as session:
         run = writing.create(session, caller.user, new, sender)
         [described] = reading.describe(session, [run.id])
     services.changed(run.id)
-    return answer({"run": described})
+    return json_response({"run": described})
 
 
 @router.post("/runs/update")
-def update_run(change: messages.UpdateRun, caller: Member, services: Shared) -> Response:
+def update_run(change: messages.UpdateRun, caller: Member, services: ServicesDep) -> Response:
     with services.database.write() as session:
-        run = writing.own(session, change.run_id, caller.user)
+        run = writing.lock_for_user(session, change.run_id, caller.user)
         writing.update(session, run, change)
         session.flush()
         info = reading.info(run)
     services.changed(run.id)
-    return answer({"run_info": info})
+    return json_response({"run_info": info})
 
 
 @router.get("/runs/get")
-def get_run(run_id: str, _: Viewer, services: Shared) -> Response:
-    _catch_up(services, Run.id == (run_id if run_id.isalnum() else ""))
+def get_run(run_id: str, _: Viewer, services: ServicesDep) -> Response:
+    _refresh_summaries(services, Run.id == (run_id if run_id.isalnum() else ""))
     with services.database.read() as session:
         [described] = reading.describe(session, [runs.get(session, run_id).id])
-    return answer({"run": described})
+    return json_response({"run": described})
 
 
 @router.get("/metrics/get-history")
 def get_history(
-    wanted: Annotated[messages.GetHistory, Query()], _: Viewer, services: Shared
+    wanted: Annotated[messages.GetHistory, Query()], _: Viewer, services: ServicesDep
 ) -> Response:
     def write(session: Session) -> Iterator[bytes]:
         run = runs.get(session, wanted.run_id)
         points = reading.history(session, run, wanted.metric_key, wanted.page_token)
         return page("metrics", points, wanted.page_token, wanted.max_results)
 
-    return streamed(services, write, "application/json")
+    return streamed_response(services, write, "application/json")
 
 
 @router.post("/runs/search")
-def search_runs(wanted: messages.SearchRuns, _: Viewer, services: Shared) -> Response:
+def search_runs(wanted: messages.SearchRuns, _: Viewer, services: ServicesDep) -> Response:
     def write(session: Session) -> Iterator[bytes]:
         matching = searching.find_runs(session, wanted).offset(wanted.page_token)
         ids = session.scalars(matching.limit(wanted.max_results + 1)).all()
         return page("runs", reading.describe(session, ids), wanted.page_token, wanted.max_results)
 
-    _catch_up(services, Run.state == "running")
-    return streamed(services, write, "application/json")
+    _refresh_summaries(services, Run.state == "running")
+    return streamed_response(services, write, "application/json")
 
 
 @router.post("/experiments/create")
-def create_experiment(new: messages.CreateExperiment, _: Member, services: Shared) -> Response:
+def create_experiment(new: messages.CreateExperiment, _: Member, services: ServicesDep) -> Response:
     with services.database.write() as session:
         experiments.create(session, new.name)
-    return answer({"experiment_id": experiments.id_of(new.name)})
+    return json_response({"experiment_id": experiments.id_of(new.name)})
 
 
 @router.get("/experiments/get")
-def get_experiment(experiment_id: str, _: Viewer, services: Shared) -> Response:
+def get_experiment(experiment_id: str, _: Viewer, services: ServicesDep) -> Response:
     with services.database.read() as session:
         [name] = experiments.with_ids(session, [experiment_id])
-    return answer({"experiment": experiments.describe(name)})
+    return json_response({"experiment": experiments.describe(name)})
 
 
 @router.get("/experiments/get-by-name")
-def get_experiment_by_name(experiment_name: str, _: Viewer, services: Shared) -> Response:
+def get_experiment_by_name(experiment_name: str, _: Viewer, services: ServicesDep) -> Response:
     with services.database.read() as session:
         name = experiments.with_name(session, experiment_name)
-    return answer({"experiment": experiments.describe(name)})
+    return json_response({"experiment": experiments.describe(name)})
 
 
 @router.post("/experiments/search")
-def search_experiments(wanted: messages.Search, _: Viewer, services: Shared) -> Response:
+def search_experiments(
+    wanted: messages.SearchRequest, _: Viewer, services: ServicesDep
+) -> Response:
     def write(session: Session) -> Iterator[bytes]:
         names = searching.find_experiments(session, wanted)[wanted.page_token :]
         found = map(experiments.describe, names)
         return page("experiments", found, wanted.page_token, wanted.max_results)
 
-    return streamed(services, write, "application/json")
+    return streamed_response(services, write, "application/json")
 
 
-def _catch_up(services: Services, which: Any) -> None:
-    """A summary may lag, but MLflow's client expects to read what it has just written."""
+def _refresh_summaries(services: Services, condition: Any) -> None:
+    """Refresh stale metric summaries: MLflow's client expects to read what it has just written."""
     with services.database.read() as session:
-        lagging = session.scalars(select(Run.id).where(which, metrics.IS_BEHIND)).all()
+        lagging = session.scalars(select(Run.id).where(condition, metrics.IS_BEHIND)).all()
     for run_id in lagging:
         with services.database.write() as session:
             if run := session.get(Run, run_id, with_for_update={"of": Run}):

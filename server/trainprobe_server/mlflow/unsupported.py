@@ -1,4 +1,4 @@
-"""Every other route of MLflow's."""
+"""The response to the MLflow routes that are not supported."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -12,7 +12,7 @@ _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 @router.api_route("/api/2.0/{rest:path}", methods=_METHODS)
 @router.api_route("/api/3.0/{rest:path}", methods=_METHODS)
 def refuse(request: Request, _: Viewer) -> Response:
-    """The client knows this answer from older servers, and does without the route where it can."""
+    """Respond as an older MLflow server would, so that the client does without where it can."""
     message = (
         f"{request.method} {request.url.path[:200]} is not supported. trainprobe takes "
         "experiments, runs, params, metrics, tags, artifacts and models: see "

@@ -1,1 +1,1 @@
-"""The database, which is the only truth. Functions here work inside a caller's transaction."""
+"""The database, which holds all state. Functions that take a session run in its transaction."""

@@ -1,7 +1,7 @@
-"""Backups: a zip file with a manifest, each table as lines of JSON, and the runs' files.
+"""Backup and restore. A backup is a zip of a manifest, the tables as JSON lines, and the files.
 
-It restores into either database, and into any later version: the schema is first built as it
-was, then filled, then migrated.
+It restores into SQLite or PostgreSQL, and into any later version: the schema is built at the
+backup's revision, then filled, then migrated.
 """
 
 import base64
@@ -38,13 +38,13 @@ from trainprobe_server.store.models import Piece
 _MANIFEST = "manifest.json"
 _ROWS_AT_A_TIME = {"bundles": 1, "pending": 10, "placements": 10, "files": 10}
 _IN_USE = select(Piece.name).where(Piece.discard_at.is_(None))
-_LONGEST_SECONDS = 24 * 3600
+_MAX_HOLD_SECONDS = 24 * 3600
 
 
 def backup(database: Database, file: Path, store: FileStore | None = None) -> dict[str, int]:
-    """One instant of the database, taken while it is in use, and with a `store` its files too.
+    """Write a snapshot of a database, which may be in use, and with `store` its files too.
 
-    Gives the rows by table.
+    Returns the number of rows in each table.
     """
     if file.exists():
         raise StartupError(f"{file} exists already. Name a new file.")
@@ -64,7 +64,7 @@ def backup(database: Database, file: Path, store: FileStore | None = None) -> di
 
 
 def restore(database: Database, file: Path, store: FileStore | None = None) -> dict[str, int]:
-    """Into an empty database, in one transaction."""
+    """Restore into an empty database in one transaction. Return each table's number of rows."""
     try:
         with zipfile.ZipFile(file) as archive, database.engine.begin() as connection:
             manifest = json.loads(archive.read(_MANIFEST))
@@ -84,20 +84,22 @@ def restore(database: Database, file: Path, store: FileStore | None = None) -> d
             if store:
                 _load_pieces(connection, store, archive)
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
-        raise StartupError(f"{file} is damaged, or no backup: {error}. Nothing changed.") from None
+        raise StartupError(
+            f"{file} is damaged, or not a backup: {error}. Nothing changed."
+        ) from None
     return dict(manifest["rows"])
 
 
 @contextmanager
 def _holding_pieces(database: Database) -> Iterator[None]:
-    """A checkpoint may be replaced before the backup gets to it."""
+    """Keep pieces from being deleted, since a checkpoint may be replaced during the backup."""
 
     def hold(seconds: float) -> None:
         with database.engine.begin() as connection:
             if inspect(connection).has_table(Piece.__tablename__):
                 connection.execute(update(Piece).values(held_until=Now() + seconds))
 
-    hold(_LONGEST_SECONDS)
+    hold(_MAX_HOLD_SECONDS)
     try:
         yield
     finally:

@@ -1,1 +1,1 @@
-"""Users, their tokens, and the alerts that wait to be sent to them."""
+"""Users, their tokens, and their undelivered alerts."""

@@ -26,7 +26,7 @@ def new_secret() -> str:
 
 
 def hash_of(secret: str) -> str:
-    """Secrets are long and random, so a fast hash is enough."""
+    """Hash a token. Tokens are long and random, so a fast hash is enough."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -36,7 +36,7 @@ def find_token(session: Session, secret: str) -> Token | None:
 
 
 def readers_among(session: Session, token_ids: Iterable[str]) -> set[str]:
-    """Those of these tokens that may still read."""
+    """Return the ids of those tokens that are still allowed to read."""
     query = select(Token.id).join(User).where(Token.id.in_(token_ids), _UNEXPIRED)
     return set(session.scalars(query.where(~User.disabled, User.role != "worker")))
 
@@ -50,7 +50,7 @@ def issue(
     parent: Token | None = None,
     secret: str | None = None,
 ) -> str:
-    """Make a token, and give its secret for the only time."""
+    """Create a token and return its secret, which cannot be recovered later."""
     secret = secret or new_secret()
     session.execute(delete(Token).where(Token.expires_at < Now()))
     session.add(
@@ -74,6 +74,17 @@ def first_with_role(session: Session, role: str) -> User | None:
     )
 
 
+def get_user(session: Session, name: str) -> User:
+    if user := session.scalar(select(User).where(User.name == name)):
+        return user
+    raise NotFound(f"There is no user {name!r}. `trainprobe user list` shows them.")
+
+
+def lock_user(session: Session, user: User) -> None:
+    """Lock the user's row, so that a retried request waits until the original has committed."""
+    session.get(User, user.id, with_for_update={"key_share": True})
+
+
 def add_user(session: Session, name: str, role: str) -> User:
     user = User(name=name, role=role)
     session.add(user)
@@ -85,7 +96,7 @@ def add_user(session: Session, name: str, role: str) -> User:
 
 
 def change_user(session: Session, user_id: int, changes: UserChanges) -> User:
-    # With every admin's row held, two of them cannot demote each other at once.
+    # Lock every admin's row, so that two admins cannot demote each other at once.
     session.scalars(
         select(User).where(User.role == "admin").order_by(User.id).with_for_update()
     ).all()

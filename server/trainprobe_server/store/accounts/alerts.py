@@ -1,4 +1,7 @@
-"""Alerts that wait to be sent. Each is committed with the change that it tells of, so once."""
+"""The queue of undelivered alerts.
+
+An alert is committed together with the change that it reports, so it is queued exactly once.
+"""
 
 from sqlalchemy import exists, func, or_, select, update
 from sqlalchemy.orm import Session
@@ -8,23 +11,24 @@ from trainprobe_common.team import AlertEvent
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Alert, Attempt, Destination, Run
 
-#: A destination that has this many waiting gets no more, until it has taken some.
-MOST_WAITING = 1000
-#: Only a server that died while sending lets it run out.
+#: New alerts are dropped while a destination has this many undelivered.
+_MAX_WAITING = 1000
+#: How long a server may hold a destination. It runs out only if that server dies while sending.
 SENDING_SECONDS = 300
-_LONGEST_PAUSE_SECONDS = 900
-_MOST_REFUSALS = 3
+_MAX_BACKOFF_SECONDS = 900
+_MAX_REFUSALS = 3
 _SILENT = "Its process has fallen silent. It may have died, or lost the network."
 
 
 def announce_state(session: Session, run: Run) -> None:
+    """Queue an alert for the run's new state, if that state calls for one."""
     cause = run.failure["cause"] if run.failure else ""
-    if run.external and not run.is_training:  # a published report is no news to its owner
+    if run.external and not run.is_training:  # a published report needs no alert
         return
     if run.external and session.scalar(
         select(Attempt.job).filter_by(run_id=run.id, job=run.parent)
     ):
-        return  # a launched job speaks for its children
+        return  # a launched job's alert covers its child runs
     if run.state == "succeeded":
         latest = (f"{k} = {v:.4g}" for k, v in run.values.items() if isinstance(v, float))
         announce(session, run, "finished", "has finished", run.summary or "\n".join(latest))
@@ -32,53 +36,57 @@ def announce_state(session: Session, run: Run) -> None:
         announce(session, run, "lost", "is lost", cause or _SILENT)
     elif run.state == "failed":
         announce(session, run, "failed", "has failed", cause)
-    elif run.state == "cancelled" and cause:  # and so not by its owner
+    # With a cause, the server stopped it and not its owner.
+    elif run.state == "cancelled" and cause:
         announce(session, run, "failed", "was stopped", cause)
 
 
 def mute(session: Session) -> None:
-    """Nothing that this session changes is announced."""
+    """Queue no alerts for the changes that this session makes."""
     session.info["is_muted"] = True
 
 
 def announce(session: Session, run: Run, event: AlertEvent, verb: str, body: str) -> None:
-    # A study speaks for its trials, and a search for its helpers.
+    """Queue an alert, titled with the run's name and `verb`, for each destination that wants it."""
+    # A study's alerts cover its trials, and a search's cover its helpers.
     if session.info.get("is_muted") or run.is_helper or (run.is_trial and event != "custom"):
         return
-    hears = or_(Destination.user_id.is_(None), Destination.user_id == run.owner_id)
+    covers_owner = or_(Destination.user_id.is_(None), Destination.user_id == run.owner_id)
     # The lock keeps a destination from being deleted before its alert is committed.
-    listening = select(Destination).where(hears).with_for_update(read=True, key_share=True)
-    for destination in session.scalars(listening).all():
-        if event in destination.events and waiting(session, destination) < MOST_WAITING:
+    destinations = (
+        select(Destination).where(covers_owner).with_for_update(read=True, key_share=True)
+    )
+    for destination in session.scalars(destinations).all():
+        if event in destination.events and count_waiting(session, destination) < _MAX_WAITING:
             text = {"title": f"{run.name} {verb}", "body": body[: limits.CAUSE_CHARACTERS]}
             session.add(Alert(destination_id=destination.id, run_id=run.id, **text))
 
 
-def waiting(session: Session, destination: Destination) -> int:
+def count_waiting(session: Session, destination: Destination) -> int:
     return session.scalar(select(func.count()).where(Alert.destination_id == destination.id)) or 0
 
 
 def due(session: Session) -> list[int]:
-    """The destinations that have an alert to send now, and that no server is sending to."""
+    """Return the ids of the destinations with an alert due that no server is sending to."""
     has_one = exists().where(Alert.destination_id == Destination.id, Alert.retry_at < Now())
     idle = select(Destination.id).where(has_one, Destination.busy_until < Now())
     return list(session.scalars(idle))
 
 
 def take(session: Session, destination_id: int) -> tuple[Destination, Alert] | None:
-    """Its oldest alert that is due, which no other server will now send."""
+    """Reserve the destination for this server, and return it with its oldest alert that is due."""
     idle = select(Destination).filter_by(id=destination_id).where(Destination.busy_until < Now())
     destination = session.scalar(idle.with_for_update(key_share=True))
-    own = select(Alert).filter_by(destination_id=destination_id)
-    oldest = own.where(Alert.retry_at < Now()).order_by(Alert.id).limit(1)
+    queued = select(Alert).filter_by(destination_id=destination_id)
+    oldest = queued.where(Alert.retry_at < Now()).order_by(Alert.id).limit(1)
     if destination is None or (alert := session.scalar(oldest)) is None:
         return None
     destination.busy_until = Now() + SENDING_SECONDS
     return destination, alert
 
 
-def settle(session: Session, alert_id: int, problem: str | None) -> None:
-    """Each alert waits by itself after a failure, so that one that is refused blocks no other."""
+def record_delivery(session: Session, alert_id: int, problem: str | None) -> None:
+    """Record a delivery or its failure. Each alert backs off separately, so none blocks another."""
     if (alert := session.get(Alert, alert_id)) is None:
         return
     destination = session.get_one(Destination, alert.destination_id)
@@ -88,12 +96,12 @@ def settle(session: Session, alert_id: int, problem: str | None) -> None:
         retry_now(session, destination)
     else:
         if alert.failed_at and alert.failed_at < (destination.delivered_at or 0):
-            # The address has worked since, so the fault may be this alert's.
+            # The destination has worked since the last failure, so this alert may be at fault.
             alert.refusals += 1
             alert.body = ""  # its title and link may get through
         alert.failures, alert.failed_at = alert.failures + 1, Now()
-        alert.retry_at = Now() + min(2 ** min(alert.failures, 20), _LONGEST_PAUSE_SECONDS)
-        if alert.refusals >= _MOST_REFUSALS:
+        alert.retry_at = Now() + min(2 ** min(alert.failures, 20), _MAX_BACKOFF_SECONDS)
+        if alert.refusals >= _MAX_REFUSALS:
             problem = f"It kept refusing “{alert.title}”, which was dropped. {problem}"
             session.delete(alert)
     destination.problem, destination.busy_until = problem, 0

@@ -1,1 +1,1 @@
-"""Connections, the schema's version, and room on the disk."""
+"""Connections, the schema's version, and disk space."""

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
 from trainprobe_server.errors import StartupError
-from trainprobe_server.store.db.space import Space, is_disk_full
+from trainprobe_server.store.db.space import DiskSpace, is_disk_full
 
 _PAGES_AT_A_TIME = 250
 _BUSY_SECONDS = 30
@@ -41,57 +41,62 @@ def _now_on_postgresql(*_: Any, **__: Any) -> str:
 
 class Database:
     def __init__(self, url: str) -> None:
-        self.url = _parse(url)
+        self.url = _parse_url(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self._turn: AbstractContextManager[Any]
+        self._write_lock: AbstractContextManager[Any]
         if self.is_sqlite:
-            self.engine = _sqlite(self.url)
+            self.engine = _sqlite_engine(self.url)
             self._reader = self.engine.execution_options(read_only=True)
-            # SQLite makes a second writer sleep and retry; a lock hands over at once.
-            self._turn = threading.RLock()
+            # SQLite makes a second writer sleep and retry. With a lock, it continues at once.
+            self._write_lock = threading.RLock()
         else:
-            self.engine = _postgresql(self.url)
+            self.engine = _postgresql_engine(self.url)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
-            self._turn = nullcontext()
-        self.space = Space(Path(str(self.url.database)) if self.is_sqlite else None)
+            self._write_lock = nullcontext()
+        self.space = DiskSpace(Path(str(self.url.database)) if self.is_sqlite else None)
         event.listen(
             self.engine, "handle_error", lambda e: self.space.note_error(e.original_exception)
         )
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """Sees one instant throughout."""
+        """Open a read session, which sees one snapshot of the database throughout."""
         with Session(self._reader) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
+        """Open a session in a transaction, which commits if the block raises no error."""
+        with (
+            self._write_lock,
+            Session(self.engine, expire_on_commit=False) as session,
+            session.begin(),
+        ):
             yield session
 
-    def alone(self) -> AbstractContextManager[Any]:
-        """On SQLite, keeps this process's other writers out for several transactions."""
-        return self._turn
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """Return the lock that keeps this process's other SQLite writers out."""
+        return self._write_lock
 
-    def empty_log(self) -> None:
-        """Write SQLite's log back, unless a reader still needs it, and give its room up."""
-        self._maintain("PRAGMA wal_checkpoint(TRUNCATE)")
+    def truncate_wal(self) -> None:
+        """Checkpoint and truncate SQLite's write-ahead log, unless a reader still needs it."""
+        self._run_pragma("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def free_space(self, least_pages: int = 1) -> None:
-        """Give unused pages back to the file system. PostgreSQL's autovacuum reuses its own."""
+    def free_space(self, min_pages: int = 1) -> None:
+        """Return SQLite's unused pages to the file system. PostgreSQL needs no such step."""
         unused = math.inf
-        # A few at a time, since moving pages takes room in the log.
+        # A few pages at a time, since moving them takes space in the write-ahead log.
         while (
             self.is_sqlite
-            and least_pages <= (left := self._maintain("PRAGMA freelist_count")) < unused
+            and min_pages <= (left := self._run_pragma("PRAGMA freelist_count")) < unused
         ):
             unused = left
-            self._maintain(f"PRAGMA incremental_vacuum({_PAGES_AT_A_TIME})", script=True)
-            self.empty_log()
+            self._run_pragma(f"PRAGMA incremental_vacuum({_PAGES_AT_A_TIME})", script=True)
+            self.truncate_wal()
 
-    def _maintain(self, pragma: str, *, script: bool = False) -> int:
-        """Outside any transaction. Only a `script` runs a pragma of many steps to its end."""
-        with self._turn, closing(self.engine.raw_connection()) as connection:
+    def _run_pragma(self, pragma: str, *, script: bool = False) -> int:
+        """Run a pragma outside any transaction. One with many steps needs `script` to finish."""
+        with self._write_lock, closing(self.engine.raw_connection()) as connection:
             cursor = connection.cursor()
             cursor.execute("PRAGMA busy_timeout=0")
             try:
@@ -105,7 +110,7 @@ class Database:
                 cursor.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
 
-def _parse(text: str) -> URL:
+def _parse_url(text: str) -> URL:
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -120,7 +125,7 @@ def _parse(text: str) -> URL:
     )
 
 
-def _sqlite(url: URL) -> Engine:
+def _sqlite_engine(url: URL) -> Engine:
     engine = create_engine(
         url,
         json_deserializer=from_json,
@@ -138,14 +143,14 @@ def _sqlite(url: URL) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        # A writer that began as a reader would fail, not wait, on meeting another writer.
+        # A transaction that starts as a reader fails on meeting another writer, instead of waiting.
         read_only = connection.get_execution_options().get("read_only")
         connection.exec_driver_sql("BEGIN" if read_only else "BEGIN IMMEDIATE")
 
     return engine
 
 
-def _postgresql(url: URL) -> Engine:
+def _postgresql_engine(url: URL) -> Engine:
     try:
         return create_engine(
             url,
@@ -153,7 +158,7 @@ def _postgresql(url: URL) -> Engine:
             connect_args={"connect_timeout": 3},
             pool_pre_ping=True,
             pool_size=20,
-            max_overflow=0,  # an overflow's connections are opened and closed over and over
+            max_overflow=0,  # overflow connections would be opened and closed repeatedly
         )
     except ImportError:
         raise StartupError(

@@ -1,4 +1,4 @@
-"""Bringing a database to this version's schema."""
+"""Migrating a database to this version's schema."""
 
 import sqlite3
 from contextlib import closing
@@ -36,7 +36,7 @@ def migrate(database: Database) -> None:
 
 
 def _copy_aside(database: Database, revision: str) -> None:
-    """An upgrade cannot be undone, but this copy still opens in the version that made it."""
+    """Copy the SQLite file before an upgrade, so that the older version can still open it."""
     file = database.url.database
     with (
         atomic_write(Path(f"{file}.{revision}.bak"), 0o600) as draft,

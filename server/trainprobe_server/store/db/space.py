@@ -1,7 +1,8 @@
-"""A full disk: noticing it, and keeping enough in hand to delete a run.
+"""Detecting a full disk, and reserving enough space to delete a run.
 
-SQLite needs room even to delete. Once its disk runs low, a file is set aside beside the database,
-and given up when a deletion finds no room. PostgreSQL's disk is beyond the server's reach.
+SQLite needs free space even to delete. When its disk runs low, a reserve file is written beside the
+database, and it is removed when a deletion finds no space. The server cannot do this for
+PostgreSQL's disk.
 """
 
 import contextlib
@@ -12,16 +13,16 @@ from pathlib import Path
 
 _LOW_BYTES = 1_000_000_000
 _FULL_BYTES = 1_000_000
-# SQLite's log is written back at 4 MB, and each piece of a deletion adds less than that.
+# SQLite checkpoints its write-ahead log at 4 MB, and each batch of a deletion adds less.
 _RESERVE_BYTES = 16_000_000
-# Senders retry every second, so a disk that is still full is soon seen to be so again.
+# Senders retry every second, so a disk that is still full causes a new error within this time.
 _REMEMBERED_SECONDS = 15
 _SQLITE_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
 _POSTGRESQL_CODE = "53100"
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """For an error of SQLAlchemy's, or of a driver's."""
+    """Return whether an error of SQLAlchemy or of a driver means that the disk is full."""
     cause = getattr(error, "orig", error)
     return (
         getattr(cause, "sqlite_errorcode", None) in _SQLITE_CODES
@@ -29,7 +30,7 @@ def is_disk_full(error: BaseException) -> bool:
     )
 
 
-class Space:
+class DiskSpace:
     def __init__(self, sqlite_file: Path | None) -> None:
         self._reserve = sqlite_file and sqlite_file.with_name(f"{sqlite_file.stem}.reserve")
         self._failed_at: float | None = None
@@ -51,7 +52,7 @@ class Space:
                 with contextlib.suppress(OSError):  # part of it is better than none
                     self._reserve.write_bytes(bytes(min(_RESERVE_BYTES, free // 2)))
 
-    def give_up_reserve(self) -> None:
+    def release_reserve(self) -> None:
         self._failed_at = None
         if self._reserve:
             self._reserve.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Users' code, by content. The server checks a bundle's table of contents and runs none of it."""
+"""Uploaded code, stored by digest. The server checks a bundle's entries and never runs it."""
 
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session

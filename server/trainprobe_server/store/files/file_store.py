@@ -1,4 +1,4 @@
-"""Where the pieces of files lie: a folder, or whatever else fsspec reaches by a URL."""
+"""The storage for the pieces of files: a folder, or any URL that fsspec supports."""
 
 import uuid
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from trainprobe_server.errors import StartupError, Unavailable
 class FileStore:
     def __init__(self, url: str) -> None:
         try:
-            self._system, self._root = fsspec.url_to_fs(url)
+            self._filesystem, self._root = fsspec.url_to_fs(url)
         except (ImportError, ValueError) as error:
             raise StartupError(
                 f"TRAINPROBE_FILES_URL cannot be used: {error}. It takes a folder, or "
@@ -21,23 +21,23 @@ class FileStore:
             ) from None
 
     def write(self, name: str, content: bytes) -> None:
-        with _explained("write"):
+        with _as_unavailable("write"):
             try:
-                self._system.pipe_file(self._path(name), content)
-            except FileNotFoundError:  # only now: a key may be limited to its bucket's prefix
-                self._system.makedirs(self._root, exist_ok=True)
-                self._system.pipe_file(self._path(name), content)
+                self._filesystem.pipe_file(self._path(name), content)
+            except FileNotFoundError:  # not up front: the credentials may be limited to a prefix
+                self._filesystem.makedirs(self._root, exist_ok=True)
+                self._filesystem.pipe_file(self._path(name), content)
 
     def read(self, name: str) -> bytes:
-        with _explained("read"):
-            return bytes(self._system.cat_file(self._path(name)))
+        with _as_unavailable("read"):
+            return bytes(self._filesystem.cat_file(self._path(name)))
 
     def remove(self, name: str) -> None:
-        with _explained("delete"), suppress(FileNotFoundError):
-            self._system.rm_file(self._path(name))
+        with _as_unavailable("delete"), suppress(FileNotFoundError):
+            self._filesystem.rm_file(self._path(name))
 
     def check(self) -> None:
-        """Raises unless an object can be written, read and deleted."""
+        """Raise unless an object can be written, read and deleted."""
         name = f"check-{uuid.uuid4().hex}"
         self.write(name, name.encode())
         try:
@@ -50,7 +50,7 @@ class FileStore:
 
 
 @contextmanager
-def _explained(verb: str) -> Iterator[None]:
+def _as_unavailable(verb: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each kind of storage has errors of its own

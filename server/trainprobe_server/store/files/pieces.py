@@ -1,4 +1,4 @@
-"""The pieces of a run's files, from their upload until nothing needs them."""
+"""The pieces of a run's files, from upload to deletion."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ from trainprobe_server.store.files.file_store import FileStore
 from trainprobe_server.store.models import Piece, Run
 
 log = logging.getLogger(__name__)
-# An upload may be resumed for a day. A replaced file stays a while, for downloads under way.
+# An upload can be resumed for a day. A replaced file stays a while, for downloads in progress.
 _UNUSED_SECONDS, _REPLACED_SECONDS = 24 * 3600, 600
 _AT_A_TIME = 500
 
@@ -23,7 +23,7 @@ _AT_A_TIME = 500
 def of_run(
     session: Session, run_id: str, *conditions: ColumnElement[bool], lock: bool = False
 ) -> dict[str, Piece]:
-    """Those that are whole, by their digests."""
+    """Return the run's fully stored pieces, by digest."""
     query = select(Piece).where(Piece.run_id == run_id, Piece.is_stored, *conditions)
     query = query.order_by(Piece.name)
     found = session.scalars(query.with_for_update() if lock else query)
@@ -31,8 +31,8 @@ def of_run(
 
 
 def used_bytes(session: Session, owner_id: int) -> int:
-    counts = or_(Piece.discard_at.is_(None), Piece.discard_at > Now() + _REPLACED_SECONDS)
-    total = select(func.sum(Piece.size)).where(Piece.owner_id == owner_id, counts)
+    is_counted = or_(Piece.discard_at.is_(None), Piece.discard_at > Now() + _REPLACED_SECONDS)
+    total = select(func.sum(Piece.size)).where(Piece.owner_id == owner_id, is_counted)
     return int(session.scalar(total) or 0)
 
 
@@ -43,7 +43,7 @@ def put(
     quota: int,
     contents: Mapping[str, bytes],
 ) -> None:
-    """`contents` are by digest. The storage may be slow, so no transaction waits for it."""
+    """Store pieces, given by digest. Storage can be slow, so it is written between transactions."""
     with database.write() as session:
         names = _reserve(session, lock(session), contents, quota)
     for digest, content in contents.items():
@@ -55,7 +55,10 @@ def put(
 def _reserve(
     session: Session, run: Run, contents: Mapping[str, bytes], quota: int
 ) -> dict[str, str]:
-    """The names to store them under. Each upload has its own, so none races with a deletion."""
+    """Check the quota, record the pieces, and return their object names by digest.
+
+    Each upload gets new names, so that it cannot race with the deletion of the same content.
+    """
     if (used := used_bytes(session, run.owner_id)) + sum(map(len, contents.values())) > quota:
         raise TooLarge(
             f"{run.owner.name}'s files take {size(used)}, and the quota is {size(quota)}. Delete "
@@ -71,9 +74,9 @@ def _reserve(
 
 
 def _confirm(session: Session, run: Run, names: Mapping[str, str]) -> None:
-    """If two uploads brought the same piece, the first stays."""
-    twins = of_run(session, run.id, Piece.digest.in_(names))
-    new = Piece.name.in_([name for digest, name in names.items() if digest not in twins])
+    """Mark the pieces as stored. If two uploads sent the same piece, the first is kept."""
+    already_stored = of_run(session, run.id, Piece.digest.in_(names))
+    new = Piece.name.in_([name for digest, name in names.items() if digest not in already_stored])
     unexpired = update(Piece).where(new, Piece.discard_at > Now())
     session.connection().execute(
         unexpired.values(is_stored=True, discard_at=Now() + _UNUSED_SECONDS)
@@ -81,10 +84,13 @@ def _confirm(session: Session, run: Run, names: Mapping[str, str]) -> None:
 
 
 def note_use(
-    held: Iterable[Piece], needed: set[str], *, at_once: bool = False, abandon: bool = False
+    pieces: Iterable[Piece], needed: set[str], *, at_once: bool = False, abandon: bool = False
 ) -> None:
-    """With `abandon`, no upload will be resumed, so what no file needs is dropped."""
-    for piece in held:
+    """Keep the `needed` pieces, and schedule the deletion of the others.
+
+    `abandon` means that no upload will be resumed, so pieces that no file ever used go too.
+    """
+    for piece in pieces:
         if piece.digest in needed:
             piece.discard_at = None
         elif piece.discard_at is None:
@@ -94,7 +100,7 @@ def note_use(
 
 
 def discard_due(database: Database, store: FileStore, run_id: str | None = None) -> None:
-    """Of one run, or of all. The storage may be slow, so no transaction waits for it."""
+    """Delete the expired pieces of one run or of all runs, calling storage between transactions."""
     due = select(Piece.name).where(Piece.discard_at < Now(), Piece.held_until < Now())
     due = (due.where(Piece.run_id == run_id) if run_id else due).limit(_AT_A_TIME)
     while True:

@@ -1,1 +1,1 @@
-"""Queueing a job, and taking in what its attempts write."""
+"""Queueing jobs, and storing what their attempts send."""

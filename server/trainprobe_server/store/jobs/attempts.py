@@ -1,4 +1,4 @@
-"""What a running attempt writes."""
+"""Handling an attempt's heartbeats and batches of events."""
 
 import time
 
@@ -28,29 +28,31 @@ def heartbeat(
 def write(
     session: Session, run: Run, attempt: Attempt, batch: EventBatch, settings: ServerSettings
 ) -> journal.Appended:
+    """Store the attempt's next batch, and end the attempt if it says so. A repeat is ignored."""
     if batch.sequence <= attempt.sequence:
         return journal.Appended()
     if run.external:
         segments.note_batch(run, attempt, batch)
     _keep_alive(session, run, attempt, settings)
     if (first := batch.sequence - batch.spans + 1) != attempt.sequence + 1:
-        raise Conflict(f"Batch {first} is out of turn: send {attempt.sequence + 1} next.")
+        raise Conflict(f"Batch {first} is out of order: send {attempt.sequence + 1} next.")
     attempt.sequence = batch.sequence
     attempt.console_characters += sum(len(e.text) for e in batch.events if isinstance(e, Console))
     if attempt.console_characters > limits.CONSOLE_CHARACTERS:
         raise TooLarge(f"An attempt may print {limits.CONSOLE_CHARACTERS:,} characters.")
     appended = _append(session, run, attempt, batch.events)
     if batch.end:
-        if run.external and run.attempt > 1:  # a segment that this one took over from
+        if run.external and run.attempt > 1:  # this segment may have replaced one that died
             leases.expire_overdue(session, settings, run.id)
-        if attempt.slot_key:  # it has made no claim while it was busy
+        if attempt.slot_key:  # a busy slot makes no claims, which would keep it online
             slots.keep_online(session.get_one(Slot, attempt.slot_key))
-        if not run.external and batch.seconds is not None:  # its end may have waited long
+        # The batch may have been sent long after the end.
+        if not run.external and batch.seconds is not None:
             attempt.active_at = min(time.time(), attempt.started_at + batch.seconds)
         lifecycle.finish(session, run, attempt, batch.end)
     elif attempt.outcome is None:
         metrics.refresh_if_due(session, run)
-    else:  # these points come late, and must not pass for the latest
+    else:  # these points are late, and must not be shown as the latest
         metrics.refresh(session, run)
     compaction.compact_if_due(session, run)
     return appended
@@ -70,28 +72,28 @@ def receipt(session: Session, run: Run, attempt: Attempt) -> Receipt:
 def _append(
     session: Session, run: Run, attempt: Attempt, events: list[BatchEvent]
 ) -> journal.Appended:
-    """Gives what came after the last restart. A stream reads the rest from the database."""
-    own: list[JobEvent] = []
+    """Append the events, and return those after the last restart. Streams read the rest back."""
+    run_events: list[JobEvent] = []
     for event in events:
         if not isinstance(event, ChildBatch | Restart):
-            own.append(event)
+            run_events.append(event)
         elif not run.is_training:
             raise Invalid("events", f"Only a command's run may send a `{event.type}` event")
         elif isinstance(event, ChildBatch):
             children.write(session, run, event)
         else:
-            journal.append(session, run, attempt.number, own)
+            journal.append(session, run, attempt.number, run_events)
             compaction.compact(session, run)
             abandoning.note_restart(session, attempt)
-            own, run.summarised_at = [], 0
+            run_events, run.summarised_at = [], 0
     with session.no_autoflush:
-        return journal.append(session, run, attempt.number, own)
+        return journal.append(session, run, attempt.number, run_events)
 
 
 def _keep_alive(session: Session, run: Run, attempt: Attempt, settings: ServerSettings) -> None:
     if run.external and attempt.outcome == "lost":
         lifecycle.revive(session, run, attempt)
-    # What a dead process left may still be sent for it.
+    # Another process may still send the data that a dead one left.
     if attempt.outcome is not None and not (run.external and attempt.outcome == "released"):
         raise Conflict(f"Attempt {attempt.number} is over ({attempt.outcome}). Stop its job.")
     leases.renew(attempt, settings)

@@ -1,6 +1,6 @@
-"""The trials that a search has on offer. They are its rows in `trials`, until its next offer.
+"""The trials that a search offers to its helpers. They stay in `trials` until its next offer.
 
-A helper takes at most one trial of an offer, so the search waits for about one trial's time.
+A helper takes at most one trial of an offer, so the search waits about as long as one trial.
 """
 
 from sqlalchemy import delete, select, update
@@ -15,15 +15,17 @@ from trainprobe_server.store.runs import lifecycle
 
 #: The `run_id` of a trial that was not taken in time.
 _WITHDRAWN = ""
-_DIFFERS = "It did not begin from the same weights, batches, code and packages as the search."
-_LATE = "It trained far more slowly than the search."
+_DIFFERENT_START = (
+    "It did not begin from the same weights, batches, code and packages as the search."
+)
+_TOO_SLOW = "It trained far more slowly than the search."
 
 
 def replace(session: Session, run: Run, attempt: Attempt, offer: Offer) -> int:
-    """Keeps as many of the trials as there are slots for, and gives that number."""
+    """Replace the offer, keeping as many trials as there are slots for. Return that count."""
     _require(attempt, is_allowed=_is_search(run))
     session.execute(delete(StudyTrial).filter_by(study_id=run.id))
-    kept = {trial.number: trial for trial in offer.trials[: helpers.room(session, run)]}
+    kept = {trial.number: trial for trial in offer.trials[: helpers.capacity(session, run)]}
     for number, trial in kept.items():
         record = {"fingerprint": offer.fingerprint, "text": trial.text}
         session.add(StudyTrial(study_id=run.id, number=number, record=record))
@@ -31,27 +33,29 @@ def replace(session: Session, run: Run, attempt: Attempt, offer: Offer) -> int:
 
 
 def collect(session: Session, run: Run, attempt: Attempt) -> Collected:
+    """Withdraw the trials that no helper has taken, and return the results of the others."""
     _require(attempt, is_allowed=_is_search(run))
     session.execute(
         update(StudyTrial).filter_by(study_id=run.id, run_id=None).values(run_id=_WITHDRAWN)
     )
-    its_helpers = helpers.of_search(session, run.id)
-    running = {helper.id for helper in its_helpers if helper.state == "running"}
-    own = select(StudyTrial).filter_by(study_id=run.id)
-    taken = session.scalars(own.where(StudyTrial.run_id != _WITHDRAWN)).all()
+    all_helpers = helpers.of_search(session, run.id)
+    running = {helper.id for helper in all_helpers if helper.state == "running"}
+    offered_trials = select(StudyTrial).filter_by(study_id=run.id)
+    taken = session.scalars(offered_trials.where(StudyTrial.run_id != _WITHDRAWN)).all()
     return Collected(
         answers={each.number: each.reported["text"] if each.reported else None for each in taken},
         is_training=any(each.run_id in running and not each.reported for each in taken),
-        failure=next((helper.failure["cause"] for helper in its_helpers if helper.failure), ""),
+        failure=next((helper.failure["cause"] for helper in all_helpers if helper.failure), ""),
     )
 
 
 def take(session: Session, helper: Run, attempt: Attempt, request: Take) -> NumberedText | None:
+    """Store the helper's result, if it sent one, and return its next trial, if there is one."""
     _require(attempt, is_allowed=helper.is_helper)
     offered = select(StudyTrial).filter_by(study_id=helper.parent)
     trial = session.scalar(offered.filter_by(run_id=helper.id).with_for_update())
     if request.answer and trial is None:
-        _dismiss(session, helper, _LATE)
+        _dismiss(session, helper, _TOO_SLOW)
     elif request.answer and trial and trial.number == request.answer.number:
         trial.reported = {"text": request.answer.text}
     helpers.cancel_if_unwanted(session, helper, attempt)
@@ -63,14 +67,14 @@ def take(session: Session, helper: Run, attempt: Attempt, request: Take) -> Numb
     if trial is None or trial.reported:
         return None
     if trial.record["fingerprint"] != request.fingerprint:
-        _dismiss(session, helper, _DIFFERS)
+        _dismiss(session, helper, _DIFFERENT_START)
         return None
     trial.run_id = helper.id
     return NumberedText(number=trial.number, text=trial.record["text"])
 
 
 def _dismiss(session: Session, helper: Run, cause: str) -> None:
-    helper.failure = lifecycle.within_limits(Failure(cause=cause))
+    helper.failure = lifecycle.truncate_failure(Failure(cause=cause))
     lifecycle.cancel(session, helper)
 
 

@@ -13,6 +13,7 @@ from trainprobe_common import archive, limits, schemas
 from trainprobe_common.stored_files import parse_file_reference
 from trainprobe_common.studies import CommandStudy
 from trainprobe_server.errors import Invalid, NotFound, TooMany
+from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.files import bundles, files
 from trainprobe_server.store.models import Bundle, Run, User
 from trainprobe_server.store.runs import lifecycle, params, runs, secrets
@@ -31,26 +32,26 @@ def submit_grid(
     code, shared = _stored_code(session, grid.run), dict(grid.run)
     shared["group"] = grid.run.group or f"grid-{schemas.new_run_id()[:6]}"
     made = []
-    for cell, own_key in zip(grid.cells, keys, strict=True):
+    for cell, key in zip(grid.cells, keys, strict=True):
         words = [grid.run.name or _name_for(code), *(f"{k}={v}" for k, v in redact(cell).items())]
         name = " ".join(" ".join(words).split())[: limits.NAME_CHARACTERS]
         try:
-            own = {"name": name, "params": grid.run.params | cell}
-            submission = schemas.checked(schemas.Submission, shared | own)
+            differing = {"name": name, "params": grid.run.params | cell}
+            submission = schemas.checked(schemas.Submission, shared | differing)
         except OptionError as error:
             raise Invalid("cells", str(error)) from None
-        made.append(_enqueue(session, owner, submission, code, own_key))
+        made.append(_enqueue(session, owner, submission, code, key))
     return made
 
 
-def already_made(session: Session, owner: User, keys: list[str | None]) -> list[Run]:
-    # Holding the owner's row makes a retry wait for the request that it repeats.
-    session.get(User, owner.id, with_for_update={"key_share": True})
+def find_by_idempotency_keys(session: Session, owner: User, keys: list[str | None]) -> list[Run]:
+    """Return the runs that an earlier request with these idempotency keys created."""
+    accounts.lock_user(session, owner)
     same = select(Run).where(Run.owner_id == owner.id, Run.idempotency_key.in_(keys))
     return sorted(session.scalars(same), key=lambda run: keys.index(run.idempotency_key))
 
 
-def check_room(session: Session, owner: User, wanted: int, limit: int) -> None:
+def check_queue_limit(session: Session, owner: User, wanted: int, limit: int) -> None:
     mine = select(func.count()).where(Run.state == "queued", Run.owner_id == owner.id)
     if (waiting := session.scalar(mine) or 0) + wanted > limit:
         raise TooMany(
@@ -77,7 +78,7 @@ def _enqueue(
     run.seed = submission.seed
     secrets.put(session, run, code, submission.params)
     if isinstance(submission.probe, Tune):
-        studies.of_workload(session, run)
+        studies.start_for_workload(session, run)
     else:
         lifecycle.enqueue(session, run)
     params.index(session, run)
@@ -94,10 +95,10 @@ def new_job(
 ) -> Run:
     if request.parent and session.get(Run, request.parent) is None:
         raise Invalid("parent", "There is no run of that id")
-    run = runs.labelled(schemas.new_run_id(), owner, request, fallback_name)
+    run = runs.new_run(schemas.new_run_id(), owner, request, fallback_name)
     run.idempotency_key, run.code = key, code.model_dump(mode="json")
     run.bundle_digest = code.bundle.digest if code.bundle else None
-    for name in schemas.Terms.model_fields:
+    for name in schemas.Resources.model_fields:
         setattr(run, name, getattr(request, name))
     return run
 
@@ -109,6 +110,7 @@ def uploaded(session: Session, reference: schemas.BundleRef) -> Bundle:
 
 
 def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Code:
+    """Check the submission's code, and store it as a bundle if it was pasted."""
     reference = submission.bundle
     if submission.source is not None:
         name = _name_of_source(submission)
@@ -129,7 +131,7 @@ def _stored_code(session: Session, submission: schemas.Submission) -> schemas.Co
 
 
 def _name_of_source(submission: schemas.Submission) -> str:
-    """A script lies where its advised command looks for it."""
+    """Return the path for pasted source code. A script goes where its command expects it."""
     script = submission.script
     if script and script.command:
         return _name_in_command(Script.from_command(script.command), submission.file_name)

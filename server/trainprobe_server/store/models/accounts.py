@@ -14,12 +14,12 @@ class User(Base):
     name: Mapped[str] = mapped_column(unique=True)
     role: Mapped[str]
     disabled: Mapped[bool] = mapped_column(default=False)
-    #: When a run of theirs last started.
+    #: When one of the user's runs last started.
     served_at: Mapped[float] = mapped_column(default=0)
 
 
 class Token(Base):
-    """`kind` is `api`, `link` (it only signs a browser in) or `session` (that browser's cookie)."""
+    """A credential. `kind` is `api`, `link` (for signing a browser in) or `session` (a cookie)."""
 
     __tablename__ = "tokens"
 
@@ -37,7 +37,7 @@ class Token(Base):
 
 
 class Destination(Base):
-    """Where alerts go: about one user's runs, or about everyone's."""
+    """A URL that gets the alerts about one user's runs, or about everyone's."""
 
     __tablename__ = "destinations"
 
@@ -46,7 +46,7 @@ class Destination(Base):
     label: Mapped[str]
     url: Mapped[str]
     events: Mapped[list[str]] = mapped_column(JSON)
-    #: Until when a server is sending to it.
+    #: A server is sending to it until this time.
     busy_until: Mapped[float] = mapped_column(default=0)
     #: Why the last message did not arrive, if it did not.
     problem: Mapped[str | None]
@@ -56,7 +56,7 @@ class Destination(Base):
 
 
 class Alert(Base):
-    """A message that waits to be delivered. It is committed with the change that it tells of."""
+    """An undelivered message. It is committed together with the change that it reports."""
 
     __tablename__ = "alerts"
 
@@ -70,12 +70,12 @@ class Alert(Base):
     retry_at: Mapped[float] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
     failed_at: Mapped[float | None]
-    #: How often it failed again after another alert had arrived.
+    #: How many times it failed even though another alert had been delivered in between.
     refusals: Mapped[int] = mapped_column(default=0)
 
 
 class View(Base):
-    """A saved address of Runs or Compare. `project` is empty for a view of all projects."""
+    """A saved query of the Runs or Compare page. `project` is empty if it is for all projects."""
 
     __tablename__ = "views"
     __table_args__ = (UniqueConstraint("project", "name"),)

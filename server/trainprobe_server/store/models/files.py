@@ -17,7 +17,7 @@ class Bundle(Base):
 
 
 class File(Base):
-    """A file of a run. An image, or one that was logged, has a record for each version."""
+    """A file of a run. An image or a logged file has a row for each version."""
 
     __tablename__ = "files"
     __table_args__ = (Index(None, "run_id", "path"),)
@@ -35,7 +35,10 @@ class File(Base):
 
 
 class Piece(Base):
-    """An object in the file store. Its record comes first and goes last, so none is forgotten."""
+    """An object in the file store.
+
+    The row is written before the object and deleted after it, so no object is ever orphaned.
+    """
 
     __tablename__ = "pieces"
     __table_args__ = (Index(None, "run_id", "digest"),)
@@ -46,7 +49,7 @@ class Piece(Base):
     digest: Mapped[str]
     size: Mapped[int]
     is_stored: Mapped[bool] = mapped_column(default=False)
-    #: Set while no file needs it.
+    #: When to delete it. Set only while no file uses it.
     discard_at: Mapped[float | None] = mapped_column(index=True)
-    #: A backup that is under way needs it.
+    #: A backup in progress keeps it from being deleted until this time.
     held_until: Mapped[float] = mapped_column(default=0)

@@ -1,4 +1,4 @@
-"""A run, its attempts, its events, and what lists show of it."""
+"""Runs, their attempts and events, and the summaries that the runs table shows."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from trainprobe_server.store.models.base import CURSOR, Base, Json, part_of_run
 
 
 class Run(Base):
-    """Also the run's summary row, kept up to date as events arrive."""
+    """A run, with a summary of its results that is updated as events arrive."""
 
     __tablename__ = "runs"
     __table_args__ = (
@@ -32,7 +32,7 @@ class Run(Base):
 
     kind: Mapped[str]
     parent: Mapped[str | None] = mapped_column(index=True)
-    #: Whether processes outside the queue report it, as segments. If not, it is a worker's job.
+    #: Whether the user's processes report it, as segments. If not, it is a worker's job.
     external: Mapped[bool] = mapped_column(default=False)
     recipe: Mapped[str | None]
     environment: Mapped[Json] = mapped_column(default=dict)
@@ -49,26 +49,27 @@ class Run(Base):
     device: Mapped[str | None]
     min_gpu_memory: Mapped[float | None]
     priority: Mapped[int] = mapped_column(default=0)
-    #: A launched run's words, with their secrets. `probe` has them masked, for showing.
+    #: A launched run's command, with its secrets. `probe` has a masked copy for display.
     command: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
-    #: A probe's `params` and its script's words, if they hold a secret. Only workers get these.
+    #: A probe's params and script arguments, if they contain a secret. Only workers get these.
     unmasked: Mapped[Json | None]
     slots: Mapped[int] = mapped_column(default=1)
-    #: When an admin put it first.
+    #: When an admin moved it to the front of the queue.
     promoted_at: Mapped[float | None]
 
     state: Mapped[str]
     cancel_requested: Mapped[bool] = mapped_column(default=False)
-    #: When an external run was ended on the server. Segments from before may add nothing newer.
+    #: When an external run was cancelled. Segments that started earlier may add no later data.
     cancelled_at: Mapped[float | None]
     attempt: Mapped[int] = mapped_column(default=0)
     failure: Mapped[Json | None]
     created_at: Mapped[float] = mapped_column(default=Now(), index=True)
     started_at: Mapped[float | None]
     ended_at: Mapped[float | None]
-    #: Its last sign of life, if what reports it sends no heartbeat.
+    #: When it last sent data, if its sender has no heartbeat.
     heard_at: Mapped[float | None]
 
+    #: The number of the run's latest event.
     cursor: Mapped[int] = mapped_column(CURSOR, default=0)
     progress: Mapped[float | None]
     activity: Mapped[str] = mapped_column(default="")
@@ -76,8 +77,9 @@ class Run(Base):
     values: Mapped[Json] = mapped_column("headline_values", default=dict)
     findings: Mapped[list[Json]] = mapped_column(JSON, default=list)
 
+    #: The size of the run's pending points, which decides when to compact them.
     pending_cells: Mapped[int] = mapped_column(default=0)
-    #: Up to which event, and when, the run's `Metric`s were last brought up to date.
+    #: The last event that the run's `Metric` rows include, and when they were updated.
     summarised_cursor: Mapped[int] = mapped_column(CURSOR, default=0)
     summarised_at: Mapped[float] = mapped_column(default=0)
 
@@ -86,7 +88,7 @@ class Run(Base):
 
     @property
     def gpus(self) -> int:
-        """A study takes none itself, and has its trials'. One from an older release has 0 there."""
+        """The slots that the job, or each trial, takes. Older releases stored 0 for a study."""
         return self.slots or int(self.probe.get("gpus", 1))
 
     @gpus.setter
@@ -112,19 +114,19 @@ class Run(Base):
         return (cls.probe_kind == HELPER) & ~cls.external
 
     @property
-    def carries_on(self) -> bool:
-        """Whether each attempt adds to the last, where a probe's starts afresh."""
+    def accumulates_attempts(self) -> bool:
+        """Whether each attempt adds to the earlier ones. A probe's attempt starts over instead."""
         return self.external or self.is_training
 
 
 class DeletedRun(Base):
-    """Keeps a process or a spool from bringing a run back."""
+    """A tombstone, which keeps a process or a spool from creating the run again."""
 
     __tablename__ = "deleted_runs"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     deleted_at: Mapped[float] = mapped_column(default=Now())
-    #: The id under which a process that resumes it afterwards is recorded.
+    #: The new id for a process that resumes the run after its deletion.
     successor: Mapped[str]
 
 
@@ -136,7 +138,7 @@ class Tag(Base):
 
 
 class Attempt(Base):
-    """One process's turn at a run. `outcome` is unset while it holds the lease."""
+    """A job's attempt, or an external run's segment. `outcome` is unset while it is running."""
 
     __tablename__ = "attempts"
     __table_args__ = (Index(None, "outcome", "lease_expires_at"),)
@@ -153,24 +155,24 @@ class Attempt(Base):
     outcome: Mapped[str | None]
     started_at: Mapped[float] = mapped_column(default=Now())
     ended_at: Mapped[float | None]
-    #: The user's or worker's token that it was granted to, and with which it stops working.
+    #: The id of the user's or worker's token that started it. Revoking that ends its access.
     granted_to: Mapped[str | None]
 
-    # The rest is for segments, whose times say when they ran, and not when they were sent.
-    #: What to add to its process's times to get the server's.
+    # The rest is for segments. Their times are when they ran, not when their data arrived.
+    #: The server's clock minus the process's clock.
     clock_offset: Mapped[float] = mapped_column(default=0)
     active_at: Mapped[float | None]
     failure: Mapped[Json | None]
     resumed: Mapped[bool] = mapped_column(default=False)
     #: Where its relative steps count from.
     first_step: Mapped[float | None]
-    #: How often another process took over inside a launched job, as when torchrun restarts it.
+    #: How many times a new process took over in a launched job, as when torchrun restarts it.
     restarts: Mapped[int] = mapped_column(default=0)
-    #: The step from which it withdrew the points of earlier segments, if it named one.
+    #: The step from which it discards the points of earlier segments, if it gave one.
     purge_step: Mapped[float | None]
-    #: Names the distributed job of which it is rank 0; or is the id of the launched job it ran in.
+    #: For rank 0, the name of its distributed job. For a child run, the launched job's id.
     job: Mapped[str | None] = mapped_column(index=True)
-    #: For another rank, the number of rank 0's segment.
+    #: For a rank above 0, the number of rank 0's segment.
     leader: Mapped[int | None]
     #: If it was imported, how much of its source has been read. Only the importer understands it.
     bookmark: Mapped[Json | None]
@@ -193,14 +195,14 @@ class Slot(Base):
     claim: Mapped[Json]
     mode: Mapped[str] = mapped_column(default="active")
     probes_only: Mapped[bool] = mapped_column(default=False)
-    #: When it counts as gone, unless it claims again or is busy with a run.
+    #: When it goes offline, unless it claims again or is busy with a run.
     expires_at: Mapped[float]
     #: Cleared by a claim, so that notifications do not pile up.
     notified: Mapped[bool] = mapped_column(default=False)
 
 
 class Event(Base):
-    """Every event but `rows`, which are `Pending` or have a `Placement`."""
+    """An event other than `rows`. Those are stored in `Pending`, and later in chunks."""
 
     __tablename__ = "events"
     __table_args__ = (Index(None, "run_id", "type", "cursor"),)
@@ -213,13 +215,14 @@ class Event(Base):
 
 
 class Metric(Base):
-    """A metric of a tracked run, as its curve has it. A value that is not finite is NULL."""
+    """The summary of a training run's metric. A value that is not finite is stored as NULL."""
 
     __tablename__ = "metrics"
 
     run_id: Mapped[str] = part_of_run()
     name: Mapped[str] = mapped_column(primary_key=True, index=True)
     first: Mapped[float | None]
+    #: The min and the max.
     least: Mapped[float | None]
     greatest: Mapped[float | None]
     #: The point that was logged last, and its segment.
@@ -227,7 +230,7 @@ class Metric(Base):
     step: Mapped[float | None]
     logged_at: Mapped[float]
     attempt: Mapped[int]
-    #: For a loss, the first point that had diverged.
+    #: For a loss, the step and the value at which it first diverged.
     diverged_step: Mapped[float | None]
     diverged_to: Mapped[str | None]
 
@@ -235,7 +238,8 @@ class Metric(Base):
 class Param(Base):
     """A leaf of a run's `params`, to filter and sort by.
 
-    Text such as "1e-3" has both cells, and so has an integer that a float may round.
+    A string such as "1e-3" has both a `number` and a `text`, and so does an integer that a float
+    may round.
     """
 
     __tablename__ = "params"
@@ -247,9 +251,9 @@ class Param(Base):
 
 
 class StudyTrial(Base):
-    """`record` is a `tuning.trial.Trial`. Together, a study's are its whole state.
+    """A study's trial. `record` is a `tuning.trial.Trial`, and the study has no other state.
 
-    A running search keeps here the trials that it offers to its helpers: see `jobs/offers.py`.
+    A running search also stores the trials that it offers here: see `jobs/offers.py`.
     """
 
     __tablename__ = "trials"

@@ -9,6 +9,8 @@ from trainprobe_server.store.models.base import CURSOR, Base, Json, part_of_run
 
 
 class Series(Base):
+    """One attempt's part of a series."""
+
     __tablename__ = "series"
     __table_args__ = (UniqueConstraint("run_id", "attempt", "name"),)
 
@@ -16,24 +18,25 @@ class Series(Base):
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
     attempt: Mapped[int]
     name: Mapped[str]
-    #: Each column's name, to `number` or `text`.
+    #: Each column's kind, `number` or `text`, by name.
     columns: Mapped[Json]
     stage: Mapped[str] = mapped_column(default="")
-    #: These three leave out the rows that are pending. The steps are those since the last restart.
+    #: These three exclude pending rows. The min and max step are those since the last restart.
     length: Mapped[int] = mapped_column(BigInteger)
     least_step: Mapped[float | None]
     greatest_step: Mapped[float | None]
     #: What is added to its relative steps, if it has had any.
     step_offset: Mapped[float | None]
-    #: For each restart of its attempt: its number, the length, the min and max step, and
-    #: whether the steps were not relative.
+    #: One entry for each process of the attempt that a restart replaced: the restart's number, the
+    #: series' length at that time, the min and max step, and whether the steps were absolute.
     stretches: Mapped[list[list[Any]]] = mapped_column(JSON, default=list)
-    #: Pairs of a row and a step: the rows before that one (all, for null) from that step on.
+    #: What resumes abandoned, as [row, step] pairs. Each covers the rows before `row` (all rows, if
+    #: it is null) whose step is `step` or later.
     abandoned: Mapped[list[list[Any]]] = mapped_column(JSON, default=list)
 
 
 class Chunk(Base):
-    """Consecutive rows of a series, by column. `outline` holds its minima and maxima."""
+    """Consecutive rows of a series, stored by column. `outline` has only its ends and extremes."""
 
     __tablename__ = "chunks"
 
@@ -68,7 +71,7 @@ class Pending(Base):
 
 
 class Placement(Base):
-    """Where one compaction put the rows of each event, so that the stream can be replayed."""
+    """Where a compaction put the rows of each event, so that the event stream can be replayed."""
 
     __tablename__ = "placements"
 

@@ -1,4 +1,4 @@
-"""What only MLflow's client needs."""
+"""The tables that only MLflow's client needs."""
 
 from sqlalchemy.orm import Mapped, mapped_column
 
@@ -7,7 +7,7 @@ from trainprobe_server.store.models.base import Base
 
 
 class Experiment(Base):
-    """A project that MLflow's client has made. It expects to find one that has no run yet."""
+    """A project that MLflow's client created. The client expects it to exist before it has runs."""
 
     __tablename__ = "experiments"
 
@@ -15,7 +15,7 @@ class Experiment(Base):
 
 
 class RecentWrite(Base):
-    """Points from MLflow's client. Its requests have no numbers, so a retry is known by this."""
+    """The digest of a batch from MLflow's client, by which a retry of that batch is recognized."""
 
     __tablename__ = "recent_writes"
 

@@ -16,9 +16,10 @@ from trainprobe_server.store.tracking import children
 def claim(
     session: Session, caller: Token, request: Claim, settings: ServerSettings
 ) -> Assignment | None:
+    """Start the slot's next run and return its assignment, or `None` if there is nothing to do."""
     slot = slots.check_in(session, request)
     same = select(Attempt).where(Attempt.claim_id == request.id, Attempt.slot_key == slot.key)
-    if attempt := session.scalar(same):  # the answer to the first try was lost
+    if attempt := session.scalar(same):  # a retry, because the first response was lost
         run: Run | None = runs.get(session, attempt.run_id, lock=True)
         session.refresh(attempt)
     else:
@@ -45,7 +46,7 @@ def claim(
         params=secrets.params_of(source),
         seed=run.seed,
         code=secrets.code_of(source),
-        terms=runs.terms_of(run),
+        terms=runs.resources_of(run),
         other_slots=[slot.claim["slot"]["name"] for slot in others],
         command=_command(session, run, attempt) if run.command else None,
         trial=trials.assignment_for(session, study, run) if study else None,
@@ -55,24 +56,26 @@ def claim(
 
 
 def _next_run(session: Session, key: str) -> tuple[Run | None, list[str]]:
-    """With the other slots that it takes. Safe on PostgreSQL by the row locks, and on SQLite
-    because writers begin immediately."""
+    """Lock and return the slot's next run, with the keys of the other slots that it takes.
+
+    Concurrent claims are safe: PostgreSQL locks the rows, and SQLite has one writer at a time.
+    """
     order = queue.in_order(session)
     states = slots.read_all(session) if order else []
-    own = next((slot for slot in states if slot.key == key), None)
-    if own is None or own.unavailable or own.is_lent:
+    claimant = next((slot for slot in states if slot.key == key), None)
+    if claimant is None or claimant.unavailable or claimant.is_lent:
         return None, []
     for run_id, needs in order:
-        if needs.unmet_by(own):
+        if needs.unmet_by(claimant):
             continue
         others: list[str] = []
         if needs.slots > 1:
             machines = needs.machines(states)
-            machine = next((group for group in machines if own in group), [])
-            others = [slot.key for slot in machine if slot.is_free and slot is not own]
+            machine = next((group for group in machines if claimant in group), [])
+            others = [slot.key for slot in machine if slot.is_free and slot is not claimant]
             if len(others) < needs.slots - 1:
                 if machines and machine is machines[0]:
-                    break  # the machine that is nearest to having room keeps its slots free
+                    break  # the machine with the most free slots holds them for this run
                 continue
         still_queued = select(Run).where(Run.id == run_id, Run.state == "queued")
         if run := session.scalar(still_queued.with_for_update(skip_locked=True, of=Run)):

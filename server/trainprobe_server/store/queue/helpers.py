@@ -1,7 +1,7 @@
-"""Helpers: jobs that train a search's trials on slots that nothing else wants.
+"""Helpers: jobs that train a search's trials on slots that would otherwise be idle.
 
-A helper is a run that no list shows. It is made when a slot claims it, so it never waits in the
-queue, and it is deleted soon after its search has ended.
+A helper is a run that no list shows. It is created when a slot asks for work, so it never waits in
+the queue, and it is deleted soon after its search has ended.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session, aliased
 
 from trainprobe_common.offers import HELPER, SEARCHES
-from trainprobe_common.schemas import ENDED, Labels, Terms, new_run_id
+from trainprobe_common.schemas import ENDED, Labels, Resources, new_run_id
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Attempt, Run, StudyTrial
 from trainprobe_server.store.queue import queue, slots
@@ -18,7 +18,7 @@ from trainprobe_server.store.queue.queue import Needs
 from trainprobe_server.store.queue.slots import SlotState
 from trainprobe_server.store.runs import lifecycle, runs
 
-# Its worker may still be repeating the last request.
+# An ended helper is kept this long, since its worker may still retry its last request.
 _KEPT_SECONDS = 60
 _OFFERING = (
     select(Run.id, func.count())
@@ -32,14 +32,14 @@ def of_search(session: Session, run_id: str) -> Sequence[Run]:
     return session.scalars(select(Run).where(Run.parent == run_id, Run.is_helper)).all()
 
 
-def room(session: Session, search: Run) -> int:
-    """How many helpers the search has, or could have now."""
+def capacity(session: Session, search: Run) -> int:
+    """Return how many helpers the search has, plus how many more could start now."""
     machines = _free_machines(session, search, slots.read_all(session))
-    return _working(session, search.id) + sum(len(free) // search.slots for free in machines)
+    return _count_active(session, search.id) + sum(len(free) // search.slots for free in machines)
 
 
 def start_on(session: Session, key: str) -> tuple[Run | None, list[str]]:
-    """A new helper of the search that has the fewest, with the other slots that it takes."""
+    """Create a helper for the search that has the fewest, and return it with its other slots."""
     if not (offering := session.execute(_OFFERING).all()):
         return None, []
     states = slots.read_all(session)
@@ -49,21 +49,21 @@ def start_on(session: Session, key: str) -> tuple[Run | None, list[str]]:
         for machine in needs.machines(states)
         for slot in machine
     }
-    for working, offered, run_id in sorted((_working(session, i), n, i) for i, n in offering):
+    for working, offered, run_id in sorted((_count_active(session, i), n, i) for i, n in offering):
         search = runs.get(session, run_id)
         for machine in _free_machines(session, search, states) if working < offered else ():
             keys = [slot.key for slot in machine if slot.key not in wanted]
             if key in keys and len(keys) >= search.slots:
                 keys.remove(key)
-                return _make(session, search), keys[: search.slots - 1]
+                return _create_helper(session, search), keys[: search.slots - 1]
     return None, []
 
 
 def cancel_if_unwanted(session: Session, helper: Run, attempt: Attempt) -> None:
-    """At once if its search is over; and between trials, if a queued run needs its slot."""
+    """Cancel the helper if its search is over, or between trials if a queued run needs its slot."""
     held = {attempt.slot_key, *attempt.other_slot_keys}
     is_over = not session.execute(_OFFERING.where(Run.id == helper.parent)).first()
-    if is_over or (not _is_training(session, helper) and _is_in_the_way(session, held)):
+    if is_over or (not _is_training(session, helper) and _blocks_queued_run(session, held)):
         lifecycle.cancel(session, helper)
 
 
@@ -74,9 +74,9 @@ def delete_ended(session: Session) -> None:
     session.connection().execute(old)
 
 
-def _make(session: Session, search: Run) -> Run:
-    helper = runs.labelled(new_run_id(), search.owner, Labels(parent=search.id), search.name)
-    for column in ("seed", *Terms.model_fields):
+def _create_helper(session: Session, search: Run) -> Run:
+    helper = runs.new_run(new_run_id(), search.owner, Labels(parent=search.id), search.name)
+    for column in ("seed", *Resources.model_fields):
         setattr(helper, column, getattr(search, column))
     helper.kind, helper.probe_kind = "probe", HELPER
     helper.probe, helper.params = {"kind": HELPER}, {}
@@ -84,30 +84,33 @@ def _make(session: Session, search: Run) -> Run:
     return helper
 
 
-def _working(session: Session, run_id: str) -> int:
+def _count_active(session: Session, run_id: str) -> int:
     return sum(h.state == "running" and not h.cancel_requested for h in of_search(session, run_id))
 
 
 def _free_machines(session: Session, search: Run, states: list[SlotState]) -> list[list[SlotState]]:
-    """Each machine's free slots that have the search's model of device, and have not failed it."""
+    """Return the free slots that could help the search, grouped by machine.
+
+    A slot needs the same model of device as the search, and no helper may have failed on it.
+    """
     device = next((slot.claim.slot.device for slot in states if slot.run_id == search.id), None)
     has_failed = Run.failure.is_not(None) | (Attempt.outcome == "lost")
     tried = select(Attempt).join(Run).where(Run.parent == search.id, Run.is_helper, has_failed)
     failed = {key for a in session.scalars(tried) for key in (a.slot_key, *a.other_slot_keys)}
-    able = [
+    usable = [
         s for s in states if s.is_free and s.key not in failed and s.claim.slot.device == device
     ]
     needs = Needs(HELPER, search.queue, search.device, search.min_gpu_memory, search.slots)
-    return needs.machines(able)
+    return needs.machines(usable)
 
 
 def _is_training(session: Session, helper: Run) -> bool:
-    own = select(StudyTrial.number).filter_by(run_id=helper.id, reported=None)
-    return session.scalar(own) is not None
+    unfinished = select(StudyTrial.number).filter_by(run_id=helper.id, reported=None)
+    return session.scalar(unfinished) is not None
 
 
-def _is_in_the_way(session: Session, held: set[str | None]) -> bool:
-    """Whether a queued run could use these slots, and has no others that are or will be free."""
+def _blocks_queued_run(session: Session, held: set[str | None]) -> bool:
+    """Return whether a queued run could use the `held` slots, and has no others to wait for."""
     if not (order := queue.in_order(session)):
         return False
     states = slots.read_all(session)

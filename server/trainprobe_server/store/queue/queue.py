@@ -1,8 +1,8 @@
-"""Whose turn it is.
+"""The order of the queue.
 
-Runs that an admin promoted go first. Then the user with the fewest slots in use goes, and among
-those the longest unserved; and of that user's runs, the one of highest priority, then the oldest.
-A run that needs several slots is overtaken only by runs that were there when its wait began.
+Runs that an admin promoted go first. Next is the user with the fewest slots in use, and in a tie
+the one whose last run started longest ago. That user's runs go by priority, then by age. A run that
+needs several slots can be overtaken only by runs that were queued before its wait began.
 """
 
 import heapq
@@ -20,6 +20,8 @@ from trainprobe_server.store.queue.slots import SlotState
 
 
 class Needs(NamedTuple):
+    """What a run requires of its slots."""
+
     probe: str
     queue: str
     device: str | None
@@ -27,7 +29,7 @@ class Needs(NamedTuple):
     slots: int
 
     def unmet_by(self, slot: SlotState) -> str | None:
-        """What the slot lacks, in words that follow "No worker"."""
+        """Return what the slot lacks, in words that follow "No worker", or `None` if it fits."""
         claim = slot.claim
         if slot.probes_only and self.probe == "command":
             return "has a slot that is not kept for probes"
@@ -40,7 +42,7 @@ class Needs(NamedTuple):
         return None if self.probe in claim.probes else f"is new enough to run {self.probe}"
 
     def machines(self, states: list[SlotState]) -> list[list[SlotState]]:
-        """The fitting slots of each machine that has enough of one kind, the most free first."""
+        """Return the suitable slots of each machine that has enough, the most idle first."""
         fitting = defaultdict(list)
         for slot in states:
             if (slot.run_id or not slot.unavailable) and self.unmet_by(slot) is None:
@@ -50,7 +52,7 @@ class Needs(NamedTuple):
 
 
 def in_order(session: Session) -> list[tuple[str, Needs]]:
-    """The waiting runs' ids and needs, as they would start if no running one ended."""
+    """Return the queued runs' ids and needs, in the order that they would start if none ended."""
     columns = (Run.id, Run.owner_id, Run.promoted_at, Run.created_at, User.served_at)
     needs = (Run.probe_kind, Run.queue, Run.device, Run.min_gpu_memory, Run.slots)
     query = select(*columns, *needs).join(User).where(Run.state == "queued")
@@ -63,19 +65,19 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
 
     order = sorted((run for run in queued if run.promoted_at), key=lambda run: -run.promoted_at)
     running.update(run.owner_id for run in order for _ in range(run.slots))
-    own: defaultdict[int, deque[Any]] = defaultdict(deque)
+    by_owner: defaultdict[int, deque[Any]] = defaultdict(deque)
     for run in queued:
         if not run.promoted_at:
-            own[run.owner_id].append(run)
+            by_owner[run.owner_id].append(run)
     latest = max(run.served_at for run in queued)
     turns = sorted(
         (running[owner], runs[0].served_at, at, owner)
-        for at, (owner, runs) in enumerate(own.items())
+        for at, (owner, runs) in enumerate(by_owner.items())
     )
     while turns:
         count, _, arrival, owner = heapq.heappop(turns)
-        order.append(own[owner].popleft())
-        if own[owner]:
+        order.append(by_owner[owner].popleft())
+        if by_owner[owner]:
             heapq.heappush(turns, (count + order[-1].slots, latest + len(order), arrival, owner))
     for large in {run.owner_id: run for run in reversed(order) if run.slots > 1}.values():
         began, place = max(large.created_at, large.served_at), order.index(large)
@@ -87,24 +89,24 @@ def in_order(session: Session) -> list[tuple[str, Needs]]:
 
 
 def waiting(session: Session) -> dict[str, Waiting]:
-    """Each waiting run's place, and why it waits, in the queue's order."""
+    """Return each queued run's place and its reason for waiting, in queue order."""
     online = [slot for slot in slots.read_all(session) if slot.online]
 
     @cache
-    def reason(needs: Needs, has_large: bool) -> str:
+    def reason(needs: Needs, is_behind_large_run: bool) -> str:
         if not online:
             return "No worker is connected."
         lacks = [needs.unmet_by(slot) for slot in online]
-        able = [slot for slot, lack in zip(online, lacks, strict=True) if lack is None]
-        if not able:
+        suitable = [slot for slot, lack in zip(online, lacks, strict=True) if lack is None]
+        if not suitable:
             return f"No worker {' and '.join(dict.fromkeys(map(str, lacks)))}."
         if needs.slots > 1:
             if not (machines := needs.machines(online)):
                 return f"No machine has {needs.slots} slots that could run it."
             if (free := sum(slot.is_free for slot in machines[0])) < needs.slots:
                 return f"It needs {needs.slots} slots of one machine, and has {free} so far."
-        states = {"busy" if slot.run_id else slot.unavailable for slot in able}
-        if None in states and has_large:
+        states = {"busy" if slot.run_id else slot.unavailable for slot in suitable}
+        if None in states and is_behind_large_run:
             return "The free slots may be held for a run ahead of it, which needs several."
         if None in states:
             return "A free slot is about to take it."

@@ -1,4 +1,4 @@
-"""The slots that workers have announced."""
+"""The workers' slots. A slot registers itself each time that it claims a run."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from trainprobe_common.protocol import Claim
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Attempt, Slot
 
-_FORGOTTEN_SECONDS = 7 * 24 * 3600
+_FORGET_AFTER_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class SlotState:
     notified: bool
     online: bool
     run_id: str | None
-    #: Whether another slot of the machine runs that, on this one's device too.
+    #: Whether that run belongs to another slot of the machine, and uses this one's device too.
     is_lent: bool
 
     @property
@@ -38,7 +38,10 @@ class SlotState:
 
 
 def check_in(session: Session, claim: Claim) -> Slot:
-    """Holds all the machine's slots, in one order, since a run may take several of them."""
+    """Register the slot, and lock all the slots of its machine, since a run may take several.
+
+    They are locked in a fixed order, to avoid deadlocks.
+    """
     key = slot_key(claim.slot)
     same_machine = select(Slot.key).where(
         Slot.claim[("slot", "worker")].as_string() == claim.slot.worker
@@ -53,7 +56,7 @@ def check_in(session: Session, claim: Claim) -> Slot:
 
 
 def keep_online(slot: Slot) -> None:
-    """Until its next claim is well overdue."""
+    """Count the slot as online until its next claim is well overdue."""
     slot.expires_at = Now() + 3 * slot.claim["look_seconds"] + 5
 
 
@@ -77,13 +80,13 @@ def read_all(session: Session) -> list[SlotState]:
             is_lent=slot.key in lent,
         )
         for slot, overdue in session.execute(known)
-        if overdue < _FORGOTTEN_SECONDS or slot.key in busy
+        if overdue < _FORGET_AFTER_SECONDS or slot.key in busy
     ]
     return sorted(states, key=lambda state: (state.claim.slot.worker, state.claim.slot.name))
 
 
 def mark_notified(session: Session) -> list[str]:
-    """The free slots that have not been notified since they last looked."""
+    """Mark and return the free slots that have not been notified since their last claim."""
     keys = [s.key for s in read_all(session) if s.is_free and not s.notified]
     for key in keys:
         session.connection().execute(update(Slot).where(Slot.key == key).values(notified=True))

@@ -10,7 +10,7 @@ from trainprobe_server.store.series import blocks, pending
 from trainprobe_server.store.series.blocks import Block
 from trainprobe_server.store.series.series import CHUNK_ROWS
 
-# 200 steps of 500 metrics. Fewer would rewrite each chunk more often; more would slow readers.
+# 200 steps of 500 metrics. A lower limit rewrites chunks more often, and a higher slows reads.
 _MAX_PENDING_CELLS = 500_000
 _REPLACE = update(Chunk).filter_by(series_id=bindparam("series"), number=bindparam("last"))
 
@@ -25,11 +25,11 @@ def compact(session: Session, run: Run) -> None:
         return
     metrics.refresh(session, run)
     tails = pending.by_series(pending.load(session, run.id))
-    unfilled = select(Series, Chunk.data).outerjoin(
+    with_partial_chunk = select(Series, Chunk.data).outerjoin(
         Chunk, (Chunk.series_id == Series.id) & (Chunk.number == Series.length // CHUNK_ROWS)
     )
     added, replaced, placed = [], [], []
-    for series, last in session.execute(unfilled.where(Series.id.in_(tails))).all():
+    for series, last in session.execute(with_partial_chunk.where(Series.id.in_(tails))).all():
         tail = tails[series.id]
         placed.append(_placement(series, tail))
         rows = blocks.join([blocks.decode(last), tail] if last else [tail], series.columns)
@@ -42,9 +42,9 @@ def compact(session: Session, run: Run) -> None:
             else:
                 added.append({"series_id": series.id, "number": number} | content)
         series.length += blocks.length(tail)
-        least, greatest = blocks.step_range(tail, series.least_step, series.greatest_step)
-        if least <= greatest:
-            series.least_step, series.greatest_step = least, greatest
+        min_step, max_step = blocks.step_range(tail, series.least_step, series.greatest_step)
+        if min_step <= max_step:
+            series.least_step, series.greatest_step = min_step, max_step
     events = blocks.join(placed, blocks.kinds(placed[0]))
     events = blocks.pick(events, np.argsort(events["cursor"]))
     connection = session.connection()
@@ -60,7 +60,7 @@ def compact(session: Session, run: Run) -> None:
 
 
 def _placement(series: Series, tail: Block) -> Block:
-    """For each event in the tail, which rows of the series it will be."""
+    """Return the rows of the series that each event in the tail will occupy."""
     cursors, starts, counts = np.unique(tail[pending.CURSOR], return_index=True, return_counts=True)
     return {
         "cursor": cursors,

@@ -1,4 +1,4 @@
-"""Deleting a run, also when the disk is full."""
+"""Deleting a run, even when the disk is full."""
 
 from sqlalchemy import delete, exists, or_, select, tuple_, update
 from sqlalchemy.exc import OperationalError
@@ -20,27 +20,27 @@ from trainprobe_server.store.models import (
 )
 from trainprobe_server.store.runs import runs, trials
 
-# An upload comes a moment before the run that uses it.
+# Keep a new unused bundle this long, since it is uploaded before its run is submitted.
 _UPLOAD_GRACE_SECONDS = 3600
 _RECORDS_AT_A_TIME = 100
 
 
 def delete_run(database: Database, run_id: str, user: User) -> None:
-    """Its events, series and trials go with it, and so does code that no other run uses."""
+    """Delete a run with its events, series and trials, and its code if no other run uses it."""
     try:
         with database.write() as session:
-            _remove(session, _deletable(session, run_id, user))
+            _remove(session, _get_deletable(session, run_id, user))
     except OperationalError as error:
         if not (database.is_sqlite and is_disk_full(error)):
             raise
-        with database.alone():  # or other writers would take the room
-            database.space.give_up_reserve()
-            _remove_in_pieces(database, run_id, user)
+        with database.exclusive():  # or other writers would use up the freed space
+            database.space.release_reserve()
+            _remove_in_batches(database, run_id, user)
     database.free_space()
 
 
-def _deletable(session: Session, run_id: str, user: User) -> Run:
-    run = runs.own(session, run_id, user)
+def _get_deletable(session: Session, run_id: str, user: User) -> Run:
+    run = runs.lock_for_user(session, run_id, user)
     if run.state == "running":
         raise Conflict("This run is still running. Cancel it, and delete it once it has ended.")
     return run
@@ -63,11 +63,11 @@ def _remove(session: Session, run: Run) -> None:
     connection.execute(update(Run).where(Run.parent == run.id).values(parent=None))
 
 
-def _remove_in_pieces(database: Database, run_id: str, user: User) -> None:
-    """Each piece fits into the log, which is emptied before the next."""
+def _remove_in_batches(database: Database, run_id: str, user: User) -> None:
+    """Delete in batches that fit in SQLite's write-ahead log, and empty the log between them."""
     chunks = select(Chunk.series_id, Chunk.number).join(Series).where(Series.run_id == run_id)
     events = select(Event.cursor).where(Event.run_id == run_id).limit(_RECORDS_AT_A_TIME)
-    for piece in (
+    for statement in (
         delete(Chunk).where(
             tuple_(Chunk.series_id, Chunk.number).in_(chunks.limit(_RECORDS_AT_A_TIME))
         ),
@@ -75,10 +75,10 @@ def _remove_in_pieces(database: Database, run_id: str, user: User) -> None:
     ):
         deleted = 1
         while deleted:
-            database.empty_log()
+            database.truncate_wal()
             with database.write() as session:
-                _deletable(session, run_id, user)
-                deleted = session.connection().execute(piece).rowcount
+                _get_deletable(session, run_id, user)
+                deleted = session.connection().execute(statement).rowcount
     with database.write() as session:
-        _remove(session, _deletable(session, run_id, user))
+        _remove(session, _get_deletable(session, run_id, user))
     database.free_space()

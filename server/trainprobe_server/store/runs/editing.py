@@ -1,13 +1,13 @@
 """Changing a run's labels and its place in the queue."""
 
 from trainprobe_common import limits
-from trainprobe_common.schemas import Changes
+from trainprobe_common.schemas import RunChanges
 from trainprobe_server.errors import Forbidden, Invalid
 from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Run, Tag, User
 
 
-def change(run: Run, changes: Changes, user: User) -> None:
+def change(run: Run, changes: RunChanges, user: User) -> None:
     if changes.first is not None:
         if user.role != "admin":
             raise Forbidden("Only an admin can put a run first. `priority` orders your own runs.")

@@ -1,4 +1,4 @@
-"""Each run's numbered events. The caller holds the run's row, so numbers have no gaps."""
+"""Each run's numbered events. The caller has locked the run, so the numbers have no gaps."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,20 +25,20 @@ from trainprobe_server.store.accounts import alerts
 from trainprobe_server.store.models import Event, Run
 from trainprobe_server.store.runs import params, trials
 from trainprobe_server.store.series import histograms, pending, replay
-from trainprobe_server.store.series.ingest import Arrivals, is_metric
+from trainprobe_server.store.series.ingest import IncomingPoints, is_metric
 from trainprobe_server.store.series.metric_names import is_main
 
-_HEADLINE_VALUES = 40
+_MAX_VALUES = 40
 _ADD = insert(Event)
 
 
 @dataclass
 class Appended:
-    """What one call added, for streams that would otherwise read it back."""
+    """The events that one call added, which open streams can send without reading them back."""
 
     cursors: range = range(0)
     others: list[tuple[int, str, str]] = field(default_factory=list)
-    points: Arrivals = field(default_factory=Arrivals)
+    points: IncomingPoints = field(default_factory=IncomingPoints)
 
     def messages(self) -> list[replay.Message]:
         rows = replay.from_pending(self.points.records, self.points.names, self.cursors)
@@ -48,14 +48,15 @@ class Appended:
 def append(
     session: Session, run: Run, attempt: int, batch: Iterable[JobEvent | StateChanged]
 ) -> Appended:
+    """Store an attempt's events, and update the run's summary from them."""
     added, cursor = Appended(), run.cursor
-    counts = run.carries_on or attempt == run.attempt
-    binned, drawn = [], set()
+    updates_summary = run.accumulates_attempts or attempt == run.attempt
+    new_histograms, drawn = [], set()
     for event in batch:
         if isinstance(event, events.Rows | Metrics):
             cursor = added.points.add(event, cursor)
         elif isinstance(event, Histogram):
-            binned.append(event)
+            new_histograms.append(event)
         elif isinstance(event, Config):
             run.params = run.params | redact(event.params)
             run.environment = run.environment | redact(event.environment)
@@ -66,7 +67,7 @@ def append(
         else:
             cursor += 1
             added.others.append((cursor, event.type, _as_json(event)))
-            if counts:
+            if updates_summary:
                 _summarise(run, event)
             if isinstance(event, events.Drawing):
                 drawn.add(event.qualify(event.name))
@@ -75,17 +76,18 @@ def append(
             elif isinstance(event, events.Finding) and event.code.startswith("guard_"):
                 alerts.announce(session, run, "diverged", "needed its guard", event.message)
     added.points.store(session, run, attempt)
-    histograms.add(session, run, attempt, binned)
+    histograms.add(session, run, attempt, new_histograms)
     for chart in added.points.charts:
-        if chart.qualify(chart.name) not in drawn:  # a default must not replace the run's own
+        # A default chart must not replace one that the run sent.
+        if chart.qualify(chart.name) not in drawn:
             cursor += 1
             added.others.append((cursor, chart.type, _as_json(chart)))
     if added.others:
-        place = {"run_id": run.id, "attempt": attempt}
-        records = [place | {"cursor": c, "type": t, "payload": p} for c, t, p in added.others]
+        key = {"run_id": run.id, "attempt": attempt}
+        records = [key | {"cursor": c, "type": t, "payload": p} for c, t, p in added.others]
         session.connection().execute(_ADD, records)
     if added.points.records and run.is_training:
-        _note_latest(run, added.points)
+        _update_latest_values(run, added.points)
     added.cursors, run.cursor = range(run.cursor + 1, cursor + 1), cursor
     return added
 
@@ -93,7 +95,7 @@ def append(
 def payloads(
     session: Session, run: Run, types: Sequence[str], *, newest_first: bool = False
 ) -> Iterator[tuple[int, str]]:
-    """The run's events of these types, as (attempt, JSON)."""
+    """Yield the run's events of these types, as (attempt, JSON)."""
     query = select(Event.attempt, Event.payload).where(
         Event.run_id == run.id, Event.type.in_(types)
     )
@@ -124,19 +126,19 @@ def _summarise(run: Run, event: JobEvent | StateChanged) -> None:
             run.activity = event.label[: limits.NAME_CHARACTERS]
         case events.Summary(stage=""):
             run.summary = event.text[: limits.CAUSE_CHARACTERS]
-        case events.Value(stage="") if len(run.values) < _HEADLINE_VALUES:
+        case events.Value(stage="") if len(run.values) < _MAX_VALUES:
             run.values = run.values | {event.name: event.value}
 
 
-def _note_latest(run: Run, points: Arrivals) -> None:
-    """Keeps the list live. If these points came late, `metrics.refresh` puts the newer back."""
+def _update_latest_values(run: Run, points: IncomingPoints) -> None:
+    """Show each metric's latest value in the runs table. `metrics.refresh` corrects late points."""
     values = dict(run.values)
     for record in filter(is_metric, points.records):
         ids, logged = record[pending.SERIES].tolist(), record["value"].tolist()
         for series_id, value in dict(zip(ids, logged, strict=True)).items():
             stage, name = points.names[series_id]
-            # Hundreds of layers' norms must leave room for the validation loss that follows.
-            room = 2 * _HEADLINE_VALUES if is_main(name) else _HEADLINE_VALUES
+            # Main metrics get extra room, or hundreds of layer norms would crowd them out.
+            room = 2 * _MAX_VALUES if is_main(name) else _MAX_VALUES
             if not stage and (name in values or len(values) < room):
                 values[name] = value if math.isfinite(value) else None
         if run.state == "running":

@@ -1,4 +1,4 @@
-"""An attempt's right to write: its token, and its lease."""
+"""An attempt's token and lease, which together allow it to write."""
 
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session, lazyload
@@ -10,7 +10,7 @@ from trainprobe_server.store.db.database import Now
 from trainprobe_server.store.models import Attempt, Run, Token, User
 from trainprobe_server.store.runs import lifecycle
 
-#: How long a run may be silent if what reports it sends no heartbeat.
+#: The length of the lease of a segment that sends no heartbeat.
 SILENT_SECONDS = 24 * 3600
 
 # Built once, since every write runs them.
@@ -24,7 +24,7 @@ _ATTEMPT = (
 
 
 def grant(attempt: Attempt, caller: Token, settings: ServerSettings) -> str:
-    """A lease, and a new token: of an earlier one only the hash was kept."""
+    """Give the attempt a lease and return a new token. Only the hash of an earlier one is known."""
     secret = accounts.new_secret()
     attempt.token_hash, attempt.granted_to = accounts.hash_of(secret), caller.id
     renew(attempt, settings)
@@ -35,14 +35,14 @@ def renew(attempt: Attempt, settings: ServerSettings) -> None:
     attempt.lease_expires_at = Now() + settings.lease_seconds
 
 
-def hear(run: Run, segment: Attempt, at: float) -> None:
-    """A sign of life from a segment that sends no heartbeat."""
+def note_activity(run: Run, segment: Attempt, at: float) -> None:
+    """Record activity from a segment that sends no heartbeat, and extend its lease."""
     run.heard_at = segment.active_at = at
     segment.lease_expires_at = at + SILENT_SECONDS
 
 
 def authenticate(session: Session, secret: str, run_id: str, number: int) -> tuple[Run, Attempt]:
-    """The attempt that this token belongs to, with its run's row locked."""
+    """Check an attempt's token, and return the locked run and the attempt."""
     key = {"run": run_id, "number": number}
     run = session.scalar(_RUN, key) if run_id.isalnum() else None
     found = session.execute(_ATTEMPT, key).first() if run else None
@@ -54,10 +54,12 @@ def authenticate(session: Session, secret: str, run_id: str, number: int) -> tup
     return run, attempt
 
 
-def launched_by(session: Session, secret: str, run_id: str, settings: ServerSettings) -> Run | None:
-    """The launched run, locked, if this is the token of its latest attempt.
+def run_of_attempt_token(
+    session: Session, secret: str, run_id: str, settings: ServerSettings
+) -> Run | None:
+    """Lock and return the launched run, if `secret` is the token of its latest attempt.
 
-    That may be over: a worker stores what it could not at the time, until another attempt begins.
+    That attempt may have ended: its worker can keep uploading files until another one starts.
     """
     latest = (
         select(Attempt.number).join(Run).where(Run.kind == "command", Attempt.number == Run.attempt)
@@ -72,7 +74,7 @@ def launched_by(session: Session, secret: str, run_id: str, settings: ServerSett
 
 
 def extend_all(session: Session, settings: ServerSettings) -> None:
-    """After a gap in which no heartbeat could be heard, silence proves nothing."""
+    """Renew every lease, after a gap in which the server could not receive heartbeats."""
     until = Now() + settings.lease_seconds
     running = update(Attempt).where(Attempt.outcome.is_(None), Attempt.lease_expires_at < until)
     session.connection().execute(running.values(lease_expires_at=until))
@@ -81,14 +83,14 @@ def extend_all(session: Session, settings: ServerSettings) -> None:
 def expire_overdue(
     session: Session, settings: ServerSettings, run_id: str | None = None
 ) -> list[str]:
-    """Of one run, or of all. Gives the ids of the runs that lost an attempt."""
+    """Expire the overdue attempts of one run or of all, and return the ids of their runs."""
     overdue = select(Attempt).where(Attempt.outcome.is_(None), Attempt.lease_expires_at < Now())
     if run_id:
         overdue = overdue.where(Attempt.run_id == run_id)
     candidates = select(Run).where(Run.id.in_(overdue.with_only_columns(Attempt.run_id)))
     expired = []
     for run in session.scalars(candidates.with_for_update(skip_locked=True, of=Run)).all():
-        # A heartbeat may have come before the lock did.
+        # Query again, since a heartbeat may have arrived before the lock was taken.
         for attempt in session.scalars(overdue.where(Attempt.run_id == run.id)).all():
             lifecycle.expire(session, run, attempt, settings.max_attempts)
             expired.append(run.id)

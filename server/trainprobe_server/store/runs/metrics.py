@@ -1,6 +1,6 @@
-"""The summary of each metric of a tracked run, for lists to show, filter and sort by.
+"""The summary of each metric of a training run, which the runs table shows, filters and sorts by.
 
-It covers the points of the curve, and none that a resumed run abandoned or replaced.
+It covers the same points as the curve, and so none that a resume abandoned or replaced.
 """
 
 import math
@@ -21,13 +21,13 @@ from trainprobe_server.store.series.blocks import Block
 from trainprobe_server.store.series.ingest import is_metric
 from trainprobe_server.store.series.metric_names import is_loss
 
-#: How far a running run's summary may lag. A record for each point would cost more than the points.
+#: How far a running run's summary may lag. Updating it would cost more than storing a point.
 _LAG_SECONDS = 10
 IS_BEHIND = Run.kind.in_(TRAINING) & (Run.pending_cells > 0) & (Run.summarised_cursor != Run.cursor)
 
 
 def refresh_silent(session: Session) -> None:
-    """Of the runs that have no heartbeat to do it."""
+    """Refresh the stale summaries of runs that have no heartbeat to trigger a refresh."""
     silent = select(Run).where(Run.state == "running", Run.heard_at < time.time() - _LAG_SECONDS)
     for run in session.scalars(
         silent.where(IS_BEHIND).with_for_update(skip_locked=True, of=Run)
@@ -41,6 +41,7 @@ def refresh_if_due(session: Session, run: Run) -> None:
 
 
 def refresh(session: Session, run: Run) -> None:
+    """Add the points that have arrived since the last refresh to the run's summaries."""
     if not run.is_training or not run.pending_cells or run.summarised_cursor == run.cursor:
         return
     tails = pending.by_series(pending.load(session, run.id, run.summarised_cursor))
@@ -56,7 +57,7 @@ def refresh(session: Session, run: Run) -> None:
         logged.order_by(Series.id)
     ).all():
         if is_metric(tail := tails.get(series_id, {})):
-            summary = after.get(name) or before.get(name) or _empty(run.id, name)
+            summary = after.get(name) or before.get(name) or _empty_summary(run.id, name)
             after[name] = _with_last(_with_points(summary, tail), tail, attempt, offset, claim)
     if new := [summary for name, summary in after.items() if name not in before]:
         session.connection().execute(insert(Metric), new)
@@ -70,13 +71,15 @@ def refresh(session: Session, run: Run) -> None:
 
 
 def drop_abandoned(session: Session, run: Run, grown: Collection[int] = ()) -> None:
-    """Summarise afresh what a resume has gone back on. `grown` are series that have new points."""
+    """Recompute the summaries that a resume made stale. `grown` has the series with new points."""
     if not (run.is_training and abandoning.may_have_resumed(session, run)):
         return
     segments = {each.number: each for each in Attempt.of_run(session, run.id)}
     parts = series.parts_of(session, run.id)
     stale = abandoning.mark(parts, segments)
-    curves = stitching.by_name([p.standing() for p in parts if not p.series.stage], segments)
+    curves = stitching.by_name(
+        [p.without_abandoned() for p in parts if not p.series.stage], segments
+    )
     for part in parts:
         if part.series.id in grown and (curve := curves.get(part.series.name)):
             is_late = any(stop is None for stop, _ in part.series.abandoned)
@@ -84,7 +87,11 @@ def drop_abandoned(session: Session, run: Run, grown: Collection[int] = ()) -> N
     names = [name for name in stale if name in curves]
     if not names:
         return
-    fresh = {name: each for name in names if (each := _of_curve(run, name, curves[name], segments))}
+    fresh = {
+        name: each
+        for name in names
+        if (each := _summarise_curve(run, name, curves[name], segments))
+    }
     session.connection().execute(
         delete(Metric).filter_by(run_id=run.id).where(Metric.name.in_(names))
     )
@@ -95,11 +102,11 @@ def drop_abandoned(session: Session, run: Run, grown: Collection[int] = ()) -> N
     findings.refresh(session, run)
 
 
-def _of_curve(
+def _summarise_curve(
     run: Run, name: str, curve: stitching.Stitched, segments: Mapping[int, Attempt]
 ) -> dict[str, Any] | None:
-    """`None` if no point of it stands."""
-    summary = _empty(run.id, name)
+    """Summarise a whole curve. Return `None` if all its points were abandoned."""
+    summary = _empty_summary(run.id, name)
     for block in filter(is_metric, filter(blocks.length, curve.blocks())):
         summary = _with_points(summary, block)
     for part in curve.parts:
@@ -111,7 +118,7 @@ def _of_curve(
     return summary if summary["attempt"] else None
 
 
-def _empty(run_id: str, name: str) -> dict[str, Any]:
+def _empty_summary(run_id: str, name: str) -> dict[str, Any]:
     return dict.fromkeys(Metric.__table__.columns.keys()) | {"run_id": run_id, "name": name}
 
 
@@ -127,7 +134,7 @@ def _with_points(summary: Mapping[str, Any], tail: Block) -> dict[str, Any]:
     if is_loss(new["name"]):
         diverged = findings.has_diverged(values, new["first"])
         if diverged.any() and new["diverged_to"] is None:
-            new["diverged_step"] = _finite(tail["step"][diverged][0])
+            new["diverged_step"] = _finite_or_none(tail["step"][diverged][0])
             new["diverged_to"] = f"{values[diverged][0]:.3g}".replace("nan", "NaN")
     return new
 
@@ -135,20 +142,22 @@ def _with_points(summary: Mapping[str, Any], tail: Block) -> dict[str, Any]:
 def _with_last(
     summary: dict[str, Any], tail: Block, attempt: int, clock_offset: float, claim: str
 ) -> dict[str, Any]:
-    """The last to arrive. For MLflow it is that of the highest step, as a late call with no step
-    goes to step 0."""
+    """Return the summary with its last point updated, normally to the last one to arrive.
+
+    For MLflow it is the point with the highest step, since a late call with no step logs at step 0.
+    """
     row = -1
-    if claim == mlflow.IMPORTED_PART or claim.startswith(mlflow.CLIENTS_PART):
+    if claim == mlflow.IMPORTED_PART or claim.startswith(mlflow.CLIENT_CLAIM_PREFIX):
         row -= int(np.argmax(tail["step"][::-1]))
         if summary["attempt"] == attempt and tail["step"][row] < (summary["step"] or 0):
             return summary
-    at = _finite(tail["time"][row]) if "time" in tail else None
+    at = _finite_or_none(tail["time"][row]) if "time" in tail else None
     at = time.time() if at is None else at + clock_offset
     if summary["attempt"] not in (None, attempt) and at < summary["logged_at"]:
         return summary
-    last = {"last": _finite(tail["value"][row]), "step": _finite(tail["step"][row])}
+    last = {"last": _finite_or_none(tail["value"][row]), "step": _finite_or_none(tail["step"][row])}
     return summary | last | {"attempt": attempt, "logged_at": at}
 
 
-def _finite(value: object) -> float | None:
+def _finite_or_none(value: object) -> float | None:
     return float(value) if isinstance(value, float) and math.isfinite(value) else None

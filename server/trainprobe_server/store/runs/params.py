@@ -1,4 +1,4 @@
-"""A run's params as rows, so that both databases filter and sort by them alike."""
+"""A run's params as rows, so that SQLite and PostgreSQL filter and sort by them alike."""
 
 import json
 import math
@@ -14,16 +14,17 @@ from trainprobe_common import limits
 from trainprobe_server.errors import TooLarge
 from trainprobe_server.store.models import Param, Run
 
-#: How Python prints them, as in the params that MLflow's client sends.
+#: Python's spellings, which MLflow's client sends, mapped to JSON's.
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
-# With no padding: "007" is an id, and "1.10" a version.
+# A number with no padding zeros: "007" is an id, and "1.10" is a version.
 _PLAIN_NUMBER = re.compile(
     r"[-+]?(0|[1-9]\d*|(?=\.\d))(\.(0|\d*[1-9])?|(\.\d*)?[eE][-+]?\d{1,3})?", re.ASCII
 )
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """
+    """Flatten nested settings to dotted names.
+
     >>> flatten({"net": {"width": 8, "sizes": [1, 2]}, "amp": True})
     {'net.width': 8, 'net.sizes': [1, 2], 'amp': True}
     """
@@ -31,7 +32,7 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_number(value: Any) -> float | None:
-    """Also of text: YAML reads 1e-3 as that."""
+    """Return the value as a finite float, or `None`. Strings count: YAML reads 1e-3 as one."""
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -46,7 +47,7 @@ def as_text(value: Any) -> str:
 
 
 def canonical(value: Any) -> float | str:
-    """Two params are equal if this is. It is a number only where a float keeps every digit.
+    """Return the form in which params are compared. It is a float only if that loses no digit.
 
     >>> [canonical(each) for each in ("1e-3", 0.001, "1.1", "1.10", "007", "True", [1, 2])]
     [0.001, 0.001, 1.1, '1.10', '007', 'true', '[1,2]']
@@ -63,12 +64,12 @@ def canonical(value: Any) -> float | str:
 
 
 def canonical_of_row(number: float | None, text: str | None) -> float | str | None:
-    """Of a `Param`'s two cells. `None` for a run that lacks the param."""
+    """Return the canonical form of a `Param` row, or `None` for a run that lacks the param."""
     return number if text is None else canonical(text)
 
 
 def check_size(settings: Mapping[str, Any], what: str) -> None:
-    """For settings that arrive a few at a time."""
+    """Raise if settings that arrived over several requests have grown past the limit."""
     if len(as_text(settings)) > limits.SETTINGS_CHARACTERS:
         raise TooLarge(
             f"A run's {what} may have {limits.SETTINGS_CHARACTERS:,} characters in all. "
@@ -77,7 +78,7 @@ def check_size(settings: Mapping[str, Any], what: str) -> None:
 
 
 def index(session: Session, run: Run) -> None:
-    """Call it whenever the run's params have changed."""
+    """Rebuild the run's `Param` rows. Call this whenever its params change."""
     records = []
     for name, value in flatten(run.params).items():
         if len(name) <= limits.SEARCH_CHARACTERS:

@@ -1,4 +1,4 @@
-"""Labelling, finding and describing runs."""
+"""Creating, finding and describing runs."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from trainprobe_common import schemas
 from trainprobe_server.errors import Forbidden, Gone, NotFound
 from trainprobe_server.store.models import DeletedRun, Run, Tag, User
 
-_TERMS = list(schemas.Terms.model_fields)
+_RESOURCES = list(schemas.Resources.model_fields)
 _DESCRIBED = [
     name
-    for name in (*schemas.Run.model_fields, *_TERMS, "external", "slots")
+    for name in (*schemas.Run.model_fields, *_RESOURCES, "external", "slots")
     if name in Run.__mapper__.columns
 ]
 COLUMNS = [*(getattr(Run, name).label(name) for name in _DESCRIBED), User.name.label("owner")]
@@ -20,7 +20,7 @@ COLUMNS = [*(getattr(Run, name).label(name) for name in _DESCRIBED), User.name.l
 _LOCKED = select(Run).where(Run.id == bindparam("run")).with_for_update(of=Run)
 
 
-def labelled(run_id: str, owner: User, labels: schemas.Labels, fallback_name: str) -> Run:
+def new_run(run_id: str, owner: User, labels: schemas.Labels, fallback_name: str) -> Run:
     return Run(
         id=run_id,
         owner_id=owner.id,
@@ -32,9 +32,9 @@ def labelled(run_id: str, owner: User, labels: schemas.Labels, fallback_name: st
     )
 
 
-def tracked(run_id: str, owner: User, *, created_at: float) -> Run:
-    """A tracked run from another tracker, with nothing in it yet."""
-    run = labelled(run_id, owner, schemas.Labels(), run_id)
+def new_tracked_run(run_id: str, owner: User, *, created_at: float) -> Run:
+    """Return an empty tracked run, for data from another tracker."""
+    run = new_run(run_id, owner, schemas.Labels(), run_id)
     run.kind, run.probe_kind, run.probe = "tracked", "track", {"kind": "track"}
     run.params, run.environment, run.seed, run.created_at = {}, {}, 0, created_at
     return run
@@ -49,8 +49,11 @@ def get(session: Session, run_id: str, *, lock: bool = False) -> Run:
 
 
 def refuse_deleted(session: Session, run_id: str) -> None:
-    """Tells a sender to drop its files. It keeps them if they may be those of a later process,
-    which resumed the run under a new id."""
+    """Raise `Gone` if the run was deleted, upon which a sender drops its files.
+
+    This does not raise if a later process resumed the run under a new id, since the files may be
+    that process's.
+    """
     deleted = session.get(DeletedRun, run_id) if run_id.isalnum() else None
     while deleted and (later := session.get(DeletedRun, deleted.successor)):
         deleted = later
@@ -58,8 +61,8 @@ def refuse_deleted(session: Session, run_id: str) -> None:
         raise Gone(f"Run {run_id} has been deleted.")
 
 
-def own(session: Session, run_id: str, user: User) -> Run:
-    """The run, locked, if this user may change it."""
+def lock_for_user(session: Session, run_id: str, user: User) -> Run:
+    """Lock and return the run, or raise unless the user is its owner or an admin."""
     run = get(session, run_id, lock=True)
     if run.owner_id != user.id and user.role != "admin":
         raise Forbidden(f"This run is {run.owner.name}'s. Only they or an admin can change it.")
@@ -67,7 +70,7 @@ def own(session: Session, run_id: str, user: User) -> Run:
 
 
 def unfinished_in(session: Session, group: str, user: User) -> tuple[list[Run], int]:
-    """Those that this user may change, locked; and the number of others."""
+    """Return the group's unfinished runs that the user may change, locked, and count the others."""
     if not session.scalar(select(Run.id).where(Run.group == group).limit(1)):
         raise NotFound(f"No run is in the group {group!r}. A grid's is shown when it is submitted.")
     unfinished = select(Run).where(Run.group == group, Run.state.not_in(schemas.ENDED))
@@ -84,14 +87,19 @@ def describe(run: Run, waiting: schemas.Waiting | None = None) -> schemas.Run:
 def from_row(
     fields: dict[str, Any], tags: list[str], waiting: schemas.Waiting | None
 ) -> schemas.Run:
-    """From the values of `COLUMNS`. For a list, reading those is quicker than loading runs."""
+    """Describe a run from the values of `COLUMNS`, which are faster to read than ORM objects."""
     fields = fields | {"gpus": fields["slots"] or 1}
-    terms = None if fields["external"] else {name: fields[name] for name in _TERMS}
+    resources = None if fields["external"] else {name: fields[name] for name in _RESOURCES}
     return schemas.Run.model_validate(
         fields
-        | {"tags": sorted(tags), "terms": terms, "tracked": fields["external"], "waiting": waiting}
+        | {
+            "tags": sorted(tags),
+            "terms": resources,
+            "tracked": fields["external"],
+            "waiting": waiting,
+        }
     )
 
 
-def terms_of(run: Run) -> schemas.Terms:
-    return schemas.Terms.model_validate(run, from_attributes=True)
+def resources_of(run: Run) -> schemas.Resources:
+    return schemas.Resources.model_validate(run, from_attributes=True)

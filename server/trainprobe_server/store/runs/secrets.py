@@ -1,4 +1,4 @@
-"""The secrets among a job's params and arguments: masked for viewers, and whole for its worker."""
+"""Secrets in a job's params and arguments. Viewers see them masked, and only workers get them."""
 
 from typing import Any
 
@@ -10,24 +10,27 @@ from trainprobe_common.schemas import Code
 from trainprobe_server.errors import Invalid
 from trainprobe_server.store.models import Run
 
-_TYPE_IT = "A secret in it is masked, and is not yours to reuse. Type its value in place of {}"
+_STILL_MASKED = "A secret in it is masked, and is not yours to reuse. Type its value in place of {}"
 
 
 def put(session: Session, run: Run, code: Code, params: dict[str, Any]) -> None:
-    """Set a new run's code and params. What is masked in them comes from its owner's last run of
-    the same code, so that a run can be repeated from what the API shows of it."""
+    """Set a new run's code and params, with their secrets masked.
+
+    Values that arrive masked are restored from the owner's last run of the same code, so that a run
+    can be repeated from what the API shows of it.
+    """
     args = code.script.words if code.script else []
     if MASKED in str([args, params]):
         earlier = _latest_with_secrets(session, run)
         field = "script.command" if code.script and code.script.command else "script.args"
-        args = restored(args, earlier["args"], field)
+        args = unmask(args, earlier["args"], field)
         shown = redact(earlier["params"])
         params = {
             k: earlier["params"][k] if k in shown and v == shown[k] else v
             for k, v in params.items()
         }
         if MASKED in str(params):
-            raise Invalid("params", _TYPE_IT.format(MASKED))
+            raise Invalid("params", _STILL_MASKED.format(MASKED))
     masked = code.script and code.script.with_words(redact_arguments(args))
     run.code = code.model_copy(update={"script": masked}).model_dump(mode="json")
     run.params = redact(params)
@@ -47,15 +50,16 @@ def code_of(run: Run) -> Code:
 
 
 def words_of(run: Run) -> list[str]:
-    """Its command, or its script's arguments."""
+    """Return the run's unmasked command, or else its script's arguments if they hold a secret."""
     return run.command or (run.unmasked["args"] if run.unmasked else [])
 
 
-def restored(words: list[str], original: list[str], field: str) -> list[str]:
-    whole = restore_arguments(words, original)
-    if any(MASKED in word for word in whole):
-        raise Invalid(field, _TYPE_IT.format(MASKED))
-    return whole
+def unmask(words: list[str], original: list[str], field: str) -> list[str]:
+    """Fill in masked words from `original`, or raise if any remains masked."""
+    unmasked = restore_arguments(words, original)
+    if any(MASKED in word for word in unmasked):
+        raise Invalid(field, _STILL_MASKED.format(MASKED))
+    return unmasked
 
 
 def _latest_with_secrets(session: Session, run: Run) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The title of a run that was given none: its program and a number, as in `train.py #3`."""
+"""The default name of a run: its program and a number, such as `train.py #3`."""
 
 import re
 import shlex
@@ -12,14 +12,14 @@ from trainprobe.workloads.script import Script
 from trainprobe_common.schemas import as_name
 from trainprobe_server.store.models import Run, User
 
-_LONGEST_PROGRAM = 60
+_MAX_PROGRAM_CHARACTERS = 60
 _NOTEBOOKS = re.compile(r"ipykernel|colab_kernel")
-# A few of these may be a user's own names, such as `train.py #2, fixed`.
+# How many recent names to look at. Some may be chosen by the user, like `train.py #2, fixed`.
 _RECENT = 20
 
 
 def next_title(session: Session, owner: User, command: str | Sequence[str]) -> str:
-    """Each owner's runs of a program are numbered from 1. `command` must have no secret in it."""
+    """Return the owner's next name for this program. The secrets in `command` must be masked."""
     prefix = f"{_program_of(command)} #"
     alike = select(Run.name).where(
         Run.owner_id == owner.id, Run.name.startswith(prefix, autoescape=True)
@@ -34,7 +34,8 @@ def is_automatic(name: str, command: str | Sequence[str]) -> bool:
 
 
 def _program_of(command: str | Sequence[str]) -> str:
-    """
+    """Return the name of the script or program that a command runs.
+
     >>> _program_of("torchrun --nproc-per-node 2 src/train.py --lr 0.1"), _program_of("")
     ('train.py', 'run')
     >>> _program_of("python -m ipykernel_launcher -f a.json"), _program_of("python -c 'cut sho")
@@ -42,10 +43,10 @@ def _program_of(command: str | Sequence[str]) -> str:
     """
     try:
         words = shlex.split(command) if isinstance(command, str) else command
-    except ValueError:  # a long command is stored cut short
+    except ValueError:  # a long command is stored truncated
         words = str(command).split()
     if not words:
         return "run"
     at = program_index(words)
-    name = as_name(Script(words[at], launcher=words[:at]).name[:_LONGEST_PROGRAM])
+    name = as_name(Script(words[at], launcher=words[:at]).name[:_MAX_PROGRAM_CHARACTERS])
     return "notebook" if _NOTEBOOKS.match(name) else name or "run"

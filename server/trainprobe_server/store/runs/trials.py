@@ -22,8 +22,8 @@ def save(session: Session, run: Run, trial: Trial) -> None:
 
 
 def note_reported(session: Session, child: Run, outcome: TrialOutcome) -> None:
-    own = update(StudyTrial).filter_by(run_id=child.id)
-    session.connection().execute(own.values(reported=outcome.model_dump(mode="json")))
+    statement = update(StudyTrial).filter_by(run_id=child.id)
+    session.connection().execute(statement.values(reported=outcome.model_dump(mode="json")))
 
 
 def reported(session: Session, child: Run) -> TrialOutcome | None:
@@ -39,5 +39,5 @@ def assignment_for(session: Session, study: Run, child: Run) -> TrialAssignment:
 
 
 def runs_of(session: Session, run: Run) -> list[Run]:
-    own = select(Run).join(StudyTrial, StudyTrial.run_id == Run.id)
-    return list(session.scalars(own.where(StudyTrial.study_id == run.id)))
+    query = select(Run).join(StudyTrial, StudyTrial.run_id == Run.id)
+    return list(session.scalars(query.where(StudyTrial.study_id == run.id)))

@@ -1,6 +1,6 @@
-"""Which points a run left behind when it resumed from an earlier step.
+"""Finding the points that a run abandoned when it resumed from an earlier step.
 
-The answer is stored with each series, so that its curve and its summary agree.
+The result is stored with each series, so that its curve and its summary agree.
 """
 
 import math
@@ -17,19 +17,19 @@ from trainprobe_server.store.series.series import Part
 
 
 class _Stretch(NamedTuple):
-    """What one process logged of a series."""
+    """The rows of a series that one process logged."""
 
     series: Series
-    #: The number of the row after its last. `None` if more may come.
+    #: The index just past its last row, or `None` if more rows may come.
     stop: int | None
     length: int
     low: float
     high: float
-    #: Whether it named its steps. If not, it counted on, and went back on nothing.
-    has_own_steps: bool
+    #: Whether it logged explicit steps. Relative steps continue the run, and abandon nothing.
+    has_absolute_steps: bool
 
 
-#: By the series' name.
+#: One process's stretches, by the name of the series.
 _Logged = Mapping[str, _Stretch]
 
 
@@ -40,24 +40,24 @@ def may_have_resumed(session: Session, run: Run) -> bool:
 
 
 def mark(parts: list[Part], segments: Mapping[int, Attempt]) -> set[str]:
-    """Bring each series' `abandoned` up to date. Gives the names of those that changed."""
+    """Update each series' `abandoned`, and return the names of those that changed."""
     processes: defaultdict[tuple[int, int], dict[str, _Stretch]] = defaultdict(dict)
     for part in parts:
         for restart, stretch in _stretches(part, segments[part.series.attempt]):
             processes[part.series.attempt, restart][part.series.name] = stretch
     cuts: defaultdict[int, list[list[float | None]]] = defaultdict(list)
     for (number, restart), earlier in processes.items():
-        own = segments[number]
+        segment = segments[number]
         found = [
             _abandoned_from(earlier, later)
             for (other, other_restart), later in processes.items()
-            if timeline.follows(segments[other], own)
+            if timeline.follows(segments[other], segment)
             or (other == number and other_restart > restart)
         ]
         purged = [
             each.purge_step
             for each in segments.values()
-            if each.purge_step is not None and timeline.position(each) > timeline.position(own)
+            if each.purge_step is not None and timeline.position(each) > timeline.position(segment)
         ]
         for name, stretch in earlier.items():
             step = min([math.inf, *purged, *(each[name] for each in found if name in each)])
@@ -72,9 +72,9 @@ def mark(parts: list[Part], segments: Mapping[int, Attempt]) -> set[str]:
 
 
 def note_restart(session: Session, segment: Attempt) -> None:
-    """Another process takes over the attempt. The caller has compacted the run's points."""
-    own = select(Series).filter_by(run_id=segment.run_id, attempt=segment.number)
-    for series in session.scalars(own):
+    """Record that a new process took over the attempt. The caller has compacted the points."""
+    query = select(Series).filter_by(run_id=segment.run_id, attempt=segment.number)
+    for series in session.scalars(query):
         if series.least_step is not None:
             ended = [segment.restarts, series.length, series.least_step, series.greatest_step]
             series.stretches = [*series.stretches, [*ended, series.step_offset is None]]
@@ -85,36 +85,39 @@ def note_restart(session: Session, segment: Attempt) -> None:
 
 def _stretches(part: Part, segment: Attempt) -> Iterator[tuple[int, _Stretch]]:
     series, start = part.series, 0
-    for restart, stop, low, high, has_own_steps in series.stretches:
-        yield restart, _Stretch(series, stop, stop - start, low, high, has_own_steps)
+    for restart, stop, low, high, has_absolute_steps in series.stretches:
+        yield restart, _Stretch(series, stop, stop - start, low, high, has_absolute_steps)
         start = stop
-    (low, high), has_own_steps = part.latest_steps, series.step_offset is None
+    (low, high), has_absolute_steps = part.latest_steps, series.step_offset is None
     if low <= high:
         yield (
             segment.restarts,
-            _Stretch(series, None, part.length - start, low, high, has_own_steps),
+            _Stretch(series, None, part.length - start, low, high, has_absolute_steps),
         )
 
 
 def _abandoned_from(earlier: _Logged, later: _Logged) -> dict[str, float]:
-    """By series, the first step that the later process went back on.
+    """Return, for each series, the first step of `earlier` that `later` abandoned.
 
-    A single point is an evaluation and not a resume, unless it is of the training curve, which is
-    the longest. Even then it is none at step 0, which is where a point with no step is put.
+    A single point is taken for an evaluation, not a resume, unless it is on the training curve (the
+    longest series). Even there a point at step 0 does not count, since that is where a point with
+    no step goes.
     """
-    again = {name: each for name, each in later.items() if name in earlier and each.has_own_steps}
-    cuts = {name: each.low for name, each in again.items() if each.low < each.high}
+    relogged = {
+        name: each for name, each in later.items() if name in earlier and each.has_absolute_steps
+    }
+    cuts = {name: each.low for name, each in relogged.items() if each.low < each.high}
     metrics = {name: each for name, each in earlier.items() if not each.series.stage}
-    most = max((each.length for each in metrics.values()), default=0)
-    longest = [name for name, each in metrics.items() if each.length == most]
-    if not longest or not all(name in again and again[name].high for name in longest):
+    max_length = max((each.length for each in metrics.values()), default=0)
+    longest = [name for name, each in metrics.items() if each.length == max_length]
+    if not longest or not all(name in relogged and relogged[name].high for name in longest):
         return cuts
-    cuts |= {name: again[name].low for name in longest}
+    cuts |= {name: relogged[name].low for name in longest}
     curve, step = earlier[longest[0]], cuts[longest[0]]
     if step <= curve.high:
         # A metric that reaches well past the training curve counts something else, such as tokens.
         reach = curve.high + (curve.high - curve.low) / max(1, curve.length - 1)
         for name in (name for name, each in metrics.items() if each.high <= reach):
-            # One at that very step was measured on the checkpoint.
+            # A point at exactly that step was measured on the checkpoint, so it is kept.
             cuts[name] = min(cuts.get(name, math.inf), math.nextafter(step, math.inf))
     return cuts

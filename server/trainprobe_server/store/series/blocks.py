@@ -1,4 +1,4 @@
-"""A block is some rows of a series, by column: how it is stored, joined and thinned."""
+"""A block is some rows of a series, as arrays by column. This encodes, joins and thins blocks."""
 
 import json
 import math
@@ -27,7 +27,7 @@ def pick(block: Block, rows: slice | NDArray[Any]) -> Block:
 
 
 def split(block: Block, key: str) -> dict[int, Block]:
-    """The rows for each whole number in the column `key`, in their order and without it."""
+    """Group the rows by the integer column `key`, keeping their order and dropping that column."""
     order = np.argsort(block[key], kind="stable")
     keys, starts = np.unique(block[key][order], return_index=True)
     rest = {name: column[order] for name, column in block.items() if name != key}
@@ -36,10 +36,13 @@ def split(block: Block, key: str) -> dict[int, Block]:
 
 
 def step_range(
-    block: Block, least: float | None = None, greatest: float | None = None
+    block: Block, min_step: float | None = None, max_step: float | None = None
 ) -> tuple[float, float]:
-    """The given range, widened to hold the block's steps. With none it runs from inf to -inf."""
-    low, high = math.inf if least is None else least, -math.inf if greatest is None else greatest
+    """Widen the given range to include the block's steps. An empty range is (inf, -inf)."""
+    low, high = (
+        math.inf if min_step is None else min_step,
+        -math.inf if max_step is None else max_step,
+    )
     steps = block.get("step")
     if steps is None or steps.dtype == object:
         return low, high
@@ -47,7 +50,7 @@ def step_range(
 
 
 def encode(block: Block) -> bytes:
-    """A line of JSON with the names and the text, then each numeric column as doubles."""
+    """Serialize as a line of JSON with the names and the text, then the numbers as doubles."""
     numbers = {name: column for name, column in block.items() if column.dtype != object}
     text = {name: column.tolist() for name, column in block.items() if column.dtype == object}
     header = json.dumps({"numbers": list(numbers), "text": text}).encode()
@@ -55,10 +58,10 @@ def encode(block: Block) -> bytes:
 
 
 def pack(block: Block) -> bytes:
-    """Compressed. Text becomes indexes into a list of its distinct values.
+    """Serialize and compress. Text is stored as indexes into a list of its distinct values.
 
-    A cell is kept as the difference of its bits from those above it, and bytes of equal weight
-    are kept together. Steps then take almost no room, and times and smooth values less.
+    Each column's bit patterns are delta-encoded, and bytes of equal significance are stored
+    together. Steps then take almost no space, and times and smooth values take less.
     """
     columns, words = [], {}
     for name, cells in block.items():
@@ -86,7 +89,7 @@ def _unpack(data: bytes) -> Block:
 
 
 def decode(data: bytes) -> Block:
-    """What `encode` or `pack` wrote."""
+    """Read a block that `encode` or `pack` wrote."""
     if not data.startswith(b"{"):
         return _unpack(data)
     line, _, doubles = data.partition(b"\n")
@@ -98,7 +101,7 @@ def decode(data: bytes) -> Block:
 
 
 def join(blocks: Sequence[Block], columns: Mapping[str, str]) -> Block:
-    """One block with all these columns. What a part lacks is NaN, or empty text."""
+    """Concatenate blocks, with exactly these columns. Missing cells become NaN or empty text."""
 
     def part(block: Block, name: str) -> NDArray[Any]:
         if name in block:
@@ -110,9 +113,10 @@ def join(blocks: Sequence[Block], columns: Mapping[str, str]) -> Block:
 
 
 def thin(block: Block, buckets: int) -> Block:
-    """The ends, and in each bucket each column's minimum, maximum and first non-finite value.
+    """Downsample a block so that a one-step spike or NaN survives, however long the series.
 
-    So a one-step spike or NaN survives, however long the series.
+    It keeps the first and last row and, in each bucket, the rows with each column's min, max and
+    first non-finite value.
     """
     count = length(block)
     width = -(-count // buckets)
@@ -126,7 +130,7 @@ def thin(block: Block, buckets: int) -> Block:
         if buckets == 1 and np.isfinite(column).all():  # a short cut for chunks' outlines
             kept.append(np.array([column.argmin(), column.argmax()]))
             continue
-        # Padding repeats the last row, and so never wins against it.
+        # Pad with the last value. A tie goes to the first index, so padding is never picked.
         grid = np.append(column, np.full(-count % width, column[-1])).reshape(-1, width)
         finite = np.isfinite(grid)
         kept.append(starts + np.where(finite, grid, np.inf).argmin(axis=1))

@@ -9,7 +9,7 @@ from trainprobe_common.schemas import Histogram
 from trainprobe_server.store.models import Run, StoredHistogram
 from trainprobe_server.store.series.ingest import first_step
 
-_MOST_SHOWN = 200
+_MAX_SHOWN = 200
 
 
 def add(session: Session, run: Run, attempt: int, events: Sequence[Histogram]) -> None:
@@ -28,10 +28,10 @@ def counts_by_key(session: Session, run_id: str) -> dict[str, int]:
 
 
 def over_time(session: Session, run_id: str, key: str) -> list[Histogram]:
-    """By step. Of many, an even choice that holds the first and the last."""
+    """Return a key's histograms by step. Of many, return an even sample that has both ends."""
     in_order = StoredHistogram.step, StoredHistogram.id
     ids = select(StoredHistogram.id).filter_by(run_id=run_id, key=key).order_by(*in_order)
-    if len(chosen := session.scalars(ids).all()) > _MOST_SHOWN:
-        chosen = [chosen[n * (len(chosen) - 1) // (_MOST_SHOWN - 1)] for n in range(_MOST_SHOWN)]
+    if len(chosen := session.scalars(ids).all()) > _MAX_SHOWN:
+        chosen = [chosen[n * (len(chosen) - 1) // (_MAX_SHOWN - 1)] for n in range(_MAX_SHOWN)]
     found = select(StoredHistogram).where(StoredHistogram.id.in_(chosen)).order_by(*in_order)
     return [Histogram.model_validate(each, from_attributes=True) for each in session.scalars(found)]

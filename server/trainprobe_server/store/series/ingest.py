@@ -1,4 +1,4 @@
-"""From a batch's `rows` and `metrics` events to pending points, in a fixed number of queries."""
+"""Storing a batch's `rows` and `metrics` events as pending points, in a fixed number of queries."""
 
 import itertools
 import math
@@ -22,31 +22,31 @@ from trainprobe_server.store.series import blocks, pending, series, timeline
 from trainprobe_server.store.series.blocks import Block
 
 Columns = tuple[tuple[str, str], ...]
-# The columns come as text, which is the same for hundreds of series and so is parsed once.
-_KNOWN = select(Series.name, Series.id, cast(Series.columns, Text), Series.step_offset).where(
-    Series.run_id == bindparam("run"), Series.attempt == bindparam("attempt")
-)
+# `columns` is read as text: hundreds of series share the same value, so it is parsed only once.
+_STORED_SERIES = select(
+    Series.name, Series.id, cast(Series.columns, Text), Series.step_offset
+).where(Series.run_id == bindparam("run"), Series.attempt == bindparam("attempt"))
 
 
-class _Known(NamedTuple):
-    """Series, by column: an object for each would cost more than its point does."""
+class _StoredSeries(NamedTuple):
+    """Stored series as parallel lists, which is much faster than an object for each."""
 
     names: Sequence[str] = ()
     ids: Sequence[int] = ()
     columns: Sequence[str] = ()
     step_offsets: Sequence[float | None] = ()
 
-    def only(self, names: list[str]) -> "_Known":
-        """In their order."""
+    def only(self, names: list[str]) -> "_StoredSeries":
+        """Return the named series, in the order of `names`."""
         place = dict(zip(self.names, itertools.count()))
         places = [place[name] for name in names]
         columns: Sequence[Sequence[Any]] = self
-        return _Known(*([column[at] for at in places] for column in columns))
+        return _StoredSeries(*([column[at] for at in places] for column in columns))
 
 
 @dataclass
-class _Group:
-    """Rows that have the same columns. The first three lists have an item for each event."""
+class _RowGroup:
+    """Rows with the same columns. The first three lists have an item for each streamed event."""
 
     names: list[str] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
@@ -54,20 +54,21 @@ class _Group:
     cells: dict[str, list[Any]] = field(default_factory=dict)
 
 
-class Arrivals:
-    """The points of one batch."""
+class IncomingPoints:
+    """Collects the points of one batch, and then stores them together."""
 
     def __init__(self) -> None:
-        self._groups: dict[Columns, _Group] = {}
+        self._groups: dict[Columns, _RowGroup] = {}
         self._stages: dict[str, str] = {}
         self._metrics: set[str] = set()
-        #: These are set by `store`: the pending records, and by id each series' stage and name.
+        #: `store` sets these: the pending records, each series' stage and name by id, and the
+        #: default charts of new metrics.
         self.records: list[Block] = []
         self.names: dict[int, tuple[str, str]] = {}
         self.charts: list[Drawing] = []
 
     def add(self, event: Rows | Metrics, cursor: int) -> int:
-        """In the stream, each series' rows are one event. Gives the cursor of the last."""
+        """Collect an event's points and return the new cursor. Each series takes one number."""
         if isinstance(event, Rows):
             names, counts, text = [event.qualify(event.series)], [event.count], event.text
         else:
@@ -75,7 +76,7 @@ class Arrivals:
             self._metrics.update(names)
         numbers = event.numbers
         columns = (*((name, "number") for name in numbers), *((name, "text") for name in text))
-        group = self._groups.setdefault(columns, _Group())
+        group = self._groups.setdefault(columns, _RowGroup())
         group.names += names
         group.counts += counts
         group.cursors += range(cursor + 1, cursor + 1 + len(names))
@@ -88,11 +89,11 @@ class Arrivals:
     def store(self, session: Session, run: Run, attempt: int) -> None:
         if not self._groups:
             return
-        known = _known(session, run, attempt)
-        had = set(known.names)
-        if new := [name for name in self._stages if name not in had]:
-            self._create(session, run, attempt, new, len(had))
-            known = _known(session, run, attempt)
+        known = _load_series(session, run, attempt)
+        existing = set(known.names)
+        if new := [name for name in self._stages if name not in existing]:
+            self._create(session, run, attempt, new, len(existing))
+            known = _load_series(session, run, attempt)
         for columns, group in self._groups.items():
             block = {
                 name: np.array(group.cells[name], object if kind == "text" else float)
@@ -110,22 +111,24 @@ class Arrivals:
             self.names.update(zip(found.ids, zip(stages, group.names, strict=True), strict=True))
         pending.add(session, run, self.records)
 
-    def _create(self, session: Session, run: Run, attempt: int, new: list[str], had: int) -> None:
+    def _create(
+        self, session: Session, run: Run, attempt: int, new: list[str], existing_count: int
+    ) -> None:
         if max(map(len, new)) > limits.NAME_CHARACTERS:
             raise TooLarge(
                 f"A series' name may have {limits.NAME_CHARACTERS} characters. Shorten it."
             )
-        if had + len(new) > limits.SERIES_PER_RUN:
+        if existing_count + len(new) > limits.SERIES_PER_RUN:
             raise TooLarge(
                 f"A run may have {limits.SERIES_PER_RUN:,} series, so `{new[-1]}` is refused."
             )
         if undrawn := self._metrics.intersection(new):
             undrawn -= set(session.scalars(select(Series.name).where(Series.run_id == run.id)))
         self.charts = [_metric_chart(self._stages[name], name) for name in new if name in undrawn]
-        place = {"run_id": run.id, "attempt": attempt, "columns": {}, "length": 0}
-        records = [place | {"name": name, "stage": self._stages[name]} for name in new]
+        shared = {"run_id": run.id, "attempt": attempt, "columns": {}, "length": 0}
+        records = [shared | {"name": name, "stage": self._stages[name]} for name in new]
         session.connection().execute(insert(Series), records)
-        if attempt > 1:  # they may go back on earlier points, which should show at once
+        if attempt > 1:  # they may replace earlier points, which the summary should show at once
             run.summarised_at = 0
 
 
@@ -137,9 +140,9 @@ def unqualified(stage: str, name: str) -> str:
     return name.removeprefix(f"{stage}/") if stage else name
 
 
-def _known(session: Session, run: Run, attempt: int) -> _Known:
-    found = session.connection().execute(_KNOWN, {"run": run.id, "attempt": attempt})
-    return _Known(*zip(*found.all(), strict=True))
+def _load_series(session: Session, run: Run, attempt: int) -> _StoredSeries:
+    found = session.connection().execute(_STORED_SERIES, {"run": run.id, "attempt": attempt})
+    return _StoredSeries(*zip(*found.all(), strict=True))
 
 
 def _metric_chart(stage: str, qualified: str) -> Drawing:
@@ -154,9 +157,13 @@ def _has_columns(stored: str, columns: Columns) -> bool:
     return set(columns) <= set(from_json(stored).items())
 
 
-def _declare_columns(session: Session, found: _Known, columns: Columns) -> None:
-    short = {stored for stored in set(found.columns) if not _has_columns(stored, columns)}
-    lacking = [each for each, has in zip(found.ids, found.columns, strict=True) if has in short]
+def _declare_columns(session: Session, found: _StoredSeries, columns: Columns) -> None:
+    incomplete = {stored for stored in set(found.columns) if not _has_columns(stored, columns)}
+    lacking = [
+        each
+        for each, declared in zip(found.ids, found.columns, strict=True)
+        if declared in incomplete
+    ]
     for stored in session.scalars(select(Series).where(Series.id.in_(lacking))) if lacking else ():
         for name, kind in columns:
             if stored.columns.get(name, kind) != kind:
@@ -172,14 +179,14 @@ def _declare_columns(session: Session, found: _Known, columns: Columns) -> None:
         session.flush()
 
 
-def _step_offsets(session: Session, run: Run, attempt: int, found: _Known) -> list[float]:
-    """Where a resumed run carries on: after its last logged step, and after the series' own.
+def _step_offsets(session: Session, run: Run, attempt: int, found: _StoredSeries) -> list[float]:
+    """Return what to add to each series' relative steps, so that a resumed run continues.
 
-    Each is settled once, so that points of an earlier segment that come late shift nothing.
+    Each offset is fixed on first use, so that late points of an earlier segment shift nothing.
     """
     if None not in found.step_offsets:
         return [offset or 0 for offset in found.step_offsets]
-    first, ends = _carry_on(session, run, attempt)
+    first, ends = _resume_steps(session, run, attempt)
     offsets = {}
     for stored in session.scalars(select(Series).where(Series.id.in_(found.ids))):
         if stored.step_offset is None:
@@ -190,25 +197,25 @@ def _step_offsets(session: Session, run: Run, attempt: int, found: _Known) -> li
 
 
 def first_step(session: Session, run: Run, attempt: int) -> float:
-    """What is added to the relative steps of this attempt's media."""
-    own = session.get(Attempt, (run.id, attempt))
-    if own and own.first_step is None:
-        return _carry_on(session, run, attempt)[0]
-    return (own and own.first_step) or 0
+    """Return what to add to the relative steps of this attempt's media."""
+    segment = session.get(Attempt, (run.id, attempt))
+    if segment and segment.first_step is None:
+        return _resume_steps(session, run, attempt)[0]
+    return (segment and segment.first_step) or 0
 
 
-def _carry_on(session: Session, run: Run, attempt: int) -> tuple[float, dict[str, float]]:
-    """Settles the attempt's first step. Also gives the step after each earlier series' last."""
+def _resume_steps(session: Session, run: Run, attempt: int) -> tuple[float, dict[str, float]]:
+    """Fix and return the attempt's first step, with the next step of each earlier series."""
     segments = {each.number: each for each in Attempt.of_run(session, run.id)}
-    own = segments[attempt]
+    segment = segments[attempt]
     ends: dict[str, float] = {}
     logged = 0.0
     for part in series.parts_of(session, run.id):
         end, other = part.next_step, segments[part.series.attempt]
-        is_earlier = timeline.position(other) < timeline.position(own)
-        if (is_earlier or (other is own and part.series.stretches)) and math.isfinite(end):
+        is_earlier = timeline.position(other) < timeline.position(segment)
+        if (is_earlier or (other is segment and part.series.stretches)) and math.isfinite(end):
             ends[part.series.name] = max(end, ends.get(part.series.name, end))
             logged = logged if part.series.stage else max(logged, end)
-    if own.first_step is None:
-        own.first_step = logged
-    return own.first_step, ends
+    if segment.first_step is None:
+        segment.first_step = logged
+    return segment.first_step, ends

@@ -1,4 +1,4 @@
-"""A series thinned for drawing, in memory that does not grow with its length."""
+"""Downsampling a series for a chart, without loading all its rows at once."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from trainprobe_server.store.series.blocks import Block
 from trainprobe_server.store.series.series import Part
 from trainprobe_server.store.series.stitching import Stitched
 
-_MOST_MIXED_ROWS = 60_000
+_MAX_MIXED_ROWS = 60_000
 # Past this length, the steps to show are chosen among those in the outlines.
-_MOST_SCANNED_ROWS = 200_000
+_MAX_SCANNED_ROWS = 200_000
 
 
 class Window(NamedTuple):
@@ -30,19 +30,21 @@ class Window(NamedTuple):
 class Thinning(NamedTuple):
     buckets: int
     window: Window | None = None
-    #: The decay of a running average, which a metric then has as one more column.
+    #: If set, a metric gets one more column: its running average with this decay.
     decay: float = 0
-    #: Whether a metric's bucket keeps its mean, and not its extremes.
+    #: Whether each bucket of a metric keeps its mean instead of its extremes.
     means: bool = False
 
 
 def overview(series: Stitched, thinning: Thinning) -> Block:
     if "text" in series.columns.values():
-        return _some_steps(series)
+        return _sample_steps(series)
     (buckets, window, decay, means), columns = thinning, series.columns
     if means and columns.keys() == {"step", "time", "value"} and series.length > buckets:
-        return _means(series, buckets, decay)
-    chosen = [(part, _near(part, window) if window else part.numbers) for part in series.parts]
+        return _bucket_means(series, buckets, decay)
+    chosen = [
+        (part, _blocks_near(part, window) if window else part.numbers) for part in series.parts
+    ]
     is_short = sum(len(numbers) for _, numbers in chosen) - 1 < buckets / 2
     if decay and "value" in columns and (not window or window.column in columns):
         columns = columns | {smoothing.column_name(decay): "number"}
@@ -55,7 +57,9 @@ def overview(series: Stitched, thinning: Thinning) -> Block:
     elif len(chosen) == 1:
         found = list(series.parts[0].outlines(chosen[0][1]))
     else:
-        merged = series.merge([_coarsely(series, part, numbers) for part, numbers in chosen])
+        merged = series.merge(
+            [_outlines_or_blocks(series, part, numbers) for part, numbers in chosen]
+        )
         found = [blocks.thin(b, 1) if blocks.length(b) > 20 else b for b in merged]
     block = blocks.join(found, columns)
     if window and found:
@@ -67,8 +71,8 @@ def overview(series: Stitched, thinning: Thinning) -> Block:
     return blocks.thin(block, buckets)
 
 
-def _means(series: Stitched, buckets: int, decay: float) -> Block:
-    """The first and the last point stay as they are, so that the line keeps its length."""
+def _bucket_means(series: Stitched, buckets: int, decay: float) -> Block:
+    """Return the mean of each bucket. The end points are kept, so the line keeps its length."""
     width = -(-series.length // buckets)
     found = smoothing.with_average(series.blocks(), decay) if decay else series.blocks()
     sums: dict[str, np.ndarray] = {}
@@ -87,36 +91,36 @@ def _means(series: Stitched, buckets: int, decay: float) -> Block:
     return blocks.join([*ends[:1], inner, *ends[1:]], blocks.kinds(inner))
 
 
-def _near(part: Part, window: Window) -> range:
-    """The blocks that reach into the window, and one more on each side."""
+def _blocks_near(part: Part, window: Window) -> range:
+    """Return the numbers of the blocks that overlap the window, and one more on each side."""
     near = [number for number, outline in enumerate(part.outlines()) if window.meets(outline)]
     return part.numbers[max(0, near[0] - 1) : near[-1] + 2] if near else range(0)
 
 
-def _coarsely(series: Stitched, part: Part, numbers: Sequence[int]) -> Iterator[Block]:
-    """Outlines; but every row where segments overlap, since only those show what is repeated."""
+def _outlines_or_blocks(series: Stitched, part: Part, numbers: Sequence[int]) -> Iterator[Block]:
+    """Yield outlines, but full blocks where segments overlap, so that repeated steps are found."""
     others = [other.steps for other in series.parts if other is not part]
     for number, outline in zip(numbers, part.outlines(numbers), strict=True):
         low, high = blocks.step_range(outline)
-        if any(low <= greatest and least <= high for least, greatest in others):
+        if any(low <= other_high and other_low <= high for other_low, other_high in others):
             yield from part.blocks([number])
         else:
             yield outline
 
 
-def _some_steps(series: Stitched) -> Block:
-    """A series with text holds many lines, or a heatmap. A long one keeps whole steps, evenly."""
-    if series.length <= _MOST_MIXED_ROWS or series.columns.get("step") != "number":
+def _sample_steps(series: Stitched) -> Block:
+    """Downsample a series with text, such as a heatmap, by keeping all rows of every nth step."""
+    if series.length <= _MAX_MIXED_ROWS or series.columns.get("step") != "number":
         return blocks.join(list(series.blocks()), series.columns)
-    if series.length <= _MOST_SCANNED_ROWS:
+    if series.length <= _MAX_SCANNED_ROWS:
         steps = _steps_in(series.blocks())
-        stride = -(-series.length // _MOST_MIXED_ROWS)
+        stride = -(-series.length // _MAX_MIXED_ROWS)
     else:
         steps = _steps_in(outline for part in series.parts for outline in part.outlines())
         longest = max(series.parts, key=lambda part: part.length)
         sample = list(longest.blocks(longest.numbers[:10]))
-        rows_a_step = sum(map(blocks.length, sample)) // max(1, len(_steps_in(iter(sample))))
-        stride = -(-len(steps) * rows_a_step // _MOST_MIXED_ROWS)
+        rows_per_step = sum(map(blocks.length, sample)) // max(1, len(_steps_in(iter(sample))))
+        stride = -(-len(steps) * rows_per_step // _MAX_MIXED_ROWS)
     kept = steps[:: -max(1, stride)]
     merged = series.merge([_at_steps(part, kept) for part in series.parts])
     return blocks.join(list(merged), series.columns)

@@ -1,7 +1,7 @@
-"""Points as they arrive: one record for a batch, however many series it touches.
+"""Points that have just arrived, stored as one record for a batch however many series it has.
 
-Appending to each series' chunk would rewrite hundreds of records for one step. Readers see
-pending points as the tail of their series, until `compaction` moves them into chunks.
+Appending to each series' chunk would rewrite hundreds of records for one step. Readers see pending
+points as the tail of their series, until `compaction` moves them into chunks.
 """
 
 from collections import defaultdict
@@ -15,10 +15,10 @@ from trainprobe_server.store.models import Pending, Run
 from trainprobe_server.store.series import blocks
 from trainprobe_server.store.series.blocks import Block
 
-#: Two more columns say each row's series, and the event that brought it. No user's name has a NUL.
+#: Extra columns for each row's series id and event number. No user's column name has a NUL.
 SERIES, CURSOR = "\0series", "\0cursor"
 # Readers decode every pending record, and a small one costs them as much as this many cells.
-_LEAST_CELLS = 2000
+_MIN_CELLS = 2000
 
 _ADD = insert(Pending)
 _AFTER = (
@@ -32,22 +32,22 @@ def add(session: Session, run: Run, arrived: Iterable[Block]) -> None:
     for block in arrived:
         record = {"run_id": run.id, "cursor": int(block[CURSOR][-1]), "data": blocks.pack(block)}
         session.connection().execute(_ADD, record)
-        run.pending_cells += max(_LEAST_CELLS, blocks.length(block) * len(block))
+        run.pending_cells += max(_MIN_CELLS, blocks.length(block) * len(block))
 
 
 def load(session: Session, run_id: str, after: int = 0) -> list[Block]:
-    """The records that hold events after this cursor."""
+    """Return the records that hold events after the cursor `after`."""
     found = session.connection().scalars(_AFTER, {"run": run_id, "after": after})
     return [blocks.decode(data) for data in found]
 
 
 def by_series(records: Iterable[Block]) -> dict[int, Block]:
-    """Each series' rows in order, with their `CURSOR`."""
-    alike: defaultdict[tuple[tuple[str, str], ...], list[Block]] = defaultdict(list)
+    """Return each series' rows in order, with their `CURSOR` column, by series id."""
+    by_columns: defaultdict[tuple[tuple[str, str], ...], list[Block]] = defaultdict(list)
     for record in records:
-        alike[tuple(blocks.kinds(record).items())].append(record)
+        by_columns[tuple(blocks.kinds(record).items())].append(record)
     tails: dict[int, Block] = {}
-    for columns, group in alike.items():
+    for columns, group in by_columns.items():
         for series_id, tail in blocks.split(blocks.join(group, dict(columns)), SERIES).items():
             if other := tails.get(series_id):
                 tail = blocks.join([other, tail], blocks.kinds(other) | blocks.kinds(tail))

@@ -1,4 +1,4 @@
-"""A run's events from any cursor on, as the stream sends them, wherever their rows now lie."""
+"""Replaying a run's event stream from any cursor, whether its rows are pending or in chunks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -16,16 +16,16 @@ from trainprobe_server.store.series.series import Part
 
 #: An event's cursor, and its JSON.
 Message = tuple[int, str]
-_MOST_OTHERS = 100
-_MOST_EVENTS = 10_000
+_MAX_OTHERS = 100
+_MAX_EVENTS = 10_000
 
 
 def read_after(session: Session, run_id: str, cursor: int) -> list[Message]:
-    """Some of the next events, with none left out between them."""
+    """Return the next consecutive events after `cursor`. There may be more after them."""
     query = select(Event.cursor, Event.payload).where(Event.run_id == run_id, Event.cursor > cursor)
-    others = session.execute(query.order_by(Event.cursor).limit(_MOST_OTHERS)).all()
-    last = cursor + _MOST_EVENTS
-    if len(others) == _MOST_OTHERS:
+    others = session.execute(query.order_by(Event.cursor).limit(_MAX_OTHERS)).all()
+    last = cursor + _MAX_EVENTS
+    if len(others) == _MAX_OTHERS:
         last = min(last, others[-1].cursor)
     later = select(Placement).where(Placement.run_id == run_id, Placement.cursor > cursor)
     if placement := session.scalar(later.order_by(Placement.cursor).limit(1)):

@@ -26,7 +26,7 @@ _DATA, _OUTLINES = (
 
 
 class Part:
-    """Its rows come in numbered blocks of at most `CHUNK_ROWS`, read a few at a time."""
+    """One attempt's rows of a series, read lazily in numbered blocks of at most `CHUNK_ROWS`."""
 
     def __init__(self, session: Session, series: Series, tail: Block | None = None) -> None:
         self.series, self._session = series, session
@@ -34,14 +34,14 @@ class Part:
         self._stored = -(-series.length // CHUNK_ROWS)
         self.length = series.length + blocks.length(self._tail)
         self.numbers = range(self._stored + -(-blocks.length(self._tail) // CHUNK_ROWS))
-        #: The min and max step: since the attempt's last restart, and in all.
+        #: The min and max step since the attempt's last restart. `steps` covers the whole attempt.
         self.latest_steps = blocks.step_range(self._tail, series.least_step, series.greatest_step)
         lows, highs = zip(self.latest_steps, *(each[2:4] for each in series.stretches), strict=True)
         self.steps = min(lows), max(highs)
 
     @property
     def next_step(self) -> float:
-        """The one after the last that stands."""
+        """The step after the last one that was not abandoned."""
         ends = (self.latest_steps[1], *(each[3] for each in reversed(self.series.stretches)))
         end = next(filter(math.isfinite, ends), -math.inf) + 1
         return min([end, *(step for stop, step in self.series.abandoned if stop is None)])
@@ -50,23 +50,27 @@ class Part:
         return self._load(self.numbers if numbers is None else numbers, outlines=False)
 
     def outlines(self, numbers: Sequence[int] | None = None) -> Iterator[Block]:
-        """Of each block, the ends and the extremes."""
+        """Yield each block's outline: its first and last row, and the rows with its extremes."""
         return self._load(self.numbers if numbers is None else numbers, outlines=True)
 
-    def standing(self) -> "Part":
-        """It without the rows that a resume abandoned. `length` still counts those."""
-        return _Standing(self._session, self.series, self._tail) if self.series.abandoned else self
+    def without_abandoned(self) -> "Part":
+        """Return this part without the rows that a resume abandoned. `length` still counts them."""
+        return (
+            _PartWithoutAbandoned(self._session, self.series, self._tail)
+            if self.series.abandoned
+            else self
+        )
 
     def read(self, start: int, stop: int) -> Block:
-        """Rows that are in chunks, by their numbers."""
+        """Return the rows from `start` up to `stop`, which must all be in chunks."""
         first, last = start // CHUNK_ROWS, (stop - 1) // CHUNK_ROWS
-        whole = blocks.join(list(self.blocks(range(first, last + 1))), self.series.columns)
-        return blocks.pick(whole, slice(start - first * CHUNK_ROWS, stop - first * CHUNK_ROWS))
+        joined = blocks.join(list(self.blocks(range(first, last + 1))), self.series.columns)
+        return blocks.pick(joined, slice(start - first * CHUNK_ROWS, stop - first * CHUNK_ROWS))
 
     def _load(self, numbers: Sequence[int], *, outlines: bool) -> Iterator[Block]:
         stored = (number for number in numbers if number < self._stored)
-        while some := list(itertools.islice(stored, 500 if outlines else 50)):
-            wanted = {"series": self.series.id, "numbers": some}
+        while batch := list(itertools.islice(stored, 500 if outlines else 50)):
+            wanted = {"series": self.series.id, "numbers": batch}
             found = self._session.connection().scalars(_OUTLINES if outlines else _DATA, wanted)
             yield from map(blocks.decode, found.all())
         for start in ((n - self._stored) * CHUNK_ROWS for n in numbers if n >= self._stored):
@@ -74,7 +78,7 @@ class Part:
             yield blocks.thin(block, 1) if outlines else block
 
 
-class _Standing(Part):
+class _PartWithoutAbandoned(Part):
     def _load(self, numbers: Sequence[int], *, outlines: bool) -> Iterator[Block]:
         earliest = min(step for _, step in self.series.abandoned)
         for number, block in zip(numbers, super()._load(numbers, outlines=outlines), strict=True):
@@ -83,9 +87,9 @@ class _Standing(Part):
             elif outlines:
                 yield blocks.thin(next(self._load([number], outlines=False)), 1)
             else:
-                yield blocks.pick(block, self._stands(number, block))
+                yield blocks.pick(block, self._is_kept(number, block))
 
-    def _stands(self, number: int, block: Block) -> Any:
+    def _is_kept(self, number: int, block: Block) -> Any:
         stored = min(number * CHUNK_ROWS, self.series.length)
         first = stored + max(0, number - self._stored) * CHUNK_ROWS
         rows = np.arange(first, first + blocks.length(block))

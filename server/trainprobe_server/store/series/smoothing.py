@@ -1,4 +1,4 @@
-"""A running average over every point of a metric. One over its thinned extremes would be biased."""
+"""A metric's running average. It needs every point: downsampled extremes would bias it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,7 +12,9 @@ def column_name(decay: float) -> str:
 
 
 def with_average(blocks: Iterable[Block], decay: float) -> Iterator[Block]:
-    """Each finite value weighs `decay` times as much as the next, as in `static/averages.js`.
+    """Add the running average as a column, computed as in `static/averages.js`.
+
+    Each finite value weighs `decay` times as much as the next.
 
     >>> [block] = with_average([{"value": np.array([0, np.nan, 3])}], 0.5)
     >>> block["value~0.5"].tolist()

@@ -1,4 +1,4 @@
-"""One series from the segments that wrote to it."""
+"""Joining the parts that a run's segments logged into one series."""
 
 import itertools
 import math
@@ -13,14 +13,15 @@ from trainprobe_server.store.series import blocks, series, timeline
 from trainprobe_server.store.series.blocks import Block
 from trainprobe_server.store.series.series import Part
 
-# Rows wait until no segment can bring a lower step. Steps that never rise must not pile up.
-_MOST_WAITING_ROWS = 50_000
+# Rows are buffered until no segment can have a lower step. This caps that if steps never rise.
+_MAX_WAITING_ROWS = 50_000
 
 
 class Stitched:
-    """Where a resumed run repeats a step, its point replaces the earlier one.
+    """A series across segments. Where a resumed run repeats a step, the later point wins.
 
-    Segments that ran side by side repeat nothing, and nor does one that counted its own steps.
+    Nothing is replaced between segments that ran at the same time, or by a segment whose steps are
+    relative.
     """
 
     def __init__(self, parts: Sequence[Part], segments: Mapping[int, Attempt]) -> None:
@@ -31,21 +32,21 @@ class Stitched:
         self.columns: dict[str, str] = {}
         for part in ordered:
             self.columns |= part.series.columns
-        # Numbers and text cannot share a column. An export has what is left out here.
+        # Skip a part whose column has another kind than in later parts. An export still has it.
         self.parts = [p for p in ordered if p.series.columns.items() <= self.columns.items()]
         self.length = sum(part.length for part in self.parts)
         self._segments = list(map(segment, self.parts))
 
     def blocks(self) -> Iterator[Block]:
-        """Every row, a block at a time."""
+        """Yield every row, a block at a time."""
         return self.merge([part.blocks() for part in self.parts])
 
     def merge(self, streams: Sequence[Iterator[Block]]) -> Iterator[Block]:
-        """From some blocks of each part, in order. A block may lack some of the columns."""
+        """Merge the parts' streams of blocks in order of step. A block may lack some columns."""
         if len(streams) == 1 or self.columns.get("step") != "number":
             yield from itertools.chain(*streams)
             return
-        # By part: the step that it has been read up to, and its rows that are not yet given out.
+        # For each part: the step that it has been read up to, and its rows not yet yielded.
         reached = {index: part.steps[0] for index, part in enumerate(self.parts)}
         waiting: dict[int, Block] = {}
         while reached:
@@ -71,23 +72,25 @@ class Stitched:
         return blocks.pick(joined, np.argsort(joined["step"], kind="stable"))
 
     def may_replace(self) -> bool:
-        """Whether a part has steps in the range that still stands of one that it follows."""
+        """Return whether a part may repeat steps that an earlier part still shows."""
         return any(
             self._replaces(later, earlier) and new.steps[0] < old.next_step
             for (earlier, old), (later, new) in itertools.combinations(enumerate(self.parts), 2)
         )
 
     def _replaces(self, later: int, earlier: int) -> bool:
-        has_own_steps = self.parts[later].series.step_offset is None
-        return has_own_steps and timeline.follows(self._segments[later], self._segments[earlier])
+        has_absolute_steps = self.parts[later].series.step_offset is None
+        return has_absolute_steps and timeline.follows(
+            self._segments[later], self._segments[earlier]
+        )
 
 
 def _take_below(waiting: dict[int, Block], step: float) -> dict[int, Block]:
-    """Remove each part's rows up to the first that reaches this step."""
+    """Remove and return each part's rows before the first that reaches `step`."""
     taken = {}
     for index, block in list(waiting.items()):
         reaching = block["step"] >= step
-        if not reaching.any() or len(reaching) > _MOST_WAITING_ROWS:
+        if not reaching.any() or len(reaching) > _MAX_WAITING_ROWS:
             taken[index] = waiting.pop(index)
         elif cut := int(reaching.argmax()):
             taken[index] = blocks.pick(block, slice(cut))
@@ -96,8 +99,8 @@ def _take_below(waiting: dict[int, Block], step: float) -> dict[int, Block]:
 
 
 def shown_attempts(run: Run) -> range:
-    """A queued probe's report is its latest attempt's. Any other run's is that of them all."""
-    return range(1 if run.carries_on else run.attempt, run.attempt + 1)
+    """Return the attempts in the run's report: only the latest for a queued probe, else all."""
+    return range(1 if run.accumulates_attempts else run.attempt, run.attempt + 1)
 
 
 def series_of(
@@ -110,7 +113,9 @@ def series_of(
     segments = {attempt.number: attempt for attempt in Attempt.of_run(session, run.id)}
     among = Series.attempt.between(attempts.start, attempts.stop - 1)
     parts = series.parts_of(session, run.id, among, *conditions)
-    return by_name(parts if with_abandoned else [part.standing() for part in parts], segments)
+    return by_name(
+        parts if with_abandoned else [part.without_abandoned() for part in parts], segments
+    )
 
 
 def by_name(parts: Sequence[Part], segments: Mapping[int, Attempt]) -> dict[str, Stitched]:

@@ -1,4 +1,4 @@
-"""What follows from when a run's segments ran. When they reached the server plays no part."""
+"""Ordering a run's segments by when they ran, regardless of when their data arrived."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,14 @@ def position(segment: Attempt) -> tuple[float, int]:
 
 
 def follows(later: Attempt, earlier: Attempt) -> bool:
-    """Whether one began after the other's last sign of life. If not, they ran side by side."""
+    """Return whether `later` started after `earlier` was last active, so they did not overlap."""
     return position(later) > position(earlier) and later.started_at >= earlier.last_active
 
 
-def deciding(segments: Sequence[Attempt]) -> Attempt:
-    """The segment whose state is the run's: one that is alive, or else the last to have been.
+def deciding_segment(segments: Sequence[Attempt]) -> Attempt:
+    """Return the segment that decides the run's state: a live one, or else the last to be active.
 
-    In a distributed job the first crash decides, on whichever rank: the others follow from it.
+    In a distributed job it is the first rank to crash, since that crash causes the others.
     """
 
     def first_crash(leader: Attempt) -> Attempt:

@@ -1,4 +1,4 @@
-"""The config files in a study's upload. It names them from where its user stood."""
+"""The config files in a study's bundle. Paths are relative to the user's working directory."""
 
 import posixpath
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from trainprobe_server.store.files import bundles
 
 
 def read(session: Session, reference: BundleRef | None, paths: Iterable[str]) -> dict[str, str]:
-    """The texts of those that are uploaded configs."""
+    """Return the text of each of `paths` that is a config file in the bundle."""
     if reference is None:
         return {}
     bundle = bundles.get(session, reference.digest)
@@ -25,6 +25,7 @@ def read(session: Session, reference: BundleRef | None, paths: Iterable[str]) ->
 
 
 def in_bundle(reference: BundleRef, edits: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """Return the edits with each file's path changed to its path in the bundle."""
     return {_name_of(reference, path): values for path, values in edits.items()}
 
 

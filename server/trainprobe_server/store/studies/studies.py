@@ -1,8 +1,6 @@
-"""Beginning a study, and continuing one that has ended."""
+"""Starting a study, and continuing one that has ended."""
 
 import ast
-import io
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,9 +15,9 @@ from trainprobe.tuning.command import NO_SEED, SEED, placeholders, stray_placeho
 from trainprobe.tuning.configs import ConfigKey, find_key, named_file, value_in
 from trainprobe.tuning.space import Settings, check_params, parse_space
 from trainprobe.tuning.trial import Start, Trial, TrialOutcome
-from trainprobe_common import limits
+from trainprobe_common import archive, limits
 from trainprobe_common.schemas import ENDED, Code, ScriptCall, checked
-from trainprobe_common.studies import LEAST_BUDGET_WITH_OWN, CommandStudy
+from trainprobe_common.studies import MIN_BUDGET_WITH_BASELINE, CommandStudy
 from trainprobe_server.errors import Conflict, Invalid
 from trainprobe_server.store.files import bundles
 from trainprobe_server.store.models import Run
@@ -29,8 +27,8 @@ from trainprobe_server.store.studies import configs, trial_runs
 _OPTIONS = {"space", "budget", "minimize", "maximize", "own", "stop_early", "watch"}
 
 
-def of_workload(session: Session, run: Run) -> None:
-    """Makes a study of a new run that has a `Tune` for its probe."""
+def start_for_workload(session: Session, run: Run) -> None:
+    """Start a study from a new run whose probe is `Tune`."""
     code = Code.model_validate(run.code)
     try:
         check_params(parse_space(run.probe["space"]), _params_of_factory(session, code))
@@ -39,27 +37,31 @@ def of_workload(session: Session, run: Run) -> None:
     _begin(session, run)
 
 
-def of_command(session: Session, run: Run, request: CommandStudy) -> None:
-    """It needs a job to find its start only if that must find the script's flags."""
-    shown, names = redact_arguments(request.command), list(parse_space(request.space))
+def start_for_command(session: Session, run: Run, request: CommandStudy) -> None:
+    """Start a study of a command.
+
+    If placeholders and config keys cover the whole space, trials can start at once. Otherwise a
+    first job has to detect the script's flags.
+    """
+    masked, names = redact_arguments(request.command), list(parse_space(request.space))
     options = request.model_dump(mode="json", include=_OPTIONS) | {"gpus": request.gpus}
-    run.probe_kind, run.probe = "tune", {"kind": "tune", "command": shown} | options
+    run.probe_kind, run.probe = "tune", {"kind": "tune", "command": masked} | options
     run.command, run.params, run.seed = request.command, {}, request.seed
     unplaced = [name for name in names if name not in placeholders(request.command)]
-    has_places = unplaced != names or bool(stray_placeholders(request.command, names))
-    keys, own = _config_keys(session, request, unplaced, is_sure=has_places)
+    has_placeholders = unplaced != names or bool(stray_placeholders(request.command, names))
+    keys, baseline = _config_keys(session, request, unplaced, allow_undotted=has_placeholders)
     if (unknown := [name for name in unplaced if name not in keys]) or not names:
-        if has_places:
+        if has_placeholders:
             raise Invalid(
                 "space", f"`{unknown[0]}` is in the space, but the command has no {{{unknown[0]}}}"
             )
-        _of_script(session, run, request)
+        _start_for_script(session, run, request)
         return
     _begin(session, run)
-    is_all_known = own.keys() == set(names) and request.budget >= LEAST_BUDGET_WITH_OWN
+    is_all_known = baseline.keys() == set(names) and request.budget >= MIN_BUDGET_WITH_BASELINE
     start = Start(
         entries=request.space,
-        own=request.own or (own if is_all_known else None),
+        own=request.own or (baseline if is_all_known else None),
         metric="",
         configs=keys,
         has_seeds=SEED in placeholders(request.command),
@@ -74,24 +76,27 @@ def of_command(session: Session, run: Run, request: CommandStudy) -> None:
         )
     outcome = TrialOutcome(state="complete", start=start, findings=findings)
     trials.save(session, run, Trial(number=0, role="start", budget=request.budget, outcome=outcome))
-    _tell_again(session, run)
+    _replay_report(session, run)
 
 
 def _config_keys(
-    session: Session, request: CommandStudy, names: list[str], *, is_sure: bool
+    session: Session, request: CommandStudy, names: list[str], *, allow_undotted: bool
 ) -> tuple[dict[str, ConfigKey], Settings]:
-    """With their present values. Unless it `is_sure`, a plain name may be a flag's."""
+    """Return the config key that each name refers to, and the current values of those keys.
+
+    A name with no dot could be a flag, so it is looked up only with `allow_undotted`.
+    """
     words = [word.rpartition("=")[2] for word in request.command]
     files = configs.read(session, request.bundle, [*words, *filter(None, map(named_file, names))])
     try:
-        found = {n: find_key(n, files) for n in names if is_sure or "." in n}
+        found = {n: find_key(n, files) for n in names if allow_undotted or "." in n}
     except OptionError as error:
         raise Invalid("space", str(error).removesuffix(".")) from None
     keys = {name: at for name, at in found.items() if at}
     return keys, {name: value_in(files[at.file], at.key) for name, at in keys.items()}
 
 
-def _of_script(session: Session, run: Run, request: CommandStudy) -> None:
+def _start_for_script(session: Session, run: Run, request: CommandStudy) -> None:
     if request.own is not None:
         raise Invalid("own", "With no {name} in the command, your own settings are read from it")
     try:
@@ -105,23 +110,24 @@ def _of_script(session: Session, run: Run, request: CommandStudy) -> None:
     _begin(session, run)
 
 
-def carry_on(session: Session, run: Run, budget: float | None) -> None:
+def continue_study(session: Session, run: Run, budget: float | None) -> None:
+    """Continue a study that has ended, with `budget` as its new total if one is given."""
     if run.kind != "study":
-        raise Invalid("run", "That run is no study, so it cannot be continued")
+        raise Invalid("run", "That run is not a study, so it cannot be continued")
     if run.state not in ENDED:
         raise Conflict("This study is still running. Continue it once it has ended.")
     study = trials.load(session, run)
     if study.failure:
         raise Conflict("This study failed, and would again. Fix the cause, and begin a new one.")
     is_same = budget in (None, study.budget) and run.state == "cancelled"
-    if not is_same and (budget or 0) < (least := study.min_budget_to_continue()):
+    if not is_same and (budget or 0) < (min_budget := study.min_budget_to_continue()):
         spent = f"The study has spent {study.spent:.3g} runs"
         raise Invalid(
-            "budget", f"{spent}. To go on and check again, it needs {least} or more in all"
+            "budget", f"{spent}. To go on and check again, it needs {min_budget} or more in all"
         )
     run.probe = run.probe | {"budget": budget or study.budget}
     lifecycle.begin_study(session, run)
-    _tell_again(session, run)
+    _replay_report(session, run)
 
 
 def _begin(session: Session, run: Run) -> None:
@@ -129,24 +135,23 @@ def _begin(session: Session, run: Run) -> None:
     lifecycle.begin_study(session, run)
 
 
-def _tell_again(session: Session, run: Run) -> None:
-    """Each attempt's report starts afresh."""
-    study, said = trials.load(session, run), list[events.AnyEvent]()
+def _replay_report(session: Session, run: Run) -> None:
+    """Report the study's trials again, since each attempt starts with an empty report."""
+    study, emitted = trials.load(session, run), list[events.AnyEvent]()
     for count, trial in enumerate(study.trials, start=1):
-        report.emit_trial(Reporter(said.append), replace(study, trials=study.trials[:count]), trial)
-    journal.append(session, run, run.attempt, said)
+        report.emit_trial(Reporter(emitted.append), replace(study, trials=study.trials[:count]), trial)
+    journal.append(session, run, run.attempt, emitted)
 
 
 def _params_of_factory(session: Session, code: Code) -> list[str] | None:
-    """Read from its source, which is never run here. `None` if that does not show them."""
+    """Return the factory's parameter names, or `None` if parsing its source does not show them."""
     if code.script:
         return None
     if code.bundle is None:
         source = Path(examples.__file__).with_name(f"{code.example}.py").read_bytes()
     else:
-        archive = zipfile.ZipFile(io.BytesIO(bundles.get(session, code.bundle.digest).content))
-        with archive.open(code.bundle.file) as file:
-            source = file.read(limits.SOURCE_CHARACTERS)
+        bundle = bundles.get(session, code.bundle.digest).content
+        source = archive.read_file(bundle, code.bundle.file, limits.SOURCE_CHARACTERS)
     try:
         statements = ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):

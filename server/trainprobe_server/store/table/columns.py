@@ -23,18 +23,19 @@ PARAMS = "params"
 SUMMARIES = {"last": Metric.last, "min": Metric.least, "max": Metric.greatest}
 EVERY = "*"
 _SEED = re.compile(r"(?<![a-z])seed(?![a-z])")
-# These say where a run writes or what it is called, and not how it trains.
+# Params that only name a run or its output folder, and do not affect its training.
 _BOOKKEEPING = re.compile(
     r"(?<![a-z])(out|output|(out|output|log|logging|save|ckpt|checkpoint|work|run|exp)"
     r".?(dir|path|folder|file|name|id))$"
 )
-_USUAL_PARAMS, _USUAL_METRICS = 4, 3
-# A column that most runs lack would only take room.
-_USUAL_SHARE = 1 / 3
+_DEFAULT_PARAMS, _DEFAULT_METRICS = 4, 3
+# A default column must be present in at least this share of the runs.
+_MIN_SHARE = 1 / 3
 
 
 def split(column: str) -> tuple[str, str]:
-    """
+    """Split a column into its source, which may be empty, and its name.
+
     >>> split("min.val.loss"), split("net.width")
     (('min', 'val.loss'), ('', 'net.width'))
     """
@@ -46,28 +47,28 @@ def spellings(name: str) -> str:
     return f"`params.{name}` for a param; `last.{name}`, `min.{name}` or `max.{name}` for a metric"
 
 
-def _check(column: str) -> str:
+def _check_column(column: str) -> str:
     if not split(column)[0]:
         raise ValueError(f"write {spellings(column)}")
     return column
 
 
 SearchText = Annotated[str, Field(max_length=limits.SEARCH_CHARACTERS, pattern=r"^[^\x00]*$")]
-Column = Annotated[SearchText, AfterValidator(_check)]
+Column = Annotated[SearchText, AfterValidator(_check_column)]
 
 
 def number(session: Session, column: str) -> ColumnElement[Any]:
-    """Each run's cell, or NULL where that is no number."""
+    """Return SQL for each run's value in the column, which is NULL where it is not a number."""
     source, name = split(column)
     if source == PARAMS:
         return _of_run(Param.number, Param, name)
     stored, shown = _of_run(SUMMARIES[source], Metric, name), _value(session, name, "number")
-    # A running run's summary lags a little, but its first few metrics are among its values.
+    # A running run's summary lags a little, but `Run.values` is current for its first metrics.
     return func.coalesce(shown, stored) if source == "last" else func.coalesce(stored, shown)
 
 
 def text(session: Session, column: str) -> ColumnElement[Any]:
-    """Each run's cell, or NULL where `number` says all of it."""
+    """Return SQL for each run's value as text, which is NULL where `number` is enough."""
     source, name = split(column)
     return _of_run(Param.text, Param, name) if source == PARAMS else _value(session, name, "text")
 
@@ -75,9 +76,10 @@ def text(session: Session, column: str) -> ColumnElement[Any]:
 def cells(
     session: Session, runs: Mapping[str, Mapping[str, Any]], columns: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
-    """For runs given by id, with their `kind`, `params` and `values`. The name `*` stands for all.
+    """Return each run's values in these columns. The name `*` stands for all names.
 
-    A cell is `None` if the run lacks it, and NaN if what it logged is not finite.
+    `runs` maps ids to each run's `kind`, `params` and `values`. A cell is `None` if the run lacks
+    it, and NaN if the logged value is not finite.
     """
     wanted = list(map(split, columns))
     names = {name for source, name in wanted if source != PARAMS}
@@ -89,7 +91,7 @@ def cells(
 
     def row(run_id: str, run: Mapping[str, Any]) -> dict[str, Any]:
         known, values = {PARAMS: params.flatten(run["params"])}, run["values"]
-        if run["kind"] in TRAINING:  # a probe's `None` means that it cannot tell
+        if run["kind"] in TRAINING:  # in a probe, `None` means unknown instead
             values = {name: _or_nan(value) for name, value in values.items()}
         for index, source in enumerate(SUMMARIES):
             stored = {name: _or_nan(summary[index]) for name, summary in summaries[run_id].items()}
@@ -104,7 +106,7 @@ def cells(
 
 
 def canonical_cells(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's cells such that JavaScript reads them exactly, and equal params look the same."""
+    """Convert cells so that JavaScript reads them exactly, and equal params look the same."""
     known = params.flatten(settings)
 
     def cell(column: str, value: Any) -> Any:
@@ -117,9 +119,9 @@ def canonical_cells(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict
 
 
 def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
-    """Of the runs whose ids this selects."""
+    """Return the available and the default columns for the runs that `some_runs` selects."""
     found = session.execute(some_runs.with_only_columns(Run.id, Run.values, Run.parent)).all()
-    ids, enough = [run.id for run in found], _USUAL_SHARE * len(found)
+    ids, enough = [run.id for run in found], _MIN_SHARE * len(found)
     settings = _param_counts(session, ids)
     by_metric = select(Metric.name, func.count()).where(Metric.run_id.in_(ids))
     metrics = Counter(dict(session.execute(by_metric.group_by(Metric.name)).all()))
@@ -135,20 +137,20 @@ def choices(session: Session, some_runs: Select[Any]) -> ColumnChoices:
     goals = _goals_of_study(session, {run.parent for run in found})
     main = [name for name in common if is_main(name)] or common
     summaries = [f"last.{name}" for name in goals if name in names]
-    summaries += [_usual_summary(name) for name in main if name not in goals]
+    summaries += [_default_column(name) for name in main if name not in goals]
     return ColumnChoices(
         goals=goals,
         params=sorted(settings),
         metrics=sorted(names),
         usual=[
-            *(f"{PARAMS}.{name}" for *_, name in differing[:_USUAL_PARAMS]),
-            *summaries[:_USUAL_METRICS],
+            *(f"{PARAMS}.{name}" for *_, name in differing[:_DEFAULT_PARAMS]),
+            *summaries[:_DEFAULT_METRICS],
         ],
     )
 
 
 def _param_counts(session: Session, ids: list[str]) -> dict[str, Counter[float | str | None]]:
-    """For each param, how many of these runs have each value."""
+    """Count, for each param, how many of these runs have each value."""
     cells = Param.name, Param.number, Param.text
     query = select(*cells, func.count()).where(Param.run_id.in_(ids)).group_by(*cells)
     counts: dict[str, Counter[float | str | None]] = defaultdict(Counter)
@@ -158,7 +160,7 @@ def _param_counts(session: Session, ids: list[str]) -> dict[str, Counter[float |
 
 
 def _goals_of_study(session: Session, parents: set[str | None]) -> dict[str, Literal["min", "max"]]:
-    """If the only parent is a study, the metric by whose last value it ranks its trials."""
+    """Return the metric and the direction that rank these runs, if they are one study's trials."""
     parent = next(iter(parents)) if len(parents) == 1 else None
     study = session.get(Run, parent) if parent else None
     if study is None or study.kind != "study":
@@ -177,8 +179,8 @@ def _importance(metric: str) -> tuple[bool, bool, int, str]:
     return not is_held_out(metric), not is_loss(metric), len(metric), metric
 
 
-def _usual_summary(metric: str) -> str:
-    """A held-out metric is judged by its best checkpoint, and a noisy training one by its end."""
+def _default_column(metric: str) -> str:
+    """Choose a metric's default column: the best value if it is held out, or else the last."""
     if is_held_out(metric):
         if is_loss(metric):
             return f"min.{metric}"
@@ -192,9 +194,10 @@ def _of_run(cell: Any, table: type[Param | Metric], name: str) -> ColumnElement[
 
 
 def _value(session: Session, name: str, kind: str) -> ColumnElement[Any]:
-    """One of the run's `values`, if it is of this kind: PostgreSQL would fail to cast another."""
+    """Return SQL for one of `Run.values`, if it has this kind. PostgreSQL cannot cast another."""
     if not (name.isascii() and name.isprintable()) or {'"', "\\"} & set(name):
-        return cast(null(), Double if kind == "number" else Text)  # SQLite's paths cannot say it
+        # SQLite's JSON paths cannot express this name.
+        return cast(null(), Double if kind == "number" else Text)
     place = Run.values[name]
     value = place.as_float() if kind == "number" else place.as_string()
     if session.get_bind().dialect.name == "sqlite":

@@ -1,4 +1,4 @@
-"""A run as a file, with every point of every segment; and the runs table as one."""
+"""Exporting one run, with every point of every segment, or the runs table."""
 
 import csv
 import io
@@ -25,20 +25,20 @@ from trainprobe_server.templating import render
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _BUCKETS_IN_HTML = 5000
 _RUNS_AT_A_TIME = 500
-# A spreadsheet's cell holds 32,767.
+# A spreadsheet's cell holds 32,767 characters.
 _CELL_CHARACTERS = 32_000
-_PLACE_OF_REPORT = "\0"
+_REPORT_PLACEHOLDER = "\0"
 
 
 def as_json(session: Session, run: Run) -> reports.Json:
-    """The run, a report for a job or for each segment of an external run, and the console."""
+    """Yield the run, its reports (one for each attempt that is shown) and its console, as JSON."""
 
     def each_report() -> reports.Json:
         yield b"["
         for index, number in enumerate(shown_attempts(run)):
             one = range(number, number + 1)
             yield b"," * bool(index)
-            head = reports.folded(session, run, one)
+            head = reports.fold_events(session, run, one)
             yield from reports.report_json(head, series_of(session, run, one, with_abandoned=True))
         yield b"]"
 
@@ -55,31 +55,33 @@ def as_json(session: Session, run: Run) -> reports.Json:
 def as_html(session: Session, run: Run) -> Iterator[bytes]:
     preface = render("export", run=runs.describe(run), command=_command_of(run))
     console = reports.console_end(session, run, reports.SHOWN_CONSOLE)
-    page = html.page(_PLACE_OF_REPORT, run.name, preface, console)
-    before, _, after = page.partition(_PLACE_OF_REPORT)
+    page = html.page(_REPORT_PLACEHOLDER, run.name, preface, console)
+    before, _, after = page.partition(_REPORT_PLACEHOLDER)
     series = series_of(session, run, shown_attempts(run))
     buckets = reports.shared_buckets(_BUCKETS_IN_HTML, series)
     yield before.encode()
-    for piece in reports.report_json(reports.head_of(session, run), series, Thinning(buckets)):
+    for piece in reports.report_json(
+        reports.report_without_series(session, run), series, Thinning(buckets)
+    ):
         yield piece.replace(b"<", b"\\u003c")  # users' text must not end the script element
     yield after.encode()
 
 
 def as_csv(session: Session, run: Run) -> Iterator[bytes]:
-    """A line for each row of each series. A column that a series lacks is left empty.
+    """Yield a line for each row of each series. A column that a series lacks is left empty.
 
-    What there is to say of the whole run stands in more columns of the first line, so that every
-    line is still a point.
+    Facts about the whole run go in extra columns of the first line, so that every line is still a
+    point.
     """
     parts = parts_of(session, run.id, Series.attempt >= shown_attempts(run).start)
     columns = list(dict.fromkeys(column for part in parts for column in part.series.columns))
-    outcome = _outcome(run, reports.head_of(session, run))
+    outcome = _run_columns(run, reports.report_without_series(session, run))
     outcome["run_console"] = reports.console_end(session, run, _CELL_CHARACTERS)
-    yield _lines([["segment", "series", *map(_inert, columns), *outcome]])
-    said = list(map(_inert, outcome.values()))
-    nothing = [""] * len(said)
+    yield _csv_lines([["segment", "series", *map(_escape_formula, columns), *outcome]])
+    run_cells = list(map(_escape_formula, outcome.values()))
+    empty_cells = [""] * len(run_cells)
     for part in parts:
-        labels = [part.series.attempt, _inert(part.series.name)]
+        labels = [part.series.attempt, _escape_formula(part.series.name)]
         for stored in part.blocks():
             block = blocks.join([stored], part.series.columns)
             blank = [""] * blocks.length(block)
@@ -87,10 +89,12 @@ def as_csv(session: Session, run: Run) -> Iterator[bytes]:
                 map(_cell, block[name].tolist()) if name in block else blank for name in columns
             ]
             rows = enumerate(zip(*cells, strict=True))
-            yield _lines([[*labels, *row, *(nothing if at else said)] for at, row in rows])
-            said = nothing
-    if said is not nothing:
-        yield _lines([[*[""] * (2 + len(columns)), *said]])
+            yield _csv_lines(
+                [[*labels, *row, *(empty_cells if at else run_cells)] for at, row in rows]
+            )
+            run_cells = empty_cells
+    if run_cells is not empty_cells:
+        yield _csv_lines([[*[""] * (2 + len(columns)), *run_cells]])
 
 
 def _command_of(run: Run) -> str:
@@ -99,7 +103,7 @@ def _command_of(run: Run) -> str:
     return shlex.join(run.probe["command"]) if run.command else ""
 
 
-def _outcome(run: Run, report: Report) -> dict[str, str]:
+def _run_columns(run: Run, report: Report) -> dict[str, str]:
     recipe = report.recipe
     settings = recipe and [f"{s.name}={s.value}: {s.reason}" for s in recipe.settings]
     steps = recipe and [*recipe.edits, recipe.command or ("" if recipe.edits else recipe.code)]
@@ -122,52 +126,52 @@ def table_as_csv(session: Session, wanted: search.TableQuery) -> Iterator[bytes]
 
     def pages() -> Iterator[list[dict[str, Any]]]:
         for start in range(0, len(ids), _RUNS_AT_A_TIME):
-            some = search.describe(session, ids[start : start + _RUNS_AT_A_TIME], wanted.columns)
-            yield [run.as_row() for run in some]
+            batch = search.describe(session, ids[start : start + _RUNS_AT_A_TIME], wanted.columns)
+            yield [run.as_row() for run in batch]
 
     # What `*` stands for is known only once every run has been seen.
     names = list(dict.fromkeys(name for page in pages() for row in page for name in row))
-    yield _lines([list(map(_inert, names))])
+    yield _csv_lines([list(map(_escape_formula, names))])
     for page in pages():
-        yield _lines([[_setting(row.get(name)) for name in names] for row in page])
+        yield _csv_lines([[_table_cell(row.get(name)) for name in names] for row in page])
 
 
 def groups_as_csv(session: Session, wanted: groups.ExportQuery) -> Iterator[bytes]:
-    """A line for each group: its params, its number of runs, and four cells for each column."""
+    """Yield a line for each group: its params, its number of runs, and four cells a column."""
     found = groups.grouped(session, wanted, wanted.by)
     measured = [column for column in dict.fromkeys(wanted.columns) if column not in wanted.by]
     figures = ("mean", "deviation", "count", "diverged")
     names = [f"{column} {figure}" for column in measured for figure in figures]
-    yield _lines([[*dict.fromkeys(wanted.by), "runs", *names]])
+    yield _csv_lines([[*dict.fromkeys(wanted.by), "runs", *names]])
     for group in found:
         key = ["" if cell is None else _cell(cell) for cell in group.key.values()]
         line: list[object] = [*key, group.runs]
         for spread in (group.cells[column] for column in measured):
             mean = "NaN" if spread.mean is None and spread.diverged else spread.mean
             line += [mean, spread.deviation, spread.count, spread.diverged]
-        yield _lines([line])
+        yield _csv_lines([line])
 
 
-def _setting(value: object) -> object:
+def _table_cell(value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         return "NaN"
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
-    return _inert(params.as_text(value)) if isinstance(value, str | list | dict) else value
+    return _escape_formula(params.as_text(value)) if isinstance(value, str | list | dict) else value
 
 
 def _cell(value: float | str) -> object:
     if isinstance(value, str):
-        return _inert(value)
+        return _escape_formula(value)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet shows text that follows an apostrophe, and never runs it."""
+def _escape_formula(text: str) -> str:
+    """Prefix an apostrophe to text that a spreadsheet would otherwise run as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
-def _lines(rows: list[list[object]]) -> bytes:
+def _csv_lines(rows: list[list[object]]) -> bytes:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(rows)
     return buffer.getvalue().encode()

@@ -10,24 +10,22 @@ from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from trainprobe_common.schemas import Group, GroupPage, Spread
+from trainprobe_common.schemas import GroupPage, RunGroup, Spread
 from trainprobe_server.store.models import Metric
 from trainprobe_server.store.runs import params
 from trainprobe_server.store.series.metric_names import is_loss
 from trainprobe_server.store.table import columns, query, search
 from trainprobe_server.store.table.columns import Column
 
-_MOST_KEYS = 10
+_MAX_KEYS = 10
 
 
 class GroupQuery(search.RunQuery):
-    by: list[Column] = Field(
-        min_length=1, max_length=_MOST_KEYS, description="Such as `params.lr`."
-    )
+    by: list[Column] = Field(min_length=1, max_length=_MAX_KEYS, description="Such as `params.lr`.")
 
 
 class ExportQuery(search.TableQuery):
-    by: list[Column] = Field([], max_length=_MOST_KEYS, description="For a line for each group.")
+    by: list[Column] = Field([], max_length=_MAX_KEYS, description="Export a line for each group.")
 
 
 def page(session: Session, wanted: GroupQuery) -> GroupPage:
@@ -39,8 +37,8 @@ def page(session: Session, wanted: GroupQuery) -> GroupPage:
     )
 
 
-def grouped(session: Session, wanted: search.TableQuery, by: list[str]) -> list[Group]:
-    """A `sort` by one of the `columns` goes by its mean, and any other by the groups' keys."""
+def grouped(session: Session, wanted: search.TableQuery, by: list[str]) -> list[RunGroup]:
+    """Group the runs. A sort by one of `columns` uses its mean, and any other uses the keys."""
     measured = [column for column in dict.fromkeys(wanted.columns) if column not in by]
     keys = [read(session, column) for column in by for read in (columns.number, columns.text)]
     cells = [columns.number(session, column) for column in measured]
@@ -55,12 +53,12 @@ def grouped(session: Session, wanted: search.TableQuery, by: list[str]) -> list[
         ended_as_nan[run_id].add(name)
 
     groups = [
-        Group(
+        RunGroup(
             key=dict(zip(by, key, strict=True)),
             runs=len(members[key]),
             cells={column: _spread(column, members[key], ended_as_nan) for column in measured},
         )
-        for key in sorted(members, key=lambda key: list(map(_position, key)))
+        for key in sorted(members, key=lambda key: list(map(_sort_key, key)))
     ]
     if wanted.sort in by or wanted.sort in measured:
         return _sorted(groups, wanted.sort, wanted.is_ascending)
@@ -72,7 +70,10 @@ def _spread(
     runs: Mapping[str, Mapping[str, float | None]],
     ended_as_nan: Mapping[str, set[str]],
 ) -> Spread:
-    """There is no mean if a run that diverged has no number: leaving it out flatters its group."""
+    """Summarise a column over a group.
+
+    The mean is `None` if a diverged run has no value: skipping that run would flatter the group.
+    """
     source, name = columns.split(column)
     cells = {run_id: row[column] for run_id, row in runs.items()}
     diverged = [
@@ -83,7 +84,7 @@ def _spread(
     ]
     known = np.array([cell for cell in cells.values() if cell is not None], float)
     counted = known if all(cells[run_id] is not None for run_id in diverged) else known[:0]
-    with np.errstate(all="ignore"):  # the square of a loss that blew up
+    with np.errstate(all="ignore"):  # the square of a diverged loss may overflow
         mean = counted.mean() if len(counted) else math.nan
         deviation = counted.std(ddof=1) if len(counted) > 1 else math.nan
     return Spread(
@@ -94,21 +95,21 @@ def _spread(
     )
 
 
-def _sorted(groups: list[Group], column: str, is_ascending: bool) -> list[Group]:
-    """In either order, groups with a run that diverged follow the others. Empty cells are last."""
+def _sorted(groups: list[RunGroup], column: str, is_ascending: bool) -> list[RunGroup]:
+    """Sort groups. In either order, those with a diverged run come later, and empty cells last."""
 
-    def cell(group: Group) -> float | str | None:
+    def cell(group: RunGroup) -> float | str | None:
         return group.key[column] if column in group.key else group.cells[column].mean
 
-    def tier(group: Group) -> tuple[int, float]:
+    def tier(group: RunGroup) -> tuple[int, float]:
         diverged = group.cells[column].diverged if column in group.cells else 0
-        kind = _position(cell(group))[0]
+        kind = _sort_key(cell(group))[0]
         return min(kind, 1) if diverged else kind, diverged / group.runs
 
-    ordered = sorted(groups, key=lambda group: _position(cell(group)), reverse=not is_ascending)
+    ordered = sorted(groups, key=lambda group: _sort_key(cell(group)), reverse=not is_ascending)
     return sorted(ordered, key=tier)
 
 
-def _position(cell: float | str | None) -> tuple[int, float | str]:
-    """Numbers, then text, then what is missing."""
+def _sort_key(cell: float | str | None) -> tuple[int, float | str]:
+    """Return a sort key that puts numbers first, then text, then missing values."""
     return (2, 0) if cell is None else (isinstance(cell, str), cell)

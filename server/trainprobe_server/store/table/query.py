@@ -1,4 +1,4 @@
-"""The search box's language: words, "phrases", and tests such as `min.val/loss<0.3`."""
+"""The search box's syntax: words, "phrases", and comparisons such as `min.val/loss<0.3`."""
 
 import difflib
 import operator
@@ -30,7 +30,7 @@ _TERM = re.compile(
 )
 _CONSTANTS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 _FILTERS = ("state", "probe", "project", "owner", "tag", "group")
-_WITH_WORDS = (
+_SEARCHED_FIELDS = (
     Run.id,
     Run.name,
     Run.project,
@@ -42,43 +42,46 @@ _WITH_WORDS = (
 )
 
 
-class Test(NamedTuple):
+class Predicate(NamedTuple):
     name: str
     sign: str
     value: str
-    #: A quoted value is taken as it is spelt: "1.10" is not the number 1.1.
+    #: A quoted value is compared as text: "1.10" is not the number 1.1.
     is_quoted: bool = False
 
 
-def parse(text: str) -> list[str | Test]:
-    """
+def parse(text: str) -> list[str | Predicate]:
+    """Parse a search into words, phrases and comparisons.
+
     >>> parse('vit "on monday" and last."top 5" == 1')
-    ['vit', 'on monday', Test(name='last.top 5', sign='=', value='1', is_quoted=False)]
+    ['vit', 'on monday', Predicate(name='last.top 5', sign='=', value='1', is_quoted=False)]
     """
     found = list(_TERM.finditer(text))
-    has_tests = any(term["sign"] for term in found)
-    terms: list[str | Test] = []
+    has_predicates = any(term["sign"] for term in found)
+    terms: list[str | Predicate] = []
     for term in found:
         word = term["word"] or ""
         if term["sign"]:
-            terms.append(_test(term["name"], term["sign"], term["value"]))
+            terms.append(_parse_predicate(term["name"], term["sign"], term["value"]))
         elif set(word) & set('<>="'):
             _refuse(f"`{word}` is not a comparison like `lr<0.01`. To find it as text, quote it")
-        elif has_tests and word.lower() in ("or", "not", "|", "||"):
-            _refuse(f"There is no `{word}`: a run must pass every test. Try `!=`, or two searches")
-        elif not (has_tests and word.lower() in ("and", "&", "&&")):
+        elif has_predicates and word.lower() in ("or", "not", "|", "||"):
+            _refuse(f"`{word}` is not supported: every term must match. Try `!=`, or two searches")
+        elif not (has_predicates and word.lower() in ("and", "&", "&&")):
             terms.append(term["phrase"] or word)
     return terms
 
 
-def condition(session: Session, term: str | Test) -> ColumnElement[bool]:
-    """A run that lacks the name passes no test of it, not even `!=`."""
+def condition(session: Session, term: str | Predicate) -> ColumnElement[bool]:
+    """Return the SQL for one term. A run that lacks a name fails every comparison, even `!=`."""
     if isinstance(term, str):
         tagged = select(Tag.run_id).where(Tag.name.icontains(term, autoescape=True))
         set_to = select(Param.run_id).where(Param.text.icontains(term, autoescape=True))
-        fields = (field.icontains(term, autoescape=True) for field in _WITH_WORDS)
+        fields = (field.icontains(term, autoescape=True) for field in _SEARCHED_FIELDS)
         return or_(*fields, Run.id.in_(tagged), Run.id.in_(set_to))
-    cells = [(columns.number(session, c), columns.text(session, c)) for c in _meanings(term.name)]
+    cells = [
+        (columns.number(session, c), columns.text(session, c)) for c in _possible_columns(term.name)
+    ]
     wanted = params.as_number(term.value)
     if term.sign in _ORDERINGS:
         return or_(*(_ORDERINGS[term.sign](number, wanted) for number, _ in cells))
@@ -98,37 +101,37 @@ def condition(session: Session, term: str | Test) -> ColumnElement[bool]:
     return and_(is_known, ~func.coalesce(is_equal, false()))
 
 
-def _equal_spellings(session: Session, test: Test) -> set[str]:
-    """The stored texts that equal the test's value."""
-    meant = {params.canonical(test.value)}
-    if not test.is_quoted and test.value.lower() in _CONSTANTS:
-        meant.add(_CONSTANTS[test.value.lower()])
-    candidates = [test.value, *_CONSTANTS, *params.PYTHON_CONSTANTS]
-    if (number := params.as_number(test.value)) is not None:
-        alike = select(Param.text).filter_by(name=columns.split(test.name)[1], number=number)
+def _equal_spellings(session: Session, predicate: Predicate) -> set[str]:
+    """Return the stored strings that count as equal to the predicate's value."""
+    meant = {params.canonical(predicate.value)}
+    if not predicate.is_quoted and predicate.value.lower() in _CONSTANTS:
+        meant.add(_CONSTANTS[predicate.value.lower()])
+    candidates = [predicate.value, *_CONSTANTS, *params.PYTHON_CONSTANTS]
+    if (number := params.as_number(predicate.value)) is not None:
+        alike = select(Param.text).filter_by(name=columns.split(predicate.name)[1], number=number)
         candidates += filter(None, session.scalars(alike.distinct()))
     return {text for text in candidates if params.canonical(text) in meant}
 
 
 def _has_key(name: str) -> ColumnElement[bool]:
-    """For tags such as `team=cv`."""
+    """Return SQL that matches tags such as `team=cv` by their key."""
     return func.substr(Tag.name, 1, len(name) + 1) == f"{name}="
 
 
 def notes(session: Session, names: list[str]) -> Iterator[str]:
-    """What the reader should know about the names in a search, a sort or a grouping."""
+    """Yield a note for each name in a search, a sort or a grouping that is unknown or ambiguous."""
 
     def is_in(table: type[Param | Metric], name: str) -> bool:
         return session.scalar(select(table.name).where(table.name == name).limit(1)) is not None
 
-    def is_a_tags_key(name: str) -> bool:
+    def is_tag_key(name: str) -> bool:
         return session.scalar(select(Tag.name).where(_has_key(name)).limit(1)) is not None
 
     for given in dict.fromkeys(names):
         source, name = columns.split(given)
         is_param = source in ("", columns.PARAMS) and is_in(Param, name)
         is_metric = source != columns.PARAMS and (
-            is_in(Metric, name) or _is_a_value(session, f"last.{name}")
+            is_in(Metric, name) or _is_probe_value(session, f"last.{name}")
         )
         if is_param and is_metric:
             yield (
@@ -140,27 +143,29 @@ def notes(session: Session, names: list[str]) -> Iterator[str]:
                 f"`{name}` is a metric here, and its last value counts. "
                 f"For the param, write `params.{nested}`."
             )
-        elif not (is_param or is_metric or is_a_tags_key(given)):
+        elif not (is_param or is_metric or is_tag_key(given)):
             yield f"No run has `{given}`.{_suggestion(session, source, name)}"
 
 
-def _test(name: str, sign: str, value: str) -> Test:
+def _parse_predicate(name: str, sign: str, value: str) -> Predicate:
     if is_quoted := value[0] == value[-1] and value[0] in "\"'" and len(value) > 1:
         value = value[1:-1]
     elif value.startswith("["):
         value = re.sub(r",\s+", ",", value)
     elif re.search(r"[,;]$|^[-\d.]+,", value):
-        _refuse(f"`{value}` is ambiguous. Write decimals with a point, and part tests with spaces")
+        _refuse(
+            f"`{value}` is ambiguous. Write decimals with a point, and put spaces between terms"
+        )
     if sign in _ORDERINGS and params.as_number(value) is None:
-        _refuse(f"`{sign}` compares finite numbers, and `{value}` is none")
-    return Test(name.replace('"', ""), sign.replace("==", "="), value, is_quoted)
+        _refuse(f"`{sign}` compares finite numbers, and `{value}` is not one")
+    return Predicate(name.replace('"', ""), sign.replace("==", "="), value, is_quoted)
 
 
-def _meanings(name: str) -> list[str]:
+def _possible_columns(name: str) -> list[str]:
     return [name] if columns.split(name)[0] else [f"{columns.PARAMS}.{name}", f"last.{name}"]
 
 
-def _is_a_value(session: Session, column: str) -> bool:
+def _is_probe_value(session: Session, column: str) -> bool:
     cells = columns.number(session, column), columns.text(session, column)
     query = select(Run.id).where(Run.kind.not_in(TRAINING), or_(*(c.is_not(None) for c in cells)))
     return session.scalar(query.limit(1)) is not None
@@ -173,7 +178,7 @@ def _nested_param(session: Session, name: str) -> str | None:
 
 def _suggestion(session: Session, source: str, name: str) -> str:
     if not source and name in _FILTERS:
-        return f" Tests are of params and metrics. For a run's own {name}, use that filter."
+        return f" Only params and metrics can be compared. For a run's {name}, use that filter."
 
     def named(table: Any, prefix: str) -> dict[str, str]:
         found = session.scalars(select(table.name).distinct().limit(5000))

@@ -1,4 +1,4 @@
-"""Listing runs, from their summaries alone."""
+"""Listing runs. This reads only their summaries, never their points."""
 
 from collections import defaultdict
 from typing import Any, Literal
@@ -40,7 +40,8 @@ class RunFilter(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     q: SearchText = Field(
-        "", description="Words to find, and tests such as `params.width=128 min.val/loss<0.3`."
+        "",
+        description="Words to find, and comparisons such as `params.width=128 min.val/loss<0.3`.",
     )
     id: list[Name] = Field([], max_length=1000)
     state: schemas.State | None = None
@@ -65,7 +66,7 @@ class TableQuery(RunFilter):
 
     @field_validator("sort")
     @classmethod
-    def _can_be_sorted_by(cls, sort: str) -> str:
+    def _check_sort(cls, sort: str) -> str:
         if sort not in _SORTS and not columns.split(sort)[0]:
             raise ValueError(f"write {columns.spellings(sort)}; or one of {', '.join(_SORTS)}")
         return sort
@@ -85,8 +86,8 @@ class RunQuery(TableQuery):
     )
 
 
-class Choices(BaseModel):
-    """What there is to filter by."""
+class FilterChoices(BaseModel):
+    """The values that runs can be filtered by."""
 
     project: list[str]
     owner: list[str]
@@ -95,7 +96,7 @@ class Choices(BaseModel):
 
 
 def matching(session: Session, wanted: RunFilter) -> Select[Any]:
-    """Selects the runs' ids."""
+    """Return a query for the ids of the runs that match."""
     conditions = [
         column == value for name, column in _FILTERS.items() if (value := getattr(wanted, name))
     ]
@@ -111,7 +112,7 @@ def matching(session: Session, wanted: RunFilter) -> Select[Any]:
 
 
 def in_order(session: Session, wanted: TableQuery) -> Select[Any]:
-    """Runs that lack the column, or whose cell is NaN, come last in either order."""
+    """Return `matching`, sorted. Runs with a missing or NaN value come last in either order."""
     direction = asc if wanted.is_ascending else desc
     if wanted.sort in _SORTS:
         keys = [direction(_SORTS[wanted.sort])]
@@ -132,7 +133,7 @@ def search(session: Session, wanted: RunQuery) -> schemas.RunPage:
 
 
 def describe(session: Session, ids: list[str], wanted: list[str]) -> list[schemas.Run]:
-    """These runs in this order, with their cells in the `wanted` columns."""
+    """Describe these runs in this order, with their cells in the `wanted` columns."""
     rows = session.connection().execute(select(*runs.COLUMNS).join(User).where(Run.id.in_(ids)))
     names = list(rows.keys())
     found = {row.id: dict(zip(names, row, strict=True)) for row in rows.all()}
@@ -141,13 +142,13 @@ def describe(session: Session, ids: list[str], wanted: list[str]) -> list[schema
         tags[run_id].append(tag)
     for run_id, cells in columns.cells(session, found, wanted).items() if wanted else ():
         found[run_id]["cells"] = cells
-    some_wait = any(run["state"] == "queued" for run in found.values())
-    waiting = queue.waiting(session) if some_wait else {}
+    any_queued = any(run["state"] == "queued" for run in found.values())
+    waiting = queue.waiting(session) if any_queued else {}
     return [runs.from_row(found[key], tags[key], waiting.get(key)) for key in ids]
 
 
 def notes(session: Session, wanted: TableQuery) -> list[str]:
-    tested = [term.name for term in query.parse(wanted.q) if isinstance(term, query.Test)]
+    tested = [term.name for term in query.parse(wanted.q) if isinstance(term, query.Predicate)]
     return list(query.notes(session, tested + [wanted.sort] * (wanted.sort not in _SORTS)))
 
 
@@ -156,12 +157,12 @@ def column_choices(session: Session, wanted: RunFilter) -> schemas.ColumnChoices
     return columns.choices(session, newest)
 
 
-def choices(session: Session) -> Choices:
+def choices(session: Session) -> FilterChoices:
     def distinct(column: Any, *conditions: Any) -> list[str]:
         found = select(column).where(column.is_not(None), *conditions).distinct()
         return list(session.scalars(found.order_by(column).limit(500)))
 
-    return Choices(
+    return FilterChoices(
         project=distinct(Run.project),
         owner=distinct(User.name, User.role != "worker"),
         probe=distinct(Run.probe_kind, ~Run.is_helper),

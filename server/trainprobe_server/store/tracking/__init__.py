@@ -1,1 +1,1 @@
-"""Runs that report from their owners' own processes, or come from other trackers."""
+"""Runs that the user's processes report, or that come from other trackers."""

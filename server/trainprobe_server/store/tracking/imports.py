@@ -1,4 +1,4 @@
-"""Runs from other trackers. Points are committed with their bookmark, so none comes twice."""
+"""Importing runs. Points are committed with their bookmark, so none is imported twice."""
 
 import time
 
@@ -9,7 +9,7 @@ from trainprobe.redaction import redact
 from trainprobe_common.imports import ImportBatch
 from trainprobe_common.protocol import AttemptOutcome
 from trainprobe_server.errors import Conflict, Gone
-from trainprobe_server.store.accounts import alerts
+from trainprobe_server.store.accounts import accounts, alerts
 from trainprobe_server.store.models import Attempt, DeletedRun, Json, Run, Tag, User
 from trainprobe_server.store.runs import compaction, journal, leases, lifecycle, params, runs
 from trainprobe_server.store.tracking import mlflow_tags
@@ -26,11 +26,11 @@ def bookmarks(session: Session, run_id: str) -> dict[str, Json]:
 
 
 def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None:
-    alerts.mute(session)  # history is no news
-    session.get(User, user.id, with_for_update={"key_share": True})  # a retry waits its turn
+    alerts.mute(session)  # past events need no alerts
+    accounts.lock_user(session, user)
     if not bookmarks(session, run_id):
-        lifecycle.adopt(session, _new_run(run_id, user, batch))
-    run = runs.own(session, run_id, user)
+        lifecycle.add_external(session, _new_run(run_id, user, batch))
+    run = runs.lock_for_user(session, run_id, user)
     of_part = select(Attempt).filter_by(run_id=run.id, claim_id=batch.part)
     segment = session.scalar(of_part.execution_options(populate_existing=True))
     bookmark = segment.bookmark if segment else {}
@@ -38,7 +38,7 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
         return
     if bookmark != batch.before:
         raise Conflict("Another import of it is under way. Import again when that has ended.")
-    _describe(session, run, batch)
+    _update_metadata(session, run, batch)
     if segment is None:
         segment = Attempt(claim_id=batch.part, token_hash="", started_at=batch.began_at)
         segment.lease_expires_at = time.time()
@@ -46,7 +46,7 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
     segment.bookmark, segment.started_at = batch.after, min(segment.started_at, batch.began_at)
     segment.purge_step = batch.purge_step
     run.created_at = min(run.created_at, batch.began_at)
-    leases.hear(run, segment, max(segment.started_at, batch.active_at))
+    leases.note_activity(run, segment, max(segment.started_at, batch.active_at))
     journal.append(session, run, segment.number, [batch.metrics] if batch.metrics else [])
     journal.append(session, run, segment.number, batch.histograms)
     if batch.state != "running":
@@ -61,14 +61,14 @@ def write(session: Session, user: User, run_id: str, batch: ImportBatch) -> None
 
 
 def _new_run(run_id: str, user: User, batch: ImportBatch) -> Run:
-    labels, run = batch.labels, runs.tracked(run_id, user, created_at=batch.began_at)
+    labels, run = batch.labels, runs.new_tracked_run(run_id, user, created_at=batch.began_at)
     run.name, run.project = labels.name or run_id, labels.project
     run.group, run.parent, run.note = labels.group, labels.parent, batch.note
     run.tags = [Tag(name=name) for name in set(labels.tags)]
     return run
 
 
-def _describe(session: Session, run: Run, batch: ImportBatch) -> None:
+def _update_metadata(session: Session, run: Run, batch: ImportBatch) -> None:
     run.environment = run.environment | redact(batch.environment)
     mlflow_tags.put(run, batch.mlflow_tags)
     if batch.params:

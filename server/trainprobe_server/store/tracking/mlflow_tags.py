@@ -1,7 +1,7 @@
-"""Where MLflow's tags, which have a key and a value, are kept in a run.
+"""How a run stores MLflow's tags, which are key-value pairs.
 
-Three are its name, parent and note. The user's own become tags, as `key=value`. MLflow's own, and
-those that do not fit a tag, are kept with the facts about its process.
+Three of them are its name, parent and note. The user's become tags of the form `key=value`.
+MLflow's system tags, and any that do not fit in a tag, go in `Run.environment`.
 """
 
 import re
@@ -44,7 +44,7 @@ def remove(run: Run, key: str) -> None:
 
 
 def of(run: Run, labels: Iterable[str]) -> dict[str, str]:
-    """`labels` are the run's own tags."""
+    """Return the run's tags in MLflow's form. `labels` are the names of its trainprobe tags."""
     facts: dict[str, Any] = run.environment | {NAME: run.name, PARENT: run.parent}
     facts |= {NOTE: run.note or None, **dict(label.partition("=")[::2] for label in labels)}
     return {key: value for key, value in facts.items() if isinstance(value, str)}

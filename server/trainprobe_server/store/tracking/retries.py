@@ -1,4 +1,4 @@
-"""MLflow's client numbers no requests, so a retry is known by a digest of its points."""
+"""Recognizing retries by a digest of their points, since MLflow's client numbers no requests."""
 
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
@@ -14,7 +14,7 @@ _REMEMBER = insert(RecentWrite)
 
 
 def is_retry(session: Session, digest: str) -> bool:
-    """If it is not, it is remembered."""
+    """Return whether this digest was seen before, and remember it if not."""
     if not (seen := session.connection().scalar(_SEEN, {"digest": digest})):
         session.connection().execute(_REMEMBER, {"digest": digest})
     return bool(seen)

@@ -1,4 +1,4 @@
-"""Runs that report from their owner's own processes, a segment for each process."""
+"""Tracked runs, which the user's processes report. Each process writes one segment."""
 
 import hashlib
 import time
@@ -12,30 +12,32 @@ from trainprobe_common import limits
 from trainprobe_common.protocol import EventBatch, Segment, SegmentStart
 from trainprobe_server.errors import Conflict, Gone, NotYet
 from trainprobe_server.settings import ServerSettings
+from trainprobe_server.store.accounts import accounts
 from trainprobe_server.store.models import Attempt, DeletedRun, Run, Tag, Token, User
 from trainprobe_server.store.runs import findings, leases, lifecycle, params, runs, titles
 
-# A sender's clock is corrected in steps this coarse, so that a request's own delay is not taken for
-# an error of the clock, and segments from one machine are all moved alike.
+# Clock offsets are rounded to this, so that a request's latency is not mistaken for clock error,
+# and all segments from one machine get the same offset.
 _CLOCK_STEP_SECONDS = 20
-_HEARTBEATS_TO_ANSWER = 3
+_GRACE_HEARTBEATS = 3
 _UNTRACKED = select(Run.id).where(Run.kind != "tracked")
 
 
 def open_segment(
     session: Session, caller: Token, start: SegmentStart, settings: ServerSettings
 ) -> Segment:
-    user, now, asked = caller.user, time.time(), start.run_id
-    session.get(User, user.id, with_for_update={"key_share": True})  # a retry waits its turn
+    """Open a segment and return its token. The run is created if it does not exist."""
+    user, now, requested_id = caller.user, time.time(), start.run_id
+    accounts.lock_user(session, user)
     offset = _CLOCK_STEP_SECONDS * round((now - (start.sent_at or now)) / _CLOCK_STEP_SECONDS)
     began = start.began_at + offset if start.began_at else now
-    leader = _leader(session, user, start, began) if start.rank else None
+    leader = _find_leader(session, user, start, began) if start.rank else None
     if start.resumed and session.scalar(_UNTRACKED.filter_by(id=start.run_id)):
-        start = _branched(start, user)
-    run_id = leader.run_id if leader else _surviving_id(session, start, began)
+        start = _as_child(start, user)
+    run_id = leader.run_id if leader else _current_id(session, start, began)
     if is_new := session.scalar(select(Run.id).where(Run.id == run_id)) is None:
-        lifecycle.adopt(session, new_run(session, run_id, user, start))
-    run = runs.own(session, run_id, user)
+        lifecycle.add_external(session, new_run(session, run_id, user, start))
+    run = runs.lock_for_user(session, run_id, user)
     if not run.external:
         raise Conflict(f"Run {run.id} is a worker's job, and cannot be resumed. Track a new run.")
 
@@ -45,7 +47,7 @@ def open_segment(
         sequence=0,
         started_at=began,
         clock_offset=offset,
-        resumed=start.resumed and run.id == asked,
+        resumed=start.resumed and run.id == requested_id,
         job=None if start.rank else start.job,
         leader=leader and leader.number,
     )
@@ -55,12 +57,14 @@ def open_segment(
     token = leases.grant(segment, caller, settings)
     heartbeat_seconds = min(settings.heartbeat_seconds, settings.lease_seconds / 6)
     if segment not in others and not leader:
-        describe(session, run, start, is_latest=all(each.started_at <= began for each in others))
+        update_metadata(
+            session, run, start, is_latest=all(each.started_at <= began for each in others)
+        )
         for other in others:
-            # It has most likely died. If not, its next heartbeat comes in time.
+            # It has probably died, so shorten its lease. If it is alive, a heartbeat renews that.
             if other.outcome is None and other.last_active < began:
-                soon = other.last_active + _HEARTBEATS_TO_ANSWER * heartbeat_seconds
-                other.lease_expires_at = min(other.lease_expires_at, soon)
+                deadline = other.last_active + _GRACE_HEARTBEATS * heartbeat_seconds
+                other.lease_expires_at = min(other.lease_expires_at, deadline)
     lifecycle.open_segment(session, run, segment, abandoned=start.abandoned)
     run.heard_at = None
     if run.kind == "tracked" and (segment.resumed or run.findings):
@@ -72,12 +76,12 @@ def open_segment(
         heartbeat_seconds=heartbeat_seconds,
         sequence=segment.sequence,
         active_at=segment.last_active - segment.clock_offset,
-        warning=_warning(start, asked, run) if is_new else None,
+        warning=_warning(start, requested_id, run) if is_new else None,
     )
 
 
 def note_activity(run: Run, segment: Attempt, at: float | None) -> None:
-    """The segment's process was alive at this time, by its own clock."""
+    """Record that the segment's process was alive at `at`, by that process's clock."""
     at = time.time() if at is None else at + segment.clock_offset
     if run.cancelled_at and segment.started_at <= run.cancelled_at < at:
         raise Gone(f"Run {run.id} was cancelled on the server, and takes no newer points.")
@@ -86,15 +90,15 @@ def note_activity(run: Run, segment: Attempt, at: float | None) -> None:
 
 def note_batch(run: Run, segment: Attempt, batch: EventBatch) -> None:
     if batch.signal:
-        segment.failure = lifecycle.within_limits(batch.signal)
+        segment.failure = lifecycle.truncate_failure(batch.signal)
     if batch.at is not None:
         note_activity(run, segment, batch.at)
 
 
 def _correct_clock(segment: Attempt, offset: float) -> None:
-    """A request that waited for a stalled server made the sender's clock look slow.
+    """Fix the offset from a request that a stalled server delayed, making the clock look slow.
 
-    Its sender gave up on it, and so asks again before it sends any batch.
+    The sender timed out on that request, so it opens the segment again before it sends any batch.
     """
     segment.started_at += offset - segment.clock_offset
     segment.clock_offset, segment.active_at = offset, None
@@ -102,7 +106,7 @@ def _correct_clock(segment: Attempt, offset: float) -> None:
 
 def new_run(session: Session, run_id: str, owner: User, start: SegmentStart) -> Run:
     name = start.name or titles.next_title(session, owner, _command_of(redact(start.environment)))
-    run = runs.labelled(run_id, owner, start, name)
+    run = runs.new_run(run_id, owner, start, name)
     run.probe_kind = str(start.probe.get("kind"))[: limits.NAME_CHARACTERS]
     run.kind = "tracked" if run.probe_kind == "track" else "probe"
     run.probe, run.params, run.seed = redact(start.probe) | {"kind": run.probe_kind}, {}, 0
@@ -113,8 +117,8 @@ def _command_of(environment: dict[str, Any] | None) -> str:
     return str((environment or {}).get("command", ""))
 
 
-def describe(session: Session, run: Run, start: SegmentStart, *, is_latest: bool) -> None:
-    """The latest segment's settings stand. An earlier one only fills in what is missing."""
+def update_metadata(session: Session, run: Run, start: SegmentStart, *, is_latest: bool) -> None:
+    """Apply a segment's labels and params. Only the latest segment overrides existing params."""
     given = redact(start.params)
     is_unnamed = run.name == run.id or titles.is_automatic(run.name, _command_of(run.environment))
     if start.name and is_unnamed:
@@ -131,14 +135,14 @@ def describe(session: Session, run: Run, start: SegmentStart, *, is_latest: bool
     params.index(session, run)
 
 
-def _branched(start: SegmentStart, user: User) -> SegmentStart:
-    """A probe's or a job's run takes no more points. Its child does, the same one each time."""
+def _as_child(start: SegmentStart, user: User) -> SegmentStart:
+    """Redirect a resume of a probe or a job to a child run, which is the same one each time."""
     child = hashlib.sha256(f"{start.run_id} {user.id}".encode()).hexdigest()[:10]
     return start.model_copy(update={"run_id": child, "parent": start.run_id})
 
 
-def _surviving_id(session: Session, start: SegmentStart, began: float) -> str:
-    """A deleted run stays deleted. A process that resumes it later must still be recorded."""
+def _current_id(session: Session, start: SegmentStart, began: float) -> str:
+    """Return the id to record under. A process that resumes a deleted run gets its successor's."""
     run_id = start.run_id
     while deleted := session.get(DeletedRun, run_id):
         if start.began_at is None or began <= deleted.deleted_at:
@@ -147,8 +151,8 @@ def _surviving_id(session: Session, start: SegmentStart, began: float) -> str:
     return run_id
 
 
-def _leader(session: Session, user: User, start: SegmentStart, began: float) -> Attempt | None:
-    """Rank 0's segment. An earlier job may have had the same name, but was over by then."""
+def _find_leader(session: Session, user: User, start: SegmentStart, began: float) -> Attempt | None:
+    """Find rank 0's segment. An earlier job of the same name has ended by `began`."""
     query = (
         select(Attempt)
         .join(Run)
@@ -161,9 +165,12 @@ def _leader(session: Session, user: User, start: SegmentStart, began: float) -> 
     return leader
 
 
-def _warning(start: SegmentStart, asked: str, run: Run) -> str | None:
-    if start.run_id != asked:
-        return f"Run {asked} is no tracked run, so this one is recorded as its child, {run.id}."
+def _warning(start: SegmentStart, requested_id: str, run: Run) -> str | None:
+    if start.run_id != requested_id:
+        return (
+            f"Run {requested_id} is not a tracked run, "
+            f"so this one is recorded as its child, {run.id}."
+        )
     if run.id != start.run_id:
         return f"Run {start.run_id} has been deleted, so this one is recorded as {run.id}."
     if start.resumed:

@@ -1,4 +1,7 @@
-"""Studies on the workers. A step is one transaction under a lock, so no trial counts twice."""
+"""Scheduling a study's trials on the workers.
+
+Each call is one transaction with the study's row locked, so no trial is counted twice.
+"""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -17,42 +20,46 @@ from trainprobe_server.store.runs import compaction, journal, lifecycle, trials
 from trainprobe_server.store.studies import trial_runs
 
 _RUNNING = select(Run).where(Run.kind == "study", Run.state == "running")
-_BEHIND = Failure(cause="It was stopped early, as asked: it was behind the median finished trial.")
+_STOPPED_EARLY = Failure(
+    cause="It was stopped early, as asked: it was behind the median finished trial."
+)
 
 
 def running(session: Session) -> list[str]:
     return list(session.scalars(_RUNNING.with_only_columns(Run.id)))
 
 
-def conduct(session: Session, run_id: str) -> list[str]:
-    """Takes in the trials that have ended, and queues more. Gives the runs that it changed."""
-    if (run := _take(session, run_id)) is None:
+def advance_study(session: Session, run_id: str) -> list[str]:
+    """Collect finished trials and queue new ones. Return the ids of the runs that changed."""
+    if (run := _try_lock(session, run_id)) is None:
         return []
-    study, said = trials.load(session, run), list[events.AnyEvent]()
-    workers, out = _OnWorkers(session, run, study), Reporter(said.append)
+    study, emitted = trials.load(session, run), list[events.AnyEvent]()
+    workers, out = _WorkerExecutor(session, run, study), Reporter(emitted.append)
     is_stopping = run.cancel_requested or run.owner.disabled
     ending = advance(study, workers, out, run.started_at or 0, is_stopping=is_stopping)
     for trial in workers.changed:
         trials.save(session, run, trial)
-    journal.append(session, run, run.attempt, said)
+    journal.append(session, run, run.attempt, emitted)
     if ending:
         _finish(session, run, AttemptOutcome(state=ending.state, failure=ending.failure))
     compaction.compact_if_due(session, run)
     changed = [trial.run for trial in workers.changed]
-    return [*changed, run.id] if said or changed or ending else []
+    return [*changed, run.id] if emitted or changed or ending else []
 
 
-class _OnWorkers:
+class _WorkerExecutor:
+    """The executor that `advance` uses on the server. It runs each trial as a job."""
+
     def __init__(self, session: Session, run: Run, study: Study) -> None:
         self._session, self._run, self._study = session, run, study
         self.changed: list[tuning.Trial] = []
 
     def capacity(self) -> int:
         run = self._run
-        kind, each = "command" if run.command and self._study.start else "tune", run.gpus
-        needs = Needs(kind, run.queue, run.device, run.min_gpu_memory, each)
+        kind, gpus = "command" if run.command and self._study.start else "tune", run.gpus
+        needs = Needs(kind, run.queue, run.device, run.min_gpu_memory, gpus)
         machines = needs.machines(slots.read_all(self._session))
-        return max(1, sum(len(group) // each for group in machines))
+        return max(1, sum(len(group) // gpus for group in machines))
 
     def begin(self, trial: tuning.Trial) -> None:
         trial.run = trial_runs.enqueue(self._session, self._run, trial, self._study.start).id
@@ -64,28 +71,29 @@ class _OnWorkers:
             _stop(session, trial.run)
         outcome = trial_runs.outcome_of(session, self._run, self._study, trial, is_ending=is_ending)
         if outcome:
-            _stop(session, trial.run, _BEHIND)  # only one that is stopped early still runs
+            # It is still running only if it is being stopped early.
+            _stop(session, trial.run, _STOPPED_EARLY)
             self.changed.append(trial)
         return outcome
 
 
 def fail(session: Session, run_id: str, failure: Failure) -> None:
-    if run := _take(session, run_id):
+    if run := _try_lock(session, run_id):
         for child in trials.runs_of(session, run):
             _stop(session, child.id)
         _finish(session, run, AttemptOutcome(state="failed", failure=failure))
 
 
-def _take(session: Session, run_id: str) -> Run | None:
-    """Unless another server has it."""
+def _try_lock(session: Session, run_id: str) -> Run | None:
+    """Lock and return the study, unless it has ended or another server has locked it."""
     return session.scalar(_RUNNING.filter_by(id=run_id).with_for_update(skip_locked=True, of=Run))
 
 
-def _stop(session: Session, run_id: str, why: Failure | None = None) -> None:
+def _stop(session: Session, run_id: str, reason: Failure | None = None) -> None:
     child = session.get(Run, run_id, with_for_update={"of": Run}, populate_existing=True)
     if child and not child.cancel_requested:
-        if why and child.state == "running":
-            child.failure = lifecycle.within_limits(why)
+        if reason and child.state == "running":
+            child.failure = lifecycle.truncate_failure(reason)
         lifecycle.cancel(session, child)
 
 

@@ -1,4 +1,4 @@
-"""Counting and logging requests, by route. No query, header or body is ever logged."""
+"""Middleware that times and logs requests by route. It never logs a query, header or body."""
 
 import logging
 import time
@@ -8,18 +8,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 log = logging.getLogger(__name__)
 _SECONDS = Histogram(
-    "trainprobe_request_seconds", "Time until an answer began.", ["method", "route", "status"]
+    "trainprobe_request_seconds", "Time until the response started.", ["method", "route", "status"]
 )
 
 
-class Observer:
+class RequestMetrics:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
 
-        async def send_and_note(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             if message["type"] == "http.response.start" and "route" in scope:
                 method, route, status = scope["method"], scope["route"].path, message["status"]
                 _SECONDS.labels(method, route, status).observe(time.perf_counter() - began)
@@ -27,4 +27,4 @@ class Observer:
                 log.log(level, "%s %s: %d", method, route, status, extra={"status": status})
             await send(message)
 
-        await self._app(scope, receive, send_and_note)
+        await self._app(scope, receive, send_and_record)

@@ -1,4 +1,4 @@
-"""Whose run goes next, and why one waits."""
+"""The order of the queue, and why a run waits."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def test_one_persons_many_runs_do_not_starve_anothers_one(api):
     assert [api.claim().run_id for _ in range(2)] == [one, many[1]]
 
 
-def test_the_line_is_the_order_in_which_runs_start(api):
+def test_the_queue_is_listed_in_the_order_in_which_runs_start(api):
     a, b = api.add_user("a"), api.add_user("b")
     a1, a2, urgent = api.submit(a), api.submit(a), api.submit(a, priority=9)
     b1, b2, promoted = api.submit(b), api.submit(b), api.submit(b)
@@ -31,7 +31,7 @@ def test_the_line_is_the_order_in_which_runs_start(api):
     assert queue == [promoted, urgent, b1, a1, b2, a2] == [api.claim().run_id for _ in queue]
 
 
-def test_a_run_goes_only_to_a_slot_that_meets_its_terms_and_says_why_it_waits(api):
+def test_a_run_waits_for_a_slot_with_its_resources_and_gives_the_reason(api):
     run_id = api.submit(queue="big", device="cuda", min_gpu_memory=40)
     slot = {"queues": ["big"], "kind": "cuda", "memory_gb": 80}
     assert api.client.get(run_id).waiting.reason == "No worker is connected."

@@ -1,4 +1,4 @@
-"""Errors as answers. `detail` is a sentence, or for a 422 a list that names each field."""
+"""Turning errors into responses. `detail` is a sentence, or for a 422 a list of bad fields."""
 
 import itertools
 import logging
@@ -13,7 +13,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 from trainprobe.errors import suggest
 from trainprobe.options import PROBES
 from trainprobe.options.base import most_specific_error
-from trainprobe_common.schemas.wording import in_plain_words
+from trainprobe_common.schemas.wording import describe_error
 from trainprobe_server.errors import Invalid, Refusal, Unauthenticated
 from trainprobe_server.store.db.space import is_disk_full
 
@@ -24,7 +24,7 @@ def install(app: FastAPI) -> None:
     app.exception_handler(Refusal)(_refusal)
     app.exception_handler(RequestValidationError)(_invalid_request)
     for outage in (OperationalError, InterfaceError, TimeoutError):
-        app.exception_handler(outage)(_database_is_away)
+        app.exception_handler(outage)(_database_unavailable)
 
 
 async def _refusal(request: Request, error: Refusal) -> Response:
@@ -38,8 +38,8 @@ async def _refusal(request: Request, error: Refusal) -> Response:
     if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(
         "/api/"
     ):
-        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        return RedirectResponse(f"/login?next={quote(wanted)}", 303)
+        target = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        return RedirectResponse(f"/login?next={quote(target)}", 303)
     return JSONResponse({"detail": str(error)}, 401, {"WWW-Authenticate": "Bearer"})
 
 
@@ -47,7 +47,7 @@ async def _invalid_request(_: Request, error: RequestValidationError) -> Respons
     return _unprocessable(list(error.errors())[:20])
 
 
-async def _database_is_away(_: Request, error: Exception) -> Response:
+async def _database_unavailable(_: Request, error: Exception) -> Response:
     log.warning("The database failed a request: %s", str(error).splitlines()[0])
     if is_disk_full(error):
         detail = "The database's disk is full. Make room on it, or delete some runs."
@@ -62,8 +62,8 @@ def _unprocessable(problems: list[dict[str, Any]]) -> Response:
 
 
 def _describe(problem: dict[str, Any]) -> dict[str, Any]:
-    """The input is never echoed: it may be huge, secret, or NaN."""
-    location, message = list(problem["loc"]), in_plain_words(problem)
+    """Describe a validation error without echoing the input, which may be huge, secret or NaN."""
+    location, message = list(problem["loc"]), describe_error(problem)
     if location[1:2] == ["probe"] and len(location) > 3 and location[2] in PROBES:
         # Leave out the probe's kind, and which member of a union was tried.
         probe, location = PROBES[location[2]], [*location[:2], location[3]]

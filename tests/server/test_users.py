@@ -52,27 +52,27 @@ def test_failed_sign_ins_are_limited(api):
 
 @sqlite_only
 def test_adding_signing_in_and_disabling_from_the_command_line(api, tmp_path):
-    admin, own = clean_environment(url=api.url, token=TOKEN), clean_environment(home=tmp_path)
+    admin, theirs = clean_environment(url=api.url, token=TOKEN), clean_environment(home=tmp_path)
     token = cli("user", "add", "new", "--role", "viewer", env=admin).stdout
     login = subprocess.run(
-        [*COMMAND, "login", api.url], input=token, env=own, text=True, capture_output=True
+        [*COMMAND, "login", api.url], input=token, env=theirs, text=True, capture_output=True
     )
     assert login.stdout.endswith("as new (viewer).\n")
-    assert "needs the role admin or member" in cli("submit", "gpt", env=own).stderr
+    assert "needs the role admin or member" in cli("submit", "gpt", env=theirs).stderr
     cli("user", "disable", "new", env=admin)
-    assert "unknown, revoked or expired" in cli("list", env=own).stderr
+    assert "unknown, revoked or expired" in cli("list", env=theirs).stderr
 
 
 @pytest.mark.parametrize("how", ["revoked", "disabled", "demoted"])
 def test_losing_access_cuts_off_a_running_script_and_an_open_stream(api, how):
     token = api.add_user("leaver")
-    own = bearer(token)
-    opened = api.http.post("/segments", json={"run_id": "theirs", "id": "1"}, headers=own)
+    theirs = bearer(token)
+    opened = api.http.post("/segments", json={"run_id": "theirs", "id": "1"}, headers=theirs)
     script = Attempt(api, opened.json())
     assert script.write(rows(x=[1])).is_success
 
-    with api.http.stream("GET", "/runs/theirs/events", headers=own, timeout=60) as stream:
-        [mine], me = (api.http.get(path, headers=own).json() for path in ("/tokens", "/me"))
+    with api.http.stream("GET", "/runs/theirs/events", headers=theirs, timeout=60) as stream:
+        [mine], me = (api.http.get(path, headers=theirs).json() for path in ("/tokens", "/me"))
         if how == "revoked":
             api.http.delete(f"/tokens/{mine['id']}")
         else:
