@@ -62,7 +62,7 @@ class _TrackingSetup:
 
     def mask(self, text: str) -> str:
         # Copy the set, since the writer thread calls this while training may add to it.
-        return Mask(self.secrets.copy()).whole(text)
+        return Mask(self.secrets.copy()).apply(text)
 
     def make_sender(self, **options: Any) -> EventSender | JobSender:
         if isinstance(self.destination, Job):
@@ -225,7 +225,7 @@ class TrackedRun:
         """
         self._check_open()
         if self._sender and self._setup:
-            text = self._setup.mask.apply(storable(str(message)))[: limits.CAUSE_CHARACTERS]
+            text = self._setup.mask(storable(str(message)))[: limits.CAUSE_CHARACTERS]
             self._sender.send(Finding(code=ALERT, severity="note", message=text))
 
     def watch(self, model: Any, optimizer: Any, **options: Any) -> None:
@@ -300,8 +300,8 @@ class TrackedRun:
         outcome = exit_watch.outcome(error)
         if failure := outcome.failure:
             rank = f"Rank {setup.start.rank}: " if setup.start.rank else ""
-            failure.cause = rank + setup.mask.apply(failure.cause)
-            failure.traceback = setup.mask.apply(failure.traceback)
+            failure.cause = rank + setup.mask(failure.cause)
+            failure.traceback = setup.mask(failure.traceback)
         if self._recorder:
             self._recorder.close()
         elif outcome.state == "failed":
@@ -323,7 +323,7 @@ class TrackedRun:
 
     def _flush(self, signal: Failure) -> None:
         if self._sender and self._setup:
-            signal.traceback = self._setup.mask.apply(signal.traceback)
+            signal.traceback = self._setup.mask(signal.traceback)
             self._sender.flush(signal, _SIGNAL_SECONDS)
 
     def __enter__(self) -> Self:

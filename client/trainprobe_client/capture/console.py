@@ -80,7 +80,7 @@ class ConsoleCapture:
     def take(self, everything: bool) -> list[Console]:
         is_last = self._is_closed and not self._has_ended
         text = "".join(tee.lines.take(everything) for tee in self._tees)
-        events = self._cap.admit(self._mask.apply(text)) if text else []
+        events = self._cap.admit(self._mask(text)) if text else []
         self._has_ended |= is_last
         return events + self._cap.ending() if is_last else events
 

@@ -181,9 +181,9 @@ def _report(
         out.finding(
             "warning",
             "decay_did_not_train",
-            f"At a peak learning rate of {number(context.trainer.rates.baseline)}, even the usual run "
-            "did not improve the score, so there is nothing to compare with. Set `lr` to what the "
-            "lr-search probe finds.",
+            f"At a peak learning rate of {number(context.trainer.rates.baseline)}, even the "
+            "usual run did not improve the score, so there is nothing to compare with. Set `lr` to "
+            "what the lr-search probe finds.",
         )
         out.summary("Cannot tell: the run with the usual decay did not learn.")
         return

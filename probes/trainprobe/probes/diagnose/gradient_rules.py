@@ -81,9 +81,9 @@ def updates_rounded_away(evidence: Evidence) -> str | None:
     return (
         f"The weights are in {worst.dtype}, and {unmoved / with_gradient:.0%} of those with a "
         f"gradient never changed in {len(evidence.baseline.losses)} steps, most of them in "
-        f"{worst.name}. At a learning rate of {number(trainer.rates.baseline)}, their updates are lost "
-        'to rounding. Keep the weights in float32 and set precision="bf16", or use an optimizer '
-        "with Kahan summation or stochastic rounding."
+        f"{worst.name}. At a learning rate of {number(trainer.rates.baseline)}, their updates "
+        'are lost to rounding. Keep the weights in float32 and set precision="bf16", or use an '
+        "optimizer with Kahan summation or stochastic rounding."
     )
 
 

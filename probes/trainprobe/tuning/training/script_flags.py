@@ -180,7 +180,7 @@ def _find_or_guess_flag(name: str, offered: list[Flag], script: Script) -> Flag:
     # Parsers other than argparse reveal only their numeric flags. Guess that this flag is spelled
     # like those; `verify_flags` then tests the guess.
     example = next((flag for flag in offered if flag.is_declared and flag.off is None), None)
-    is_bare = name[0] in "-+" or (example is not None and not example.flags[0].startswith("-"))
+    is_bare = name[0] in "-+" or (example is not None and not example.spellings[0].startswith("-"))
     guess = Flag(name=name, value=None, spellings=(name if is_bare else f"--{name}",), scope=-1)
     if example is None and not guess.is_in(script.args):
         hint = suggest(name, [*BUILT_IN, *(flag.name for flag in offered)][:40])

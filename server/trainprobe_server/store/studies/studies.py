@@ -139,7 +139,9 @@ def _replay_report(session: Session, run: Run) -> None:
     """Report the study's trials again, since each attempt starts with an empty report."""
     study, emitted = trials.load(session, run), list[events.AnyEvent]()
     for count, trial in enumerate(study.trials, start=1):
-        report.emit_trial(Reporter(emitted.append), replace(study, trials=study.trials[:count]), trial)
+        report.emit_trial(
+            Reporter(emitted.append), replace(study, trials=study.trials[:count]), trial
+        )
     journal.append(session, run, run.attempt, emitted)
 
 
