@@ -94,6 +94,7 @@ services:
       TRAINPROBE_WORKER_NAME: ${WORKER_NAME:-main}
       TRAINPROBE_JOB_USER: job
       TRAINPROBE_DATA: /data
+      TRAINPROBE_ISOLATION: unguarded # probe on older kernels too, since /data is read-only
       TRAINPROBE_PASS_ENV: ${PASS_ENV:-HF_*}
     env_file: [{ path: jobs.env, required: false }]
     volumes: ["worker:/var/lib/trainprobe", "${DATA_FOLDER:-./data}:/data:ro"]

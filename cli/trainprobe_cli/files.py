@@ -1,15 +1,11 @@
 """`trainprobe files` and `trainprobe download`: a run's stored files."""
 
-import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from trainprobe_cli.common import AsJson, RunId, connect
-
-if TYPE_CHECKING:
-    from trainprobe_common.stored_files import StoredFile
 
 commands = typer.Typer()
 
@@ -60,47 +56,11 @@ def download(
 ) -> None:
     """Download a run's files. An interrupted download resumes where it stopped."""
     from trainprobe import ProbeError
-    from trainprobe.words import some_of
     from trainprobe_cli.progress import show_progress
 
     to = to or Path("." if path else run_id)
     with connect() as client, show_progress("Downloading", log_start=False) as on_progress:
         if not (path or client.files(run_id)):
             raise ProbeError("This run has no files.")
-        if not force and (conflicts := _find_conflicts(run_id, path.strip("/"), to)):
-            raise ProbeError(
-                f"Nothing was downloaded, because it would overwrite {some_of(conflicts)} with "
-                "different content. Choose another place with --to, or overwrite with --force."
-            )
-        destination = client.download(run_id, path, to, on_progress=on_progress)
+        destination = client.download(run_id, path, to, force=force, on_progress=on_progress)
     print(destination)
-
-
-def _find_conflicts(run_id: str, path: str, to: Path) -> list[Path]:
-    """Return the local files that `Client.download` would replace with different content."""
-    from trainprobe_client.files.downloading import latest_files
-    from trainprobe_client.transport import Transport
-    from trainprobe_common.credentials import find_credentials
-
-    transport = Transport(find_credentials())
-    conflicts = []
-    for file in latest_files(transport, run_id, pieces=True, internal=bool(path)):
-        if file.path == path:
-            local = to / Path(path).name if to.is_dir() else to
-        elif not path or file.path.startswith(f"{path}/"):
-            local = to / file.path
-        else:
-            continue
-        if local.is_file() and not _has_same_content(local, file):
-            conflicts.append(local)
-    return conflicts
-
-
-def _has_same_content(local: Path, stored: "StoredFile") -> bool:
-    from trainprobe_common import limits
-
-    with local.open("rb") as file:
-        return local.stat().st_size == stored.size and all(
-            hashlib.sha256(file.read(limits.PIECE_BYTES)).hexdigest() == digest
-            for digest in stored.pieces
-        )

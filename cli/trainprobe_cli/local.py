@@ -15,6 +15,7 @@ import trainprobe as tp
 from trainprobe.failure import explain
 from trainprobe.options import Probe
 from trainprobe.reporting.events import AnyEvent
+from trainprobe.workloads.code_digest import code_digest
 from trainprobe.workloads.finished_run import FinishedRun
 from trainprobe.workloads.script import as_script
 from trainprobe_cli import output
@@ -29,7 +30,6 @@ from trainprobe_cli.script_flags import (
     default_run_name,
     parse_target,
 )
-from trainprobe_client.bundle import git_state
 from trainprobe_common.errors import ClientError
 from trainprobe_common.params import parse_params
 from trainprobe_common.stored_files import parse_file_reference
@@ -104,8 +104,9 @@ def run(
 
 def _finished_runs(script: tp.Script, project: str | None) -> list[FinishedRun]:
     """Fetch the script's earlier runs. `run` needs no server, so with none the list is empty."""
-    git = git_state(Path.cwd())
-    query = {"script": str(script.path), "project": project, "commit": git and git.commit}
+    if not (digest := code_digest(script.project())):
+        return []
+    query = {"script": str(script.path), "project": project, "code_digest": digest}
     try:
         found = call_api("GET", "/finished-runs", params={k: v for k, v in query.items() if v})
     except ClientError:

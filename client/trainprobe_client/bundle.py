@@ -12,6 +12,7 @@ from typing import cast, get_args
 
 from trainprobe.tracebacks import is_library_file
 from trainprobe.words import counted, size
+from trainprobe.workloads.code_digest import code_digest
 from trainprobe.workloads.project import project_files, project_root
 from trainprobe.workloads.script import Script, as_script, shell_has_torch
 from trainprobe.workloads.targets import locate
@@ -85,6 +86,7 @@ class Bundle:
             digest=archive.digest_of(self.content),
             file=self.file,
             git=git_state(self.root) if (self.root / ".git").exists() else None,
+            code_digest=code_digest(self.root),
             origin=Origin(
                 machine=machine_id(), root=str(self.root), cwd=str(Path.cwd()), shell=shell
             ),

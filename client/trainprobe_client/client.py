@@ -558,6 +558,7 @@ class Client:
         path: str = "",
         to: str | os.PathLike[str] = ".",
         *,
+        force: bool = False,
         on_progress: OnProgress | None = None,
     ) -> Path:
         """Download one of a run's files, one of its folders, or all of its files.
@@ -568,18 +569,20 @@ class Client:
             run_id: The run's id.
             path: The file or folder within the run. The default is everything.
             to: The folder to download into. For a single file, it may be the file's new name.
+            force: Whether to overwrite local files that differ from the run's.
             on_progress: Called with a `Progress` as the bytes arrive.
 
         Returns:
             The local path of the file or folder.
 
         Raises:
-            ClientError: If the run has no such path, or a file fails its checksum.
+            ClientError: If the run has no such path, a file fails its checksum, or a different
+                local file is in the way.
 
         Example:
             weights = torch.load(client.download(run.id, "out/model.pt"))
         """
-        return download(self._transport, run_id, path, Path(to), on_progress)
+        return download(self._transport, run_id, path, Path(to), on_progress, force=force)
 
     def delete_files(self, run_id: str, *paths: str) -> None:
         """Permanently delete some of a run's files.

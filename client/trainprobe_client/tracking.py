@@ -17,7 +17,7 @@ from typing_extensions import Self
 from trainprobe import OptionError
 from trainprobe.failure import Failure
 from trainprobe.home import data_folder
-from trainprobe.hook import ranks
+from trainprobe.hook import channel, ranks
 from trainprobe.hook.capture.media_log import MediaLog
 from trainprobe.redaction import Mask, secret_values
 from trainprobe.reporting.events import AnyEvent, Finding, Rows
@@ -172,7 +172,7 @@ class TrackedRun:
     def _configure(self, params: Any = None, environment: Any = None) -> None:
         """Add to the config after the start, as `wandb.config.update` does."""
         if self._sender and self._setup and not self._has_finished:
-            settings = as_settings(params, self._setup.secrets)
+            settings = _record_config(params, self._setup.secrets)
             self._sender.send(Config(params=settings, environment=environment or {}))
 
     def save(
@@ -406,7 +406,7 @@ def track(
     fields |= {"run_id": run_id, "id": uuid.uuid4().hex, "recipe": recipe}
     process = {"resumed": bool(resume), "began_at": began_at, "job": ranks.job_name(), "rank": rank}
     recorded = {
-        "params": as_settings(config, secrets),
+        "params": _record_config(config, secrets),
         "environment": {} if rank else provenance(secrets),
     }
     setup = _TrackingSetup(
@@ -417,3 +417,13 @@ def track(
         exit_seconds=exit_seconds,
     )
     return TrackedRun(resume or "", "", setup) if rank else TrackedRun(run_id, link, setup)
+
+
+def _record_config(config: Any, secrets: set[str]) -> dict[str, Any]:
+    """Convert a config to params, and add its secrets to those that are masked in the console."""
+    found: set[str] = set()
+    params = as_settings(config, found)
+    if found - secrets:
+        channel.mask_secrets(found)  # under `exec` or `launch`, another process has the console
+    secrets |= found
+    return params

@@ -213,9 +213,14 @@ class Mask:
     """Masks output: whatever `redact_text` finds, and the given secrets wherever they appear."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        long_enough = {secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH}
-        self._secrets = sorted(long_enough, key=len, reverse=True)
+        self._secrets: list[str] = []
         self._held = ""
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """Mask these secrets too. Other threads may be masking text meanwhile."""
+        long_enough = {secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH}
+        self._secrets = sorted({*self._secrets, *long_enough}, key=len, reverse=True)
 
     def apply(self, text: str) -> str:
         """Mask a complete text."""

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trainprobe import probes
+from trainprobe.caching.data_digest import data_digest
+from trainprobe.caching.digest import digest
 from trainprobe.caching.fingerprint import fingerprint
 from trainprobe.caching.store import Cache
 from trainprobe.engine.setup import CommonOptions, set_up
@@ -39,12 +41,21 @@ def execute(
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
+    command: str = "",
     work: Work = probes.run,
 ) -> None:
     """Do `work`, which by default runs the probe, and send its events to `emit`."""
     began = time.perf_counter()
     with open_context(
-        target, probe, params, seed=seed, device=device, cache=cache, emit=emit, project=project
+        target,
+        probe,
+        params,
+        seed=seed,
+        device=device,
+        cache=cache,
+        emit=emit,
+        project=project,
+        command=command,
     ) as context:
         work(probe, context)
         report_on_set_up(context.trainer, context.schedule, context.out)
@@ -72,10 +83,12 @@ def open_context(
     cache: Cache | None,
     emit: Callable[[events.AnyEvent], None],
     project: Path | None = None,
+    command: str = "",
 ) -> Iterator[ProbeContext]:
     """Yield the workload at its starting point, and restore it however the block ends.
 
     `project` is the folder whose code the cache key covers. By default it is found from `target`.
+    For a script, the key also covers its `command`.
     """
     common = {each.name: getattr(probe, each.name) for each in fields(CommonOptions)}
     with on_ranks(set_up)(target, params, seed, device, CommonOptions(**common)) as setup:
@@ -84,11 +97,15 @@ def open_context(
         options = probe.model_dump(mode="json")
         emit(events.Started(options=options, params=given, seed=seed, **setup.describe()))
         out = Reporter(with_labels(emit, probe.labels))
-        key = fingerprint(trainer, params, project or targets.project_of(target)) if cache else ""
-        if key is None:
+        trials, project = TrialCache(trainer), project or targets.project_of(target)
+        if cache and (key := fingerprint(trainer, [params, command], project)):
+            data, scope = on_ranks(data_digest)(trainer), ""
+            if data is None and trainer.workload.data_version is None:
+                scope = _scope_of_unread_data(cache, key, out, same_data=probe.same_data)
+            trials = TrialCache(trainer, cache, digest([key, data]), scope)
+        elif cache:
             why = "The project has too many files to tell whether its code changed"
             out.finding("note", "cache_unused", f"{why}. Name its data in .trainprobeignore.")
-        trials = TrialCache(trainer, cache, key) if key else TrialCache(trainer)
         example_count = setup.example_count()
         if probe.after_steps:
             baseline_lr = trainer.rates.baseline
@@ -109,6 +126,23 @@ def open_context(
                 out=out,
                 train_at=setup.train_at,
             )
+
+
+def _scope_of_unread_data(cache: Cache, key: str, out: Reporter, *, same_data: bool) -> str:
+    """Return the scope in which trials are shared: this job's, or on request the last probe's."""
+    entry = f"{key}_last-probe_scope"
+    last = cache.get(entry, lambda file: file.read().decode())
+    if last and same_data:
+        return last
+    if last not in (None, cache.scope):
+        out.finding(
+            "note",
+            "cache_unused",
+            "An earlier probe's trials were not reused, because the data is a stream or is too "
+            "large to tell whether it changed. Set `same_data` if it has not.",
+        )
+    cache.put(entry, lambda file: file.write(cache.scope.encode()))
+    return cache.scope
 
 
 def _as_json(value: object) -> Any:

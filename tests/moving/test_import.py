@@ -355,6 +355,16 @@ def test_wandbs_offline_folders_import_once(server, tmp_path):
 
 
 @sqlite_only
+def test_a_file_that_a_live_run_rewrote_on_an_mlflow_server_is_imported_again(server, mlflow):
+    with mlflow.start_run(run_name="there"):
+        for content in ("first", "later"):
+            mlflow.log_text(content, "best.txt")
+            run_import(server.url, "--project", "copy", "--experiment", "Default", "--files")
+    copy = by_name(server, project="copy")["there"]
+    assert server.client.download(copy.id, "best.txt", "copy.txt").read_text() == "later"
+
+
+@sqlite_only
 def test_runs_import_from_an_mlflow_server(server, mlflow):
     with mlflow.start_run(run_name="there"):
         mlflow.log_metric("loss", 2)

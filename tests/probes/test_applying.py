@@ -170,6 +170,20 @@ result = w.item()
     assert run.points("watch/loss")[0] == 7 and len(run.points("watch/loss")) == 4
 
 
+@pytest.mark.parametrize(("gradient", "is_refused"), [("3.0", False), ("3.0 + rank", True)])
+def test_clipping_is_refused_if_each_rank_has_its_own_part(gradient, is_refused):
+    code = f"""
+w = nn.Parameter(torch.zeros(1))
+w.grad = torch.tensor([{gradient}])
+try:
+    torch.optim.SGD([w], 1).step()
+finally:
+    torch.distributed.barrier()
+"""
+    failure = trained(code, ranks=2, clip=1).failure
+    assert ("--clip needs the whole gradient" in str(failure)) == is_refused
+
+
 def test_a_grown_batch_steps_by_its_mean_gradient():
     each = "group()['lr'] = 0.5 if t < 2 else 0.25"
     code = slope(4, each=each, step="w.grad *= t + 1; optimizer.step()")

@@ -1,6 +1,8 @@
 import errno
 import json
 import os
+import sys
+import types
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -12,7 +14,7 @@ from torch import nn, optim
 import trainprobe as tp
 from tests.support import write_tree
 from tests.support.toys import SOURCE, batches, codes, loader, mlp, timeless, toy
-from trainprobe.caching import fingerprint
+from trainprobe.caching import data_digest, fingerprint
 from trainprobe.caching.store import Cache
 from trainprobe.trials import warm_up
 
@@ -72,6 +74,7 @@ def test_an_interrupted_warm_up_resumes(monkeypatch):
         {"clip": 1.0},
         {"train": batches()[1:]},
         {"train": [*batches(), batches()[0]]},
+        {"train": [*batches()[:-1], batches()[0]]},
         {"loss": nn.CrossEntropyLoss(label_smoothing=0.1)},
         {"make_optimizer": lambda parameters, lr: optim.Adam(parameters, lr, eps=1e-3)},
         {"make_model": lambda: mlp(nn.Dropout(0.2))},
@@ -95,6 +98,38 @@ def test_source_and_config_files_count_but_a_readme_and_a_saved_report_do_not(tm
     assert hits_after("README.md", "words") and hits_after("out.json", report.model_dump_json())
     assert not hits_after("config.yaml", "a: 1") and not hits_after("lib/other.py", "a = 1")
     assert not warmed(3, workload=file, seed=1).reused
+
+
+def test_a_change_to_the_last_validation_batch_misses_the_cache():
+    same, changed = batches()[:5], [*batches()[:4], batches()[0]]
+    reports = [warmed(3, workload=toy(val=val)) for val in (same, changed, same)]
+    assert [bool(report.reused) for report in reports] == [False, False, True]
+
+
+def test_an_imported_module_outside_the_project_counts(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "augment", module := types.ModuleType("augment"))
+    module.__file__ = str(tmp_path / "augment.py")
+
+    def hits_after(content):
+        write_tree(tmp_path, {"augment.py": content})
+        return bool(warmed(3).reused)
+
+    assert [hits_after(text) for text in ("a = 1", "a = 2", "a = 1")] == [False, False, True]
+
+
+@pytest.mark.parametrize("train", [lambda: iter(batches()), loader], ids=["stream", "slow"])
+def test_data_that_is_not_read_whole_is_trusted_only_on_request(train, monkeypatch):
+    monkeypatch.setattr(data_digest, "MAX_SECONDS", 1e-9)
+
+    def probe(same_data=False, **keys):
+        options = tp.LrRange(after_steps=3, steps=5, same_data=same_data)
+        return tp.run(toy(train=train(), **keys), options, cache=True)
+
+    first, second = probe(), probe()
+    assert not second.reused
+    assert ["cache_unused" in codes(each) for each in (first, second)] == [False, True]
+    assert probe(same_data=True).reused
+    assert not probe(data_version=1).reused and probe(data_version=1).reused
 
 
 def test_a_corrupt_entry_and_a_full_disk_cost_only_time(monkeypatch):

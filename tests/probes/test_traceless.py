@@ -14,10 +14,12 @@ import pytest
 
 from tests.support import need, write_tree
 from tests.support.workspace import run_in
+from trainprobe import ProbeError
 from trainprobe.hook.sandbox import kernel
+from trainprobe.workspace import traceless
 from trainprobe.workspace.caches import forget_caches
+from trainprobe.workspace.mirroring import ISOLATION
 from trainprobe.workspace.traceless import probe_sandbox
-from trainprobe.workspace.workspace import ISOLATION
 
 # `train()` stands for the first backward pass.
 PRELUDE = """
@@ -336,3 +338,14 @@ def test_tensorboards_writer_takes_every_call_and_writes_no_events(disk):
         print(len(list(Path().rglob("events.*"))), "files")
         """)
     assert "0 files" in printed
+
+
+@one_isolation
+def test_where_the_kernel_cannot_protect_files_a_probe_runs_only_on_request(disk, monkeypatch):
+    monkeypatch.setattr(kernel, "can_refuse_writes", lambda: False)
+    monkeypatch.setattr(traceless, "_plan_with_overlays", lambda *_: None)
+    with pytest.raises(ProbeError, match="TRAINPROBE_ISOLATION=unguarded"):
+        run("")
+    monkeypatch.setenv(ISOLATION, "unguarded")
+    run("subprocess.run('echo ruined > out/best.pt', shell=True, check=True)")
+    assert (disk / "project/out/best.pt").read_text() == "a week"

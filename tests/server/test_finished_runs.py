@@ -5,15 +5,20 @@ import math
 import pytest
 
 import trainprobe as tp
+from tests.support import write_tree
 from tests.support.api import bearer
 from tests.support.scripts import EPOCHS, opened, script
 from trainprobe.commands.finished_runs import of_same_command
+from trainprobe.workloads.code_digest import code_digest
 from trainprobe.workloads.finished_run import FinishedRun
 
 
-def test_a_search_gets_only_comparable_runs(api, node):
+def test_a_search_gets_only_comparable_runs(api, node, tmp_path):
+    file = write_tree(tmp_path / "project", {"train.py": ""}) / "train.py"
+    query = {"script": "train.py", "code_digest": code_digest(file.parent)}
+
     def finish(number, command="python train.py", state="succeeded", metric="val/loss", **fields):
-        environment = {"command": command, "commit": fields.pop("commit", None)}
+        environment = {"command": command, "code_digest": fields.pop("code", query["code_digest"])}
         process = node.start(f"run00{number}", environment=environment, **fields)
         process.log([0], 9.0, "loss").log([0], number or math.nan, metric).end(state).send()
 
@@ -23,19 +28,28 @@ def test_a_search_gets_only_comparable_runs(api, node):
     finish(3, state="failed")
     finish(4, "python other.py")
     finish(5, metric="accuracy")
-    finish(6, commit="older")
+    finish(6, code="edited")
     finish(7, project="another")
     finish(8, params={"applied": {"decay": "cosine"}})
 
-    api.submit(probe={"kind": "checkup"}, example=None, source="", script={"path": "train.py"})
+    api.client.submit(tp.Script(file), tp.Checkup())
     assigned = api.claim().assignment["finished_runs"]
-    assert assigned == api.http.get("/finished-runs", params={"script": "train.py"}).json()
+    assert assigned == api.http.get("/finished-runs", params=query).json()
     wide, same, diverged = sorted(assigned, key=lambda run: -(run["loss"] or 0))
     assert (wide["loss"], same["loss"], diverged["loss"]) == (2, 1, None)
     assert wide["setting"] != same["setting"] == diverged["setting"]
     assert (diverged["lr_params"], diverged["metric"]) == ({"lr": 0.01}, "val/loss")
-    theirs = api.http.get("/finished-runs?script=train.py", headers=bearer(api.add_user("ann")))
+    theirs = api.http.get("/finished-runs", params=query, headers=bearer(api.add_user("ann")))
     assert theirs.json() == []
+
+
+def test_an_edit_changes_the_code_digest_and_a_runs_output_does_not(tmp_path):
+    def digest_after(name):
+        return code_digest(write_tree(tmp_path, {name: "a = 1"}))
+
+    first = digest_after("train.py")
+    assert digest_after("README.md") == digest_after("logs/version_0/hparams.yaml") == first
+    assert len({first, digest_after("lib/nets/unet.py"), digest_after("conf/base.yaml")}) == 3
 
 
 @pytest.mark.full

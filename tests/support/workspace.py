@@ -9,7 +9,8 @@ import pytest
 
 from tests.support import need, write_tree
 from trainprobe.workspace.changes import ChangeTracker
-from trainprobe.workspace.workspace import ISOLATION, SANDBOX_ARGUMENTS, Workspace
+from trainprobe.workspace.mirroring import ISOLATION
+from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, Workspace
 
 UPLOADED = {"config.yaml": "as submitted", "kept/.gitkeep": ""}
 IGNORED = {"checkpoints/best.pt": "a week", "checkpoints/old/1.pt": "old"}

@@ -13,6 +13,7 @@ from tests.support import eventually
 from tests.support.api import sqlite_only
 from tests.support.service import COMMAND, cli, trainprobe
 from tests.support.tracking import series
+from trainprobe.redaction import MASKED
 
 COUNTS_SIGNALS = """
 import signal, sys, time
@@ -123,3 +124,21 @@ def test_an_environment_with_only_torch_is_watched_and_guarded(server, webhook):
     assert series(server, run.id, "guard")["step"] == [12]
     assert len(server.client.report(run.id).charts["watch/loss"].traces) == 2
     assert "mine needed its guard" in eventually(webhook.titles)
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "learn",
+    [
+        "(p := argparse.ArgumentParser()).add_argument('--api-key', default=key); p.parse_args()",
+        "from trainprobe_client import track; track(config={'api_key': key})",
+    ],
+    ids=["argparse", "track"],
+)
+def test_a_secret_in_the_scripts_params_is_masked_in_its_console(server, tmp_path, learn):
+    script = tmp_path / "train.py"
+    script.write_text(f"import argparse\nkey = 'hunter2hunter2'\n{learn}\nprint('using', key)")
+    done = trainprobe("exec", "--project", "p", "--", sys.executable, str(script))
+    (run,) = server.client.list(project="p").runs
+    assert "using hunter2hunter2" in done.stdout
+    assert f"using {MASKED}" in server.client.logs(run.id)

@@ -23,7 +23,7 @@ from trainprobe.options import PROBES
 from trainprobe.reporting.events import AnyEvent, Progress
 from trainprobe.workloads.script import as_script
 from trainprobe.workloads.targets import DEFAULT_FACTORY
-from trainprobe.workspace.workspace import ISOLATION
+from trainprobe.workspace.mirroring import ISOLATION
 from trainprobe_common.offers import SEARCHES
 from trainprobe_common.protocol import TrialAssignment
 from trainprobe_common.schemas import ScriptCall, TrialEnded
@@ -96,7 +96,7 @@ def _run_trial(spec: JobSpec, order: TrialAssignment, send: Callable[[BaseModel]
         params=spec.params,
         seed=spec.seed,
         device=spec.device,
-        cache=Cache(None) if spec.cache else None,
+        cache=Cache(scope=spec.run_id) if spec.cache else None,
         emit=send,
         trial=order.trial,
         start=order.start,
@@ -135,7 +135,7 @@ def _run_probe(spec: JobSpec, replies: BinaryIO, send: Callable[[BaseModel], Non
         spec.params,
         seed=spec.seed,
         device=spec.device,
-        cache=Cache(None) if spec.cache else None,
+        cache=Cache(scope=spec.run_id) if spec.cache else None,
         emit=emit,
         work=work,
     )

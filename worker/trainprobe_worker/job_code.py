@@ -85,6 +85,7 @@ def probe_spec(workspace: Workspace, assignment: Assignment, variables: dict[str
         params=assignment.params,
         seed=assignment.seed,
         cache=assignment.terms.cache,
+        run_id=assignment.run_id,
         trial=assignment.trial,
         finished_runs=assignment.finished_runs,
         is_helper=assignment.is_helper,

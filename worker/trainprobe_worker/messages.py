@@ -26,6 +26,7 @@ class JobSpec(BaseModel):
     params: dict[str, Any]
     seed: int
     cache: bool
+    run_id: str = ""
     device: str = "auto"
     trial: TrialAssignment | None = None
     finished_runs: list[FinishedRun] = []

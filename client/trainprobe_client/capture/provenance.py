@@ -10,6 +10,8 @@ from typing import Any
 from trainprobe import __version__
 from trainprobe.redaction import MASKED, redact_arguments, secrets_in
 from trainprobe.reporting.wire import storable
+from trainprobe.workloads.code_digest import code_digest
+from trainprobe.workloads.project import project_root
 from trainprobe_client.bundle import git_state
 
 _LIBRARIES = ("torch", "numpy", "lightning", "transformers")
@@ -32,6 +34,10 @@ def provenance(secrets: set[str] | None = None) -> dict[str, Any]:
         if version := getattr(sys.modules.get(name), "__version__", None):
             facts[name] = str(version)
     script = Path(sys.argv[0]) if sys.argv else Path()
-    if git := git_state(script.absolute().parent if script.suffix == ".py" else Path.cwd()):
-        return facts | {"commit": git.commit, "dirty": git.dirty}
-    return facts
+    return facts | code_state(script.absolute().parent if script.suffix == ".py" else Path.cwd())
+
+
+def code_state(folder: Path) -> dict[str, Any]:
+    """Return the git commit and the code's digest, for the project that contains the folder."""
+    git, digest = git_state(folder), code_digest(project_root(folder.resolve() / "any"))
+    return (git.model_dump() if git else {}) | ({"code_digest": digest} if digest else {})

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from trainprobe.errors import suggest
 from trainprobe.reporting.events import Progress
+from trainprobe.words import some_of
 from trainprobe_client.transport import Transport, run_path
 from trainprobe_common import limits
 from trainprobe_common.errors import ClientError
@@ -44,7 +45,13 @@ def latest_files(
 
 
 def download(
-    transport: Transport, run_id: str, path: str, to: Path, on_progress: OnProgress | None = None
+    transport: Transport,
+    run_id: str,
+    path: str,
+    to: Path,
+    on_progress: OnProgress | None = None,
+    *,
+    force: bool = False,
 ) -> Path:
     """Download a file, a folder, or everything if `path` is empty. Return the local path."""
     path = path.strip("/")
@@ -60,8 +67,24 @@ def download(
             hint = suggest(path, [file.path for file in stored[:1000]])
             raise ClientError(f"Run {run_id} has no file or folder `{path}`. {hint}")
         to /= path
+    if not force and (changed := [local for file, local in targets if _differs(local, file)]):
+        raise ClientError(
+            f"Nothing was downloaded, because it would overwrite {some_of(changed)} with different "
+            "content. Download to another place, or overwrite with --force (`force=True`)."
+        )
     fetch(transport, run_id, targets, on_progress)
     return to
+
+
+def _differs(local: Path, stored: StoredFile) -> bool:
+    """Return whether there is a local file, and its content is not that of the stored one."""
+    if not local.is_file():
+        return False
+    with local.open("rb") as file:
+        return local.stat().st_size != stored.size or any(
+            hashlib.sha256(file.read(limits.PIECE_BYTES)).hexdigest() != digest
+            for digest in stored.pieces
+        )
 
 
 def fetch(

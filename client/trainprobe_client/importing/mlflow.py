@@ -91,7 +91,7 @@ class _ClientExperiment:
             tags=data.tags,
             metrics=data.metrics,
             history=partial(self._history, info.run_id),
-            files=partial(self._artifacts.list_files, info.artifact_uri),
+            files=partial(self._artifacts.list_files, info.artifact_uri, ended_ms=info.end_time),
             models=lambda: self._models[info.run_id],
             datasets=len(getattr(run.inputs, "dataset_inputs", ())),
         )
@@ -106,7 +106,11 @@ class _ClientExperiment:
         found = defaultdict(list)
         try:
             for model in _paginate(partial(self._client.search_logged_models, self._ids)):
-                files = partial(self._artifacts.list_files, model.artifact_location)
+                files = partial(
+                    self._artifacts.list_files,
+                    model.artifact_location,
+                    ended_ms=model.last_updated_timestamp,
+                )
                 found[model.source_run_id].append(
                     LoggedModel(model.model_id, model.name, model.creation_timestamp, files)
                 )

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,7 +55,10 @@ class ArtifactFinder:
     store_parent: Path | None
     on_missing: Callable[[], None]
 
-    def list_files(self, uri: str, prefix: str = "") -> Iterator[SourceFile]:
+    def list_files(
+        self, uri: str, prefix: str = "", *, ended_ms: int | None = None
+    ) -> Iterator[SourceFile]:
+        """List the files. A server gives no times, so there a file is as new as its run's end."""
         is_local = uri.startswith("file:") or not re.match(r"[\w+-]{2,}:", uri)
         if folder := self._find_moved(uri):
             yield from local_files(folder, prefix)
@@ -67,7 +71,9 @@ class ArtifactFinder:
                 self.on_missing()
         else:
             repository = get_artifact_repository(uri, tracking_uri=self.tracking_uri)
-            yield from _remote_files(repository, None, prefix)
+            modified = ended_ms / 1000 if ended_ms else time.time()
+            for file in _remote_files(repository, None, prefix):
+                yield file._replace(modified=modified)
 
     def _find_moved(self, uri: str) -> Path | None:
         """Find the folder beside the store that matches the longest suffix of the URI.

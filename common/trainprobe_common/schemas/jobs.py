@@ -49,6 +49,11 @@ class BundleRef(RequestBody):
     digest: Digest = Field(description="The SHA-256 of a zip file that was uploaded to /bundles.")
     file: PathText = Field(description="The workload file's path in the bundle, if it has one.")
     git: Git | None = None
+    code_digest: Digest | None = Field(
+        None,
+        description="A digest of the source and config files, which tells runs of the same code.",
+        exclude_if=lambda digest: not digest,
+    )
     origin: Origin | None = None
     edits: dict[PathText, dict[PathText, PathText]] = Field(
         {},

@@ -1,11 +1,9 @@
 """The cache key: a hash of everything that can change what training does."""
 
 import hashlib
-import itertools
-import os
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -17,23 +15,25 @@ from trainprobe.engine.optimizers import local_optimizer
 from trainprobe.engine.ranks import RANKS
 from trainprobe.engine.trainer import Trainer
 from trainprobe.remote import on_ranks
+from trainprobe.tracebacks import is_user_file
 from trainprobe.version import __version__
-from trainprobe.workloads.project import project_files
+from trainprobe.workloads.code_digest import file_hashes
 
-_SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".sh"}
-_CONFIG_SUFFIXES = {".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin"}
-_MAX_CONFIG_BYTES = 1_000_000
 _MAX_FILES = 50_000
 _FIRST_BATCHES = 2
 _LIBRARY = Path(__file__).parent.parent
 
 
-def fingerprint(trainer: Trainer, params: dict[str, Any], project: Path | None) -> str | None:
-    """Return the cache key, or `None` if the project has too many files to hash."""
-    files = _files(project) if project else {}
+def fingerprint(trainer: Trainer, settings: object, project: Path | None) -> str | None:
+    """Return the cache key, or `None` if the project has too many files to hash.
+
+    It covers only the first batches of the data. `data_digest` covers the rest.
+    """
+    files = file_hashes(project, _MAX_FILES) if project else {}
     if files is None:
         return None
-    return digest([files, params, __version__, _files(_LIBRARY), on_ranks(_of_trainer)(trainer)])
+    library = [__version__, file_hashes(_LIBRARY, _MAX_FILES)]
+    return digest([files, settings, library, on_ranks(_of_trainer)(trainer)])
 
 
 def weight_digests(trainer: Trainer) -> list[str]:
@@ -67,7 +67,7 @@ def _of_trainer(trainer: Trainer) -> list[str]:
             "data_version": workload.data_version,
             # Cached tensors and generators name their GPU by its number.
             "device": [describe_device(trainer.device), torch.cuda.device_count()],
-            "versions": [sys.version, _packages()],
+            "versions": [sys.version, _packages(), _imported_code()],
         }
     )
     return RANKS.gather(on_this_rank)
@@ -78,20 +78,15 @@ def _length(data: object) -> list[int | None]:
     return [length_of(data), length_of(getattr(data, "dataset", None))]
 
 
-def _files(root: Path) -> dict[str, str] | None:
-    """Hash each source and config file, by its path. Return `None` if there are too many files."""
-    paths = list(itertools.islice(project_files(root), _MAX_FILES + 1))
-    if len(paths) > _MAX_FILES:
-        return None
-    hashes = {}
-    for path in paths:
-        is_config = path.suffix in _CONFIG_SUFFIXES and path.stat().st_size <= _MAX_CONFIG_BYTES
-        if (is_config or path.suffix in _SOURCE_SUFFIXES) and os.access(path, os.R_OK):
-            content = path.read_bytes()
-            # `--json > report.json` must not cause a cache miss in the next run.
-            if not (is_config and (not content or content.startswith(b'{"options":{"kind":'))):
-                hashes[path.relative_to(root).as_posix()] = hashlib.sha256(content).hexdigest()
-    return hashes
+def _imported_code() -> list[str]:
+    """Hash the user's imported modules, which may lie outside the project."""
+    hashes = set()
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(".py") and is_user_file(file):
+            with suppress(OSError):
+                hashes.add(hashlib.sha256(Path(file).read_bytes()).hexdigest())
+    return sorted(hashes)
 
 
 def _packages() -> list[str]:

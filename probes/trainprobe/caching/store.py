@@ -5,6 +5,7 @@ import hashlib
 import os
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
@@ -31,9 +32,12 @@ class Cache:
 
     An entry is one file, `KEY.CHECKSUM.entry`, created by an atomic rename, so there is no index to
     lock or to keep consistent. A file's modification time is the time of its last use.
+
+    Work on data that is too large to hash is reused only within one `scope`, such as a job's id.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None = None, scope: str = "") -> None:
+        self.scope = scope or uuid.uuid4().hex
         self.folder = Path(folder or data_folder() / "cache").absolute()
         setting = os.environ.get("TRAINPROBE_CACHE_GB") or DEFAULT_GIGABYTES
         try:

@@ -80,6 +80,11 @@ class OpenScript:
             exec_command=self.adviser(weight_decay=probe.weight_decay).exec_command,
         )
 
+    @property
+    def command_and_configs(self) -> str:
+        """What sets this start of the script apart from others, for the cache's key."""
+        return "\n".join([self.script.command, *(text for _, text in self.script.replaced)])
+
     def refuse_if_adversarial(self, probe: Probe) -> None:
         for finding in self.findings:
             if finding.code == "script_adversarial" and probe.kind not in _FOR_ANY_LOSS:
@@ -117,7 +122,6 @@ def open_script(
             run = inspection.prepare(run)
         findings = [events.Finding(**note._asdict()) for note in run.notes]
         workload, script_device = inspection.workload, inspection.device()
-        workload.data_version = "\n".join([script.command, *(text for _, text in script.replaced)])
         if device != "auto" and device.partition(":")[0] != script_device.partition(":")[0]:
             message = (
                 f"The script chose to train on {script_device}, so it was probed there, not on "
@@ -201,6 +205,7 @@ def execute_script(
             cache=cache,
             emit=with_script_details(opened, hold_back),
             project=script.project(),
+            command=opened.command_and_configs,
             work=lambda probe, context: work(probe, opened.extend_context(context, probe)),
         )
     for event in held:

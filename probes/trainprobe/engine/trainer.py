@@ -60,7 +60,7 @@ class Trainer:
         self.companions = companions_of(workload, self.optimizers)
         self.hooks = workload.hooks
         self.can = Capabilities.of(workload, self.optimizers, self.parameters)
-        self._val = None if workload.val is None else BatchStream(workload.val, seed, "val")
+        self.val_stream = None if workload.val is None else BatchStream(workload.val, seed, "val")
         # Whether a batch with non-finite values, such as a -inf mask, has trained normally.
         self._tolerates_non_finite = False
         self._has_seen_a_loss = False
@@ -271,15 +271,15 @@ class Trainer:
 
     def first_val_batches(self, count: int) -> list[Any]:
         """Return the same first validation batches on every call, up to one pass of them."""
-        batches = list(self._val.peek(count, 0)) if self._val else []
+        batches = list(self.val_stream.peek(count, 0)) if self.val_stream else []
         return batches[: min(RANKS.gather(len(batches)))]
 
     def full_val(self) -> Iterable[Any]:
         """Return `val`; or, if that is an iterator, a new one that starts at its first batch."""
-        assert self._val
-        if not isinstance(self._val.source, Iterator):
-            return self._val.source
-        return (copy_to(batch, None) for batch in self._val.peek(sys.maxsize, 0))
+        assert self.val_stream
+        if not isinstance(self.val_stream.source, Iterator):
+            return self.val_stream.source
+        return (copy_to(batch, None) for batch in self.val_stream.peek(sys.maxsize, 0))
 
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = _HALF.get(self.workload.precision)

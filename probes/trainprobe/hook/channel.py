@@ -14,7 +14,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +22,8 @@ from . import cuda_graphs
 from .ranks import rank
 
 JOB_VARIABLE = "TRAINPROBE_JOB"
+#: The line that asks the reader to answer with one byte.
+SYNC = "sync"
 _FLUSH_SECONDS, _TIMEOUT_SECONDS = 0.25, 10
 
 
@@ -52,7 +54,12 @@ def log_copies(values: dict[str, Any], step: float | None, relative: bool) -> No
 
 def log_params(values: Mapping[str, Any]) -> None:
     """Add to the run's params. Secrets are masked, and what JSON cannot hold becomes text."""
-    send({"type": "params", "values": dict(values)})
+    _send_and_wait({"type": "params", "values": dict(values)})
+
+
+def mask_secrets(secrets: Iterable[str]) -> None:
+    """Have these values masked in the command's console output."""
+    _send_and_wait({"type": "secrets", "values": list(secrets)})
 
 
 def report_finding(severity: str, code: str, message: str) -> None:
@@ -83,6 +90,13 @@ def send(message: dict[str, Any]) -> None:
 def flush() -> None:
     if connection := _connections.get(os.getpid()):
         connection.write()
+
+
+def _send_and_wait(message: dict[str, Any]) -> None:
+    """Return once the message has been read, since the script may print its secrets next."""
+    if is_reporting():
+        send(message)
+        _connection().sync()
 
 
 def _send_from_any_rank(message: dict[str, Any]) -> None:
@@ -133,6 +147,14 @@ class _Connection:
             except OSError as error:
                 self._is_broken = True
                 print(f"trainprobe no longer records this process: {error}", file=sys.stderr)
+
+    def sync(self) -> None:
+        """Write what is buffered, and wait until the reader has handled it."""
+        with self._lock, suppress(OSError):
+            self.add(SYNC + "\n")
+            self.write()
+            if not self._is_broken:
+                self._socket.recv(1)
 
     def _flush_periodically(self) -> None:
         while True:

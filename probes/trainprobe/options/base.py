@@ -47,6 +47,11 @@ class Probe(BaseModel):
         le=10_000_000,
         description="Train this many steps of the real run before probing.",
     )
+    same_data: bool = Field(
+        False,
+        description="The data has not changed since the last probe, so reuse that probe's cached "
+        "trials even if the data is too large to compare.",
+    )
     snapshot: Literal["auto", "memory", "disk"] = Field(
         "auto", description="Where to keep copies of the model's state; auto picks by size."
     )

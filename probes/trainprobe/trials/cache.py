@@ -26,6 +26,12 @@ class TrialCache:
     trainer: Trainer
     store: Cache | None = None
     fingerprint: str = ""
+    #: If the fingerprint may miss a change in the data, only work of this scope is reused.
+    scope: str = ""
+
+    @property
+    def key_prefix(self) -> str:
+        return digest([self.fingerprint, self.scope])
 
     def after(self, change: object) -> "TrialCache":
         """Return the cache for the starting point that this change leads to."""
@@ -79,4 +85,4 @@ class TrialCache:
 
     def _key(self, what: str, settings: object) -> str:
         slug = re.sub(r"\W+", "-", what.removeprefix("a "))
-        return f"{self.fingerprint}_{slug}_{digest(settings)}"
+        return f"{self.key_prefix}_{slug}_{digest(settings)}"

@@ -59,7 +59,7 @@ class _SavedStates:
 
     def __init__(self, cache: TrialCache, lrs: list[float]) -> None:
         self._cache, self._trainer, self._lrs = cache.store, cache.trainer, lrs
-        self._prefix = f"{cache.fingerprint}_warm-up-"
+        self._prefix = f"{cache.key_prefix}_warm-up-"
         self._usage_before = cache.trainer.usage.copy()
         self._diff = on_ranks(StateDiff)(cache.trainer)
 

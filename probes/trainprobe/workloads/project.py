@@ -50,7 +50,7 @@ def project_files(root: Path) -> Iterator[Path]:
     """
     links: list[Path] = []
     files: set[Path] = set()
-    for path in itertools.chain(_walk(root, root, _global_rules(root)), _committed(root)):
+    for path in itertools.chain(_walk(root, root, _global_rules(root)), committed_files(root)):
         if path.is_symlink():
             if path not in links:
                 links.append(path)
@@ -89,7 +89,7 @@ def _walk(root: Path, folder: Path, inherited: Rules) -> Iterator[Path]:
             yield from _walk(root, path, rules)
 
 
-def _committed(root: Path) -> Iterator[Path]:
+def committed_files(root: Path) -> Iterator[Path]:
     """Yield the files that git tracks. It does so even if they match its ignore patterns.
 
     Only a .trainprobeignore leaves one of them out.

@@ -35,7 +35,8 @@ class Workload:
         precision: The precision of the forward pass.
         count: `batch -> int`, to measure a batch in a unit other than examples, such as tokens.
         score: `(model, val) -> float`, to judge trials in place of the loss. Lower is better.
-        data_version: Any value. Change it when the data changes, so that no cached trial is used.
+        data_version: Any label for the data. Probes with the same label share cached trials, even
+            if the data is too large to compare. Change it when the data changes.
 
     Example:
         workload = tp.Workload(

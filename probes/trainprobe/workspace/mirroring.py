@@ -17,6 +17,9 @@ from trainprobe.hook.sandbox.plan import SandboxPlan
 from trainprobe.words import size
 from trainprobe.workloads.project import is_environment
 
+#: With `copy`, a mirror is used even where overlays could be mounted. With `unguarded`, a probe
+#: runs even where the kernel cannot protect the real files.
+ISOLATION, UNGUARDED = "TRAINPROBE_ISOLATION", "unguarded"
 # This much is copied ahead, so that native code and child programs can change it. More would delay
 # the job's start.
 _MAX_ENTRIES, _MAX_BYTES, _MAX_SIBLINGS = 3000, 200_000_000, 1000
@@ -62,7 +65,14 @@ def link_siblings(plan: SandboxPlan, folder: Path) -> None:
 
 def mirror_disk(plan: SandboxPlan, project: Path) -> SandboxPlan:
     """Mirror the whole disk for a probe, with the likely output folders writable by any program."""
-    mirror, is_guarded = Mirror(plan), kernel.has_landlock()
+    mirror, is_guarded = Mirror(plan), kernel.can_refuse_writes()
+    if not (is_guarded or os.environ.get(ISOLATION) == UNGUARDED):
+        raise ProbeError(
+            "This system allows neither user namespaces nor Landlock (Linux 6.2), so a probe's "
+            "native code could overwrite a real file that it names by an absolute path, such as a "
+            f"checkpoint. Allow one of them, or set {ISOLATION}={UNGUARDED} if your files are "
+            "read-only or your script writes by relative paths."
+        )
     mirror.expand("/")
     for folder in (plan.cwd, project, tempfile.gettempdir(), Path.home() / ".cache"):
         mirror.locate(str(folder), Use.EDIT)

@@ -19,7 +19,8 @@ from trainprobe.hook.sandbox.plan import VARIABLE, Overlay, SandboxPlan, is_insi
 from trainprobe.workspace import mirroring
 from trainprobe.workspace.caches import CacheCarryover
 from trainprobe.workspace.changes import remove
-from trainprobe.workspace.workspace import ISOLATION, SANDBOX_ARGUMENTS, prepend_path
+from trainprobe.workspace.mirroring import ISOLATION
+from trainprobe.workspace.workspace import SANDBOX_ARGUMENTS, prepend_path
 
 _DEVICES = ["/dev", "/proc", "/sys"]
 _SYSTEM = [*_DEVICES, "/usr", "/etc", "/run", "/snap", "/var/lib"]

@@ -16,9 +16,8 @@ from trainprobe.hook import startup
 from trainprobe.hook.sandbox.plan import VARIABLE, Overlay, SandboxPlan, is_inside
 from trainprobe.workloads.project import is_environment
 from trainprobe.workspace import mirroring
+from trainprobe.workspace.mirroring import ISOLATION
 
-#: Set this variable to `copy` to run jobs in a mirror, even where overlays could be mounted.
-ISOLATION = "TRAINPROBE_ISOLATION"
 # Without `site`, and without importing trainprobe, Python starts in milliseconds.
 _BOOTSTRAP = (
     "import runpy, sys; sys.path.append(sys.argv.pop(1)); "

@@ -87,15 +87,15 @@ def list_filters(_: Viewer, services: ServicesDep) -> search.FilterChoices:
 @router.get("/finished-runs")
 def list_finished_runs(
     script: PathText,
+    code_digest: Name,
     caller: Viewer,
     services: ServicesDep,
     project: Name | None = None,
-    commit: Name | None = None,
 ) -> list[FinishedRun]:
     """List the finished runs of a script that a learning rate search may use as evidence."""
     with services.database.read() as session:
         return finished.of_script(
-            session, script, owner_id=caller.user.id, project=project, commit=commit
+            session, script, owner_id=caller.user.id, project=project, code_digest=code_digest
         )
 
 

@@ -78,7 +78,12 @@ class HookReader:
                 kind = "none" if step is None else "relative" if message["relative"] else "absolute"
                 self._logs[kind].add(message["values"], step, message["at"])
             case "params":
-                yield Config(params=as_settings(self._mask.json(message["values"])))
+                secrets: set[str] = set()
+                params = as_settings(self._mask.json(message["values"]), secrets)
+                self._mask.add(secrets)
+                yield Config(params=params)
+            case "secrets":
+                self._mask.add(message["values"])
             case "failure":
                 failure = Failure(cause=self._mask.apply(message["cause"]))
                 self._flag_status.failure = self._flag_status.failure or failure

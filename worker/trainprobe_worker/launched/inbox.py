@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from trainprobe.failure import Failure
+from trainprobe.hook import channel
 from trainprobe.redaction import Mask
 from trainprobe_client.sending.launched import Opening, Place
 from trainprobe_common import limits
@@ -22,6 +23,7 @@ from trainprobe_worker.launched.blocks import TrackBlocks
 from trainprobe_worker.launched.hook_reader import FlagStatus, HookReader
 
 _DRAINING_SECONDS = 5
+_SYNC = channel.SYNC.encode()
 _DISCONNECTED = EventBatch(sequence=1, end=AttemptOutcome(state="released"))
 
 
@@ -75,10 +77,15 @@ class Inbox(socketserver.ThreadingUnixStreamServer):
             self._forward(Config.model_validate(start, from_attributes=True))
         return place
 
-    def receive_from_hook(self, stream: BufferedIOBase, place: Place) -> None:
+    def receive_from_hook(
+        self, stream: BufferedIOBase, replies: BufferedIOBase, place: Place
+    ) -> None:
         reader = HookReader(self._mask, self.flag_status, is_resumed=place.resumed)
         for lines in _line_batches(stream):
-            for event in _allowed(reader.read(lines)):
+            events = _allowed(reader.read(line for line in lines if line != _SYNC))
+            with contextlib.suppress(OSError):  # the process has ended
+                replies.write(b"\n" * lines.count(_SYNC))
+            for event in events:
                 self._forward(event)
 
     def receive_batch(self, batch: EventBatch, run_id: str, segment: str) -> None:
@@ -103,7 +110,7 @@ class _ConnectionHandler(socketserver.StreamRequestHandler):
             place = self.server.open(opening)
             try:
                 if opening.is_hook:
-                    return self.server.receive_from_hook(self.rfile, place)
+                    return self.server.receive_from_hook(self.rfile, self.wfile, place)
                 self.wfile.write(place.model_dump_json().encode() + b"\n")
                 while line := self.rfile.readline(limits.BODY_BYTES):
                     batch = EventBatch.model_validate_json(line)

@@ -30,8 +30,8 @@ from trainprobe.reporting.events import Finding
 from trainprobe.reporting.wire import storable
 from trainprobe.workloads.script import resolve_python
 from trainprobe.workspace.workspace import prepend_path
-from trainprobe_client.bundle import git_state
 from trainprobe_client.capture.console import ConsoleCap, Lines
+from trainprobe_client.capture.provenance import code_state
 from trainprobe_client.files.saving import FileSender, outbox_of
 from trainprobe_client.gpus import read_gpus
 from trainprobe_client.sending.launched import Job
@@ -106,14 +106,13 @@ def _segment_start(words: list[str], overrides: Overrides, labels: dict[str, Any
         "command": storable(command[:5000]),
         "trainprobe": __version__,
     }
-    git = git_state(Path.cwd())
     fields = {
         "run_id": resume or new_run_id(),
         "id": uuid.uuid4().hex,
         "resumed": bool(resume),
         "began_at": time.time(),
         "params": {"applied": overrides.changes} if overrides.changes else {},
-        "environment": found | (git.model_dump() if git else {}),
+        "environment": found | code_state(Path.cwd()),
     }
     return checked(SegmentStart, fields | {k: v for k, v in labels.items() if k != "resume"})
 

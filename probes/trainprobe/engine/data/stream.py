@@ -31,9 +31,9 @@ class BatchStream:
         self._tape_bytes = 0
         self._broken: Exception | None = None
         self._live = self._passes_of_stream()
-        self._is_stream = not isinstance(source, Sequence) and not loaders.is_indexed(source)
+        self.is_stream = not isinstance(source, Sequence) and not loaders.is_indexed(source)
         #: Batches in one pass. For a stream it is known once the first pass has ended.
-        self.length = None if self._is_stream else len(cast("Sequence[Any]", source))
+        self.length = None if self.is_stream else len(cast("Sequence[Any]", source))
         #: Whether a stream could not be restarted, so that its tape is being repeated.
         self.ran_out = False
         #: Positions in one pass that are held out for scoring. That same pass is then repeated
@@ -97,11 +97,11 @@ class BatchStream:
         self._random.swap()
         try:
             if self._batches is None:
-                self._batches = self._from_tape() if self._is_stream else self._from_loader()
+                self._batches = self._from_tape() if self.is_stream else self._from_loader()
             return next(self._batches)
         except Exception as error:
             # Keep the error, since a generator that has raised looks like one that has ended.
-            self._batches, self._broken = None, error if self._is_stream else None
+            self._batches, self._broken = None, error if self.is_stream else None
             raise
         finally:
             self._random.swap()

@@ -1,10 +1,12 @@
 """Measuring, clipping and accumulating gradients, without waiting for the device."""
 
+import math
+import os
 from collections import defaultdict
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.optim import Optimizer
 
 from ..tensors import local, norms
@@ -64,6 +66,25 @@ class Gradients:
         for part in map(local, self.by_weight.values()):
             found[part.device].append(part._values() if part.is_sparse else part.detach())
         return found
+
+
+def require_same_norm_on_all_ranks(norm: Tensor) -> None:
+    """Stop the run if each rank has only a part of the gradient, which `--clip` would clip alone.
+
+    The ranks compare through the store, since a collective would hang if one of them never steps.
+    """
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return
+    if 0 < (here := float(norm)) < math.inf:
+        key = f"trainprobe/norm/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
+        store = distributed.distributed_c10d._get_default_store()
+        first = float(store.compare_set(key, "", repr(here)))
+        if not math.isclose(here, first, rel_tol=0.01):
+            stop(
+                f"--clip needs the whole gradient, but its norm is {first:.3g} on one rank and "
+                f"{here:.3g} on another, as under DeepSpeed or pipeline parallelism. Use the "
+                "framework's own clipping."
+            )
 
 
 class GrowingBatch:

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from .. import channel
 from ..layers.monitor import LayerMonitor
 from .flags import ExecFlags, stop, stop_causes
-from .gradients import Gradients, GrowingBatch
+from .gradients import Gradients, GrowingBatch, require_same_norm_on_all_ranks
 from .groups import GroupOverride, may_ignore_lr, refuse_lr
 from .guard import LR_FACTOR_KEY, Guard
 from .recording import LOSS_METRIC, LR_METRIC, StepLog
@@ -52,7 +52,7 @@ class Stepper:
         self._trusted = WeakSet[Optimizer]()
         self._batches = WeakKeyDictionary[Optimizer, GrowingBatch]()
         self._override: GroupOverride | None = None
-        self._monitors = 0
+        self._monitors, self._has_clipped = 0, False
         channel.report_step()
 
     def count(self, optimizer: Optimizer, loss: Tensor | None, scaler: Any) -> None:
@@ -91,7 +91,11 @@ class Stepper:
                 if not lrs:
                     return False
             if flags.clip and gradients.by_weight:
-                gradients.clip(flags.clip, gradients.norm() if norm is None else norm)
+                norm = gradients.norm() if norm is None else norm
+                gradients.clip(flags.clip, norm)
+                if not self._has_clipped:
+                    self._has_clipped = True
+                    require_same_norm_on_all_ranks(norm)
         settings = {}
         if is_lowered := guard and guard.lr_factor < 1 and all(lr is not None for lr in script_lrs):
             lrs = [float(lr) * guard.lr_factor for lr in lrs]

@@ -1,7 +1,11 @@
-"""Isolation that Linux enforces, for native code and child programs too: mounts and Landlock."""
+"""Isolation that the kernel enforces, for native code and child programs too.
+
+On Linux that is mounts or Landlock, and on macOS its sandbox.
+"""
 
 import ctypes
 import errno
+import json
 import os
 import struct
 import sys
@@ -22,6 +26,8 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _CHANGE_FOLDER, _REFER, _TRUNCATE = 0x2, 0x1FF0, 0x2000, 0x4000
 # Before version 3, Landlock lets a file be truncated.
 _MIN_LANDLOCK_VERSION = 3
+# Metal writes its temporary files here, whatever TMPDIR says.
+_MACOS_SCRATCH = "/var/folders"
 
 
 def unshare() -> bool:
@@ -48,9 +54,15 @@ def enter(plan: SandboxPlan) -> None:
     """Give this process and its children the planned view. Overlays need `unshare` first."""
     if plan.overlays:
         _mount_overlays(plan)
+    elif plan.locked and sys.platform == "darwin":
+        _restrict_writes_on_macos(plan)
     elif plan.locked:
         _restrict_writes(plan)
     os.chdir(plan.cwd)
+
+
+def can_refuse_writes() -> bool:
+    return sys.platform == "darwin" or has_landlock()
 
 
 def has_landlock() -> bool:
@@ -117,6 +129,18 @@ def _restrict_writes(plan: SandboxPlan) -> None:
     check(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     check(libc.syscall(_RESTRICT_SELF, ruleset, 0))
     os.close(ruleset)
+
+
+def _restrict_writes_on_macos(plan: SandboxPlan) -> None:
+    def rule(action: str, folders: list[str]) -> str:
+        paths = (json.dumps(os.path.realpath(each), ensure_ascii=False) for each in folders)
+        return "".join(f"({action} file-write* (subpath {path}))" for path in paths)
+
+    # The last rule that matches wins.
+    denied, allowed = rule("deny", plan.protected), rule("allow", [*plan.real, _MACOS_SCRATCH])
+    profile, error = f"(version 1)(allow default){denied}{allowed}", ctypes.c_char_p()
+    if libc.sandbox_init(os.fsencode(profile), ctypes.c_uint64(0), ctypes.byref(error)):
+        raise OSError(f"macOS cannot protect your files from the command: {error.value!r}")
 
 
 def _unprotected_paths(path: str, protected: list[str]) -> Iterator[str]:

@@ -148,7 +148,11 @@ class TrialJob:
         scripts = self.kept or self._scripts
         with scripts.open(script, self.params, seed=self._seed, device=self.device) as opened:
             opened.refuse_if_adversarial(self.options)
-            where = {"device": "auto", "project": script.project()}
+            where = {
+                "device": "auto",
+                "project": script.project(),
+                "command": opened.command_and_configs,
+            }
             emit = with_script_details(opened, self._on_event)
             with self._open(opened.workload, self.options, {}, emit, where) as context:
                 yield opened, context

@@ -24,9 +24,9 @@ _COMPARABLE_OVERRIDES = {"lr", "own_lr", "guard"}
 
 
 def of_script(
-    session: Session, script: str, *, owner_id: int, project: str | None, commit: str | None
+    session: Session, script: str, *, owner_id: int, project: str | None, code_digest: str
 ) -> list[FinishedRun]:
-    """Return the script's successful runs at this commit that logged a validation loss.
+    """Return the script's successful runs of this code that logged a validation loss.
 
     They are the project's runs or, with no project, the owner's runs that have none. The newest
     comes first.
@@ -41,7 +41,7 @@ def of_script(
     )
     query = query if project else query.where(Run.owner_id == owner_id)
     newest = session.scalars(query.order_by(Run.created_at.desc()).limit(_MAX_RUNS))
-    runs = [run for run in newest if _commit_of(run) == commit and _is_comparable(run)]
+    runs = [run for run in newest if _code_digest_of(run) == code_digest and _is_comparable(run)]
     metrics: dict[str, dict[str, Metric]] = defaultdict(dict)
     for metric in session.scalars(select(Metric).where(Metric.run_id.in_(r.id for r in runs))):
         metrics[metric.run_id][metric.name] = metric
@@ -50,7 +50,9 @@ def of_script(
 
 def for_search(session: Session, search: Run) -> list[FinishedRun]:
     """Return the finished runs for a queued probe. Only a search of uploaded code gets any."""
-    if search.probe_kind not in SEARCHES or not (code := Code.model_validate(search.code)).bundle:
+    if search.probe_kind not in SEARCHES or not (code_digest := _code_digest_of(search)):
+        return []
+    if not (code := Code.model_validate(search.code)).bundle:
         return []
     call = code.script or ScriptCall()
     script = str(Script.from_command(call.command).path) if call.command else call.path
@@ -59,14 +61,14 @@ def for_search(session: Session, search: Run) -> list[FinishedRun]:
         script or code.bundle.file,
         owner_id=search.owner_id,
         project=search.project,
-        commit=_commit_of(search),
+        code_digest=code_digest,
     )
 
 
-def _commit_of(run: Run) -> str | None:
-    git = ((run.code or {}).get("bundle") or {}).get("git") or run.environment
-    commit = git.get("commit")
-    return commit if isinstance(commit, str) else None
+def _code_digest_of(run: Run) -> str | None:
+    facts = (run.code or {}).get("bundle") or run.environment
+    digest = None if facts.get("edits") else facts.get("code_digest")
+    return digest if isinstance(digest, str) else None
 
 
 def _is_comparable(run: Run) -> bool:
