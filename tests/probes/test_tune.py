@@ -111,6 +111,11 @@ def test_a_setting_that_the_workload_lacks_is_refused(space, words):
         tp.run(lambda width=1: toy(mlp, optim.SGD), tp.Tune(space=space))
 
 
+def test_label_smoothing_is_not_ranked_by_the_loss_that_it_changes():
+    with pytest.raises(tp.OptionError, match="changes the loss itself"):
+        tp.run(lambda label_smoothing=0.1: toy(), tp.Tune(space="label_smoothing=0..0.2"))
+
+
 def test_an_error_from_the_listener_stops_the_study():
     def on_event(event):
         if "trial 1" in getattr(event, "label", ""):

@@ -1,5 +1,6 @@
 """A study's first job: read the baseline, search for the learning rate, and cost each rung."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from trainprobe.tuning.trial import MAX_RUNG, Length, Start
 
 DEFAULT_SETTINGS = ("lr", "weight_decay", "warmup")
 _MIN_STEPS = 8
+_LABEL_SMOOTHING = re.compile(r"label.?smooth|(?<!\w)smoothing", re.IGNORECASE)
 # The learning rate search gets this share of the budget, up to half a run.
 _SHARE_FOR_SEARCH = 1 / 12
 # The default space extends by these factors beyond the search's band, or else the baseline's lr.
@@ -45,6 +47,7 @@ def find_start(
     _check_settable(
         context, [name for name in names if name in BUILT_IN and name not in flags], baseline
     )
+    _check_comparable(context, names)
     lr = band = reading = None
     if "lr" in names:
         budget = min(0.5, _SHARE_FOR_SEARCH * options.budget)
@@ -116,6 +119,17 @@ def _check_settable(context: ProbeContext, names: list[str], baseline: Settings)
             )
         if name not in baseline:
             raise OptionError(f"{optimizer} has no `{name}`. Take it out of the space.")
+
+
+def _check_comparable(context: ProbeContext, names: list[str]) -> None:
+    """Refuse to rank label smoothing by the loss, which it raises however good the model is."""
+    for name in filter(_LABEL_SMOOTHING.search, names):
+        if context.trainer.workload.score is None:
+            raise OptionError(
+                f"`{name}` changes the loss itself, so trials cannot be compared by their loss. "
+                "Give the workload a `score`, or tune a script by a metric that it logs, as in "
+                "`trainprobe tune --maximize val/accuracy`."
+            )
 
 
 def _default_space(
