@@ -74,7 +74,7 @@ def _describe(problem: dict[str, Any]) -> dict[str, Any]:
     elif location == ["body"] and isinstance(problem.get("input"), bytes):
         message = "It should be JSON, sent with `Content-Type: application/json`"
     location = [_printable(part) if isinstance(part, str) else part for part in location]
-    field = ".".join(map(str, location[1:] or location))
+    field = ".".join(map(str, location[1:])) or str(location[0])
     return {"loc": location, "field": field, "msg": _printable(message), "type": problem["type"]}
 
 

@@ -48,7 +48,7 @@ class Loss:
     def tolist(self): return float(self.is_safe)
 sys.modules["torch.cuda"] = types.SimpleNamespace(CUDAGraph=Graph)
 c._FLUSH_SECONDS = 0.001
-c.params({})
+c.log_params({})
 (graph := Graph()).capture_begin()
 c.log({"loss": Loss()})
 time.sleep(0.1)

@@ -95,8 +95,7 @@ def flush() -> None:
 def _send_and_wait(message: dict[str, Any]) -> None:
     """Return once the message has been read, since the script may print its secrets next."""
     if is_reporting():
-        send(message)
-        _connection().sync()
+        _connection().write_and_wait(_as_line(message))
 
 
 def _send_from_any_rank(message: dict[str, Any]) -> None:
@@ -145,16 +144,22 @@ class _Connection:
                 if lines and not self._is_broken:
                     self._socket.sendall("".join(lines).encode())
             except OSError as error:
-                self._is_broken = True
-                print(f"trainprobe no longer records this process: {error}", file=sys.stderr)
+                self._break(error)
 
-    def sync(self) -> None:
-        """Write what is buffered, and wait until the reader has handled it."""
-        with self._lock, suppress(OSError):
-            self.add(SYNC + "\n")
-            self.write()
-            if not self._is_broken:
-                self._socket.recv(1)
+    def write_and_wait(self, line: str) -> None:
+        """Write ahead of the buffered messages, whose tensors may not be ready."""
+        with self._lock:
+            try:
+                if not self._is_broken:
+                    self._socket.sendall(f"{line}{SYNC}\n".encode())
+                    with suppress(TimeoutError):
+                        self._socket.recv(1)
+            except OSError as error:
+                self._break(error)
+
+    def _break(self, error: OSError) -> None:
+        self._is_broken = True
+        print(f"trainprobe no longer records this process: {error}", file=sys.stderr)
 
     def _flush_periodically(self) -> None:
         while True:

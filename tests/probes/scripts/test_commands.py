@@ -215,7 +215,7 @@ def test_check_reports_what_it_found_and_how():
     script(EPOCHS)
     done = CliRunner().invoke(app, shlex.split("check -- python train.py --epochs 3"))
     assert "48 steps (counted in a dry run)" in done.output
-    assert "flag  --lr (confirmed by starting" in done.output
+    assert "lr flag    --lr (confirmed by starting" in done.output
 
 
 def test_a_script_that_fails_shows_only_its_own_traceback():
