@@ -28,7 +28,7 @@ lint: .venv/.installed-dev node_modules  ## Check style, types and layers. Needs
 	$(BIN)/lint-imports --no-cache
 	npx biome ci --error-on-warnings
 
-format: .venv/.installed-dev node_modules  ## Mend what the linters can
+format: .venv/.installed-dev node_modules  ## Fix what the linters can
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	npx biome check --write

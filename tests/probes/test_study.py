@@ -35,7 +35,7 @@ def run_study(study, loss, slots=1, order=None):
         trial.outcome = (
             TrialOutcome(state="failed", failure=Failure(cause="Out of memory."))
             if score is None
-            else TrialOutcome(state="complete", scores=[score], spent=2**-trial.halvings)
+            else TrialOutcome(state="complete", scores=[score], spent=2**-trial.rung)
         )
         stored = [Trial.model_validate_json(each.model_dump_json()) for each in study.trials]
         study = Study(study.budget, study.seed, stored)
@@ -52,21 +52,19 @@ def test_in_any_order_it_keeps_its_budget_repeats_nothing_and_checks(budget, slo
         new_study(budget, "x=0..1", own={"x": 0.0}, lengths=LENGTHS), bowl, slots, order
     )
     assert budget - 1 <= study.spent <= budget
-    assert len({(t.role, str(t.settings), t.halvings, t.seed) for t in study.trials}) == len(
+    assert len({(t.role, str(t.settings), t.rung, t.seed) for t in study.trials}) == len(
         study.trials
     )
     result = check_result(study, study.start)
     assert result.is_adopted
     assert abs(result.winner.settings["x"] - 0.7) < 0.2
-    assert {(t.halvings, t.seed) for t in result.checks} == {
-        (result.baseline_checks[0].halvings, 1)
-    }
+    assert {(t.rung, t.seed) for t in result.checks} == {(result.baseline_checks[0].rung, 1)}
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_short_trials_do_not_rule_out_what_helps_in_long_runs(seed):
     def loss(trial):
-        return 1 + trial.settings["dropout"] * (1 if trial.halvings > 1 else -1)
+        return 1 + trial.settings["dropout"] * (1 if trial.rung > 1 else -1)
 
     study = run_study(new_study(3, "dropout=0..0.5", seed=seed, lengths=LENGTHS), loss)
     assert study.winner.settings["dropout"] > 0.25
@@ -109,7 +107,7 @@ def test_a_change_stays_if_every_value_that_was_tried_beats_the_baseline():
 def test_a_short_ablation_does_not_undo_a_regulariser_that_won_in_long_trials():
     def loss(trial):
         dropout = trial.settings.get("dropout", 0)
-        return bowl(trial) + dropout * (0.001 if trial.halvings > 1 else -1)
+        return bowl(trial) + dropout * (0.001 if trial.rung > 1 else -1)
 
     study = new_study(6, "x=0..1", "dropout=0..0.5", own={"x": 0, "dropout": 0}, lengths=LENGTHS)
     assert run_study(study, loss).advice.settings["dropout"] > 0.25
@@ -177,7 +175,7 @@ def test_a_larger_budget_builds_on_the_trials_so_far():
     study = run_study(study, bowl)
     assert study.trials[: len(before)] == before
     assert 3 < study.spent <= study.budget
-    assert check_result(study, study.start).checks[0].halvings == 0
+    assert check_result(study, study.start).checks[0].rung == 0
 
 
 def test_it_names_the_settings_that_mattered_and_no_others():

@@ -16,6 +16,7 @@ from tests.support import ROOT, eventually
 from tests.support.api import Api, sqlite_only
 from tests.support.service import TOKEN, clean_environment
 from tests.support.tracking import series
+from trainprobe.tuning.trial import Length, Trial
 from trainprobe_server.store import backup
 from trainprobe_server.store.db.database import Database
 from trainprobe_server.store.files.file_store import FileStore
@@ -96,6 +97,11 @@ def test_stored_files_are_restored_and_a_stored_study_goes_on(folder, tmp_path, 
         api.client.continue_study(runs["study"], 6)
         assert eventually(api.claim).command["words"][:2] == ["python", "fit.py"]
         assert api.client.report(runs["study"]).series["trials"]["number"] == [1, 2, 3]
+
+
+def test_a_stored_trial_keeps_its_length_and_learning_rate():
+    trial = Trial.model_validate({"number": 1, "role": "candidate", "budget": 5, "halvings": 3})
+    assert (trial.rung, Length.model_validate({"rate_factor": 2}).lr_factor) == (3, 2)
 
 
 def test_long_integers_that_were_stored_rounded_are_told_apart(tmp_path, monkeypatch):

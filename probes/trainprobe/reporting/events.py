@@ -94,7 +94,11 @@ class Value(BaseEvent):
 
 
 class Finding(BaseEvent):
-    """A note, warning or error. Its message gives the evidence and what to do."""
+    """A note, warning or error. Its message gives the evidence and what to do.
+
+    Example:
+        errors = [each.code for each in report.findings if each.severity == "error"]
+    """
 
     type: Literal["finding"] = "finding"
     code: Text

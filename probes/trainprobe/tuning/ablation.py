@@ -68,8 +68,8 @@ def advise(
         baseline_trial, ablation = find("own", baseline, rung), find("candidate", settings, rung)
         if not (baseline_trial and baseline_trial.outcome and ablation and ablation.outcome):
             advice.pending = [
-                {"role": "candidate", "settings": settings, "halvings": rung, "is_ablation": True},
-                {"role": "own", "settings": baseline, "halvings": rung},
+                {"role": "candidate", "settings": settings, "rung": rung, "is_ablation": True},
+                {"role": "own", "settings": baseline, "rung": rung},
             ]
             return advice
         if not _is_clearly_worse(ablation, winner_at_rung, baseline_trial):
@@ -89,13 +89,13 @@ def _with_known_effect(start: Start, winner: Trial, trials: Sequence[Trial], run
         effective.add("lr")  # the learning rate search has already rejected the baseline's
     # A regulariser may help only in a long run, so a short ablation would wrongly drop it. The
     # sign of that is a winner that overtook a trial which had led it at the shorter length.
-    short_scores = {str(trial.settings): trial.score for trial in trials if trial.halvings == rung}
+    short_scores = {str(trial.settings): trial.score for trial in trials if trial.rung == rung}
     winner_short_score = short_scores.get(str(winner.settings), -math.inf)
     if any(
         short_scores.get(str(trial.settings), math.inf) < winner_short_score
         and beats(winner, trial)
         for trial in trials
-        if trial.halvings == winner.halvings and trial.scores
+        if trial.rung == winner.rung and trial.scores
     ):
         effective.update(filter(REGULARISER.search, start.space))
     return effective

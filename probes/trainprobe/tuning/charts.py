@@ -67,4 +67,4 @@ def _kind(trial: Trial, start: Start) -> str:
         return "winner, fewer changes"
     if trial.role == "own":
         return f"your settings{again}" if trial.seed else "your settings"
-    return f"winner{again}" if trial.seed else length_in_words(trial.halvings)
+    return f"winner{again}" if trial.seed else length_in_words(trial.rung)

@@ -10,7 +10,7 @@ from trainprobe.tuning.trial import Start, Trial
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckResult:
+class FinalCheck:
     winner: Trial
     advice: AdvisedChanges
     #: The trials of the advised settings on new seeds.
@@ -38,7 +38,7 @@ class CheckResult:
         return statistics.fmean(trial.score for trial in trials)
 
 
-def check_result(study: Study, start: Start) -> CheckResult | None:
+def check_result(study: Study, start: Start) -> FinalCheck | None:
     """Judge a finished study. Return `None` if none of its candidates completed."""
     if not ((winner := study.winner) and (advice := study.advice)):
         return None
@@ -50,10 +50,10 @@ def check_result(study: Study, start: Start) -> CheckResult | None:
     )
     is_adopted = all(trial.state == "complete" for trial in checks)
     if is_adopted and baseline_checks:
-        on_study_seed = study.find("own", baseline, winner.halvings, 0)
+        on_study_seed = study.find("own", baseline, winner.rung, 0)
         gain_in_search = on_study_seed.score - winner.score if on_study_seed else None
         is_adopted = beats_baseline(checks, baseline_checks, gain_in_search)
-    return CheckResult(
+    return FinalCheck(
         winner=winner,
         advice=advice,
         checks=checks,

@@ -52,8 +52,8 @@ def for_long_trials(
 def _best_first(trials: Sequence[Trial]) -> list[Trial]:
     """Sort trials by score. Scores at different rungs are not comparable, so rungs take turns."""
     complete = sorted((t for t in trials if t.state == "complete"), key=lambda t: t.score)
-    rungs = sorted({trial.halvings for trial in complete})
-    turns = itertools.zip_longest(*([t for t in complete if t.halvings == r] for r in rungs))
+    rungs = sorted({trial.rung for trial in complete})
+    turns = itertools.zip_longest(*([t for t in complete if t.rung == r] for r in rungs))
     return [trial for turn in turns for trial in turn if trial]
 
 

@@ -19,7 +19,7 @@ def by_rung(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
     rungs: dict[int, list[Trial]] = {}
     for trial in trials:
         if trial.state in ("complete", "diverged", "stopped"):
-            rungs.setdefault(trial.halvings, []).append(trial)
+            rungs.setdefault(trial.rung, []).append(trial)
     return rungs
 
 

@@ -6,7 +6,7 @@ from trainprobe.failure import Failure
 from trainprobe.reporting import events
 from trainprobe.reporting.reporter import Reporter
 from trainprobe.tuning import charts, importance, wording
-from trainprobe.tuning.check import CheckResult, check_result
+from trainprobe.tuning.check import FinalCheck, check_result
 from trainprobe.tuning.hints import hints_about
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, Trial
@@ -79,7 +79,7 @@ def conclude(out: Reporter, study: Study, seconds: float) -> Failure | None:
     return None if has_answer else Failure(cause=headline)
 
 
-def _advise_winner(out: Reporter, study: Study, result: CheckResult, start: Start) -> None:
+def _advise_winner(out: Reporter, study: Study, result: FinalCheck, start: Start) -> None:
     values = (start.own or {}) | result.advice.settings
     for name in start.space:
         about = _NO_EFFECT if name in result.advice.reverted else "The best value that was found."
@@ -91,7 +91,7 @@ def _advise_winner(out: Reporter, study: Study, result: CheckResult, start: Star
     codes = {f.code for trial in study.trials if trial.outcome for f in trial.outcome.findings}
     is_reliable = (
         result.baseline_score is not None
-        and result.checks[0].halvings == 0
+        and result.checks[0].rung == 0
         and not codes & _LOW_CONFIDENCE_CODES
     )
     settings = [_advised_setting(name, result, start, is_reliable) for name in start.space]
@@ -99,7 +99,7 @@ def _advise_winner(out: Reporter, study: Study, result: CheckResult, start: Star
 
 
 def _advised_setting(
-    name: str, result: CheckResult, start: Start, is_reliable: bool
+    name: str, result: FinalCheck, start: Start, is_reliable: bool
 ) -> events.RecipeSetting:
     baseline, advice = (start.own or {}).get(name), result.advice
     if name in advice.reverted:
@@ -151,7 +151,7 @@ def _report_search(out: Reporter, study: Study, start: Start) -> None:
     out.summary(wording.search_summary(study, start, effects))
 
 
-def _report_check(out: Reporter, result: CheckResult, start: Start) -> None:
+def _report_check(out: Reporter, result: FinalCheck, start: Start) -> None:
     about = f"The {start.metric} in the final check, which played no part in choosing the winner."
     _emit_value(out, "best", start.sign * result.score, "With the winner", about)
     if (baseline := result.baseline_score) is not None:

@@ -106,7 +106,7 @@ class Study:
     def winner(self) -> Trial | None:
         """The best of the longest candidates."""
         complete = (trial for trial in self.candidates() if trial.state == "complete")
-        return min(complete, key=lambda trial: (trial.halvings, trial.score), default=None)
+        return min(complete, key=lambda trial: (trial.rung, trial.score), default=None)
 
     @property
     def advice(self) -> AdvisedChanges | None:
@@ -120,19 +120,19 @@ class Study:
 
     def plan(self, budget: float) -> BudgetPlan:
         """Plan for a budget, using only rungs longer than any that was too short to be scored."""
-        unscored = [t.halvings for t in self.trials if t.outcome and t.outcome.is_too_short]
+        unscored = [t.rung for t in self.trials if t.outcome and t.outcome.is_too_short]
         return plan_for(budget, min(unscored, default=len(self.start.lengths) if self.start else 1))
 
     def candidates(self, rung: int | None = None) -> list[Trial]:
         """Return the search's trials at one rung, or at all rungs."""
-        at_rung = (t for t in self._not_cancelled() if rung in (None, t.halvings))
+        at_rung = (t for t in self._not_cancelled() if rung in (None, t.rung))
         return [trial for trial in at_rung if trial.is_search]
 
     def find(self, role: str, settings: Settings, rung: int, seed: int) -> Trial | None:
         """Return the matching trial. A first failure counts as missing, so that it is retried."""
         wanted = role, settings, rung, seed
         matches = [
-            t for t in self._not_cancelled() if (t.role, t.settings, t.halvings, t.seed) == wanted
+            t for t in self._not_cancelled() if (t.role, t.settings, t.rung, t.seed) == wanted
         ]
         return None if [trial.state for trial in matches] in ([], ["failed"]) else matches[-1]
 
@@ -165,7 +165,7 @@ class Study:
             peers = self.candidates(rung)
             tried = [start.own, *(trial.settings for trial in peers)]
             if new := next((each for each in settings if each not in tried), None):
-                return {"role": "candidate", "settings": new, "halvings": rung}
+                return {"role": "candidate", "settings": new, "rung": rung}
             running = sum(trial.outcome is None for trial in peers)
             if rung > plan.long and running > _STRAGGLERS * len(peers):
                 return None
@@ -173,7 +173,7 @@ class Study:
             if (advice := self.advice) is None:
                 return None
             for wanted in advice.pending:
-                if not self.find(wanted["role"], wanted["settings"], wanted["halvings"], 0):
+                if not self.find(wanted["role"], wanted["settings"], wanted["rung"], 0):
                     return wanted
             if not advice.pending and (
                 check := self._first_missing("candidate", advice.settings, checks)
@@ -210,7 +210,7 @@ class Study:
             elif rung == plan.short:
                 yield rung, choosing.for_short_trials(start, peers, self.seed)
             else:
-                shorter = [trial for trial in self.candidates() if trial.halvings > rung]
+                shorter = [trial for trial in self.candidates() if trial.rung > rung]
                 capacity = len(peers) + int(left / cost)
                 yield rung, choosing.for_long_trials(start, peers, shorter, capacity, self.seed)
 
@@ -219,7 +219,7 @@ class Study:
     ) -> dict[str, Any] | None:
         for rung, seed in wanted:
             if not self.find(role, settings, rung, seed):
-                return {"role": role, "settings": settings, "halvings": rung, "seed": seed}
+                return {"role": role, "settings": settings, "rung": rung, "seed": seed}
         return None
 
     def _not_cancelled(self) -> list[Trial]:
@@ -229,7 +229,7 @@ class Study:
         """Return what these trials have cost, or are expected to cost."""
         total, lengths = 0.0, self.start.lengths if self.start else []
         for trial in trials:
-            expected = 0 if trial.role == "start" else lengths[trial.halvings].cost
+            expected = 0 if trial.role == "start" else lengths[trial.rung].cost
             if trial.outcome is None or trial.outcome.state == "failed":
                 total += expected
             elif trial.outcome.state != "cancelled":

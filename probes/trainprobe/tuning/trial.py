@@ -1,11 +1,14 @@
-"""A study's trials, which are its whole state. They are stored, so field names must not change."""
+"""A study's trials, which are its whole state.
+
+They are stored, so a renamed field keeps its old name as an alias.
+"""
 
 import math
 import statistics
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from trainprobe.failure import Failure
 from trainprobe.reporting import events
@@ -24,7 +27,7 @@ class Length(BaseModel):
     #: In full runs, including the evaluation.
     cost: float = 1
     #: The predicted best learning rate at this length, divided by that of the real run.
-    rate_factor: float = 1
+    lr_factor: float = Field(default=1, validation_alias=AliasChoices("lr_factor", "rate_factor"))
     #: For a launched trial: its epochs or steps.
     value: int | None = None
 
@@ -73,7 +76,7 @@ class Start(BaseModel):
         """Return the command that a launched trial runs."""
         typed = as_typed((self.own or {}) | trial.settings, self.entries)
         values = {n: self.switches.get(n, {}).get(v.lower(), v) for n, v in typed.items()}
-        more = {SEED: seed, LENGTH: self.lengths[trial.halvings].value}
+        more = {SEED: seed, LENGTH: self.lengths[trial.rung].value}
         return with_settings(self.commands.get(trial.role, command), values | more)
 
     def edits_for(self, trial: "Trial") -> dict[str, dict[str, str]]:
@@ -117,8 +120,8 @@ class Trial(BaseModel):
     settings: Settings = {}
     #: Whether it is the winner without some of its changes, to see if those matter.
     is_ablation: bool = False
-    #: Its rung: it trains for 1/2**halvings of the real run.
-    halvings: int = 0
+    #: It trains for 1/2**rung of the real run.
+    rung: int = Field(default=0, validation_alias=AliasChoices("rung", "halvings"))
     #: Added to the study's seed. It is above 0 only in the check.
     seed: int = 0
     #: The study's budget when this trial was created.

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable
 
-from trainprobe.tuning.check import CheckResult
+from trainprobe.tuning.check import FinalCheck
 from trainprobe.tuning.importance import MIN_TRIALS, by_rung
 from trainprobe.tuning.study import Study
 from trainprobe.tuning.trial import Start, length_in_words
 from trainprobe.words import counted
 
 
-def headline(study: Study, result: CheckResult | None, start: Start) -> str:
+def headline(study: Study, result: FinalCheck | None, start: Start) -> str:
     """Return the study's answer: what to do, and then the evidence."""
     if result is None:
         if not study.candidates():
@@ -39,7 +39,7 @@ def headline(study: Study, result: CheckResult | None, start: Start) -> str:
     if math.isfinite(baseline):
         yours = f"and {_score(baseline, start)} with yours"
     if result.is_adopted:
-        is_short = result.checks[0].halvings > 0
+        is_short = result.checks[0].rung > 0
         tip = " A budget of 5 or more would check over the whole run." if is_short else ""
         evidence = f"{check}, {start.metric} was {score} with these settings, {yours}."
         return f"Use {settings}. {evidence}{_caveats(result)}{tip}"
@@ -73,19 +73,19 @@ def search_summary(study: Study, start: Start, effects: dict[str, float]) -> str
     return " ".join(sentences)
 
 
-def check_summary(result: CheckResult, start: Start) -> str:
+def check_summary(result: FinalCheck, start: Start) -> str:
     """Say which trial won, and how it was checked."""
     winner, reverted = result.winner, result.advice.reverted
     changes = f" with your {_names(reverted)}" if reverted else ""
     compared = ", and compared with your settings" if result.baseline_checks else ""
     return (
         f"Trial {winner.number} was the best, and scored {_score(winner.score, start)} over "
-        f"{length_in_words(winner.halvings)}. It was trained again{changes} "
+        f"{length_in_words(winner.rung)}. It was trained again{changes} "
         f"({_check_conditions(result, start)}){compared}."
     )
 
 
-def _caveats(result: CheckResult) -> str:
+def _caveats(result: FinalCheck) -> str:
     text = ""
     if reverted := result.advice.reverted:
         text += f" Keep your {_names(reverted)}, which showed no clear effect."
@@ -94,13 +94,13 @@ def _caveats(result: CheckResult) -> str:
     return text
 
 
-def _check_conditions(result: CheckResult, start: Start) -> str:
+def _check_conditions(result: FinalCheck, start: Start) -> str:
     count = len(result.checks)
     if not start.has_seeds:
         seeds = f"repeated {counted(count, 'time')}" if count > 1 else "repeated once"
     else:
         seeds = f"on {count} other seeds" if count > 1 else "on another seed"
-    return f"{length_in_words(result.checks[0].halvings)}, {seeds}"
+    return f"{length_in_words(result.checks[0].rung)}, {seeds}"
 
 
 def _names(names: Iterable[str]) -> str:

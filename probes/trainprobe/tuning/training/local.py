@@ -62,7 +62,7 @@ class _InProcessExecutor:
         trial = self._study.trials[-1]
         self._is_in_listener = True  # stays set if the listener raises
         if isinstance(event, events.Progress):
-            share = 0 if trial.role == "start" else event.done / event.total / 2**trial.halvings
+            share = 0 if trial.role == "start" else event.done / event.total / 2**trial.rung
             label = event.label if trial.role == "start" else f"Training {trial.title(None)}"
             report.show_progress(self._out, self._study, label, share)
         elif isinstance(event, events.Reused):

@@ -62,7 +62,7 @@ def find_start(
     lengths = [
         Length(
             cost=runner.cost(spec_of_length(context, rung)) / context.run_examples,
-            rate_factor=_lr_factor(facts, reading, rung),
+            lr_factor=_lr_factor(facts, reading, rung),
         )
         for rung in range(MAX_RUNG + 1)
         if not rung or facts.steps / 2**rung >= _MIN_STEPS

@@ -51,7 +51,7 @@ def enqueue(session: Session, study: Run, trial: Trial, start: Start | None) -> 
         run.probe |= {
             "command": redact_arguments(run.command),
             "gpus": run.slots,
-            "watch": study.probe["watch"] or bool(trial.halvings),
+            "watch": study.probe["watch"] or bool(trial.rung),
             "stop_on_divergence": study.probe["stop_early"],
         }
     lifecycle.enqueue(session, run)
@@ -72,7 +72,7 @@ def group_of(study: Run) -> str:
 
 def recipe_for(study: Run, start: Start, trial: Trial) -> Recipe:
     """Return the trial's command at full length, or a list of edits if it sets config keys."""
-    full_length = trial.model_copy(update={"halvings": 0})
+    full_length = trial.model_copy(update={"rung": 0})
     command = shlex.join(start.command_for(full_length, study.probe["command"], study.seed))
     if edits := start.edits_for(trial):
         return _with_launch_hint(study, recipe_with_edits(command, edits))
@@ -106,9 +106,9 @@ def outcome_of(
     logged = select(Metric).where(_is_logged_by(session, child), Metric.name == study.start.metric)
     metric = session.scalar(logged.order_by(Metric.logged_at.desc()).limit(1))
     if child.state in ENDED:
-        cost = study.start.lengths[trial.halvings].cost
+        cost = study.start.lengths[trial.rung].cost
         if (
-            trial.halvings
+            trial.rung
             and child.state == "succeeded"
             and _is_metric_too_early(session, child, metric)
         ):
@@ -119,10 +119,8 @@ def outcome_of(
     may_stop = run.probe["stop_early"] and is_search
     if may_stop and metric and metric.least is not None and metric.greatest is not None:
         best = metric.least if study.start.sign > 0 else -metric.greatest
-        if share := share_if_behind(metric.step or 0, best, study.candidates(trial.halvings)):
-            return TrialOutcome(
-                state="stopped", spent=share * study.start.lengths[trial.halvings].cost
-            )
+        if share := share_if_behind(metric.step or 0, best, study.candidates(trial.rung)):
+            return TrialOutcome(state="stopped", spent=share * study.start.lengths[trial.rung].cost)
     return None
 
 
