@@ -34,7 +34,10 @@ def provenance(secrets: set[str] | None = None) -> dict[str, Any]:
         if version := getattr(sys.modules.get(name), "__version__", None):
             facts[name] = str(version)
     script = Path(sys.argv[0]) if sys.argv else Path()
-    return facts | code_state(script.absolute().parent if script.suffix == ".py" else Path.cwd())
+    if script.suffix == ".py":
+        return facts | code_state(script.absolute().parent)
+    git = git_state(Path.cwd())  # a notebook's code is in no file, so it gets no digest
+    return facts | (git.model_dump() if git else {})
 
 
 def code_state(folder: Path) -> dict[str, Any]:
