@@ -57,7 +57,8 @@ def up(
 
     def ready(link: str, credentials: Credentials) -> None:
         print(f"trainprobe is up, with its data in {settings.home}. Ctrl-C stops it.\n")
-        print(f"  Dashboard  {link}\n  Next       trainprobe submit train.py\n", flush=True)
+        print(f"  Dashboard  {link}")
+        print("  Next       trainprobe exec -- python train.py\n", flush=True)
         threading.Thread(target=sync_to, args=[credentials], name="sync", daemon=True).start()
         if browser:
             open_browser(link)

@@ -32,7 +32,7 @@ def print_runs(page: RunPage, *, is_filtered: bool = False) -> None:
         return output.log("No runs. Try: trainprobe submit fashion")
     columns = list(dict.fromkeys(column for run in page.runs for column in run.cells))
     rows = (_row(run, columns) for run in page.runs)
-    print_table(["id", "state", "probe", "name", *columns, "result"], rows)
+    print_table(["id", "state", "kind", "name", *columns, "result"], rows)
     if page.total > len(page.runs):
         output.log(f"{len(page.runs)} of {page.total:,} runs. --limit shows more.", "dim")
     return None

@@ -78,6 +78,8 @@ def _start(options: dict[str, Any]) -> Run:
         resume=None if earlier is None else run_id,
         id=run_id,
     )
+    if tracked.link:
+        print(f"trainprobe: {tracked.link}", file=sys.stderr, flush=True)
     known = earlier or {}
     attributes = {"id": options["id"], "url": tracked.link, "resumed": earlier is not None}
     run = Run(_TrackedRunSink(tracked), step=known.get("step"), **attributes)

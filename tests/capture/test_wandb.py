@@ -16,6 +16,7 @@ from tests.support import free_port, need
 from tests.support.api import sqlite_only
 from tests.support.capture import Captured
 from trainprobe import OptionError
+from trainprobe.hook.capture.wandb import values
 from trainprobe.reporting.events import Finding
 from trainprobe_client.importing.wandb_log import records
 from trainprobe_common.schemas import Config
@@ -219,3 +220,9 @@ def test_watch_bins_gradients_and_what_is_unsupported_warns_once(server, wandb, 
     assert (last.step, sum(last.counts), last.edges[0]) == (3, 3, 0.5)
     assert caplog.text.count("is not supported") == 2 and "`wandb.plot.roc_curve`" in caplog.text
     assert [Path(file.path).name for file in server.client.files(run.id)] == ["notes.txt"]
+
+
+def test_a_table_is_logged_without_a_warning(monkeypatch):
+    monkeypatch.setattr(values, "unsupported", lambda *name: pytest.fail(f"warned of {name}"))
+    [table] = values.snapshot({"t": values.Table(columns=["a"], data=[[1]])})["t"]
+    assert json.loads(table.encode())["columns"] == ["a"]

@@ -135,4 +135,4 @@ def test_a_slurm_task_is_a_run_unless_it_is_a_rank(server, monkeypatch, caplog):
     with track():
         pass
     assert [run.id for run in server.client.list().runs] == [alone.id]
-    assert "takes Slurm task 3 for a rank" in caplog.text
+    assert "Slurm task 3 is part of a distributed job" in caplog.text

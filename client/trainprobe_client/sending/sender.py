@@ -111,7 +111,9 @@ class EventSender:
             lost = counted(unsaved, "point")
             log.warning("trainprobe lost %s, which it could neither send nor save.", lost)
         if self._spool.header.url and isinstance(self._spool.header.attempt, SegmentStart):
-            log.warning("trainprobe could not send everything. %s", SYNC_ADVICE)
+            log.warning(
+                "trainprobe has saved the run's unsent data on this machine. %s", SYNC_ADVICE
+            )
 
     def _write(self) -> None:
         began = written_at = time.monotonic()

@@ -39,8 +39,8 @@ def rank() -> int:
 @functools.cache
 def _warn_about_slurm_task(task: str) -> None:
     log.warning(
-        "trainprobe takes Slurm task %s for a rank of a distributed job, and records only task 0. "
-        "If it trains alone, set RANK=0.",
+        "trainprobe: Slurm task %s is part of a distributed job, so only task 0 records the run. "
+        "If each task is a separate run, set RANK=0.",
         task,
     )
 

@@ -72,8 +72,8 @@ def conclude(
             "length": length_basis,
             "schedule": schedule_basis,
             "batch size": batch_size_basis,
-            "clipping": "from its calls of clip_grad_norm_",
-            "precision": "from autocast, as the model ran",
+            "clipping": "by watching for clip_grad_norm_",
+            "precision": "by watching for autocast",
         },
         notes=notes,
     )

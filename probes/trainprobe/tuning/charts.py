@@ -64,7 +64,7 @@ def _kind(trial: Trial, start: Start) -> str:
     """Return the trial's label in the charts' legends."""
     again = ", another seed" if start.has_seeds else ", again"
     if trial.is_ablation:
-        return "winner, fewer changes"
+        return f"winner with fewer changes, {length_in_words(trial.rung)}"
     if trial.role == "own":
         return f"your settings{again}" if trial.seed else "your settings"
     return f"winner{again}" if trial.seed else length_in_words(trial.rung)

@@ -30,7 +30,9 @@ def headline(study: Study, result: FinalCheck | None, start: Start) -> str:
     if baseline is None and not result.is_adopted:
         return "Keep your settings. They failed on some seeds, but were not beaten on the others."
     if baseline is None:
-        reason = "Your settings failed" if result.baseline_checks else "No `--own` was given"
+        reason = "Your settings failed"
+        if not result.baseline_checks:
+            reason = "Your present settings were not given with `--own`"
         return (
             f"The best settings found are {settings}. {check}, {start.metric} was {score}. "
             f"{reason}, so there is no baseline to compare with.{_caveats(result)}"
@@ -65,11 +67,11 @@ def search_summary(study: Study, start: Start, effects: dict[str, float]) -> str
         if len(effects) < len(start.space):
             sentences.append("The other settings showed no clear effect.")
     elif has_enough:
-        sentences.append("No setting showed a clear effect in these trials.")
+        sentences.append("These trials do not show which settings mattered most.")
     elif counts:
         sentences.append("That is too few to tell which settings mattered.")
     if start.band and "lr" not in effects and has_enough:
-        sentences.append("`lr` varied little, because the learning rate search had narrowed it.")
+        sentences.append("A search at the study's start had already narrowed the range of `lr`.")
     return " ".join(sentences)
 
 

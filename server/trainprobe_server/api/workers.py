@@ -50,7 +50,7 @@ def test_file_store(services: ServicesDep) -> None:
 
 
 def _status(session: Session, slot: slots.SlotState, has_queued_runs: bool) -> SlotStatus:
-    idle = "No waiting run fits it." if has_queued_runs else "No run waits."
+    idle = "No waiting run fits it." if has_queued_runs else "Idle. The queue is empty."
     if slot.unavailable:
         idle = f"It is {slot.unavailable}."
     run = runs.get(session, slot.run_id) if slot.run_id else None

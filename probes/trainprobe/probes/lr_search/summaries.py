@@ -23,8 +23,8 @@ def plan(allowance: Allowance) -> str:
     what = "short trials and then full runs" if allowance.has_full_runs else what
     seconds = min(allowance.expected * allowance.run_seconds, allowance.seconds)
     return (
-        f"No answer yet. The plan is to train {what}{_time_clause(seconds)}. You can stop at any "
-        "time and get the best answer so far."
+        f"No answer yet. The plan is to train {what}{_time_clause(seconds)}. If you stop it, with "
+        "Ctrl-C or by cancelling, you get the best answer so far."
     )
 
 

@@ -94,7 +94,7 @@ def snapshot(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _copy(value: Any) -> Any:
-    if hasattr(value, "detach") and value.numel() == 1:
+    if hasattr(type(value), "detach") and value.numel() == 1:
         return value.detach().clone()
     items = value if isinstance(value, list | tuple) else [value]
     if found := media.as_media([_convert_media(each) for each in items]):
