@@ -178,7 +178,10 @@ def test_a_secret_added_to_the_config_later_is_masked_in_the_output(server, wand
     with wandb.init() as run:
         run.config.update({"api_key": "added-after-init"})
         print("using added-after-init")
-    assert server.client.logs(run.id) == "using [masked]\n"
+    assert set(server.client.logs(run.id).splitlines()) == {
+        "using [masked]",
+        f"trainprobe: {run.url}",
+    }
 
 
 @sqlite_only
