@@ -54,7 +54,7 @@ $(BIN)/pip:
 	@touch $@ .venv/.installed
 
 benchmarks/.peers:
-	$(PYTHON) -m venv $@ && $@/bin/pip install --disable-pip-version-check mlflow trackio wandb || \
+	$(PYTHON) -m venv $@ && $@/bin/pip install --disable-pip-version-check mlflow psutil trackio wandb || \
 		{ rm -rf $@; exit 1; }
 
 node_modules: package-lock.json

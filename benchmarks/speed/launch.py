@@ -44,17 +44,19 @@ def measure() -> Iterator[Row]:
 
 def _a_script(team: Any) -> Iterator[Row]:
     Path("train.py").write_text(SCRIPT)
+    command = [sys.executable, "train.py"]
     team.start_worker()
     team.client.wait(team.client.launch(["true"]).id)
 
     def launch() -> None:
-        run = team.client.wait(team.client.launch(["python", "train.py"]).id)
+        run = team.client.wait(team.client.launch(command).id)
+        assert run.state == "succeeded", run.failure
         times.append((run.ended_at - run.started_at).total_seconds())
 
     times: list[float] = []
     ratios = []
     for _ in range(3):
-        alone = seconds(lambda: subprocess.run([sys.executable, "train.py"], capture_output=True))
+        alone = seconds(lambda: subprocess.run(command, capture_output=True, check=True))
         launch()
         ratios.append(times[-1] / alone)
     low, ratio, high = sorted(ratios)
