@@ -97,8 +97,10 @@ def open_context(
         options = probe.model_dump(mode="json")
         emit(events.Started(options=options, params=given, seed=seed, **setup.describe()))
         out = Reporter(with_labels(emit, probe.labels))
-        trials, project = TrialCache(trainer), project or targets.project_of(target)
-        if cache and (key := fingerprint(trainer, [params, command], project)):
+        trials = TrialCache(trainer)
+        if cache and (
+            key := fingerprint(trainer, [params, command], project or targets.project_of(target))
+        ):
             data, scope = on_ranks(data_digest)(trainer), ""
             if data is None and trainer.workload.data_version is None:
                 scope = _scope_of_unread_data(cache, key, out, same_data=probe.same_data)
